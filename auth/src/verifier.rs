@@ -1,0 +1,64 @@
+//! Finds a token's issuer among the trusted ones.
+
+use jangate_config::{Config, ConfigError};
+use serde::Deserialize;
+
+use crate::issuer::TrustedIssuer;
+use crate::{Identity, LocalKey};
+
+/// Why a token was refused. No message holds any part of the token.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejected {
+    #[error("the token is not a JWT with an issuer")]
+    Malformed,
+    #[error("the token's issuer is not trusted")]
+    UnknownIssuer,
+    #[error("the token's signature does not match")]
+    BadSignature,
+    #[error("the token has expired")]
+    Expired,
+    #[error("the token is not valid yet")]
+    NotYetValid,
+    #[error("the token is for another audience")]
+    WrongAudience,
+    #[error("the token has no usable `{0}` claim")]
+    MissingClaim(String),
+}
+
+pub struct Verifier {
+    issuers: Vec<TrustedIssuer>,
+}
+
+impl Verifier {
+    /// Trusts the configured issuers. Reads their keys, and writes nothing.
+    pub fn new(config: &Config) -> Result<Self, ConfigError> {
+        let issuers = config.auth.issuers.iter().enumerate().map(|(index, issuer)| {
+            TrustedIssuer::configured(issuer)
+                .map_err(|why| config.origins.error(&format!("auth.issuers[{index}]"), why))
+        });
+        Ok(Self { issuers: issuers.collect::<Result<_, _>>()? })
+    }
+
+    /// Also trusts the data folder's own key, made if need be, unless the config turns that off.
+    pub fn with_local_key(mut self, config: &Config) -> Result<Self, ConfigError> {
+        if config.auth.accepts_local_tokens() {
+            let key = LocalKey::open(&config.server.data_dir).map_err(|error| error.to_string());
+            let issuer = key.and_then(|key| TrustedIssuer::local(&key));
+            self.issuers.push(issuer.map_err(|why| config.origins.error("server.data_dir", why))?);
+        }
+        Ok(self)
+    }
+
+    pub fn verify(&self, token: &str) -> Result<Identity, Rejected> {
+        #[derive(Deserialize)]
+        struct Unverified {
+            iss: String,
+        }
+        let token = token.trim();
+        // Only picks the key: the issuer is checked again, under the signature.
+        let Unverified { iss } = jsonwebtoken::dangerous::insecure_decode_claims(token)
+            .map_err(|_| Rejected::Malformed)?;
+        let issuer = self.issuers.iter().find(|issuer| issuer.name() == iss);
+        issuer.ok_or(Rejected::UnknownIssuer)?.verify(token)
+    }
+}

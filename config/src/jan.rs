@@ -1,0 +1,69 @@
+//! Jan's `~/.jan/config.toml`: read by the runtime, and written for each child by the gateway.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::{read_toml, typed};
+use crate::{ConfigError, HttpUrl, Secret};
+
+/// The part of the file that concerns models. Jan's other keys are ignored.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JanConfig {
+    pub default_model: Option<String>,
+    pub providers: BTreeMap<String, Provider>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Provider {
+    pub base_url: Option<HttpUrl>,
+    pub api_key: Option<Secret>,
+    pub models: Vec<String>,
+    pub api_type: Option<ApiType>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, Secret>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ApiType {
+    /// Chat completions, which is also what an absent `api_type` means.
+    Openai,
+    Anthropic,
+    Google,
+    OpenaiResponses,
+}
+
+impl ApiType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Openai => "openai",
+            Self::Anthropic => "anthropic",
+            Self::Google => "google",
+            Self::OpenaiResponses => "openai-responses",
+        }
+    }
+}
+
+impl JanConfig {
+    pub fn path(home: &Path) -> PathBuf {
+        home.join(".jan/config.toml")
+    }
+
+    /// Reads the file in `home`. A missing file is an empty config.
+    pub fn load(home: &Path) -> Result<Self, ConfigError> {
+        let path = Self::path(home);
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        typed(read_toml(&path)?).map_err(|why| ConfigError::at(path.display(), why))
+    }
+
+    /// The file's text, keys included.
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).expect("strings, lists and tables are always valid TOML")
+    }
+}

@@ -1,0 +1,28 @@
+//! Typed settings, where they come from, and their validation.
+//!
+//! [`Sources::load`] layers the file, the environment and flags into [`Settings`].
+//! [`Config::resolve`] then reads keys, finds providers and checks how the parts fit together.
+
+mod error;
+mod jan;
+mod models;
+mod profile;
+mod providers;
+mod resolve;
+mod settings;
+mod sources;
+mod text;
+mod values;
+
+pub use error::{ConfigError, Origins};
+pub use jan::{ApiType, JanConfig, Provider};
+pub use models::{DEMO_MODEL, ModelChoice};
+pub use profile::{DEFAULT_PROFILE, Profile};
+pub use resolve::Config;
+pub use settings::{Auth, Issuer, Limits, Pool, Server, Settings};
+pub use sources::{Environment, Sources};
+pub use text::{read_secret, read_text};
+pub use values::{HttpUrl, Secret};
+
+#[cfg(test)]
+mod tests;

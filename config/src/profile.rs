@@ -1,0 +1,128 @@
+//! A profile: which runtime a client gets, with which models.
+
+use std::path::{Path, PathBuf};
+
+use crate::settings::ProfileSettings;
+use crate::{ConfigError, DEMO_MODEL, Environment, JanConfig, Origins};
+
+pub const DEFAULT_PROFILE: &str = "default";
+
+#[derive(Debug, Clone)]
+pub struct Profile {
+    pub name: String,
+    /// The program and its arguments; `None` for the embedded runtime.
+    pub command: Option<(PathBuf, Vec<String>)>,
+    /// As `provider/model`. `None` leaves the choice to a runtime that is not the embedded one.
+    pub model: Option<String>,
+    models: Vec<String>,
+    pub builtins: bool,
+    pub pass_env: Vec<String>,
+    /// What goes in each child's home: only the providers that this profile's models need.
+    pub jan: JanConfig,
+}
+
+impl Profile {
+    pub(crate) fn resolve(
+        name: &str,
+        settings: &ProfileSettings,
+        found: &JanConfig,
+        env: &Environment,
+        origins: &Origins,
+    ) -> Result<Self, ConfigError> {
+        let key = |key: &str| format!("profiles.{name}.{key}");
+        let command = match settings.command.as_deref() {
+            None => None,
+            Some([program, args @ ..]) if program.contains('/') => {
+                Some((origins.anchor(&key("command"), Path::new(program), env.home()), args.into()))
+            }
+            Some([program, args @ ..]) => Some((program.into(), args.into())),
+            Some([]) => {
+                let why = "empty; name a program, or remove the key to use the embedded runtime";
+                return Err(origins.error(&key("command"), why));
+            }
+        };
+        let embedded = command.is_none();
+        if !embedded && settings.builtins && settings.sandbox.is_none() {
+            let why = "another command's built-in tools cannot be confined; \
+                       add sandbox = \"none\" if all its users trust each other";
+            return Err(origins.error(&key("builtins"), why));
+        }
+
+        let qualify = |model: &str| match found.choose(model) {
+            Some(choice) => Ok(choice.to_string()),
+            // Another runtime may know of models that the gateway does not.
+            None if !embedded || ["*", "demo/*", DEMO_MODEL].contains(&model) => Ok(model.into()),
+            None => Err(unserved(model, found)),
+        };
+        let model = match (&settings.model, &found.default_model, env.home()) {
+            (Some(model), ..) if model.contains('*') => {
+                return Err(origins.error(&key("model"), "name one model; patterns go in `models`"));
+            }
+            (Some(model), ..) => {
+                Some(qualify(model.trim()).map_err(|why| origins.error(&key("model"), why))?)
+            }
+            (None, Some(model), Some(home)) => Some(qualify(model).map_err(|why| {
+                ConfigError::at(JanConfig::path(home).display(), format!("default_model: {why}"))
+            })?),
+            _ => embedded.then(|| DEMO_MODEL.to_owned()),
+        };
+        let models = settings.models.iter().map(|pattern| {
+            if pattern.trim().trim_end_matches('*').contains('*') {
+                return Err(format!("`{pattern}`: * can only end a pattern, as in \"local/*\""));
+            }
+            qualify(pattern.trim())
+        });
+        let models: Vec<String> =
+            models.collect::<Result<_, _>>().map_err(|why| origins.error(&key("models"), why))?;
+
+        let mut jan = JanConfig { default_model: model.clone(), ..found.clone() };
+        if model.is_some() || !models.is_empty() {
+            jan.providers.retain(|provider, _| {
+                let prefix = format!("{provider}/");
+                model.iter().chain(&models).any(|m| m.starts_with(&prefix) || matches(m, &prefix))
+            });
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            command,
+            model,
+            models,
+            builtins: settings.builtins,
+            pass_env: settings.pass_env.clone(),
+            jan,
+        })
+    }
+
+    /// Whether a client may ask for `model`, judged by the provider that would serve it.
+    pub fn allows_model(&self, model: &str) -> bool {
+        if self.model.is_none() && self.models.is_empty() {
+            return true;
+        }
+        let model = model.trim();
+        let served = self.jan.choose(model).map_or_else(|| model.into(), |it| it.to_string());
+        self.allowed_models().any(|pattern| matches(pattern, &served))
+    }
+
+    /// The default model, then the patterns for the others.
+    pub fn allowed_models(&self) -> impl Iterator<Item = &str> {
+        self.model.iter().chain(&self.models).map(String::as_str)
+    }
+
+    pub fn uses_demo_model(&self) -> bool {
+        self.command.is_none() && self.model.as_deref() == Some(DEMO_MODEL)
+    }
+}
+
+fn matches(pattern: &str, model: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == model, |prefix| model.starts_with(prefix))
+}
+
+fn unserved(model: &str, found: &JanConfig) -> String {
+    let providers: Vec<&str> = found.providers.keys().map(String::as_str).collect();
+    let fix = if providers.is_empty() {
+        "set OPENAI_API_KEY or OPENAI_BASE_URL, or add a [providers.NAME] table".into()
+    } else {
+        format!("write it as provider/model, where provider is {}", providers.join(" or "))
+    };
+    format!("no provider serves `{model}`; {fix}")
+}

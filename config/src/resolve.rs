@@ -1,0 +1,70 @@
+//! Turns settings into a config that the gateway can run on.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use crate::{
+    Auth, ConfigError, DEFAULT_PROFILE, Environment, Limits, Origins, Pool, Profile, Server,
+    Settings, providers,
+};
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub server: Server,
+    pub auth: Auth,
+    pub pool: Pool,
+    pub limits: Limits,
+    pub profiles: BTreeMap<String, Arc<Profile>>,
+    /// For errors that only the gateway can find.
+    pub origins: Origins,
+}
+
+impl Config {
+    pub fn resolve(mut settings: Settings, env: &Environment) -> Result<Self, ConfigError> {
+        if settings.profiles.is_empty() {
+            settings.profiles.entry(DEFAULT_PROFILE.into()).or_default();
+        }
+        let mut errors = contradictions(&settings);
+        let mut profiles = BTreeMap::new();
+        match providers::find(&settings.providers, env, &settings.origins) {
+            Err(error) => errors.push(error),
+            Ok(found) => {
+                for (name, profile) in &settings.profiles {
+                    match Profile::resolve(name, profile, &found, env, &settings.origins) {
+                        Ok(profile) => drop(profiles.insert(name.clone(), Arc::new(profile))),
+                        Err(error) => errors.push(error),
+                    }
+                }
+            }
+        }
+        ConfigError::all(errors)?;
+        let Settings { server, auth, pool, limits, origins, .. } = settings;
+        Ok(Self { server, auth, pool, limits, profiles, origins })
+    }
+}
+
+fn contradictions(settings: &Settings) -> Vec<ConfigError> {
+    let Settings { server, auth, pool, origins, .. } = settings;
+    let mut errors = Vec::new();
+    let mut refuse = |key: &str, why: &str| errors.push(origins.error(key, why));
+    if pool.max == Some(0) {
+        refuse("pool.max", "no client could connect; set it to 1 or more");
+    }
+    if server.allowed_hosts.iter().any(|host| host.contains(['/', ':', '*'])) {
+        refuse("server.allowed_hosts", "list bare names, like \"agent.example.com\"");
+    }
+    if !auth.accepts_local_tokens() && auth.issuers.is_empty() {
+        refuse("auth.local", "nobody could sign in; set it to true, or add [[auth.issuers]]");
+    }
+    let mut seen = HashSet::new();
+    for (index, issuer) in auth.issuers.iter().enumerate() {
+        let key = format!("auth.issuers[{index}]");
+        if !seen.insert(&issuer.issuer) {
+            refuse(&key, "this issuer is listed twice; remove one");
+        }
+        if issuer.public_key_file.is_some() == issuer.secret_file.is_some() {
+            refuse(&key, "set exactly one of public_key_file and secret_file");
+        }
+    }
+    errors
+}

@@ -1,0 +1,232 @@
+//! The config file's keys, their types and their defaults.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::values::{address, duration, optional_duration, origins, size};
+use crate::{ApiType, HttpUrl, Origins, Secret};
+
+const MIB: usize = 1024 * 1024;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Settings {
+    pub server: Server,
+    pub auth: Auth,
+    pub pool: Pool,
+    pub limits: Limits,
+    pub(crate) providers: BTreeMap<String, ProviderSettings>,
+    pub(crate) profiles: BTreeMap<String, ProfileSettings>,
+    #[serde(skip)]
+    pub origins: Origins,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Server {
+    /// The address to listen on. Port 0 picks a free port.
+    #[serde(deserialize_with = "address")]
+    pub listen: SocketAddr,
+    /// The address that clients use, when a proxy is in front. Its host and origin are allowed.
+    pub public_url: Option<HttpUrl>,
+    /// The web origins whose pages may connect.
+    #[serde(deserialize_with = "origins")]
+    pub allowed_origins: Vec<String>,
+    /// More names to accept in the `Host` header.
+    pub allowed_hosts: Vec<String>,
+    /// This node's own files.
+    pub data_dir: PathBuf,
+    /// Users' workspaces and state.
+    pub users_dir: PathBuf,
+    /// How often each connection is pinged.
+    #[serde(deserialize_with = "duration")]
+    pub ping_interval: Duration,
+    /// How long a peer may stay silent after a ping.
+    #[serde(deserialize_with = "duration")]
+    pub ping_timeout: Duration,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8787).into(),
+            public_url: None,
+            allowed_origins: Vec::new(),
+            allowed_hosts: Vec::new(),
+            // Filled in from the environment once the layers are merged.
+            data_dir: PathBuf::new(),
+            users_dir: PathBuf::new(),
+            ping_interval: Duration::from_secs(20),
+            ping_timeout: Duration::from_secs(20),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Auth {
+    /// Whether tokens from `jangate token` are accepted.
+    pub(crate) local: Option<bool>,
+    /// How long a new connection has to send its request, and then to sign in.
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
+    /// Others whose tokens are accepted.
+    pub issuers: Vec<Issuer>,
+}
+
+impl Auth {
+    pub fn accepts_local_tokens(&self) -> bool {
+        self.local.unwrap_or(self.issuers.is_empty())
+    }
+}
+
+impl Default for Auth {
+    fn default() -> Self {
+        Self { local: None, timeout: Duration::from_secs(10), issuers: Vec::new() }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Issuer {
+    /// The token's `iss`, matched exactly.
+    pub issuer: String,
+    /// What the token's `aud` must be or contain.
+    pub audience: String,
+    /// A PEM file with an RSA, EC or Ed25519 public key.
+    pub public_key_file: Option<PathBuf>,
+    /// A file with a shared HMAC secret of at least 32 bytes.
+    pub secret_file: Option<PathBuf>,
+    /// The claim that names the user's tenant. Tokens without it are refused.
+    pub tenant_claim: Option<String>,
+    /// The claims that are kept with the user's identity.
+    #[serde(default)]
+    pub forward_claims: Vec<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Pool {
+    /// Spare children kept ready, per profile.
+    pub warm: usize,
+    /// The most children at once, spares included.
+    pub max: Option<usize>,
+    /// How long a client waits for room in a full pool.
+    #[serde(deserialize_with = "duration")]
+    pub wait_timeout: Duration,
+    /// How long a new child has to answer its first request.
+    #[serde(deserialize_with = "duration")]
+    pub start_timeout: Duration,
+    /// How long a child has to exit once its stdin is closed, and again after SIGTERM.
+    #[serde(deserialize_with = "duration")]
+    pub exit_grace: Duration,
+    /// How long a child has to end its turn after an interrupt.
+    #[serde(deserialize_with = "duration")]
+    pub interrupt_grace: Duration,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self {
+            warm: 4,
+            max: None,
+            wait_timeout: Duration::from_secs(1),
+            start_timeout: Duration::from_secs(20),
+            exit_grace: Duration::from_secs(2),
+            interrupt_grace: Duration::from_secs(10),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Limits {
+    /// The most leases that one user holds at once. 0 is no limit.
+    pub leases_per_user: usize,
+    /// Ends a lease that has had no turn and no request for this long. 0 is no limit.
+    #[serde(deserialize_with = "optional_duration")]
+    pub idle_timeout: Option<Duration>,
+    /// Interrupts a turn that runs for longer. 0 is no limit.
+    #[serde(deserialize_with = "optional_duration")]
+    pub turn_timeout: Option<Duration>,
+    /// Fails a tool call that the client leaves unanswered for longer. 0 is no limit.
+    #[serde(deserialize_with = "optional_duration")]
+    pub tool_timeout: Option<Duration>,
+    /// Ends a lease whose client or child takes none of its waiting data for this long.
+    #[serde(deserialize_with = "duration")]
+    pub stall_timeout: Duration,
+    /// The largest message from a client.
+    #[serde(deserialize_with = "size")]
+    pub max_frame: usize,
+    /// The largest line from a child. `messages_updated` carries the whole history.
+    #[serde(deserialize_with = "size")]
+    pub max_runtime_frame: usize,
+    /// What one lease queues in each direction before the gateway stops reading.
+    #[serde(deserialize_with = "size")]
+    pub lease_buffer: usize,
+    /// What all leases together queue before each is held to 64 KiB.
+    #[serde(deserialize_with = "size")]
+    pub total_buffer: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            leases_per_user: 16,
+            idle_timeout: Some(Duration::from_secs(30 * 60)),
+            turn_timeout: None,
+            tool_timeout: None,
+            stall_timeout: Duration::from_secs(30),
+            max_frame: 16 * MIB,
+            max_runtime_frame: 64 * MIB,
+            lease_buffer: 16 * MIB,
+            total_buffer: 1024 * MIB,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct ProviderSettings {
+    /// The API's address, up to but not including `/chat/completions`.
+    pub(crate) base_url: Option<HttpUrl>,
+    /// The key itself.
+    pub(crate) api_key: Option<Secret>,
+    /// The environment variable that holds the key.
+    pub(crate) api_key_env: Option<String>,
+    /// The file that holds the key.
+    pub(crate) api_key_file: Option<PathBuf>,
+    /// Models that may be named without the `provider/` prefix.
+    pub(crate) models: Vec<String>,
+    /// The wire API, when it is not chat completions.
+    pub(crate) api_type: Option<ApiType>,
+    /// Extra headers for each request.
+    pub(crate) headers: BTreeMap<String, Secret>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct ProfileSettings {
+    /// The runtime's program and arguments, when it is not the embedded one.
+    pub(crate) command: Option<Vec<String>>,
+    /// The model for sessions that name none, as `provider/model`.
+    pub(crate) model: Option<String>,
+    /// Other models that clients may choose. A trailing `*` matches the rest of a name.
+    pub(crate) models: Vec<String>,
+    /// Whether sessions may use the runtime's built-in tools.
+    pub(crate) builtins: bool,
+    /// `"none"` accepts that built-in tools run unconfined.
+    pub(crate) sandbox: Option<Sandbox>,
+    /// More environment variables to pass on to children.
+    pub(crate) pass_env: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Sandbox {
+    None,
+}

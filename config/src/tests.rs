@@ -1,0 +1,173 @@
+use std::fs;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::*;
+
+/// A folder that is both the home and the place of `jangate.toml`.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self
+    }
+
+    fn sources(&self, file: impl AsRef<[u8]>, env: &[(&str, &str)]) -> Sources {
+        self.write("jangate.toml", file);
+        let home = [("HOME", self.0.path().to_str().unwrap())];
+        let env = home.into_iter().chain(env.iter().copied()).collect();
+        Sources::new(Some(self.0.path().join("jangate.toml")), env)
+    }
+
+    fn load(&self, file: impl AsRef<[u8]>, env: &[(&str, &str)]) -> Result<Config, String> {
+        resolve(&self.sources(file, env))
+    }
+}
+
+fn resolve(sources: &Sources) -> Result<Config, String> {
+    sources.load().and_then(|it| Config::resolve(it, &sources.env)).map_err(|it| it.to_string())
+}
+
+#[test]
+fn flags_beat_the_environment_which_beats_the_file() {
+    let folder = Folder::new();
+    let env = [
+        ("JANGATE_POOL__WARM", "8"),
+        ("JANGATE_SERVER__LISTEN", "127.0.0.1:2"),
+        ("JANGATE_TOKEN", "not a setting"),
+    ];
+    let sources = folder
+        .sources("[pool]\nwarm = 1\nmax = 9\n[server]\nlisten = '127.0.0.1:1'", &env)
+        .flag("--listen", "server.listen", Some("localhost:3"));
+    let config = resolve(&sources).unwrap();
+    assert_eq!((config.pool.warm, config.pool.max), (8, Some(9)));
+    assert_eq!(config.server.listen.to_string(), "127.0.0.1:3");
+    assert_eq!(config.server.users_dir, folder.0.path().join(".local/share/jangate/users"));
+    assert!(config.server.ping_interval <= Duration::from_secs(25));
+}
+
+#[test]
+fn variables_take_the_type_of_their_key() {
+    let env = [
+        ("JANGATE_SERVER__ALLOWED_ORIGINS", "https://A.example:443/, tauri://localhost"),
+        ("JANGATE_PROVIDERS__P__BASE_URL", "http://127.0.0.1:1/v1/\n"),
+        ("JANGATE_PROVIDERS__P__API_KEY", "12345"),
+        ("JANGATE_PROFILES__DEFAULT__MODELS", r#"["p/*"]"#),
+        ("JANGATE_LIMITS__IDLE_TIMEOUT", "0"),
+        ("JANGATE_LIMITS__MAX_FRAME", "2MiB"),
+    ];
+    let config = Folder::new().load("", &env).unwrap();
+    assert_eq!(config.server.allowed_origins, ["https://a.example", "tauri://localhost"]);
+    assert_eq!((config.limits.idle_timeout, config.limits.max_frame), (None, 2 << 20));
+    let provider = &config.profiles["default"].jan.providers["p"];
+    assert_eq!(provider.api_key.as_ref().unwrap().expose(), "12345");
+    assert_eq!(provider.base_url.as_ref().unwrap().join("x").as_str(), "http://127.0.0.1:1/v1/x");
+}
+
+#[test]
+fn files_are_read_as_people_save_them() {
+    let text = "[providers.p]\r\nbase_url = 'http://h/v1/'\r\napi_key_file = 'key'\r\n\
+                [profiles.default]\r\nmodel = 'p/m'\r\n";
+    let with_bom = format!("\u{feff}{text}");
+    let utf16: Vec<u8> = with_bom.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for file in [text.as_bytes(), with_bom.as_bytes(), &utf16] {
+        let config = Folder::new().write("key", "\u{feff}k-1\r\n").load(file, &[]).unwrap();
+        assert_eq!(
+            config.profiles["default"].jan.to_toml(),
+            "default_model = \"p/m\"\n\n[providers.p]\n\
+             base_url = \"http://h/v1\"\napi_key = \"k-1\"\nmodels = []\n"
+        );
+    }
+}
+
+#[test]
+fn an_error_names_the_file_the_key_and_the_fix() {
+    for (file, key, fix) in [
+        ("[pool]\nwram = 1", "pool.wram: unknown key", "`warm`"),
+        ("[pol]", "pol: unknown key", "`pool`"),
+        ("[pool]\nmax = 0", "pool.max", "1 or more"),
+        ("[limits]\nidle_timeout = 30", "limits.idle_timeout", "\"30s\""),
+        ("[limits]\nturn_timeout = '9999999y'", "limits.turn_timeout", "365 days"),
+        ("[limits]\nmax_frame = 'big'", "limits.max_frame", "\"16MiB\""),
+        ("[server]\nlisten = '8787'", "server.listen", "127.0.0.1:8787"),
+        ("[server]\nallowed_origins = ['*']", "server.allowed_origins", "https://app.example.com"),
+        ("[server]\npublic_url = 'example.com'", "server.public_url", "https://"),
+        ("[auth]\nlocal = false", "auth.local", "[[auth.issuers]]"),
+        ("[[auth.issuers]]\nissuer = 'i'\naudience = 'a'", "auth.issuers[0]", "secret_file"),
+        ("[providers.p]", "providers.p.base_url", "http://"),
+        ("[providers.p]\nbase_url = 'http://h'\napi_key_env = 'K'", "p.api_key_env", "export it"),
+        ("[profiles.a]\nmodel = 'x/y'", "profiles.a.model", "[providers.NAME]"),
+        ("[profiles.a]\ncommand = []", "profiles.a.command", "name a program"),
+        ("[profiles.a]\ncommand = ['jan']\nbuiltins = true", "a.builtins", "sandbox = \"none\""),
+    ] {
+        let error = Folder::new().load(file, &[]).unwrap_err();
+        for part in ["jangate.toml: ", key, fix] {
+            assert!(error.contains(part), "{part:?} is missing from {error:?}");
+        }
+    }
+}
+
+#[test]
+fn errors_are_reported_together_and_name_variables() {
+    let env = [("JANGATE_POOL__WARM", "many")];
+    let error = Folder::new().load("[server]\nx = 1\n[limits]\ny = 1", &env).unwrap_err();
+    assert_eq!(error.lines().count(), 3, "{error}");
+    assert!(error.contains("JANGATE_POOL__WARM: pool.warm: "), "{error}");
+}
+
+#[test]
+fn errors_never_repeat_a_key() {
+    for line in ["api_key = sk-99887766", "api_key = 99887766", "api_key_env = 'sk-99887766'"] {
+        let file = format!("[providers.p]\nbase_url = 'http://h'\n{line}");
+        let error = Folder::new().load(file, &[]).unwrap_err();
+        assert!(error.contains("jangate.toml") && !error.contains("99887766"), "{error}");
+    }
+}
+
+#[test]
+fn jans_providers_and_model_are_used_only_when_there_are_no_others() {
+    let folder = Folder::new();
+    folder.write(
+        ".jan/config.toml",
+        "sandbox = true\n[providers.b]\nbase_url = 'http://b'\nmodels = ['late']\n\
+         [providers.a]\nbase_url = 'http://a'\nmodels = ['org/early']",
+    );
+    let config = folder.load("", &[]).unwrap();
+    assert_eq!(config.profiles["default"].model.as_deref(), Some("a/org/early"));
+
+    let config = folder.load("", &[("OPENAI_API_KEY", "k")]).unwrap();
+    assert!(config.profiles["default"].uses_demo_model());
+
+    let env = [("ANTHROPIC_API_KEY", "k"), ("OPENAI_BASE_URL", "http://o/v1")];
+    let config = folder.load("[profiles.default]\nmodels = ['*']", &env).unwrap();
+    let providers = &config.profiles["default"].jan.providers;
+    assert_eq!(providers.keys().collect::<Vec<_>>(), ["anthropic", "openai"]);
+    assert_eq!(providers["anthropic"].api_type, Some(ApiType::Anthropic));
+}
+
+#[test]
+fn a_profile_gets_only_its_own_models_and_providers() {
+    let file = "[providers.local]\nbase_url = 'http://l'\nmodels = ['small', 'big']\n\
+                [providers.paid]\nbase_url = 'http://p'\napi_key = 'k'\n\
+                [profiles.one]\nmodel = 'small'\n\
+                [profiles.all]\nmodel = 'paid/x'\nmodels = ['local/*']";
+    let config = Folder::new().load(file, &[]).unwrap();
+    assert_eq!(config.profiles.keys().collect::<Vec<_>>(), ["all", "one"]);
+    let allowed = |profile: &str| {
+        ["small", "local/small", "big", "local/other", "paid/x", "paid/y", "demo/echo"]
+            .into_iter()
+            .filter(|model| config.profiles[profile].allows_model(model))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(allowed("one"), ["small", "local/small"]);
+    assert_eq!(allowed("all"), ["small", "local/small", "big", "local/other", "paid/x"]);
+    assert_eq!(config.profiles["one"].jan.providers.keys().collect::<Vec<_>>(), ["local"]);
+}

@@ -1,0 +1,57 @@
+//! Reading files as editors and shells really save them.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use toml::{Table, Value};
+
+use crate::{ConfigError, Secret};
+
+const MAX_FILE_BYTES: u64 = 1024 * 1024;
+
+/// Reads UTF-8, with or without a byte order mark, or UTF-16 with one.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("the file is over 1 MiB; is it the right one?"));
+    }
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes.as_slice() {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
+    };
+    text.ok_or_else(|| io::Error::other("the file is not valid text; save it as UTF-8"))
+}
+
+/// Reads a file that holds one secret, without the white space around it.
+pub fn read_secret(path: &Path) -> Result<Secret, String> {
+    let text =
+        read_text(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Secret::new(&text).ok_or_else(|| format!("{} is empty; put the secret in it", path.display()))
+}
+
+pub(crate) fn read_toml(path: &Path) -> Result<Table, ConfigError> {
+    let text = read_text(path).map_err(|error| {
+        ConfigError::at(path.display(), format_args!("cannot read it: {error}"))
+    })?;
+    // The parser's own report quotes the line, which may hold a key.
+    text.parse().map_err(|error: toml::de::Error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        ConfigError::at(format_args!("{}:{line}", path.display()), error.message())
+    })
+}
+
+/// Gives a table its type, or says `key: problem`.
+pub(crate) fn typed<T: DeserializeOwned>(table: Table) -> Result<T, String> {
+    serde_path_to_error::deserialize(Value::Table(table)).map_err(|error| {
+        let problem = error.inner().message().replace("unknown field", "unknown key");
+        format!("{}: {problem}", error.path())
+    })
+}

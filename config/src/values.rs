@@ -1,0 +1,157 @@
+//! Single values that check themselves as they are read.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use serde::de::{Deserializer, Error};
+use serde::{Deserialize, Serialize, Serializer};
+use toml::Value;
+use url::Url;
+
+/// Keeps deadlines far from the range where adding to an `Instant` overflows.
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// Text that `Debug` and error messages never show.
+#[derive(Clone, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    /// Trims `text`; `None` if nothing is left.
+    pub fn new(text: &str) -> Option<Self> {
+        let text = text.trim();
+        (!text.is_empty()).then(|| Self(text.to_owned()))
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[secret]")
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self(text.trim().to_owned())),
+            _ => Err(D::Error::custom("expected a string; put the value in quotes")),
+        }
+    }
+}
+
+/// An `http` or `https` URL.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HttpUrl(Url);
+
+impl HttpUrl {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match Url::parse(text.trim()) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self(url)),
+            _ => Err("expected a URL that starts with http:// or https://".into()),
+        }
+    }
+
+    /// This URL with `path` added, whether or not it ended in a slash.
+    pub fn join(&self, path: &str) -> Url {
+        let mut url = self.0.clone();
+        url.set_path(&format!("{}/{path}", self.0.path().trim_end_matches('/')));
+        url
+    }
+
+    /// As a browser writes it in an `Origin` header.
+    pub fn origin(&self) -> String {
+        self.0.origin().ascii_serialization()
+    }
+
+    pub fn host(&self) -> &str {
+        self.0.host_str().unwrap_or_default()
+    }
+
+    pub fn is_https(&self) -> bool {
+        self.0.scheme() == "https"
+    }
+}
+
+impl<'de> Deserialize<'de> for HttpUrl {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&String::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
+}
+
+impl Serialize for HttpUrl {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.0.as_str().trim_end_matches('/'))
+    }
+}
+
+pub(crate) fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let text = text.trim().trim_start_matches("http://").trim_end_matches('/');
+    let on_localhost = || {
+        let port = text.strip_prefix("localhost:")?.parse().ok()?;
+        Some(SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
+    };
+    text.parse().ok().or_else(on_localhost).ok_or_else(|| {
+        D::Error::custom(format!(
+            "`{text}` is not an IP address and port; write \"127.0.0.1:8787\""
+        ))
+    })
+}
+
+/// Origins in the form that browsers send: lower case, with no default port and no slash.
+pub(crate) fn origins<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let origin = |text: String| {
+        Url::parse(text.trim())
+            .ok()
+            .filter(|url| matches!(url.path(), "" | "/") && !text.contains('*'))
+            .and_then(|url| {
+                let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+                Some(format!("{}://{}{port}", url.scheme(), url.host_str()?.to_lowercase()))
+            })
+            .ok_or_else(|| {
+                D::Error::custom(format!(
+                    "`{text}` is not an origin; list each one in full, with no path or wildcard, \
+                     like \"https://app.example.com\""
+                ))
+            })
+    };
+    Vec::deserialize(deserializer)?.into_iter().map(origin).collect()
+}
+
+/// A duration where 0 means no limit.
+pub(crate) fn optional_duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    let duration = match Value::deserialize(deserializer)? {
+        Value::Integer(0) => Some(Duration::ZERO),
+        Value::String(text) => humantime::parse_duration(text.trim()).ok(),
+        _ => None,
+    };
+    match duration {
+        Some(duration) if duration <= LONGEST => Ok(Some(duration).filter(|d| !d.is_zero())),
+        Some(_) => Err(D::Error::custom("expected a duration of at most 365 days")),
+        None => Err(D::Error::custom("expected a duration with a unit, like \"30s\" or \"5m\"")),
+    }
+}
+
+pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    optional_duration(deserializer)?
+        .ok_or_else(|| D::Error::custom("this cannot be 0; give a duration, like \"30s\""))
+}
+
+pub(crate) fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let bytes = match Value::deserialize(deserializer)? {
+        Value::Integer(bytes) => u64::try_from(bytes).ok(),
+        Value::String(text) => text.trim().parse().ok().map(|size: bytesize::ByteSize| size.0),
+        _ => None,
+    };
+    bytes
+        .filter(|bytes| (1 << 10..=1 << 40).contains(bytes))
+        .and_then(|bytes| usize::try_from(bytes).ok())
+        .ok_or_else(|| D::Error::custom("expected a size from 1KiB to 1TiB, like \"16MiB\""))
+}

@@ -1,0 +1,60 @@
+//! The step between spawning and the child's own program.
+//!
+//! A `pre_exec` hook could do the same work, but needs `unsafe` and forces a `fork` of the whole
+//! gateway. Instead the gateway spawns its own binary, which prepares itself and then execs.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::{CommandExt, parent_id};
+use std::process::{Command, ExitCode};
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use crate::descriptors::{inherited_descriptor_limit, set_descriptor_limit};
+
+/// As the binary's first argument, this asks for [`run_launcher`].
+pub const LAUNCHER_ARG: &str = "__launch";
+
+/// What a shell exits with when it cannot run a command.
+const CANNOT_RUN: u8 = 127;
+
+/// The arguments that go before the child's command line.
+pub(crate) fn launcher_args() -> [String; 3] {
+    [LAUNCHER_ARG.into(), std::process::id().to_string(), inherited_descriptor_limit().to_string()]
+}
+
+/// Becomes the program in `args`, which are those after [`LAUNCHER_ARG`]. Returns only on failure.
+pub fn run_launcher(args: impl Iterator<Item = OsString>) -> ExitCode {
+    let Err(error) = prepare_and_exec(args);
+    eprintln!("cannot start the runtime: {error}");
+    ExitCode::from(CANNOT_RUN)
+}
+
+fn prepare_and_exec(mut args: impl Iterator<Item = OsString>) -> io::Result<Infallible> {
+    let mut number = || args.next()?.to_str()?.parse::<u64>().ok();
+    let (Some(parent), Some(descriptors), Some(program)) = (number(), number(), args.next()) else {
+        return Err(io::Error::other("the launcher's arguments are incomplete"));
+    };
+    die_with_parent()?;
+    if u64::from(parent_id()) != parent {
+        return Err(io::Error::other("the gateway has already exited"));
+    }
+    set_descriptor_limit(descriptors)?;
+    // A core file would hold provider keys and conversations.
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    let error = Command::new(&program).args(args).exec();
+    Err(io::Error::new(error.kind(), format!("{}: {error}", program.display())))
+}
+
+#[cfg(target_os = "linux")]
+fn die_with_parent() -> io::Result<()> {
+    use rustix::process::{Signal, set_parent_process_death_signal};
+    Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+}
+
+/// Elsewhere a child notices the gateway's death by the end of its stdin.
+#[cfg(not(target_os = "linux"))]
+fn die_with_parent() -> io::Result<()> {
+    Ok(())
+}

@@ -1,0 +1,15 @@
+//! Launching, watching and ending child processes.
+//!
+//! This is the only crate with Linux-specific code, and each such piece has a fallback.
+
+mod child;
+mod descriptors;
+mod launcher;
+mod pipe;
+mod spawner;
+
+pub use child::{Process, find_program};
+pub use descriptors::raise_descriptor_limit;
+pub use launcher::{LAUNCHER_ARG, run_launcher};
+pub use pipe::{PipeReader, PipeWriter, poll_chunk, stdin, stdout};
+pub use spawner::{Launch, Spawned, Spawner};

@@ -1,0 +1,77 @@
+//! Reading and writing pipes without a buffer or a thread of their own.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::unix::pipe;
+use tokio::process::{ChildStdin, ChildStdout};
+
+/// The default capacity of a pipe.
+const CHUNK_BYTES: usize = 64 * 1024;
+
+/// The most that an unprivileged process can make a pipe hold.
+const MAX_PIPE_BYTES: usize = 1024 * 1024;
+
+/// Reads what is there; empty at the end of the stream.
+///
+/// The read goes to the stack and is copied out at its exact size, so that an idle stream holds
+/// no buffer and queued bytes can be counted exactly.
+pub fn poll_chunk(
+    source: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<Bytes>> {
+    let mut scratch = [MaybeUninit::uninit(); CHUNK_BYTES];
+    let mut read = ReadBuf::uninit(&mut scratch);
+    ready!(Pin::new(source).poll_read(cx, &mut read))?;
+    Poll::Ready(Ok(Bytes::copy_from_slice(read.filled())))
+}
+
+pub type PipeWriter = ChildStdin;
+
+/// A child's stdout.
+#[derive(Debug)]
+pub struct PipeReader(ChildStdout);
+
+impl PipeReader {
+    pub(crate) fn new(stdout: ChildStdout) -> Self {
+        Self(stdout)
+    }
+
+    /// See [`poll_chunk`].
+    pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
+        poll_chunk(&mut self.0, cx)
+    }
+
+    /// What an exited child left in the pipe. Never waits: a grandchild may hold the other end.
+    pub fn take_leftovers(&mut self) -> Bytes {
+        let mut leftovers = Vec::new();
+        let mut chunk = [0; 8192];
+        while leftovers.len() < MAX_PIPE_BYTES
+            && let Ok(len @ 1..) = rustix::io::read(&self.0, &mut chunk)
+        {
+            leftovers.extend_from_slice(&chunk[..len]);
+        }
+        leftovers.into()
+    }
+}
+
+/// This process's stdin: polled directly if it is a pipe, else through a helper thread.
+pub fn stdin() -> Box<dyn AsyncRead + Send + Unpin> {
+    match io::stdin().as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd) {
+        Ok(pipe) => Box::new(pipe),
+        Err(_) => Box::new(tokio::io::stdin()),
+    }
+}
+
+/// This process's stdout, on the same terms as [`stdin`].
+pub fn stdout() -> Box<dyn AsyncWrite + Send + Unpin> {
+    match io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd) {
+        Ok(pipe) => Box::new(pipe),
+        Err(_) => Box::new(tokio::io::stdout()),
+    }
+}

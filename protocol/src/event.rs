@@ -1,0 +1,253 @@
+//! The events of a turn. RPC wraps each in an `item/<type>` notification.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::content::Content;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    Token {
+        text: String,
+    },
+    Reasoning {
+        text: String,
+    },
+    Notice {
+        text: String,
+    },
+    /// A provider request begins. `max` is 0 when steps are unlimited.
+    Step {
+        index: u32,
+        max: u32,
+    },
+    RequestProvenance(Provenance),
+    ToolCallStarted {
+        id: String,
+        name: String,
+    },
+    ToolCallArgsDelta {
+        id: String,
+        delta: String,
+    },
+    /// `args` is null when the model's arguments are not JSON.
+    ToolCall {
+        id: String,
+        name: String,
+        args: Value,
+    },
+    PermissionRequest(PermissionRequest),
+    ToolRequest(ToolRequest),
+    ToolRequestCancelled {
+        request_id: String,
+        reason: CancelReason,
+    },
+    ToolResult {
+        id: String,
+        content: String,
+        is_error: bool,
+    },
+    ToolDetails {
+        id: String,
+        details: Map<String, Value>,
+    },
+    TurnUsage {
+        usage: Usage,
+    },
+    /// The whole history, without the final answer.
+    MessagesUpdated {
+        messages: Vec<Message>,
+    },
+    Done {
+        stop_reason: String,
+        usage: Option<Usage>,
+    },
+    Error {
+        code: String,
+        message: String,
+    },
+    /// An event of a subagent's run.
+    Subagent {
+        run_id: String,
+        name: String,
+        event: Box<Event>,
+    },
+    /// An event that this version does not know. Readers ignore it.
+    #[serde(other, skip_serializing)]
+    Unknown,
+}
+
+impl Event {
+    pub fn error(message: impl Into<String>) -> Self {
+        Self::Error { code: "error".into(), message: message.into() }
+    }
+
+    /// The RPC notification that carries this event.
+    pub fn method(&self) -> &'static str {
+        match self {
+            Self::Token { .. } => "item/token",
+            Self::Reasoning { .. } => "item/reasoning",
+            Self::Notice { .. } => "item/notice",
+            Self::Step { .. } => "item/step",
+            Self::RequestProvenance(_) => "item/request_provenance",
+            Self::ToolCallStarted { .. } => "item/tool_call_started",
+            Self::ToolCallArgsDelta { .. } => "item/tool_call_args_delta",
+            Self::ToolCall { .. } => "item/tool_call",
+            Self::PermissionRequest(_) => "item/permission_request",
+            Self::ToolRequest(_) => "item/tool_request",
+            Self::ToolRequestCancelled { .. } => "item/tool_request_cancelled",
+            Self::ToolResult { .. } => "item/tool_result",
+            Self::ToolDetails { .. } => "item/tool_details",
+            Self::TurnUsage { .. } => "item/turn_usage",
+            Self::MessagesUpdated { .. } => "item/messages_updated",
+            Self::Done { .. } => "item/done",
+            Self::Error { .. } => "item/error",
+            Self::Subagent { .. } => "item/subagent",
+            Self::Unknown => "item/unknown",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolRequest {
+    pub request_id: String,
+    /// The name as it was declared, without `host__`.
+    pub tool_name: String,
+    #[serde(default)]
+    pub args: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
+    /// Only from the embedded runtime.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_call_id: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PermissionRequest {
+    pub request_id: String,
+    /// The name as it is advertised.
+    pub tool_name: String,
+    pub capability: String,
+    pub path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+    pub prompt_kind: String,
+    pub offers_always: bool,
+    /// Only from the embedded runtime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_call_id: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CancelReason {
+    Interrupted,
+    ClientGone,
+    /// From the gateway: the call passed its deadline.
+    Timeout,
+    /// From the gateway: the runtime that made the call is gone.
+    RuntimeExited,
+    #[serde(other)]
+    Other,
+}
+
+impl CancelReason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Interrupted => "interrupted",
+            Self::ClientGone => "client_gone",
+            Self::Timeout => "timeout",
+            Self::RuntimeExited => "runtime_exited",
+            Self::Other => "other",
+        }
+    }
+}
+
+/// Token counts. `None` means that the provider did not report one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub prompt_tokens: Option<u64>,
+    pub completion_tokens: Option<u64>,
+    pub total_tokens: Option<u64>,
+    pub cached_tokens: Option<u64>,
+    pub cache_write_tokens: Option<u64>,
+}
+
+/// The identity of a provider request, with none of its content.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
+    pub model: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_type: Option<String>,
+    pub request_sha256: String,
+    pub body_bytes: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tools_sha256: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<ImageDigest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ImageDigest {
+    pub sha256: String,
+    pub mime_type: String,
+    pub bytes: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_call_id: Option<String>,
+}
+
+/// A history entry, in the chat-completions form.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+pub enum Message {
+    System {
+        content: Content,
+    },
+    User {
+        content: Content,
+    },
+    Assistant {
+        content: Option<Content>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        tool_calls: Vec<ToolCall>,
+    },
+    Tool {
+        tool_call_id: String,
+        content: Content,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub id: String,
+    #[serde(rename = "type", default)]
+    pub kind: ToolCallKind,
+    pub function: FunctionCall,
+    /// What the provider attached to the call, such as a signature that it wants back.
+    #[serde(flatten)]
+    pub extra: Map<String, Value>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolCallKind {
+    #[default]
+    Function,
+}
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct FunctionCall {
+    pub name: String,
+    /// JSON text.
+    pub arguments: String,
+}

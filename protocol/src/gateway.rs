@@ -1,0 +1,131 @@
+//! What the gateway adds to the protocol: `gateway/*` methods, error kinds and close codes.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::jsonrpc::{GATEWAY_ERROR, RpcError};
+
+pub mod method {
+    pub const PREFIX: &str = "gateway/";
+    pub const AUTH: &str = "gateway/auth";
+    pub const PING: &str = "gateway/ping";
+    pub const NOTICE: &str = "gateway/notice";
+}
+
+/// Request ids that start with this belong to the gateway.
+pub const RESERVED_ID_PREFIX: &str = "jangate:";
+
+pub mod close {
+    pub const NORMAL: u16 = 1000;
+    pub const PROTOCOL_ERROR: u16 = 1002;
+    pub const INVALID_TEXT: u16 = 1007;
+    pub const TOO_LARGE: u16 = 1009;
+    pub const RUNTIME_EXITED: u16 = 1011;
+    pub const DRAINING: u16 = 1012;
+    pub const NO_CAPACITY: u16 = 1013;
+    pub const UNAUTHENTICATED: u16 = 4401;
+    pub const FORBIDDEN: u16 = 4403;
+    pub const TIMED_OUT: u16 = 4408;
+    pub const OVER_QUOTA: u16 = 4429;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    Unauthenticated,
+    Forbidden,
+    QuotaExceeded,
+    NoCapacity,
+    Draining,
+    RuntimeExited,
+}
+
+impl ErrorKind {
+    /// Name, whether a retry can succeed, WebSocket close code and HTTP status.
+    const fn row(self) -> (&'static str, bool, u16, u16) {
+        match self {
+            Self::Unauthenticated => ("unauthenticated", false, close::UNAUTHENTICATED, 401),
+            Self::Forbidden => ("forbidden", false, close::FORBIDDEN, 403),
+            Self::QuotaExceeded => ("quota_exceeded", true, close::OVER_QUOTA, 429),
+            Self::NoCapacity => ("no_capacity", true, close::NO_CAPACITY, 503),
+            Self::Draining => ("draining", true, close::DRAINING, 503),
+            Self::RuntimeExited => ("runtime_exited", true, close::RUNTIME_EXITED, 503),
+        }
+    }
+
+    pub const fn as_str(self) -> &'static str {
+        self.row().0
+    }
+
+    pub const fn retryable(self) -> bool {
+        self.row().1
+    }
+
+    pub const fn close_code(self) -> u16 {
+        self.row().2
+    }
+
+    pub const fn http_status(self) -> u16 {
+        self.row().3
+    }
+
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { kind: self, message: message.into() }
+    }
+}
+
+/// A refusal by the gateway, in words that a client may read. Each transport has a form for it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.kind.as_str(), self.message)
+    }
+}
+
+impl From<Refusal> for RpcError {
+    fn from(Refusal { kind, message }: Refusal) -> Self {
+        Self::new(GATEWAY_ERROR, message)
+            .with_data(json!({"kind": kind, "retryable": kind.retryable()}))
+    }
+}
+
+/// Has no `Debug`, so that the token cannot reach a log.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AuthParams {
+    pub token: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AuthResult {
+    pub issuer: String,
+    pub tenant: Option<String>,
+    pub subject: String,
+    pub scopes: Vec<String>,
+    /// Seconds since the Unix epoch.
+    pub expires_at: u64,
+}
+
+/// The params of `gateway/notice`: why the gateway is about to do something.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub kind: NoticeKind,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NoticeKind {
+    TurnTimeout,
+    ToolTimeout,
+    #[serde(other)]
+    Other,
+}

@@ -1,0 +1,270 @@
+//! The runtime's methods: names, params and results.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::content::{Content, ContentCaps};
+use crate::event::Event;
+use crate::jsonrpc;
+use crate::tools::ToolSpec;
+
+pub mod method {
+    pub const INITIALIZE: &str = "initialize";
+    pub const INITIALIZED: &str = "initialized";
+    pub const SESSION_START: &str = "session/start";
+    pub const SESSION_LIST: &str = "session/list";
+    pub const SESSION_RESUME: &str = "session/resume";
+    pub const SESSION_FORK: &str = "session/fork";
+    pub const SESSION_ARCHIVE: &str = "session/archive";
+    pub const SESSION_RESET: &str = "session/reset";
+    pub const SESSION_TOOLS_GET: &str = "session/tools/get";
+    pub const SESSION_TOOLS_SET: &str = "session/tools/set";
+    pub const SESSION_MODEL_SET: &str = "session/model/set";
+    pub const TURN_START: &str = "turn/start";
+    pub const TURN_STEER: &str = "turn/steer";
+    pub const TURN_INTERRUPT: &str = "turn/interrupt";
+    pub const TURN_COMPLETED: &str = "turn/completed";
+    pub const TOOL_RESPOND: &str = "tool/respond";
+    pub const PERMISSION_RESPOND: &str = "permission/respond";
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Empty {}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct InitializeParams {
+    pub protocol_version: u32,
+    pub client_info: Implementation,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capabilities: Option<Value>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Implementation {
+    pub name: String,
+    pub version: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InitializeResult {
+    pub protocol_version: u32,
+    pub server_info: Implementation,
+    pub capabilities: Capabilities,
+    #[serde(rename = "input_content_parts")]
+    pub input_content_parts: ContentCaps,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Capabilities {
+    pub session: bool,
+    pub turn: bool,
+    /// Tool and permission requests carry `tool_call_id`.
+    pub tool_call_ids: bool,
+}
+
+/// Who decides whether a host tool may run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Permissions {
+    /// The runtime sends a `permission_request`.
+    #[default]
+    Jan,
+    /// The host's own callback does.
+    Host,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SessionStartParams {
+    /// Required by a runtime, optional through the gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default)]
+    pub ephemeral: bool,
+    /// Left as JSON so that a bad declaration is `invalid_tools`, not a plain params error.
+    #[serde(default)]
+    pub tools: Vec<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub builtins: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subagents: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system_prompt: Option<String>,
+    #[serde(default)]
+    pub permissions: Permissions,
+}
+
+/// The tools that a session's next turn advertises.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ToolView {
+    pub tools: Vec<String>,
+    pub tool_specs: Vec<ToolSpec>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionStartResult {
+    pub session_id: String,
+    #[serde(default)]
+    pub model: String,
+    #[serde(flatten)]
+    pub view: ToolView,
+}
+
+/// The params of every method that only names a session, and the result of `session/fork`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SessionRef {
+    pub session_id: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct SessionListResult {
+    pub sessions: Vec<SessionSummary>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionSummary {
+    pub id: String,
+    pub model: String,
+    pub turns: u64,
+    pub host_tools: usize,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionResumeResult {
+    pub session_id: String,
+    pub model: String,
+    pub turns: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ToolsSetParams {
+    pub session_id: String,
+    pub tools: Vec<Value>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ModelSetParams {
+    pub session_id: String,
+    pub model: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct ModelSetResult {
+    pub model: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TurnStartParams {
+    pub session_id: String,
+    pub input: Content,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnStartResult {
+    pub turn_id: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TurnSteerParams {
+    pub session_id: String,
+    pub input: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ToolRespondParams {
+    pub request_id: String,
+    pub content: Content,
+    #[serde(default)]
+    pub is_error: bool,
+    /// For the host's own display; the model never sees it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<Map<String, Value>>,
+}
+
+impl ToolRespondParams {
+    pub fn error(request_id: &str, message: &str) -> Self {
+        Self {
+            request_id: request_id.into(),
+            content: message.into(),
+            is_error: true,
+            details: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    AllowOnce,
+    /// Covers that tool until the turn ends.
+    AllowAlways,
+    Deny,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PermissionRespondParams {
+    pub request_id: String,
+    pub decision: Decision,
+}
+
+/// The params of every `item/*` notification.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ItemParams<'a> {
+    pub session_id: &'a str,
+    pub turn_id: &'a str,
+    pub event: &'a Event,
+}
+
+/// Encodes the notification that carries `event`.
+pub fn item(session_id: &str, turn_id: &str, event: &Event) -> String {
+    jsonrpc::notification(event.method(), ItemParams { session_id, turn_id, event })
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    Completed,
+    Interrupted,
+    #[serde(other)]
+    Error,
+}
+
+impl StopReason {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Interrupted => "interrupted",
+            Self::Error => "error",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnCompleted {
+    pub session_id: String,
+    pub turn_id: String,
+    pub stop_reason: StopReason,
+    #[serde(default)]
+    pub error: Option<String>,
+}
