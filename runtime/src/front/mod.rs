@@ -1,0 +1,4 @@
+//! Envelopes: how requests and events are put on the pipes.
+
+mod input;
+pub(crate) mod rpc;

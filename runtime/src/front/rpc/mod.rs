@@ -1,0 +1,198 @@
+//! JSON-RPC on stdin and stdout: requests in order, and one turn at a time.
+
+mod active_turn;
+mod envelope;
+mod handshake;
+mod sessions;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jangate_protocol::content::Content;
+use jangate_protocol::event::{CancelReason, Event};
+use jangate_protocol::jsonrpc::{self, RpcError, params};
+use jangate_protocol::lines::Line;
+use jangate_protocol::rpc::{
+    Empty, PermissionRespondParams, SessionRef, StopReason, ToolRespondParams, TurnCompleted,
+    TurnStartParams, TurnStartResult, TurnSteerParams, method,
+};
+use serde_json::{Value, json};
+use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
+
+use self::active_turn::ActiveTurn;
+use self::envelope::Incoming;
+use self::handshake::Handshake;
+use self::sessions::Sessions;
+use super::input::Input;
+use crate::host::Host;
+use crate::turn::Outcome;
+
+/// Jan's ADKs miss the end of a turn that arrives in the same read as the `turn/start` response.
+const SHORTEST_TURN_FOR_ADKS: Duration = Duration::from_millis(25);
+
+pub(crate) async fn serve() -> io::Result<()> {
+    let mut input = Input::stdin();
+    let mut server = Server {
+        stdout: BufWriter::new(jangate_os::stdout()),
+        handshake: Handshake::default(),
+        sessions: Sessions::default(),
+        host: Arc::default(),
+        turn: None,
+    };
+    loop {
+        tokio::select! {
+            line = input.next() => match line {
+                Some(line) => server.handle(line).await?,
+                None => break,
+            },
+            notification = next_notification(&mut server.turn) => match notification {
+                Some(notification) => server.write(notification).await?,
+                None => server.end_turn(None).await?,
+            },
+        }
+        if server.turn.as_ref().is_none_or(|turn| turn.events.is_empty()) {
+            server.stdout.flush().await?;
+        }
+    }
+    server.end_turn(Some(CancelReason::ClientGone)).await?;
+    server.stdout.flush().await
+}
+
+/// `None` when the turn has ended. With no turn, this waits for ever.
+async fn next_notification(turn: &mut Option<ActiveTurn>) -> Option<String> {
+    let Some(turn) = turn else { return std::future::pending().await };
+    let event = turn.events.recv().await?;
+    Some(turn.notification(&event))
+}
+
+struct Server {
+    stdout: BufWriter<Box<dyn AsyncWrite + Send + Unpin>>,
+    handshake: Handshake,
+    sessions: Sessions,
+    host: Arc<Host>,
+    turn: Option<ActiveTurn>,
+}
+
+impl Server {
+    async fn write(&mut self, mut frame: String) -> io::Result<()> {
+        frame.push('\n');
+        self.stdout.write_all(frame.as_bytes()).await
+    }
+
+    async fn handle(&mut self, line: Line) -> io::Result<()> {
+        let Incoming { id, method: name, params: raw } = match envelope::parse(line) {
+            Ok(incoming) => incoming,
+            Err(refused) => return self.write(jsonrpc::failure(refused.0, &refused.1)).await,
+        };
+        let is_confirmation = name == method::INITIALIZED && id.is_none();
+        if is_confirmation {
+            self.handshake.confirm();
+        }
+        if name != method::INITIALIZE
+            && let Err(error) = self.handshake.require()
+        {
+            return self.write(jsonrpc::failure(id, &error)).await;
+        }
+        if is_confirmation {
+            return Ok(());
+        }
+        let outcome = self.call(&name, raw);
+        // An interrupt is answered after the turn's last notification.
+        if name == method::TURN_INTERRUPT && outcome.is_ok() {
+            self.end_turn(Some(CancelReason::Interrupted)).await?;
+        }
+        match id {
+            Some(id) => self.write(jsonrpc::response(id, outcome)).await,
+            None => Ok(()),
+        }
+    }
+
+    fn call(&mut self, name: &str, raw: Value) -> Result<Value, RpcError> {
+        match name {
+            method::INITIALIZE => return Ok(json!(self.handshake.initialize(params(raw)?)?)),
+            method::TURN_START => return Ok(json!(self.start_turn(raw)?)),
+            method::TURN_STEER => self.steer(params(raw)?)?,
+            method::TURN_INTERRUPT => drop(self.turn_of(&params::<SessionRef>(raw)?.session_id)?),
+            method::TOOL_RESPOND => {
+                let answer: ToolRespondParams = params(raw)?;
+                answer.content.check_parts().map_err(RpcError::invalid_params)?;
+                let request_id = answer.request_id.clone();
+                if !self.host.calls.answer(&request_id, answer) {
+                    return Err(RpcError::not_pending(&request_id));
+                }
+            }
+            method::PERMISSION_RESPOND => {
+                let PermissionRespondParams { request_id, decision } = params(raw)?;
+                if !self.host.permissions.answer(&request_id, decision) {
+                    return Err(RpcError::not_pending(&request_id));
+                }
+            }
+            _ => {
+                let running = self.turn.as_ref().map(|turn| turn.session_id.as_str());
+                return self.sessions.call(name, raw, running);
+            }
+        }
+        Ok(json!(Empty {}))
+    }
+
+    fn start_turn(&mut self, raw: Value) -> Result<TurnStartResult, RpcError> {
+        if self.turn.is_some() {
+            return Err(RpcError::another_turn_is_active());
+        }
+        let TurnStartParams { session_id, input } = params(raw)?;
+        let session = self.sessions.get(&session_id)?;
+        input.check_as_input().map_err(RpcError::invalid_params)?;
+        let turn = ActiveTurn::start(session_id, session, input, self.host.clone());
+        Ok(TurnStartResult { turn_id: self.turn.insert(turn).turn_id.clone() })
+    }
+
+    fn steer(&mut self, params: TurnSteerParams) -> Result<(), RpcError> {
+        let turn = self.turn_of(&params.session_id)?;
+        let input = Content::Text(params.input);
+        input.check_as_input().map_err(RpcError::invalid_params)?;
+        let queued = turn.steering.offer(input);
+        queued.then_some(()).ok_or_else(|| RpcError::busy("too many steers wait for the next step"))
+    }
+
+    fn turn_of(&mut self, session_id: &str) -> Result<&ActiveTurn, RpcError> {
+        self.sessions.get(session_id)?;
+        let turn = self.turn.as_ref().filter(|turn| turn.session_id == session_id);
+        turn.ok_or_else(|| RpcError::invalid_params("this session has no running turn"))
+    }
+
+    /// Writes a turn's last notifications. With a reason, it cancels the turn first.
+    async fn end_turn(&mut self, cancel: Option<CancelReason>) -> io::Result<()> {
+        let Some(mut turn) = self.turn.take() else { return Ok(()) };
+        turn.cancel.cancel();
+        while let Some(event) = turn.events.recv().await {
+            self.write(turn.notification(&event)).await?;
+        }
+        let session = self.sessions.get(&turn.session_id).map_err(io::Error::other)?;
+        let outcome = turn.join(session).await;
+        self.host.permissions.withdraw_all();
+        for request_id in self.host.calls.withdraw_all() {
+            let reason = cancel.unwrap_or(CancelReason::Interrupted);
+            let cancelled = Event::ToolRequestCancelled { request_id, reason };
+            self.write(turn.notification(&cancelled)).await?;
+        }
+
+        let (last_event, stop_reason, error) = match (outcome, cancel) {
+            (Outcome::Interrupted, _) | (_, Some(_)) => (None, StopReason::Interrupted, None),
+            (Outcome::Completed { stop_reason, usage }, _) => {
+                (Some(Event::Done { stop_reason, usage }), StopReason::Completed, None)
+            }
+            (Outcome::Failed(why), _) => (Some(Event::error(&why)), StopReason::Error, Some(why)),
+        };
+        if let Some(event) = last_event {
+            self.write(turn.notification(&event)).await?;
+        }
+        if self.handshake.client_is_jans_adk() {
+            self.stdout.flush().await?;
+            tokio::time::sleep_until(turn.started + SHORTEST_TURN_FOR_ADKS).await;
+        }
+        let ActiveTurn { session_id, turn_id, .. } = turn;
+        let completed = TurnCompleted { session_id, turn_id, stop_reason, error };
+        self.write(jsonrpc::notification(method::TURN_COMPLETED, completed)).await
+    }
+}

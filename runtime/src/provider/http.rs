@@ -1,0 +1,178 @@
+//! A streaming HTTP request to a provider, and its failures in words fit for the client.
+
+use std::error::Error;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use jangate_config::{Provider, Secret};
+use jangate_protocol::excerpt;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Response, redirect};
+use serde_json::Value;
+
+use super::ProviderError;
+use super::sse::SseParser;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Generous, because a local model can read a long prompt for minutes before its first byte.
+const STALL_TIMEOUT: Duration = Duration::from_secs(600);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_STREAM_BYTES: usize = 256 * 1024 * 1024;
+const MAX_ERROR_BODY_BYTES: usize = 64 * 1024;
+const MAX_ERROR_BYTES: usize = 2000;
+/// Shorter keys are placeholders, and masking them would garble ordinary words.
+const MIN_MASKED_BYTES: usize = 8;
+
+/// Describes failures without the provider's address or keys.
+struct Blame {
+    provider: String,
+    secrets: Vec<Secret>,
+}
+
+impl Blame {
+    fn failure(&self, why: &str) -> ProviderError {
+        let secrets = self.secrets.iter().map(Secret::expose);
+        let masked = secrets
+            .filter(|secret| secret.len() >= MIN_MASKED_BYTES)
+            .fold(why.to_owned(), |why, secret| why.replace(secret, "[secret]"));
+        format!("provider `{}`: {}", self.provider, excerpt(&masked, MAX_ERROR_BYTES)).into()
+    }
+
+    fn transport(&self, what: &str, error: reqwest::Error) -> ProviderError {
+        let error = error.without_url();
+        let root_cause =
+            std::iter::successors(Some(&error as &dyn Error), |&it| it.source()).last();
+        self.failure(&format!("{what}: {}", root_cause.unwrap_or(&error)))
+    }
+}
+
+pub(crate) struct EventSource {
+    blame: Blame,
+    response: Response,
+    parser: SseParser,
+    unparsed: Bytes,
+    received: usize,
+}
+
+impl EventSource {
+    /// Posts `body` to `path` under the provider's address. Its own headers override `headers`.
+    pub(super) async fn post(
+        name: &str,
+        provider: &Provider,
+        path: &str,
+        headers: &[(&str, String)],
+        body: Value,
+    ) -> Result<Self, ProviderError> {
+        let secrets = provider.api_key.iter().chain(provider.headers.values()).cloned().collect();
+        let blame = Blame { provider: name.to_owned(), secrets };
+        let base_url =
+            provider.base_url.as_ref().ok_or_else(|| blame.failure("it has no base_url"))?;
+        let own_headers = provider.headers.iter().map(|(name, value)| (&**name, value.expose()));
+        let headers = headers.iter().map(|(name, value)| (*name, &**value)).chain(own_headers);
+        let request = client(base_url.is_https())
+            .map_err(|error| blame.transport("cannot set up HTTP", error))?
+            .post(base_url.join(path))
+            .headers(header_map(headers).map_err(|why| blame.failure(&why))?)
+            .body(body.to_string());
+        drop(body);
+
+        let response =
+            request.send().await.map_err(|it| blame.transport("cannot be reached", it))?;
+        let content_type = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let is_document = content_type.is_some_and(|it| it.contains("json") || it.contains("html"));
+        let status = response.status();
+        if !status.is_success() || is_document {
+            let note = if status.is_success() { ", but not an event stream" } else { "" };
+            let words = error_words(&read_start(response).await);
+            return Err(
+                blame.failure(format!("HTTP {status}{note}: {words}").trim_end_matches([':', ' ']))
+            );
+        }
+        Ok(Self {
+            blame,
+            response,
+            parser: SseParser::default(),
+            unparsed: Bytes::new(),
+            received: 0,
+        })
+    }
+
+    /// The data of the next event.
+    pub(super) async fn next(&mut self) -> Result<Option<Vec<u8>>, ProviderError> {
+        loop {
+            let parsed = self.parser.next(&mut self.unparsed);
+            if let Some(data) = parsed.map_err(|why| self.failure(&why))? {
+                return Ok(Some(data));
+            }
+            match self.response.chunk().await {
+                Ok(Some(chunk)) => self.unparsed = chunk,
+                Ok(None) => return Ok(self.parser.finish()),
+                Err(error) => return Err(self.blame.transport("the stream broke off", error)),
+            }
+            self.received += self.unparsed.len();
+            if self.received > MAX_STREAM_BYTES {
+                return Err(self.failure(&format!("its reply is over {MAX_STREAM_BYTES} bytes")));
+            }
+        }
+    }
+
+    pub(super) fn failure(&self, why: &str) -> ProviderError {
+        self.blame.failure(why)
+    }
+
+    /// Reads the end of the body in the background, so that the connection can be used again.
+    pub(super) fn release(self) {
+        tokio::spawn(tokio::time::timeout(RELEASE_TIMEOUT, read_start(self.response)));
+    }
+}
+
+/// Built on first use. Loading root certificates costs time and memory, so plain HTTP skips it.
+fn client(tls: bool) -> reqwest::Result<Client> {
+    static CLIENTS: [OnceLock<Client>; 2] = [OnceLock::new(), OnceLock::new()];
+    let cached = &CLIENTS[usize::from(tls)];
+    if let Some(client) = cached.get() {
+        return Ok(client.clone());
+    }
+    let builder = Client::builder()
+        .user_agent(concat!("jangate/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(STALL_TIMEOUT)
+        // A redirect would take custom headers, which may be keys, to another host.
+        .redirect(redirect::Policy::none());
+    let client = if tls { builder } else { builder.tls_certs_only([]) }.build()?;
+    Ok(cached.get_or_init(|| client).clone())
+}
+
+fn header_map<'a>(headers: impl Iterator<Item = (&'a str, &'a str)>) -> Result<HeaderMap, String> {
+    let mut map = HeaderMap::new();
+    map.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    map.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+    for (name, value) in headers {
+        let (Ok(key), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
+        else {
+            return Err(format!("its `{name}` header has a character that HTTP does not allow"));
+        };
+        map.insert(key, value);
+    }
+    Ok(map)
+}
+
+async fn read_start(mut response: Response) -> Vec<u8> {
+    let mut body = Vec::new();
+    while body.len() < MAX_ERROR_BODY_BYTES
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend_from_slice(&chunk);
+    }
+    body
+}
+
+/// The message in an error body, or else the body itself.
+pub(super) fn error_words(body: &[u8]) -> String {
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    ["/error/message", "/0/error/message", "/error", "/message", "/detail"]
+        .into_iter()
+        .find_map(|place| json.pointer(place)?.as_str())
+        .map_or_else(|| String::from_utf8_lossy(body).trim().to_owned(), String::from)
+}

@@ -1,0 +1,157 @@
+//! Models, and the streams of their replies.
+
+mod demo;
+mod http;
+mod openai;
+mod sse;
+
+use jangate_config::{ApiType, DEMO_MODEL, JanConfig, Provider};
+use jangate_protocol::content::Content;
+use jangate_protocol::event::{Event, Message, ToolCall, Usage};
+use jangate_protocol::tools::ToolSpec;
+use serde_json::{Value, json};
+
+use self::http::EventSource;
+
+/// Why a request failed, in the provider's own words where it gave any.
+#[derive(Debug, PartialEq)]
+pub(crate) struct ProviderError {
+    pub(crate) message: String,
+}
+
+impl From<String> for ProviderError {
+    fn from(message: String) -> Self {
+        Self { message }
+    }
+}
+
+pub(crate) struct Model {
+    pub(crate) provider: String,
+    /// Without the provider's prefix.
+    pub(crate) id: String,
+    /// `None` for the demo model.
+    endpoint: Option<Provider>,
+}
+
+impl Model {
+    pub(crate) fn find(config: &JanConfig, name: &str) -> Result<Self, ProviderError> {
+        match config.choose(name) {
+            Some(choice) => Ok(Self {
+                provider: choice.provider.into(),
+                id: choice.model.into(),
+                endpoint: config.providers.get(choice.provider).cloned(),
+            }),
+            None if name == DEMO_MODEL => {
+                Ok(Self { provider: "demo".into(), id: "echo".into(), endpoint: None })
+            }
+            None => Err(format!(
+                "no configured provider serves the model `{name}`; name it as provider/model"
+            )
+            .into()),
+        }
+    }
+
+    pub(crate) async fn open(&self, request: Request) -> Result<Stream, ProviderError> {
+        let Some(endpoint) = &self.endpoint else {
+            return Ok(Stream::Demo(demo::Echo::new(&request)));
+        };
+        match endpoint.api_type.unwrap_or(ApiType::Openai) {
+            ApiType::Openai => {
+                let source = openai::send(&self.provider, endpoint, request).await?;
+                Ok(Stream::Openai(Box::new((source, openai::Assembler::default()))))
+            }
+            other => Err(format!(
+                "provider `{}` has api_type \"{}\", but this runtime speaks only chat completions",
+                self.provider,
+                other.as_str()
+            )
+            .into()),
+        }
+    }
+}
+
+/// A request in the chat-completions form, before any provider's adapter.
+pub(crate) struct Request {
+    model: String,
+    pub(crate) messages: Vec<Message>,
+    tools: Vec<ToolSpec>,
+}
+
+impl Request {
+    pub(crate) fn new<'a>(
+        model: &Model,
+        messages: impl Iterator<Item = &'a Message>,
+        tools: Vec<ToolSpec>,
+    ) -> Self {
+        // Many servers take a tool message only as a string. Flattening here, and not in the
+        // adapter, keeps the provenance hash equal to that of what is sent.
+        let messages = messages.map(|message| match message {
+            Message::Tool { tool_call_id, content } if content.images().next().is_none() => {
+                let content = Content::Text(content.text());
+                Message::Tool { tool_call_id: tool_call_id.clone(), content }
+            }
+            other => other.clone(),
+        });
+        Self { model: model.id.clone(), messages: messages.collect(), tools }
+    }
+
+    pub(crate) fn body(&self) -> Value {
+        let mut body = json!({"model": self.model, "messages": self.messages});
+        if !self.tools.is_empty() {
+            body["tools"] = json!(self.tools);
+        }
+        body
+    }
+}
+
+/// What is known of a reply only at its end. Its text has gone by as `token` events.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Reply {
+    pub(crate) tool_calls: Vec<ToolCall>,
+    pub(crate) stop_reason: String,
+    pub(crate) usage: Option<Usage>,
+}
+
+/// A reply on its way. Dropping it abandons the request.
+pub(crate) enum Stream {
+    Demo(demo::Echo),
+    Openai(Box<(EventSource, openai::Assembler)>),
+}
+
+impl Stream {
+    /// The next delta, or `None` when it is time for [`Self::finish`].
+    pub(crate) async fn next(&mut self) -> Result<Option<Event>, ProviderError> {
+        match self {
+            Self::Demo(echo) => Ok(echo.next()),
+            Self::Openai(stream) => {
+                let (source, assembler) = &mut **stream;
+                loop {
+                    if let Some(delta) = assembler.next_delta() {
+                        return Ok(Some(delta));
+                    }
+                    if assembler.is_done() {
+                        return Ok(None);
+                    }
+                    let Some(data) = source.next().await? else { return Ok(None) };
+                    assembler.accept(&data).map_err(|why| source.failure(&why))?;
+                }
+            }
+        }
+    }
+
+    pub(crate) fn finish(self) -> Result<Reply, ProviderError> {
+        match self {
+            Self::Demo(echo) => Ok(echo.finish()),
+            Self::Openai(stream) => {
+                let (source, assembler) = *stream;
+                let reply = assembler.finish().map_err(|why| source.failure(&why))?;
+                source.release();
+                Ok(reply)
+            }
+        }
+    }
+}
+
+fn new_call_id() -> String {
+    format!("call_{}", uuid::Uuid::new_v4().simple())
+}

@@ -1,0 +1,191 @@
+//! Builds a reply from chat-completions chunks. No I/O.
+
+use std::collections::VecDeque;
+
+use jangate_protocol::event::{Event, ToolCall, Usage};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::provider::http::error_words;
+use crate::provider::{Reply, new_call_id};
+
+const MAX_TOOL_CALLS: usize = 256;
+
+// Every field is optional, because servers send `null` for any of them.
+#[derive(Deserialize)]
+struct Chunk {
+    choices: Option<Vec<Choice>>,
+    usage: Option<Value>,
+    error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    delta: Option<Delta>,
+    finish_reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Delta {
+    content: Option<String>,
+    reasoning_content: Option<String>,
+    reasoning: Option<String>,
+    tool_calls: Option<Vec<CallDelta>>,
+}
+
+#[derive(Deserialize)]
+struct CallDelta {
+    index: Option<i64>,
+    id: Option<String>,
+    function: Option<FunctionDelta>,
+    #[serde(flatten)]
+    extra: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize)]
+struct FunctionDelta {
+    name: Option<String>,
+    arguments: Option<Value>,
+}
+
+#[derive(Default)]
+pub(crate) struct Assembler {
+    deltas: VecDeque<Event>,
+    /// Each call with the index that it came under.
+    calls: Vec<(Option<i64>, ToolCall)>,
+    finish_reason: Option<String>,
+    usage: Option<Usage>,
+    done: bool,
+}
+
+impl Assembler {
+    /// Takes the data of one event.
+    pub(crate) fn accept(&mut self, data: &[u8]) -> Result<(), String> {
+        if data.trim_ascii() == b"[DONE]" {
+            self.done = true;
+            return Ok(());
+        }
+        let chunk: Chunk = serde_json::from_slice(data)
+            .map_err(|error| format!("it sent a chunk that cannot be read: {error}"))?;
+        if chunk.error.is_some() {
+            return Err(error_words(data));
+        }
+        self.usage = chunk.usage.as_ref().map(usage).or(self.usage);
+        let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
+        self.finish_reason = filled(choice.finish_reason).or(self.finish_reason.take());
+        let Some(delta) = choice.delta else { return Ok(()) };
+        let reasoning = filled(delta.reasoning_content).or(filled(delta.reasoning));
+        self.deltas.extend(reasoning.map(|text| Event::Reasoning { text }));
+        self.deltas.extend(filled(delta.content).map(|text| Event::Token { text }));
+        delta.tool_calls.into_iter().flatten().try_for_each(|call| self.accept_call(call))
+    }
+
+    fn accept_call(&mut self, delta: CallDelta) -> Result<(), String> {
+        let CallDelta { index, id, function, mut extra } = delta;
+        let FunctionDelta { name, arguments } = function.unwrap_or_default();
+        let (id, name) = (filled(id), filled(name));
+        // Some servers repeat the index or leave it out, so an id decides where there is one.
+        let known = self.calls.iter().rposition(|(its_index, call)| {
+            let same_index = index.is_none() || index == *its_index;
+            same_index && id.as_ref().is_none_or(|id| *id == call.id)
+        });
+        let position = known.unwrap_or(self.calls.len());
+        if position == MAX_TOOL_CALLS {
+            return Err(format!("it made over {MAX_TOOL_CALLS} tool calls in one reply"));
+        }
+        if known.is_none() {
+            let id = id.unwrap_or_else(new_call_id);
+            self.calls.push((index, ToolCall { id, ..ToolCall::default() }));
+        }
+
+        let (_, call) = &mut self.calls[position];
+        extra.retain(|key, value| key != "type" && !value.is_null());
+        call.extra.append(&mut extra);
+        if let Some(name) = name.filter(|_| call.function.name.is_empty()) {
+            call.function.name.clone_from(&name);
+            self.deltas.push_back(Event::ToolCallStarted { id: call.id.clone(), name });
+        }
+        let arguments = arguments.map(|arguments| match arguments {
+            Value::String(fragment) => fragment,
+            whole => whole.to_string(),
+        });
+        if let Some(delta) = filled(arguments) {
+            call.function.arguments.push_str(&delta);
+            self.deltas.push_back(Event::ToolCallArgsDelta { id: call.id.clone(), delta });
+        }
+        Ok(())
+    }
+
+    pub(crate) fn next_delta(&mut self) -> Option<Event> {
+        self.deltas.pop_front()
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.done
+    }
+
+    pub(crate) fn finish(self) -> Result<Reply, String> {
+        let stop_reason = self
+            .finish_reason
+            .or(self.done.then(|| "stop".into()))
+            .ok_or("the stream ended before the reply did")?;
+        let tool_calls = self.calls.into_iter().map(|(_, call)| call).collect();
+        Ok(Reply { tool_calls, stop_reason, usage: self.usage })
+    }
+}
+
+fn filled(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.is_empty())
+}
+
+fn usage(reported: &Value) -> Usage {
+    let count = |place| reported.pointer(place).and_then(Value::as_u64);
+    Usage {
+        prompt_tokens: count("/prompt_tokens"),
+        completion_tokens: count("/completion_tokens"),
+        total_tokens: count("/total_tokens"),
+        cached_tokens: count("/prompt_tokens_details/cached_tokens"),
+        cache_write_tokens: count("/prompt_tokens_details/cache_write_tokens"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn calls(deltas: &[Value]) -> Value {
+        let mut assembler = Assembler::default();
+        for delta in deltas {
+            let chunk = json!({"choices": [{"delta": {"content": null, "tool_calls": [delta]}}]});
+            assembler.accept(chunk.to_string().as_bytes()).unwrap();
+        }
+        assembler.accept(b" [DONE]\n").unwrap();
+        let calls = assembler.finish().unwrap().tool_calls;
+        calls
+            .iter()
+            .map(|call| json!([call.id, call.function.name, call.function.arguments]))
+            .collect()
+    }
+
+    #[test]
+    fn calls_stay_apart_whether_the_index_differs_repeats_or_is_missing() {
+        let start = |index: &Value, id: &str, arguments: &str| json!({"index": index, "id": id, "function": {"name": "f", "arguments": arguments}});
+        let more = |index: &Value, text| json!({"index": index, "function": {"arguments": text}});
+        let expected = json!([["a", "f", "{\"n\":1}"], ["b", "f", "{\"n\":2}"]]);
+        let (zero, one) = (json!(0), json!(1));
+        for (a, b) in [(&zero, &one), (&zero, &zero), (&Value::Null, &Value::Null)] {
+            let in_turn =
+                [start(a, "a", "{\"n\""), more(a, ":1}"), start(b, "b", "{\"n\""), more(b, ":2}")];
+            assert_eq!(calls(&in_turn), expected);
+        }
+        let interleaved = [
+            start(&zero, "a", "{\"n\""),
+            start(&one, "b", "{\"n\""),
+            more(&zero, ":1}"),
+            more(&one, ":2}"),
+        ];
+        assert_eq!(calls(&interleaved), expected);
+    }
+}

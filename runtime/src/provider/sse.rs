@@ -1,0 +1,80 @@
+//! Server-sent events, reduced to their data, with a bound on each.
+
+use bytes::Bytes;
+use jangate_protocol::MAX_LINE_BYTES;
+use jangate_protocol::lines::{Line, LineSplitter};
+
+pub(super) struct SseParser {
+    lines: LineSplitter,
+    data: Vec<u8>,
+}
+
+impl Default for SseParser {
+    fn default() -> Self {
+        Self { lines: LineSplitter::new(MAX_LINE_BYTES), data: Vec::new() }
+    }
+}
+
+impl SseParser {
+    /// The data of the next whole event in `input`; `None` once `input` is used up.
+    pub(super) fn next(&mut self, input: &mut Bytes) -> Result<Option<Vec<u8>>, String> {
+        while let Some(line) = self.lines.next(input) {
+            match line {
+                Line::Complete(line) if line.is_empty() => {
+                    if let Some(data) = self.take_data() {
+                        return Ok(Some(data));
+                    }
+                }
+                Line::Complete(line) if self.data.len() + line.len() <= MAX_LINE_BYTES => {
+                    self.add_field(&line);
+                }
+                _ => return Err(format!("it sent an event of over {MAX_LINE_BYTES} bytes")),
+            }
+        }
+        Ok(None)
+    }
+
+    /// At the end of the stream: a last event that had no blank line after it.
+    pub(super) fn finish(&mut self) -> Option<Vec<u8>> {
+        if let Some(line) = self.lines.finish() {
+            self.add_field(&line);
+        }
+        self.take_data()
+    }
+
+    fn add_field(&mut self, line: &[u8]) {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        // llama.cpp has reported mid-stream failures in a field of its own.
+        if let Some(error) = line.strip_prefix(b"error:") {
+            self.data = [b"{\"error\":", error, b"}"].concat();
+        } else if let Some(data) = line.strip_prefix(b"data:") {
+            self.data.extend_from_slice(data);
+            self.data.push(b'\n');
+        }
+    }
+
+    fn take_data(&mut self) -> Option<Vec<u8>> {
+        Some(std::mem::take(&mut self.data)).filter(|data| !data.trim_ascii().is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_survive_any_split_comments_and_crlf() {
+        let stream = "\u{feff}data: é1\r\n\r\n: ping\n\nevent: x\ndata:2\ndata: 3\n\ndata: last";
+        for size in 1..stream.len() {
+            let mut parser = SseParser::default();
+            let mut events = Vec::new();
+            for read in stream.as_bytes().chunks(size) {
+                let mut read = Bytes::copy_from_slice(read);
+                events.extend(std::iter::from_fn(|| parser.next(&mut read).unwrap()));
+            }
+            events.extend(parser.finish());
+            let events: Vec<_> = events.iter().map(|e| str::from_utf8(e).unwrap().trim()).collect();
+            assert_eq!(events, ["é1", "2\n 3", "last"]);
+        }
+    }
+}

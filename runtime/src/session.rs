@@ -1,0 +1,98 @@
+//! A session: its options and its history.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use jangate_config::{DEMO_MODEL, JanConfig};
+use jangate_protocol::event::Message;
+use jangate_protocol::jsonrpc::RpcError;
+use jangate_protocol::rpc::{Permissions, SessionStartParams};
+use serde_json::Value;
+
+use crate::provider::Model;
+use crate::tools::Toolbox;
+
+const DEFAULT_SYSTEM_PROMPT: &str =
+    "You are a helpful assistant. When you have tools, use them where they help you to answer.";
+
+/// What a turn needs to know of its session. Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Options {
+    /// As the client named it.
+    pub(crate) model: String,
+    /// As they were when the model was chosen.
+    pub(crate) providers: Arc<JanConfig>,
+    pub(crate) system_prompt: Arc<Message>,
+    pub(crate) tools: Arc<Toolbox>,
+    pub(crate) permissions: Permissions,
+}
+
+pub(crate) struct Session {
+    pub(crate) options: Options,
+    /// Without the system prompt. The running turn holds it meanwhile.
+    pub(crate) history: Vec<Message>,
+    /// Turns that have ended, however they did.
+    pub(crate) turns: u64,
+}
+
+impl Session {
+    /// Refusals come in the order that the protocol gives.
+    pub(crate) fn start(params: SessionStartParams) -> Result<Self, RpcError> {
+        let cwd = params.cwd.ok_or_else(|| RpcError::invalid_params("cwd is required"))?;
+        if !Path::new(&cwd).is_dir() {
+            return Err(RpcError::invalid_params(format!("cwd `{cwd}` is not a directory")));
+        }
+        let system_prompt = params.system_prompt.as_deref().unwrap_or(DEFAULT_SYSTEM_PROMPT);
+        if system_prompt.trim().is_empty() {
+            return Err(RpcError::invalid_params("systemPrompt must not be blank"));
+        }
+        let tools = declare(params.tools)?;
+        let providers = load_providers()?;
+        let model = match &params.model {
+            Some(model) => model_name(model)?,
+            None => providers.default_model().unwrap_or(DEMO_MODEL).to_owned(),
+        };
+        let system_prompt = Arc::new(Message::System { content: system_prompt.into() });
+        let options =
+            Options { model, providers, system_prompt, tools, permissions: params.permissions };
+        Ok(Self { options, history: Vec::new(), turns: 0 })
+    }
+
+    pub(crate) fn fork(&self) -> Self {
+        Self { options: self.options.clone(), history: self.history.clone(), turns: 0 }
+    }
+
+    pub(crate) fn set_tools(&mut self, declarations: Vec<Value>) -> Result<(), RpcError> {
+        self.options.tools = declare(declarations)?;
+        Ok(())
+    }
+
+    pub(crate) fn set_model(&mut self, model: &str) -> Result<(), RpcError> {
+        let model = model_name(model)?;
+        let providers = load_providers()?;
+        Model::find(&providers, &model).map_err(|error| RpcError::invalid_params(error.message))?;
+        self.options.model = model;
+        self.options.providers = providers;
+        Ok(())
+    }
+}
+
+fn declare(declarations: Vec<Value>) -> Result<Arc<Toolbox>, RpcError> {
+    Toolbox::declare(declarations).map(Arc::new).map_err(RpcError::invalid_tools)
+}
+
+fn model_name(model: &str) -> Result<String, RpcError> {
+    match model.trim() {
+        "" => Err(RpcError::invalid_params("model must not be blank")),
+        model => Ok(model.to_owned()),
+    }
+}
+
+/// Read on each use, because a pooled process starts before it has an owner.
+fn load_providers() -> Result<Arc<JanConfig>, RpcError> {
+    let config = match std::env::var_os("HOME") {
+        Some(home) if !home.is_empty() => JanConfig::load(Path::new(&home)),
+        _ => Ok(JanConfig::default()),
+    };
+    config.map(Arc::new).map_err(|error| RpcError::invalid_params(format!("bad config: {error}")))
+}

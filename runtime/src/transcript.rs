@@ -1,0 +1,60 @@
+//! A session's history while a turn adds to it.
+//!
+//! A turn can be dropped at any `await`. Whatever it has produced is here, and
+//! [`Transcript::into_history`] makes that a history which providers accept.
+
+use jangate_protocol::content::Content;
+use jangate_protocol::event::{Message, ToolCall};
+
+const UNANSWERED: &str = "ERROR: the turn was interrupted before this call was answered";
+
+pub(crate) struct Transcript {
+    messages: Vec<Message>,
+    /// The text of the reply that is streaming in.
+    pub(crate) draft: String,
+    /// The id of each call in the last reply, with its result once there is one.
+    open_calls: Vec<(String, Option<Content>)>,
+}
+
+impl Transcript {
+    pub(crate) fn new(history: Vec<Message>) -> Self {
+        Self { messages: history, draft: String::new(), open_calls: Vec::new() }
+    }
+
+    pub(crate) fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    pub(crate) fn add_user(&mut self, content: Content) {
+        self.messages.push(Message::User { content });
+    }
+
+    /// Turns the draft into an assistant message that makes `tool_calls`.
+    pub(crate) fn commit_reply(&mut self, tool_calls: Vec<ToolCall>) {
+        let text = std::mem::take(&mut self.draft);
+        let content = (!text.is_empty()).then_some(Content::Text(text));
+        if content.is_some() || !tool_calls.is_empty() {
+            self.open_calls = tool_calls.iter().map(|call| (call.id.clone(), None)).collect();
+            self.messages.push(Message::Assistant { content, tool_calls });
+        }
+    }
+
+    pub(crate) fn record_result(&mut self, call_index: usize, content: Content) {
+        if let Some((_, result)) = self.open_calls.get_mut(call_index) {
+            *result = Some(content);
+        }
+    }
+
+    /// Adds a tool message for each call, in the order of the calls.
+    pub(crate) fn commit_results(&mut self) {
+        self.messages.extend(self.open_calls.drain(..).map(|(tool_call_id, result)| {
+            Message::Tool { tool_call_id, content: result.unwrap_or_else(|| UNANSWERED.into()) }
+        }));
+    }
+
+    pub(crate) fn into_history(mut self) -> Vec<Message> {
+        self.commit_results();
+        self.commit_reply(Vec::new());
+        self.messages
+    }
+}

@@ -1,0 +1,107 @@
+//! The turn loop: ask the model, run the tools that it calls, and repeat until it answers.
+//!
+//! It knows no envelope. Its events go to a [`Sink`], and its caller reports the [`Outcome`].
+
+use std::sync::Arc;
+
+use jangate_protocol::content::Content;
+use jangate_protocol::event::{Event, Message, Usage};
+use tokio_util::sync::CancellationToken;
+
+use crate::host::Host;
+use crate::provenance;
+use crate::provider::{Model, ProviderError, Reply, Request};
+use crate::session::Options;
+use crate::sink::Sink;
+use crate::steering::Steering;
+use crate::tools::{Call, ToolRunner};
+use crate::transcript::Transcript;
+
+pub(crate) struct Turn {
+    pub(crate) session_id: String,
+    pub(crate) options: Options,
+    pub(crate) host: Arc<Host>,
+    pub(crate) steering: Steering,
+    pub(crate) events: Sink,
+}
+
+pub(crate) enum Outcome {
+    /// `usage` is that of the last request.
+    Completed {
+        stop_reason: String,
+        usage: Option<Usage>,
+    },
+    Failed(String),
+    Interrupted,
+}
+
+impl Turn {
+    /// Runs to an outcome, and gives the history back with whatever the turn added.
+    pub(crate) async fn run(
+        self,
+        history: Vec<Message>,
+        input: Content,
+        cancel: CancellationToken,
+    ) -> (Vec<Message>, Outcome) {
+        let mut transcript = Transcript::new(history);
+        transcript.add_user(input);
+        let outcome = tokio::select! {
+            biased;
+            () = cancel.cancelled() => Outcome::Interrupted,
+            ended = self.steps(&mut transcript) => {
+                ended.unwrap_or_else(|error| Outcome::Failed(error.message))
+            }
+        };
+        (transcript.into_history(), outcome)
+    }
+
+    async fn steps(&self, transcript: &mut Transcript) -> Result<Outcome, ProviderError> {
+        let model = Model::find(&self.options.providers, &self.options.model)?;
+        let mut tools = ToolRunner::new(&self.options, &self.host, &self.events);
+        let mut index = 0;
+        loop {
+            index += 1;
+            self.events.emit(Event::Step { index, max: 0 }).await;
+            for message in self.steering.take() {
+                transcript.add_user(message);
+            }
+            let Reply { tool_calls, stop_reason, usage } = self.ask(&model, transcript).await?;
+            if tool_calls.is_empty() && self.steering.is_empty() {
+                let messages = self.prompt(transcript).cloned().collect();
+                self.events.emit(Event::MessagesUpdated { messages }).await;
+                return Ok(Outcome::Completed { stop_reason, usage });
+            }
+            let calls: Vec<Call> = tool_calls.into_iter().map(Call::new).collect();
+            transcript.commit_reply(calls.iter().map(Call::for_history).collect());
+            tools.run(&calls, |index, result| transcript.record_result(index, result)).await;
+            transcript.commit_results();
+        }
+    }
+
+    async fn ask(
+        &self,
+        model: &Model,
+        transcript: &mut Transcript,
+    ) -> Result<Reply, ProviderError> {
+        let request = Request::new(model, self.prompt(transcript), self.options.tools.specs());
+        let provenance = provenance::of(&request, model, &self.session_id);
+        self.events.emit(Event::RequestProvenance(provenance)).await;
+
+        let mut stream = model.open(request).await?;
+        while let Some(delta) = stream.next().await? {
+            if let Event::Token { text } = &delta {
+                transcript.draft.push_str(text);
+            }
+            self.events.emit(delta).await;
+        }
+        let reply = stream.finish()?;
+        if let Some(usage) = reply.usage {
+            self.events.emit(Event::TurnUsage { usage }).await;
+        }
+        Ok(reply)
+    }
+
+    fn prompt<'a>(&'a self, transcript: &'a Transcript) -> impl Iterator<Item = &'a Message> {
+        std::iter::once(&*self.options.system_prompt).chain(transcript.messages())
+    }
+}
