@@ -37,6 +37,18 @@ pub enum ApiType {
     OpenaiResponses,
 }
 
+impl Provider {
+    /// Takes this provider's key and header values out of text that someone will read.
+    pub fn mask(&self, text: String) -> String {
+        // Shorter ones are placeholders, and masking them would garble ordinary words.
+        const MIN_MASKED_BYTES: usize = 8;
+        let secrets = self.api_key.iter().chain(self.headers.values()).map(Secret::expose);
+        secrets
+            .filter(|secret| secret.len() >= MIN_MASKED_BYTES)
+            .fold(text, |text, secret| text.replace(secret, "[secret]"))
+    }
+}
+
 impl ApiType {
     pub fn as_str(self) -> &'static str {
         match self {

@@ -1,1 +1,17 @@
+//! The gateway: transports in front, a pool of runtime children behind, and leases between them.
+//!
+//! It reaches every runtime through pipes, the embedded one included.
 
+mod admit;
+mod app;
+mod frame;
+mod lease;
+mod observe;
+mod policy;
+mod pool;
+mod registry;
+mod server;
+mod transport;
+mod users;
+
+pub use server::{Gateway, StartError, check};

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use jangate_config::{Provider, Secret};
+use jangate_config::Provider;
 use jangate_protocol::excerpt;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response, redirect};
@@ -21,22 +21,17 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_STREAM_BYTES: usize = 256 * 1024 * 1024;
 const MAX_ERROR_BODY_BYTES: usize = 64 * 1024;
 const MAX_ERROR_BYTES: usize = 2000;
-/// Shorter keys are placeholders, and masking them would garble ordinary words.
-const MIN_MASKED_BYTES: usize = 8;
 
 /// Describes failures without the provider's address or keys.
 struct Blame {
-    provider: String,
-    secrets: Vec<Secret>,
+    name: String,
+    provider: Provider,
 }
 
 impl Blame {
     fn failure(&self, why: &str) -> ProviderError {
-        let secrets = self.secrets.iter().map(Secret::expose);
-        let masked = secrets
-            .filter(|secret| secret.len() >= MIN_MASKED_BYTES)
-            .fold(why.to_owned(), |why, secret| why.replace(secret, "[secret]"));
-        format!("provider `{}`: {}", self.provider, excerpt(&masked, MAX_ERROR_BYTES)).into()
+        let masked = self.provider.mask(why.to_owned());
+        format!("provider `{}`: {}", self.name, excerpt(&masked, MAX_ERROR_BYTES)).into()
     }
 
     fn transport(&self, what: &str, error: reqwest::Error) -> ProviderError {
@@ -64,8 +59,7 @@ impl EventSource {
         headers: &[(&str, String)],
         body: Value,
     ) -> Result<Self, ProviderError> {
-        let secrets = provider.api_key.iter().chain(provider.headers.values()).cloned().collect();
-        let blame = Blame { provider: name.to_owned(), secrets };
+        let blame = Blame { name: name.to_owned(), provider: provider.clone() };
         let base_url =
             provider.base_url.as_ref().ok_or_else(|| blame.failure("it has no base_url"))?;
         let own_headers = provider.headers.iter().map(|(name, value)| (&**name, value.expose()));

@@ -1,0 +1,44 @@
+//! From a verified identity and a profile to a child of one's own.
+
+use std::sync::Arc;
+
+use jangate_auth::Identity;
+use jangate_config::{DEFAULT_PROFILE, Profile};
+use jangate_protocol::excerpt;
+use jangate_protocol::gateway::{ErrorKind, Refusal};
+
+use crate::app::App;
+use crate::pool::Child;
+use crate::registry::Registration;
+
+/// All that a lease needs. Dropping it ends the child and frees the owner's quota.
+pub(crate) struct Admitted {
+    pub(crate) identity: Identity,
+    pub(crate) profile: Arc<Profile>,
+    pub(crate) registration: Registration,
+    pub(crate) child: Child,
+}
+
+pub(crate) async fn admit(
+    app: &App,
+    identity: Identity,
+    profile: Option<&str>,
+) -> Result<Admitted, Refusal> {
+    let name = profile.unwrap_or(DEFAULT_PROFILE);
+    let profile = app.config.profiles.get(name).cloned().ok_or_else(|| {
+        let name = excerpt(name, 64);
+        ErrorKind::Forbidden.because(format!("there is no profile `{name}`; use ?profile=NAME"))
+    })?;
+    let owner = &identity.owner;
+    let registration = app.registry.register(owner)?;
+    let child = app.pool.lease(name, app.users.state(owner)).await?;
+    tracing::info!(
+        lease = &*registration.id,
+        subject = owner.subject,
+        tenant = owner.tenant,
+        profile = name,
+        pid = child.pid,
+        "lease started"
+    );
+    Ok(Admitted { identity, profile, registration, child })
+}

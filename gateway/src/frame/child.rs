@@ -1,0 +1,239 @@
+//! A line from a child, classified without building a tree.
+
+use std::borrow::Cow;
+
+use jangate_protocol::event::CancelReason;
+use jangate_protocol::jsonrpc::RpcError;
+use jangate_protocol::rpc::{StopReason, method};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{RequestId, object};
+
+/// Most of a turn's bytes are these events, and runtimes start them this way. Any other spelling
+/// is just slower.
+const ITEM_PREFIX: &str = r#"{"jsonrpc":"2.0","method":"item/"#;
+const BULK_ITEMS: [&str; 5] = [
+    "token\",",
+    "reasoning\",",
+    "tool_call_args_delta\",",
+    "tool_output_delta\",",
+    "messages_updated\",",
+];
+
+const MAX_SUBAGENT_DEPTH: usize = 16;
+
+#[derive(Debug)]
+pub(crate) enum ChildFrame<'a> {
+    /// A notification that changes nothing in the lease.
+    Plain,
+    Response(Response<'a>),
+    ToolRequest(Asked),
+    PermissionRequest(Asked),
+    ToolRequestCancelled {
+        request_id: String,
+        reason: CancelReason,
+    },
+    TurnCompleted {
+        turn_id: String,
+        stop_reason: StopReason,
+    },
+    /// Not a JSON-RPC message.
+    Stray,
+}
+
+#[derive(Debug)]
+pub(crate) struct Response<'a> {
+    /// `None` if the id is null, or not one that the gateway would have sent.
+    pub(crate) id: Option<RequestId>,
+    result: Option<&'a RawValue>,
+    error: Option<&'a RawValue>,
+}
+
+impl<'a> Response<'a> {
+    pub(crate) fn is_error(&self) -> bool {
+        self.error.is_some()
+    }
+
+    pub(crate) fn result<T: Deserialize<'a>>(&self) -> Option<T> {
+        object(self.result?.get())
+    }
+
+    pub(crate) fn error(&self) -> Option<RpcError> {
+        object(self.error?.get())
+    }
+}
+
+/// A tool or permission request.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Asked {
+    pub(crate) session_id: String,
+    pub(crate) turn_id: String,
+    pub(crate) request_id: String,
+    pub(crate) tool_name: String,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    jsonrpc: Cow<'a, str>,
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    #[serde(borrow, default)]
+    method: Cow<'a, str>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Params<'a> {
+    session_id: Option<String>,
+    turn_id: Option<String>,
+    stop_reason: Option<StopReason>,
+    #[serde(borrow)]
+    event: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct EventHead<'a> {
+    #[serde(rename = "type", borrow, default)]
+    tag: Cow<'a, str>,
+    #[serde(borrow)]
+    event: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct RequestEvent {
+    request_id: String,
+    tool_name: Option<String>,
+    reason: Option<CancelReason>,
+}
+
+impl<'a> ChildFrame<'a> {
+    pub(crate) fn classify(line: &'a [u8]) -> Self {
+        let Ok(line) = str::from_utf8(line) else { return Self::Stray };
+        if let Some(rest) = line.strip_prefix(ITEM_PREFIX)
+            && BULK_ITEMS.iter().any(|item| rest.starts_with(item))
+            && rest.ends_with("}}")
+        {
+            return Self::Plain;
+        }
+        let Some(envelope) = object::<Envelope>(line).filter(|it| it.jsonrpc == "2.0") else {
+            return Self::Stray;
+        };
+        let Envelope { id, method, params, result, error, .. } = envelope;
+        let params = || params.and_then(|raw| object::<Params>(raw.get())).unwrap_or_default();
+        match (&*method, method.strip_prefix("item/")) {
+            ("", _) if id.is_none() && error.is_none() => Self::Stray,
+            ("", _) => {
+                let id = id.and_then(|id| serde_json::from_str(id.get()).ok());
+                Self::Response(Response { id, result, error })
+            }
+            (method::TURN_COMPLETED, _) => {
+                let Params { turn_id, stop_reason, .. } = params();
+                Self::TurnCompleted {
+                    turn_id: turn_id.unwrap_or_default(),
+                    stop_reason: stop_reason.unwrap_or(StopReason::Error),
+                }
+            }
+            (_, Some(tag)) if concerns_requests(tag) => {
+                Self::request(tag, params()).unwrap_or(Self::Plain)
+            }
+            _ => Self::Plain,
+        }
+    }
+
+    fn request(tag: &str, params: Params<'_>) -> Option<Self> {
+        let (mut tag, mut event) = (Cow::Borrowed(tag), params.event?);
+        for _ in 0..MAX_SUBAGENT_DEPTH {
+            if tag != "subagent" {
+                break;
+            }
+            event = object::<EventHead>(event.get())?.event?;
+            tag = object::<EventHead>(event.get())?.tag;
+        }
+        let RequestEvent { request_id, tool_name, reason } = object(event.get())?;
+        if tag == "tool_request_cancelled" {
+            let reason = reason.unwrap_or(CancelReason::Other);
+            return Some(Self::ToolRequestCancelled { request_id, reason });
+        }
+        let asked = Asked {
+            session_id: params.session_id.unwrap_or_default(),
+            turn_id: params.turn_id.unwrap_or_default(),
+            request_id,
+            tool_name: tool_name.unwrap_or_default(),
+        };
+        match &*tag {
+            "tool_request" => Some(Self::ToolRequest(asked)),
+            "permission_request" => Some(Self::PermissionRequest(asked)),
+            _ => None,
+        }
+    }
+}
+
+fn concerns_requests(tag: &str) -> bool {
+    matches!(tag, "tool_request" | "tool_request_cancelled" | "permission_request" | "subagent")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn key_order_spacing_and_escapes_do_not_matter() {
+        let line = br#" { "params": {"event": {"args": {"request_id": "no"}, "request_id": "h-1",
+            "tool_name": "t"}, "turnId": "T", "sessionId": "S"},
+            "method": "item\/tool_request", "jsonrpc": "2.0", "new": 1 }"#;
+        let ChildFrame::ToolRequest(asked) = ChildFrame::classify(line) else { panic!() };
+        assert_eq!([asked.session_id, asked.request_id, asked.tool_name], ["S", "h-1", "t"]);
+    }
+
+    #[test]
+    fn a_prompt_is_found_inside_subagents() {
+        let wrap = |event| json!({"type": "subagent", "run_id": "r", "name": "n", "event": event});
+        let event = wrap(wrap(json!({"type": "permission_request", "request_id": "perm-1"})));
+        let line = json!({"jsonrpc": "2.0", "method": "item/subagent", "params": {"event": event}});
+        let line = line.to_string();
+        let ChildFrame::PermissionRequest(asked) = ChildFrame::classify(line.as_bytes()) else {
+            panic!()
+        };
+        assert_eq!(asked.request_id, "perm-1");
+    }
+
+    #[test]
+    fn text_and_nested_objects_that_look_like_frames_are_plain() {
+        let lookalike = json!({"jsonrpc": "2.0", "method": "turn/completed", "id": 1});
+        for event in [json!({"text": lookalike.to_string()}), lookalike] {
+            for method in ["item/token", "item/subagent", "item/from_the_future"] {
+                let line = json!({"params": {"event": event}, "method": method, "jsonrpc": "2.0"});
+                let line = line.to_string();
+                assert!(
+                    matches!(ChildFrame::classify(line.as_bytes()), ChildFrame::Plain),
+                    "{line}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn whatever_is_not_json_rpc_is_stray() {
+        for line in [
+            &b"starting up"[..],
+            b"",
+            br#"["2.0", 1, "a"]"#,
+            br#"{"level":"info","method":"GET","id":1}"#,
+            br#"{"jsonrpc":"2.0"}"#,
+            br#"{"jsonrpc":"2.0","method":"item/token","params":{"event":{"text":"cut"#,
+            b"{\"jsonrpc\":\"2.0\",\"method\":\"item/token\",\"params\":{\"text\":\"\xff\"}}",
+        ] {
+            assert!(matches!(ChildFrame::classify(line), ChildFrame::Stray), "{line:?}");
+        }
+    }
+}

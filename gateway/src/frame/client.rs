@@ -1,0 +1,190 @@
+//! A message from a client.
+
+use std::ops::Range;
+
+use jangate_protocol::gateway::RESERVED_ID_PREFIX;
+use jangate_protocol::jsonrpc::{self, PARSE_ERROR, RpcError};
+use jangate_protocol::rpc::method;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::{RequestId, object, strict};
+
+const MAX_ID_BYTES: usize = 128;
+
+/// A message that the gateway and any child read the same way.
+#[derive(Debug)]
+pub(crate) struct ClientFrame {
+    /// `None` only for `initialized`.
+    pub(crate) id: Option<RequestId>,
+    pub(crate) method: String,
+    /// As the client sent it, on one line.
+    text: String,
+    params: Option<Range<usize>>,
+}
+
+/// A refused message, with its id if it had a usable one.
+#[derive(Debug)]
+pub(crate) struct BadFrame {
+    pub(crate) id: Option<RequestId>,
+    pub(crate) error: RpcError,
+}
+
+impl BadFrame {
+    pub(crate) fn reply(&self) -> String {
+        jsonrpc::failure(&self.id, &self.error)
+    }
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    jsonrpc: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "even_if_null")]
+    id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    method: Option<&'a RawValue>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+}
+
+fn even_if_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(value).map(Some)
+}
+
+impl ClientFrame {
+    pub(crate) fn parse(text: String) -> Result<Self, Box<BadFrame>> {
+        let (id, method, params) = read_envelope(&text).map_err(|error| {
+            #[derive(Deserialize)]
+            struct OnlyId<'a> {
+                #[serde(borrow)]
+                id: &'a RawValue,
+            }
+            let id = object::<OnlyId>(&text).and_then(|only| read_id(only.id));
+            Box::new(BadFrame { id, error })
+        })?;
+        // In valid JSON a line break can only be white space.
+        let has_breaks = memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some();
+        let text = if has_breaks { text.replace(['\n', '\r'], " ") } else { text };
+        Ok(Self { id, method, text, params })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.text.len()
+    }
+
+    fn params_json(&self) -> &str {
+        self.params.clone().map_or("{}", |range| &self.text[range])
+    }
+
+    /// Reads the params, which must be an object or absent.
+    pub(crate) fn params<T: DeserializeOwned>(&self) -> Result<T, RpcError> {
+        let json = self.params_json();
+        if !json.starts_with('{') {
+            return Err(RpcError::invalid_params("params must be an object"));
+        }
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
+            .map_err(|error| RpcError::invalid_params(format!("invalid params: {error}")))
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        self.text
+    }
+}
+
+type Parts = (Option<RequestId>, String, Option<Range<usize>>);
+
+fn read_envelope(text: &str) -> Result<Parts, RpcError> {
+    strict::check(text).map_err(|error| match error.is_data() {
+        true => RpcError::invalid_request(error.to_string()),
+        false => RpcError::new(PARSE_ERROR, format!("not JSON: {error}")),
+    })?;
+    let refuse = |why: &str| RpcError::invalid_request(why);
+    let envelope: Envelope =
+        object(text).ok_or_else(|| refuse("a message must be one object; batches are refused"))?;
+    let string = |raw: Option<&RawValue>| serde_json::from_str::<String>(raw?.get()).ok();
+    if string(envelope.jsonrpc).as_deref() != Some("2.0") {
+        return Err(refuse("jsonrpc must be \"2.0\""));
+    }
+    let method = string(envelope.method).ok_or_else(|| refuse("method must be a string"))?;
+    let id = match envelope.id.map(read_id) {
+        None if method == method::INITIALIZED => None,
+        None => return Err(refuse("only `initialized` may be sent without an id")),
+        Some(None) => {
+            let why =
+                format!("an id must be an integer, or a string of up to {MAX_ID_BYTES} bytes");
+            return Err(refuse(&why));
+        }
+        Some(Some(RequestId::Text(id))) if id.starts_with(RESERVED_ID_PREFIX) => {
+            return Err(refuse(&format!(
+                "ids that start with `{RESERVED_ID_PREFIX}` are reserved"
+            )));
+        }
+        Some(id) => id,
+    };
+    let params = envelope.params.map(|raw| {
+        let start = raw.get().as_ptr().addr() - text.as_ptr().addr();
+        start..start + raw.get().len()
+    });
+    Ok((id, method, params))
+}
+
+fn read_id(raw: &RawValue) -> Option<RequestId> {
+    // An escape takes up to six bytes.
+    if raw.get().len() > 6 * MAX_ID_BYTES + 2 {
+        return None;
+    }
+    let id = serde_json::from_str(raw.get()).ok();
+    id.filter(|id| !matches!(id, RequestId::Text(text) if text.len() > MAX_ID_BYTES))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn ambiguous_messages_are_refused_under_their_id_where_they_have_one() {
+        let deep = format!("{}{}", "[".repeat(200), "]".repeat(200));
+        let long_id = "x".repeat(MAX_ID_BYTES + 1);
+        for (members, code, id) in [
+            (r#""id":1,"method":"a","method":"b""#, -32600, json!(1)),
+            (r#""id":1,"method":"a","\u006dethod":"b""#, -32600, json!(1)),
+            (r#""id":1,"id":2,"method":"a""#, -32600, json!(null)),
+            (r#""id":1,"method":"a","params":{"t":[{"k":1,"k":2}]}"#, -32600, json!(1)),
+            (
+                r#""id":1,"method":"a","params":{"$serde_json::private::RawValue":"1"}"#,
+                -32600,
+                json!(1),
+            ),
+            (r#""id":1,"method":"a","params":"\ud800""#, -32700, json!(1)),
+            (r#""id":1,"method":"a","params":1e999"#, -32700, json!(1)),
+            (&format!(r#""id":1,"method":"a","params":{deep}"#), -32700, json!(1)),
+            (r#""id":1,"method":"a"}{"id":2"#, -32700, json!(null)),
+            (r#""id":1,"method":7"#, -32600, json!(1)),
+            (r#""id":1,"result":{}"#, -32600, json!(1)),
+            (r#""method":"turn/start""#, -32600, json!(null)),
+            (r#""id":null,"method":"initialized""#, -32600, json!(null)),
+            (r#""id":1.0,"method":"a""#, -32600, json!(null)),
+            (r#""id":[1],"method":"a""#, -32600, json!(null)),
+            (&format!(r#""id":"{long_id}","method":"a""#), -32600, json!(null)),
+            (r#""id":"\u006aangate:1","method":"a""#, -32600, json!("jangate:1")),
+        ] {
+            let bad = ClientFrame::parse(format!(r#"{{"jsonrpc":"2.0",{members}}}"#)).unwrap_err();
+            let reply: Value = serde_json::from_str(&bad.reply()).unwrap();
+            assert_eq!((&reply["error"]["code"], &reply["id"]), (&json!(code), &id), "{members}");
+        }
+    }
+
+    #[test]
+    fn escapes_are_decoded_and_only_line_breaks_change() {
+        let text = "{\"id\": -3,\r\n\"method\":\"turn\\/st\\u0061rt\",\"jsonrpc\":\"2.0\",\n\
+                    \"params\": {\"input\":\"é\\n\"}}";
+        let frame = ClientFrame::parse(text.into()).unwrap();
+        assert_eq!((&frame.id, &*frame.method), (&Some(RequestId::Negative(-3)), "turn/start"));
+        assert_eq!(frame.params::<Value>().unwrap(), json!({"input": "é\n"}));
+        assert_eq!(frame.into_text(), text.replace(['\r', '\n'], " "));
+    }
+}

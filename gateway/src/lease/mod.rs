@@ -1,0 +1,150 @@
+//! A lease: one child, one owner, and one stream of frames to the client.
+//!
+//! [`Lease`] holds every rule and does no I/O. It is fed frames and the time, and is asked for
+//! frames, [`Effect`]s and its next deadline. Only [`driver`] touches pipes and timers.
+
+mod budget;
+mod deadlines;
+pub(crate) mod driver;
+mod ending;
+mod from_child;
+mod from_client;
+mod life;
+mod outbox;
+mod pending;
+mod queue;
+mod requests;
+#[cfg(test)]
+mod tests;
+mod turn;
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use jangate_protocol::gateway::Notice;
+use jangate_protocol::jsonrpc;
+use serde::Serialize;
+
+pub(crate) use self::budget::Budget;
+use self::life::Life;
+pub(crate) use self::life::{Close, Timeouts, Watch};
+pub(crate) use self::outbox::Outbox;
+use self::pending::Pending;
+use self::queue::ByteQueue;
+use self::requests::{Purpose, Requests};
+use self::turn::TurnSlot;
+use crate::frame::{ClientFrame, RequestId};
+use crate::observe::LeaseEvent;
+use crate::policy::Policy;
+use crate::users::Project;
+
+/// Something that the driver has to do.
+#[derive(Debug)]
+pub(crate) enum Effect {
+    /// Make this folder, then call [`Lease::project_prepared`].
+    PrepareProject(Project),
+    /// Tell the attached client, outside the stream of frames.
+    Notify(Notice),
+    /// Log a line of the child's that was not passed on.
+    Stray(Bytes),
+    Observe(LeaseEvent),
+    /// Send the client these last frames and close; then close stdin.
+    End(Close, Outbox),
+}
+
+pub(crate) struct Lease {
+    policy: Policy,
+    timeouts: Timeouts,
+    life: Life,
+    /// Client frames that wait their turn, in order.
+    inbox: ByteQueue<ClientFrame>,
+    /// A `session/start` whose folder is being made. The inbox waits behind it.
+    preparing: Option<(RequestId, String)>,
+    stdin: ByteQueue<Bytes>,
+    /// How much of the first line in `stdin` the child already has.
+    written: usize,
+    pub(crate) outbox: Outbox,
+    /// The bytes that may be queued in each direction.
+    allowance: usize,
+    requests: Requests,
+    turn: TurnSlot,
+    pending: Pending,
+    clocks: deadlines::Clocks,
+    effects: VecDeque<Effect>,
+}
+
+impl Lease {
+    pub(crate) fn new(policy: Policy, timeouts: Timeouts, allowance: usize) -> Self {
+        Self {
+            policy,
+            timeouts,
+            life: Life::Open,
+            inbox: ByteQueue::default(),
+            preparing: None,
+            stdin: ByteQueue::default(),
+            written: 0,
+            outbox: Outbox::default(),
+            allowance,
+            requests: Requests::default(),
+            turn: TurnSlot::Free,
+            pending: Pending::default(),
+            clocks: deadlines::Clocks::default(),
+            effects: VecDeque::new(),
+        }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.life == Life::Open
+    }
+
+    /// A backlog of the child's frames does not make this false, so that a client which
+    /// writes before it reads cannot deadlock.
+    pub(crate) fn wants_client_frames(&self) -> bool {
+        self.is_open()
+            && self.inbox.bytes() + self.stdin.bytes() < self.allowance
+            && self.outbox.own_bytes() < self.allowance
+    }
+
+    fn wants_child_frames(&self) -> bool {
+        self.outbox.bytes() < self.allowance
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.inbox.bytes() + self.stdin.bytes() + self.outbox.bytes()
+    }
+
+    /// What to write to the child next.
+    fn unwritten(&self) -> Option<&[u8]> {
+        Some(&self.stdin.front()?[self.written..])
+    }
+
+    fn wrote(&mut self, bytes: usize) {
+        self.clocks.stdin_stalled.reset();
+        self.written += bytes;
+        if self.unwritten().is_some_and(<[u8]>::is_empty) {
+            self.stdin.pop();
+            self.written = 0;
+        }
+    }
+
+    fn next_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    fn observe(&mut self, event: LeaseEvent) {
+        self.effects.push_back(Effect::Observe(event));
+    }
+
+    fn write_to_child(&mut self, mut frame: String) {
+        frame.reserve_exact(1);
+        frame.push('\n');
+        self.stdin.push(frame.into());
+    }
+
+    /// Sends a request of the gateway's own. The client never sees its answer.
+    fn ask_child(&mut self, method: &str, params: impl Serialize, purpose: Purpose) {
+        let id = self.requests.admit_own();
+        self.requests.forward(&id, purpose);
+        self.write_to_child(jsonrpc::request(&id, method, params));
+    }
+}

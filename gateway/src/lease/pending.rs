@@ -1,0 +1,99 @@
+//! Tool calls and permission prompts that wait for their answer.
+
+use std::time::Instant;
+
+use crate::frame::Asked;
+
+const MAX_PENDING: usize = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Tool,
+    Permission,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct PendingKey {
+    pub(super) kind: Kind,
+    pub(super) request_id: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Answerer {
+    Client,
+    /// The gateway has taken the request over, to answer it itself.
+    Gateway,
+}
+
+#[derive(Debug)]
+pub(super) struct Question {
+    pub(super) kind: Kind,
+    pub(super) asked: Asked,
+    pub(super) answerer: Answerer,
+    /// An answer is with the child, which may still refuse it.
+    pub(super) answering: bool,
+    pub(super) deadline: Option<Instant>,
+}
+
+impl Question {
+    pub(super) fn key(&self) -> PendingKey {
+        PendingKey { kind: self.kind, request_id: self.asked.request_id.clone() }
+    }
+
+    /// A tool call that the gateway has not already given up on.
+    pub(super) fn is_open_tool_call(&self) -> bool {
+        self.kind == Kind::Tool && self.answerer != Answerer::Gateway
+    }
+
+    fn is(&self, key: &PendingKey) -> bool {
+        self.kind == key.kind && self.asked.request_id == key.request_id
+    }
+
+    fn due(&self) -> Option<Instant> {
+        self.deadline.filter(|_| !self.answering)
+    }
+}
+
+/// In the order that they were asked.
+#[derive(Debug, Default)]
+pub(super) struct Pending(Vec<Question>);
+
+impl Pending {
+    pub(super) fn is_full(&self) -> bool {
+        self.0.len() >= MAX_PENDING
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn add(&mut self, question: Question) {
+        self.remove(&question.key());
+        self.0.push(question);
+    }
+
+    pub(super) fn get_mut(&mut self, key: &PendingKey) -> Option<&mut Question> {
+        self.0.iter_mut().find(|question| question.is(key))
+    }
+
+    /// The question, if `answerer` is the one who may answer it.
+    pub(super) fn owed_by(&self, answerer: Answerer, key: &PendingKey) -> Option<&Question> {
+        self.0.iter().find(|question| question.is(key) && question.answerer == answerer)
+    }
+
+    pub(super) fn remove(&mut self, key: &PendingKey) -> Option<Question> {
+        Some(self.0.remove(self.0.iter().position(|question| question.is(key))?))
+    }
+
+    pub(super) fn take_all(&mut self) -> Vec<Question> {
+        std::mem::take(&mut self.0)
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.0.iter().filter_map(Question::due).min()
+    }
+
+    pub(super) fn overdue(&mut self, now: Instant) -> Option<&mut Question> {
+        self.0.iter_mut().find(|question| question.due().is_some_and(|due| due <= now))
+    }
+}

@@ -1,0 +1,73 @@
+//! The lease's one turn slot.
+
+use std::time::Instant;
+
+use crate::frame::RequestId;
+
+#[derive(Debug, Default)]
+pub(super) enum TurnSlot {
+    #[default]
+    Free,
+    /// `turn/start` has been forwarded, and not yet answered.
+    Starting {
+        request: RequestId,
+        session_id: String,
+    },
+    Running(Turn),
+}
+
+#[derive(Debug)]
+pub(super) struct Turn {
+    pub(super) session_id: String,
+    pub(super) turn_id: String,
+    /// When the gateway will interrupt it.
+    pub(super) deadline: Option<Instant>,
+    /// Whether the child has been asked to interrupt it.
+    pub(super) interrupted: bool,
+}
+
+impl TurnSlot {
+    pub(super) fn running(&self) -> Option<&Turn> {
+        if let Self::Running(turn) = self { Some(turn) } else { None }
+    }
+
+    pub(super) fn running_mut(&mut self) -> Option<&mut Turn> {
+        if let Self::Running(turn) = self { Some(turn) } else { None }
+    }
+
+    pub(super) fn is_starting(&self) -> bool {
+        matches!(self, Self::Starting { .. })
+    }
+
+    /// Takes the child's answer to `turn/start`: a turn id, or `None` for a refusal.
+    /// Returns the turn if it now runs.
+    pub(super) fn answer(
+        &mut self,
+        answered: &RequestId,
+        turn_id: Option<String>,
+        deadline: Option<Instant>,
+    ) -> Option<&Turn> {
+        let session_id = match self {
+            Self::Starting { request, session_id } if request == answered => session_id.clone(),
+            _ => return None,
+        };
+        *self = turn_id.map_or(Self::Free, |turn_id| {
+            Self::Running(Turn { session_id, turn_id, deadline, interrupted: false })
+        });
+        self.running()
+    }
+
+    /// Frees the slot, unless the completion is of some other turn.
+    pub(super) fn complete(&mut self, turn_id: &str) -> bool {
+        let is_this_turn = match self {
+            Self::Free => false,
+            // Out of order, but waiting for a second completion would hold the slot for ever.
+            Self::Starting { .. } => true,
+            Self::Running(turn) => turn.turn_id.is_empty() || turn.turn_id == turn_id,
+        };
+        if is_this_turn {
+            *self = Self::Free;
+        }
+        is_this_turn
+    }
+}

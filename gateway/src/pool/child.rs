@@ -1,0 +1,82 @@
+//! A warm child, as its holder sees it. Its supervisor keeps the process itself.
+
+use std::path::PathBuf;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use jangate_os::{PipeReader, PipeWriter};
+use jangate_protocol::lines::LineSplitter;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use crate::observe::ChildLog;
+
+/// Dropping it closes stdin and has the process ended.
+pub(crate) struct Child {
+    pub(crate) pid: i32,
+    /// Set it to `None` to close it.
+    pub(crate) stdin: Option<PipeWriter>,
+    pub(crate) stdout: Stdout,
+    pub(super) number: u64,
+    pub(super) home: PathBuf,
+    pub(super) exited: oneshot::Receiver<()>,
+    /// Hands the child's place in the pool to the supervisor, to free once the child is reaped.
+    pub(super) release: Option<oneshot::Sender<Option<OwnedSemaphorePermit>>>,
+    pub(super) place: Option<OwnedSemaphorePermit>,
+}
+
+impl Child {
+    pub(super) fn hold(&mut self, place: OwnedSemaphorePermit) {
+        self.place = Some(place);
+    }
+
+    /// Starts the wait after which the child is signalled.
+    pub(crate) fn release(&mut self) {
+        if let Some(supervisor) = self.release.take() {
+            let _ = supervisor.send(self.place.take());
+        }
+    }
+
+    /// Ready once the process has exited, even if a grandchild still holds its pipes.
+    pub(crate) fn poll_exit(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.exited.poll_unpin(cx).map(drop)
+    }
+
+    pub(super) fn has_exited(&mut self) -> bool {
+        self.exited.try_recv() != Err(oneshot::error::TryRecvError::Empty)
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+pub(crate) struct Stdout {
+    /// `None` after its end.
+    pipe: Option<PipeReader>,
+    pub(crate) lines: LineSplitter,
+    /// For lines that are not passed on.
+    pub(crate) log: ChildLog,
+}
+
+impl Stdout {
+    pub(super) fn new(pipe: PipeReader, max_line: usize, log: ChildLog) -> Self {
+        Self { pipe: Some(pipe), lines: LineSplitter::new(max_line), log }
+    }
+
+    /// Reports the end of the stream once, as `None`, and is pending from then on.
+    pub(crate) fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        let Some(pipe) = &mut self.pipe else { return Poll::Pending };
+        let chunk = ready!(pipe.poll_chunk(cx)).ok().filter(|chunk| !chunk.is_empty());
+        if chunk.is_none() {
+            self.pipe = None;
+        }
+        Poll::Ready(chunk)
+    }
+
+    pub(crate) fn take_leftovers(&mut self) -> Bytes {
+        self.pipe.take().map(|mut pipe| pipe.take_leftovers()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,102 @@
+//! The pool of children. Each is started ahead of need, serves one lease, and is never reused.
+
+mod capacity;
+mod child;
+mod homes;
+mod keeper;
+mod ledger;
+mod recipe;
+mod supervisor;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jangate_config::Config;
+use jangate_os::Spawner;
+use jangate_protocol::gateway::{ErrorKind, Refusal};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::capacity::max_children;
+pub(crate) use self::child::Child;
+pub(crate) use self::homes::Homes;
+use self::keeper::{Keeper, Message};
+pub(crate) use self::recipe::Recipe;
+use self::supervisor::Nursery;
+
+const QUEUED_MESSAGES: usize = 256;
+
+pub(crate) struct Pool {
+    profiles: Vec<String>,
+    keeper: mpsc::Sender<Message>,
+    /// One for each child that may be leased. It is free again once that child has been reaped.
+    places: Arc<Semaphore>,
+    wait_timeout: Duration,
+    start_timeout: Duration,
+}
+
+impl Pool {
+    /// The task ends once `stopping` is cancelled and every child has gone.
+    pub(crate) fn start(
+        config: &Config,
+        recipes: Vec<Recipe>,
+        max: usize,
+        homes: Homes,
+        spawner: Spawner,
+        stopping: CancellationToken,
+    ) -> (Self, JoinHandle<()>) {
+        let (keeper, messages) = mpsc::channel(QUEUED_MESSAGES);
+        let pool = Self {
+            profiles: recipes.iter().map(|recipe| recipe.profile.name.clone()).collect(),
+            keeper: keeper.clone(),
+            places: Arc::new(Semaphore::new(max)),
+            wait_timeout: config.pool.wait_timeout,
+            start_timeout: config.pool.start_timeout,
+        };
+        let nursery = Nursery {
+            recipes,
+            homes,
+            spawner,
+            keeper,
+            stopping,
+            settings: config.pool.clone(),
+            max_line: config.limits.max_runtime_frame,
+        };
+        (pool, tokio::spawn(Keeper::new(nursery, max).run(messages)))
+    }
+
+    /// Takes a warm child, and links its state folders to those in `state`.
+    pub(crate) async fn lease(&self, profile: &str, state: PathBuf) -> Result<Child, Refusal> {
+        let full = || ErrorKind::NoCapacity.because("every runtime is in use; try again shortly");
+        let shelf = self.profiles.iter().position(|name| name == profile).ok_or_else(full)?;
+        let place = timeout(self.wait_timeout, self.places.clone().acquire_owned()).await;
+        let place = place.ok().and_then(Result::ok).ok_or_else(full)?;
+        // Long enough to wait behind one round of starts, and then for one's own.
+        let mut child =
+            timeout(2 * self.start_timeout, self.take(shelf)).await.map_err(|_| full())??;
+        child.hold(place);
+
+        let home = child.home.clone();
+        let linked = tokio::task::spawn_blocking(move || homes::link_state(&home, &state)).await;
+        linked.unwrap_or_else(|stopped| Err(stopped.into())).map_err(|error| {
+            tracing::error!(%error, "cannot prepare a user's folder in server.users_dir");
+            ErrorKind::NoCapacity.because("your folder cannot be prepared")
+        })?;
+        Ok(child)
+    }
+
+    async fn take(&self, shelf: usize) -> Result<Child, Refusal> {
+        let stopped = || ErrorKind::Draining.because("the gateway is shutting down");
+        loop {
+            let (waiter, answer) = oneshot::channel();
+            self.keeper.send(Message::Wanted { shelf, waiter }).await.map_err(|_| stopped())?;
+            let mut child = answer.await.map_err(|_| stopped())??;
+            if !child.has_exited() {
+                return Ok(child);
+            }
+        }
+    }
+}

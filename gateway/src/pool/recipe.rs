@@ -1,0 +1,55 @@
+//! How to launch a profile's children.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jangate_config::{Config, ConfigError, Profile};
+use jangate_os::{Launch, Spawner, find_program};
+
+/// What a program needs to find its tools, and to reach a provider from this network.
+const ALLOWED_ENV: &str = "PATH LANG LC_ALL TZ SSL_CERT_FILE SSL_CERT_DIR \
+    HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy";
+
+pub(crate) struct Recipe {
+    pub(super) profile: Arc<Profile>,
+    /// `None` is this very binary.
+    program: Option<PathBuf>,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+}
+
+impl Recipe {
+    pub(crate) fn new(profile: &Arc<Profile>, config: &Config) -> Result<Self, ConfigError> {
+        let (program, args) = match &profile.command {
+            None => (None, vec!["agent".into(), "rpc".into()]),
+            Some((program, args)) => {
+                let found = find_program(program).ok_or_else(|| {
+                    let why = format!(
+                        "`{}` is not a program that can be run; install it, or give its full path",
+                        program.display()
+                    );
+                    config.origins.error(&format!("profiles.{}.command", profile.name), why)
+                })?;
+                (Some(found), args.iter().map(Into::into).collect())
+            }
+        };
+        let names = ALLOWED_ENV.split(' ').chain(profile.pass_env.iter().map(String::as_str));
+        let env = names.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
+        Ok(Self { profile: profile.clone(), program, args, env })
+    }
+
+    pub(super) fn launch(&self, home: &Path, spawner: &Spawner) -> Launch {
+        // Last, so that `pass_env` cannot take a child out of its private home.
+        let own: [(OsString, OsString); 3] = [
+            ("HOME".into(), home.into()),
+            ("TMPDIR".into(), home.join(super::homes::TEMP_FOLDER).into()),
+            ("JAN_CLI_NO_UPDATE_CHECK".into(), "1".into()),
+        ];
+        Launch {
+            program: self.program.clone().unwrap_or_else(|| spawner.own_binary()),
+            args: self.args.clone(),
+            env: self.env.iter().cloned().chain(own).collect(),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Keeps web pages out unless they are listed: by `Origin`, and by `Host` against DNS rebinding.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::HeaderMap;
+use axum::http::header::{HOST, ORIGIN};
+use axum::http::uri::Authority;
+use axum::middleware::Next;
+use axum::response::Response;
+use jangate_config::Server;
+use jangate_protocol::excerpt;
+use jangate_protocol::gateway::{ErrorKind, Refusal};
+
+use super::problem::Problem;
+
+const MAX_QUOTED_BYTES: usize = 200;
+
+pub(super) struct Guard {
+    origins: Vec<String>,
+    /// `None` accepts any name: the gateway faces a network, and was not told what it is called.
+    hosts: Option<Vec<String>>,
+}
+
+impl Guard {
+    pub(super) fn new(server: &Server, address: SocketAddr) -> Self {
+        let mut origins = server.allowed_origins.clone();
+        let mut hosts = server.allowed_hosts.clone();
+        if let Some(url) = &server.public_url {
+            origins.push(url.origin());
+            hosts.push(url.host().to_owned());
+        }
+        // The gateway's own origin, which some native clients send as theirs.
+        origins.push(format!("http://{address}"));
+        origins
+            .extend(["localhost", "127.0.0.1"].map(|it| format!("http://{it}:{}", address.port())));
+        let checks_host = address.ip().is_loopback() || !hosts.is_empty();
+        hosts.push("localhost".into());
+        Self { origins, hosts: checks_host.then_some(hosts) }
+    }
+
+    fn judge(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let values = |name| headers.get_all(name).iter().map(|it| it.to_str().unwrap_or_default());
+        let refuse = |header: &str, value: &str, fix: &str| {
+            let value = excerpt(value, MAX_QUOTED_BYTES);
+            Err(ErrorKind::Forbidden.because(format!("the {header} `{value}` is not in {fix}")))
+        };
+        if let Some(host) = values(HOST).find(|host| !self.allows_host(host)) {
+            return refuse("host", host, "server.public_url or server.allowed_hosts");
+        }
+        match values(ORIGIN).find(|origin| !is_listed(&self.origins, origin)) {
+            Some(origin) => refuse("origin", origin, "server.allowed_origins"),
+            None => Ok(()),
+        }
+    }
+
+    fn allows_host(&self, header: &str) -> bool {
+        let Some(hosts) = &self.hosts else { return true };
+        let Ok(authority) = header.parse::<Authority>() else { return false };
+        let name = authority.host().trim_end_matches('.');
+        // An address cannot be rebound; only a name can.
+        name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || is_listed(hosts, name)
+    }
+}
+
+fn is_listed(list: &[String], value: &str) -> bool {
+    list.iter().any(|listed| listed.trim().eq_ignore_ascii_case(value))
+}
+
+pub(super) async fn check(
+    State(guard): State<Arc<Guard>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    guard.judge(request.headers())?;
+    Ok(next.run(request).await)
+}

@@ -1,0 +1,156 @@
+//! A WebSocket of text messages, with its pings and its closing handled.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use jangate_config::Config;
+use jangate_protocol::jsonrpc::RpcError;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::decoder::{Decoder, Message};
+use super::encoder::Encoder;
+use super::heartbeat::Heartbeat;
+use crate::frame::{BadFrame, ClientFrame};
+use crate::lease::Close;
+
+/// Reading pauses while this much of the connection's own replies is unsent.
+const MAX_URGENT_BYTES: usize = 64 * 1024;
+/// How long a peer has to take the close frame, and then to hang up.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub(super) type Received = Result<ClientFrame, Box<BadFrame>>;
+
+pub(super) struct Socket {
+    stream: TcpStream,
+    undecoded: Bytes,
+    decoder: Decoder,
+    encoder: Encoder,
+    heartbeat: Heartbeat,
+}
+
+fn lost() -> Close {
+    Close::new(Close::LOST, "the connection was lost")
+}
+
+impl Socket {
+    pub(super) fn new(stream: TcpStream, undecoded: Bytes, config: &Config) -> Self {
+        Self {
+            stream,
+            undecoded,
+            decoder: Decoder::new(config.limits.max_frame),
+            encoder: Encoder::default(),
+            heartbeat: Heartbeat::new(config, Instant::now()),
+        }
+    }
+
+    pub(super) fn limit_messages(&mut self, max_bytes: usize) {
+        self.decoder.max_message = max_bytes;
+    }
+
+    /// Queues a frame that belongs to the connection, ahead of those from the lease.
+    pub(super) fn send(&mut self, frame: &str) {
+        self.encoder.text(frame);
+    }
+
+    /// Follow `Pending` with [`Self::flush`]: this may be waiting for pongs to go out.
+    pub(super) fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<Received, Close>> {
+        while self.encoder.urgent_bytes() < MAX_URGENT_BYTES {
+            match self.decoder.next(&mut self.undecoded)? {
+                Some(Message::Text(text)) => return Poll::Ready(Ok(ClientFrame::parse(text))),
+                Some(Message::Binary(_)) => {
+                    let error = RpcError::invalid_request("send JSON-RPC in text frames");
+                    return Poll::Ready(Ok(Err(Box::new(BadFrame { id: None, error }))));
+                }
+                Some(Message::Ping(payload)) => self.encoder.pong(&payload),
+                Some(Message::Pong) => {}
+                Some(Message::Close(code)) => {
+                    return Poll::Ready(Err(Close::new(code, "closed by the client")));
+                }
+                None => {
+                    self.undecoded = Bytes::new();
+                    self.undecoded = ready!(self.poll_chunk(cx)).ok_or_else(lost)?;
+                    self.heartbeat.heard();
+                }
+            }
+        }
+        Poll::Pending
+    }
+
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        let chunk = jangate_os::poll_chunk(&mut self.stream, cx);
+        chunk.map(|chunk| chunk.ok().filter(|chunk| !chunk.is_empty()))
+    }
+
+    /// Says that the gateway is not reading just now, so the peer's silence means nothing.
+    pub(super) fn excuse_silence(&mut self) {
+        self.heartbeat.heard();
+    }
+
+    /// Writes what the socket takes without waiting, and says whether it took anything.
+    pub(super) fn flush(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut frames: impl Iterator<Item = Bytes>,
+        now: Instant,
+    ) -> Result<bool, Close> {
+        let mut moved = false;
+        while let unwritten @ [_, ..] = self.encoder.unwritten(&mut frames) {
+            let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write(cx, unwritten) else {
+                self.heartbeat.write_blocked(now);
+                break;
+            };
+            self.encoder.wrote(written.map_err(|_| lost())?);
+            self.heartbeat.wrote();
+            moved = true;
+        }
+        Ok(moved)
+    }
+
+    /// Queues a ping if one is due, and says whether it did.
+    pub(super) fn check_peer(&mut self, now: Instant) -> Result<bool, Close> {
+        let ping_is_due = self.heartbeat.check(now)?;
+        if ping_is_due {
+            self.encoder.ping();
+        }
+        Ok(ping_is_due)
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.heartbeat.deadline()
+    }
+
+    /// Sends `last_frames` and a close frame. It reads all the while, because closing a socket
+    /// with unread input resets it, and the peer would never learn why.
+    pub(super) async fn close(
+        mut self,
+        close: Close,
+        mut last_frames: impl Iterator<Item = Bytes>,
+    ) {
+        if close.code == Close::LOST {
+            return;
+        }
+        (self.decoder, self.undecoded) = (Decoder::new(0), Bytes::new());
+        let patience = self.heartbeat.stall_timeout.max(LINGER);
+        let mut unsent_close = Some(close);
+        let sent = poll_fn(|cx| {
+            while let Poll::Ready(Some(_)) = self.poll_chunk(cx) {}
+            while self.flush(cx, &mut last_frames, Instant::now()).is_ok() {
+                if !self.encoder.unwritten(&mut last_frames).is_empty() {
+                    return Poll::Pending;
+                }
+                let Some(close) = unsent_close.take() else { break };
+                self.encoder.close(&close);
+            }
+            Poll::Ready(())
+        });
+        if timeout(patience, sent).await.is_ok() && self.stream.shutdown().await.is_ok() {
+            let hung_up = async { while poll_fn(|cx| self.poll_chunk(cx)).await.is_some() {} };
+            let _ = timeout(LINGER, hung_up).await;
+        }
+    }
+}
