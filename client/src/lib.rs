@@ -1,1 +1,28 @@
+//! A client for Jan's RPC over a [`Link`]: any duplex of frames.
 
+mod client;
+mod link;
+mod turn;
+mod websocket;
+
+use jangate_protocol::jsonrpc::RpcError;
+
+pub use client::{Client, Session};
+pub use link::{Link, LinkEnd};
+pub use turn::{Turn, Update};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing answered at the address.
+    #[error("cannot connect: {0}")]
+    Unreachable(String),
+    /// The gateway turned the connection down.
+    #[error("the gateway refused (HTTP {status}): {detail}")]
+    Refused { status: u16, detail: String },
+    #[error("the connection closed: {0}")]
+    Closed(String),
+    #[error(transparent)]
+    Rpc(#[from] RpcError),
+    #[error("the runtime broke the protocol: {0}")]
+    Protocol(String),
+}

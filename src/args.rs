@@ -1,0 +1,143 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+use jangate_config::{Environment, Sources};
+use url::Url;
+
+#[derive(Parser)]
+#[command(version, about)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run the gateway
+    Serve(ServeArgs),
+    /// Print a token signed with the local key
+    Token(TokenArgs),
+    /// Talk to an agent through a gateway
+    Chat(ChatArgs),
+    /// Work with configuration
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    /// Run the embedded runtime
+    #[command(subcommand)]
+    Agent(AgentCommand),
+    /// Jan's spelling of `agent`, for programs that spawn `jan`
+    #[command(subcommand)]
+    Cli(CliCommand),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ConfigCommand {
+    /// Check a gateway's config without starting it
+    Check(CheckArgs),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AgentCommand {
+    /// Serve JSON-RPC on stdin and stdout
+    Rpc,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum CliCommand {
+    /// Run the embedded runtime
+    #[command(subcommand)]
+    Agent(AgentCommand),
+}
+
+/// Where a gateway's settings and files are.
+#[derive(clap::Args)]
+pub(crate) struct Location {
+    /// The gateway's TOML config file
+    #[arg(long, value_name = "FILE", env = "JANGATE_CONFIG")]
+    pub(crate) config: Option<PathBuf>,
+    /// The gateway's data folder [default: ~/.local/share/jangate]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+}
+
+impl Location {
+    pub(crate) fn sources(self) -> Sources {
+        Sources::new(self.config, Environment::of_this_process()).flag(
+            "--data-dir",
+            "server.data_dir",
+            self.data_dir,
+        )
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ServeArgs {
+    #[command(flatten)]
+    location: Location,
+    /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:8787]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The default profile's model, as provider/model
+    #[arg(long)]
+    model: Option<String>,
+    /// A runtime to use for the default profile instead of the embedded one
+    #[arg(last = true, value_name = "CHILD")]
+    child: Vec<String>,
+}
+
+impl ServeArgs {
+    pub(crate) fn sources(self) -> Sources {
+        let child = Some(self.child).filter(|child| !child.is_empty());
+        self.location
+            .sources()
+            .flag("--listen", "server.listen", self.listen)
+            .flag("--model", "profiles.default.model", self.model)
+            .flag("the command after --", "profiles.default.command", child)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CheckArgs {
+    /// The same as --config FILE
+    pub(crate) file: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) location: Location,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct TokenArgs {
+    /// The user that the token speaks for
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) subject: String,
+    /// A scope to grant; may be repeated
+    #[arg(long = "scope", value_name = "SCOPE")]
+    pub(crate) scopes: Vec<String>,
+    /// How long the token is valid
+    #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
+    pub(crate) ttl: Duration,
+    #[command(flatten)]
+    pub(crate) location: Location,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ChatArgs {
+    /// The address that `serve` printed [default: the gateway on this machine]
+    #[arg(long, env = "JANGATE_URL")]
+    pub(crate) url: Option<Url>,
+    /// A token [default: one signed with the local key, for a gateway on this machine]
+    #[arg(long, env = "JANGATE_TOKEN", hide_env_values = true)]
+    pub(crate) token: Option<String>,
+    /// The profile to use
+    #[arg(long)]
+    pub(crate) profile: Option<String>,
+    /// A model that the profile allows
+    #[arg(long)]
+    pub(crate) model: Option<String>,
+    #[command(flatten)]
+    pub(crate) location: Location,
+    /// Stream one answer and exit. Without it, each line of input is a message
+    pub(crate) prompt: Vec<String>,
+}

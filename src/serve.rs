@@ -1,0 +1,56 @@
+//! `jangate serve`.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::Context;
+use jangate_config::{Config, DEMO_MODEL};
+use jangate_gateway::Gateway;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::args::ServeArgs;
+use crate::{address, logging};
+
+/// Threads for file work come in bursts, as leases start, and each holds memory.
+const IDLE_THREAD_LIFE: Duration = Duration::from_secs(2);
+
+pub(crate) fn run(args: ServeArgs) -> anyhow::Result<()> {
+    let sources = args.sources();
+    let config = Config::resolve(sources.load()?, &sources.env)?;
+    let _log = logging::start();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_keep_alive(IDLE_THREAD_LIFE)
+        .enable_all()
+        .build()?;
+    let served = runtime.block_on(serve(config));
+    // A blocking task on a hung disk must not hold up the exit.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    served
+}
+
+async fn serve(config: Config) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let (data_dir, profiles) = (config.server.data_dir.clone(), config.profiles.clone());
+    let gateway = Gateway::bind(config).await?;
+    let _published = address::publish(&data_dir, gateway.address())
+        .with_context(|| format!("cannot write to {}", data_dir.display()))?;
+
+    for profile in profiles.values().filter(|profile| profile.uses_demo_model()) {
+        tracing::warn!(
+            profile = profile.name,
+            "using {DEMO_MODEL}, an offline demo that only repeats its input. To choose a model, \
+             set OPENAI_API_KEY or OPENAI_BASE_URL and pass --model openai/NAME"
+        );
+    }
+    // A closed stdout is no reason not to serve.
+    let _ = writeln!(io::stdout(), "listening on http://{}", gateway.address());
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    gateway.run(stop).await;
+    Ok(())
+}
