@@ -1,1 +1,55 @@
-fn main() {}
+//! Measures the gateway beside other bridges. Only ratios within one run mean anything.
+
+mod child;
+mod flood;
+mod peer;
+mod target;
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+struct Args {
+    /// The gateway to measure [default: the `jangate` beside this program]
+    #[arg(long)]
+    jangate: Option<PathBuf>,
+    /// How many interleaved runs to take the median of
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Tokens in each flood
+    #[arg(long, default_value_t = 500_000)]
+    tokens: u64,
+    /// Fail if a goal is missed
+    #[arg(long)]
+    check: bool,
+    #[command(subcommand)]
+    role: Option<Role>,
+}
+
+#[derive(Subcommand)]
+enum Role {
+    /// Be the synthetic runtime
+    #[command(hide = true)]
+    Child,
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    if let Some(Role::Child) = args.role {
+        return child::run();
+    }
+    let jangate = match args.jangate {
+        Some(path) => path,
+        None => std::env::current_exe()?.with_file_name("jangate"),
+    };
+    let goals_met = flood::compare(&jangate, args.runs, args.tokens)?;
+    ensure!(goals_met || !args.check, "a goal was missed");
+    Ok(())
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
