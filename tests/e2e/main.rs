@@ -1,1 +1,26 @@
-fn main() {}
+//! End-to-end tests: the real binary, over real pipes and sockets. They read `/proc`, so need Linux.
+
+#![allow(clippy::unwrap_used, unreachable_pub)]
+
+mod commands;
+mod real_model;
+mod support;
+
+mod gateway {
+    mod flow;
+    mod isolation;
+    mod pool;
+    mod relay;
+    mod routing;
+    mod sign_in;
+    mod timeouts;
+    mod web_guards;
+}
+
+mod runtime {
+    mod envelope;
+    mod host_tools;
+    mod providers;
+    mod sessions;
+    mod turns;
+}

@@ -1,0 +1,147 @@
+//! `chat`, `token`, `config check`, and how `serve` finds its model.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::Command;
+
+use crate::support::*;
+
+/// The exit code, stdout and stderr.
+async fn outcome(command: &mut Command) -> (i32, String, String) {
+    let output = soon("the command", command.output()).await.unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+async fn run(home: &Path, args: &[&str]) -> (i32, String, String) {
+    outcome(jangate(home).args(args).stdin(Stdio::null())).await
+}
+
+#[tokio::test]
+async fn chat_needs_no_flags_and_labels_the_demo() {
+    let gateway = Setup::new().start().await;
+    assert_has(gateway.logged(1, "demo/echo").await, "--model");
+    let (code, stdout, stderr) = run(gateway.home(), &["chat", "hello \x1b[2Jthere"]).await;
+    assert_eq!((code, &*stdout), (0, "hello \u{fffd}[2Jthere\n"));
+    assert_has(stderr, "demo");
+}
+
+#[tokio::test]
+async fn chat_streams_keeps_its_session_and_is_interrupted_by_ctrl_c() {
+    let mut provider = Provider::start().await;
+    let setup = Setup::new().env("OPENAI_BASE_URL", &format!("{}/", provider.base_url));
+    let gateway = setup.env("OPENAI_API_KEY", "k-1\n").args(&["--model", "openai/x"]).start().await;
+    let mut command = jangate(gateway.home());
+    command.arg("chat").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut chat = command.spawn().unwrap();
+    chat.stdin.take().unwrap().write_all(b"one\r\n\ntwo\n").await.unwrap();
+
+    let first = provider.next().await;
+    assert_eq!(
+        (&*first.path, &first.headers["authorization"]),
+        ("/v1/chat/completions", &"Bearer k-1".parse().unwrap())
+    );
+    first.say("1");
+    let mut second = provider.next().await;
+    assert_eq!(
+        second.conversation(),
+        json!([["user", "one"], ["assistant", "1"], ["user", "two"]])
+    );
+    second.token("2");
+    let mut printed = [0; 3];
+    soon("the text", chat.stdout.as_mut().unwrap().read_exact(&mut printed)).await.unwrap();
+    assert_eq!(&printed, b"1\n2");
+
+    process::signal(chat.id().unwrap() as i32, Signal::INT);
+    second.abandoned().await;
+    assert_eq!(soon("the exit", chat.wait()).await.unwrap().code(), Some(1));
+}
+
+#[tokio::test]
+async fn serve_takes_jans_own_config_and_chat_reports_a_failed_turn() {
+    let mut provider = Provider::start().await;
+    let setup = Setup::new();
+    std::fs::create_dir(setup.home.path().join(".jan")).unwrap();
+    std::fs::write(setup.home.path().join(".jan/config.toml"), provider.table()).unwrap();
+    let gateway = setup.start().await;
+    let elsewhere = tempfile::tempdir().unwrap();
+    let args = ["chat", "--url", &gateway.url("/"), "--token", &gateway.token, "hi"];
+    let refusing = async { provider.next().await.refuse(404, "text/plain", "no such model") };
+    let ((code, stdout, stderr), ()) = tokio::join!(run(elsewhere.path(), &args), refusing);
+    assert_eq!((code, &*stdout), (1, ""));
+    assert_has(stderr, "no such model");
+}
+
+#[tokio::test]
+async fn chat_says_why_it_cannot_connect() {
+    let mut gateway = Setup::new().start().await;
+    let (code, _, stderr) = run(gateway.home(), &["chat", "--token", "bad", "hi"]).await;
+    assert_eq!(code, 1);
+    assert_has(stderr, "HTTP 401");
+    assert_has(
+        run(gateway.home(), &["chat", "--url", "https://agent.invalid", "hi"]).await.2,
+        "--token",
+    );
+
+    process::signal(gateway.pid, Signal::KILL);
+    gateway.exited().await;
+    assert_has(run(gateway.home(), &["chat", "hi"]).await.2, "jangate serve");
+}
+
+#[tokio::test]
+async fn token_prints_one_line_that_lasts_its_ttl() {
+    let home = tempfile::tempdir().unwrap();
+    let (code, stdout, stderr) =
+        run(home.path(), &["token", "--subject", "a", "--ttl", "90s", "--data-dir", "d"]).await;
+    assert_eq!((code, stdout.lines().count(), &*stderr), (0, 1, ""));
+    let claims: Value = jsonwebtoken::dangerous::insecure_decode_claims(stdout.trim()).unwrap();
+    assert_eq!(claims["exp"].as_u64().unwrap() - claims["iat"].as_u64().unwrap(), 90);
+    assert!(home.path().join("d/signing-key.json").exists());
+
+    let stranger = Setup::new().start().await;
+    assert_eq!(stranger.try_connect("/v1/rpc", stdout.trim()).await.err().unwrap().0, 401);
+}
+
+#[tokio::test]
+async fn a_bad_config_names_the_file_the_key_and_the_fix_before_anything_binds() {
+    for (config, key, fix) in [
+        ("[pool]\nwram = 2", "pool.wram", "`warm`"),
+        ("[pool]\nmax = 4000000000", "pool.max", "ulimit"),
+        (
+            "[profiles.default]\ncommand = ['no-such-runtime']",
+            "profiles.default.command",
+            "install it",
+        ),
+        (
+            "[[auth.issuers]]\nissuer='i'\naudience='a'\npublic_key_file='jangate.toml'",
+            "public_key_file",
+            "PEM",
+        ),
+    ] {
+        let setup = Setup::new().config(config);
+        let served = outcome(&mut setup.command()).await;
+        assert_eq!((served.0, &*served.1), (1, ""));
+        for part in ["jangate.toml", key, fix] {
+            assert_has(&served.2, part);
+        }
+        assert_eq!(
+            run(setup.home.path(), &["config", "check", "--config", "jangate.toml"]).await,
+            served
+        );
+        assert!(!setup.home.path().join(".local").exists());
+    }
+}
+
+#[tokio::test]
+async fn the_example_config_is_valid() {
+    let home = tempfile::tempdir().unwrap();
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/config/jangate.example.toml");
+    let (code, stdout, stderr) =
+        outcome(jangate(home.path()).args(["config", "check", example]).env("LOCAL_KEY", "k"))
+            .await;
+    assert_eq!((code, &*stderr), (0, ""));
+    assert_has(stdout, "profile default: the embedded runtime, with local/qwen");
+}

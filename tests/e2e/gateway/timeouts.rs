@@ -1,0 +1,90 @@
+//! The idle, turn and tool timeouts, pings, and ignored interrupts.
+
+use futures_util::StreamExt;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn idle_culling_spares_a_running_turn_and_a_pending_approval() {
+    let gateway = Setup::new().set("limits.idle_timeout", "1s").puppets().start().await;
+    let (mut client, mut child) = gateway.puppet_in_turn().await;
+    // A later lease that is culled shows that the timeout has passed. Its pings do not save it.
+    let outlast_timeout = async || {
+        let mut idle = gateway.connect().await;
+        idle.ok("gateway/ping", json!({})).await;
+        assert_eq!(idle.closed().await, (4408, "the lease was idle for too long".into()));
+    };
+    outlast_timeout().await;
+    child.say(item(json!({"type": "permission_request", "request_id": "perm-1"}))).await;
+    client.event("permission_request").await;
+    outlast_timeout().await;
+    child.assert_quiet(&mut client).await;
+
+    child.complete_turn("completed").await;
+    assert_eq!(client.closed().await.0, 4408);
+    assert_eq!(child.read_line().await, None);
+}
+
+#[tokio::test]
+async fn the_turn_timeout_interrupts_says_why_and_keeps_the_lease() {
+    let gateway = Setup::new().set("limits.turn_timeout", "200ms").puppets().start().await;
+    let (mut client, mut child) = gateway.puppet_in_turn().await;
+    let interrupt = child.expect("turn/interrupt").await;
+    assert_eq!(interrupt["params"], json!({"sessionId": "S"}));
+    child.complete_turn("interrupted").await;
+    child.reply(&interrupt, json!({})).await;
+
+    let frames = client.finish_turn().await;
+    assert_eq!(tags(&frames), "gateway/notice turn/completed");
+    assert_eq!(frames[0]["params"]["kind"], "turn_timeout");
+    child.assert_quiet(&mut client).await;
+}
+
+#[tokio::test]
+async fn the_tool_timeout_fails_the_call_and_the_turn_goes_on() {
+    let gateway = Setup::new().set("limits.tool_timeout", "200ms").start().await;
+    let mut client = gateway.connect().await;
+    client.handshake().await;
+    let session = client.session(json!({"tools": [{"name": "t", "capability": "read"}]})).await;
+    let frames = client.turn(&session, "/call host__t").await;
+
+    let notice = frames.iter().find(|frame| frame["method"] == "gateway/notice").unwrap();
+    assert_eq!(notice["params"]["kind"], "tool_timeout");
+    assert_eq!(events(&frames, "tool_request_cancelled")[0]["reason"], "timeout");
+    assert_eq!(text(&frames), "ERROR: the tool call timed out; it may still have run");
+    assert!(!tags(&frames).contains("response"));
+    let late = client.err("tool/respond", json!({"requestId": "host-1", "content": "x"})).await;
+    assert_eq!(kind(&late), (-32602, "not_pending"));
+}
+
+#[tokio::test]
+async fn a_child_that_ignores_an_interrupt_is_ended() {
+    let setup = Setup::new().set("pool.interrupt_grace", "200ms").set("pool.exit_grace", "100ms");
+    let gateway = setup.puppets().start().await;
+    let (mut client, child) = gateway.puppet_in_turn().await;
+    let error = client.err("turn/interrupt", json!({"sessionId": "S"})).await;
+    assert_eq!(kind(&error), (-32010, "runtime_exited"));
+    assert_eq!(client.finish_turn().await.pop().unwrap()["params"]["stopReason"], "error");
+    assert_eq!(client.closed().await, (1011, "the runtime ignored an interrupt".into()));
+    eventually("the child's end", || !process::is_running(child.pid)).await;
+}
+
+#[tokio::test]
+async fn a_peer_that_stops_answering_pings_loses_its_child_and_one_that_answers_does_not() {
+    let setup = Setup::new().set("server.ping_interval", "100ms").set("server.ping_timeout", "1s");
+    let gateway = setup.start().await;
+    let mut answering = gateway.connect().await;
+    let mut vanished = gateway.connect().await;
+    let pid = gateway.child(2).await;
+    let mut pings = 0;
+    soon("the silent peer's child to end", async {
+        while process::is_running(pid) {
+            // Reading is what answers pings.
+            pings += u32::from(answering.socket().next().await.unwrap().unwrap().is_ping());
+        }
+    })
+    .await;
+    assert!(pings >= 3, "{pings} pings");
+    answering.assert_echoes().await;
+    assert_eq!(vanished.closed().await, (4408, "the client did not answer a ping".into()));
+}

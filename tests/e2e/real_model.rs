@@ -1,0 +1,36 @@
+//! A real model behind the gateway: SmolLM2-135M on llama-server.
+
+use crate::support::*;
+
+/// A model this small calls a tool only after it has been shown how.
+const EXAMPLE: &str = "User: What is the weather in Rome?\nAssistant: <tool_call>\n\
+    {\"name\": \"host__get_weather\", \"arguments\": {\"city\": \"Rome\"}}\n</tool_call>";
+
+#[tokio::test]
+#[ignore = "needs llama-server: run `tests/model/serve PORT` and set JANGATE_TEST_MODEL_URL"]
+async fn a_real_model_calls_the_clients_tool_and_finishes_the_turn() {
+    let url = std::env::var("JANGATE_TEST_MODEL_URL").expect("JANGATE_TEST_MODEL_URL is not set");
+    let setup = Setup::new().env("OPENAI_BASE_URL", &url).env("OPENAI_API_KEY", "test-key");
+    let gateway = setup.args(&["--model", "openai/smollm2"]).start().await;
+    let mut client = gateway.connect().await;
+    client.handshake().await;
+    let city =
+        json!({"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]});
+    let tool = json!({
+        "name": "get_weather", "description": "Get the weather in a city", "parameters": city,
+        "capability": "read",
+    });
+    let session = client.session(json!({"systemPrompt": EXAMPLE, "tools": [tool]})).await;
+
+    client.start_turn(&session, "What is the weather in Paris?").await;
+    let request = client.event("tool_request").await;
+    assert_eq!(
+        (&request["tool_name"], &request["args"]),
+        (&json!("get_weather"), &json!({"city": "Paris"}))
+    );
+    client.respond(&request, "It is snowing in Paris.").await;
+    let frames = client.finish_turn().await;
+    assert_eq!(frames.last().unwrap()["params"]["stopReason"], "completed");
+    assert_has(text(&frames), "snowing");
+    assert!(events(&frames, "turn_usage")[0]["usage"]["prompt_tokens"].as_u64().unwrap() > 0);
+}

@@ -1,0 +1,199 @@
+//! A running `jangate serve`, with a home of its own.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{Error, http};
+
+use super::{Peer, Provider, Value, jangate, soon};
+
+pub struct Setup {
+    pub home: TempDir,
+    config: String,
+    env: Vec<(String, String)>,
+    args: Vec<String>,
+}
+
+impl Setup {
+    /// The default config, but with one spare child.
+    pub fn new() -> Self {
+        let setup = Self {
+            home: TempDir::new().unwrap(),
+            config: String::new(),
+            env: vec![],
+            args: vec![],
+        };
+        setup.set("pool.warm", "1").env("RUST_LOG", "trace").env("TOKIO_WORKER_THREADS", "2")
+    }
+
+    pub fn config(mut self, toml: &str) -> Self {
+        self.config += &format!("{toml}\n");
+        self
+    }
+
+    /// Sets a config key through its environment variable.
+    pub fn set(self, key: &str, value: &str) -> Self {
+        self.env(&format!("JANGATE_{}", key.to_uppercase().replace('.', "__")), value)
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    pub fn args(mut self, args: &[&str]) -> Self {
+        self.args.extend(args.iter().map(|arg| arg.to_string()));
+        self
+    }
+
+    pub fn provider(self, provider: &Provider) -> Self {
+        self.config(&provider.table()).set("profiles.default.model", "p/m")
+    }
+
+    /// Fronts a shell script, which gets the gateway's home as `$0`.
+    pub fn script(self, script: &str) -> Self {
+        let home = self.home.path().to_str().unwrap().to_owned();
+        self.args(&["--", "sh", "-c", script, &home])
+    }
+
+    pub fn command(&self) -> Command {
+        std::fs::write(self.home.path().join("jangate.toml"), &self.config).unwrap();
+        let mut command = jangate(self.home.path());
+        command.args(["serve", "--config", "jangate.toml", "--listen", "127.0.0.1:0"]);
+        command.args(&self.args).envs(self.env.clone());
+        command
+    }
+
+    pub async fn start(self) -> Gateway {
+        let mut process =
+            self.command().stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (lines, log) = watch::channel(Vec::new());
+        let mut stderr = BufReader::new(process.stderr.take().unwrap()).lines();
+        tokio::spawn(async move {
+            while let Ok(Some(line)) = stderr.next_line().await {
+                eprintln!("{line}");
+                lines.send_modify(|lines| lines.push(line));
+            }
+        });
+        let mut stdout = BufReader::new(process.stdout.take().unwrap()).lines();
+        let line = soon("the address", stdout.next_line()).await.unwrap().expect("serve failed");
+        let address = line.strip_prefix("listening on http://").unwrap().parse().unwrap();
+        let pid = process.id().unwrap() as i32;
+        let mut gateway = Gateway { process, pid, address, token: String::new(), log, setup: self };
+        gateway.token = gateway.token_for("alice", &[]).await;
+        gateway
+    }
+}
+
+/// Killed when dropped.
+pub struct Gateway {
+    process: Child,
+    pub pid: i32,
+    pub address: SocketAddr,
+    /// For the subject `alice`.
+    pub token: String,
+    log: watch::Receiver<Vec<String>>,
+    setup: Setup,
+}
+
+impl Gateway {
+    pub fn home(&self) -> &Path {
+        self.setup.home.path()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.home().join(".local/share/jangate")
+    }
+
+    pub fn url(&self, route: &str) -> String {
+        format!("http://{}{route}", self.address)
+    }
+
+    pub async fn token_for(&self, subject: &str, flags: &[&str]) -> String {
+        let mut command = jangate(self.home());
+        let output =
+            command.args(["token", "--subject", subject]).args(flags).output().await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
+    /// An error is the HTTP status and the problem document.
+    pub async fn upgrade(
+        &self,
+        route: &str,
+        headers: &[(&'static str, &str)],
+    ) -> Result<Peer, (u16, Value)> {
+        let mut request = format!("ws://{}{route}", self.address).into_client_request().unwrap();
+        for (name, value) in headers {
+            request.headers_mut().insert(*name, value.parse().unwrap());
+        }
+        let stream = TcpStream::connect(self.address).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        let limits = WebSocketConfig::default().max_frame_size(None).read_buffer_size(16 << 10);
+        let connecting = tokio_tungstenite::client_async_with_config(request, stream, Some(limits));
+        match soon("the upgrade", connecting).await {
+            Ok((socket, _)) => Ok(Peer::on_socket(socket)),
+            Err(Error::Http(response)) => {
+                assert_eq!(
+                    response.headers()[http::header::CONTENT_TYPE],
+                    "application/problem+json"
+                );
+                let problem = serde_json::from_slice(response.body().as_ref().unwrap()).unwrap();
+                Err((response.status().as_u16(), problem))
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    pub async fn try_connect(&self, route: &str, token: &str) -> Result<Peer, (u16, Value)> {
+        self.upgrade(route, &[("authorization", &format!("Bearer {token}"))]).await
+    }
+
+    pub async fn connect(&self) -> Peer {
+        self.try_connect("/v1/rpc", &self.token).await.unwrap()
+    }
+
+    pub async fn connect_as(&self, subject: &str) -> Peer {
+        self.try_connect("/v1/rpc", &self.token_for(subject, &[]).await).await.unwrap()
+    }
+
+    /// A socket that has not signed in.
+    pub async fn connect_as_browser(&self) -> Peer {
+        self.upgrade("/v1/rpc", &[]).await.unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        self.log.borrow().join("\n")
+    }
+
+    /// Waits for the `nth` log line, from 1, that holds `part`.
+    pub async fn logged(&self, nth: usize, part: &str) -> String {
+        let find =
+            |lines: &Vec<String>| lines.iter().filter(|it| it.contains(part)).nth(nth - 1).cloned();
+        let mut log = self.log.clone();
+        find(&soon(part, log.wait_for(|lines| find(lines).is_some())).await.unwrap()).unwrap()
+    }
+
+    /// The process id of the `nth` lease's child.
+    pub async fn child(&self, nth: usize) -> i32 {
+        self.logged(nth, "lease started").await.rsplit_once("pid=").unwrap().1.parse().unwrap()
+    }
+
+    pub async fn exited(&mut self) -> ExitStatus {
+        soon("the gateway's exit", self.process.wait()).await.unwrap()
+    }
+
+    /// Starts a new gateway in this one's home, once this one has exited.
+    pub async fn restart(mut self) -> Self {
+        self.exited().await;
+        self.setup.start().await
+    }
+}

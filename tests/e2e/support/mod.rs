@@ -1,0 +1,65 @@
+//! What the tests share.
+
+mod gateway;
+mod peer;
+pub mod process;
+mod provider;
+mod puppet;
+mod runtime;
+
+use std::path::Path;
+use std::time::Duration;
+
+use base64::Engine;
+pub use gateway::{Gateway, Setup};
+pub use peer::{Peer, events, tags, text};
+pub use provider::{Exchange, Provider};
+pub use puppet::{ANSWER_PROBE, item};
+pub use runtime::Runtime;
+pub use serde_json::{Value, json};
+
+/// Long, because it only ever passes when a test fails.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn soon<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {
+    let outcome = tokio::time::timeout(PATIENCE, future).await;
+    outcome.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
+}
+
+/// For states of the system that have no event to wait on.
+pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    soon(what, async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}
+
+/// The binary, with `home` as its home and nothing else from this environment but `PATH`.
+pub fn jangate(home: &Path) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_jangate"));
+    command.env_clear().env("HOME", home).env("PATH", std::env::var_os("PATH").unwrap());
+    command.current_dir(home).kill_on_drop(true);
+    command
+}
+
+pub fn image(bytes: &[u8]) -> Value {
+    let data = base64::engine::general_purpose::STANDARD.encode(bytes);
+    json!({"type": "image_url", "image_url": {"url": format!("data:image/png;base64,{data}")}})
+}
+
+pub fn http() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{part:?} is not in: {text}");
+}
+
+/// An error's code and `data.kind`.
+pub fn kind(error: &Value) -> (i64, &str) {
+    (error["code"].as_i64().unwrap(), error["data"]["kind"].as_str().unwrap_or_default())
+}
