@@ -126,3 +126,24 @@ async fn a_live_connection_takes_a_new_token_only_for_the_same_user() {
     assert_eq!(kind(&client.err("gateway/auth", json!({})).await), (-32010, "unauthenticated"));
     client.assert_echoes().await;
 }
+
+#[tokio::test]
+async fn a_public_key_verifies_its_own_signatures_and_is_no_hmac_secret() {
+    // The Ed25519 pair whose seed is 32 sevens.
+    let private = [hex::decode("302e020100300506032b657004220420").unwrap(), vec![7; 32]].concat();
+    let public = "-----BEGIN PUBLIC KEY-----\r\n\
+        MCowBQYDK2VwAyEA6kpsY+KcUgq+9VB7Ey7F+ZVHdq6+vnuSQh7qaRRG0iw=\r\n-----END PUBLIC KEY-----\r\n";
+    let setup = Setup::new().config(
+        "[[auth.issuers]]\nissuer = 'https://id.test'\naudience = 'agents'\npublic_key_file = 'key.pem'",
+    );
+    std::fs::write(setup.home.path().join("key.pem"), public).unwrap();
+    let gateway = setup.start().await;
+
+    let forged = issued(json!({}), public);
+    assert_eq!(gateway.try_connect("/v1/rpc", &forged).await.err().unwrap().0, 401);
+    let claims: Value = jsonwebtoken::dangerous::insecure_decode_claims(&forged).unwrap();
+    let header = Header::new(jsonwebtoken::Algorithm::EdDSA);
+    let token =
+        jsonwebtoken::encode(&header, &claims, &EncodingKey::from_ed_der(&private)).unwrap();
+    gateway.try_connect("/v1/rpc", &token).await.unwrap().assert_echoes().await;
+}
