@@ -21,6 +21,9 @@ pub(crate) fn run(CheckArgs { file, mut location }: CheckArgs) -> anyhow::Result
         let runtime = program.as_deref().unwrap_or("the embedded runtime");
         let model = profile.model.as_deref().unwrap_or("its own default model");
         writeln!(out, "profile {name}: {runtime}, with {model}")?;
+        if let Some(warning) = profile.warning() {
+            writeln!(out, "  {warning}")?;
+        }
     }
     Ok(())
 }

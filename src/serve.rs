@@ -1,10 +1,10 @@
 //! `jangate serve`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::Context;
-use jangate_config::{Config, DEMO_MODEL};
+use jangate_config::Config;
 use jangate_gateway::Gateway;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -31,17 +31,21 @@ pub(crate) fn run(args: ServeArgs) -> anyhow::Result<()> {
 async fn serve(config: Config) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    // A closed terminal stops the gateway cleanly. Under `nohup` there is none, and SIGHUP stays ignored.
+    let mut hangup = signal(if io::stderr().is_terminal() {
+        SignalKind::hangup()
+    } else {
+        SignalKind::terminate()
+    })?;
     let (data_dir, profiles) = (config.server.data_dir.clone(), config.profiles.clone());
     let gateway = Gateway::bind(config).await?;
     let _published = address::publish(&data_dir, gateway.address())
         .with_context(|| format!("cannot write to {}", data_dir.display()))?;
 
-    for profile in profiles.values().filter(|profile| profile.uses_demo_model()) {
-        tracing::warn!(
-            profile = profile.name,
-            "using {DEMO_MODEL}, an offline demo that only repeats its input. To choose a model, \
-             set OPENAI_API_KEY or OPENAI_BASE_URL and pass --model openai/NAME"
-        );
+    for (name, profile) in &profiles {
+        if let Some(warning) = profile.warning() {
+            tracing::warn!(profile = name, "{warning}");
+        }
     }
     // A closed stdout is no reason not to serve.
     let _ = writeln!(io::stdout(), "listening on http://{}", gateway.address());
@@ -49,6 +53,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
+            _ = hangup.recv() => {}
         }
     };
     gateway.run(stop).await;

@@ -65,13 +65,26 @@ impl JanConfig {
         home.join(".jan/config.toml")
     }
 
-    /// Reads the file in `home`. A missing file is an empty config.
+    /// Reads the file in `home`. A missing file is an empty config. Jan accepts providers that
+    /// this cannot use, so those are skipped as long as `default_model` does without them.
     pub fn load(home: &Path) -> Result<Self, ConfigError> {
         let path = Self::path(home);
         if !path.exists() {
             return Ok(Self::default());
         }
-        typed(read_toml(&path)?).map_err(|why| ConfigError::at(path.display(), why))
+        let mut table = read_toml(&path)?;
+        typed(table.clone()).or_else(|why| {
+            if let Some(toml::Value::Table(providers)) = table.get_mut("providers") {
+                providers.retain(|_, provider| provider.clone().try_into::<Provider>().is_ok());
+            }
+            let serves_default = |rest: &Self| {
+                rest.default_model.as_ref().is_some_and(|it| rest.choose(it).is_some())
+            };
+            typed(table)
+                .ok()
+                .filter(serves_default)
+                .ok_or_else(|| ConfigError::at(path.display(), why))
+        })
     }
 
     /// The file's text, keys included.

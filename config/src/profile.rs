@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::settings::ProfileSettings;
-use crate::{ConfigError, DEMO_MODEL, Environment, JanConfig, Origins};
+use crate::{ApiType, ConfigError, DEMO_MODEL, Environment, JanConfig, Origins};
 
 pub const DEFAULT_PROFILE: &str = "default";
 
@@ -108,8 +108,22 @@ impl Profile {
         self.model.iter().chain(&self.models).map(String::as_str)
     }
 
-    pub fn uses_demo_model(&self) -> bool {
-        self.command.is_none() && self.model.as_deref() == Some(DEMO_MODEL)
+    /// What an operator should know of a profile that is valid, but probably not what they want.
+    pub fn warning(&self) -> Option<String> {
+        let model = self.model.as_deref().filter(|_| self.command.is_none())?;
+        if model == DEMO_MODEL {
+            return Some(format!(
+                "using {DEMO_MODEL}, an offline demo that only repeats its input. To choose a model, \
+                 set OPENAI_API_KEY or OPENAI_BASE_URL and pass --model openai/NAME"
+            ));
+        }
+        let api = self.jan.providers.get(self.jan.choose(model)?.provider)?.api_type?;
+        (api != ApiType::Openai).then(|| {
+            format!(
+                "turns on {model} will fail: the embedded runtime speaks only chat completions. \
+             Use the provider's OpenAI-compatible address, or another runtime"
+            )
+        })
     }
 }
 

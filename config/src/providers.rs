@@ -67,6 +67,18 @@ fn from_settings(
         (None, None, Some(file)) => Some(read_secret(file).map_err(|why| (".api_key_file", why))?),
         _ => return Err(("", "keep only one of api_key, api_key_env and api_key_file".into())),
     };
+    let is_name =
+        |name: &String| name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+    if !settings.headers.keys().all(is_name) {
+        return Err((".headers", "write each name with only letters, digits and dashes".into()));
+    }
+    if api_key
+        .iter()
+        .chain(settings.headers.values())
+        .any(|it| it.expose().contains(char::is_control))
+    {
+        return Err(("", "a key or header has a control character; put each on one line".into()));
+    }
     Ok(Provider {
         base_url: settings.base_url.clone(),
         api_key,

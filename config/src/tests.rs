@@ -104,6 +104,9 @@ fn an_error_names_the_file_the_key_and_the_fix() {
         ("[[auth.issuers]]\nissuer = 'i'\naudience = 'a'", "auth.issuers[0]", "secret_file"),
         ("[providers.p]", "providers.p.base_url", "http://"),
         ("[providers.p]\nbase_url = 'http://h'\napi_key_env = 'K'", "p.api_key_env", "export it"),
+        ("[providers.p]\nbase_url = 'http://h'\nheaders = {'a b' = 'c'}", "p.headers", "letters"),
+        ("[providers.p]\nbase_url = 'http://h'\napi_key = \"a\\nb\"", "providers.p", "one line"),
+        ("[pool]\nwarm = '4'", "pool.warm", "without quotes"),
         ("[profiles.a]\nmodel = 'x/y'", "profiles.a.model", "[providers.NAME]"),
         ("[profiles.a]\ncommand = []", "profiles.a.command", "name a program"),
         ("[profiles.a]\ncommand = ['jan']\nbuiltins = true", "a.builtins", "sandbox = \"none\""),
@@ -125,7 +128,13 @@ fn errors_are_reported_together_and_name_variables() {
 
 #[test]
 fn errors_never_repeat_a_key() {
-    for line in ["api_key = sk-99887766", "api_key = 99887766", "api_key_env = 'sk-99887766'"] {
+    for line in [
+        "headers = 'Bearer sk-99887766'",
+        "[providers]\nq = 'sk-99887766'",
+        "api_key = sk-99887766",
+        "api_key = 99887766",
+        "api_key_env = 'sk-99887766'",
+    ] {
         let file = format!("[providers.p]\nbase_url = 'http://h'\n{line}");
         let error = Folder::new().load(file, &[]).unwrap_err();
         assert!(error.contains("jangate.toml") && !error.contains("99887766"), "{error}");
@@ -144,7 +153,11 @@ fn jans_providers_and_model_are_used_only_when_there_are_no_others() {
     assert_eq!(config.profiles["default"].model.as_deref(), Some("a/org/early"));
 
     let config = folder.load("", &[("OPENAI_API_KEY", "k")]).unwrap();
-    assert!(config.profiles["default"].uses_demo_model());
+    assert_eq!(config.profiles["default"].model.as_deref(), Some(DEMO_MODEL));
+
+    let config =
+        folder.load("[profiles.x]\nmodel = 'anthropic/m'", &[("ANTHROPIC_API_KEY", "k")]).unwrap();
+    assert!(config.profiles["x"].warning().unwrap().contains("will fail"));
 
     let env = [("ANTHROPIC_API_KEY", "k"), ("OPENAI_BASE_URL", "http://o/v1")];
     let config = folder.load("[profiles.default]\nmodels = ['*']", &env).unwrap();
@@ -170,4 +183,15 @@ fn a_profile_gets_only_its_own_models_and_providers() {
     assert_eq!(allowed("one"), ["small", "local/small"]);
     assert_eq!(allowed("all"), ["small", "local/small", "big", "local/other", "paid/x"]);
     assert_eq!(config.profiles["one"].jan.providers.keys().collect::<Vec<_>>(), ["local"]);
+}
+
+#[test]
+fn a_broken_provider_in_jans_file_matters_only_if_the_default_model_needs_it() {
+    let providers = "[providers.a]\nbase_url = 'http://a'\n[providers.b]\nbase_url = ''";
+    let load = |model: &str| {
+        let jan = format!("default_model = '{model}'\n{providers}");
+        Folder::new().write(".jan/config.toml", jan).load("", &[])
+    };
+    assert_eq!(load("a/m").unwrap().profiles["default"].model.as_deref(), Some("a/m"));
+    assert!(load("b/m").unwrap_err().contains("providers.b.base_url"));
 }

@@ -51,7 +51,16 @@ pub(crate) fn read_toml(path: &Path) -> Result<Table, ConfigError> {
 /// Gives a table its type, or says `key: problem`.
 pub(crate) fn typed<T: DeserializeOwned>(table: Table) -> Result<T, String> {
     serde_path_to_error::deserialize(Value::Table(table)).map_err(|error| {
-        let problem = error.inner().message().replace("unknown field", "unknown key");
+        let problem = error.inner().message();
+        // serde quotes a value of the wrong type, and that value may be a key.
+        let problem = match problem
+            .strip_prefix("invalid type")
+            .and_then(|it| it.rsplit_once(", expected"))
+        {
+            Some((_, expected)) => format!("expected{expected}"),
+            None => problem.replace("unknown field", "unknown key"),
+        };
+        let problem = problem.replace("expected usize", "expected a whole number, without quotes");
         format!("{}: {problem}", error.path())
     })
 }

@@ -92,6 +92,17 @@ impl Content {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        let of_part = |part: &Part| match part {
+            Part::Text { text } => text.len(),
+            Part::ImageUrl { image_url } => image_url.url.len(),
+        };
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Parts(parts) => parts.iter().map(of_part).sum(),
+        }
+    }
+
     pub fn images(&self) -> impl Iterator<Item = &ImageUrl> {
         let parts = match self {
             Self::Text(_) => &[][..],

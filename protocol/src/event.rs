@@ -227,6 +227,21 @@ pub enum Message {
     },
 }
 
+impl Message {
+    /// The size of its text, images and arguments.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::System { content } | Self::User { content } | Self::Tool { content, .. } => {
+                content.bytes()
+            }
+            Self::Assistant { content, tool_calls } => {
+                let arguments = tool_calls.iter().map(|call| call.function.arguments.len());
+                content.iter().map(Content::bytes).chain(arguments).sum()
+            }
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct ToolCall {
     pub id: String,

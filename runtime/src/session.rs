@@ -62,6 +62,11 @@ impl Session {
         Self { options: self.options.clone(), history: self.history.clone(), turns: 0 }
     }
 
+    /// Roughly the memory that the history takes.
+    pub(crate) fn history_bytes(&self) -> usize {
+        self.history.iter().map(Message::bytes).sum()
+    }
+
     pub(crate) fn set_tools(&mut self, declarations: Vec<Value>) -> Result<(), RpcError> {
         self.options.tools = declare(declarations)?;
         Ok(())

@@ -52,6 +52,11 @@ impl Transcript {
         }));
     }
 
+    /// Forgets all but the first `len` messages.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.messages.truncate(len);
+    }
+
     pub(crate) fn into_history(mut self) -> Vec<Message> {
         self.commit_results();
         self.commit_reply(Vec::new());

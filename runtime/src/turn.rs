@@ -10,12 +10,15 @@ use tokio_util::sync::CancellationToken;
 
 use crate::host::Host;
 use crate::provenance;
-use crate::provider::{Model, ProviderError, Reply, Request};
+use crate::provider::{Cause, Model, ProviderError, Reply, Request};
 use crate::session::Options;
 use crate::sink::Sink;
 use crate::steering::Steering;
 use crate::tools::{Call, ToolRunner};
 use crate::transcript::Transcript;
+
+/// `messages_updated` carries the whole history, and has to fit a gateway's default line cap.
+const MAX_REQUEST_BYTES: usize = 48 * 1024 * 1024;
 
 pub(crate) struct Turn {
     pub(crate) session_id: String,
@@ -43,13 +46,20 @@ impl Turn {
         input: Content,
         cancel: CancellationToken,
     ) -> (Vec<Message>, Outcome) {
+        let (earlier, input_has_images) = (history.len(), input.images().next().is_some());
         let mut transcript = Transcript::new(history);
         transcript.add_user(input);
-        let outcome = tokio::select! {
-            biased;
-            () = cancel.cancelled() => Outcome::Interrupted,
-            ended = self.steps(&mut transcript) => {
-                ended.unwrap_or_else(|error| Outcome::Failed(error.message))
+        let outcome = match cancel.run_until_cancelled(self.steps(&mut transcript)).await {
+            None => Outcome::Interrupted,
+            Some(Ok(outcome)) => outcome,
+            Some(Err(error)) => {
+                // What the provider refused must not be sent again with every later turn.
+                match error.cause {
+                    Cause::Circumstance => {}
+                    Cause::Content if !input_has_images => transcript.truncate(earlier + 1),
+                    Cause::Content | Cause::Size => transcript.truncate(earlier),
+                }
+                Outcome::Failed(error.message)
             }
         };
         (transcript.into_history(), outcome)
@@ -85,6 +95,12 @@ impl Turn {
     ) -> Result<Reply, ProviderError> {
         let request = Request::new(model, self.prompt(transcript), self.options.tools.specs());
         let provenance = provenance::of(&request, model, &self.session_id);
+        if provenance.body_bytes > MAX_REQUEST_BYTES {
+            let message = format!(
+                "the conversation would be over {MAX_REQUEST_BYTES} bytes; send less, or use session/reset"
+            );
+            return Err(ProviderError { message, cause: Cause::Size });
+        }
         self.events.emit(Event::RequestProvenance(provenance)).await;
 
         let mut stream = model.open(request).await?;

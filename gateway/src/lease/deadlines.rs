@@ -12,11 +12,16 @@ use super::{Close, Effect, Lease, Watch};
 
 const TOOL_TIMED_OUT: &str = "the tool call timed out; it may still have run";
 
+/// Far more than a runtime's queue and its pipe can have held when the interrupt came.
+const LINES_TO_WIND_DOWN: u64 = 8192;
+
 #[derive(Debug, Default)]
 pub(super) struct Clocks {
     pub(super) idle: Watch,
     pub(super) stdin_stalled: Watch,
+    pub(super) start_unanswered: Watch,
     pub(super) interrupt_ignored: Watch,
+    pub(super) lines_since_interrupt: u64,
 }
 
 impl Lease {
@@ -31,14 +36,28 @@ impl Lease {
         let running = self.turn.running();
         // A child that the gateway has stopped reading is not to blame for standing still.
         let child_is_free = self.wants_child_frames();
-        let Clocks { idle, stdin_stalled, interrupt_ignored } = &mut self.clocks;
+        let Clocks {
+            idle,
+            stdin_stalled,
+            start_unanswered,
+            interrupt_ignored,
+            lines_since_interrupt,
+        } = &mut self.clocks;
+        let interrupted = running.is_some_and(|turn| turn.interrupted);
+        if !interrupted {
+            *lines_since_interrupt = 0;
+        }
+        let goes_on = *lines_since_interrupt > LINES_TO_WIND_DOWN;
         idle.observe(running.is_none() && self.pending.is_empty(), now);
         stdin_stalled.observe(child_is_free && !self.stdin.is_empty(), now);
-        interrupt_ignored.observe(child_is_free && running.is_some_and(|it| it.interrupted), now);
+        start_unanswered.observe(child_is_free && self.turn.is_starting(), now);
+        interrupt_ignored.observe(interrupted && (child_is_free || goes_on), now);
 
         let limits = self.timeouts;
         if stdin_stalled.has_run(limits.stall, now) {
             self.runtime_failed("the runtime stopped reading its input");
+        } else if start_unanswered.has_run(limits.stall, now) {
+            self.runtime_failed("the runtime did not answer turn/start");
         } else if interrupt_ignored.has_run(limits.interrupt, now) {
             self.runtime_failed("the runtime ignored an interrupt");
         } else if limits.idle.is_some_and(|limit| idle.has_run(limit, now)) {
@@ -47,6 +66,7 @@ impl Lease {
             let deadlines = [
                 limits.idle.and_then(|limit| idle.deadline(limit)),
                 stdin_stalled.deadline(limits.stall),
+                start_unanswered.deadline(limits.stall),
                 interrupt_ignored.deadline(limits.interrupt),
                 running.and_then(|turn| turn.deadline),
                 self.pending.next_deadline(),

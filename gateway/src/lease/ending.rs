@@ -13,7 +13,7 @@ use crate::frame::Asked;
 use crate::observe::LeaseEvent;
 
 impl Lease {
-    /// The client has gone. What it already sent still reaches the child, and then stdin closes.
+    /// The client has gone. Frames already forwarded still reach the child, and then stdin closes.
     pub(crate) fn client_left(&mut self, close: Close) {
         if self.is_open() {
             self.outbox.close();

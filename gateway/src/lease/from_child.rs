@@ -24,6 +24,7 @@ impl Lease {
         if self.life == Life::Over {
             return;
         }
+        self.clocks.lines_since_interrupt += 1;
         let route = match ChildFrame::classify(&line) {
             ChildFrame::Plain => return self.outbox.push(line),
             ChildFrame::Stray => Route::Log,
@@ -65,6 +66,7 @@ impl Lease {
     }
 
     fn turn_answered(&mut self, id: &RequestId, response: &Response<'_>, now: Instant) {
+        self.clocks.start_unanswered.reset();
         let turn_id = (!response.is_error())
             .then(|| response.result::<TurnStartResult>().map(|it| it.turn_id).unwrap_or_default());
         let deadline = self.timeouts.turn.map(|limit| now + limit);

@@ -151,6 +151,10 @@ impl<C, W> Ledger<C, W> {
                 return shelf.waiters.pop_back().map(Action::Refuse);
             }
         }
+        // Children that were started for waiters who then left.
+        for shelf in self.shelves.iter_mut().filter(|shelf| shelf.spares.len() > self.warm) {
+            self.evicted.extend(shelf.spares.drain(self.warm..).map(|(number, _)| number));
+        }
         if let Some(waiter) = self.refused.pop() {
             return Some(Action::Refuse(waiter));
         }
@@ -207,6 +211,16 @@ mod tests {
         assert_eq!(actions(&mut ledger, now), [Action::Hand("b", 2)]);
         ledger.gone(1, now);
         assert_eq!(actions(&mut ledger, now), [start(0, 3)]);
+    }
+
+    #[test]
+    fn a_child_started_for_a_waiter_who_left_is_not_kept() {
+        let (mut ledger, now) = (TestLedger::new(1, 0, 2), Instant::now());
+        ledger.wait(0, "a");
+        assert_eq!(actions(&mut ledger, now), [start(0, 1)]);
+        ledger.forget_waiters(|_| true);
+        ledger.started(0, 1, 1);
+        assert_eq!((actions(&mut ledger, now), ledger.evicted), (vec![], vec![1]));
     }
 
     #[test]

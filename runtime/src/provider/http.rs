@@ -11,8 +11,8 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response, redirect};
 use serde_json::Value;
 
-use super::ProviderError;
 use super::sse::SseParser;
+use super::{Cause, ProviderError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Generous, because a local model can read a long prompt for minutes before its first byte.
@@ -79,9 +79,9 @@ impl EventSource {
         if !status.is_success() || is_document {
             let note = if status.is_success() { ", but not an event stream" } else { "" };
             let words = error_words(&read_start(response).await);
-            return Err(
-                blame.failure(format!("HTTP {status}{note}: {words}").trim_end_matches([':', ' ']))
-            );
+            let why = format!("HTTP {status}{note}: {words}");
+            let failure = blame.failure(why.trim_end_matches([':', ' ']));
+            return Err(ProviderError { cause: cause(status.as_u16(), &words), ..failure });
         }
         Ok(Self {
             blame,
@@ -118,6 +118,17 @@ impl EventSource {
     /// Reads the end of the body in the background, so that the connection can be used again.
     pub(super) fn release(self) {
         tokio::spawn(tokio::time::timeout(RELEASE_TIMEOUT, read_start(self.response)));
+    }
+}
+
+fn cause(status: u16, words: &str) -> Cause {
+    let words = words.to_lowercase();
+    let names_size = ["context", "too large", "too long"].iter().any(|hint| words.contains(hint));
+    match status {
+        413 => Cause::Size,
+        400 | 422 if names_size => Cause::Size,
+        400 | 422 => Cause::Content,
+        _ => Cause::Circumstance,
     }
 }
 

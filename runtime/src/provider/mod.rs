@@ -17,11 +17,21 @@ use self::http::EventSource;
 #[derive(Debug, PartialEq)]
 pub(crate) struct ProviderError {
     pub(crate) message: String,
+    pub(crate) cause: Cause,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// The same request may work later.
+    Circumstance,
+    /// Something in the request was refused.
+    Content,
+    Size,
 }
 
 impl From<String> for ProviderError {
     fn from(message: String) -> Self {
-        Self { message }
+        Self { message, cause: Cause::Circumstance }
     }
 }
 

@@ -136,3 +136,22 @@ async fn thousands_of_pipelined_requests_are_answered_in_order() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_slow_but_steady_reader_is_not_dropped() {
+    let setup =
+        Setup::new().set("server.ping_interval", "100ms").set("server.ping_timeout", "1500ms");
+    let gateway = setup.set("limits.stall_timeout", "1500ms").puppets().start().await;
+    let (mut client, mut child) = gateway.puppet_in_turn().await;
+    // Three seconds of reading, most of which fits in the kernel's buffers at once.
+    let reading = async {
+        for number in 0..15_000 {
+            assert_eq!(client.next_text().await.unwrap(), token(number).trim_end());
+            if number % 100 == 0 {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+    };
+    tokio::join!(child.write((0..15_000).map(token).collect::<String>()), reading);
+    child.assert_quiet(&mut client).await;
+}

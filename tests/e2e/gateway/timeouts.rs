@@ -88,3 +88,30 @@ async fn a_peer_that_stops_answering_pings_loses_its_child_and_one_that_answers_
     answering.assert_echoes().await;
     assert_eq!(vanished.closed().await, (4408, "the client did not answer a ping".into()));
 }
+
+#[tokio::test]
+async fn flooding_does_not_excuse_an_ignored_interrupt() {
+    let setup =
+        Setup::new().set("pool.interrupt_grace", "200ms").set("limits.lease_buffer", "4KiB");
+    let started = json!({"jsonrpc": "2.0", "id": 1, "result": {"turnId": "T"}});
+    let token = item(json!({"type": "token", "text": "more"}));
+    let flood = format!("{ANSWER_PROBE}; read -r start; echo '{started}'; exec yes '{token}'");
+    let gateway = setup.script(&flood).start().await;
+    let mut client = gateway.connect().await;
+    client.start_turn(&json!("S"), "go").await;
+    client.send("turn/interrupt", json!({"sessionId": "S"})).await;
+    assert_eq!(
+        soon("the close", client.closed()).await,
+        (1011, "the runtime ignored an interrupt".into())
+    );
+}
+
+#[tokio::test]
+async fn an_unanswered_turn_start_does_not_hold_the_lease_for_ever() {
+    let gateway = Setup::new().set("limits.stall_timeout", "500ms").puppets().start().await;
+    let (mut client, _child) = (gateway.connect().await, gateway.puppet(1).await);
+    client.send("turn/start", json!({"sessionId": "S", "input": "go"})).await;
+    let behind = client.err("turn/interrupt", json!({"sessionId": "S"})).await;
+    assert_eq!(kind(&behind), (-32010, "runtime_exited"));
+    assert_eq!(client.closed().await, (1011, "the runtime did not answer turn/start".into()));
+}

@@ -121,3 +121,30 @@ async fn a_provider_that_is_down_fails_only_the_turn() {
     provider.next().await.say("up");
     assert_eq!(text(&peer.finish_turn().await), "up");
 }
+
+#[tokio::test]
+async fn what_a_provider_refused_is_not_sent_again() {
+    let Runtime { peer, provider, .. } = &mut Runtime::ready().await;
+    let with_image = json!([image(b"x")]);
+    for (input, status, words, kept_roles) in [
+        (json!("hi"), 403, "not now", "user assistant tool"),
+        (json!("hi"), 400, "bad tool message", "user"),
+        (json!("hi"), 400, "exceeds the context size", ""),
+        (with_image, 400, "this model cannot see", ""),
+    ] {
+        let session = peer.session(json!({})).await;
+        peer.start_turn(&session, input).await;
+        provider.next().await.call(&[("unknown", "{}")]);
+        provider.next().await.refuse(status, "text/plain", words);
+        assert_failed(&peer.finish_turn().await, words);
+
+        peer.start_turn(&session, "next").await;
+        let body = provider.next().await.say("fine");
+        let [_system, kept @ .., _next] = &body["messages"].as_array().unwrap()[..] else {
+            panic!()
+        };
+        let roles: Vec<_> = kept.iter().map(|message| message["role"].as_str().unwrap()).collect();
+        assert_eq!(roles.join(" "), kept_roles);
+        peer.finish_turn().await;
+    }
+}

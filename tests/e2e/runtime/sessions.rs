@@ -177,3 +177,18 @@ async fn an_unknown_session_is_named_as_such() {
         assert!(error["message"].as_str().unwrap().starts_with("unknown sessionId"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn forks_cannot_grow_the_process_without_end() {
+    let Runtime { peer, .. } = &mut Runtime::ready().await;
+    let session = peer.session(json!({"model": "demo/echo"})).await;
+    let this = json!({"sessionId": session});
+    // With its echo, the history is 8 MiB.
+    peer.turn(&session, "x".repeat(4 << 20)).await;
+    for _ in 1..16 {
+        peer.ok("session/fork", this.clone()).await;
+    }
+    assert_has(&peer.err("session/fork", this.clone()).await["message"], "archive or reset");
+    peer.ok("session/reset", this).await;
+    assert_eq!(text(&peer.turn(&session, "room").await), "room");
+}

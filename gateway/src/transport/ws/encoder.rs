@@ -6,6 +6,9 @@ use super::decoder::NO_STATUS;
 use crate::lease::Close;
 
 const BATCH_BYTES: usize = 128 * 1024;
+/// Pings ride along in a backlog, so that a slow reader's pongs show its progress. The socket
+/// does not: it can hold megabytes, and says nothing until a third of them have gone.
+const BYTES_PER_PING: usize = 256 * 1024;
 const MAX_REASON_BYTES: usize = 123;
 
 const TEXT: u8 = 0x81;
@@ -21,6 +24,7 @@ pub(super) struct Encoder {
     batch: Bytes,
     /// The payload for the last header in `batch`, when it was too large to copy.
     large: Bytes,
+    since_ping: usize,
 }
 
 impl Encoder {
@@ -54,6 +58,11 @@ impl Encoder {
             while batch.len() < BATCH_BYTES
                 && let Some(frame) = source.next()
             {
+                if self.since_ping >= BYTES_PER_PING {
+                    self.since_ping = 0;
+                    append_frame(&mut batch, PING, &[]);
+                }
+                self.since_ping += frame.len();
                 if frame.len() > BATCH_BYTES {
                     append_header(&mut batch, TEXT, frame.len());
                     self.large = frame;

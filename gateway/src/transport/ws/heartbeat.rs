@@ -32,6 +32,11 @@ impl Heartbeat {
         self.unanswered.reset();
     }
 
+    /// A pong shows that the peer has read as far as a ping.
+    pub(super) fn ponged(&mut self) {
+        self.blocked.reset();
+    }
+
     pub(super) fn write_blocked(&mut self, now: Instant) {
         self.blocked.observe(true, now);
     }

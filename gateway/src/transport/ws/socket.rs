@@ -67,7 +67,7 @@ impl Socket {
                     return Poll::Ready(Ok(Err(Box::new(BadFrame { id: None, error }))));
                 }
                 Some(Message::Ping(payload)) => self.encoder.pong(&payload),
-                Some(Message::Pong) => {}
+                Some(Message::Pong) => self.heartbeat.ponged(),
                 Some(Message::Close(code)) => {
                     return Poll::Ready(Err(Close::new(code, "closed by the client")));
                 }

@@ -141,6 +141,7 @@ impl Server {
             return Err(RpcError::another_turn_is_active());
         }
         let TurnStartParams { session_id, input } = params(raw)?;
+        self.sessions.check_room()?;
         let session = self.sessions.get(&session_id)?;
         input.check_as_input().map_err(RpcError::invalid_params)?;
         let turn = ActiveTurn::start(session_id, session, input, self.host.clone());

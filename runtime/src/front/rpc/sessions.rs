@@ -13,6 +13,7 @@ use uuid::Uuid;
 use crate::session::Session;
 
 const MAX_SESSIONS: usize = 1024;
+const MAX_HISTORY_BYTES: usize = 128 * 1024 * 1024;
 
 #[derive(Default)]
 pub(super) struct Sessions(HashMap<String, Session>);
@@ -54,6 +55,7 @@ impl Sessions {
             method::SESSION_FORK => {
                 let SessionRef { session_id } = params(raw)?;
                 unless_running(&session_id, busy)?;
+                self.check_room()?;
                 let fork = self.get(&session_id)?.fork();
                 json!(SessionRef { session_id: self.add(fork)? })
             }
@@ -89,6 +91,16 @@ impl Sessions {
             }
             _ => return Err(RpcError::method_not_found(name)),
         })
+    }
+
+    /// Refuses whatever would add to the histories, once they are large together.
+    pub(super) fn check_room(&self) -> Result<(), RpcError> {
+        if self.0.values().map(Session::history_bytes).sum::<usize>() < MAX_HISTORY_BYTES {
+            return Ok(());
+        }
+        Err(RpcError::invalid_params(format!(
+            "this process's sessions hold over {MAX_HISTORY_BYTES} bytes; archive or reset one first"
+        )))
     }
 
     fn add(&mut self, session: Session) -> Result<String, RpcError> {
