@@ -24,7 +24,7 @@ pub(crate) fn run(args: ServeArgs) -> anyhow::Result<()> {
         .build()?;
     let served = runtime.block_on(serve(config));
     // A blocking task on a hung disk must not hold up the exit.
-    runtime.shutdown_timeout(Duration::from_secs(1));
+    runtime.shutdown_timeout(Duration::from_millis(200));
     served
 }
 
@@ -32,11 +32,8 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     // A closed terminal stops the gateway cleanly. Under `nohup` there is none, and SIGHUP stays ignored.
-    let mut hangup = signal(if io::stderr().is_terminal() {
-        SignalKind::hangup()
-    } else {
-        SignalKind::terminate()
-    })?;
+    let mut hangup =
+        io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
     let (data_dir, profiles) = (config.server.data_dir.clone(), config.profiles.clone());
     let gateway = Gateway::bind(config).await?;
     let _published = address::publish(&data_dir, gateway.address())
@@ -49,13 +46,13 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     }
     // A closed stdout is no reason not to serve.
     let _ = writeln!(io::stdout(), "listening on http://{}", gateway.address());
-    let stop = async {
+    let signals = async || {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
-            _ = hangup.recv() => {}
+            Some(()) = async { hangup.as_mut()?.recv().await } => {}
         }
     };
-    gateway.run(stop).await;
+    gateway.run(signals).await;
     Ok(())
 }

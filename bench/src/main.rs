@@ -1,5 +1,6 @@
 //! Measures the gateway beside other bridges. Only ratios within one run mean anything.
 
+mod calls;
 mod child;
 mod flood;
 mod peer;
@@ -21,6 +22,9 @@ struct Args {
     /// Tokens in each flood
     #[arg(long, default_value_t = 500_000)]
     tokens: u64,
+    /// Tool calls in each run
+    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(1..))]
+    calls: u32,
     /// Fail if a goal is missed
     #[arg(long)]
     check: bool,
@@ -44,7 +48,8 @@ fn main() -> anyhow::Result<()> {
         Some(path) => path,
         None => std::env::current_exe()?.with_file_name("jangate"),
     };
-    let goals_met = flood::compare(&jangate, args.runs, args.tokens)?;
+    let goals_met = flood::compare(&jangate, args.runs, args.tokens)?
+        & calls::compare(&jangate, args.runs, args.calls)?;
     ensure!(goals_met || !args.check, "a goal was missed");
     Ok(())
 }

@@ -57,10 +57,12 @@ impl Target {
             command.env_clear().env("HOME", data.path()).env("RUST_LOG", "warn");
             command
         };
-        let token = jangate().args(["token", "--subject", "bench"]).output();
+        let token =
+            jangate().args(["token", "--subject", "bench", "--scope", "tools:bench"]).output();
         let token = token.with_context(|| format!("cannot run {}", binary.display()))?.stdout;
         let token = String::from_utf8(token)?.trim().to_owned();
         let process = jangate()
+            .env("JANGATE_PROFILES__DEFAULT__TOOLSETS", "bench")
             .args(["serve", "--listen", "127.0.0.1:0", "--"])
             .arg(std::env::current_exe()?)
             .arg("child")
@@ -83,6 +85,11 @@ impl Target {
                 Ok(Peer::pipes(stdin, stdout))
             }
         }
+    }
+
+    pub(crate) fn connect_tool_host(&self) -> anyhow::Result<Peer> {
+        let (address, _, token) = self.socket.as_ref().context("pipes have no tool hosts")?;
+        Peer::socket(*address, "/v1/tools", token)
     }
 
     /// The CPU time of the bridge's own threads so far. `None` for direct pipes, and off Linux.

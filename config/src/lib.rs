@@ -19,7 +19,7 @@ pub use jan::{ApiType, JanConfig, Provider};
 pub use models::{DEMO_MODEL, ModelChoice};
 pub use profile::{DEFAULT_PROFILE, Profile};
 pub use resolve::Config;
-pub use settings::{Auth, Issuer, Limits, Pool, Server, Settings};
+pub use settings::{Auth, Issuer, Limits, Pool, Resume, Server, Settings};
 pub use sources::{Environment, Sources};
 pub use text::{read_secret, read_text};
 pub use values::{HttpUrl, Secret};

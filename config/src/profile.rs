@@ -1,5 +1,6 @@
 //! A profile: which runtime a client gets, with which models.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::settings::ProfileSettings;
@@ -16,6 +17,8 @@ pub struct Profile {
     pub model: Option<String>,
     models: Vec<String>,
     pub builtins: bool,
+    pub toolsets: Vec<String>,
+    pub trusted_toolsets: Vec<String>,
     pub pass_env: Vec<String>,
     /// What goes in each child's home: only the providers that this profile's models need.
     pub jan: JanConfig,
@@ -46,6 +49,21 @@ impl Profile {
             let why = "another command's built-in tools cannot be confined; \
                        add sandbox = \"none\" if all its users trust each other";
             return Err(origins.error(&key("builtins"), why));
+        }
+
+        if settings
+            .toolsets
+            .iter()
+            .any(|name| name.is_empty() || name.contains(char::is_whitespace))
+        {
+            return Err(origins
+                .error(&key("toolsets"), "a name is part of a scope; write it without spaces"));
+        }
+        if let Some(name) =
+            settings.trusted_toolsets.iter().find(|it| !settings.toolsets.contains(it))
+        {
+            let why = format!("`{name}` is not one of this profile's toolsets; add it there too");
+            return Err(origins.error(&key("trusted_toolsets"), why));
         }
 
         let qualify = |model: &str| match found.choose(model) {
@@ -88,6 +106,14 @@ impl Profile {
             model,
             models,
             builtins: settings.builtins,
+            toolsets: settings
+                .toolsets
+                .iter()
+                .cloned()
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+            trusted_toolsets: settings.trusted_toolsets.clone(),
             pass_env: settings.pass_env.clone(),
             jan,
         })

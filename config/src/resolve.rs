@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use crate::{
-    Auth, ConfigError, DEFAULT_PROFILE, Environment, Limits, Origins, Pool, Profile, Server,
-    Settings, providers,
+    Auth, ConfigError, DEFAULT_PROFILE, Environment, Limits, Origins, Pool, Profile, Resume,
+    Server, Settings, providers,
 };
 
 #[derive(Debug, Clone)]
@@ -14,6 +14,7 @@ pub struct Config {
     pub auth: Auth,
     pub pool: Pool,
     pub limits: Limits,
+    pub resume: Resume,
     pub profiles: BTreeMap<String, Arc<Profile>>,
     /// For errors that only the gateway can find.
     pub origins: Origins,
@@ -38,8 +39,8 @@ impl Config {
             }
         }
         ConfigError::all(errors)?;
-        let Settings { server, auth, pool, limits, origins, .. } = settings;
-        Ok(Self { server, auth, pool, limits, profiles, origins })
+        let Settings { server, auth, pool, limits, resume, origins, .. } = settings;
+        Ok(Self { server, auth, pool, limits, resume, profiles, origins })
     }
 }
 

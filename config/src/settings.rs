@@ -19,6 +19,7 @@ pub struct Settings {
     pub auth: Auth,
     pub pool: Pool,
     pub limits: Limits,
+    pub resume: Resume,
     pub(crate) providers: BTreeMap<String, ProviderSettings>,
     pub(crate) profiles: BTreeMap<String, ProfileSettings>,
     #[serde(skip)]
@@ -48,6 +49,9 @@ pub struct Server {
     /// How long a peer may stay silent after a ping.
     #[serde(deserialize_with = "duration")]
     pub ping_timeout: Duration,
+    /// How long after SIGTERM the process has exited, whatever still runs.
+    #[serde(deserialize_with = "duration")]
+    pub drain_timeout: Duration,
 }
 
 impl Default for Server {
@@ -62,6 +66,7 @@ impl Default for Server {
             users_dir: PathBuf::new(),
             ping_interval: Duration::from_secs(20),
             ping_timeout: Duration::from_secs(20),
+            drain_timeout: Duration::from_secs(60),
         }
     }
 }
@@ -103,7 +108,7 @@ pub struct Issuer {
     pub secret_file: Option<PathBuf>,
     /// The claim that names the user's tenant. Tokens without it are refused.
     pub tenant_claim: Option<String>,
-    /// The claims that are kept with the user's identity.
+    /// The claims that tool hosts are shown.
     #[serde(default)]
     pub forward_claims: Vec<String>,
 }
@@ -189,6 +194,23 @@ impl Default for Limits {
     }
 }
 
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Resume {
+    /// How long a resumable or HTTP lease lasts with no client.
+    #[serde(deserialize_with = "duration")]
+    pub grace: Duration,
+    /// The most that such a lease keeps of frames already sent, for replay.
+    #[serde(deserialize_with = "size")]
+    pub buffer: usize,
+}
+
+impl Default for Resume {
+    fn default() -> Self {
+        Self { grace: Duration::from_secs(120), buffer: 16 * MIB }
+    }
+}
+
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct ProviderSettings {
@@ -221,6 +243,10 @@ pub(crate) struct ProfileSettings {
     pub(crate) builtins: bool,
     /// `"none"` accepts that built-in tools run unconfined.
     pub(crate) sandbox: Option<Sandbox>,
+    /// The remote toolsets that sessions get.
+    pub(crate) toolsets: Vec<String>,
+    /// Those of `toolsets` whose calls run without a permission prompt.
+    pub(crate) trusted_toolsets: Vec<String>,
     /// More environment variables to pass on to children.
     pub(crate) pass_env: Vec<String>,
 }

@@ -106,6 +106,7 @@ fn an_error_names_the_file_the_key_and_the_fix() {
         ("[providers.p]\nbase_url = 'http://h'\napi_key_env = 'K'", "p.api_key_env", "export it"),
         ("[providers.p]\nbase_url = 'http://h'\nheaders = {'a b' = 'c'}", "p.headers", "letters"),
         ("[providers.p]\nbase_url = 'http://h'\napi_key = \"a\\nb\"", "providers.p", "one line"),
+        ("[profiles.a]\ntrusted_toolsets = ['crm']", "a.trusted_toolsets", "add it there"),
         ("[pool]\nwarm = '4'", "pool.warm", "without quotes"),
         ("[profiles.a]\nmodel = 'x/y'", "profiles.a.model", "[providers.NAME]"),
         ("[profiles.a]\ncommand = []", "profiles.a.command", "name a program"),

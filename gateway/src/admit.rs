@@ -8,6 +8,7 @@ use jangate_protocol::excerpt;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 
 use crate::app::App;
+use crate::lease::{Commands, LeaseHandle};
 use crate::pool::Child;
 use crate::registry::Registration;
 
@@ -16,6 +17,7 @@ pub(crate) struct Admitted {
     pub(crate) identity: Identity,
     pub(crate) profile: Arc<Profile>,
     pub(crate) registration: Registration,
+    pub(crate) commands: Commands,
     pub(crate) child: Child,
 }
 
@@ -30,15 +32,20 @@ pub(crate) async fn admit(
         ErrorKind::Forbidden.because(format!("there is no profile `{name}`; use ?profile=NAME"))
     })?;
     let owner = &identity.owner;
-    let registration = app.registry.register(owner)?;
+    let (handle, commands) = LeaseHandle::new();
+    let registration = app.registry.register(owner, name, handle)?;
+    // After registering, so that a drain either refuses this lease or finds it.
+    if app.draining.is_cancelled() {
+        return Err(Refusal::draining());
+    }
     let child = app.pool.lease(name, app.users.state(owner)).await?;
     tracing::info!(
-        lease = &*registration.id,
+        lease = registration.handle.id(),
         subject = owner.subject,
         tenant = owner.tenant,
         profile = name,
         pid = child.pid,
         "lease started"
     );
-    Ok(Admitted { identity, profile, registration, child })
+    Ok(Admitted { identity, profile, registration, commands, child })
 }

@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 use crate::lease::Budget;
 use crate::pool::Pool;
 use crate::registry::Registry;
+use crate::toolhosts::Hub;
 use crate::users::Users;
 
 pub(crate) struct App {
@@ -20,8 +21,13 @@ pub(crate) struct App {
     pub(crate) pool: Pool,
     pub(crate) users: Users,
     pub(crate) budget: Arc<Budget>,
-    /// Leases and closing sockets, which shutdown waits for.
-    pub(crate) tasks: TaskTracker,
+    pub(crate) hub: Arc<Hub>,
+    /// Shutdown waits for the leases, and then for the connections.
+    pub(crate) leases: TaskTracker,
+    pub(crate) connections: TaskTracker,
+    /// No new lease or turn starts.
+    pub(crate) draining: CancellationToken,
+    /// The leases are over, and every other connection is to close.
     pub(crate) stopping: CancellationToken,
 }
 

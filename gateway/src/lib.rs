@@ -4,6 +4,7 @@
 
 mod admit;
 mod app;
+mod drain;
 mod frame;
 mod lease;
 mod observe;
@@ -11,6 +12,7 @@ mod policy;
 mod pool;
 mod registry;
 mod server;
+mod toolhosts;
 mod transport;
 mod users;
 

@@ -1,21 +1,23 @@
 //! What a profile lets a client ask for: pass, rewrite or refuse. No I/O.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jangate_config::Profile;
 use jangate_protocol::gateway::ErrorKind;
 use jangate_protocol::jsonrpc::{self, RpcError};
-use jangate_protocol::rpc::method;
-use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
+use jangate_protocol::rpc::{Permissions, method};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use crate::frame::ClientFrame;
+use crate::frame::{ClientFrame, RawObject};
+use crate::lease::{SessionChange, Sessions};
+use crate::toolhosts::{Hub, SessionTools};
 use crate::users::{Project, Workspace};
 
 pub(crate) struct Policy {
     pub(crate) profile: Arc<Profile>,
     pub(crate) workspace: Workspace,
+    pub(crate) hub: Arc<Hub>,
 }
 
 /// A frame that may go to the child.
@@ -23,32 +25,42 @@ pub(crate) struct Approved {
     pub(crate) text: String,
     /// A folder that has to exist first.
     pub(crate) project: Option<Project>,
+    /// What the child's consent will mean for the lease's sessions.
+    pub(crate) change: Option<SessionChange>,
 }
 
-/// Params whose values stay as the client wrote them, unless they are set.
-#[derive(Deserialize, Serialize)]
-struct RawParams(BTreeMap<String, Box<RawValue>>);
-
-impl RawParams {
-    fn set(&mut self, key: &str, value: impl Serialize) -> Result<(), RpcError> {
-        let value = to_raw_value(&value).map_err(|it| RpcError::invalid_params(it.to_string()))?;
-        self.0.insert(key.to_owned(), value);
-        Ok(())
-    }
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NamesSession {
+    pub(crate) session_id: String,
 }
 
 impl Policy {
-    pub(crate) fn judge(&self, frame: ClientFrame) -> Result<Approved, RpcError> {
+    pub(crate) fn judge(
+        &self,
+        frame: ClientFrame,
+        sessions: &Sessions,
+    ) -> Result<Approved, RpcError> {
         #[derive(Deserialize)]
         struct NamesModel {
             model: String,
         }
+        let session_id = || frame.params::<NamesSession>().map(|named| named.session_id);
+        let mut change = None;
         match frame.method.as_str() {
             method::SESSION_START => return self.session_start(&frame),
             method::SESSION_MODEL_SET => self.check_model(&frame.params::<NamesModel>()?.model)?,
+            method::SESSION_FORK => change = Some(SessionChange::Fork(session_id()?)),
+            method::SESSION_ARCHIVE => change = Some(SessionChange::Archive(session_id()?)),
+            method::SESSION_TOOLS_SET => {
+                let id = session_id()?;
+                if let Some(tools) = sessions.tools(&id) {
+                    return self.tools_set(&frame, id, tools);
+                }
+            }
             _ => {}
         }
-        Ok(Approved { text: frame.into_text(), project: None })
+        Ok(Approved { text: frame.into_text(), project: None, change })
     }
 
     fn session_start(&self, frame: &ClientFrame) -> Result<Approved, RpcError> {
@@ -57,25 +69,93 @@ impl Policy {
             cwd: Option<String>,
             model: Option<String>,
             builtins: Option<bool>,
+            toolsets: Option<Vec<String>>,
+            permissions: Option<Permissions>,
+            tools: Option<Vec<Box<RawValue>>>,
         }
-        let Governed { cwd, model, builtins } = frame.params()?;
+        let Governed { cwd, model, builtins, toolsets, permissions, tools } = frame.params()?;
         let project = self.workspace.project(cwd.as_deref()).map_err(RpcError::invalid_params)?;
         if builtins == Some(true) && !self.profile.builtins {
             return Err(self.forbid("does not allow built-in tools"));
         }
-        let mut params: RawParams = frame.params()?;
-        params.set("cwd", project.path())?;
-        params.set("builtins", builtins.unwrap_or(self.profile.builtins))?;
+        let mut params: RawObject = frame.params()?;
+        params.set("cwd", project.path());
+        params.set("builtins", builtins.unwrap_or(self.profile.builtins));
         match (model, &self.profile.model) {
             (Some(model), _) => self.check_model(&model)?,
-            (None, Some(default)) => params.set("model", default)?,
+            (None, Some(default)) => params.set("model", default),
             (None, None) if self.profile.allowed_models().next().is_some() => {
                 return Err(self.forbid("has no default model, so session/start must name one"));
             }
             (None, None) => {}
         }
+
+        params.remove("toolsets");
+        let toolsets = self.choose_toolsets(toolsets)?;
+        let mut session_tools = None;
+        if !toolsets.is_empty() {
+            let session = SessionTools::new(toolsets, permissions == Some(Permissions::Host));
+            session_tools =
+                Some(self.add_remote_tools(&session, tools.unwrap_or_default(), &mut params)?);
+            // A client must not be able to silence the prompts for remote tools.
+            params.set("permissions", Permissions::Jan);
+        }
         let text = jsonrpc::request(&frame.id, method::SESSION_START, params);
-        Ok(Approved { text, project: Some(project) })
+        Ok(Approved {
+            text,
+            project: Some(project),
+            change: Some(SessionChange::Start(session_tools)),
+        })
+    }
+
+    fn tools_set(
+        &self,
+        frame: &ClientFrame,
+        session_id: String,
+        session: &SessionTools,
+    ) -> Result<Approved, RpcError> {
+        #[derive(Deserialize)]
+        struct NamesTools {
+            tools: Vec<Box<RawValue>>,
+        }
+        let mut params: RawObject = frame.params()?;
+        let tools =
+            self.add_remote_tools(session, frame.params::<NamesTools>()?.tools, &mut params)?;
+        let text = jsonrpc::request(&frame.id, method::SESSION_TOOLS_SET, params);
+        Ok(Approved {
+            text,
+            project: None,
+            change: Some(SessionChange::SetTools(session_id, tools)),
+        })
+    }
+
+    fn add_remote_tools(
+        &self,
+        session: &SessionTools,
+        own: Vec<Box<RawValue>>,
+        params: &mut RawObject,
+    ) -> Result<Arc<SessionTools>, RpcError> {
+        let tools = session.declare(own, self.hub.definitions(&session.toolsets))?;
+        params.set("tools", tools.declarations());
+        Ok(Arc::new(tools))
+    }
+
+    fn choose_toolsets(&self, wanted: Option<Vec<String>>) -> Result<Vec<String>, RpcError> {
+        let offered = &self.profile.toolsets;
+        let Some(wanted) = wanted else { return Ok(offered.clone()) };
+        match wanted.iter().find(|name| !offered.contains(name)) {
+            Some(name) => Err(self.forbid(&format!("has no toolset `{name}`"))),
+            None => Ok(offered.iter().filter(|name| wanted.contains(name)).cloned().collect()),
+        }
+    }
+
+    /// Whether the gateway itself approves the prompt for the tool that is advertised as `name`.
+    pub(crate) fn approves(&self, session: &SessionTools, name: &str) -> bool {
+        let trusted = &self.profile.trusted_toolsets;
+        session.client_is_gate && session.is_own(name)
+            || session
+                .remote()
+                .any(|(of, tool)| tool.advertised == name && trusted.contains(&of.toolset))
     }
 
     fn check_model(&self, model: &str) -> Result<(), RpcError> {

@@ -1,23 +1,37 @@
 //! The live leases, by owner.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use dashmap::DashMap;
 use jangate_auth::Owner;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
-use uuid::Uuid;
+use tokio::sync::Semaphore;
+
+use crate::lease::LeaseHandle;
+
+/// HTTP requests that one lease may have open, each of which can hold a whole frame.
+const MAX_POSTS: usize = 32;
+
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(crate) handle: LeaseHandle,
+    pub(crate) profile: String,
+    pub(crate) started: SystemTime,
+    pub(crate) posts: Arc<Semaphore>,
+}
 
 pub(crate) struct Registry {
     /// 0 is no limit.
     leases_per_user: usize,
-    leases: DashMap<Owner, Vec<Arc<str>>>,
+    leases: DashMap<Owner, Vec<Entry>>,
 }
 
 /// A lease's place in the registry, freed when dropped.
 pub(crate) struct Registration {
     registry: Arc<Registry>,
     owner: Owner,
-    pub(crate) id: Arc<str>,
+    pub(crate) handle: LeaseHandle,
 }
 
 impl Registry {
@@ -25,23 +39,52 @@ impl Registry {
         Arc::new(Self { leases_per_user, leases: DashMap::new() })
     }
 
-    pub(crate) fn register(self: &Arc<Self>, owner: &Owner) -> Result<Registration, Refusal> {
+    pub(crate) fn register(
+        self: &Arc<Self>,
+        owner: &Owner,
+        profile: &str,
+        handle: LeaseHandle,
+    ) -> Result<Registration, Refusal> {
         let limit = self.leases_per_user;
         let mut held = self.leases.entry(owner.clone()).or_default();
         if limit > 0 && held.len() >= limit {
             let why = format!("you already hold {limit} leases, which is limits.leases_per_user");
             return Err(ErrorKind::QuotaExceeded.because(why));
         }
-        let id: Arc<str> = Uuid::new_v4().simple().to_string().into();
-        held.push(id.clone());
-        Ok(Registration { registry: self.clone(), owner: owner.clone(), id })
+        let posts = Arc::new(Semaphore::new(MAX_POSTS));
+        held.push(Entry {
+            handle: handle.clone(),
+            profile: profile.into(),
+            started: SystemTime::now(),
+            posts,
+        });
+        Ok(Registration { registry: self.clone(), owner: owner.clone(), handle })
+    }
+
+    /// Leases are only ever looked up under their owner, so another user's cannot be found.
+    pub(crate) fn find(&self, owner: &Owner, id: &str) -> Result<Entry, Refusal> {
+        let held = self.leases.get(owner);
+        let entry =
+            held.as_ref().and_then(|held| held.iter().find(|entry| entry.handle.id() == id));
+        entry.cloned().ok_or_else(Refusal::unknown_lease)
+    }
+
+    pub(crate) fn of(&self, owner: &Owner) -> Vec<Entry> {
+        self.leases.get(owner).map(|held| held.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn all(&self) -> Vec<(Owner, Entry)> {
+        let of_owner = |owner: &Owner, held: &[Entry]| {
+            held.iter().map(|it| (owner.clone(), it.clone())).collect::<Vec<_>>()
+        };
+        self.leases.iter().flat_map(|held| of_owner(held.key(), held.value())).collect()
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
         self.registry.leases.remove_if_mut(&self.owner, |_, held| {
-            held.retain(|id| *id != self.id);
+            held.retain(|entry| entry.handle.id() != self.handle.id());
             held.is_empty()
         });
     }

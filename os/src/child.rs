@@ -13,11 +13,12 @@ use tokio::time::{sleep, timeout};
 /// There is no event for "this group is empty", so its last members are polled.
 const GROUP_POLL: Duration = Duration::from_millis(20);
 
-/// A child that leads a process group of its own.
+/// A child that leads a process group of its own. Dropping it kills the group.
 #[derive(Debug)]
 pub struct Process {
     child: Child,
     group: Pid,
+    ended: bool,
 }
 
 impl Process {
@@ -26,7 +27,7 @@ impl Process {
             .id()
             .and_then(|id| Pid::from_raw(i32::try_from(id).ok()?))
             .ok_or_else(|| io::Error::other("the child has no process id"))?;
-        Ok(Self { child, group })
+        Ok(Self { child, group, ended: false })
     }
 
     pub fn id(&self) -> i32 {
@@ -46,6 +47,7 @@ impl Process {
         {
             let _ = kill_process_group(self.group, Signal::KILL);
         }
+        self.ended = true;
         // The child may have moved itself to another group.
         let _ = self.child.kill().await;
     }
@@ -54,6 +56,14 @@ impl Process {
         let _ = self.child.wait().await;
         while test_kill_process_group(self.group).is_ok() {
             sleep(GROUP_POLL).await;
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if !self.ended {
+            let _ = kill_process_group(self.group, Signal::KILL);
         }
     }
 }

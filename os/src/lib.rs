@@ -6,10 +6,12 @@ mod child;
 mod descriptors;
 mod launcher;
 mod pipe;
+mod socket;
 mod spawner;
 
 pub use child::{Process, find_program};
 pub use descriptors::raise_descriptor_limit;
 pub use launcher::{LAUNCHER_ARG, run_launcher};
 pub use pipe::{PipeReader, PipeWriter, poll_chunk, stdin, stdout};
+pub use socket::give_up_on_dead_peer;
 pub use spawner::{Launch, Spawned, Spawner};

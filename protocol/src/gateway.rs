@@ -3,15 +3,22 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
 use crate::jsonrpc::{GATEWAY_ERROR, RpcError};
+use crate::rpc::SessionRef;
 
 pub mod method {
     pub const PREFIX: &str = "gateway/";
     pub const AUTH: &str = "gateway/auth";
     pub const PING: &str = "gateway/ping";
     pub const NOTICE: &str = "gateway/notice";
+    pub const RESUMABLE: &str = "gateway/resumable";
+    pub const RESUME: &str = "gateway/resume";
+    pub const ACK: &str = "gateway/ack";
+    pub const TOOLS_REGISTER: &str = "gateway/tools/register";
+    pub const TOOLS_DRAIN: &str = "gateway/tools/drain";
 }
 
 /// Request ids that start with this belong to the gateway.
@@ -28,6 +35,7 @@ pub mod close {
     pub const UNAUTHENTICATED: u16 = 4401;
     pub const FORBIDDEN: u16 = 4403;
     pub const TIMED_OUT: u16 = 4408;
+    pub const TAKEN_OVER: u16 = 4409;
     pub const OVER_QUOTA: u16 = 4429;
 }
 
@@ -36,10 +44,13 @@ pub mod close {
 pub enum ErrorKind {
     Unauthenticated,
     Forbidden,
+    RateLimited,
     QuotaExceeded,
     NoCapacity,
     Draining,
     RuntimeExited,
+    UnknownLease,
+    ReplayGap,
 }
 
 impl ErrorKind {
@@ -48,6 +59,9 @@ impl ErrorKind {
         match self {
             Self::Unauthenticated => ("unauthenticated", false, close::UNAUTHENTICATED, 401),
             Self::Forbidden => ("forbidden", false, close::FORBIDDEN, 403),
+            Self::RateLimited => ("rate_limited", true, close::OVER_QUOTA, 429),
+            Self::UnknownLease => ("unknown_lease", false, close::FORBIDDEN, 404),
+            Self::ReplayGap => ("replay_gap", false, close::FORBIDDEN, 410),
             Self::QuotaExceeded => ("quota_exceeded", true, close::OVER_QUOTA, 429),
             Self::NoCapacity => ("no_capacity", true, close::NO_CAPACITY, 503),
             Self::Draining => ("draining", true, close::DRAINING, 503),
@@ -81,6 +95,17 @@ impl ErrorKind {
 pub struct Refusal {
     pub kind: ErrorKind,
     pub message: String,
+}
+
+impl Refusal {
+    pub fn draining() -> Self {
+        ErrorKind::Draining.because("the gateway is shutting down")
+    }
+
+    /// The same whether the lease never was, has ended, or is another user's.
+    pub fn unknown_lease() -> Self {
+        ErrorKind::UnknownLease.because("you have no lease with this id")
+    }
 }
 
 impl fmt::Display for Refusal {
@@ -128,4 +153,85 @@ pub enum NoticeKind {
     ToolTimeout,
     #[serde(other)]
     Other,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResumableResult {
+    pub lease_id: String,
+    pub grace_seconds: u64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AckParams {
+    pub received: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ResumeParams {
+    pub lease_id: String,
+    /// How many frames the client has had. Absent for a client that remembers nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub received: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResumeResult {
+    #[serde(flatten)]
+    pub lease: ResumableResult,
+    pub sessions: Vec<SessionRef>,
+    pub active_turn: Option<TurnRecord>,
+    /// Set only while no turn is active.
+    pub last_turn: Option<TurnRecord>,
+    /// The ids of the tool calls and prompts that wait for this client's answer.
+    pub pending: Vec<String>,
+    /// The highest integer request id that has reached the gateway.
+    pub highest_request_id: Option<u64>,
+    /// The count to go on from. The next frame is number `received + 1`.
+    pub received: u64,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnRecord {
+    pub session_id: String,
+    /// Null until the runtime has accepted the turn.
+    pub turn_id: Option<String>,
+    /// Null if the turn began before the lease was resumable.
+    pub input: Option<Box<RawValue>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RegisterParams {
+    pub toolset: String,
+    /// Declarations, as in `session/start`.
+    pub tools: Vec<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_concurrent: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<f64>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RegisterResult {
+    pub toolset: String,
+    /// As models see them.
+    pub tools: Vec<String>,
+    pub max_concurrent: usize,
+    pub timeout_seconds: f64,
+}
+
+/// Who a tool host is being called for.
+#[derive(Debug, Clone, Serialize)]
+pub struct Caller<'a> {
+    pub issuer: &'a str,
+    pub tenant: Option<&'a str>,
+    pub subject: &'a str,
+    pub scopes: &'a [String],
+    pub claims: &'a Map<String, Value>,
 }

@@ -136,6 +136,38 @@ async fn a_bad_config_names_the_file_the_key_and_the_fix_before_anything_binds()
 }
 
 #[tokio::test]
+#[ignore = "needs Python with `websockets`: set JANGATE_TEST_PYTHON"]
+async fn the_example_tool_service_answers_calls_and_drains_on_sigterm() {
+    let gateway = Setup::new().set("profiles.default.toolsets", "notes").start().await;
+    let mut command =
+        Command::new(std::env::var("JANGATE_TEST_PYTHON").expect("JANGATE_TEST_PYTHON is not set"));
+    command
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/tool_service.py"))
+        .kill_on_drop(true);
+    let token = gateway.token_for("notes-service", &["--scope", "tools:notes"]).await;
+    let mut service = command
+        .env_clear()
+        .env("JANGATE_URL", gateway.url(""))
+        .env("JANGATE_TOKEN", token)
+        .spawn()
+        .unwrap();
+    gateway.logged(1, "toolset registered").await;
+
+    let mut alice = gateway.connect().await;
+    alice.handshake().await;
+    let session = alice.session(json!({})).await;
+    alice.start_turn(&session, r#"/call host__add_note {"text": "buy tea"}"#).await;
+    let prompt = alice.event("permission_request").await;
+    alice.decide(&prompt, "allow_once").await;
+    alice.finish_turn().await;
+    assert_eq!(text(&alice.turn(&session, "/call host__list_notes").await), "buy tea");
+    assert_eq!(run(gateway.home(), &["chat", "/call host__list_notes"]).await.1, "No notes yet.\n");
+
+    process::signal(service.id().unwrap() as i32, Signal::TERM);
+    assert!(soon("the service's exit", service.wait()).await.unwrap().success());
+}
+
+#[tokio::test]
 async fn the_example_config_is_valid() {
     let home = tempfile::tempdir().unwrap();
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/config/jangate.example.toml");

@@ -17,6 +17,16 @@ mod gateway {
     mod web_guards;
 }
 
+mod network {
+    mod cuts;
+    mod drain;
+    mod http;
+    mod nginx;
+    mod resume;
+    mod rollout;
+    mod tool_hosts;
+}
+
 mod runtime {
     mod envelope;
     mod host_tools;

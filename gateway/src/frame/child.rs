@@ -28,7 +28,8 @@ pub(crate) enum ChildFrame<'a> {
     /// A notification that changes nothing in the lease.
     Plain,
     Response(Response<'a>),
-    ToolRequest(Asked),
+    /// With the whole event.
+    ToolRequest(Asked, &'a RawValue),
     PermissionRequest(Asked),
     ToolRequestCancelled {
         request_id: String,
@@ -148,7 +149,7 @@ impl<'a> ChildFrame<'a> {
         }
     }
 
-    fn request(tag: &str, params: Params<'_>) -> Option<Self> {
+    fn request(tag: &str, params: Params<'a>) -> Option<Self> {
         let (mut tag, mut event) = (Cow::Borrowed(tag), params.event?);
         for _ in 0..MAX_SUBAGENT_DEPTH {
             if tag != "subagent" {
@@ -169,7 +170,7 @@ impl<'a> ChildFrame<'a> {
             tool_name: tool_name.unwrap_or_default(),
         };
         match &*tag {
-            "tool_request" => Some(Self::ToolRequest(asked)),
+            "tool_request" => Some(Self::ToolRequest(asked, event)),
             "permission_request" => Some(Self::PermissionRequest(asked)),
             _ => None,
         }
@@ -191,7 +192,7 @@ mod tests {
         let line = br#" { "params": {"event": {"args": {"request_id": "no"}, "request_id": "h-1",
             "tool_name": "t"}, "turnId": "T", "sessionId": "S"},
             "method": "item\/tool_request", "jsonrpc": "2.0", "new": 1 }"#;
-        let ChildFrame::ToolRequest(asked) = ChildFrame::classify(line) else { panic!() };
+        let ChildFrame::ToolRequest(asked, _) = ChildFrame::classify(line) else { panic!() };
         assert_eq!([asked.session_id, asked.request_id, asked.tool_name], ["S", "h-1", "t"]);
     }
 

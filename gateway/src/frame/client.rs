@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use jangate_protocol::gateway::RESERVED_ID_PREFIX;
+use jangate_protocol::gateway::method::PREFIX;
 use jangate_protocol::jsonrpc::{self, PARSE_ERROR, RpcError};
 use jangate_protocol::rpc::method;
 use serde::de::DeserializeOwned;
@@ -29,9 +30,15 @@ pub(crate) struct ClientFrame {
 pub(crate) struct BadFrame {
     pub(crate) id: Option<RequestId>,
     pub(crate) error: RpcError,
+    /// It named a `gateway/*` method, so its reply belongs to the connection.
+    pub(crate) is_for_gateway: bool,
 }
 
 impl BadFrame {
+    pub(crate) fn new(id: Option<RequestId>, error: RpcError) -> Box<Self> {
+        Box::new(Self { id, error, is_for_gateway: false })
+    }
+
     pub(crate) fn reply(&self) -> String {
         jsonrpc::failure(&self.id, &self.error)
     }
@@ -56,13 +63,19 @@ fn even_if_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<&'de RawVa
 impl ClientFrame {
     pub(crate) fn parse(text: String) -> Result<Self, Box<BadFrame>> {
         let (id, method, params) = read_envelope(&text).map_err(|error| {
-            #[derive(Deserialize)]
-            struct OnlyId<'a> {
+            #[derive(Default, Deserialize)]
+            struct Salvaged<'a> {
                 #[serde(borrow)]
-                id: &'a RawValue,
+                id: Option<&'a RawValue>,
             }
-            let id = object::<OnlyId>(&text).and_then(|only| read_id(only.id));
-            Box::new(BadFrame { id, error })
+            #[derive(Deserialize)]
+            struct Method {
+                method: String,
+            }
+            let id = object::<Salvaged>(&text).unwrap_or_default().id.and_then(read_id);
+            let is_for_gateway =
+                object::<Method>(&text).is_some_and(|it| it.method.starts_with(PREFIX));
+            Box::new(BadFrame { id, error, is_for_gateway })
         })?;
         // In valid JSON a line break can only be white space.
         let has_breaks = memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some();
@@ -70,8 +83,12 @@ impl ClientFrame {
         Ok(Self { id, method, text, params })
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.text.len()
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn is_for_gateway(&self) -> bool {
+        self.method.starts_with(PREFIX)
     }
 
     fn params_json(&self) -> &str {

@@ -4,7 +4,10 @@ mod child;
 mod client;
 mod strict;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use self::child::{Asked, ChildFrame, Response};
 pub(crate) use self::client::{BadFrame, ClientFrame};
@@ -16,6 +19,20 @@ pub(crate) enum RequestId {
     Unsigned(u64),
     Negative(i64),
     Text(String),
+}
+
+/// A JSON object whose values stay as they were written, unless they are set.
+#[derive(Default, Deserialize, Serialize)]
+pub(crate) struct RawObject(BTreeMap<String, Box<RawValue>>);
+
+impl RawObject {
+    pub(crate) fn set(&mut self, key: &str, value: impl Serialize) {
+        self.0.extend(to_raw_value(&value).ok().map(|value| (key.to_owned(), value)));
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) -> Option<Box<RawValue>> {
+        self.0.remove(key)
+    }
 }
 
 /// Parses a JSON object. serde alone would also fill a struct from an array.

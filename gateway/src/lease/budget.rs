@@ -40,9 +40,13 @@ impl Share {
 
     /// What this holder may queue in each direction just now.
     pub(super) fn allowance(&self) -> usize {
-        let Budget { per_lease, total, used } = &*self.budget;
-        let spent = used.load(Ordering::Relaxed) >= *total;
-        if spent { GUARANTEED_BYTES.min(*per_lease) } else { *per_lease }
+        self.limit(self.budget.per_lease)
+    }
+
+    /// `wanted`, or less if the budget is spent.
+    pub(super) fn limit(&self, wanted: usize) -> usize {
+        let spent = self.budget.used.load(Ordering::Relaxed) >= self.budget.total;
+        if spent { GUARANTEED_BYTES.min(wanted) } else { wanted }
     }
 }
 

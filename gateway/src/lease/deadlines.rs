@@ -1,10 +1,10 @@
 //! What a lease does as time passes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jangate_protocol::event::CancelReason;
 use jangate_protocol::gateway::{Notice, NoticeKind};
-use jangate_protocol::rpc::{SessionRef, ToolRespondParams, method};
+use jangate_protocol::rpc::{SessionRef, method};
 
 use super::pending::Answerer;
 use super::requests::Purpose;
@@ -15,8 +15,24 @@ const TOOL_TIMED_OUT: &str = "the tool call timed out; it may still have run";
 /// Far more than a runtime's queue and its pipe can have held when the interrupt came.
 const LINES_TO_WIND_DOWN: u64 = 8192;
 
+/// A lease with no turn stays this long into a drain, so that a `turn/start` that is already on its
+/// way gets a retryable error and not a closed socket.
+const DRAIN_LINGER: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Drain {
+    linger_until: Option<Instant>,
+    had_turn: bool,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Clocks {
+    pub(super) drain: Option<Drain>,
+    /// A socket or a listener is attached.
+    has_reader: bool,
+    /// An HTTP request waits for its answer.
+    has_caller: bool,
+    pub(super) unattended: Watch,
     pub(super) idle: Watch,
     pub(super) stdin_stalled: Watch,
     pub(super) start_unanswered: Watch,
@@ -25,9 +41,36 @@ pub(super) struct Clocks {
 }
 
 impl Lease {
+    pub(super) fn set_company(&mut self, has_reader: bool, has_caller: bool) {
+        (self.clocks.has_reader, self.clocks.has_caller) = (has_reader, has_caller);
+    }
+
+    pub(super) fn drain(&mut self, now: Instant) {
+        let drain =
+            Drain { linger_until: Some(now + DRAIN_LINGER), had_turn: !self.turn.is_free() };
+        self.clocks.drain.get_or_insert(drain);
+        self.advance_inbox();
+    }
+
+    fn is_drained(&mut self, now: Instant) -> bool {
+        let Some(drain) = &mut self.clocks.drain else { return false };
+        drain.linger_until.take_if(|until| *until <= now);
+        // A client that lost its connection during its last turn may yet come back for the rest.
+        let is_awaited =
+            drain.had_turn && !self.clocks.has_reader && self.outbox.unsent_bytes() > 0;
+        drain.linger_until.is_none()
+            && self.turn.is_free()
+            && self.requests.is_empty()
+            && !is_awaited
+    }
+
     /// Acts on what is due, and says when to call again. Call it after every other input, too.
     pub(super) fn tick(&mut self, now: Instant) -> Option<Instant> {
         if !self.is_open() {
+            return None;
+        }
+        if self.is_drained(now) {
+            self.shut_down();
             return None;
         }
         self.expire_turn(now);
@@ -42,29 +85,38 @@ impl Lease {
             start_unanswered,
             interrupt_ignored,
             lines_since_interrupt,
+            unattended,
+            has_reader,
+            has_caller,
+            drain,
         } = &mut self.clocks;
         let interrupted = running.is_some_and(|turn| turn.interrupted);
         if !interrupted {
             *lines_since_interrupt = 0;
         }
         let goes_on = *lines_since_interrupt > LINES_TO_WIND_DOWN;
+        unattended.observe(!*has_reader && !*has_caller, now);
         idle.observe(running.is_none() && self.pending.is_empty(), now);
         stdin_stalled.observe(child_is_free && !self.stdin.is_empty(), now);
         start_unanswered.observe(child_is_free && self.turn.is_starting(), now);
         interrupt_ignored.observe(interrupted && (child_is_free || goes_on), now);
 
-        let limits = self.timeouts;
+        let limits = self.settings;
         if stdin_stalled.has_run(limits.stall, now) {
             self.runtime_failed("the runtime stopped reading its input");
         } else if start_unanswered.has_run(limits.stall, now) {
             self.runtime_failed("the runtime did not answer turn/start");
         } else if interrupt_ignored.has_run(limits.interrupt, now) {
             self.runtime_failed("the runtime ignored an interrupt");
+        } else if unattended.has_run(limits.grace, now) {
+            self.client_left(Close::timed_out("no client came back within resume.grace"));
         } else if limits.idle.is_some_and(|limit| idle.has_run(limit, now)) {
             self.expire(Close::timed_out("the lease was idle for too long"));
         } else {
             let deadlines = [
                 limits.idle.and_then(|limit| idle.deadline(limit)),
+                unattended.deadline(limits.grace),
+                drain.and_then(|drain| drain.linger_until),
                 stdin_stalled.deadline(limits.stall),
                 start_unanswered.deadline(limits.stall),
                 interrupt_ignored.deadline(limits.interrupt),
@@ -88,13 +140,12 @@ impl Lease {
 
     fn expire_tool_calls(&mut self, now: Instant) {
         while let Some(question) = self.pending.overdue(now) {
-            (question.answerer, question.answering) = (Answerer::Gateway, true);
-            let (key, asked) = (question.key(), question.asked.clone());
-            let answer = ToolRespondParams::error(&asked.request_id, TOOL_TIMED_OUT);
-            self.ask_child(method::TOOL_RESPOND, answer, Purpose::Answer(key));
-            let message = format!("{} ran past limits.tool_timeout", asked.request_id);
-            self.notify(NoticeKind::ToolTimeout, message);
-            self.cancel_tool_call(asked, CancelReason::Timeout);
+            let (key, answerer) = (question.key(), question.answerer);
+            if answerer == Answerer::Client {
+                let message = format!("{} ran past limits.tool_timeout", key.request_id);
+                self.notify(NoticeKind::ToolTimeout, message);
+            }
+            self.give_up_on_call(&key, CancelReason::Timeout, TOOL_TIMED_OUT);
         }
     }
 

@@ -11,8 +11,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use jangate_protocol::gateway::{ErrorKind, Notice};
+use futures_util::future::join_all;
+use jangate_protocol::gateway::Refusal;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::lines::Line;
 use tokio::io::AsyncWrite;
@@ -20,7 +20,9 @@ use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
 use super::budget::Share;
-use super::{Close, Effect, Lease, Outbox, Timeouts};
+use super::clients::Clients;
+use super::handle::Command;
+use super::{Attachment, Close, Commands, Effect, Lease, Outbox, Settings};
 use crate::admit::Admitted;
 use crate::app::App;
 use crate::observe;
@@ -28,69 +30,54 @@ use crate::policy::Policy;
 use crate::pool::Child;
 use crate::registry::Registration;
 
-/// A transport's end of a lease. It moves frames and has no rules of its own.
-pub(crate) trait Attachment: Send {
-    /// Moves frames both ways as far as they go without waiting, and says whether any moved.
-    /// An error is the end of the connection.
-    fn exchange(
-        &mut self,
-        cx: &mut Context<'_>,
-        lease: &mut Lease,
-        now: Instant,
-    ) -> Result<bool, Close>;
-
-    /// When [`Self::exchange`] has to be called even if nothing happens.
-    fn deadline(&self) -> Option<Instant>;
-
-    fn notify(&mut self, notice: &Notice);
-
-    /// Sends `last_frames` and closes, within a bounded time.
-    fn close(self: Box<Self>, close: Close, last_frames: Outbox) -> BoxFuture<'static, ()>;
-}
-
-struct Driver {
+pub(crate) struct Driver {
     app: Arc<App>,
-    id: Arc<str>,
-    lease: Lease,
+    pub(crate) lease: Lease,
     child: Child,
-    attachment: Option<Box<dyn Attachment>>,
+    clients: Clients,
+    commands: Commands,
     /// Given up as soon as the lease ends, so that its owner can reconnect at once.
     registration: Option<Registration>,
     preparing: Option<JoinHandle<Result<(), RpcError>>>,
     share: Share,
 }
 
-/// Runs the lease until its child has exited.
-pub(crate) fn spawn(app: &Arc<App>, admitted: Admitted, attachment: Box<dyn Attachment>) {
-    let Admitted { identity, profile, registration, child } = admitted;
-    let share = app.budget.share();
-    let policy = Policy { profile, workspace: app.users.workspace(&identity.owner) };
-    let mut driver = Box::new(Driver {
-        app: app.clone(),
-        id: registration.id.clone(),
-        lease: Lease::new(policy, Timeouts::from(&app.config), share.allowance()),
-        child,
-        attachment: Some(attachment),
-        registration: Some(registration),
-        preparing: None,
-        share,
-    });
-    // A token of its own, so that leases do not contend for one lock on every poll.
-    let stopping = app.stopping.child_token();
-    app.tasks.spawn(async move {
-        let mut stopping = pin!(stopping.cancelled());
-        let mut timer = pin!(tokio::time::sleep_until(tokio::time::Instant::now()));
-        poll_fn(|cx| {
-            if driver.lease.is_open() && stopping.poll_unpin(cx).is_ready() {
-                driver.lease.shut_down();
-            }
-            driver.poll(cx, timer.as_mut())
-        })
-        .await;
-    });
-}
-
 impl Driver {
+    pub(crate) fn new(app: &Arc<App>, admitted: Admitted) -> Box<Self> {
+        let Admitted { identity, profile, registration, commands, child } = admitted;
+        let policy = Policy {
+            profile,
+            workspace: app.users.workspace(&identity.owner),
+            hub: app.hub.clone(),
+        };
+        Box::new(Self {
+            app: app.clone(),
+            lease: Lease::new(
+                registration.handle.clone(),
+                identity,
+                policy,
+                Settings::from(&app.config),
+            ),
+            child,
+            clients: Clients::default(),
+            commands,
+            registration: Some(registration),
+            preparing: None,
+            share: app.budget.share(),
+        })
+    }
+
+    /// Runs the lease, with a WebSocket attached or with no client yet, until its child has exited.
+    pub(crate) fn spawn(mut self: Box<Self>, socket: Option<Box<dyn Attachment>>) {
+        if let Some(socket) = socket {
+            self.clients.attach_socket(socket);
+        }
+        self.app.leases.clone().spawn(async move {
+            let mut timer = pin!(tokio::time::sleep_until(tokio::time::Instant::now()));
+            poll_fn(|cx| self.poll(cx, timer.as_mut())).await;
+        });
+    }
+
     fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
         if self.child.poll_exit(cx).is_ready() {
             let last_words = self.child.stdout.take_leftovers();
@@ -103,9 +90,13 @@ impl Driver {
         loop {
             let now = Instant::now();
             self.lease.allowance = self.share.allowance();
-            let moved = self.finish_preparing(cx)
+            if self.lease.is_resumable() {
+                self.lease.outbox.keep(self.share.limit(self.lease.settings.replay_bytes));
+            }
+            let moved = self.take_command(cx, now)
+                | self.finish_preparing(cx)
                 | self.read_stdout(cx, now)
-                | self.exchange(cx, now)
+                | self.clients.exchange(cx, &mut self.lease, now)
                 | self.write_stdin(cx);
             let deadline = self.lease.tick(now);
             let acted = self.apply_effects();
@@ -113,8 +104,7 @@ impl Driver {
             if moved || acted {
                 continue;
             }
-            let of_attachment = self.attachment.as_ref().and_then(|it| it.deadline());
-            let Some(deadline) = deadline.into_iter().chain(of_attachment).min() else {
+            let Some(deadline) = deadline.into_iter().chain(self.clients.deadline()).min() else {
                 return Poll::Pending;
             };
             // Deadlines mostly move later. Waking early now and then beats resetting each time.
@@ -127,12 +117,42 @@ impl Driver {
         }
     }
 
+    fn take_command(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
+        let Poll::Ready(Some(command)) = self.commands.0.poll_recv(cx) else { return false };
+        let Self { lease, clients, .. } = self;
+        match *command {
+            Command::Resume { identity, received, then } => {
+                if let Some(socket) = then(lease.resume(received)) {
+                    lease.identity = identity;
+                    clients.attach_socket(socket);
+                }
+            }
+            Command::Listen { received, listener, reply } => {
+                drop(reply.send(clients.listen(lease, received, listener)))
+            }
+            Command::Post { identity, frame, reply } => {
+                lease.identity = identity;
+                lease.clocks.unattended.reset();
+                clients.post(lease, frame, reply);
+            }
+            Command::RemoteAnswer(call, answer) => lease.remote_answer(call, answer),
+            Command::End(close, reply) => {
+                lease.expire(close);
+                self.apply_effects();
+                let _ = reply.send(Ok(()));
+            }
+            Command::Drain => lease.drain(now),
+            Command::Stop => lease.shut_down(),
+        }
+        true
+    }
+
     fn finish_preparing(&mut self, cx: &mut Context<'_>) -> bool {
         let Some(Poll::Ready(joined)) = self.preparing.as_mut().map(|it| it.poll_unpin(cx)) else {
             return false;
         };
         self.preparing = None;
-        let stopped = |_| Err(ErrorKind::Draining.because("the gateway is shutting down").into());
+        let stopped = |_| Err(Refusal::draining().into());
         self.lease.project_prepared(joined.unwrap_or_else(stopped));
         true
     }
@@ -159,14 +179,6 @@ impl Driver {
                 )),
             }
         }
-    }
-
-    fn exchange(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
-        let Some(attachment) = &mut self.attachment else { return false };
-        attachment.exchange(cx, &mut self.lease, now).unwrap_or_else(|close| {
-            self.lease.client_left(close);
-            true
-        })
     }
 
     fn write_stdin(&mut self, cx: &mut Context<'_>) -> bool {
@@ -199,25 +211,26 @@ impl Driver {
                 Effect::PrepareProject(project) => {
                     self.preparing = Some(tokio::task::spawn_blocking(move || project.prepare()));
                 }
-                Effect::Notify(notice) => {
-                    self.attachment.iter_mut().for_each(|it| it.notify(&notice))
-                }
+                Effect::Notify(notice) => self.clients.notify(&notice),
+                Effect::Reply(id, response) => self.clients.reply(&id, response),
                 Effect::Stray(line) => self.child.stdout.log.line(&line),
-                Effect::Observe(event) => observe::log(&self.id, &event),
-                Effect::End(close, last_frames) => self.end(close, last_frames),
+                Effect::Observe(event) => observe::log(self.lease.handle.id(), &event),
+                Effect::End(close, last_frames) => self.end(&close, &last_frames),
             }
+        }
+        for closing in self.clients.closing.drain(..) {
+            self.app.connections.spawn(closing);
         }
         acted
     }
 
-    fn end(&mut self, close: Close, last_frames: Outbox) {
+    fn end(&mut self, close: &Close, last_frames: &Outbox) {
         self.registration = None;
         self.child.release();
-        if let Some(attachment) = self.attachment.take() {
-            let mut share = self.app.budget.share();
-            share.set(last_frames.bytes());
-            let closing = attachment.close(close, last_frames);
-            self.app.tasks.spawn(closing.map(|()| drop(share)));
-        }
+        self.clients.close_all(close, last_frames);
+        let mut share = self.app.budget.share();
+        share.set(last_frames.unsent_bytes());
+        let closing = join_all(self.clients.closing.drain(..));
+        self.app.connections.spawn(closing.map(|_| drop(share)));
     }
 }

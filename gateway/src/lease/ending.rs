@@ -1,21 +1,34 @@
 //! The ways in which a lease ends. Each leaves no request, call or turn open.
 
 use jangate_protocol::event::{CancelReason, Event};
-use jangate_protocol::gateway::{ErrorKind, Refusal};
+use jangate_protocol::gateway::{ErrorKind, Refusal, close};
 use jangate_protocol::jsonrpc::{self, RpcError};
-use jangate_protocol::rpc::{self, StopReason, TurnCompleted, method};
+use jangate_protocol::rpc::{self, StopReason, ToolRespondParams, TurnCompleted, method};
 
 use super::life::Life;
+use super::pending::{Answerer, PendingKey, Question};
 use super::queue::ByteQueue;
+use super::requests::Purpose;
 use super::turn::{Turn, TurnSlot};
 use super::{Close, Effect, Lease, Outbox};
 use crate::frame::Asked;
 use crate::observe::LeaseEvent;
 
 impl Lease {
+    /// Only a normal close ends a resumable lease; any other starts its grace time.
+    pub(super) fn connection_ended(&mut self, close: &Close) {
+        if !self.is_resumable() || close.code == close::NORMAL {
+            self.client_left(close.clone());
+        }
+    }
+
     /// The client has gone. Frames already forwarded still reach the child, and then stdin closes.
-    pub(crate) fn client_left(&mut self, close: Close) {
+    pub(super) fn client_left(&mut self, close: Close) {
         if self.is_open() {
+            // Hosts hear at once, and not only if the child gets round to saying so.
+            for question in self.pending.iter() {
+                self.withdraw_from_host(question, CancelReason::ClientGone);
+            }
             self.outbox.close();
             self.end(Life::Abandoned, close, Outbox::default());
         }
@@ -25,8 +38,10 @@ impl Lease {
         match self.life {
             Life::Open => self.runtime_failed("the runtime exited"),
             Life::Abandoned => {
-                let gone = ErrorKind::RuntimeExited.because("the client has gone");
-                self.settle(gone, CancelReason::ClientGone, StopReason::Interrupted);
+                self.settle(
+                    ErrorKind::RuntimeExited.because("the client has gone"),
+                    CancelReason::ClientGone,
+                );
                 self.life = Life::Over;
             }
             Life::Over => {}
@@ -39,10 +54,10 @@ impl Lease {
     }
 
     pub(super) fn shut_down(&mut self) {
-        let refusal = ErrorKind::Draining.because("the gateway is shutting down");
-        self.fail(refusal.clone(), CancelReason::Interrupted, refusal.into());
+        self.fail(Refusal::draining(), CancelReason::Interrupted, Refusal::draining().into());
     }
 
+    /// Ends the lease as if its client had left, but tells any client that is still there.
     pub(super) fn expire(&mut self, close: Close) {
         let refusal = ErrorKind::RuntimeExited.because(close.reason.clone());
         self.fail(refusal, CancelReason::ClientGone, close);
@@ -51,7 +66,7 @@ impl Lease {
     /// Ends the lease while the client may still be listening.
     fn fail(&mut self, refusal: Refusal, reason: CancelReason, close: Close) {
         if self.is_open() {
-            self.settle(refusal, reason, StopReason::Error);
+            self.settle(refusal, reason);
             (self.stdin, self.written) = (ByteQueue::default(), 0);
             let last_frames = self.outbox.close();
             self.end(Life::Over, close, last_frames);
@@ -61,35 +76,53 @@ impl Lease {
     fn end(&mut self, life: Life, close: Close, last_frames: Outbox) {
         self.life = life;
         (self.inbox, self.preparing) = (ByteQueue::default(), None);
+        (self.remote_turn, self.resumption) = (None, None);
         self.observe(LeaseEvent::Ended(close.clone()));
-        self.effects.push_back(Effect::End(close, last_frames));
+        self.effects.push_back(Effect::End(close, Box::new(last_frames)));
     }
 
     /// Says what the child no longer will.
-    fn settle(&mut self, refusal: Refusal, reason: CancelReason, stop_reason: StopReason) {
+    fn settle(&mut self, refusal: Refusal, reason: CancelReason) {
         let error = RpcError::from(refusal);
-        for id in self.requests.abandon() {
-            self.outbox.push_own(jsonrpc::failure(id, &error));
+        for (id, reply_to) in self.requests.forget() {
+            self.answer_with_error(&id, reply_to, &error);
         }
         for question in self.pending.take_all() {
-            if question.is_open_tool_call() {
-                self.cancel_tool_call(question.asked, reason);
-            }
+            self.cancel_call(&question, reason);
         }
         if let TurnSlot::Running(Turn { session_id, turn_id, .. }) = std::mem::take(&mut self.turn)
         {
-            self.outbox.push_own(rpc::item(&session_id, &turn_id, &Event::error(&error.message)));
-            let error = Some(error.message);
+            let (stop_reason, error) = match reason {
+                CancelReason::ClientGone => (StopReason::Interrupted, None),
+                _ => (StopReason::Error, Some(error.message)),
+            };
+            if let Some(message) = &error {
+                self.outbox
+                    .push_own(rpc::item(&session_id, &turn_id, &Event::error(message)), false);
+            }
             let completed = TurnCompleted { session_id, turn_id, stop_reason, error };
-            self.outbox.push_own(jsonrpc::notification(method::TURN_COMPLETED, completed));
+            self.outbox.push_own(jsonrpc::notification(method::TURN_COMPLETED, completed), false);
             self.observe(LeaseEvent::TurnEnded { stop_reason });
         }
     }
 
-    pub(super) fn cancel_tool_call(&mut self, asked: Asked, reason: CancelReason) {
-        let Asked { session_id, turn_id, request_id, .. } = asked;
-        let event = Event::ToolRequestCancelled { request_id: request_id.clone(), reason };
-        self.outbox.push_own(rpc::item(&session_id, &turn_id, &event));
-        self.observe(LeaseEvent::ToolCancelled { request_id, reason });
+    /// Takes a call from its answerer, and gives the model a tool error in place of the answer.
+    pub(super) fn give_up_on_call(&mut self, key: &PendingKey, reason: CancelReason, why: &str) {
+        let Some(question) = self.pending.get_mut(key) else { return };
+        let taken = question.clone();
+        (question.answerer, question.answering) = (Answerer::Gateway, true);
+        let answer = ToolRespondParams::error(&key.request_id, why);
+        self.ask_child(method::TOOL_RESPOND, answer, Purpose::Answer(key.clone()));
+        self.cancel_call(&taken, reason);
+    }
+
+    /// Tells whoever holds a tool call that it is cancelled.
+    fn cancel_call(&mut self, question: &Question, reason: CancelReason) {
+        if question.is_open_tool_call() && question.answerer == Answerer::Client {
+            let Asked { session_id, turn_id, request_id, .. } = &question.asked;
+            let event = Event::ToolRequestCancelled { request_id: request_id.clone(), reason };
+            self.outbox.push_own(rpc::item(session_id, turn_id, &event), false);
+        }
+        self.note_cancelled(question, reason);
     }
 }

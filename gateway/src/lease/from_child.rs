@@ -4,17 +4,21 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use jangate_protocol::event::CancelReason;
+use jangate_protocol::gateway::TurnRecord;
 use jangate_protocol::rpc::{StopReason, TurnStartResult};
+use serde_json::value::RawValue;
 
 use super::life::Life;
 use super::pending::{Answerer, Kind, PendingKey, Question};
-use super::requests::{Purpose, is_own};
+use super::requests::{Purpose, ReplyTo, is_own};
 use super::{Effect, Lease};
 use crate::frame::{Asked, ChildFrame, RequestId, Response};
 use crate::observe::LeaseEvent;
+use crate::policy::NamesSession;
 
 enum Route {
-    Client,
+    Notification,
+    Response(Option<RequestId>, ReplyTo),
     Nowhere,
     Log,
 }
@@ -26,11 +30,16 @@ impl Lease {
         }
         self.clocks.lines_since_interrupt += 1;
         let route = match ChildFrame::classify(&line) {
-            ChildFrame::Plain => return self.outbox.push(line),
+            ChildFrame::Plain => return self.outbox.push(line, false),
             ChildFrame::Stray => Route::Log,
-            ChildFrame::Response(response) => self.response(&response, now),
-            ChildFrame::ToolRequest(asked) => self.question(Kind::Tool, asked, now),
-            ChildFrame::PermissionRequest(asked) => self.question(Kind::Permission, asked, now),
+            ChildFrame::Response(response) => self.response(response, now),
+            ChildFrame::ToolRequest(..) | ChildFrame::PermissionRequest(_)
+                if self.pending.is_full() =>
+            {
+                return self.runtime_failed("the runtime made too many requests at once");
+            }
+            ChildFrame::ToolRequest(asked, event) => self.tool_request(asked, event, now),
+            ChildFrame::PermissionRequest(asked) => self.permission_request(asked),
             ChildFrame::ToolRequestCancelled { request_id, reason } => {
                 self.cancellation(request_id, reason)
             }
@@ -39,81 +48,121 @@ impl Lease {
             }
         };
         match route {
-            Route::Client => self.outbox.push(line),
+            Route::Notification => self.outbox.push(line, false),
+            Route::Response(Some(id), reply_to) => self.answer(&id, reply_to, line, false),
+            Route::Response(None, _) => self.outbox.push(line, true),
             Route::Log => self.effects.push_back(Effect::Stray(line)),
             Route::Nowhere => {}
         }
         self.advance_inbox();
     }
 
-    fn response(&mut self, response: &Response<'_>, now: Instant) -> Route {
-        let Some(id) = &response.id else { return Route::Client };
-        let Some(purpose) = self.requests.complete(id) else { return Route::Log };
+    fn response(&mut self, response: Response<'_>, now: Instant) -> Route {
+        let Some(id) = &response.id else { return Route::Response(None, ReplyTo::Stream) };
+        let Some((purpose, reply_to)) = self.requests.complete(id) else { return Route::Log };
         self.clocks.idle.reset();
         match purpose {
-            Purpose::Other => {}
-            Purpose::StartTurn => self.turn_answered(id, response, now),
+            Purpose::StartTurn => self.turn_answered(id, &response, now),
             // A client's malformed interrupt is not one that the child has ignored.
             Purpose::Interrupt if response.is_error() && !is_own(id) => {
                 if let Some(turn) = self.turn.running_mut() {
                     turn.interrupted &= self.requests.awaits_interrupt();
                 }
             }
-            Purpose::Interrupt => {}
-            Purpose::Answer(key) => self.answer_judged(&key, response),
+            Purpose::Answer(key) => self.answer_judged(&key, &response),
+            Purpose::Session(change) if !response.is_error() => {
+                self.sessions
+                    .apply(change, response.result::<NamesSession>().map(|it| it.session_id));
+            }
+            // The session keeps its older toolsets, and the operator should know why.
+            Purpose::Session(_) if is_own(id) => return Route::Log,
+            Purpose::Other | Purpose::Interrupt | Purpose::Session(_) => {}
         }
-        if is_own(id) { Route::Nowhere } else { Route::Client }
+        Route::Response(response.id, reply_to)
     }
 
     fn turn_answered(&mut self, id: &RequestId, response: &Response<'_>, now: Instant) {
         self.clocks.start_unanswered.reset();
         let turn_id = (!response.is_error())
             .then(|| response.result::<TurnStartResult>().map(|it| it.turn_id).unwrap_or_default());
-        let deadline = self.timeouts.turn.map(|limit| now + limit);
+        let deadline = self.settings.turn.map(|limit| now + limit);
+        let proposed = self.resumption.as_mut().and_then(|resumption| resumption.proposed.take());
         if let Some(turn) = self.turn.answer(id, turn_id, deadline) {
-            let session_id = turn.session_id.clone();
+            let (session_id, turn_id) = (turn.session_id.clone(), Some(turn.turn_id.clone()));
+            if let Some(resumption) = &mut self.resumption {
+                resumption.turn = proposed.map(|proposed| TurnRecord { turn_id, ..proposed });
+            }
+            self.outbox.mark_turn_start();
             self.observe(LeaseEvent::TurnStarted { session_id });
+        } else if self.turn.is_free() {
+            self.remote_turn = None;
         }
     }
 
     fn answer_judged(&mut self, key: &PendingKey, response: &Response<'_>) {
         let Some(question) = self.pending.get_mut(key) else { return };
-        let withdrawn = response.error().is_some_and(|error| error.kind() == Some("not_pending"));
-        if response.is_error() && !withdrawn && question.answerer != Answerer::Gateway {
-            question.answering = false;
-        } else if let Some(question) = self.pending.remove(key) {
-            if response.is_error() {
-                self.note_cancelled(question, CancelReason::Other);
-            } else if question.is_open_tool_call() {
-                self.observe(LeaseEvent::ToolAnswered { request_id: question.asked.request_id });
+        let refusal = response.is_error().then(|| response.error());
+        let is_withdrawn =
+            refusal.iter().flatten().any(|error| error.kind() == Some("not_pending"));
+        match question.answerer {
+            Answerer::Client if refusal.is_some() && !is_withdrawn => question.answering = false,
+            // The host has already been told that its answer was taken.
+            Answerer::Host(_) if refusal.is_some() && !is_withdrawn => {
+                self.give_up_on_call(
+                    key,
+                    CancelReason::Other,
+                    "the runtime refused the tool's answer",
+                );
             }
+            _ => match self.pending.remove(key) {
+                Some(question) if refusal.is_some() => {
+                    self.note_cancelled(&question, CancelReason::Other)
+                }
+                Some(question) if question.is_open_tool_call() => {
+                    self.observe(LeaseEvent::ToolAnswered {
+                        request_id: question.asked.request_id,
+                    });
+                }
+                _ => {}
+            },
         }
     }
 
-    fn question(&mut self, kind: Kind, asked: Asked, now: Instant) -> Route {
-        if self.pending.is_full() {
-            self.runtime_failed("the runtime made too many requests at once");
+    fn tool_request(&mut self, asked: Asked, event: &RawValue, now: Instant) -> Route {
+        let Asked { request_id, tool_name, .. } = asked.clone();
+        let key = PendingKey { kind: Kind::Tool, request_id: request_id.clone() };
+        if let Some(earlier) = self.pending.remove(&key) {
+            self.note_cancelled(&earlier, CancelReason::Other);
+        }
+        let (answerer, deadline) = self.route_call(&asked, event, now);
+        self.observe(LeaseEvent::ToolRequested { request_id, tool_name });
+        self.pending.add(Question {
+            kind: Kind::Tool,
+            asked,
+            answerer,
+            answering: false,
+            deadline,
+        });
+        if answerer == Answerer::Client { Route::Notification } else { Route::Nowhere }
+    }
+
+    fn permission_request(&mut self, asked: Asked) -> Route {
+        if self.approve_silently(&asked) {
             return Route::Nowhere;
         }
-        let mut deadline = None;
-        if kind == Kind::Tool {
-            deadline = self.timeouts.tool.map(|limit| now + limit);
-            let Asked { request_id, tool_name, .. } = asked.clone();
-            self.observe(LeaseEvent::ToolRequested { request_id, tool_name });
-        }
-        let answerer = Answerer::Client;
-        self.pending.add(Question { kind, asked, answerer, answering: false, deadline });
-        Route::Client
+        let (kind, answerer) = (Kind::Permission, Answerer::Client);
+        self.pending.add(Question { kind, asked, answerer, answering: false, deadline: None });
+        Route::Notification
     }
 
     fn cancellation(&mut self, request_id: String, reason: CancelReason) -> Route {
-        match self.pending.remove(&PendingKey { kind: Kind::Tool, request_id }) {
-            // The client was told when the gateway took the call over.
-            Some(question) if question.answerer == Answerer::Gateway => return Route::Nowhere,
-            Some(question) => self.note_cancelled(question, reason),
-            None => {}
-        }
-        Route::Client
+        let Some(question) = self.pending.remove(&PendingKey { kind: Kind::Tool, request_id })
+        else {
+            return Route::Notification;
+        };
+        self.note_cancelled(&question, reason);
+        // Otherwise the client never saw the call, or was told when the gateway took it over.
+        if question.answerer == Answerer::Client { Route::Notification } else { Route::Nowhere }
     }
 
     fn completion(&mut self, turn_id: &str, stop_reason: StopReason) -> Route {
@@ -122,17 +171,20 @@ impl Lease {
             let reason =
                 if abandoned { CancelReason::ClientGone } else { CancelReason::Interrupted };
             for question in self.pending.take_all() {
-                self.note_cancelled(question, reason);
+                self.note_cancelled(&question, reason);
             }
+            self.remote_turn = None;
             self.clocks.interrupt_ignored.reset();
             self.observe(LeaseEvent::TurnEnded { stop_reason });
         }
-        Route::Client
+        Route::Notification
     }
 
-    pub(super) fn note_cancelled(&mut self, question: Question, reason: CancelReason) {
+    /// Tells the call's host, if it has one, and observers.
+    pub(super) fn note_cancelled(&mut self, question: &Question, reason: CancelReason) {
         if question.is_open_tool_call() {
-            let request_id = question.asked.request_id;
+            self.withdraw_from_host(question, reason);
+            let request_id = question.asked.request_id.clone();
             self.observe(LeaseEvent::ToolCancelled { request_id, reason });
         }
     }

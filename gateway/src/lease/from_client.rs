@@ -1,29 +1,26 @@
 //! What a lease does with the client's frames.
 
 use jangate_protocol::MAX_LINE_BYTES;
-use jangate_protocol::jsonrpc::{self, RpcError};
+use jangate_protocol::gateway::{Refusal, TurnRecord};
+use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::method;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::pending::{Answerer, Kind, PendingKey};
-use super::requests::Purpose;
+use super::repeats::Seen;
+use super::requests::{Purpose, ReplyTo};
 use super::turn::TurnSlot;
 use super::{Effect, Lease};
 use crate::frame::{BadFrame, ClientFrame, RequestId};
-use crate::policy::Approved;
+use crate::policy::{Approved, NamesSession};
 
 /// What forwarding a request does to the lease.
 enum Step {
     Plain,
-    StartTurn { session_id: String },
+    StartTurn(TurnRecord),
     Interrupt { of_running_turn: bool },
     Answer(PendingKey),
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct NamesSession {
-    session_id: String,
 }
 
 #[derive(Deserialize)]
@@ -32,31 +29,56 @@ struct NamesRequest {
     request_id: String,
 }
 
+#[derive(Deserialize)]
+struct NamesInput {
+    input: Option<Box<RawValue>>,
+}
+
 impl Lease {
-    pub(crate) fn client_frame(&mut self, frame: ClientFrame) {
-        if !self.is_open() {
-            return;
-        }
+    /// An error is for the transport to pass on, like that of a frame which did not parse.
+    pub(crate) fn client_frame(
+        &mut self,
+        frame: ClientFrame,
+        reply_to: ReplyTo,
+    ) -> Result<(), Box<BadFrame>> {
         self.clocks.idle.reset();
-        if let Some(id) = &frame.id
-            && !self.requests.admit(id)
-        {
-            let error = RpcError::invalid_request("a request with this id is still in flight");
-            return self.bad_client_frame(&BadFrame { id: frame.id, error });
+        if let Some(id) = &frame.id {
+            let mut repeats = self
+                .resumption
+                .as_mut()
+                .filter(|_| reply_to == ReplyTo::Stream)
+                .map(|it| &mut it.repeats);
+            match repeats.as_ref().map_or(Seen::Never, |it| it.look_up(id, frame.text())) {
+                Seen::Running => return Ok(()),
+                Seen::Answered(response) => {
+                    self.outbox.push_own(response, true);
+                    return Ok(());
+                }
+                Seen::Never if self.requests.admit(id, reply_to) => {
+                    repeats.iter_mut().for_each(|it| it.note(id.clone(), frame.text()));
+                }
+                Seen::Never => {
+                    let error =
+                        RpcError::invalid_request("a request with this id is still in flight");
+                    return Err(BadFrame::new(frame.id, error));
+                }
+            }
         }
         self.inbox.push(frame);
         self.advance_inbox();
+        Ok(())
     }
 
+    /// Puts the refusal of a frame into the stream.
     pub(crate) fn bad_client_frame(&mut self, bad: &BadFrame) {
-        self.outbox.push_own(bad.reply());
+        self.outbox.push_own(bad.reply(), true);
     }
 
     pub(super) fn project_prepared(&mut self, outcome: Result<(), RpcError>) {
-        let Some((id, text)) = self.preparing.take() else { return };
+        let Some((id, text, purpose)) = self.preparing.take() else { return };
         match outcome {
-            Ok(()) => self.forward(&id, text, Step::Plain),
-            Err(error) => self.refuse(&id, &error),
+            Ok(()) => self.forward(id, text, purpose),
+            Err(error) => self.refuse(Some(id), error),
         }
         self.advance_inbox();
     }
@@ -64,25 +86,33 @@ impl Lease {
     /// Takes frames in order until one has to wait, as the child itself would.
     pub(super) fn advance_inbox(&mut self) {
         while self.preparing.is_none()
-            && self.requests.has_room()
-            && let Some(verdict) =
-                self.inbox.front().and_then(|frame| self.judge(frame).transpose())
+            && let Some(next) =
+                self.inbox.front().filter(|it| self.requests.may_forward(it.id.as_ref()))
+            && let Some(verdict) = self.judge(next).transpose()
             && let Some(frame) = self.inbox.pop()
         {
             let id = frame.id.clone();
-            let approved = verdict.and_then(|step| Ok((step, self.policy.judge(frame)?)));
-            match (id, approved) {
-                (id, Ok((_, Approved { text, .. }))) if text.len() >= MAX_LINE_BYTES => {
-                    // The child would refuse it under a null id, leaving the request unanswered.
-                    self.refuse_maybe_request(id, RpcError::line_too_long());
+            match (
+                id,
+                verdict.and_then(|step| Ok((step, self.policy.judge(frame, &self.sessions)?))),
+            ) {
+                (id, Err(error)) => self.refuse(id, error),
+                // The child would refuse it under a null id, leaving the request unanswered.
+                (id, Ok((_, approved))) if approved.text.len() >= MAX_LINE_BYTES => {
+                    self.refuse(id, RpcError::line_too_long());
                 }
-                (id, Err(error)) => self.refuse_maybe_request(id, error),
-                (None, Ok((_, Approved { text, .. }))) => self.write_to_child(text),
-                (Some(id), Ok((_, Approved { text, project: Some(project) }))) => {
-                    self.preparing = Some((id, text));
-                    self.effects.push_back(Effect::PrepareProject(project));
+                (None, Ok((_, approved))) => self.write_to_child(approved.text),
+                (Some(id), Ok((step, Approved { text, project, change }))) => {
+                    let purpose =
+                        change.map_or_else(|| self.take_step(&id, step), Purpose::Session);
+                    match project {
+                        None => self.forward(id, text, purpose),
+                        Some(project) => {
+                            self.preparing = Some((id, text, purpose));
+                            self.effects.push_back(Effect::PrepareProject(project));
+                        }
+                    }
                 }
-                (Some(id), Ok((step, Approved { text, .. }))) => self.forward(&id, text, step),
             }
         }
     }
@@ -92,7 +122,17 @@ impl Lease {
         let turn_is_unsettled = self.turn.is_starting() || self.requests.awaits_interrupt();
         let running = self.turn.running();
         Ok(match frame.method.as_str() {
+            method::TURN_START if self.clocks.drain.is_some() => {
+                return Err(Refusal::draining().into());
+            }
             method::INITIALIZE | method::TURN_START if turn_is_unsettled => None,
+            // The session's tools have to be known before its toolsets can be brought up to date.
+            method::TURN_START
+                if !self.policy.profile.toolsets.is_empty()
+                    && self.requests.awaits_session_change() =>
+            {
+                None
+            }
             method::TURN_INTERRUPT if self.turn.is_starting() => None,
             // A new handshake would make the child refuse the turn's answers and interrupts.
             method::INITIALIZE if running.is_some() => return Err(RpcError::turn_active()),
@@ -100,7 +140,10 @@ impl Lease {
                 return Err(RpcError::another_turn_is_active());
             }
             method::TURN_START => {
-                Some(Step::StartTurn { session_id: frame.params::<NamesSession>()?.session_id })
+                let NamesSession { session_id } = frame.params()?;
+                let input =
+                    if self.is_resumable() { frame.params::<NamesInput>()?.input } else { None };
+                Some(Step::StartTurn(TurnRecord { session_id, turn_id: None, input }))
             }
             method::TURN_INTERRUPT => {
                 let NamesSession { session_id } = frame.params()?;
@@ -121,11 +164,16 @@ impl Lease {
         }
     }
 
-    fn forward(&mut self, id: &RequestId, text: String, step: Step) {
-        let purpose = match step {
+    fn take_step(&mut self, id: &RequestId, step: Step) -> Purpose {
+        match step {
             Step::Plain => Purpose::Other,
-            Step::StartTurn { session_id } => {
-                self.turn = TurnSlot::Starting { request: id.clone(), session_id };
+            Step::StartTurn(turn) => {
+                self.begin_remote_turn(&turn.session_id);
+                self.turn =
+                    TurnSlot::Starting { request: id.clone(), session_id: turn.session_id.clone() };
+                if let Some(resumption) = &mut self.resumption {
+                    resumption.proposed = Some(turn);
+                }
                 Purpose::StartTurn
             }
             Step::Interrupt { of_running_turn } => {
@@ -140,20 +188,21 @@ impl Lease {
                 }
                 Purpose::Answer(key)
             }
-        };
+        }
+    }
+
+    fn forward(&mut self, id: RequestId, text: String, purpose: Purpose) {
         self.requests.forward(id, purpose);
         self.write_to_child(text);
     }
 
-    fn refuse(&mut self, id: &RequestId, error: &RpcError) {
-        self.requests.withdraw(id);
-        self.outbox.push_own(jsonrpc::failure(id, error));
-    }
-
-    fn refuse_maybe_request(&mut self, id: Option<RequestId>, error: RpcError) {
+    fn refuse(&mut self, id: Option<RequestId>, error: RpcError) {
         match id {
-            Some(id) => self.refuse(&id, &error),
-            None => self.bad_client_frame(&BadFrame { id: None, error }),
+            Some(id) => {
+                let reply_to = self.requests.withdraw(&id);
+                self.answer_with_error(&id, reply_to, &error);
+            }
+            None => self.bad_client_frame(&BadFrame::new(None, error)),
         }
     }
 }

@@ -42,22 +42,26 @@ pub(super) enum Life {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Timeouts {
+pub(crate) struct Settings {
     pub(crate) idle: Option<Duration>,
     pub(crate) turn: Option<Duration>,
     pub(crate) tool: Option<Duration>,
     pub(crate) interrupt: Duration,
     pub(crate) stall: Duration,
+    pub(crate) grace: Duration,
+    pub(crate) replay_bytes: usize,
 }
 
-impl From<&Config> for Timeouts {
-    fn from(Config { limits, pool, .. }: &Config) -> Self {
+impl From<&Config> for Settings {
+    fn from(Config { limits, pool, resume, .. }: &Config) -> Self {
         Self {
             idle: limits.idle_timeout,
             turn: limits.turn_timeout,
             tool: limits.tool_timeout,
             interrupt: pool.interrupt_grace,
             stall: limits.stall_timeout,
+            grace: resume.grace,
+            replay_bytes: resume.buffer,
         }
     }
 }

@@ -4,16 +4,22 @@
 //! frames, [`Effect`]s and its next deadline. Only [`driver`] touches pipes and timers.
 
 mod budget;
+mod clients;
 mod deadlines;
 pub(crate) mod driver;
 mod ending;
 mod from_child;
 mod from_client;
+mod handle;
 mod life;
 mod outbox;
 mod pending;
 mod queue;
+mod remote;
+mod repeats;
 mod requests;
+mod resume;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod turn;
@@ -21,21 +27,28 @@ mod turn;
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use jangate_auth::Identity;
 use jangate_protocol::gateway::Notice;
-use jangate_protocol::jsonrpc;
+use jangate_protocol::jsonrpc::{self, RpcError};
 use serde::Serialize;
 
 pub(crate) use self::budget::Budget;
+pub(crate) use self::clients::Attachment;
+pub(crate) use self::handle::{Commands, LeaseHandle};
 use self::life::Life;
-pub(crate) use self::life::{Close, Timeouts, Watch};
-pub(crate) use self::outbox::Outbox;
+pub(crate) use self::life::{Close, Settings, Watch};
+pub(crate) use self::outbox::{Frame, Outbox};
 use self::pending::Pending;
 use self::queue::ByteQueue;
+pub(crate) use self::requests::ReplyTo;
 use self::requests::{Purpose, Requests};
+use self::resume::Resumption;
+pub(crate) use self::sessions::{SessionChange, Sessions};
 use self::turn::TurnSlot;
 use crate::frame::{ClientFrame, RequestId};
 use crate::observe::LeaseEvent;
 use crate::policy::Policy;
+use crate::toolhosts::RemoteTurn;
 use crate::users::Project;
 
 /// Something that the driver has to do.
@@ -45,21 +58,26 @@ pub(crate) enum Effect {
     PrepareProject(Project),
     /// Tell the attached client, outside the stream of frames.
     Notify(Notice),
+    /// Answer the HTTP request that brought this id.
+    Reply(RequestId, Bytes),
     /// Log a line of the child's that was not passed on.
     Stray(Bytes),
     Observe(LeaseEvent),
     /// Send the client these last frames and close; then close stdin.
-    End(Close, Outbox),
+    End(Close, Box<Outbox>),
 }
 
 pub(crate) struct Lease {
+    handle: LeaseHandle,
+    /// From the owner's newest token.
+    pub(crate) identity: Identity,
     policy: Policy,
-    timeouts: Timeouts,
+    settings: Settings,
     life: Life,
     /// Client frames that wait their turn, in order.
     inbox: ByteQueue<ClientFrame>,
     /// A `session/start` whose folder is being made. The inbox waits behind it.
-    preparing: Option<(RequestId, String)>,
+    preparing: Option<(RequestId, String, Purpose)>,
     stdin: ByteQueue<Bytes>,
     /// How much of the first line in `stdin` the child already has.
     written: usize,
@@ -68,26 +86,39 @@ pub(crate) struct Lease {
     allowance: usize,
     requests: Requests,
     turn: TurnSlot,
+    remote_turn: Option<RemoteTurn>,
+    sessions: Sessions,
     pending: Pending,
+    resumption: Option<Box<Resumption>>,
     clocks: deadlines::Clocks,
     effects: VecDeque<Effect>,
 }
 
 impl Lease {
-    pub(crate) fn new(policy: Policy, timeouts: Timeouts, allowance: usize) -> Self {
+    pub(crate) fn new(
+        handle: LeaseHandle,
+        identity: Identity,
+        policy: Policy,
+        settings: Settings,
+    ) -> Self {
         Self {
+            handle,
+            identity,
             policy,
-            timeouts,
+            settings,
             life: Life::Open,
             inbox: ByteQueue::default(),
             preparing: None,
             stdin: ByteQueue::default(),
             written: 0,
             outbox: Outbox::default(),
-            allowance,
+            allowance: usize::MAX,
             requests: Requests::default(),
             turn: TurnSlot::Free,
+            remote_turn: None,
+            sessions: Sessions::default(),
             pending: Pending::default(),
+            resumption: None,
             clocks: deadlines::Clocks::default(),
             effects: VecDeque::new(),
         }
@@ -106,11 +137,12 @@ impl Lease {
     }
 
     fn wants_child_frames(&self) -> bool {
-        self.outbox.bytes() < self.allowance
+        self.outbox.unsent_bytes() < self.allowance
     }
 
     fn queued_bytes(&self) -> usize {
-        self.inbox.bytes() + self.stdin.bytes() + self.outbox.bytes()
+        let for_resume = self.resumption.as_ref().map_or(0, |resumption| resumption.bytes());
+        self.inbox.bytes() + self.stdin.bytes() + self.outbox.held_bytes() + for_resume
     }
 
     /// What to write to the child next.
@@ -143,8 +175,28 @@ impl Lease {
 
     /// Sends a request of the gateway's own. The client never sees its answer.
     fn ask_child(&mut self, method: &str, params: impl Serialize, purpose: Purpose) {
-        let id = self.requests.admit_own();
-        self.requests.forward(&id, purpose);
+        let id = self.requests.own_id();
         self.write_to_child(jsonrpc::request(&id, method, params));
+        self.requests.forward(id, purpose);
+    }
+
+    /// Every answer to a client's request leaves through here.
+    fn answer(&mut self, id: &RequestId, reply_to: ReplyTo, response: Bytes, is_own: bool) {
+        match reply_to {
+            ReplyTo::Nobody => {}
+            ReplyTo::Caller => self.effects.push_back(Effect::Reply(id.clone(), response)),
+            ReplyTo::Stream => {
+                self.resumption.iter_mut().for_each(|it| it.repeats.answered(id, &response));
+                if is_own {
+                    self.outbox.push_own(response, true)
+                } else {
+                    self.outbox.push(response, true)
+                }
+            }
+        }
+    }
+
+    fn answer_with_error(&mut self, id: &RequestId, reply_to: ReplyTo, error: &RpcError) {
+        self.answer(id, reply_to, jsonrpc::failure(id, error).into(), true);
     }
 }

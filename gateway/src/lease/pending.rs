@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use crate::frame::Asked;
+use crate::toolhosts::CallId;
 
 const MAX_PENDING: usize = 4096;
 
@@ -21,11 +22,13 @@ pub(super) struct PendingKey {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Answerer {
     Client,
+    /// A remote tool host; `None` if the call could not be sent to one.
+    Host(Option<CallId>),
     /// The gateway has taken the request over, to answer it itself.
     Gateway,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Question {
     pub(super) kind: Kind,
     pub(super) asked: Asked,
@@ -79,6 +82,19 @@ impl Pending {
     /// The question, if `answerer` is the one who may answer it.
     pub(super) fn owed_by(&self, answerer: Answerer, key: &PendingKey) -> Option<&Question> {
         self.0.iter().find(|question| question.is(key) && question.answerer == answerer)
+    }
+
+    pub(super) fn held_by_host(&mut self, call: CallId) -> Option<&mut Question> {
+        self.0.iter_mut().find(|it| it.answerer == Answerer::Host(Some(call)) && !it.answering)
+    }
+
+    pub(super) fn owed_by_client(&self) -> Vec<String> {
+        let owed = self.0.iter().filter(|it| it.answerer == Answerer::Client && !it.answering);
+        owed.map(|question| question.asked.request_id.clone()).collect()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Question> {
+        self.0.iter()
     }
 
     pub(super) fn remove(&mut self, key: &PendingKey) -> Option<Question> {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::frame::ClientFrame;
 
 /// An empty queue keeps room for no more than this many entries.
-const IDLE_CAPACITY: usize = 8;
+pub(super) const IDLE_CAPACITY: usize = 8;
 
 pub(crate) trait Weighed {
     fn bytes(&self) -> usize;
@@ -21,7 +21,7 @@ impl Weighed for Bytes {
 
 impl Weighed for ClientFrame {
     fn bytes(&self) -> usize {
-        self.len() + self.method.len()
+        self.text().len() + self.method.len()
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use jangate_protocol::gateway::RESERVED_ID_PREFIX;
 
+use super::SessionChange;
 use super::pending::PendingKey;
 use crate::frame::RequestId;
 
@@ -11,27 +12,34 @@ use crate::frame::RequestId;
 const MAX_FORWARDED: usize = 256;
 
 /// What an answer will mean for the lease.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug)]
 pub(super) enum Purpose {
     Other,
     StartTurn,
     Interrupt,
     Answer(PendingKey),
+    Session(SessionChange),
 }
 
-#[derive(Debug)]
-struct Entry {
-    arrival: u64,
-    /// `None` until the request is forwarded.
-    purpose: Option<Purpose>,
+/// Where an answer goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReplyTo {
+    /// Into the numbered stream.
+    Stream,
+    /// Back to the HTTP request that brought it.
+    Caller,
+    /// The gateway asked, or a page that has since been reloaded.
+    Nobody,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Requests {
-    open: HashMap<RequestId, Entry>,
+    /// Those that someone waits for, each with its place in the order of arrival.
+    awaited: HashMap<RequestId, (u64, ReplyTo)>,
+    /// Those that the child has, each with whether it is still the awaited one under that id.
+    forwarded: Vec<(RequestId, Purpose, bool)>,
     arrivals: u64,
-    forwarded: usize,
-    interrupts: usize,
+    pub(super) highest_id: Option<u64>,
 }
 
 pub(super) fn is_own(id: &RequestId) -> bool {
@@ -40,59 +48,69 @@ pub(super) fn is_own(id: &RequestId) -> bool {
 
 impl Requests {
     /// False if the id is already in use.
-    pub(super) fn admit(&mut self, id: &RequestId) -> bool {
-        let is_free = !self.open.contains_key(id);
+    pub(super) fn admit(&mut self, id: &RequestId, reply_to: ReplyTo) -> bool {
+        let is_free = !self.awaited.contains_key(id);
         if is_free {
             self.arrivals += 1;
-            self.open.insert(id.clone(), Entry { arrival: self.arrivals, purpose: None });
+            self.awaited.insert(id.clone(), (self.arrivals, reply_to));
+        }
+        if let RequestId::Unsigned(number) = id {
+            self.highest_id = self.highest_id.max(Some(*number));
         }
         is_free
     }
 
-    /// Admits a request of the gateway's own, under an id that no client can use.
-    pub(super) fn admit_own(&mut self) -> RequestId {
-        let id = RequestId::Text(format!("{RESERVED_ID_PREFIX}{}", self.arrivals + 1));
-        self.admit(&id);
-        id
+    /// An id that no client can use.
+    pub(super) fn own_id(&mut self) -> RequestId {
+        self.arrivals += 1;
+        RequestId::Text(format!("{RESERVED_ID_PREFIX}{}", self.arrivals))
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        self.forwarded < MAX_FORWARDED
+    pub(super) fn is_empty(&self) -> bool {
+        self.awaited.is_empty()
+    }
+
+    /// False also while the child still owes an answer to a forgotten request with this id.
+    pub(super) fn may_forward(&self, id: Option<&RequestId>) -> bool {
+        self.forwarded.len() < MAX_FORWARDED
+            && self.forwarded.iter().all(|(held, ..)| Some(held) != id)
     }
 
     pub(super) fn awaits_interrupt(&self) -> bool {
-        self.interrupts > 0
+        self.forwarded.iter().any(|(_, purpose, _)| matches!(purpose, Purpose::Interrupt))
     }
 
-    pub(super) fn forward(&mut self, id: &RequestId, purpose: Purpose) {
-        if let Some(entry) = self.open.get_mut(id) {
-            self.forwarded += 1;
-            self.interrupts += usize::from(purpose == Purpose::Interrupt);
-            entry.purpose = Some(purpose);
-        }
+    pub(super) fn awaits_session_change(&self) -> bool {
+        self.forwarded.iter().any(|(_, purpose, _)| matches!(purpose, Purpose::Session(_)))
+    }
+
+    pub(super) fn forward(&mut self, id: RequestId, purpose: Purpose) {
+        let is_awaited = self.awaited.contains_key(&id);
+        self.forwarded.push((id, purpose, is_awaited));
     }
 
     /// Ends a request that the gateway answers itself.
-    pub(super) fn withdraw(&mut self, id: &RequestId) {
-        self.open.remove(id);
+    pub(super) fn withdraw(&mut self, id: &RequestId) -> ReplyTo {
+        let reply_to = self.awaited.remove(id).map_or(ReplyTo::Nobody, |(_, reply_to)| reply_to);
+        if self.awaited.is_empty() {
+            self.awaited.shrink_to(3);
+            self.forwarded.shrink_to(4);
+        }
+        reply_to
     }
 
     /// Ends a request that the child has answered; `None` if the child was not asked it.
-    pub(super) fn complete(&mut self, id: &RequestId) -> Option<Purpose> {
-        let purpose = self.open.get_mut(id)?.purpose.take()?;
-        self.open.remove(id);
-        if self.open.is_empty() {
-            self.open.shrink_to(3);
-        }
-        self.forwarded -= 1;
-        self.interrupts -= usize::from(purpose == Purpose::Interrupt);
-        Some(purpose)
+    pub(super) fn complete(&mut self, id: &RequestId) -> Option<(Purpose, ReplyTo)> {
+        let position = self.forwarded.iter().position(|(held, ..)| held == id)?;
+        let (_, purpose, is_awaited) = self.forwarded.remove(position);
+        Some((purpose, if is_awaited { self.withdraw(id) } else { ReplyTo::Nobody }))
     }
 
-    /// Ends them all, and returns the client's in the order that they came.
-    pub(super) fn abandon(&mut self) -> Vec<RequestId> {
-        let mut open: Vec<_> = std::mem::take(self).open.into_iter().collect();
-        open.sort_unstable_by_key(|(_, entry)| entry.arrival);
-        open.into_iter().map(|(id, _)| id).filter(|id| !is_own(id)).collect()
+    /// Stops waiting for any answer, and returns who was, in the order that they asked.
+    pub(super) fn forget(&mut self) -> Vec<(RequestId, ReplyTo)> {
+        self.forwarded.iter_mut().for_each(|(.., is_awaited)| *is_awaited = false);
+        let mut awaited: Vec<_> = self.awaited.drain().collect();
+        awaited.sort_unstable_by_key(|(_, (arrival, _))| *arrival);
+        awaited.into_iter().map(|(id, (_, reply_to))| (id, reply_to)).collect()
     }
 }

@@ -35,6 +35,10 @@ impl TurnSlot {
         if let Self::Running(turn) = self { Some(turn) } else { None }
     }
 
+    pub(super) fn is_free(&self) -> bool {
+        matches!(self, Self::Free)
+    }
+
     pub(super) fn is_starting(&self) -> bool {
         matches!(self, Self::Starting { .. })
     }

@@ -89,11 +89,13 @@ impl Pool {
     }
 
     async fn take(&self, shelf: usize) -> Result<Child, Refusal> {
-        let stopped = || ErrorKind::Draining.because("the gateway is shutting down");
         loop {
             let (waiter, answer) = oneshot::channel();
-            self.keeper.send(Message::Wanted { shelf, waiter }).await.map_err(|_| stopped())?;
-            let mut child = answer.await.map_err(|_| stopped())??;
+            self.keeper
+                .send(Message::Wanted { shelf, waiter })
+                .await
+                .map_err(|_| Refusal::draining())?;
+            let mut child = answer.await.map_err(|_| Refusal::draining())??;
             if !child.has_exited() {
                 return Ok(child);
             }

@@ -2,19 +2,22 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::HeaderMap;
-use axum::http::header::{HOST, ORIGIN};
+use axum::http::header::{HOST, LOCATION, ORIGIN, RETRY_AFTER};
 use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Method};
 use axum::middleware::Next;
 use axum::response::Response;
 use jangate_config::Server;
 use jangate_protocol::excerpt;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::problem::Problem;
 
+const PREFLIGHT_LIFE: Duration = Duration::from_secs(600);
 const MAX_QUOTED_BYTES: usize = 200;
 
 pub(super) struct Guard {
@@ -38,6 +41,18 @@ impl Guard {
         let checks_host = address.ip().is_loopback() || !hosts.is_empty();
         hosts.push("localhost".into());
         Self { origins, hosts: checks_host.then_some(hosts) }
+    }
+
+    /// Lets listed pages read responses. Others never get this far.
+    pub(super) fn cors(&self) -> CorsLayer {
+        CorsLayer::new()
+            .allow_origin(AllowOrigin::list(
+                self.origins.iter().filter_map(|origin| origin.parse().ok()),
+            ))
+            .allow_methods([Method::GET, Method::POST, Method::DELETE])
+            .allow_headers(AllowHeaders::mirror_request())
+            .expose_headers([LOCATION, RETRY_AFTER])
+            .max_age(PREFLIGHT_LIFE)
     }
 
     fn judge(&self, headers: &HeaderMap) -> Result<(), Refusal> {

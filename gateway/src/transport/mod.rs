@@ -1,8 +1,12 @@
 //! How clients reach leases. Transports move frames; the rules are the lease's.
 
-mod bearer;
 mod guard;
+mod http;
+mod impatient;
+pub(crate) mod listener;
+mod probes;
 mod problem;
+mod tokens;
 mod ws;
 
 use std::net::SocketAddr;
@@ -10,25 +14,58 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
+use jangate_protocol::gateway::Refusal;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Info, OpenApi};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use self::guard::Guard;
 use self::problem::Problem;
 use crate::app::App;
 
-/// `address` is the one that the gateway is bound to.
+/// `address` is the one that the gateway is bound to. Each route's description is taken from its
+/// handler as it is added, so `/openapi.json` cannot leave one out.
 pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
     let guard = Arc::new(Guard::new(&app.config.server, address));
-    Router::new()
-        .route("/v1/rpc", get(ws::upgrade))
+    let (guarded, mut api) = OpenApiRouter::new()
+        .routes(routes!(ws::rpc))
+        .routes(routes!(ws::tools))
+        .routes(routes!(http::create, http::list))
+        .routes(routes!(http::delete))
+        .routes(routes!(http::post))
+        .routes(routes!(http::events))
+        .split_for_parts();
+    // Outside the guard: probes come under any name, and these tell them nothing.
+    let (probes, probes_api) = OpenApiRouter::new()
+        .routes(routes!(probes::healthz))
+        .routes(routes!(probes::readyz))
+        .split_for_parts();
+    api.merge(probes_api);
+    let document = bytes::Bytes::from(describe(api));
+
+    guarded
+        .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], document)))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+        })
+        .layer(guard.cors())
         .layer(from_fn_with_state(guard, guard::check))
-        // Outside the guard: probes come under any name, and this tells them nothing.
-        .route("/healthz", get(async || "ok\n"))
+        .merge(probes)
         .with_state(app)
 }
 
-fn log_refusal(refusal: &jangate_protocol::gateway::Refusal) {
+fn describe(mut api: OpenApi) -> String {
+    api.info = Info::new("jangate", env!("CARGO_PKG_VERSION"));
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    api.components.get_or_insert_default().add_security_scheme("token", bearer);
+    api.to_pretty_json().unwrap_or_default() + "\n"
+}
+
+fn log_refusal(refusal: &Refusal) {
     tracing::info!(kind = refusal.kind.as_str(), cause = refusal.message, "refused");
 }

@@ -1,50 +1,67 @@
 //! Errors as `application/problem+json`.
 
+use axum::extract::rejection::QueryRejection;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jangate_protocol::gateway::{ErrorKind, Refusal};
+use serde::Serialize;
 use serde_json::json;
+use utoipa::ToSchema;
 
+/// A refusal, in the form of RFC 9457.
+#[derive(Serialize, ToSchema)]
 pub(super) struct Problem {
-    status: StatusCode,
-    kind: Option<ErrorKind>,
+    title: &'static str,
+    status: u16,
     detail: String,
+    /// The gateway's error kind, such as `unknown_lease`, where one applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    kind: Option<ErrorKind>,
+    retryable: bool,
 }
+
+pub(super) const PROBLEM_JSON: &str = "application/problem+json";
 
 impl Problem {
     pub(super) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        Self { status, kind: None, detail: detail.into() }
+        let title = status.canonical_reason().unwrap_or_default();
+        Self { title, status: status.as_u16(), detail: detail.into(), kind: None, retryable: false }
     }
+}
+
+fn status(code: u16) -> StatusCode {
+    StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         super::log_refusal(&refusal);
-        let status = StatusCode::from_u16(refusal.kind.http_status());
-        let status = status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        Self { status, kind: Some(refusal.kind), detail: refusal.message }
+        let Refusal { kind, message } = refusal;
+        Self {
+            kind: Some(kind),
+            retryable: kind.retryable(),
+            ..Self::new(status(kind.http_status()), message)
+        }
+    }
+}
+
+impl From<QueryRejection> for Problem {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, rejection.body_text())
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let retryable = self.kind.is_some_and(ErrorKind::retryable);
-        let mut body = json!({
-            "title": self.status.canonical_reason(),
-            "status": self.status.as_u16(),
-            "detail": self.detail,
-            "retryable": retryable,
-        });
-        if let Some(kind) = self.kind {
-            body["kind"] = json!(kind);
-        }
-        let content_type = [(CONTENT_TYPE, "application/problem+json")];
-        let mut response = (self.status, content_type, format!("{body}\n")).into_response();
+        let body = format!("{}\n", json!(self));
+        let mut response =
+            (status(self.status), [(CONTENT_TYPE, PROBLEM_JSON)], body).into_response();
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
-        if retryable {
+        if self.retryable {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
         response

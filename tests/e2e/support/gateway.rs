@@ -165,6 +165,14 @@ impl Gateway {
         self.try_connect("/v1/rpc", &self.token_for(subject, &[]).await).await.unwrap()
     }
 
+    /// A new connection of alice's that has resumed a lease, with the gateway's reply.
+    pub async fn resume(&self, params: Value) -> (Peer, Value) {
+        let mut peer = self.try_connect("/v1/rpc?resume=1", &self.token).await.unwrap();
+        let state = peer.ok("gateway/resume", params).await;
+        peer.frames_read = state["received"].as_u64().unwrap();
+        (peer, state)
+    }
+
     /// A socket that has not signed in.
     pub async fn connect_as_browser(&self) -> Peer {
         self.upgrade("/v1/rpc", &[]).await.unwrap()

@@ -1,6 +1,8 @@
 //! What the tests share.
 
 mod gateway;
+mod hosts;
+mod http_lease;
 mod peer;
 pub mod process;
 mod provider;
@@ -12,6 +14,8 @@ use std::time::Duration;
 
 use base64::Engine;
 pub use gateway::{Gateway, Setup};
+pub use hosts::{answer_call, read_tool};
+pub use http_lease::HttpLease;
 pub use peer::{Peer, events, tags, text};
 pub use provider::{Exchange, Provider};
 pub use puppet::{ANSWER_PROBE, item};
@@ -42,6 +46,17 @@ pub fn jangate(home: &Path) -> tokio::process::Command {
     command.env_clear().env("HOME", home).env("PATH", std::env::var_os("PATH").unwrap());
     command.current_dir(home).kill_on_drop(true);
     command
+}
+
+/// Compares generated text with its committed copy. `JANGATE_UPDATE=1` rewrites the copy.
+#[track_caller]
+pub fn assert_no_drift(path: &str, generated: &str) {
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    if std::env::var_os("JANGATE_UPDATE").is_some() {
+        std::fs::write(&file, generated).unwrap();
+    }
+    let is_current = std::fs::read_to_string(file).is_ok_and(|committed| committed == generated);
+    assert!(is_current, "{path} is out of date; run `JANGATE_UPDATE=1 cargo test`");
 }
 
 pub fn image(bytes: &[u8]) -> Value {

@@ -8,6 +8,7 @@ use tokio::net::TcpStream;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
 use super::{Value, json, soon};
 
@@ -22,11 +23,13 @@ pub struct Peer {
     /// Frames that came while an answer was awaited.
     backlog: VecDeque<Value>,
     close: Option<(u16, String)>,
+    /// Frames read off the wire so far, of every kind.
+    pub frames_read: u64,
 }
 
 impl Peer {
     fn new(wire: Wire) -> Self {
-        Self { wire, last_id: 0, backlog: VecDeque::new(), close: None }
+        Self { wire, last_id: 0, backlog: VecDeque::new(), close: None, frames_read: 0 }
     }
 
     pub fn on_pipes(stdin: ChildStdin, stdout: ChildStdout) -> Self {
@@ -87,6 +90,7 @@ impl Peer {
 
     async fn receive(&mut self) -> Value {
         let text = self.next_text().await;
+        self.frames_read += 1;
         serde_json::from_str(&text.unwrap_or_else(|| panic!("closed: {:?}", self.close))).unwrap()
     }
 
@@ -190,6 +194,18 @@ impl Peer {
             Wire::Pipes(stdin, _) => *stdin = None,
             Wire::Socket(socket) => WebSocketStream::close(socket, None).await.unwrap(),
         }
+    }
+
+    pub async fn close_normally(&mut self) {
+        let frame = CloseFrame { code: 1000.into(), reason: "".into() };
+        WebSocketStream::close(self.socket(), Some(frame)).await.unwrap();
+    }
+
+    /// Asks for a resumable lease, starts `frames_read` from there, and returns the lease's id.
+    pub async fn resumable(&mut self) -> Value {
+        let lease = self.ok("gateway/resumable", json!({})).await["leaseId"].take();
+        self.frames_read = 0;
+        lease
     }
 
     /// Drops the connection with a TCP reset.

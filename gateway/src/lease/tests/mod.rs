@@ -23,6 +23,7 @@ fn any_move() -> impl Strategy<Value = Move> {
         8 => Just(Move::GatewayReads),
         4 => (any::<bool>(), any::<bool>()).prop_map(|(tool, nested)| Move::ChildAsks { tool, nested }),
         2 => Just(Move::ChildStreams),
+        1 => Just(Move::Reload),
         1 => Just(Move::ChildCompletes),
         1 => (1..40_u64).prop_map(|seconds| Move::Wait { seconds }),
     ]

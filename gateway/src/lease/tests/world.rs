@@ -3,15 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use jangate_auth::{LocalKey, Verifier};
 use jangate_config::{Config, Environment, Settings};
 use jangate_protocol::jsonrpc::{self, RpcError};
 use serde_json::{Value, json};
 
 use super::runtime::Runtime;
 use crate::frame::ClientFrame;
-use crate::lease::{Close, Effect, Lease, Timeouts};
+use crate::lease::{self, Close, Effect, Lease, LeaseHandle, ReplyTo};
 use crate::observe::LeaseEvent;
 use crate::policy::Policy;
+use crate::toolhosts::Hub;
 use crate::users::Workspace;
 
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +48,8 @@ pub(super) enum Move {
         nested: bool,
     },
     ChildStreams,
+    /// A new client, which knows only the lease's id, takes over.
+    Reload,
     ChildCompletes,
     Wait {
         seconds: u64,
@@ -69,6 +73,8 @@ pub(super) struct World {
     /// How many answers the client is owed under each id.
     owed: HashMap<u64, u32>,
     turn_is_open: bool,
+    /// A reload found a turn starting, whose answer this client will not get.
+    is_told_of_next_turn: bool,
     tokens: (u64, u64),
     cancelled: HashSet<String>,
     /// Tool calls that observers were told of, and not yet of their end.
@@ -77,24 +83,40 @@ pub(super) struct World {
 
 impl World {
     pub(super) fn new() -> Self {
-        let config = Config::resolve(Settings::default(), &Environment::default()).unwrap();
-        let profile = config.profiles["default"].clone();
-        let policy = Policy { profile, workspace: Workspace("/workspace".into()) };
+        let data = tempfile::tempdir().unwrap();
+        let mut config = Config::resolve(Settings::default(), &Environment::default()).unwrap();
+        config.server.data_dir = data.path().into();
+        static IDENTITY: std::sync::OnceLock<jangate_auth::Identity> = std::sync::OnceLock::new();
+        let identity = IDENTITY.get_or_init(|| {
+            let token = LocalKey::open(data.path())
+                .unwrap()
+                .sign("a", &[], Duration::from_secs(60))
+                .unwrap();
+            Verifier::new(&config).unwrap().with_local_key(&config).unwrap().verify(&token).unwrap()
+        });
+        let (profile, hub) =
+            (config.profiles["default"].clone(), Hub::new(config.profiles.values()));
+        let policy = Policy { profile, workspace: Workspace("/workspace".into()), hub };
         let seconds = Duration::from_secs;
-        let timeouts = Timeouts {
+        let settings = lease::Settings {
+            grace: seconds(80),
+            replay_bytes: usize::MAX,
             idle: Some(seconds(90)),
             turn: Some(seconds(60)),
             tool: Some(seconds(20)),
             interrupt: seconds(50),
             stall: seconds(70),
         };
+        let mut lease = Lease::new(LeaseHandle::new().0, identity.clone(), policy, settings);
+        lease.set_company(true, false);
         Self {
-            lease: Lease::new(policy, timeouts, usize::MAX),
+            lease,
             runtime: Runtime::default(),
             now: Instant::now(),
             ends: 0,
             owed: HashMap::new(),
             turn_is_open: false,
+            is_told_of_next_turn: false,
             tokens: (0, 0),
             cancelled: HashSet::new(),
             observed_calls: HashSet::new(),
@@ -136,6 +158,16 @@ impl World {
                 self.tokens.0 += 1;
                 self.runtime.emit(json!({"type": "token", "number": self.tokens.0}));
             }
+            Move::Reload => {
+                self.lease.make_resumable();
+                if let Ok(state) = self.lease.resume(None) {
+                    let turn = state.active_turn.or(state.last_turn);
+                    self.is_told_of_next_turn =
+                        turn.as_ref().is_some_and(|it| it.turn_id.is_none());
+                    self.turn_is_open = turn.is_some_and(|it| it.turn_id.is_some());
+                    (self.owed, self.cancelled, self.tokens.1) = Default::default();
+                }
+            }
             Move::ChildCompletes => self.runtime.complete("completed"),
             Move::Wait { seconds } => self.now += Duration::from_secs(seconds),
         }
@@ -145,8 +177,10 @@ impl World {
     fn send(&mut self, id: u64, method: &str, params: Value) {
         if self.lease.is_open() {
             *self.owed.entry(id).or_default() += 1;
-            self.lease
-                .client_frame(ClientFrame::parse(jsonrpc::request(id, method, params)).unwrap());
+            let frame = ClientFrame::parse(jsonrpc::request(id, method, params)).unwrap();
+            if let Err(bad) = self.lease.client_frame(frame, ReplyTo::Stream) {
+                self.lease.bad_client_frame(&bad);
+            }
         }
     }
 
@@ -191,6 +225,7 @@ impl World {
             }
             return;
         };
+        self.turn_is_open |= std::mem::take(&mut self.is_told_of_next_turn);
         assert!(self.turn_is_open, "{frame} came outside a turn");
         match method {
             "turn/completed" => self.turn_is_open = false,
@@ -227,7 +262,7 @@ impl World {
         assert_eq!(self.observed_calls, HashSet::new(), "tool calls never ended");
         assert_eq!(self.ends, u32::from(!self.lease.is_open()));
         assert!(ending == Ending::Quiet || self.ends == 1);
-        assert_eq!(self.lease.queued_bytes(), 0);
+        assert!(self.lease.is_resumable() || self.lease.queued_bytes() == 0);
     }
 
     fn run_dry(&mut self) {

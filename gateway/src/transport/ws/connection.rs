@@ -1,4 +1,4 @@
-//! A signed-in socket, attached to a lease. It answers `gateway/*`, and passes the rest on.
+//! A signed-in socket, attached to a lease.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -6,82 +6,65 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use jangate_auth::Owner;
-use jangate_protocol::gateway::{ErrorKind, Notice, method};
-use jangate_protocol::jsonrpc::{self, RpcError};
-use jangate_protocol::rpc::Empty;
+use jangate_auth::Identity;
+use jangate_protocol::gateway::{Notice, method};
+use jangate_protocol::jsonrpc;
 
-use super::sign_in;
-use super::socket::Socket;
+use super::socket::{Received, Socket};
 use crate::app::App;
-use crate::frame::ClientFrame;
-use crate::lease::driver::Attachment;
-use crate::lease::{Close, Lease, Outbox};
-use crate::transport::log_refusal;
+use crate::lease::{Attachment, Close, Lease, Outbox, ReplyTo};
+use crate::transport::tokens;
 
 /// So that a client who sends without pause leaves the other directions their turn.
 const FRAMES_PER_EXCHANGE: usize = 32;
 
 pub(super) struct Connection {
     app: Arc<App>,
-    owner: Owner,
     socket: Socket,
-    /// The reply to a `gateway/auth` whose token is being checked. Later frames wait for it.
-    refreshing: Option<BoxFuture<'static, String>>,
+    /// A `gateway/auth` whose token is being checked. Later frames wait for it.
+    refreshing: Option<BoxFuture<'static, (String, Option<Identity>)>>,
 }
 
 impl Connection {
-    pub(super) fn new(app: Arc<App>, owner: Owner, socket: Socket) -> Self {
-        Self { app, owner, socket, refreshing: None }
+    pub(super) fn new(app: Arc<App>, socket: Socket) -> Self {
+        Self { app, socket, refreshing: None }
     }
 
     fn receive(&mut self, cx: &mut Context<'_>, lease: &mut Lease) -> Result<bool, Close> {
         for count in 0..FRAMES_PER_EXCHANGE {
-            if let Some(Poll::Ready(reply)) = self.refreshing.as_mut().map(|it| it.poll_unpin(cx)) {
+            if let Some(Poll::Ready((reply, identity))) =
+                self.refreshing.as_mut().map(|it| it.poll_unpin(cx))
+            {
                 self.socket.send(&reply);
                 self.refreshing = None;
+                identity.into_iter().for_each(|identity| lease.identity = identity);
             }
             if self.refreshing.is_some() || !lease.wants_client_frames() {
                 self.socket.excuse_silence();
                 return Ok(count > 0);
             }
-            match self.socket.poll_receive(cx)? {
-                Poll::Pending => return Ok(count > 0),
-                Poll::Ready(Err(bad)) => lease.bad_client_frame(&bad),
-                Poll::Ready(Ok(frame)) if frame.method.starts_with(method::PREFIX) => {
-                    self.answer(frame)
-                }
-                Poll::Ready(Ok(frame)) => lease.client_frame(frame),
-            }
+            let Poll::Ready(received) = self.socket.poll_receive(cx)? else { return Ok(count > 0) };
+            self.dispatch(received, lease);
         }
         Ok(true)
     }
 
-    fn answer(&mut self, frame: ClientFrame) {
-        let outcome = match frame.method.as_str() {
-            method::AUTH => return self.refresh(frame),
-            method::PING => Ok(Empty {}),
-            unknown => Err(RpcError::method_not_found(unknown)),
+    /// Replies to `gateway/*` go straight to the socket, outside the lease's counted stream.
+    fn dispatch(&mut self, received: Received, lease: &mut Lease) {
+        let passed = match received {
+            Ok(frame) if frame.method == method::AUTH => {
+                let owner = lease.identity.owner.clone();
+                self.refreshing = Some(tokens::refresh(self.app.clone(), owner, frame).boxed());
+                return;
+            }
+            Ok(frame) if frame.is_for_gateway() => return self.socket.send(&lease.control(&frame)),
+            received => received.and_then(|frame| lease.client_frame(frame, ReplyTo::Stream)),
         };
-        self.socket.send(&jsonrpc::response(&frame.id, outcome));
-    }
-
-    /// A lease belongs to its owner, not to a token. A bad new token leaves the old one in force.
-    fn refresh(&mut self, frame: ClientFrame) {
-        let (app, owner) = (self.app.clone(), self.owner.clone());
-        self.refreshing = Some(Box::pin(async move {
-            let refreshed = async {
-                let identity = app.identify(&sign_in::token(&frame)?).await?;
-                if identity.owner != owner {
-                    return Err(ErrorKind::Forbidden.because("this token is another user's"));
-                }
-                Ok(sign_in::describe(&identity))
-            };
-            jsonrpc::response(
-                &frame.id,
-                refreshed.await.inspect_err(log_refusal).map_err(Into::into),
-            )
-        }));
+        match passed {
+            Ok(()) => {}
+            Err(bad) if bad.is_for_gateway => self.socket.send(&bad.reply()),
+            Err(bad) => lease.bad_client_frame(&bad),
+        }
     }
 }
 
@@ -97,15 +80,16 @@ impl Attachment for Connection {
         Ok(received | sent | self.socket.check_peer(now)?)
     }
 
-    fn deadline(&self) -> Option<Instant> {
-        Some(self.socket.deadline())
+    fn deadline(&self) -> Instant {
+        self.socket.deadline()
     }
 
     fn notify(&mut self, notice: &Notice) {
         self.socket.send(&jsonrpc::notification(method::NOTICE, notice));
     }
 
-    fn close(self: Box<Self>, close: Close, last_frames: Outbox) -> BoxFuture<'static, ()> {
-        Box::pin(self.socket.close(close, last_frames))
+    fn close(self: Box<Self>, close: Close, last_frames: &Outbox) -> BoxFuture<'static, ()> {
+        let unsent: Vec<_> = last_frames.rest(None).map(|frame| frame.bytes.clone()).collect();
+        Box::pin(self.socket.close(close, unsent.into_iter()))
     }
 }

@@ -8,10 +8,10 @@ use bytes::Bytes;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use jangate_config::Config;
-use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
 use super::socket::Socket;
+use crate::transport::impatient::Impatient;
 use crate::transport::problem::Problem;
 
 pub(super) struct Upgrade(OnUpgrade);
@@ -28,7 +28,11 @@ impl Upgrade {
     /// Takes the bare stream back from hyper, which frees hyper's buffers.
     pub(super) async fn socket(self, config: &Config) -> Option<Socket> {
         let upgraded = tokio::time::timeout(config.auth.timeout, self.0).await.ok()?.ok()?;
-        let parts = upgraded.downcast::<TokioIo<TcpStream>>().ok()?;
-        Some(Socket::new(parts.io.into_inner(), Bytes::copy_from_slice(&parts.read_buf), config))
+        let parts = upgraded.downcast::<TokioIo<Impatient>>().ok()?;
+        Some(Socket::new(
+            parts.io.into_inner().into_inner(),
+            Bytes::copy_from_slice(&parts.read_buf),
+            config,
+        ))
     }
 }

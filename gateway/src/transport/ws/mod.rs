@@ -1,62 +1,106 @@
-//! `GET /v1/rpc`: a lease on a WebSocket.
+//! The WebSocket routes: leases, and tool hosts.
+//!
+//! With a token in the header, refusals are HTTP statuses. A browser can send no such header and
+//! read no such status, so it is upgraded first, and signs in on the socket.
 
 mod connection;
 mod decoder;
 mod encoder;
 mod handshake;
 mod heartbeat;
+mod resume;
 mod sign_in;
 mod socket;
+mod tool_host;
 
 use std::sync::Arc;
 
 use axum::extract::{Query, Request, State};
-use axum::http::StatusCode;
 use axum::response::Response;
+use jangate_auth::Identity;
+use jangate_protocol::gateway::Refusal;
 use serde::Deserialize;
+use utoipa::IntoParams;
 
 use self::connection::Connection;
 use self::socket::Socket;
-use super::bearer;
-use super::problem::Problem;
-use crate::admit::{Admitted, admit};
+use super::problem::{PROBLEM_JSON, Problem};
+use super::tokens;
+use crate::admit::admit;
 use crate::app::App;
-use crate::lease::driver;
+use crate::lease::driver::Driver;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 struct Options {
+    /// The profile to use, if not `default`.
     profile: Option<String>,
+    /// `1` to lease nothing, and send `gateway/resume` instead.
+    resume: Option<String>,
 }
 
-/// With a token in the header, refusals are HTTP statuses. A browser can send no such header and
-/// read no such status, so it is upgraded first, and signs in on the socket.
-pub(super) async fn upgrade(
+/// A WebSocket that carries one JSON-RPC message per text frame, to and from a runtime of its own.
+#[utoipa::path(get, path = "/v1/rpc", tag = "websockets", security(("token" = []), ()), params(Options), responses(
+    (status = 101, description = "Without a token in the header, the first request must be `gateway/auth`"),
+    (status = "default", description = "401, 403, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
+))]
+pub(super) async fn rpc(
     State(app): State<Arc<App>>,
-    mut request: Request,
+    request: Request,
 ) -> Result<Response, Problem> {
-    let identity = bearer::identity(&app, request.headers()).await?;
-    let Query(Options { profile }) = Query::try_from_uri(request.uri())
-        .map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?;
+    let Query(Options { profile, resume }) = Query::try_from_uri(request.uri())?;
+    if resume.is_some_and(|resume| !matches!(&*resume, "0" | "false")) {
+        return open(app, request, async |_, identity| Ok(identity), resume::run).await;
+    }
+    let enter = move |app: Arc<App>, identity| async move {
+        admit(&app, identity, profile.as_deref()).await
+    };
+    open(app, request, enter, |app, admitted, socket| async move {
+        Driver::new(&app, admitted).spawn(Some(Box::new(Connection::new(app.clone(), socket))));
+    })
+    .await
+}
+
+/// A WebSocket for a service that offers tools. Its token needs a scope `tools:NAME`.
+#[utoipa::path(get, path = "/v1/tools", tag = "websockets", security(("token" = []), ()), responses(
+    (status = 101, description = "Without a token in the header, the first request must be `gateway/auth`"),
+    (status = "default", description = "401 or 403", body = Problem, content_type = PROBLEM_JSON),
+))]
+pub(super) async fn tools(
+    State(app): State<Arc<App>>,
+    request: Request,
+) -> Result<Response, Problem> {
+    open(app, request, async |_, identity| tool_host::admit(identity), tool_host::run).await
+}
+
+/// Signs the caller in, one way or the other, and has `enter` judge them. Then `serve` gets the socket.
+async fn open<T, Entering, Serving>(
+    app: Arc<App>,
+    mut request: Request,
+    enter: impl FnOnce(Arc<App>, Identity) -> Entering + Clone + Send + 'static,
+    serve: impl FnOnce(Arc<App>, T, Socket) -> Serving + Send + 'static,
+) -> Result<Response, Problem>
+where
+    T: Send + 'static,
+    Entering: Future<Output = Result<T, Refusal>> + Send,
+    Serving: Future<Output = ()> + Send,
+{
+    let identity = tokens::from_header(&app, request.headers()).await?;
     let (response, upgrade) = handshake::accept(&mut request)?;
-    let admitted = match identity {
-        Some(identity) => Some(admit(&app, identity, profile.as_deref()).await?),
+    let entered = match identity {
+        Some(identity) => Some(enter.clone()(app.clone(), identity).await?),
         None => None,
     };
-    app.tasks.clone().spawn(async move {
+    app.connections.clone().spawn(async move {
         let Some(mut socket) = upgrade.socket(&app.config).await else { return };
-        if let Some(admitted) = admitted {
-            return attach(&app, admitted, socket);
-        }
-        let admit = async |identity| admit(&app, identity, profile.as_deref()).await;
-        match sign_in::run(&app, &mut socket, admit).await {
-            Ok(admitted) => attach(&app, admitted, socket),
+        let entered = match entered {
+            Some(entered) => Ok(entered),
+            None => sign_in::run(&app, &mut socket, |identity| enter(app.clone(), identity)).await,
+        };
+        match entered {
+            Ok(entered) => serve(app, entered, socket).await,
             Err(close) => socket.close(close, std::iter::empty()).await,
         }
     });
     Ok(response)
-}
-
-fn attach(app: &Arc<App>, admitted: Admitted, socket: Socket) {
-    let connection = Connection::new(app.clone(), admitted.identity.owner.clone(), socket);
-    driver::spawn(app, admitted, Box::new(connection));
 }

@@ -57,6 +57,22 @@ impl Socket {
         self.encoder.text(frame);
     }
 
+    /// Waits for one frame, sending what is queued meanwhile.
+    pub(super) async fn receive(&mut self) -> Result<Received, Close> {
+        poll_fn(|cx| {
+            loop {
+                let received = self.poll_receive(cx);
+                if received.is_ready() {
+                    return received;
+                }
+                if !self.flush(cx, std::iter::empty(), Instant::now())? {
+                    return Poll::Pending;
+                }
+            }
+        })
+        .await
+    }
+
     /// Follow `Pending` with [`Self::flush`]: this may be waiting for pongs to go out.
     pub(super) fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<Received, Close>> {
         while self.encoder.urgent_bytes() < MAX_URGENT_BYTES {
@@ -64,7 +80,7 @@ impl Socket {
                 Some(Message::Text(text)) => return Poll::Ready(Ok(ClientFrame::parse(text))),
                 Some(Message::Binary(_)) => {
                     let error = RpcError::invalid_request("send JSON-RPC in text frames");
-                    return Poll::Ready(Ok(Err(Box::new(BadFrame { id: None, error }))));
+                    return Poll::Ready(Ok(Err(BadFrame::new(None, error))));
                 }
                 Some(Message::Ping(payload)) => self.encoder.pong(&payload),
                 Some(Message::Pong) => self.heartbeat.ponged(),

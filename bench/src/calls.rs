@@ -1,0 +1,77 @@
+//! A tool call that is routed to a remote host, beside one that the client answers itself.
+
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{anyhow, ensure};
+use serde_json::json;
+
+use crate::child::SESSION;
+use crate::median;
+use crate::peer::Peer;
+use crate::target::Target;
+
+/// As a multiple of the time of a call that the client answers.
+const GOAL: f64 = 2.0;
+
+/// Prints the table, and says whether the goal is met.
+pub(crate) fn compare(jangate: &Path, runs: u32, calls: u32) -> anyhow::Result<bool> {
+    let mut gateway = Target::jangate(jangate)?;
+    let mut host = gateway.connect_tool_host()?;
+    host.call(
+        "gateway/tools/register",
+        json!({"toolset": "bench", "tools": [{"name": "remote"}]}),
+    )?;
+    let host = std::thread::spawn(move || answer(&mut host, runs * calls).map(|()| host));
+    let mut client = gateway.connect()?;
+    client.start_session()?;
+
+    let (mut own, mut routed) = (Vec::new(), Vec::new());
+    for _ in 0..runs {
+        own.push(measure(&mut client, "own", calls, calls)?);
+        routed.push(measure(&mut client, "remote", calls, 0)?);
+    }
+    // This fails, by its read timeout, if any routed call did not reach the host.
+    host.join().map_err(|_| anyhow!("the host panicked"))??;
+
+    let (own, routed) = (median(own), median(routed));
+    println!("Tool calls: {calls} in a row, median of {runs} interleaved runs\n");
+    println!("| Answered by | µs a call | × the client |\n| --- | --- | --- |");
+    println!(
+        "| The client | {own:.0} | 1.00 |\n| A tool host | {routed:.0} | {:.2} |",
+        routed / own
+    );
+    let met = routed / own <= GOAL;
+    println!(
+        "\nGoal, at most {GOAL} × the client's time: {}\n",
+        if met { "met" } else { "missed" }
+    );
+    Ok(met)
+}
+
+/// Microseconds a call.
+fn measure(client: &mut Peer, tool: &str, calls: u32, to_answer: u32) -> anyhow::Result<f64> {
+    let started = Instant::now();
+    client.call(
+        "turn/start",
+        json!({"sessionId": SESSION, "input": format!("call {tool} {calls}")}),
+    )?;
+    answer(client, to_answer)?;
+    while client.receive_json()?["method"] != "turn/completed" {}
+    Ok(started.elapsed().as_secs_f64() * 1e6 / f64::from(calls))
+}
+
+fn answer(peer: &mut Peer, mut calls: u32) -> anyhow::Result<()> {
+    while calls > 0 {
+        let frame = peer.receive_json()?;
+        ensure!(frame.get("error").is_none(), "an answer was refused: {frame}");
+        if let Some(id) = frame["params"]["event"].get("request_id") {
+            let params = json!({"requestId": id, "content": "done"});
+            peer.send(
+                &json!({"jsonrpc": "2.0", "id": id, "method": "tool/respond", "params": params}),
+            )?;
+            calls -= 1;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,36 @@
+//! Shutdown, in stages and under one deadline.
+
+use std::time::Duration;
+
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until, timeout_at};
+use tracing::{info, warn};
+
+use crate::app::App;
+
+/// The end of the drain is kept for telling clients and hosts, and for children to exit.
+const LONGEST_FAREWELL: Duration = Duration::from_secs(2);
+
+/// Children that are left when this returns are killed as their tasks are dropped.
+pub(crate) async fn run(app: &App, pool: JoinHandle<()>, cut_short: impl Future<Output = ()>) {
+    let limit = app.config.server.drain_timeout;
+    let farewell = LONGEST_FAREWELL.min(limit / 4);
+    info!(?limit, "draining");
+    app.draining.cancel();
+    app.leases.close();
+    app.registry.all().iter().for_each(|(_, lease)| lease.handle.drain());
+    tokio::select! {
+        () = app.leases.wait() => {}
+        () = sleep_until(Instant::now() + limit - farewell) => warn!("the drain's time is up"),
+        () = cut_short => warn!("a second signal has cut the drain short"),
+    }
+
+    let deadline = Instant::now() + farewell * 3 / 4;
+    app.registry.all().iter().for_each(|(_, lease)| lease.handle.stop());
+    let _ = timeout_at(deadline - farewell / 4, app.leases.wait()).await;
+    // Tool hosts go last, once they have been told of every cancelled call.
+    app.stopping.cancel();
+    app.connections.close();
+    let _ = timeout_at(deadline, async { tokio::join!(app.connections.wait(), pool) }).await;
+    info!("stopped");
+}

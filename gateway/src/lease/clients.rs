@@ -1,0 +1,138 @@
+//! Whoever is connected to a lease just now: one WebSocket, or listeners and HTTP callers.
+
+use std::task::Context;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use jangate_protocol::gateway::{ErrorKind, Notice, Refusal, close};
+
+use super::handle::PostReply;
+use super::{Close, Lease, Outbox, ReplyTo};
+use crate::frame::{ClientFrame, RequestId};
+
+const MAX_LISTENERS: usize = 8;
+
+/// A transport's end of a lease. It moves frames and has no rules of its own.
+pub(crate) trait Attachment: Send {
+    /// Moves frames as far as they go without waiting, and says whether any moved.
+    /// An error is the end of the connection.
+    fn exchange(
+        &mut self,
+        cx: &mut Context<'_>,
+        lease: &mut Lease,
+        now: Instant,
+    ) -> Result<bool, Close>;
+
+    /// When [`Self::exchange`] has to be called even if nothing happens.
+    fn deadline(&self) -> Instant;
+
+    fn notify(&mut self, notice: &Notice);
+
+    /// Sends what it has not yet sent of `last_frames` and closes, within a bounded time.
+    fn close(self: Box<Self>, close: Close, last_frames: &Outbox) -> BoxFuture<'static, ()>;
+}
+
+#[derive(Default)]
+pub(super) struct Clients {
+    attached: Vec<Box<dyn Attachment>>,
+    /// The one attachment is a WebSocket, which shares the lease with nobody.
+    is_socket: bool,
+    callers: Vec<(RequestId, PostReply)>,
+    /// For the driver to run.
+    pub(super) closing: Vec<BoxFuture<'static, ()>>,
+}
+
+fn taken_over() -> Close {
+    Close::new(close::TAKEN_OVER, "another connection resumed this lease")
+}
+
+impl Clients {
+    pub(super) fn attach_socket(&mut self, socket: Box<dyn Attachment>) {
+        self.close_all(&taken_over(), &Outbox::default());
+        (self.attached, self.is_socket) = (vec![socket], true);
+    }
+
+    pub(super) fn listen(
+        &mut self,
+        lease: &mut Lease,
+        received: u64,
+        listener: Box<dyn Attachment>,
+    ) -> Result<(), Refusal> {
+        self.check_unclaimed(lease)?;
+        lease.listen(received)?;
+        // The oldest is the likeliest to be a connection that only looks open.
+        if self.attached.len() >= MAX_LISTENERS {
+            self.closing.push(self.attached.remove(0).close(taken_over(), &Outbox::default()));
+        }
+        self.is_socket = false;
+        self.attached.push(listener);
+        Ok(())
+    }
+
+    pub(super) fn post(&mut self, lease: &mut Lease, frame: ClientFrame, reply: PostReply) {
+        let response = match self.check_unclaimed(lease) {
+            Err(refusal) => Err(refusal),
+            Ok(()) if frame.is_for_gateway() => Ok(Some(lease.control(&frame).into())),
+            Ok(()) if !lease.wants_client_frames() => Err(ErrorKind::RateLimited
+                .because("the runtime has not caught up with earlier messages")),
+            Ok(()) => match (frame.id.clone(), lease.client_frame(frame, ReplyTo::Caller)) {
+                (_, Err(bad)) => Ok(Some(bad.reply().into())),
+                (None, Ok(())) => Ok(None),
+                (Some(id), Ok(())) => return self.callers.push((id, reply)),
+            },
+        };
+        let _ = reply.send(response);
+    }
+
+    fn check_unclaimed(&self, lease: &Lease) -> Result<(), Refusal> {
+        if !lease.is_open() {
+            Err(Refusal::unknown_lease())
+        } else if self.is_socket && !self.attached.is_empty() {
+            Err(ErrorKind::Forbidden.because("a WebSocket holds this lease"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn reply(&mut self, id: &RequestId, response: Bytes) {
+        if let Some((_, caller)) = self.callers.extract_if(.., |(awaited, _)| awaited == id).next()
+        {
+            let _ = caller.send(Ok(Some(response)));
+        }
+    }
+
+    pub(super) fn exchange(
+        &mut self,
+        cx: &mut Context<'_>,
+        lease: &mut Lease,
+        now: Instant,
+    ) -> bool {
+        self.callers.retain_mut(|(_, caller)| caller.poll_closed(cx).is_pending());
+        let (mut moved, mut index) = (false, 0);
+        while let Some(attachment) = self.attached.get_mut(index) {
+            match attachment.exchange(cx, lease, now) {
+                Ok(this_moved) => (moved, index) = (moved | this_moved, index + 1),
+                Err(close) => {
+                    lease.connection_ended(&close);
+                    self.closing.push(self.attached.remove(index).close(close, &Outbox::default()));
+                    moved = true;
+                }
+            }
+        }
+        lease.set_company(!self.attached.is_empty(), !self.callers.is_empty());
+        moved
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.attached.iter().map(|attachment| attachment.deadline()).min()
+    }
+
+    pub(super) fn notify(&mut self, notice: &Notice) {
+        self.attached.iter_mut().for_each(|attachment| attachment.notify(notice));
+    }
+
+    pub(super) fn close_all(&mut self, close: &Close, last_frames: &Outbox) {
+        self.closing.extend(self.attached.drain(..).map(|it| it.close(close.clone(), last_frames)));
+    }
+}

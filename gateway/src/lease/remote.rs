@@ -1,0 +1,102 @@
+//! A lease's calls to remote tool hosts. The client never sees them, and cannot answer them.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use jangate_protocol::event::CancelReason;
+use jangate_protocol::rpc::{Decision, PermissionRespondParams, ToolRespondParams, method};
+use jangate_protocol::{MAX_LINE_BYTES, jsonrpc};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::pending::{Answerer, Kind, Question};
+use super::requests::Purpose;
+use super::{Lease, SessionChange};
+use crate::frame::Asked;
+use crate::toolhosts::{CallId, RemoteCall};
+
+impl Lease {
+    /// Fixes the toolsets for a turn that is about to be forwarded. If the session has older ones,
+    /// a `session/tools/set` goes just ahead of it; requests run in order, so nothing need wait.
+    pub(super) fn begin_remote_turn(&mut self, session_id: &str) {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Params<'a, T> {
+            session_id: &'a str,
+            tools: T,
+        }
+        let Some(session) = self.sessions.tools(session_id) else { return };
+        let turn = self.policy.hub.begin_turn(&session.toolsets, self.handle.clone());
+        if let Some(updated) = session.updated(&turn.definitions) {
+            let id = self.requests.own_id();
+            let params = Params { session_id, tools: updated.declarations() };
+            let request = jsonrpc::request(&id, method::SESSION_TOOLS_SET, params);
+            if request.len() < MAX_LINE_BYTES {
+                let change = SessionChange::SetTools(session_id.to_owned(), Arc::new(updated));
+                self.requests.forward(id, Purpose::Session(change));
+                self.write_to_child(request);
+            }
+        }
+        self.remote_turn = Some(turn);
+    }
+
+    /// Sends the call to a host if its tool is remote. Returns who answers it, and by when.
+    pub(super) fn route_call(
+        &self,
+        asked: &Asked,
+        event: &RawValue,
+        now: Instant,
+    ) -> (Answerer, Option<Instant>) {
+        let remote = self.sessions.tools(&asked.session_id).and_then(|session| {
+            session.remote().find(|(_, tool)| tool.declaration.name == asked.tool_name)
+        });
+        match (remote, &self.remote_turn) {
+            (None, _) => (Answerer::Client, self.settings.tool.map(|limit| now + limit)),
+            (Some((of, tool)), Some(turn)) => {
+                let call = RemoteCall::new(
+                    &of.toolset,
+                    tool.fingerprint.clone(),
+                    asked,
+                    event,
+                    &self.identity,
+                );
+                (Answerer::Host(Some(turn.call(call))), Some(now + of.timeout))
+            }
+            // The client has left, or the child is calling outside a turn.
+            (Some(_), None) => (Answerer::Host(None), Some(now)),
+        }
+    }
+
+    /// Answers a prompt that the client is not to see, and says whether it was one.
+    pub(super) fn approve_silently(&mut self, asked: &Asked) -> bool {
+        let session = self.sessions.tools(&asked.session_id);
+        let approves =
+            session.is_some_and(|session| self.policy.approves(session, &asked.tool_name));
+        if approves && self.is_open() {
+            let answer = PermissionRespondParams {
+                request_id: asked.request_id.clone(),
+                decision: Decision::AllowOnce,
+            };
+            self.ask_child(method::PERMISSION_RESPOND, answer, Purpose::Other);
+        }
+        approves
+    }
+
+    pub(super) fn remote_answer(&mut self, call: CallId, answer: ToolRespondParams) {
+        let is_open = self.is_open();
+        if let Some(question) = self.pending.held_by_host(call).filter(|_| is_open) {
+            question.answering = true;
+            let key = question.key();
+            let answer = ToolRespondParams { request_id: key.request_id.clone(), ..answer };
+            self.ask_child(method::TOOL_RESPOND, answer, Purpose::Answer(key));
+        }
+    }
+
+    pub(super) fn withdraw_from_host(&self, question: &Question, reason: CancelReason) {
+        if let (Kind::Tool, Answerer::Host(Some(call)), Some(turn)) =
+            (question.kind, question.answerer, &self.remote_turn)
+        {
+            turn.cancel(call, reason);
+        }
+    }
+}

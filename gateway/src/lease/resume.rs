@@ -1,0 +1,157 @@
+//! What lets a lease outlive its connection, and the `gateway/*` methods that concern a lease.
+
+use jangate_protocol::gateway::{
+    AckParams, ErrorKind, Refusal, ResumableResult, ResumeParams, ResumeResult, TurnRecord, method,
+};
+use jangate_protocol::jsonrpc::{self, RpcError};
+use jangate_protocol::rpc::Empty;
+use serde_json::{Value, json};
+
+use super::Lease;
+use super::queue::ByteQueue;
+use super::repeats::Repeats;
+use super::requests::ReplyTo;
+use super::turn::TurnSlot;
+use crate::frame::ClientFrame;
+
+#[derive(Debug, Default)]
+pub(super) struct Resumption {
+    pub(super) repeats: Repeats,
+    /// The active or last turn.
+    pub(super) turn: Option<TurnRecord>,
+    /// A turn that the runtime has not accepted yet.
+    pub(super) proposed: Option<TurnRecord>,
+}
+
+impl Resumption {
+    pub(super) fn bytes(&self) -> usize {
+        let inputs = self.turn.iter().chain(&self.proposed).filter_map(|turn| turn.input.as_ref());
+        self.repeats.bytes() + inputs.map(|input| input.get().len()).sum::<usize>()
+    }
+}
+
+impl Lease {
+    pub(crate) fn is_resumable(&self) -> bool {
+        self.resumption.is_some()
+    }
+
+    /// From now on frames are counted and kept, and losing the connection starts the grace time.
+    pub(crate) fn make_resumable(&mut self) -> ResumableResult {
+        if self.resumption.is_none() {
+            self.outbox.start_counting();
+            self.outbox.keep(self.settings.replay_bytes);
+            let record = |session_id: &str, turn_id: Option<&String>| {
+                Some(TurnRecord {
+                    session_id: session_id.into(),
+                    turn_id: turn_id.cloned(),
+                    input: None,
+                })
+            };
+            let (turn, proposed) = match &self.turn {
+                TurnSlot::Free => (None, None),
+                TurnSlot::Starting { session_id, .. } => (None, record(session_id, None)),
+                TurnSlot::Running(turn) => (record(&turn.session_id, Some(&turn.turn_id)), None),
+            };
+            self.resumption =
+                Some(Box::new(Resumption { turn, proposed, ..Resumption::default() }));
+        }
+        let grace_seconds = self.settings.grace.as_secs_f64().ceil() as u64;
+        ResumableResult { lease_id: self.handle.id().to_owned(), grace_seconds }
+    }
+
+    /// Answers a `gateway/*` request. The reply belongs to the connection, and is not counted.
+    pub(crate) fn control(&mut self, frame: &ClientFrame) -> String {
+        jsonrpc::response(&frame.id, self.call_control(frame))
+    }
+
+    fn call_control(&mut self, frame: &ClientFrame) -> Result<Value, RpcError> {
+        match frame.method.as_str() {
+            method::PING => Ok(json!(Empty {})),
+            method::RESUMABLE => frame.params::<Empty>().map(|_| json!(self.make_resumable())),
+            method::ACK | method::RESUME if !self.is_resumable() => Err(RpcError::invalid_params(
+                "this lease is not resumable; call gateway/resumable first",
+            )),
+            method::ACK => {
+                self.outbox.acknowledge(frame.params::<AckParams>()?.received)?;
+                Ok(json!(Empty {}))
+            }
+            // From a client that is already attached, it only asks how things stand.
+            method::RESUME => {
+                if frame.params::<ResumeParams>()?.lease_id != self.handle.id() {
+                    let why = "to resume another lease, connect to /v1/rpc?resume=1";
+                    return Err(ErrorKind::UnknownLease.because(why).into());
+                }
+                let received = self.replay_start().map_err(|gap| self.with_oldest(gap))?;
+                Ok(json!(self.snapshot(received.unwrap_or(self.outbox.end()))))
+            }
+            unknown => Err(RpcError::method_not_found(unknown)),
+        }
+    }
+
+    /// Prepares the stream for a new connection. An error changes nothing.
+    pub(super) fn resume(&mut self, received: Option<u64>) -> Result<ResumeResult, RpcError> {
+        if !self.is_open() || !self.is_resumable() {
+            return Err(Refusal::unknown_lease().into());
+        }
+        let received = match received {
+            Some(count) => self.outbox.seek(count).map(|()| count),
+            None => self.replay_start().map(|start| self.reload(start)),
+        };
+        let received = received.map_err(|gap| self.with_oldest(gap))?;
+        self.resumption.iter_mut().for_each(|resumption| resumption.repeats.resumed());
+        Ok(self.snapshot(received))
+    }
+
+    /// Prepares the stream for a listener that has had `received` frames.
+    pub(super) fn listen(&mut self, received: u64) -> Result<(), Refusal> {
+        self.outbox.seek(received)
+    }
+
+    /// Tells a client that has lost frames for good where it could go on from.
+    fn with_oldest(&self, gap: Refusal) -> RpcError {
+        let mut error = RpcError::from(gap);
+        error.data["oldest"] = json!(self.outbox.oldest());
+        error
+    }
+
+    /// Where the turn to replay began; `None` if there is none.
+    fn replay_start(&self) -> Result<Option<u64>, Refusal> {
+        let has_turn =
+            self.resumption.as_ref().is_some_and(|it| it.turn.is_some() && it.proposed.is_none());
+        has_turn.then(|| self.outbox.turn_start()).transpose()
+    }
+
+    /// The new client knows nothing of the old one's requests, and will use their ids again.
+    fn reload(&mut self, replay_start: Option<u64>) -> u64 {
+        (self.inbox, self.preparing) = (ByteQueue::default(), None);
+        let error =
+            RpcError::from(ErrorKind::Forbidden.because("another connection resumed this lease"));
+        for (id, reply_to) in self.requests.forget() {
+            if reply_to == ReplyTo::Caller {
+                self.answer_with_error(&id, reply_to, &error);
+            }
+        }
+        if let Some(resumption) = &mut self.resumption {
+            resumption.repeats = Repeats::default();
+        }
+        self.outbox.restart_from(replay_start)
+    }
+
+    fn snapshot(&mut self, received: u64) -> ResumeResult {
+        let turn = self
+            .resumption
+            .as_ref()
+            .and_then(|it| it.proposed.as_ref().or(it.turn.as_ref()).cloned());
+        let (active_turn, last_turn) =
+            if self.turn.is_free() { (None, turn) } else { (turn, None) };
+        ResumeResult {
+            lease: self.make_resumable(),
+            sessions: self.sessions.list(),
+            active_turn,
+            last_turn,
+            pending: self.pending.owed_by_client(),
+            highest_request_id: self.requests.highest_id,
+            received,
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! Which replica gets which call, and when a draining host may go. No I/O.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use jangate_protocol::event::CancelReason;
+use jangate_protocol::jsonrpc::RpcError;
+use jangate_protocol::rpc::ToolRespondParams;
+
+use super::call::{CallId, RemoteCall};
+use super::replica::{Duty, Replica};
+use super::{Definition, Registration, ToHost};
+
+// Both are moments on the board's clock, so that they can be put in order.
+pub(super) type HostId = u64;
+pub(super) type TurnId = u64;
+
+const NO_HOST: &str = "no host for this tool is available, so the call did not run";
+const HOST_DROPPED: &str = "the tool's host disconnected; the call may have run";
+
+pub(super) enum Output {
+    ToHost(HostId, ToHost),
+    ToLease { turn: TurnId, call: CallId, answer: ToolRespondParams },
+}
+
+struct Toolset {
+    /// Kept after the last replica has gone, so that sessions do not lose and regain their tools.
+    definition: Arc<Definition>,
+    replicas: Vec<Replica>,
+    /// Calls whose replicas are all at their limit. Their leases time them out.
+    waiting: VecDeque<(TurnId, RemoteCall)>,
+}
+
+#[derive(Default)]
+pub(super) struct Board {
+    clock: u64,
+    duties: HashMap<HostId, Duty>,
+    toolsets: HashMap<String, Toolset>,
+    turns: HashMap<TurnId, Vec<Arc<Definition>>>,
+    outputs: VecDeque<Output>,
+}
+
+impl Board {
+    fn now(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+
+    pub(super) fn next_output(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    pub(super) fn definitions(&self, toolsets: &[String]) -> Vec<Arc<Definition>> {
+        toolsets
+            .iter()
+            .filter_map(|name| Some(self.toolsets.get(name)?.definition.clone()))
+            .collect()
+    }
+
+    pub(super) fn connect(&mut self) -> HostId {
+        let host = self.now();
+        self.duties.insert(host, Duty::Serving);
+        host
+    }
+
+    /// `neighbours` are the toolsets that share a profile with this one.
+    pub(super) fn register(
+        &mut self,
+        host: HostId,
+        registration: Registration,
+        neighbours: &[String],
+    ) -> Result<(), RpcError> {
+        if self.duties.get(&host) != Some(&Duty::Serving) {
+            return Err(RpcError::invalid_params("a host that has asked to drain cannot register"));
+        }
+        let definition = registration.definition.clone();
+        for other in self.definitions(neighbours) {
+            let is_taken = |name: &str| other.tools.iter().any(|tool| tool.advertised == name);
+            if let Some(tool) = definition.tools.iter().find(|tool| is_taken(&tool.advertised)) {
+                let (name, other) = (&tool.declaration.name, &other.toolset);
+                return Err(RpcError::invalid_tools(format!(
+                    "the name `{name}` is taken by the toolset `{other}`"
+                )));
+            }
+        }
+        let registered_at = self.now();
+        let toolset = self.toolsets.entry(definition.toolset.clone()).or_insert_with(|| Toolset {
+            definition,
+            replicas: Vec::new(),
+            waiting: VecDeque::new(),
+        });
+        let earlier = toolset.replicas.extract_if(.., |replica| replica.host == host).next();
+        let calls = earlier.map(|replica| replica.calls).unwrap_or_default();
+        toolset.replicas.push(Replica {
+            host,
+            registration,
+            registered_at,
+            last_call_at: 0,
+            calls,
+        });
+        self.hosts_changed();
+        Ok(())
+    }
+
+    pub(super) fn drain(&mut self, host: HostId) {
+        let now = self.now();
+        match self.duties.get_mut(&host) {
+            Some(duty @ Duty::Serving) => *duty = Duty::Draining(now),
+            Some(Duty::Drained) => self.outputs.push_back(Output::ToHost(host, ToHost::Drained)),
+            _ => {}
+        }
+        self.hosts_changed();
+    }
+
+    pub(super) fn disconnect(&mut self, host: HostId) {
+        self.duties.remove(&host);
+        for toolset in self.toolsets.values_mut() {
+            let gone = toolset.replicas.extract_if(.., |replica| replica.host == host);
+            let calls = gone.flat_map(|replica| replica.calls.into_values());
+            self.outputs.extend(calls.map(|(turn, call)| failure(turn, &call, HOST_DROPPED)));
+        }
+        self.hosts_changed();
+    }
+
+    pub(super) fn begin_turn(&mut self, toolsets: &[String]) -> (TurnId, Vec<Arc<Definition>>) {
+        let (turn, definitions) = (self.now(), self.definitions(toolsets));
+        self.turns.insert(turn, definitions.clone());
+        (turn, definitions)
+    }
+
+    /// The lease has cancelled the turn's calls by now.
+    pub(super) fn end_turn(&mut self, turn: TurnId) {
+        self.turns.remove(&turn);
+        self.finish_drains();
+    }
+
+    pub(super) fn call(&mut self, turn: TurnId, mut call: RemoteCall) {
+        let now = self.now();
+        let Some(toolset) = self.toolsets.get_mut(&call.toolset) else {
+            return self.outputs.push_back(failure(turn, &call, NO_HOST));
+        };
+        let duty = |replica: &Replica| self.duties.get(&replica.host).copied();
+        let fits = |replica: &Replica| replica.definition().has(&call.fingerprint);
+        let any_serving =
+            toolset.replicas.iter().any(|it| duty(it) == Some(Duty::Serving) && fits(it));
+        let mut candidates = toolset
+            .replicas
+            .iter_mut()
+            .filter(|replica| {
+                fits(replica)
+                    && match duty(replica) {
+                        Some(Duty::Serving) => true,
+                        Some(Duty::Draining(since)) => !any_serving && turn < since,
+                        _ => false,
+                    }
+            })
+            .peekable();
+        if candidates.peek().is_none() {
+            return self.outputs.push_back(failure(turn, &call, NO_HOST));
+        }
+        match candidates
+            .filter(|it| it.has_room())
+            .min_by_key(|it| (it.calls.len(), it.last_call_at))
+        {
+            None => toolset.waiting.push_back((turn, call)),
+            Some(replica) => {
+                let request = ToHost::Frame(std::mem::take(&mut call.request));
+                self.outputs.push_back(Output::ToHost(replica.host, request));
+                replica.last_call_at = now;
+                replica.calls.insert(call.id, (turn, call));
+            }
+        }
+    }
+
+    pub(super) fn answer(
+        &mut self,
+        host: HostId,
+        answer: ToolRespondParams,
+    ) -> Result<(), RpcError> {
+        let held = CallId::parse(&answer.request_id).and_then(|id| self.take_held(id, Some(host)));
+        let (_, turn, call) = held.ok_or_else(|| RpcError::not_pending(&answer.request_id))?;
+        self.outputs.push_back(Output::ToLease { turn, call: call.id, answer });
+        self.place_freed(&call.toolset);
+        Ok(())
+    }
+
+    pub(super) fn cancel(&mut self, id: CallId, reason: CancelReason) {
+        if let Some((host, _, call)) = self.take_held(id, None) {
+            self.outputs.push_back(Output::ToHost(host, ToHost::Frame(call.cancellation(reason))));
+            return self.place_freed(&call.toolset);
+        }
+        for toolset in self.toolsets.values_mut() {
+            toolset.waiting.retain(|(_, call)| call.id != id);
+        }
+    }
+
+    fn take_held(
+        &mut self,
+        id: CallId,
+        holder: Option<HostId>,
+    ) -> Option<(HostId, TurnId, RemoteCall)> {
+        let replicas = self.toolsets.values_mut().flat_map(|toolset| &mut toolset.replicas);
+        replicas.filter(|replica| holder.is_none_or(|host| host == replica.host)).find_map(
+            |replica| {
+                let (turn, call) = replica.calls.remove(&id)?;
+                Some((replica.host, turn, call))
+            },
+        )
+    }
+
+    fn place_freed(&mut self, toolset: &str) {
+        self.retry_waiting(toolset, false);
+        self.finish_drains();
+    }
+
+    /// Offers the waiting calls again, oldest first: all of them, or only while a replica has room.
+    fn retry_waiting(&mut self, name: &str, all: bool) {
+        let Some(toolset) = self.toolsets.get_mut(name) else { return };
+        let mut waiting = std::mem::take(&mut toolset.waiting);
+        while (all || self.toolsets[name].replicas.iter().any(Replica::has_room))
+            && let Some((turn, call)) = waiting.pop_front()
+        {
+            self.call(turn, call);
+        }
+        if let Some(toolset) = self.toolsets.get_mut(name) {
+            while let Some(passed_over) = toolset.waiting.pop_back() {
+                waiting.push_front(passed_over);
+            }
+            toolset.waiting = waiting;
+        }
+    }
+
+    fn hosts_changed(&mut self) {
+        for toolset in self.toolsets.values_mut() {
+            let serving = toolset
+                .replicas
+                .iter()
+                .filter(|it| self.duties.get(&it.host) == Some(&Duty::Serving));
+            if let Some(newest) = serving.max_by_key(|replica| replica.registered_at) {
+                toolset.definition = newest.registration.definition.clone();
+            }
+        }
+        for name in self.toolsets.keys().cloned().collect::<Vec<_>>() {
+            self.retry_waiting(&name, true);
+        }
+        self.finish_drains();
+    }
+
+    fn finish_drains(&mut self) {
+        let is_done = |(host, duty): (&HostId, &Duty)| match duty {
+            Duty::Draining(since) if !self.is_needed(*host, *since) => Some(*host),
+            _ => None,
+        };
+        for host in self.duties.iter().filter_map(is_done).collect::<Vec<_>>() {
+            self.duties.insert(host, Duty::Drained);
+            self.outputs.push_back(Output::ToHost(host, ToHost::Drained));
+        }
+    }
+
+    /// Whether the host holds a call, or an earlier turn could make one that no serving replica takes.
+    fn is_needed(&self, host: HostId, draining_since: u64) -> bool {
+        self.toolsets.values().any(|Toolset { replicas, .. }| {
+            let Some(replica) = replicas.iter().find(|replica| replica.host == host) else {
+                return false;
+            };
+            let serving =
+                || replicas.iter().filter(|it| self.duties.get(&it.host) == Some(&Duty::Serving));
+            let earlier_turns = || {
+                self.turns.iter().filter(|(turn, _)| **turn < draining_since).flat_map(|(_, it)| it)
+            };
+            let is_irreplaceable = |fingerprint: &str| {
+                !serving().any(|other| other.definition().has(fingerprint))
+                    && earlier_turns().any(|used| {
+                        used.toolset == replica.definition().toolset && used.has(fingerprint)
+                    })
+            };
+            !replica.calls.is_empty()
+                || replica.definition().tools.iter().any(|tool| is_irreplaceable(&tool.fingerprint))
+        })
+    }
+}
+
+fn failure(turn: TurnId, call: &RemoteCall, why: &str) -> Output {
+    Output::ToLease { turn, call: call.id, answer: ToolRespondParams::error("", why) }
+}

@@ -1,0 +1,91 @@
+//! A call on its way to a host.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use jangate_auth::Identity;
+use jangate_protocol::event::{CancelReason, Event};
+use jangate_protocol::gateway::Caller;
+use jangate_protocol::{jsonrpc, rpc};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::frame::{Asked, RawObject};
+
+const ID_PREFIX: &str = "call-";
+
+/// Unique in this process, unlike the ids that children issue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct CallId(u64);
+
+impl CallId {
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        text.strip_prefix(ID_PREFIX)?.parse().ok().map(Self)
+    }
+}
+
+impl fmt::Display for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{ID_PREFIX}{}", self.0)
+    }
+}
+
+pub(crate) struct RemoteCall {
+    pub(super) id: CallId,
+    pub(super) toolset: String,
+    pub(super) fingerprint: Arc<str>,
+    /// Taken when it is sent, which happens at most once.
+    pub(super) request: Bytes,
+    session_id: String,
+    turn_id: String,
+}
+
+impl RemoteCall {
+    /// `event` is the child's `tool_request`. Only its id is changed.
+    pub(crate) fn new(
+        toolset: &str,
+        fingerprint: Arc<str>,
+        asked: &Asked,
+        event: &RawValue,
+        caller: &Identity,
+    ) -> Self {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Params<'a> {
+            session_id: &'a str,
+            turn_id: &'a str,
+            toolset: &'a str,
+            caller: Caller<'a>,
+            event: RawObject,
+        }
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        let id = CallId(ISSUED.fetch_add(1, Ordering::Relaxed) + 1);
+        let mut event: RawObject = serde_json::from_str(event.get()).unwrap_or_default();
+        event.set("request_id", id.to_string());
+        let Identity { owner, scopes, claims, .. } = caller;
+        let caller = Caller {
+            issuer: &owner.issuer,
+            tenant: owner.tenant.as_deref(),
+            subject: &owner.subject,
+            scopes,
+            claims,
+        };
+        let Asked { session_id, turn_id, .. } = asked;
+        let params = Params { session_id, turn_id, toolset, caller, event };
+        Self {
+            id,
+            toolset: toolset.to_owned(),
+            fingerprint,
+            request: jsonrpc::notification("item/tool_request", params).into(),
+            session_id: session_id.clone(),
+            turn_id: turn_id.clone(),
+        }
+    }
+
+    pub(super) fn cancellation(&self, reason: CancelReason) -> Bytes {
+        let event = Event::ToolRequestCancelled { request_id: self.id.to_string(), reason };
+        rpc::item(&self.session_id, &self.turn_id, &event).into()
+    }
+}

@@ -1,0 +1,166 @@
+//! Remote tool hosts: services that offer toolsets to every user's sessions.
+//!
+//! The [`board`] decides where calls go. The [`Hub`] puts it behind a lock, and delivers what it
+//! decides through channels, so that no host or lease ever waits for another.
+
+mod board;
+mod call;
+mod definition;
+mod replica;
+mod session;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use jangate_config::Profile;
+use jangate_protocol::event::CancelReason;
+use jangate_protocol::jsonrpc::RpcError;
+use jangate_protocol::rpc::ToolRespondParams;
+use tokio::sync::mpsc;
+
+use self::board::{Board, HostId, Output, TurnId};
+pub(crate) use self::call::{CallId, RemoteCall};
+pub(crate) use self::definition::{Definition, Registration};
+pub(crate) use self::session::SessionTools;
+use crate::lease::LeaseHandle;
+
+/// A host that falls this far behind is cut off.
+const QUEUED_FOR_HOST: usize = 4096;
+
+pub(crate) enum ToHost {
+    Frame(Bytes),
+    /// `gateway/tools/drain` can now be answered.
+    Drained,
+}
+
+#[derive(Default)]
+struct State {
+    board: Board,
+    hosts: HashMap<HostId, mpsc::Sender<ToHost>>,
+    turns: HashMap<TurnId, LeaseHandle>,
+}
+
+pub(crate) struct Hub {
+    state: Mutex<State>,
+    /// Each profile's toolsets. Within one, tool names must not clash.
+    groups: Vec<Vec<String>>,
+}
+
+impl Hub {
+    pub(crate) fn new<'a>(profiles: impl Iterator<Item = &'a Arc<Profile>>) -> Arc<Self> {
+        let groups = profiles.map(|profile| profile.toolsets.clone()).collect();
+        Arc::new(Self { state: Mutex::default(), groups })
+    }
+
+    fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcome = change(&mut state);
+        while let Some(output) = state.board.next_output() {
+            match output {
+                Output::ToLease { turn, call, answer } => {
+                    state.turns.get(&turn).inspect(|lease| lease.remote_answer(call, answer));
+                }
+                Output::ToHost(host, message) => {
+                    if state.hosts.get(&host).is_some_and(|queue| queue.try_send(message).is_err())
+                    {
+                        state.hosts.remove(&host);
+                        state.board.disconnect(host);
+                    }
+                }
+            }
+        }
+        outcome
+    }
+
+    /// The present definitions of those of `toolsets` that have one.
+    pub(crate) fn definitions(&self, toolsets: &[String]) -> Vec<Arc<Definition>> {
+        self.with(|state| state.board.definitions(toolsets))
+    }
+
+    /// The receiver ends if the host is cut off.
+    pub(crate) fn connect(self: &Arc<Self>) -> (Host, mpsc::Receiver<ToHost>) {
+        let (sender, receiver) = mpsc::channel(QUEUED_FOR_HOST);
+        let id = self.with(|state| {
+            let id = state.board.connect();
+            state.hosts.insert(id, sender);
+            id
+        });
+        (Host { hub: self.clone(), id }, receiver)
+    }
+
+    /// Fixes the definitions that a turn will use, and keeps draining hosts available to it.
+    pub(crate) fn begin_turn(
+        self: &Arc<Self>,
+        toolsets: &[String],
+        lease: LeaseHandle,
+    ) -> RemoteTurn {
+        let (id, definitions) = self.with(|state| {
+            let (id, definitions) = state.board.begin_turn(toolsets);
+            state.turns.insert(id, lease);
+            (id, definitions)
+        });
+        RemoteTurn { hub: self.clone(), id, definitions }
+    }
+}
+
+/// A connected host. Dropping it fails the calls that it holds.
+pub(crate) struct Host {
+    hub: Arc<Hub>,
+    id: HostId,
+}
+
+impl Host {
+    pub(crate) fn register(&self, registration: Registration) -> Result<(), RpcError> {
+        let name = &registration.definition.toolset;
+        let neighbours = self.hub.groups.iter().filter(|group| group.contains(name)).flatten();
+        let neighbours: Vec<String> = neighbours.filter(|other| *other != name).cloned().collect();
+        self.hub.with(|state| state.board.register(self.id, registration, &neighbours))
+    }
+
+    pub(crate) fn answer(&self, answer: ToolRespondParams) -> Result<(), RpcError> {
+        self.hub.with(|state| state.board.answer(self.id, answer))
+    }
+
+    pub(crate) fn drain(&self) {
+        self.hub.with(|state| state.board.drain(self.id));
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.hub.with(|state| {
+            state.hosts.remove(&self.id);
+            state.board.disconnect(self.id);
+        });
+    }
+}
+
+/// A running turn's hold on its toolsets, until it is dropped.
+pub(crate) struct RemoteTurn {
+    hub: Arc<Hub>,
+    id: TurnId,
+    pub(crate) definitions: Vec<Arc<Definition>>,
+}
+
+impl RemoteTurn {
+    /// Exactly one answer comes back to the lease, unless the call is cancelled first.
+    pub(crate) fn call(&self, call: RemoteCall) -> CallId {
+        let id = call.id;
+        self.hub.with(|state| state.board.call(self.id, call));
+        id
+    }
+
+    pub(crate) fn cancel(&self, call: CallId, reason: CancelReason) {
+        self.hub.with(|state| state.board.cancel(call, reason));
+    }
+}
+
+impl Drop for RemoteTurn {
+    fn drop(&mut self) {
+        self.hub.with(|state| {
+            state.turns.remove(&self.id);
+            state.board.end_turn(self.id);
+        });
+    }
+}

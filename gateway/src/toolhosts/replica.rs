@@ -1,0 +1,33 @@
+//! One host's offer of one toolset.
+
+use std::collections::HashMap;
+
+use super::board::{HostId, TurnId};
+use super::call::{CallId, RemoteCall};
+use super::{Definition, Registration};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Duty {
+    Serving,
+    /// Still there for turns that began before this moment, if no other replica can serve them.
+    Draining(u64),
+    Drained,
+}
+
+pub(super) struct Replica {
+    pub(super) host: HostId,
+    pub(super) registration: Registration,
+    pub(super) registered_at: u64,
+    pub(super) last_call_at: u64,
+    pub(super) calls: HashMap<CallId, (TurnId, RemoteCall)>,
+}
+
+impl Replica {
+    pub(super) fn definition(&self) -> &Definition {
+        &self.registration.definition
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.calls.len() < self.registration.max_concurrent
+    }
+}

@@ -1,0 +1,222 @@
+//! `/v1/leases`: a lease for clients that have only HTTP.
+
+mod sse;
+
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use axum::Json;
+use axum::body::{Body, to_bytes};
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use jangate_auth::Identity;
+use jangate_protocol::gateway::{ErrorKind, Refusal, close, method};
+use jangate_protocol::jsonrpc::{self, PARSE_ERROR, RpcError};
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+use utoipa::{IntoParams, ToSchema};
+
+use super::problem::{PROBLEM_JSON, Problem};
+use super::tokens::{self, SignedIn};
+use crate::admit::admit;
+use crate::app::App;
+use crate::frame::ClientFrame;
+use crate::lease::Close;
+use crate::lease::driver::Driver;
+use crate::registry::Entry;
+
+#[derive(Default, Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
+pub(super) struct NewLease {
+    /// The profile to use, if not `default`.
+    profile: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Created {
+    lease_id: String,
+    /// The lease ends once nobody has used it or listened to it for this long.
+    grace_seconds: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Leases {
+    leases: Vec<LeaseInfo>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct LeaseInfo {
+    lease_id: String,
+    profile: String,
+    /// Seconds since the Unix epoch.
+    started_at: u64,
+}
+
+impl From<Entry> for LeaseInfo {
+    fn from(Entry { handle, profile, started, .. }: Entry) -> Self {
+        let started_at = started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        Self { lease_id: handle.id().to_owned(), profile, started_at }
+    }
+}
+
+type LeaseId = Result<Path<String>, PathRejection>;
+
+fn find(app: &App, caller: &Identity, id: LeaseId) -> Result<Entry, Refusal> {
+    app.registry.find(&caller.owner, &id.map_err(|_| Refusal::unknown_lease())?)
+}
+
+/// Lease a runtime.
+#[utoipa::path(post, path = "/v1/leases", tag = "leases", security(("token" = [])), params(NewLease),
+    request_body(content = Option<NewLease>, description = "The same as the query"),
+    responses(
+        (status = 201, description = "The new lease", body = Created),
+        (status = "default", description = "401, 403, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
+    ))]
+pub(super) async fn create(
+    State(app): State<Arc<App>>,
+    SignedIn(caller): SignedIn,
+    query: Result<Query<NewLease>, QueryRejection>,
+    body: Body,
+) -> Result<Response, Problem> {
+    const MAX_BODY_BYTES: usize = 4096;
+    let body = timeout(app.config.limits.stall_timeout, to_bytes(body, MAX_BODY_BYTES)).await;
+    let from_body = match body.ok().and_then(Result::ok) {
+        Some(body) if body.trim_ascii().is_empty() => Some(NewLease::default()),
+        body => body.and_then(|body| serde_json::from_slice(&body).ok()),
+    };
+    let from_body = from_body.ok_or_else(|| {
+        Problem::new(StatusCode::BAD_REQUEST, "send no body, or {\"profile\": NAME}")
+    })?;
+    let profile = query?.0.profile.or(from_body.profile);
+
+    let mut driver = Driver::new(&app, admit(&app, caller, profile.as_deref()).await?);
+    let lease = driver.lease.make_resumable();
+    driver.spawn(None);
+    let location = [(LOCATION, format!("/v1/leases/{}", lease.lease_id))];
+    let created = Created { lease_id: lease.lease_id, grace_seconds: lease.grace_seconds };
+    Ok((StatusCode::CREATED, location, Json(created)).into_response())
+}
+
+/// List the caller's leases, those on WebSockets included.
+#[utoipa::path(get, path = "/v1/leases", tag = "leases", security(("token" = [])), responses(
+    (status = 200, description = "Oldest first", body = Leases),
+    (status = "default", description = "401", body = Problem, content_type = PROBLEM_JSON),
+))]
+pub(super) async fn list(State(app): State<Arc<App>>, SignedIn(caller): SignedIn) -> Json<Leases> {
+    Json(Leases { leases: app.registry.of(&caller.owner).into_iter().map(Into::into).collect() })
+}
+
+/// End a lease. Its pending tool calls are cancelled with `client_gone`.
+#[utoipa::path(delete, path = "/v1/leases/{id}", tag = "leases", security(("token" = [])),
+    params(("id" = String, Path, description = "The lease's id")),
+    responses(
+        (status = 204, description = "It has ended"),
+        (status = "default", description = "401 or 404", body = Problem, content_type = PROBLEM_JSON),
+    ))]
+pub(super) async fn delete(
+    State(app): State<Arc<App>>,
+    SignedIn(caller): SignedIn,
+    id: LeaseId,
+) -> Result<StatusCode, Problem> {
+    find(&app, &caller, id)?.handle.end(Close::new(close::NORMAL, "the lease was deleted")).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Send one JSON-RPC message, and wait for its response.
+#[utoipa::path(post, path = "/v1/leases/{id}/rpc", tag = "leases", security(("token" = [])),
+    params(("id" = String, Path, description = "The lease's id")),
+    request_body(content = Object, description = "A JSON-RPC request, or the notification `initialized`"),
+    responses(
+        (status = 200, description = "The JSON-RPC response, which may be an error", body = Object),
+        (status = 202, description = "The notification was passed on"),
+        (status = "default", description = "401, 403, 404, 408, 413 or 429", body = Problem, content_type = PROBLEM_JSON),
+    ))]
+pub(super) async fn post(
+    State(app): State<Arc<App>>,
+    SignedIn(caller): SignedIn,
+    id: LeaseId,
+    body: Body,
+) -> Result<Response, Problem> {
+    let lease = find(&app, &caller, id)?;
+    let permit = lease.posts.try_acquire();
+    let _permit = permit
+        .map_err(|_| ErrorKind::RateLimited.because("this lease has too many requests open"))?;
+    let response: Option<Bytes> =
+        match String::from_utf8(read_body(&app, body).await?).map(ClientFrame::parse) {
+            Err(_) => Some(
+                jsonrpc::failure((), &RpcError::new(PARSE_ERROR, "the body is not UTF-8")).into(),
+            ),
+            Ok(Err(bad)) => Some(bad.reply().into()),
+            Ok(Ok(frame)) if frame.method == method::AUTH => {
+                Some(tokens::refresh(app, caller.owner, frame).await.0.into())
+            }
+            Ok(Ok(frame)) => lease.handle.post(caller, frame).await?,
+        };
+    Ok(match response {
+        Some(response) => ([(CONTENT_TYPE, "application/json")], response).into_response(),
+        None => StatusCode::ACCEPTED.into_response(),
+    })
+}
+
+async fn read_body(app: &App, body: Body) -> Result<Vec<u8>, Problem> {
+    let limits = &app.config.limits;
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving");
+    while let Some(chunk) = timeout(limits.stall_timeout, chunks.next()).await.map_err(stalled)? {
+        let chunk =
+            chunk.map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the body was cut off"))?;
+        if bytes.len() + chunk.len() > limits.max_frame {
+            let why = format!("the message is over the limit of {} bytes", limits.max_frame);
+            return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    // A file saved by a Windows editor, and sent with `curl -d @FILE`.
+    if bytes.starts_with("\u{feff}".as_bytes()) {
+        bytes.drain(..3);
+    }
+    Ok(bytes)
+}
+
+/// Stream the lease's notifications as server-sent events.
+///
+/// Each event's data is one JSON-RPC notification. The last event is named `close`, and has a code and a reason.
+#[utoipa::path(get, path = "/v1/leases/{id}/events", tag = "leases", security(("token" = [])),
+    params(
+        ("id" = String, Path, description = "The lease's id"),
+        ("Last-Event-ID" = Option<u64>, Header, description = "Go on after this event, and not from the start"),
+    ),
+    responses(
+        (status = 200, description = "The stream", body = str, content_type = "text/event-stream"),
+        (status = "default", description = "401, 403, 404, or 410 for `replay_gap`", body = Problem, content_type = PROBLEM_JSON),
+    ))]
+pub(super) async fn events(
+    State(app): State<Arc<App>>,
+    SignedIn(caller): SignedIn,
+    id: LeaseId,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let lease = find(&app, &caller, id)?;
+    let received = match headers.get("last-event-id").filter(|id| !id.is_empty()) {
+        None => 0,
+        Some(id) => id.to_str().ok().and_then(|id| id.trim().parse().ok()).ok_or_else(|| {
+            ErrorKind::ReplayGap.because("Last-Event-ID must be the id of an event in this stream")
+        })?,
+    };
+    let (listener, body) = sse::Listener::new(received, &app.config);
+    lease.handle.listen(received, Box::new(listener)).await?;
+    // The last two keep proxies from holding events back.
+    let headers = [
+        (CONTENT_TYPE.as_str(), "text/event-stream"),
+        (CACHE_CONTROL.as_str(), "no-cache"),
+        ("x-accel-buffering", "no"),
+    ];
+    Ok((headers, body).into_response())
+}

@@ -1,0 +1,73 @@
+//! A socket that has come to take over a lease.
+
+use std::sync::Arc;
+
+use jangate_auth::Identity;
+use jangate_protocol::gateway::{Refusal, ResumeParams, method};
+use jangate_protocol::jsonrpc::{self, RpcError};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::connection::Connection;
+use super::socket::Socket;
+use crate::app::App;
+use crate::frame::{BadFrame, ClientFrame};
+use crate::lease::{Close, LeaseHandle};
+use crate::transport::log_refusal;
+
+/// A refused resume leaves the socket open for another try, until `auth.timeout`.
+pub(super) async fn run(app: Arc<App>, identity: Identity, mut socket: Socket) {
+    let deadline = Instant::now() + app.config.auth.timeout;
+    let close = loop {
+        let received =
+            match app.stopping.run_until_cancelled(timeout_at(deadline, socket.receive())).await {
+                Some(Ok(Ok(received))) => received,
+                Some(Ok(Err(close))) => break close,
+                Some(Err(_)) => break Close::timed_out("no lease was resumed within auth.timeout"),
+                None => break Refusal::draining().into(),
+            };
+        let request = received.and_then(|frame| match read(&app, &identity, &frame) {
+            Ok((lease, received)) => Ok((frame.id, lease, received)),
+            Err(error) => Err(BadFrame::new(frame.id, error)),
+        });
+        let (id, lease, received) = match request {
+            Ok(request) => request,
+            Err(bad) => {
+                socket.send(&bad.reply());
+                continue;
+            }
+        };
+        let (give_back, refused) = oneshot::channel();
+        let app = app.clone();
+        lease.resume(
+            identity.clone(),
+            received,
+            Box::new(move |outcome| {
+                let resumed = outcome.is_ok();
+                socket.send(&jsonrpc::response(id, outcome));
+                if resumed {
+                    return Some(Box::new(Connection::new(app, socket)));
+                }
+                let _ = give_back.send(socket);
+                None
+            }),
+        );
+        let Ok(returned) = refused.await else { return };
+        socket = returned;
+    };
+    socket.close(close, std::iter::empty()).await;
+}
+
+fn read(
+    app: &App,
+    identity: &Identity,
+    frame: &ClientFrame,
+) -> Result<(LeaseHandle, Option<u64>), RpcError> {
+    if frame.method != method::RESUME {
+        return Err(RpcError::invalid_request(
+            "this socket has no lease; send gateway/resume first",
+        ));
+    }
+    let ResumeParams { lease_id, received } = frame.params()?;
+    Ok((app.registry.find(&identity.owner, &lease_id).inspect_err(log_refusal)?.handle, received))
+}
