@@ -1,7 +1,9 @@
 //! Shutdown, in stages and under one deadline.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{info, warn};
@@ -19,18 +21,28 @@ pub(crate) async fn run(app: &App, pool: JoinHandle<()>, cut_short: impl Future<
     app.draining.cancel();
     app.leases.close();
     app.registry.all().iter().for_each(|(_, lease)| lease.handle.drain());
-    tokio::select! {
-        () = app.leases.wait() => {}
-        () = sleep_until(Instant::now() + limit - farewell) => warn!("the drain's time is up"),
-        () = cut_short => warn!("a second signal has cut the drain short"),
-    }
+    let last_moment = Instant::now() + limit - farewell / 4;
+    let mut cut_short = pin!(cut_short.fuse());
+    let deadline = tokio::select! {
+        () = app.leases.wait() => last_moment,
+        () = sleep_until(last_moment - farewell * 3 / 4) => {
+            warn!("the drain's time is up");
+            last_moment
+        }
+        () = &mut cut_short => {
+            warn!("a second signal has cut the drain short");
+            last_moment.min(Instant::now() + farewell)
+        }
+    };
 
-    let deadline = Instant::now() + farewell * 3 / 4;
     app.registry.all().iter().for_each(|(_, lease)| lease.handle.stop());
     let _ = timeout_at(deadline - farewell / 4, app.leases.wait()).await;
     // Tool hosts go last, once they have been told of every cancelled call.
     app.stopping.cancel();
     app.connections.close();
-    let _ = timeout_at(deadline, async { tokio::join!(app.connections.wait(), pool) }).await;
+    tokio::select! {
+        _ = timeout_at(deadline, async { tokio::join!(app.connections.wait(), pool) }) => {}
+        () = cut_short => {}
+    }
     info!("stopped");
 }

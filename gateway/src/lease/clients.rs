@@ -74,6 +74,10 @@ impl Clients {
         let response = match self.check_unclaimed(lease) {
             Err(refusal) => Err(refusal),
             Ok(()) if frame.is_for_gateway() => Ok(Some(lease.control(&frame).into())),
+            Ok(()) if self.attached.is_empty() && !lease.wants_child_frames() => {
+                Err(ErrorKind::RateLimited
+                    .because("the runtime is paused until its events are read"))
+            }
             Ok(()) if !lease.wants_client_frames() => Err(ErrorKind::RateLimited
                 .because("the runtime has not caught up with earlier messages")),
             Ok(()) => match (frame.id.clone(), lease.client_frame(frame, ReplyTo::Caller)) {
@@ -96,9 +100,8 @@ impl Clients {
     }
 
     pub(super) fn reply(&mut self, id: &RequestId, response: Bytes) {
-        if let Some((_, caller)) = self.callers.extract_if(.., |(awaited, _)| awaited == id).next()
-        {
-            let _ = caller.send(Ok(Some(response)));
+        for (_, caller) in self.callers.extract_if(.., |(awaited, _)| awaited == id) {
+            let _ = caller.send(Ok(Some(response.clone())));
         }
     }
 

@@ -9,6 +9,7 @@ use jangate_protocol::rpc::{SessionRef, method};
 use super::pending::Answerer;
 use super::requests::Purpose;
 use super::{Close, Effect, Lease, Watch};
+use crate::toolhosts::RemoteTurn;
 
 const TOOL_TIMED_OUT: &str = "the tool call timed out; it may still have run";
 
@@ -57,7 +58,7 @@ impl Lease {
         drain.linger_until.take_if(|until| *until <= now);
         // A client that lost its connection during its last turn may yet come back for the rest.
         let is_awaited =
-            drain.had_turn && !self.clocks.has_reader && self.outbox.unsent_bytes() > 0;
+            (drain.had_turn || self.clocks.has_reader) && self.outbox.unsent_bytes() > 0;
         drain.linger_until.is_none()
             && self.turn.is_free()
             && self.requests.is_empty()
@@ -133,6 +134,8 @@ impl Lease {
         if turn.deadline.take_if(|deadline| *deadline <= now).is_some() {
             turn.interrupted = true;
             let session = SessionRef { session_id: turn.session_id.clone() };
+            self.remote_turn.iter().for_each(RemoteTurn::wind_down);
+
             self.ask_child(method::TURN_INTERRUPT, session, Purpose::Interrupt);
             self.notify(NoticeKind::TurnTimeout, "the turn ran past limits.turn_timeout".into());
         }

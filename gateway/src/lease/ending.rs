@@ -13,6 +13,7 @@ use super::turn::{Turn, TurnSlot};
 use super::{Close, Effect, Lease, Outbox};
 use crate::frame::Asked;
 use crate::observe::LeaseEvent;
+use crate::toolhosts::RemoteTurn;
 
 impl Lease {
     /// Only a normal close ends a resumable lease; any other starts its grace time.
@@ -25,6 +26,7 @@ impl Lease {
     /// The client has gone. Frames already forwarded still reach the child, and then stdin closes.
     pub(super) fn client_left(&mut self, close: Close) {
         if self.is_open() {
+            self.remote_turn.iter().for_each(RemoteTurn::wind_down);
             // Hosts hear at once, and not only if the child gets round to saying so.
             for question in self.pending.iter() {
                 self.withdraw_from_host(question, CancelReason::ClientGone);
@@ -83,6 +85,7 @@ impl Lease {
 
     /// Says what the child no longer will.
     fn settle(&mut self, refusal: Refusal, reason: CancelReason) {
+        self.remote_turn.iter().for_each(RemoteTurn::wind_down);
         let error = RpcError::from(refusal);
         for (id, reply_to) in self.requests.forget() {
             self.answer_with_error(&id, reply_to, &error);

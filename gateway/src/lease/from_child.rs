@@ -15,6 +15,7 @@ use super::{Effect, Lease};
 use crate::frame::{Asked, ChildFrame, RequestId, Response};
 use crate::observe::LeaseEvent;
 use crate::policy::NamesSession;
+use crate::toolhosts::RemoteTurn;
 
 enum Route {
     Notification,
@@ -167,6 +168,7 @@ impl Lease {
 
     fn completion(&mut self, turn_id: &str, stop_reason: StopReason) -> Route {
         if self.turn.complete(turn_id) {
+            self.remote_turn.iter().for_each(RemoteTurn::wind_down);
             let abandoned = self.life == Life::Abandoned;
             let reason =
                 if abandoned { CancelReason::ClientGone } else { CancelReason::Interrupted };

@@ -14,6 +14,7 @@ use super::turn::TurnSlot;
 use super::{Effect, Lease};
 use crate::frame::{BadFrame, ClientFrame, RequestId};
 use crate::policy::{Approved, NamesSession};
+use crate::toolhosts::RemoteTurn;
 
 /// What forwarding a request does to the lease.
 enum Step {
@@ -43,15 +44,14 @@ impl Lease {
     ) -> Result<(), Box<BadFrame>> {
         self.clocks.idle.reset();
         if let Some(id) = &frame.id {
-            let mut repeats = self
-                .resumption
-                .as_mut()
-                .filter(|_| reply_to == ReplyTo::Stream)
-                .map(|it| &mut it.repeats);
+            let mut repeats = self.resumption.as_mut().map(|it| &mut it.repeats);
             match repeats.as_ref().map_or(Seen::Never, |it| it.look_up(id, frame.text())) {
-                Seen::Running => return Ok(()),
+                Seen::Running => {
+                    self.requests.redirect(id, reply_to);
+                    return Ok(());
+                }
                 Seen::Answered(response) => {
-                    self.outbox.push_own(response, true);
+                    self.answer(id, reply_to, response, true);
                     return Ok(());
                 }
                 Seen::Never if self.requests.admit(id, reply_to) => {
@@ -177,8 +177,9 @@ impl Lease {
                 Purpose::StartTurn
             }
             Step::Interrupt { of_running_turn } => {
-                if let Some(turn) = self.turn.running_mut() {
-                    turn.interrupted |= of_running_turn;
+                if let Some(turn) = self.turn.running_mut().filter(|_| of_running_turn) {
+                    turn.interrupted = true;
+                    self.remote_turn.iter().for_each(RemoteTurn::wind_down);
                 }
                 Purpose::Interrupt
             }

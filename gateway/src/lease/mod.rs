@@ -182,17 +182,14 @@ impl Lease {
 
     /// Every answer to a client's request leaves through here.
     fn answer(&mut self, id: &RequestId, reply_to: ReplyTo, response: Bytes, is_own: bool) {
+        if let Some(resumption) = self.resumption.as_mut().filter(|_| reply_to != ReplyTo::Nobody) {
+            resumption.repeats.answered(id, &response);
+        }
         match reply_to {
             ReplyTo::Nobody => {}
             ReplyTo::Caller => self.effects.push_back(Effect::Reply(id.clone(), response)),
-            ReplyTo::Stream => {
-                self.resumption.iter_mut().for_each(|it| it.repeats.answered(id, &response));
-                if is_own {
-                    self.outbox.push_own(response, true)
-                } else {
-                    self.outbox.push(response, true)
-                }
-            }
+            ReplyTo::Stream if is_own => self.outbox.push_own(response, true),
+            ReplyTo::Stream => self.outbox.push(response, true),
         }
     }
 

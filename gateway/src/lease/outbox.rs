@@ -64,9 +64,8 @@ impl Outbox {
     pub(crate) fn after(&mut self, count: u64) -> Result<Option<Frame>, Refusal> {
         self.check(count)?;
         let frame = self.frames.get((count - self.dropped) as usize).cloned();
-        if count == self.sent {
-            self.next();
-        }
+        // The furthest reader sets the pace, even if another has rewound the stream and left.
+        while self.sent <= count && self.next().is_some() {}
         Ok(frame)
     }
 
@@ -158,7 +157,7 @@ impl Outbox {
             .because(format!("{wanted} is not held; counts from {oldest} to {newest} are"))
     }
 
-    pub(super) fn oldest(&self) -> u64 {
+    pub(crate) fn oldest(&self) -> u64 {
         self.dropped
     }
 
@@ -236,6 +235,14 @@ mod tests {
         outbox.mark_turn_start();
         outbox.acknowledge(10).unwrap();
         assert_eq!(outbox.held_bytes(), 0);
+    }
+
+    #[test]
+    fn a_reader_that_rewinds_and_leaves_holds_nobody_up() {
+        let mut outbox = sent(usize::MAX);
+        outbox.seek(0).unwrap();
+        assert!(outbox.after(6).unwrap().is_none());
+        assert_eq!(outbox.unsent_bytes(), 0);
     }
 
     #[test]

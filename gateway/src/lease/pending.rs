@@ -110,6 +110,7 @@ impl Pending {
     }
 
     pub(super) fn overdue(&mut self, now: Instant) -> Option<&mut Question> {
-        self.0.iter_mut().find(|question| question.due().is_some_and(|due| due <= now))
+        // Newest first, or each place freed at a host would go to a call that is as late.
+        self.0.iter_mut().rfind(|question| question.due().is_some_and(|due| due <= now))
     }
 }

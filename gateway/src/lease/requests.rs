@@ -60,6 +60,11 @@ impl Requests {
         is_free
     }
 
+    /// The request was sent again, and its answer is now awaited there.
+    pub(super) fn redirect(&mut self, id: &RequestId, reply_to: ReplyTo) {
+        self.awaited.get_mut(id).into_iter().for_each(|awaited| awaited.1 = reply_to);
+    }
+
     /// An id that no client can use.
     pub(super) fn own_id(&mut self) -> RequestId {
         self.arrivals += 1;

@@ -75,7 +75,7 @@ impl Lease {
                 self.outbox.acknowledge(frame.params::<AckParams>()?.received)?;
                 Ok(json!(Empty {}))
             }
-            // From a client that is already attached, it only asks how things stand.
+            // From a client that is already attached, it leaves the stream as it is.
             method::RESUME => {
                 if frame.params::<ResumeParams>()?.lease_id != self.handle.id() {
                     let why = "to resume another lease, connect to /v1/rpc?resume=1";
@@ -98,7 +98,6 @@ impl Lease {
             None => self.replay_start().map(|start| self.reload(start)),
         };
         let received = received.map_err(|gap| self.with_oldest(gap))?;
-        self.resumption.iter_mut().for_each(|resumption| resumption.repeats.resumed());
         Ok(self.snapshot(received))
     }
 
@@ -137,7 +136,9 @@ impl Lease {
         self.outbox.restart_from(replay_start)
     }
 
+    /// Whoever is given this may go on to send its unanswered requests again.
     fn snapshot(&mut self, received: u64) -> ResumeResult {
+        self.resumption.iter_mut().for_each(|resumption| resumption.repeats.resumed());
         let turn = self
             .resumption
             .as_ref()

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jangate_protocol::event::CancelReason;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::ToolRespondParams;
+use jangate_protocol::tools::MAX_HOST_TOOLS;
 
 use super::call::{CallId, RemoteCall};
 use super::replica::{Duty, Replica};
@@ -63,24 +64,31 @@ impl Board {
         host
     }
 
-    /// `neighbours` are the toolsets that share a profile with this one.
+    /// Each of `groups` is a profile's toolsets, which all go into one session.
     pub(super) fn register(
         &mut self,
         host: HostId,
         registration: Registration,
-        neighbours: &[String],
+        groups: &[Vec<String>],
     ) -> Result<(), RpcError> {
         if self.duties.get(&host) != Some(&Duty::Serving) {
             return Err(RpcError::invalid_params("a host that has asked to drain cannot register"));
         }
         let definition = registration.definition.clone();
-        for other in self.definitions(neighbours) {
-            let is_taken = |name: &str| other.tools.iter().any(|tool| tool.advertised == name);
-            if let Some(tool) = definition.tools.iter().find(|tool| is_taken(&tool.advertised)) {
-                let (name, other) = (&tool.declaration.name, &other.toolset);
-                return Err(RpcError::invalid_tools(format!(
-                    "the name `{name}` is taken by the toolset `{other}`"
-                )));
+        let groups = || groups.iter().filter(|group| group.contains(&definition.toolset));
+        // Against every version that is connected, since any of them can become the newest again.
+        let connected = |toolset: &Toolset| {
+            toolset.replicas.iter().map(|it| it.registration.definition.clone()).collect()
+        };
+        groups().try_for_each(|group| self.check_fit(&definition, group, connected))?;
+        for group in groups() {
+            if self
+                .check_fit(&definition, group, |toolset| vec![toolset.definition.clone()])
+                .is_err()
+            {
+                // What stands in the way has no host any more.
+                self.toolsets
+                    .retain(|name, toolset| !group.contains(name) || !toolset.replicas.is_empty());
             }
         }
         let registered_at = self.now();
@@ -99,6 +107,36 @@ impl Board {
             calls,
         });
         self.hosts_changed();
+        Ok(())
+    }
+
+    fn check_fit(
+        &self,
+        new: &Definition,
+        group: &[String],
+        versions: impl Fn(&Toolset) -> Vec<Arc<Definition>>,
+    ) -> Result<(), RpcError> {
+        let mut count = new.tools.len();
+        for (other, toolset) in
+            self.toolsets.iter().filter(|(name, _)| group.contains(name) && **name != new.toolset)
+        {
+            let versions = versions(toolset);
+            let mut taken = versions.iter().flat_map(|version| &version.tools);
+            if let Some(tool) =
+                taken.find(|taken| new.tools.iter().any(|it| it.advertised == taken.advertised))
+            {
+                let name = &tool.declaration.name;
+                return Err(RpcError::invalid_tools(format!(
+                    "the name `{name}` is taken by the toolset `{other}`"
+                )));
+            }
+            count += versions.iter().map(|version| version.tools.len()).max().unwrap_or(0);
+        }
+        if count > MAX_HOST_TOOLS {
+            return Err(RpcError::invalid_tools(format!(
+                "a profile would have {count} tools, over the limit of {MAX_HOST_TOOLS}"
+            )));
+        }
         Ok(())
     }
 
@@ -182,6 +220,15 @@ impl Board {
         self.outputs.push_back(Output::ToLease { turn, call: call.id, answer });
         self.place_freed(&call.toolset);
         Ok(())
+    }
+
+    /// For a turn that is ending. Cancelling its calls one by one would send each waiting one out.
+    pub(super) fn fail_waiting(&mut self, turn: TurnId) {
+        for toolset in self.toolsets.values_mut() {
+            let ending = toolset.waiting.iter().filter(|(of, _)| *of == turn);
+            self.outputs.extend(ending.map(|(_, call)| failure(turn, call, NO_HOST)));
+            toolset.waiting.retain(|(of, _)| *of != turn);
+        }
     }
 
     pub(super) fn cancel(&mut self, id: CallId, reason: CancelReason) {

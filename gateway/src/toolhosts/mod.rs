@@ -112,10 +112,7 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn register(&self, registration: Registration) -> Result<(), RpcError> {
-        let name = &registration.definition.toolset;
-        let neighbours = self.hub.groups.iter().filter(|group| group.contains(name)).flatten();
-        let neighbours: Vec<String> = neighbours.filter(|other| *other != name).cloned().collect();
-        self.hub.with(|state| state.board.register(self.id, registration, &neighbours))
+        self.hub.with(|state| state.board.register(self.id, registration, &self.hub.groups))
     }
 
     pub(crate) fn answer(&self, answer: ToolRespondParams) -> Result<(), RpcError> {
@@ -153,6 +150,11 @@ impl RemoteTurn {
 
     pub(crate) fn cancel(&self, call: CallId, reason: CancelReason) {
         self.hub.with(|state| state.board.cancel(call, reason));
+    }
+
+    /// Keeps calls that still wait for a replica from being sent.
+    pub(crate) fn wind_down(&self) {
+        self.hub.with(|state| state.board.fail_waiting(self.id));
     }
 }
 

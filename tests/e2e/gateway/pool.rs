@@ -208,6 +208,7 @@ async fn sigterm_closes_leases_and_leaves_no_child_or_home() {
     let pids = children(gateway.pid);
     process::signal(gateway.pid, Signal::TERM);
     assert_eq!(client.closed().await.0, 1012);
+    drop(client);
     assert!(gateway.exited().await.success());
     assert!(!pids.iter().any(|pid| is_running(*pid)));
     assert_eq!(fs::read_dir(gateway.data_dir().join("run")).unwrap().count(), 0);

@@ -49,6 +49,7 @@ async fn running_turns_finish_with_their_calls_and_resumes_while_new_work_is_ref
     let (mut resumed, _) = gateway.resume(json!({"leaseId": lease, "received": 1})).await;
     assert_eq!(text(&resumed.finish_turn().await), "routed");
     assert_eq!((resumed.closed().await.0, host.closed().await.0), (1012, 1012));
+    drop((resumed, host, idle, running));
     assert!(gateway.exited().await.success());
 }
 
@@ -90,4 +91,22 @@ async fn neither_a_stalled_socket_nor_a_stubborn_child_holds_up_the_exit() {
         eventually("the children's end", || !pids.into_iter().any(process::is_running)).await;
         assert_eq!(std::fs::read_dir(gateway.data_dir().join("run")).unwrap().count(), 0);
     }
+}
+
+#[tokio::test]
+async fn a_slow_reader_gets_its_whole_turn_before_the_exit() {
+    let mut gateway = Setup::new().set("server.drain_timeout", "10m").start().await;
+    let (mut client, session) = gateway.client_in_session(json!({})).await;
+    let input = format!("{} ", "x".repeat(20_000)).repeat(300);
+    client.start_turn(&session, &*input).await;
+    gateway.logged(1, "turn ended").await;
+    terminate(&gateway).await;
+    for _ in 0..300 {
+        client.event("token").await;
+        tokio::time::sleep(std::time::Duration::from_millis(12)).await;
+    }
+    client.finish_turn().await;
+    assert_eq!(client.closed().await.0, 1012);
+    drop(client);
+    assert!(gateway.exited().await.success());
 }

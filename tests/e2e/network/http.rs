@@ -224,3 +224,21 @@ async fn the_manuals_curl_session_works() {
     assert_has(String::from_utf8(output.stdout).unwrap(), r#""text":"hello""#);
     assert_has(gateway.logged(1, "lease ended").await, "deleted");
 }
+
+#[tokio::test]
+async fn after_a_resume_a_repeated_post_runs_once_and_a_paused_lease_says_so() {
+    let gateway = Setup::new().set("limits.lease_buffer", "64KiB").start().await;
+    let lease = HttpLease::create(&gateway.url(""), &gateway.token).await;
+    let input = "word ".repeat(2000);
+    let session = lease.start_turn(json!({}), &input).await;
+    let ping = json!({"jsonrpc": "2.0", "method": "initialized"});
+    soon("the pause", async { while lease.post(&ping).await.0 != 429 {} }).await;
+
+    let mut stream = lease.events(None).await;
+    let turn = stream.until("turn/completed").await.pop().unwrap()["params"]["turnId"].take();
+    lease.ok("gateway/resume", json!({"leaseId": lease.id})).await;
+    assert_eq!(
+        lease.ok("turn/start", json!({"sessionId": session, "input": input})).await["turnId"],
+        turn
+    );
+}

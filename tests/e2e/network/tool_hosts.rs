@@ -214,3 +214,52 @@ async fn a_bad_registration_is_refused_and_disturbs_nothing() {
     answer_call(&mut host, "unharmed").await;
     assert_eq!(text(&client.finish_turn().await), "unharmed");
 }
+
+#[tokio::test]
+async fn calls_that_still_wait_are_not_sent_once_their_turn_is_ending() {
+    let mut provider = Provider::start().await;
+    let gateway = Setup::with_crm().provider(&provider).start().await;
+    let mut host = gateway.host(json!({"maxConcurrent": 1})).await;
+    for nth in 1..=2 {
+        let (mut client, session) = gateway.client_in_session(json!({})).await;
+        client.start_turn(&session, "go").await;
+        provider.next().await.call(&[("host__lookup", "{}"); 3]);
+        gateway.logged(3 * nth, "tool call requested").await;
+        if nth == 1 {
+            client.reset()
+        } else {
+            drop(client.ok("turn/interrupt", json!({"sessionId": session})).await)
+        }
+        gateway.logged(nth, "turn ended").await;
+        host.send("gateway/ping", json!({})).await;
+        let frames = [host.next().await, host.next().await, host.next().await];
+        assert_eq!(tags(&frames), "tool_request tool_request_cancelled response");
+    }
+}
+
+#[tokio::test]
+async fn no_registration_can_make_a_profiles_sessions_fail_to_start() {
+    let gateway = Setup::new().set("profiles.default.toolsets", "crm,hr").start().await;
+    let many =
+        |prefix: &str| (0..70).map(|n| read_tool(&format!("{prefix}{n}"))).collect::<Value>();
+    let mut old = gateway.host(json!({})).await;
+    let mut new = gateway.host(json!({"tools": many("a")})).await;
+    let mut hr = gateway.connect_host("hr").await;
+    let register = |tools| json!({"toolset": "hr", "tools": tools});
+    assert_has(
+        &hr.err("gateway/tools/register", register(many("b"))).await["message"],
+        "140 tools",
+    );
+    assert_has(
+        &hr.err("gateway/tools/register", register(json!([read_tool("lookup")]))).await["message"],
+        "taken",
+    );
+
+    new.hang_up().await;
+    gateway.logged(1, "tool host left").await;
+    old.hang_up().await;
+    gateway.logged(2, "tool host left").await;
+    hr.ok("gateway/tools/register", register(json!([read_tool("lookup")]))).await;
+    let _client = gateway.client_calling("lookup").await;
+    answer_call(&mut hr, "from hr").await;
+}

@@ -63,6 +63,10 @@ impl Listener {
     }
 }
 
+fn left_behind() -> Close {
+    Close::timed_out("slow consumer: the events are no longer held")
+}
+
 fn append_data(batch: &mut Vec<u8>, json: &[u8]) {
     batch.extend_from_slice(b"data: ");
     // A carriage return is white space to JSON, but would end the line here.
@@ -93,10 +97,7 @@ impl Attachment for Listener {
         let mut batch = std::mem::take(&mut self.uncounted);
         // This fails only for a listener that another has left too far behind.
         while batch.len() < BATCH_BYTES
-            && let Some(frame) = lease
-                .outbox
-                .after(self.count)
-                .map_err(|_| Close::timed_out("slow consumer: the events are no longer held"))?
+            && let Some(frame) = lease.outbox.after(self.count).map_err(|_| left_behind())?
         {
             self.append(&mut batch, &frame);
         }
@@ -116,7 +117,9 @@ impl Attachment for Listener {
 
     fn close(mut self: Box<Self>, close: Close, last_frames: &Outbox) -> BoxFuture<'static, ()> {
         let mut batch = std::mem::take(&mut self.uncounted);
-        for frame in last_frames.rest(Some(self.count)) {
+        let has_gap = self.count < last_frames.oldest();
+        let close = if has_gap { left_behind() } else { close };
+        for frame in last_frames.rest(Some(self.count)).filter(|_| !has_gap) {
             self.append(&mut batch, frame);
         }
         batch.extend_from_slice(b"event: close\n");

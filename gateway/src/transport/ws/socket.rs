@@ -165,8 +165,11 @@ impl Socket {
             Poll::Ready(())
         });
         if timeout(patience, sent).await.is_ok() && self.stream.shutdown().await.is_ok() {
-            let hung_up = async { while poll_fn(|cx| self.poll_chunk(cx)).await.is_some() {} };
-            let _ = timeout(LINGER, hung_up).await;
+            // A peer that is still reading its backlog goes on sending pongs.
+            let hung_up = async {
+                while let Ok(Some(_)) = timeout(LINGER, poll_fn(|cx| self.poll_chunk(cx))).await {}
+            };
+            let _ = timeout(patience, hung_up).await;
         }
     }
 }

@@ -181,10 +181,16 @@ impl ToolHost {
 
     /// Checked here as a runtime would check it, so that the host need not wait for one.
     fn respond(&self, frame: &ClientFrame) -> Result<(), RpcError> {
-        if frame.text().len() + ENVELOPE_BYTES > MAX_LINE_BYTES {
+        let answer: ToolRespondParams = frame.params()?;
+        // Numbers in `details` can grow as they are written out again.
+        let len = if answer.details.is_some() {
+            json!(answer).to_string().len()
+        } else {
+            frame.text().len()
+        };
+        if len + ENVELOPE_BYTES > MAX_LINE_BYTES {
             return Err(RpcError::line_too_long());
         }
-        let answer: ToolRespondParams = frame.params()?;
         answer.content.check_parts().map_err(RpcError::invalid_params)?;
         self.host.answer(answer)
     }
