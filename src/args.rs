@@ -22,6 +22,12 @@ pub(crate) enum Command {
     Token(TokenArgs),
     /// Talk to an agent through a gateway
     Chat(ChatArgs),
+    /// Inspect and manage a running gateway
+    Admin(AdminArgs),
+    /// Exit with 0 if the gateway on this machine answers
+    Health(Location),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Work with configuration
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -56,10 +62,10 @@ pub(crate) enum CliCommand {
 #[derive(clap::Args)]
 pub(crate) struct Location {
     /// The gateway's TOML config file
-    #[arg(long, value_name = "FILE", env = "JANGATE_CONFIG")]
+    #[arg(long, global = true, value_name = "FILE", env = "JANGATE_CONFIG")]
     pub(crate) config: Option<PathBuf>,
     /// The gateway's data folder [default: ~/.local/share/jangate]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR")]
     data_dir: Option<String>,
 }
 
@@ -83,6 +89,9 @@ pub(crate) struct ServeArgs {
     /// The default profile's model, as provider/model
     #[arg(long)]
     model: Option<String>,
+    /// The log's format [default: text]
+    #[arg(long, value_name = "FORMAT", value_parser = ["text", "json"])]
+    log_format: Option<String>,
     /// A runtime to use for the default profile instead of the embedded one
     #[arg(last = true, value_name = "CHILD")]
     child: Vec<String>,
@@ -94,6 +103,7 @@ impl ServeArgs {
         self.location
             .sources()
             .flag("--listen", "server.listen", self.listen)
+            .flag("--log-format", "log.format", self.log_format)
             .flag("--model", "profiles.default.model", self.model)
             .flag("the command after --", "profiles.default.command", child)
     }
@@ -140,4 +150,33 @@ pub(crate) struct ChatArgs {
     pub(crate) location: Location,
     /// Stream one answer and exit. Without it, each line of input is a message
     pub(crate) prompt: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct AdminArgs {
+    #[command(subcommand)]
+    pub(crate) command: AdminCommand,
+    /// The admin listener's address [default: that of the gateway on this machine]
+    #[arg(long, global = true, env = "JANGATE_ADMIN_URL")]
+    pub(crate) url: Option<Url>,
+    /// A token with the scope `admin` [default: one signed with the local key]
+    #[arg(long, global = true, env = "JANGATE_ADMIN_TOKEN", hide_env_values = true)]
+    pub(crate) token: Option<String>,
+    /// Print JSON instead of a table
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) location: Location,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AdminCommand {
+    /// List every user's leases
+    Leases,
+    /// End a lease
+    End { lease_id: String },
+    /// List the toolsets and their hosts
+    ToolHosts,
+    /// Show the pool
+    Pool,
 }

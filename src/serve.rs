@@ -17,7 +17,7 @@ const IDLE_THREAD_LIFE: Duration = Duration::from_secs(2);
 pub(crate) fn run(args: ServeArgs) -> anyhow::Result<()> {
     let sources = args.sources();
     let config = Config::resolve(sources.load()?, &sources.env)?;
-    let _log = logging::start();
+    let _output = logging::start(config.log.format, &sources.env)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .thread_keep_alive(IDLE_THREAD_LIFE)
         .enable_all()
@@ -36,7 +36,7 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
     let (data_dir, profiles) = (config.server.data_dir.clone(), config.profiles.clone());
     let gateway = Gateway::bind(config).await?;
-    let _published = address::publish(&data_dir, gateway.address())
+    let _published = address::publish(&data_dir, gateway.address(), gateway.admin_address())
         .with_context(|| format!("cannot write to {}", data_dir.display()))?;
 
     for (name, profile) in &profiles {
@@ -46,6 +46,9 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     }
     // A closed stdout is no reason not to serve.
     let _ = writeln!(io::stdout(), "listening on http://{}", gateway.address());
+    if let Some(address) = gateway.admin_address() {
+        let _ = writeln!(io::stdout(), "admin on http://{address}");
+    }
     let signals = async || {
         tokio::select! {
             _ = terminate.recv() => {}

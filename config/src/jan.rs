@@ -28,6 +28,7 @@ pub struct Provider {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ApiType {
     /// Chat completions, which is also what an absent `api_type` means.

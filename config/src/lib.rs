@@ -19,10 +19,12 @@ pub use jan::{ApiType, JanConfig, Provider};
 pub use models::{DEMO_MODEL, ModelChoice};
 pub use profile::{DEFAULT_PROFILE, Profile};
 pub use resolve::Config;
-pub use settings::{Auth, Issuer, Limits, Pool, Resume, Server, Settings};
+pub use settings::{Auth, Issuer, Limits, Log, LogFormat, Pool, Resume, Server, Settings};
 pub use sources::{Environment, Sources};
 pub use text::{read_secret, read_text};
 pub use values::{HttpUrl, Secret};
 
+#[cfg(test)]
+mod reference;
 #[cfg(test)]
 mod tests;

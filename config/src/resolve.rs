@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use crate::{
-    Auth, ConfigError, DEFAULT_PROFILE, Environment, Limits, Origins, Pool, Profile, Resume,
+    Auth, ConfigError, DEFAULT_PROFILE, Environment, Limits, Log, Origins, Pool, Profile, Resume,
     Server, Settings, providers,
 };
 
@@ -15,6 +15,7 @@ pub struct Config {
     pub pool: Pool,
     pub limits: Limits,
     pub resume: Resume,
+    pub log: Log,
     pub profiles: BTreeMap<String, Arc<Profile>>,
     /// For errors that only the gateway can find.
     pub origins: Origins,
@@ -39,8 +40,8 @@ impl Config {
             }
         }
         ConfigError::all(errors)?;
-        let Settings { server, auth, pool, limits, resume, origins, .. } = settings;
-        Ok(Self { server, auth, pool, limits, resume, profiles, origins })
+        let Settings { server, auth, pool, limits, resume, log, origins, .. } = settings;
+        Ok(Self { server, auth, pool, limits, resume, log, profiles, origins })
     }
 }
 

@@ -1,4 +1,6 @@
 //! The config file's keys, their types and their defaults.
+//!
+//! docs/config-reference.md is generated from these types and their comments.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -7,12 +9,13 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::values::{address, duration, optional_duration, origins, size};
+use crate::values::{address, duration, optional_address, optional_duration, origins, size};
 use crate::{ApiType, HttpUrl, Origins, Secret};
 
 const MIB: usize = 1024 * 1024;
 
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Settings {
     pub server: Server,
@@ -20,6 +23,7 @@ pub struct Settings {
     pub pool: Pool,
     pub limits: Limits,
     pub resume: Resume,
+    pub log: Log,
     pub(crate) providers: BTreeMap<String, ProviderSettings>,
     pub(crate) profiles: BTreeMap<String, ProfileSettings>,
     #[serde(skip)]
@@ -27,21 +31,26 @@ pub struct Settings {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Server {
     /// The address to listen on. Port 0 picks a free port.
     #[serde(deserialize_with = "address")]
     pub listen: SocketAddr,
+    /// The address for `/metrics` and `/admin`, which are off without it.
+    #[serde(deserialize_with = "optional_address")]
+    pub admin_listen: Option<SocketAddr>,
     /// The address that clients use, when a proxy is in front. Its host and origin are allowed.
     pub public_url: Option<HttpUrl>,
     /// The web origins whose pages may connect.
     #[serde(deserialize_with = "origins")]
     pub allowed_origins: Vec<String>,
-    /// More names to accept in the `Host` header.
+    /// More names to accept in the `Host` header. It is checked on loopback, and once any name is
+    /// set. `localhost` and IP addresses always pass.
     pub allowed_hosts: Vec<String>,
-    /// This node's own files.
+    /// This node's own files. The default is `jangate` in `XDG_DATA_HOME` or `~/.local/share`.
     pub data_dir: PathBuf,
-    /// Users' workspaces and state.
+    /// Users' workspaces and state. The default is `users` in `data_dir`.
     pub users_dir: PathBuf,
     /// How often each connection is pinged.
     #[serde(deserialize_with = "duration")]
@@ -58,6 +67,7 @@ impl Default for Server {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8787).into(),
+            admin_listen: None,
             public_url: None,
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
@@ -72,9 +82,10 @@ impl Default for Server {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Auth {
-    /// Whether tokens from `jangate token` are accepted.
+    /// Whether tokens from `jangate token` are accepted. By default they are, until an issuer is listed.
     pub(crate) local: Option<bool>,
     /// How long a new connection has to send its request, and then to sign in.
     #[serde(deserialize_with = "duration")]
@@ -96,6 +107,7 @@ impl Default for Auth {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Issuer {
     /// The token's `iss`, matched exactly.
@@ -114,11 +126,13 @@ pub struct Issuer {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Pool {
     /// Spare children kept ready, per profile.
     pub warm: usize,
-    /// The most children at once, spares included.
+    /// The most children at once, spares included. Each takes five open files. The default is
+    /// 1024, or what the limit on open files allows.
     pub max: Option<usize>,
     /// How long a client waits for room in a full pool.
     #[serde(deserialize_with = "duration")]
@@ -148,6 +162,7 @@ impl Default for Pool {
 }
 
 #[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Limits {
     /// The most leases that one user holds at once. 0 is no limit.
@@ -159,9 +174,11 @@ pub struct Limits {
     #[serde(deserialize_with = "optional_duration")]
     pub turn_timeout: Option<Duration>,
     /// Fails a tool call that the client leaves unanswered for longer. 0 is no limit.
+    /// Permission prompts never time out.
     #[serde(deserialize_with = "optional_duration")]
     pub tool_timeout: Option<Duration>,
-    /// Ends a lease whose client or child takes none of its waiting data for this long.
+    /// Ends a lease whose client or child takes none of its waiting data for this long, or whose
+    /// child does not answer `turn/start`.
     #[serde(deserialize_with = "duration")]
     pub stall_timeout: Duration,
     /// The largest message from a client.
@@ -173,7 +190,8 @@ pub struct Limits {
     /// What one lease queues in each direction before the gateway stops reading.
     #[serde(deserialize_with = "size")]
     pub lease_buffer: usize,
-    /// What all leases together queue before each is held to 64 KiB.
+    /// What all leases together queue before each is held to 64 KiB. One frame in each direction
+    /// comes on top.
     #[serde(deserialize_with = "size")]
     pub total_buffer: usize,
 }
@@ -195,12 +213,14 @@ impl Default for Limits {
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Resume {
     /// How long a resumable or HTTP lease lasts with no client.
     #[serde(deserialize_with = "duration")]
     pub grace: Duration,
-    /// The most that such a lease keeps of frames already sent, for replay.
+    /// The most that such a lease keeps of frames already sent, for replay. It counts towards
+    /// `limits.total_buffer`.
     #[serde(deserialize_with = "size")]
     pub buffer: usize,
 }
@@ -212,6 +232,7 @@ impl Default for Resume {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct ProviderSettings {
     /// The API's address, up to but not including `/chat/completions`.
@@ -224,13 +245,15 @@ pub(crate) struct ProviderSettings {
     pub(crate) api_key_file: Option<PathBuf>,
     /// Models that may be named without the `provider/` prefix.
     pub(crate) models: Vec<String>,
-    /// The wire API, when it is not chat completions.
+    /// The wire API, when it is not chat completions: `"anthropic"`, `"google"` or
+    /// `"openai-responses"`. The embedded runtime speaks none of these.
     pub(crate) api_type: Option<ApiType>,
     /// Extra headers for each request.
     pub(crate) headers: BTreeMap<String, Secret>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct ProfileSettings {
     /// The runtime's program and arguments, when it is not the embedded one.
@@ -252,7 +275,25 @@ pub(crate) struct ProfileSettings {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Sandbox {
     None,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Log {
+    /// `"text"` for people, or `"json"` for one object a line.
+    pub format: LogFormat,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Deserialize, serde::Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
 }

@@ -14,6 +14,7 @@ const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// Text that `Debug` and error messages never show.
 #[derive(Clone, PartialEq, Eq, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Secret(String);
 
@@ -46,6 +47,7 @@ impl<'de> Deserialize<'de> for Secret {
 
 /// An `http` or `https` URL.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
 pub struct HttpUrl(Url);
 
 impl HttpUrl {
@@ -101,6 +103,12 @@ pub(crate) fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Sock
             "`{text}` is not an IP address and port; write \"127.0.0.1:8787\""
         ))
     })
+}
+
+pub(crate) fn optional_address<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<SocketAddr>, D::Error> {
+    address(deserializer).map(Some)
 }
 
 /// Origins in the form that browsers send: lower case, with no default port and no slash.

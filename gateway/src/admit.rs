@@ -1,6 +1,7 @@
 //! From a verified identity and a profile to a child of one's own.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use jangate_auth::Identity;
 use jangate_config::{DEFAULT_PROFILE, Profile};
@@ -9,6 +10,7 @@ use jangate_protocol::gateway::{ErrorKind, Refusal};
 
 use crate::app::App;
 use crate::lease::{Commands, LeaseHandle};
+use crate::observe::{Observer, TraceParent};
 use crate::pool::Child;
 use crate::registry::Registration;
 
@@ -19,12 +21,14 @@ pub(crate) struct Admitted {
     pub(crate) registration: Registration,
     pub(crate) commands: Commands,
     pub(crate) child: Child,
+    pub(crate) observer: Observer,
 }
 
 pub(crate) async fn admit(
     app: &App,
     identity: Identity,
     profile: Option<&str>,
+    trace: Option<TraceParent>,
 ) -> Result<Admitted, Refusal> {
     let name = profile.unwrap_or(DEFAULT_PROFILE);
     let profile = app.config.profiles.get(name).cloned().ok_or_else(|| {
@@ -38,14 +42,9 @@ pub(crate) async fn admit(
     if app.draining.is_cancelled() {
         return Err(Refusal::draining());
     }
+    let asked = Instant::now();
     let child = app.pool.lease(name, app.users.state(owner)).await?;
-    tracing::info!(
-        lease = registration.handle.id(),
-        subject = owner.subject,
-        tenant = owner.tenant,
-        profile = name,
-        pid = child.pid,
-        "lease started"
-    );
-    Ok(Admitted { identity, profile, registration, commands, child })
+    let observer =
+        Observer::new(registration.handle.id(), owner, name, child.pid, asked.elapsed(), trace);
+    Ok(Admitted { identity, profile, registration, commands, child, observer })
 }

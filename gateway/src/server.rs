@@ -13,13 +13,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::app::App;
-use crate::drain;
 use crate::lease::Budget;
 use crate::pool::{Homes, Pool, Recipe, max_children};
 use crate::registry::Registry;
 use crate::toolhosts::Hub;
 use crate::transport::{self, listener};
 use crate::users::Users;
+use crate::{drain, observe};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -56,6 +56,7 @@ pub struct Gateway {
     app: Arc<App>,
     listener: TcpListener,
     address: SocketAddr,
+    admin: Option<(TcpListener, SocketAddr)>,
     pool_task: JoinHandle<()>,
 }
 
@@ -75,11 +76,19 @@ impl Gateway {
             .map_err(|error| unusable("server.data_dir", &server.data_dir, error))?;
         let users = Users::open(&server.users_dir)
             .map_err(|error| unusable("server.users_dir", &server.users_dir, error))?;
-        let listener = listener::bind(server.listen).map_err(|error| {
-            let why =
-                format!("cannot listen on {}: {error}; choose another address", server.listen);
-            origins.error("server.listen", why)
-        })?;
+        let bind = |key, address| {
+            let bound = listener::bind(address).and_then(|it| Ok((it.local_addr()?, it)));
+            bound.map(|(address, listener)| (listener, address)).map_err(|error| {
+                origins.error(
+                    key,
+                    format!("cannot listen on {address}: {error}; choose another address"),
+                )
+            })
+        };
+        let (listener, address) = bind("server.listen", server.listen)?;
+        let admin =
+            server.admin_listen.map(|address| bind("server.admin_listen", address)).transpose()?;
+        observe::METRICS.declare(config.profiles.keys());
 
         let draining = CancellationToken::new();
         let (pool, pool_task) =
@@ -97,16 +106,27 @@ impl Gateway {
             stopping: CancellationToken::new(),
             config,
         };
-        Ok(Self { app: Arc::new(app), address: listener.local_addr()?, listener, pool_task })
+        Ok(Self { app: Arc::new(app), address, listener, admin, pool_task })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.admin.as_ref().map(|(_, address)| *address)
+    }
+
     /// Serves until the first of `signals`, and then drains. A second one cuts the drain short.
     pub async fn run(self, mut signals: impl AsyncFnMut()) {
-        let Self { app, listener, address, pool_task } = self;
+        let Self { app, listener, address, admin, pool_task } = self;
+        if let Some((listener, address)) = admin {
+            tokio::spawn(listener::accept(
+                app.clone(),
+                listener,
+                transport::admin::router(app.clone(), address),
+            ));
+        }
         tokio::spawn(listener::accept(
             app.clone(),
             listener,

@@ -4,6 +4,7 @@
 
 mod child;
 mod descriptors;
+mod init;
 mod launcher;
 mod pipe;
 mod socket;
@@ -11,6 +12,7 @@ mod spawner;
 
 pub use child::{Process, find_program};
 pub use descriptors::raise_descriptor_limit;
+pub use init::run_as_init;
 pub use launcher::{LAUNCHER_ARG, run_launcher};
 pub use pipe::{PipeReader, PipeWriter, poll_chunk, stdin, stdout};
 pub use socket::give_up_on_dead_peer;

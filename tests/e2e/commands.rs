@@ -1,6 +1,5 @@
 //! `chat`, `token`, `config check`, and how `serve` finds its model.
 
-use std::path::Path;
 use std::process::Stdio;
 
 use rustix::process::Signal;
@@ -8,17 +7,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
 use crate::support::*;
-
-/// The exit code, stdout and stderr.
-async fn outcome(command: &mut Command) -> (i32, String, String) {
-    let output = soon("the command", command.output()).await.unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
-}
-
-async fn run(home: &Path, args: &[&str]) -> (i32, String, String) {
-    outcome(jangate(home).args(args).stdin(Stdio::null())).await
-}
 
 #[tokio::test]
 async fn chat_needs_no_flags_and_labels_the_demo() {
@@ -139,8 +127,7 @@ async fn a_bad_config_names_the_file_the_key_and_the_fix_before_anything_binds()
 #[ignore = "needs Python with `websockets`: set JANGATE_TEST_PYTHON"]
 async fn the_example_tool_service_answers_calls_and_drains_on_sigterm() {
     let gateway = Setup::new().set("profiles.default.toolsets", "notes").start().await;
-    let mut command =
-        Command::new(std::env::var("JANGATE_TEST_PYTHON").expect("JANGATE_TEST_PYTHON is not set"));
+    let mut command = Command::new(needed("JANGATE_TEST_PYTHON"));
     command
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/tool_service.py"))
         .kill_on_drop(true);
@@ -176,4 +163,16 @@ async fn the_example_config_is_valid() {
             .await;
     assert_eq!((code, &*stderr), (0, ""));
     assert_has(stdout, "profile default: the embedded runtime, with local/qwen");
+}
+
+#[tokio::test]
+async fn completions_name_the_commands() {
+    let home = tempfile::tempdir().unwrap();
+    for shell in ["bash", "zsh", "fish"] {
+        let (code, script, _) = run(home.path(), &["completions", shell]).await;
+        assert!(
+            code == 0 && script.contains("tool-hosts") && script.contains("log-format"),
+            "{shell}"
+        );
+    }
 }

@@ -27,6 +27,14 @@ mod network {
     mod tool_hosts;
 }
 
+mod operations {
+    mod admin;
+    mod deploy_files;
+    mod metrics;
+    mod packages;
+    mod traces;
+}
+
 mod runtime {
     mod envelope;
     mod host_tools;

@@ -9,7 +9,7 @@ const EXAMPLE: &str = "User: What is the weather in Rome?\nAssistant: <tool_call
 #[tokio::test]
 #[ignore = "needs llama-server: run `tests/model/serve PORT` and set JANGATE_TEST_MODEL_URL"]
 async fn a_real_model_calls_the_clients_tool_and_finishes_the_turn() {
-    let url = std::env::var("JANGATE_TEST_MODEL_URL").expect("JANGATE_TEST_MODEL_URL is not set");
+    let url = needed("JANGATE_TEST_MODEL_URL");
     let setup = Setup::new().env("OPENAI_BASE_URL", &url).env("OPENAI_API_KEY", "test-key");
     let gateway = setup.args(&["--model", "openai/smollm2"]).start().await;
     let mut client = gateway.connect().await;

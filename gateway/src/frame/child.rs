@@ -8,18 +8,13 @@ use jangate_protocol::rpc::{StopReason, method};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{RequestId, object};
+use super::{Progress, RequestId, object};
 
 /// Most of a turn's bytes are these events, and runtimes start them this way. Any other spelling
 /// is just slower.
 const ITEM_PREFIX: &str = r#"{"jsonrpc":"2.0","method":"item/"#;
-const BULK_ITEMS: [&str; 5] = [
-    "token\",",
-    "reasoning\",",
-    "tool_call_args_delta\",",
-    "tool_output_delta\",",
-    "messages_updated\",",
-];
+const OUTPUT_ITEMS: [&str; 3] = ["token", "reasoning", "tool_call_args_delta"];
+const OTHER_BULK_ITEMS: [&str; 2] = ["tool_output_delta", "messages_updated"];
 
 const MAX_SUBAGENT_DEPTH: usize = 16;
 
@@ -27,6 +22,10 @@ const MAX_SUBAGENT_DEPTH: usize = 16;
 pub(crate) enum ChildFrame<'a> {
     /// A notification that changes nothing in the lease.
     Plain,
+    /// The same, but a piece of the model's output.
+    Output,
+    /// The same, but one that observers follow.
+    Progress(Progress),
     Response(Response<'a>),
     /// With the whole event.
     ToolRequest(Asked, &'a RawValue),
@@ -72,6 +71,7 @@ pub(crate) struct Asked {
     pub(crate) turn_id: String,
     pub(crate) request_id: String,
     pub(crate) tool_name: String,
+    pub(crate) tool_call_id: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -104,6 +104,7 @@ struct Params<'a> {
 struct EventHead<'a> {
     #[serde(rename = "type", borrow, default)]
     tag: Cow<'a, str>,
+    run_id: Option<String>,
     #[serde(borrow)]
     event: Option<&'a RawValue>,
 }
@@ -112,17 +113,21 @@ struct EventHead<'a> {
 struct RequestEvent {
     request_id: String,
     tool_name: Option<String>,
+    tool_call_id: Option<String>,
     reason: Option<CancelReason>,
 }
 
 impl<'a> ChildFrame<'a> {
     pub(crate) fn classify(line: &'a [u8]) -> Self {
         let Ok(line) = str::from_utf8(line) else { return Self::Stray };
-        if let Some(rest) = line.strip_prefix(ITEM_PREFIX)
-            && BULK_ITEMS.iter().any(|item| rest.starts_with(item))
-            && rest.ends_with("}}")
-        {
-            return Self::Plain;
+        if let Some(rest) = line.strip_prefix(ITEM_PREFIX).filter(|rest| rest.ends_with("}}")) {
+            let is =
+                |tag: &&str| rest.strip_prefix(*tag).is_some_and(|rest| rest.starts_with("\","));
+            if OUTPUT_ITEMS.iter().any(is) {
+                return Self::Output;
+            } else if OTHER_BULK_ITEMS.iter().any(is) {
+                return Self::Plain;
+            }
         }
         let Some(envelope) = object::<Envelope>(line).filter(|it| it.jsonrpc == "2.0") else {
             return Self::Stray;
@@ -142,23 +147,27 @@ impl<'a> ChildFrame<'a> {
                     stop_reason: stop_reason.unwrap_or(StopReason::Error),
                 }
             }
-            (_, Some(tag)) if concerns_requests(tag) => {
-                Self::request(tag, params()).unwrap_or(Self::Plain)
-            }
+            (_, Some(tag)) if OUTPUT_ITEMS.contains(&tag) => Self::Output,
+            (_, Some(tag)) => Self::item(tag, params()).unwrap_or(Self::Plain),
             _ => Self::Plain,
         }
     }
 
-    fn request(tag: &str, params: Params<'a>) -> Option<Self> {
+    fn item(tag: &str, params: Params<'a>) -> Option<Self> {
         let (mut tag, mut event) = (Cow::Borrowed(tag), params.event?);
+        let mut run = String::new();
         for _ in 0..MAX_SUBAGENT_DEPTH {
             if tag != "subagent" {
                 break;
             }
-            event = object::<EventHead>(event.get())?.event?;
+            let wrapper = object::<EventHead>(event.get())?;
+            (run, event) = (wrapper.run_id.unwrap_or_default(), wrapper.event?);
             tag = object::<EventHead>(event.get())?.tag;
         }
-        let RequestEvent { request_id, tool_name, reason } = object(event.get())?;
+        if !matches!(&*tag, "tool_request" | "tool_request_cancelled" | "permission_request") {
+            return Progress::read(&tag, run, event.get()).map(Self::Progress);
+        }
+        let RequestEvent { request_id, tool_name, tool_call_id, reason } = object(event.get())?;
         if tag == "tool_request_cancelled" {
             let reason = reason.unwrap_or(CancelReason::Other);
             return Some(Self::ToolRequestCancelled { request_id, reason });
@@ -168,6 +177,7 @@ impl<'a> ChildFrame<'a> {
             turn_id: params.turn_id.unwrap_or_default(),
             request_id,
             tool_name: tool_name.unwrap_or_default(),
+            tool_call_id,
         };
         match &*tag {
             "tool_request" => Some(Self::ToolRequest(asked, event)),
@@ -175,10 +185,6 @@ impl<'a> ChildFrame<'a> {
             _ => None,
         }
     }
-}
-
-fn concerns_requests(tag: &str) -> bool {
-    matches!(tag, "tool_request" | "tool_request_cancelled" | "permission_request" | "subagent")
 }
 
 #[cfg(test)]
@@ -216,7 +222,10 @@ mod tests {
                 let line = json!({"params": {"event": event}, "method": method, "jsonrpc": "2.0"});
                 let line = line.to_string();
                 assert!(
-                    matches!(ChildFrame::classify(line.as_bytes()), ChildFrame::Plain),
+                    matches!(
+                        ChildFrame::classify(line.as_bytes()),
+                        ChildFrame::Plain | ChildFrame::Output
+                    ),
                     "{line}"
                 );
             }

@@ -2,6 +2,7 @@
 
 mod child;
 mod client;
+mod progress;
 mod strict;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use self::child::{Asked, ChildFrame, Response};
 pub(crate) use self::client::{BadFrame, ClientFrame};
+pub(crate) use self::progress::{Milestone, Progress};
 
 /// An id as JSON-RPC compares it: `1` and `"1"` differ, and escapes do not matter.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,7 +24,7 @@ pub(crate) enum RequestId {
 }
 
 /// A JSON object whose values stay as they were written, unless they are set.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 pub(crate) struct RawObject(BTreeMap<String, Box<RawValue>>);
 
 impl RawObject {

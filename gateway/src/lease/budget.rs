@@ -18,6 +18,10 @@ impl Budget {
         Arc::new(Self { per_lease, total, used: AtomicUsize::new(0) })
     }
 
+    pub(crate) fn used(&self) -> usize {
+        self.used.load(Ordering::Relaxed)
+    }
+
     pub(super) fn share(self: &Arc<Self>) -> Share {
         Share { budget: self.clone(), bytes: 0 }
     }

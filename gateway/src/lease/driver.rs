@@ -25,7 +25,7 @@ use super::handle::Command;
 use super::{Attachment, Close, Commands, Effect, Lease, Outbox, Settings};
 use crate::admit::Admitted;
 use crate::app::App;
-use crate::observe;
+use crate::observe::Observer;
 use crate::policy::Policy;
 use crate::pool::Child;
 use crate::registry::Registration;
@@ -40,11 +40,12 @@ pub(crate) struct Driver {
     registration: Option<Registration>,
     preparing: Option<JoinHandle<Result<(), RpcError>>>,
     share: Share,
+    observer: Observer,
 }
 
 impl Driver {
     pub(crate) fn new(app: &Arc<App>, admitted: Admitted) -> Box<Self> {
-        let Admitted { identity, profile, registration, commands, child } = admitted;
+        let Admitted { identity, profile, registration, commands, child, observer } = admitted;
         let policy = Policy {
             profile,
             workspace: app.users.workspace(&identity.owner),
@@ -63,6 +64,7 @@ impl Driver {
             commands,
             registration: Some(registration),
             preparing: None,
+            observer,
             share: app.budget.share(),
         })
     }
@@ -130,7 +132,10 @@ impl Driver {
             Command::Listen { received, listener, reply } => {
                 drop(reply.send(clients.listen(lease, received, listener)))
             }
-            Command::Post { identity, frame, reply } => {
+            Command::Post { identity, frame, trace, reply } => {
+                if frame.method == jangate_protocol::rpc::method::TURN_START {
+                    self.observer.continue_next_turn_from(trace);
+                }
                 lease.identity = identity;
                 lease.clocks.unattended.reset();
                 clients.post(lease, frame, reply);
@@ -214,7 +219,10 @@ impl Driver {
                 Effect::Notify(notice) => self.clients.notify(&notice),
                 Effect::Reply(id, response) => self.clients.reply(&id, response),
                 Effect::Stray(line) => self.child.stdout.log.line(&line),
-                Effect::Observe(event) => observe::log(self.lease.handle.id(), &event),
+                Effect::Observe(event) => self.observer.note(event),
+                Effect::CallHost(request_id, call) => {
+                    self.lease.call_host(*call, self.observer.traceparent_of(&request_id))
+                }
                 Effect::End(close, last_frames) => self.end(&close, &last_frames),
             }
         }

@@ -32,6 +32,20 @@ impl Lease {
         self.clocks.lines_since_interrupt += 1;
         let route = match ChildFrame::classify(&line) {
             ChildFrame::Plain => return self.outbox.push(line, false),
+            ChildFrame::Output => {
+                if self
+                    .turn
+                    .running_mut()
+                    .is_some_and(|turn| !std::mem::replace(&mut turn.has_output, true))
+                {
+                    self.observe(LeaseEvent::FirstOutput);
+                }
+                return self.outbox.push(line, false);
+            }
+            ChildFrame::Progress(progress) => {
+                self.observe(LeaseEvent::Progress(progress));
+                Route::Notification
+            }
             ChildFrame::Stray => Route::Log,
             ChildFrame::Response(response) => self.response(response, now),
             ChildFrame::ToolRequest(..) | ChildFrame::PermissionRequest(_)
@@ -89,12 +103,16 @@ impl Lease {
         let deadline = self.settings.turn.map(|limit| now + limit);
         let proposed = self.resumption.as_mut().and_then(|resumption| resumption.proposed.take());
         if let Some(turn) = self.turn.answer(id, turn_id, deadline) {
-            let (session_id, turn_id) = (turn.session_id.clone(), Some(turn.turn_id.clone()));
+            let started = LeaseEvent::TurnStarted {
+                session_id: turn.session_id.clone(),
+                turn_id: turn.turn_id.clone(),
+            };
+            let turn_id = Some(turn.turn_id.clone());
             if let Some(resumption) = &mut self.resumption {
                 resumption.turn = proposed.map(|proposed| TurnRecord { turn_id, ..proposed });
             }
             self.outbox.mark_turn_start();
-            self.observe(LeaseEvent::TurnStarted { session_id });
+            self.observe(started);
         } else if self.turn.is_free() {
             self.remote_turn = None;
         }
@@ -130,13 +148,20 @@ impl Lease {
     }
 
     fn tool_request(&mut self, asked: Asked, event: &RawValue, now: Instant) -> Route {
-        let Asked { request_id, tool_name, .. } = asked.clone();
+        let Asked { request_id, tool_name, tool_call_id, .. } = asked.clone();
         let key = PendingKey { kind: Kind::Tool, request_id: request_id.clone() };
         if let Some(earlier) = self.pending.remove(&key) {
             self.note_cancelled(&earlier, CancelReason::Other);
         }
-        let (answerer, deadline) = self.route_call(&asked, event, now);
-        self.observe(LeaseEvent::ToolRequested { request_id, tool_name });
+        let (answerer, deadline, call) = self.route_call(&asked, event, now);
+        let is_remote = answerer != Answerer::Client;
+        self.observe(LeaseEvent::ToolRequested {
+            request_id: request_id.clone(),
+            tool_name,
+            tool_call_id,
+            is_remote,
+        });
+        self.effects.extend(call.map(|call| Effect::CallHost(request_id, Box::new(call))));
         self.pending.add(Question {
             kind: Kind::Tool,
             asked,

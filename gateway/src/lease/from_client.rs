@@ -13,6 +13,7 @@ use super::requests::{Purpose, ReplyTo};
 use super::turn::TurnSlot;
 use super::{Effect, Lease};
 use crate::frame::{BadFrame, ClientFrame, RequestId};
+use crate::observe::LeaseEvent;
 use crate::policy::{Approved, NamesSession};
 use crate::toolhosts::RemoteTurn;
 
@@ -71,6 +72,7 @@ impl Lease {
 
     /// Puts the refusal of a frame into the stream.
     pub(crate) fn bad_client_frame(&mut self, bad: &BadFrame) {
+        self.observe(LeaseEvent::Refused(bad.error.clone()));
         self.outbox.push_own(bad.reply(), true);
     }
 
@@ -202,6 +204,7 @@ impl Lease {
             Some(id) => {
                 let reply_to = self.requests.withdraw(&id);
                 self.answer_with_error(&id, reply_to, &error);
+                self.observe(LeaseEvent::Refused(error));
             }
             None => self.bad_client_frame(&BadFrame::new(None, error)),
         }

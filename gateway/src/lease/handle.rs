@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::Attachment;
 use super::Close;
 use crate::frame::ClientFrame;
+use crate::observe::TraceParent;
 use crate::toolhosts::CallId;
 
 /// Told how a resume went. On success it returns the connection to attach.
@@ -35,6 +36,7 @@ pub(super) enum Command {
     Post {
         identity: Identity,
         frame: ClientFrame,
+        trace: Option<TraceParent>,
         reply: PostReply,
     },
     RemoteAnswer(CallId, ToolRespondParams),
@@ -116,8 +118,9 @@ impl LeaseHandle {
         &self,
         identity: Identity,
         frame: ClientFrame,
+        trace: Option<TraceParent>,
     ) -> Result<Option<Bytes>, Refusal> {
-        self.ask(|reply| Command::Post { identity, frame, reply }).await
+        self.ask(|reply| Command::Post { identity, frame, trace, reply }).await
     }
 
     pub(crate) async fn end(&self, close: Close) -> Result<(), Refusal> {

@@ -48,7 +48,7 @@ use self::turn::TurnSlot;
 use crate::frame::{ClientFrame, RequestId};
 use crate::observe::LeaseEvent;
 use crate::policy::Policy;
-use crate::toolhosts::RemoteTurn;
+use crate::toolhosts::{RemoteCall, RemoteTurn};
 use crate::users::Project;
 
 /// Something that the driver has to do.
@@ -58,6 +58,8 @@ pub(crate) enum Effect {
     PrepareProject(Project),
     /// Tell the attached client, outside the stream of frames.
     Notify(Notice),
+    /// Give the call with this request id its trace context, and pass it to [`Lease::call_host`].
+    CallHost(String, Box<RemoteCall>),
     /// Answer the HTTP request that brought this id.
     Reply(RequestId, Bytes),
     /// Log a line of the child's that was not passed on.

@@ -40,19 +40,19 @@ impl Lease {
         self.remote_turn = Some(turn);
     }
 
-    /// Sends the call to a host if its tool is remote. Returns who answers it, and by when.
+    /// Who answers a call and by when, with what to send if that is a host.
     pub(super) fn route_call(
         &self,
         asked: &Asked,
         event: &RawValue,
         now: Instant,
-    ) -> (Answerer, Option<Instant>) {
+    ) -> (Answerer, Option<Instant>, Option<RemoteCall>) {
         let remote = self.sessions.tools(&asked.session_id).and_then(|session| {
             session.remote().find(|(_, tool)| tool.declaration.name == asked.tool_name)
         });
         match (remote, &self.remote_turn) {
-            (None, _) => (Answerer::Client, self.settings.tool.map(|limit| now + limit)),
-            (Some((of, tool)), Some(turn)) => {
+            (None, _) => (Answerer::Client, self.settings.tool.map(|limit| now + limit), None),
+            (Some((of, tool)), Some(_)) => {
                 let call = RemoteCall::new(
                     &of.toolset,
                     tool.fingerprint.clone(),
@@ -60,10 +60,17 @@ impl Lease {
                     event,
                     &self.identity,
                 );
-                (Answerer::Host(Some(turn.call(call))), Some(now + of.timeout))
+                (Answerer::Host(Some(call.id)), Some(now + of.timeout), Some(call))
             }
             // The client has left, or the child is calling outside a turn.
-            (Some(_), None) => (Answerer::Host(None), Some(now)),
+            (Some(_), None) => (Answerer::Host(None), Some(now), None),
+        }
+    }
+
+    /// Sends a call on, unless it has been cancelled since it was routed.
+    pub(super) fn call_host(&mut self, call: RemoteCall, traceparent: Option<String>) {
+        if let (Some(_), Some(turn)) = (self.pending.held_by_host(call.id), &self.remote_turn) {
+            turn.call(call.encode(traceparent));
         }
     }
 

@@ -24,6 +24,7 @@ pub(super) struct Turn {
     pub(super) deadline: Option<Instant>,
     /// Whether the child has been asked to interrupt it.
     pub(super) interrupted: bool,
+    pub(super) has_output: bool,
 }
 
 impl TurnSlot {
@@ -56,7 +57,13 @@ impl TurnSlot {
             _ => return None,
         };
         *self = turn_id.map_or(Self::Free, |turn_id| {
-            Self::Running(Turn { session_id, turn_id, deadline, interrupted: false })
+            Self::Running(Turn {
+                session_id,
+                turn_id,
+                deadline,
+                interrupted: false,
+                has_output: false,
+            })
         });
         self.running()
     }

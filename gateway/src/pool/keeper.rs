@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jangate_protocol::gateway::{ErrorKind, Refusal};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep_until;
 
-use super::Child;
 use super::ledger::{Action, Ledger};
 use super::supervisor::Nursery;
+use super::{Child, PoolStatus};
 
 type Waiter = oneshot::Sender<Result<Child, Refusal>>;
 
@@ -39,10 +39,15 @@ impl Keeper {
         Self { nursery: Arc::new(nursery), ledger }
     }
 
-    pub(super) async fn run(mut self, mut messages: mpsc::Receiver<Message>) {
+    pub(super) async fn run(
+        mut self,
+        mut messages: mpsc::Receiver<Message>,
+        status: watch::Sender<PoolStatus>,
+    ) {
         let stopping = self.nursery.stopping.clone();
         while !self.ledger.is_finished() {
             self.act();
+            status.send_modify(|status| self.ledger.report(status));
             let retry_at = self.ledger.next_retry();
             tokio::select! {
                 Some(message) = messages.recv() => self.note(message),

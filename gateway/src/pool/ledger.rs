@@ -6,6 +6,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::PoolStatus;
+
 const MAX_STARTING: usize = 64;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
@@ -27,6 +29,8 @@ struct Shelf<C, W> {
     spares: VecDeque<(u64, C)>,
     waiters: VecDeque<W>,
     starting: usize,
+    /// The last child failed to start.
+    failing: bool,
     /// Zero while children start well. It is reset when one is leased, not when one is warm,
     /// because some die just after they have answered.
     backoff: Duration,
@@ -70,6 +74,7 @@ impl<C, W> Ledger<C, W> {
             spares: VecDeque::new(),
             waiters: VecDeque::new(),
             starting: 0,
+            failing: false,
             backoff: Duration::ZERO,
             retry_at: None,
         };
@@ -92,6 +97,7 @@ impl<C, W> Ledger<C, W> {
 
     pub(super) fn started(&mut self, shelf: usize, number: u64, child: C) {
         self.shelves[shelf].starting -= 1;
+        self.shelves[shelf].failing = false;
         if !self.closed {
             self.shelves[shelf].spares.push_back((number, child));
         }
@@ -100,6 +106,7 @@ impl<C, W> Ledger<C, W> {
     pub(super) fn failed(&mut self, shelf: usize, now: Instant) {
         let shelf = &mut self.shelves[shelf];
         shelf.starting -= 1;
+        shelf.failing = true;
         shelf.back_off(now);
         self.refused.extend(shelf.waiters.drain(shelf.waiters.len() - shelf.unserved()..));
     }
@@ -133,6 +140,14 @@ impl<C, W> Ledger<C, W> {
         self.closed && self.live == 0
     }
 
+    pub(super) fn report(&self, status: &mut PoolStatus) {
+        status.children = self.live;
+        for (profile, shelf) in status.profiles.iter_mut().zip(&self.shelves) {
+            (profile.warm, profile.starting) = (shelf.spares.len(), shelf.starting);
+            (profile.waiting, profile.failing) = (shelf.waiters.len(), shelf.failing);
+        }
+    }
+
     pub(super) fn next_retry(&self) -> Option<Instant> {
         self.shelves.iter().filter_map(|shelf| shelf.retry_at).min()
     }
@@ -164,10 +179,13 @@ impl<C, W> Ledger<C, W> {
             return None;
         }
         // Spares get only the room that waiters do not need.
-        let warm = if self.live + unserved < self.max { self.warm } else { 0 };
+        let has_room = self.live + unserved < self.max;
+        // A failing shelf keeps trying even with no spares wanted: an unready node gets no clients.
+        let warm =
+            |shelf: &Shelf<C, W>| if has_room { self.warm.max(shelf.failing.into()) } else { 0 };
         let startable = self.shelves.iter_mut().enumerate().filter(|(_, it)| it.may_start());
         let (index, shelf) = startable
-            .filter(|(_, it)| it.spares.len() + it.starting < warm + it.waiters.len())
+            .filter(|(_, it)| it.spares.len() + it.starting < warm(it) + it.waiters.len())
             .min_by_key(|(_, it)| (it.unserved() == 0, it.spares.len() + it.starting))?;
         shelf.starting += 1;
         self.live += 1;

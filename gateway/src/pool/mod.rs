@@ -15,7 +15,8 @@ use std::time::Duration;
 use jangate_config::Config;
 use jangate_os::Spawner;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use serde::Serialize;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -29,8 +30,27 @@ use self::supervisor::Nursery;
 
 const QUEUED_MESSAGES: usize = 256;
 
+#[derive(Clone, Serialize)]
+pub(crate) struct PoolStatus {
+    pub(crate) max: usize,
+    /// In any state, leased included.
+    pub(crate) children: usize,
+    pub(crate) profiles: Vec<ProfileStatus>,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct ProfileStatus {
+    pub(crate) name: String,
+    pub(crate) warm: usize,
+    pub(crate) starting: usize,
+    /// Clients that wait for a child to start.
+    pub(crate) waiting: usize,
+    /// Its last child failed to start.
+    pub(crate) failing: bool,
+}
+
 pub(crate) struct Pool {
-    profiles: Vec<String>,
+    status: watch::Receiver<PoolStatus>,
     keeper: mpsc::Sender<Message>,
     /// One for each child that may be leased. It is free again once that child has been reaped.
     places: Arc<Semaphore>,
@@ -49,8 +69,17 @@ impl Pool {
         stopping: CancellationToken,
     ) -> (Self, JoinHandle<()>) {
         let (keeper, messages) = mpsc::channel(QUEUED_MESSAGES);
+        let profile = |recipe: &Recipe| ProfileStatus {
+            name: recipe.profile.name.clone(),
+            ..Default::default()
+        };
+        let (reports, status) = watch::channel(PoolStatus {
+            max,
+            children: 0,
+            profiles: recipes.iter().map(profile).collect(),
+        });
         let pool = Self {
-            profiles: recipes.iter().map(|recipe| recipe.profile.name.clone()).collect(),
+            status,
             keeper: keeper.clone(),
             places: Arc::new(Semaphore::new(max)),
             wait_timeout: config.pool.wait_timeout,
@@ -65,13 +94,23 @@ impl Pool {
             settings: config.pool.clone(),
             max_line: config.limits.max_runtime_frame,
         };
-        (pool, tokio::spawn(Keeper::new(nursery, max).run(messages)))
+        (pool, tokio::spawn(Keeper::new(nursery, max).run(messages, reports)))
+    }
+
+    pub(crate) fn status(&self) -> PoolStatus {
+        self.status.borrow().clone()
     }
 
     /// Takes a warm child, and links its state folders to those in `state`.
     pub(crate) async fn lease(&self, profile: &str, state: PathBuf) -> Result<Child, Refusal> {
         let full = || ErrorKind::NoCapacity.because("every runtime is in use; try again shortly");
-        let shelf = self.profiles.iter().position(|name| name == profile).ok_or_else(full)?;
+        let shelf = self
+            .status
+            .borrow()
+            .profiles
+            .iter()
+            .position(|it| it.name == profile)
+            .ok_or_else(full)?;
         let place = timeout(self.wait_timeout, self.places.clone().acquire_owned()).await;
         let place = place.ok().and_then(Result::ok).ok_or_else(full)?;
         // Long enough to wait behind one round of starts, and then for one's own.

@@ -9,7 +9,7 @@ use jangate_protocol::rpc::ToolRespondParams;
 use jangate_protocol::tools::MAX_HOST_TOOLS;
 
 use super::call::{CallId, RemoteCall};
-use super::replica::{Duty, Replica};
+use super::replica::{Duty, Replica, ReplicaStatus, ToolsetStatus};
 use super::{Definition, Registration, ToHost};
 
 // Both are moments on the board's clock, so that they can be put in order.
@@ -56,6 +56,29 @@ impl Board {
             .iter()
             .filter_map(|name| Some(self.toolsets.get(name)?.definition.clone()))
             .collect()
+    }
+
+    pub(super) fn status(&self) -> Vec<ToolsetStatus> {
+        let of_replica = |replica: &Replica| ReplicaStatus {
+            subject: replica.registration.subject.clone(),
+            calls: replica.calls.len(),
+            max_concurrent: replica.registration.max_concurrent,
+            draining: self.duties.get(&replica.host) != Some(&Duty::Serving),
+        };
+        let of_toolset = |(name, toolset): (&String, &Toolset)| ToolsetStatus {
+            name: name.clone(),
+            tools: toolset
+                .definition
+                .tools
+                .iter()
+                .map(|tool| tool.declaration.name.clone())
+                .collect(),
+            waiting: toolset.waiting.len(),
+            replicas: toolset.replicas.iter().map(of_replica).collect(),
+        };
+        let mut toolsets: Vec<_> = self.toolsets.iter().map(of_toolset).collect();
+        toolsets.sort_by(|a, b| a.name.cmp(&b.name));
+        toolsets
     }
 
     pub(super) fn connect(&mut self) -> HostId {

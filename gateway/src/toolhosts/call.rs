@@ -9,7 +9,6 @@ use jangate_auth::Identity;
 use jangate_protocol::event::{CancelReason, Event};
 use jangate_protocol::gateway::Caller;
 use jangate_protocol::{jsonrpc, rpc};
-use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::frame::{Asked, RawObject};
@@ -32,10 +31,13 @@ impl fmt::Display for CallId {
     }
 }
 
+#[derive(Debug)]
 pub(crate) struct RemoteCall {
-    pub(super) id: CallId,
+    pub(crate) id: CallId,
     pub(super) toolset: String,
     pub(super) fingerprint: Arc<str>,
+    /// Moved into `request` by [`Self::encode`].
+    params: RawObject,
     /// Taken when it is sent, which happens at most once.
     pub(super) request: Bytes,
     session_id: String,
@@ -51,15 +53,6 @@ impl RemoteCall {
         event: &RawValue,
         caller: &Identity,
     ) -> Self {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Params<'a> {
-            session_id: &'a str,
-            turn_id: &'a str,
-            toolset: &'a str,
-            caller: Caller<'a>,
-            event: RawObject,
-        }
         static ISSUED: AtomicU64 = AtomicU64::new(0);
         let id = CallId(ISSUED.fetch_add(1, Ordering::Relaxed) + 1);
         let mut event: RawObject = serde_json::from_str(event.get()).unwrap_or_default();
@@ -73,15 +66,29 @@ impl RemoteCall {
             claims,
         };
         let Asked { session_id, turn_id, .. } = asked;
-        let params = Params { session_id, turn_id, toolset, caller, event };
+        let mut params = RawObject::default();
+        params.set("sessionId", session_id);
+        params.set("turnId", turn_id);
+        params.set("toolset", toolset);
+        params.set("caller", caller);
+        params.set("event", event);
         Self {
             id,
             toolset: toolset.to_owned(),
             fingerprint,
-            request: jsonrpc::notification("item/tool_request", params).into(),
+            params,
+            request: Bytes::new(),
             session_id: session_id.clone(),
             turn_id: turn_id.clone(),
         }
+    }
+
+    pub(crate) fn encode(mut self, traceparent: Option<String>) -> Self {
+        let mut params = std::mem::take(&mut self.params);
+        if let Some(traceparent) = traceparent {
+            params.set("traceparent", traceparent);
+        }
+        Self { request: jsonrpc::notification("item/tool_request", params).into(), ..self }
     }
 
     pub(super) fn cancellation(&self, reason: CancelReason) -> Bytes {

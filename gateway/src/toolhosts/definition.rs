@@ -41,10 +41,12 @@ impl Definition {
 pub(crate) struct Registration {
     pub(crate) definition: Arc<Definition>,
     pub(crate) max_concurrent: usize,
+    /// The subject of the host's token.
+    pub(crate) subject: String,
 }
 
 impl Registration {
-    pub(crate) fn parse(params: RegisterParams) -> Result<Self, RpcError> {
+    pub(crate) fn parse(params: RegisterParams, subject: &str) -> Result<Self, RpcError> {
         let max_concurrent = params.max_concurrent.unwrap_or(DEFAULT_MAX_CONCURRENT);
         if !(1..=MAX_CONCURRENT).contains(&max_concurrent) {
             return Err(RpcError::invalid_params(format!(
@@ -71,7 +73,7 @@ impl Registration {
         }
         let timeout = Duration::from_secs_f64(seconds);
         let definition = Arc::new(Definition { toolset: params.toolset, tools, timeout });
-        Ok(Self { definition, max_concurrent })
+        Ok(Self { definition, max_concurrent, subject: subject.to_owned() })
     }
 
     pub(crate) fn result(&self) -> RegisterResult {

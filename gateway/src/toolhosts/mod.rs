@@ -22,6 +22,7 @@ use tokio::sync::mpsc;
 use self::board::{Board, HostId, Output, TurnId};
 pub(crate) use self::call::{CallId, RemoteCall};
 pub(crate) use self::definition::{Definition, Registration};
+pub(crate) use self::replica::ToolsetStatus;
 pub(crate) use self::session::SessionTools;
 use crate::lease::LeaseHandle;
 
@@ -76,6 +77,10 @@ impl Hub {
     /// The present definitions of those of `toolsets` that have one.
     pub(crate) fn definitions(&self, toolsets: &[String]) -> Vec<Arc<Definition>> {
         self.with(|state| state.board.definitions(toolsets))
+    }
+
+    pub(crate) fn status(&self) -> Vec<ToolsetStatus> {
+        self.with(|state| state.board.status())
     }
 
     /// The receiver ends if the host is cut off.
@@ -142,10 +147,8 @@ pub(crate) struct RemoteTurn {
 
 impl RemoteTurn {
     /// Exactly one answer comes back to the lease, unless the call is cancelled first.
-    pub(crate) fn call(&self, call: RemoteCall) -> CallId {
-        let id = call.id;
+    pub(crate) fn call(&self, call: RemoteCall) {
         self.hub.with(|state| state.board.call(self.id, call));
-        id
     }
 
     pub(crate) fn cancel(&self, call: CallId, reason: CancelReason) {

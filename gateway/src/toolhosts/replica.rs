@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde::Serialize;
+
 use super::board::{HostId, TurnId};
 use super::call::{CallId, RemoteCall};
 use super::{Definition, Registration};
@@ -30,4 +32,23 @@ impl Replica {
     pub(super) fn has_room(&self) -> bool {
         self.calls.len() < self.registration.max_concurrent
     }
+}
+
+/// A toolset as an operator sees it.
+#[derive(Serialize)]
+pub(crate) struct ToolsetStatus {
+    pub(crate) name: String,
+    pub(crate) tools: Vec<String>,
+    /// Calls that wait for a replica with room.
+    pub(crate) waiting: usize,
+    pub(crate) replicas: Vec<ReplicaStatus>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ReplicaStatus {
+    pub(super) subject: String,
+    pub(super) calls: usize,
+    pub(super) max_concurrent: usize,
+    pub(super) draining: bool,
 }

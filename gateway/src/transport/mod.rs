@@ -1,5 +1,6 @@
 //! How clients reach leases. Transports move frames; the rules are the lease's.
 
+pub(crate) mod admin;
 mod guard;
 mod http;
 mod impatient;
@@ -17,7 +18,6 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
-use jangate_protocol::gateway::Refusal;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Info, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
@@ -26,6 +26,7 @@ use utoipa_axum::routes;
 use self::guard::Guard;
 use self::problem::Problem;
 use crate::app::App;
+use crate::observe::note_refusal;
 
 /// `address` is the one that the gateway is bound to. Each route's description is taken from its
 /// handler as it is added, so `/openapi.json` cannot leave one out.
@@ -64,8 +65,4 @@ fn describe(mut api: OpenApi) -> String {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     api.components.get_or_insert_default().add_security_scheme("token", bearer);
     api.to_pretty_json().unwrap_or_default() + "\n"
-}
-
-fn log_refusal(refusal: &Refusal) {
-    tracing::info!(kind = refusal.kind.as_str(), cause = refusal.message, "refused");
 }

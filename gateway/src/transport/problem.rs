@@ -37,7 +37,7 @@ fn status(code: u16) -> StatusCode {
 
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
-        super::log_refusal(&refusal);
+        super::note_refusal(&refusal);
         let Refusal { kind, message } = refusal;
         Self {
             kind: Some(kind),

@@ -64,7 +64,7 @@ pub(super) async fn refresh(
             true => Ok(identity),
             false => Err(ErrorKind::Forbidden.because("this token is another user's")),
         });
-    let refreshed = refreshed.inspect_err(super::log_refusal);
+    let refreshed = refreshed.inspect_err(super::note_refusal);
     let outcome = refreshed.as_ref().map(describe).map_err(|refusal| refusal.clone().into());
     (jsonrpc::response(&frame.id, outcome), refreshed.ok())
 }

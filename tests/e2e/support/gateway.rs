@@ -13,13 +13,15 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Error, http};
 
-use super::{Peer, Provider, Value, jangate, soon};
+use super::{Peer, Provider, Value, isolated, jangate, soon};
 
 pub struct Setup {
     pub home: TempDir,
     config: String,
     env: Vec<(String, String)>,
     args: Vec<String>,
+    /// What to run in place of this build's `jangate serve`.
+    launcher: Vec<String>,
 }
 
 impl Setup {
@@ -30,6 +32,7 @@ impl Setup {
             config: String::new(),
             env: vec![],
             args: vec![],
+            launcher: vec![],
         };
         setup.set("pool.warm", "1").env("RUST_LOG", "trace").env("TOKIO_WORKER_THREADS", "2")
     }
@@ -54,6 +57,14 @@ impl Setup {
         self
     }
 
+    pub fn launcher(self, launcher: Vec<String>) -> Self {
+        Self { launcher, ..self }.set("server.listen", "127.0.0.1:0")
+    }
+
+    pub fn with_admin(self) -> Self {
+        self.set("server.admin_listen", "127.0.0.1:0")
+    }
+
     pub fn provider(self, provider: &Provider) -> Self {
         self.config(&provider.table()).set("profiles.default.model", "p/m")
     }
@@ -66,8 +77,15 @@ impl Setup {
 
     pub fn command(&self) -> Command {
         std::fs::write(self.home.path().join("jangate.toml"), &self.config).unwrap();
-        let mut command = jangate(self.home.path());
-        command.args(["serve", "--config", "jangate.toml", "--listen", "127.0.0.1:0"]);
+        let (program, args) = match self.launcher.split_first() {
+            Some((program, args)) => (&**program, args.iter().map(String::as_str).collect()),
+            None => (
+                env!("CARGO_BIN_EXE_jangate"),
+                vec!["serve", "--config", "jangate.toml", "--listen", "127.0.0.1:0"],
+            ),
+        };
+        let mut command = isolated(program, self.home.path());
+        command.args(args);
         command.args(&self.args).envs(self.env.clone());
         command
     }
@@ -115,6 +133,18 @@ impl Gateway {
 
     pub fn url(&self, route: &str) -> String {
         format!("http://{}{route}", self.address)
+    }
+
+    pub fn admin_url(&self, route: &str) -> String {
+        let note: Value =
+            serde_json::from_slice(&std::fs::read(self.data_dir().join("address.json")).unwrap())
+                .unwrap();
+        format!("http://{}{route}", note["admin"].as_str().unwrap())
+    }
+
+    pub async fn get(&self, url: String) -> (u16, String) {
+        let response = super::http().get(url).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
     }
 
     pub async fn token_for(&self, subject: &str, flags: &[&str]) -> String {

@@ -40,9 +40,29 @@ pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     .await;
 }
 
-/// The binary, with `home` as its home and nothing else from this environment but `PATH`.
 pub fn jangate(home: &Path) -> tokio::process::Command {
-    let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_jangate"));
+    isolated(env!("CARGO_BIN_EXE_jangate"), home)
+}
+
+/// The exit code, stdout and stderr.
+pub async fn outcome(command: &mut tokio::process::Command) -> (i32, String, String) {
+    let output = soon("the command", command.output()).await.unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+pub async fn run(home: &Path, args: &[&str]) -> (i32, String, String) {
+    outcome(jangate(home).args(args).stdin(std::process::Stdio::null())).await
+}
+
+/// The value of a variable that an ignored test needs.
+pub fn needed(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set"))
+}
+
+/// A program with `home` as its home and nothing else from this environment but `PATH`.
+pub fn isolated(program: &str, home: &Path) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(program);
     command.env_clear().env("HOME", home).env("PATH", std::env::var_os("PATH").unwrap());
     command.current_dir(home).kill_on_drop(true);
     command

@@ -28,6 +28,7 @@ use crate::app::App;
 use crate::frame::ClientFrame;
 use crate::lease::Close;
 use crate::lease::driver::Driver;
+use crate::observe::TraceParent;
 use crate::registry::Entry;
 
 #[derive(Default, Deserialize, IntoParams, ToSchema)]
@@ -83,6 +84,7 @@ pub(super) async fn create(
     State(app): State<Arc<App>>,
     SignedIn(caller): SignedIn,
     query: Result<Query<NewLease>, QueryRejection>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
     const MAX_BODY_BYTES: usize = 4096;
@@ -96,7 +98,10 @@ pub(super) async fn create(
     })?;
     let profile = query?.0.profile.or(from_body.profile);
 
-    let mut driver = Driver::new(&app, admit(&app, caller, profile.as_deref()).await?);
+    let mut driver = Driver::new(
+        &app,
+        admit(&app, caller, profile.as_deref(), TraceParent::from_headers(&headers)).await?,
+    );
     let lease = driver.lease.make_resumable();
     driver.spawn(None);
     let location = [(LOCATION, format!("/v1/leases/{}", lease.lease_id))];
@@ -142,6 +147,7 @@ pub(super) async fn post(
     State(app): State<Arc<App>>,
     SignedIn(caller): SignedIn,
     id: LeaseId,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
     let lease = find(&app, &caller, id)?;
@@ -157,7 +163,9 @@ pub(super) async fn post(
             Ok(Ok(frame)) if frame.method == method::AUTH => {
                 Some(tokens::refresh(app, caller.owner, frame).await.0.into())
             }
-            Ok(Ok(frame)) => lease.handle.post(caller, frame).await?,
+            Ok(Ok(frame)) => {
+                lease.handle.post(caller, frame, TraceParent::from_headers(&headers)).await?
+            }
         };
     Ok(match response {
         Some(response) => ([(CONTENT_TYPE, "application/json")], response).into_response(),

@@ -29,6 +29,7 @@ use super::tokens;
 use crate::admit::admit;
 use crate::app::App;
 use crate::lease::driver::Driver;
+use crate::observe::TraceParent;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -37,6 +38,8 @@ struct Options {
     profile: Option<String>,
     /// `1` to lease nothing, and send `gateway/resume` instead.
     resume: Option<String>,
+    /// For browsers, which cannot send the header of this name.
+    traceparent: Option<String>,
 }
 
 /// A WebSocket that carries one JSON-RPC message per text frame, to and from a runtime of its own.
@@ -48,12 +51,14 @@ pub(super) async fn rpc(
     State(app): State<Arc<App>>,
     request: Request,
 ) -> Result<Response, Problem> {
-    let Query(Options { profile, resume }) = Query::try_from_uri(request.uri())?;
+    let Query(Options { profile, resume, traceparent }) = Query::try_from_uri(request.uri())?;
     if resume.is_some_and(|resume| !matches!(&*resume, "0" | "false")) {
         return open(app, request, async |_, identity| Ok(identity), resume::run).await;
     }
+    let trace =
+        TraceParent::from_headers(request.headers()).or_else(|| TraceParent::parse(&traceparent?));
     let enter = move |app: Arc<App>, identity| async move {
-        admit(&app, identity, profile.as_deref()).await
+        admit(&app, identity, profile.as_deref(), trace).await
     };
     open(app, request, enter, |app, admitted, socket| async move {
         Driver::new(&app, admitted).spawn(Some(Box::new(Connection::new(app.clone(), socket))));

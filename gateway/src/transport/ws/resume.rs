@@ -13,7 +13,7 @@ use super::socket::Socket;
 use crate::app::App;
 use crate::frame::{BadFrame, ClientFrame};
 use crate::lease::{Close, LeaseHandle};
-use crate::transport::log_refusal;
+use crate::transport::note_refusal;
 
 /// A refused resume leaves the socket open for another try, until `auth.timeout`.
 pub(super) async fn run(app: Arc<App>, identity: Identity, mut socket: Socket) {
@@ -69,5 +69,5 @@ fn read(
         ));
     }
     let ResumeParams { lease_id, received } = frame.params()?;
-    Ok((app.registry.find(&identity.owner, &lease_id).inspect_err(log_refusal)?.handle, received))
+    Ok((app.registry.find(&identity.owner, &lease_id).inspect_err(note_refusal)?.handle, received))
 }

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::socket::Socket;
 use crate::app::App;
 use crate::lease::Close;
-use crate::transport::log_refusal;
+use crate::transport::note_refusal;
 use crate::transport::tokens::{describe, identify};
 
 /// Room for a token with many claims, and little for anyone who has none.
@@ -47,7 +47,7 @@ pub(super) async fn run<T, F: Future<Output = Result<T, Refusal>>>(
             Ok(entered)
         }
         Err(refusal) => {
-            log_refusal(&refusal);
+            note_refusal(&refusal);
             socket.send(&jsonrpc::failure(id, &Refusal::clone(&refusal).into()));
             Err(refusal.into())
         }

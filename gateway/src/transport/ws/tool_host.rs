@@ -23,7 +23,7 @@ use crate::app::App;
 use crate::frame::{ClientFrame, RequestId};
 use crate::lease::Close;
 use crate::toolhosts::{Host, Registration, ToHost};
-use crate::transport::{log_refusal, tokens};
+use crate::transport::{note_refusal, tokens};
 
 const SCOPE_PREFIX: &str = "tools:";
 /// Room for the ids that the gateway puts on an answer as it passes it to a child.
@@ -165,10 +165,10 @@ impl ToolHost {
         if !self.identity.scopes.contains(&scope) {
             let refusal = ErrorKind::Forbidden
                 .because(format!("the token lacks the scope `{}`", excerpt(&scope, 200)));
-            log_refusal(&refusal);
+            note_refusal(&refusal);
             return Err(refusal.into());
         }
-        let registration = Registration::parse(params)?;
+        let registration = Registration::parse(params, &self.identity.owner.subject)?;
         let result = registration.result();
         self.host.register(registration)?;
         tracing::info!(

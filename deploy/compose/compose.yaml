@@ -1,0 +1,57 @@
+# The gateway behind TLS, with a collector and Prometheus. See docs/deployment.md.
+name: jangate
+
+services:
+  gateway:
+    build:
+      context: ../..
+      dockerfile: deploy/Dockerfile
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    restart: unless-stopped
+    # Longer than server.drain_timeout, so that the gateway exits before it is killed.
+    stop_grace_period: 65s
+    environment:
+      JANGATE_SERVER__PUBLIC_URL: https://${DOMAIN:-localhost}
+      JANGATE_SERVER__ALLOWED_ORIGINS: ${ALLOWED_ORIGINS:-}
+      JANGATE_SERVER__ADMIN_LISTEN: 0.0.0.0:9787
+      JANGATE_PROFILES__DEFAULT__MODEL: ${MODEL:-demo/echo}
+      JANGATE_LOG__FORMAT: json
+      OPENAI_API_KEY: ${OPENAI_API_KEY:-}
+      OPENAI_BASE_URL: ${OPENAI_BASE_URL:-}
+      OTEL_EXPORTER_OTLP_ENDPOINT: http://collector:4318
+    volumes:
+      - data:/var/lib/jangate
+
+  proxy:
+    image: docker.io/library/caddy:2
+    restart: unless-stopped
+    environment:
+      DOMAIN: ${DOMAIN:-localhost}
+    ports: ["80:80", "443:443"]
+    volumes:
+      - ./Caddyfile:/etc/caddy/Caddyfile:ro
+      - certificates:/data
+    depends_on:
+      gateway:
+        condition: service_healthy
+
+  collector:
+    image: docker.io/otel/opentelemetry-collector:0.128.0
+    restart: unless-stopped
+    volumes:
+      - ./collector.yaml:/etc/otelcol/config.yaml:ro
+
+  prometheus:
+    image: docker.io/prom/prometheus:v3.5.0
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ../prometheus:/etc/prometheus:ro
+      - metrics:/prometheus
+
+volumes:
+  data:
+  certificates:
+  metrics:

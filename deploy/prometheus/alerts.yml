@@ -1,0 +1,42 @@
+groups:
+  - name: jangate
+    rules:
+      - alert: JangateDown
+        expr: up{job="jangate"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: The gateway cannot be scraped }
+      - alert: JangateRuntimeCannotStart
+        expr: jangate_pool_failing == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations: { summary: "A profile's children fail at start; the log has the cause" }
+      - alert: JangatePoolNearlyFull
+        expr: sum by (instance) (jangate_leases) / sum by (instance) (jangate_pool_max) > 0.9
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: Over 90% of pool.max is leased }
+      - alert: JangateRefusingForCapacity
+        expr: rate(jangate_refusals_total{kind="no_capacity"}[5m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: Clients are being turned away }
+      - alert: JangateTurnsFailing
+        expr: >-
+          sum by (instance, profile) (rate(jangate_turns_total{outcome="error"}[5m]))
+          / sum by (instance, profile) (rate(jangate_turns_total[5m])) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: Over 10% of turns end in an error }
+      - alert: JangateSlowFirstToken
+        expr: >-
+          histogram_quantile(0.95,
+          sum by (instance, profile, le) (rate(jangate_time_to_first_token_seconds_bucket[5m]))) > 10
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: One turn in twenty waits over 10 s for its first token }
+      - alert: JangateBuffersNearlyFull
+        expr: jangate_buffered_bytes / jangate_buffer_limit_bytes > 0.8
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: Over 80% of limits.total_buffer is in use }

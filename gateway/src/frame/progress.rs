@@ -1,0 +1,67 @@
+//! The events that traces and metrics are derived from. None of their content is read.
+
+use jangate_protocol::event::Usage;
+use serde::Deserialize;
+
+use super::object;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Progress {
+    /// The subagent's run, or empty for the turn's own.
+    pub(crate) run: String,
+    pub(crate) milestone: Milestone,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Milestone {
+    Step,
+    Request {
+        provider: Option<String>,
+        model: String,
+    },
+    Usage(Usage),
+    ToolCall {
+        id: String,
+        name: String,
+    },
+    ToolResult {
+        id: String,
+        is_error: bool,
+    },
+    /// A subagent has ended.
+    RunEnded,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    run_id: Option<String>,
+    provider: Option<String>,
+    model: String,
+    usage: Usage,
+    id: String,
+    name: String,
+    is_error: bool,
+}
+
+impl Progress {
+    pub(super) fn read(tag: &str, run: String, event: &str) -> Option<Self> {
+        let fields = || object::<Fields>(event);
+        let milestone = match tag {
+            "step" => Milestone::Step,
+            "request_provenance" => fields()
+                .map(|Fields { provider, model, .. }| Milestone::Request { provider, model })?,
+            "turn_usage" => Milestone::Usage(fields()?.usage),
+            "tool_call" => {
+                fields().map(|Fields { id, name, .. }| Milestone::ToolCall { id, name })?
+            }
+            "tool_result" => fields()
+                .map(|Fields { id, is_error, .. }| Milestone::ToolResult { id, is_error })?,
+            "subagent_end" => {
+                return Some(Self { run: fields()?.run_id?, milestone: Milestone::RunEnded });
+            }
+            _ => return None,
+        };
+        Some(Self { run, milestone })
+    }
+}

@@ -1,0 +1,89 @@
+//! `jangate admin`.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, anyhow, ensure};
+use reqwest::Method;
+use serde_json::Value;
+
+use crate::args::{AdminArgs, AdminCommand};
+use crate::local::{self, Listener};
+
+pub(crate) fn run(
+    AdminArgs { command, url, token, json, location }: AdminArgs,
+) -> anyhow::Result<()> {
+    let (mut url, token) = local::destination(Listener::Admin, url, token, location)?;
+    let (method, route): (_, &[&str]) = match &command {
+        AdminCommand::Leases => (Method::GET, &["leases"]),
+        AdminCommand::End { lease_id } => (Method::DELETE, &["leases", lease_id]),
+        AdminCommand::ToolHosts => (Method::GET, &["tool-hosts"]),
+        AdminCommand::Pool => (Method::GET, &["pool"]),
+    };
+    let not_http = |()| anyhow!("--url must start with http:// or https://");
+    url.path_segments_mut().map_err(not_http)?.pop_if_empty().push("admin").extend(route);
+    let request = local::http_client(&url)?.request(method, url).bearer_auth(token.trim());
+    let response = request.send().context("cannot reach the admin listener")?;
+    let status = response.status();
+    let body: Value = serde_json::from_slice(&response.bytes()?).unwrap_or_default();
+    ensure!(status.is_success(), "HTTP {status}: {}", body["detail"].as_str().unwrap_or_default());
+
+    let report = match command {
+        AdminCommand::End { .. } => String::new(),
+        _ if json => format!("{body:#}\n"),
+        AdminCommand::Leases => table(
+            rows(&body["leases"]),
+            &["leaseId", "profile", "subject", "tenant", "issuer", "ageSeconds"],
+        ),
+        AdminCommand::ToolHosts => table(
+            replicas(&body).iter(),
+            &["toolset", "waiting", "subject", "calls", "maxConcurrent", "draining"],
+        ),
+        AdminCommand::Pool => {
+            let profiles =
+                table(rows(&body["profiles"]), &["name", "warm", "starting", "waiting", "failing"]);
+            format!("{} of at most {} children\n{profiles}", body["children"], body["max"])
+        }
+    };
+    Ok(io::stdout().write_all(report.as_bytes())?)
+}
+
+fn rows(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// A row for each replica, and one for each toolset that has none.
+fn replicas(body: &Value) -> Vec<Value> {
+    let of_toolset = |toolset: &Value| {
+        let mut replicas: Vec<_> =
+            rows(&toolset["replicas"]).filter_map(Value::as_object).cloned().collect();
+        replicas.resize_with(replicas.len().max(1), Default::default);
+        let shared = [
+            ("toolset".into(), toolset["name"].clone()),
+            ("waiting".into(), toolset["waiting"].clone()),
+        ];
+        replicas
+            .into_iter()
+            .map(move |replica| Value::Object(replica.into_iter().chain(shared.clone()).collect()))
+    };
+    rows(&body["toolsets"]).flat_map(of_toolset).collect()
+}
+
+fn table<'a>(rows: impl Iterator<Item = &'a Value>, columns: &[&str]) -> String {
+    // Subjects are other people's text, and must not drive the terminal.
+    let cell = |value: &Value| match value {
+        Value::Null => "-".into(),
+        Value::String(text) => text.escape_debug().to_string(),
+        other => other.to_string(),
+    };
+    let mut lines = vec![columns.iter().map(ToString::to_string).collect::<Vec<_>>()];
+    lines.extend(rows.map(|row| columns.iter().map(|column| cell(&row[column])).collect()));
+    let width =
+        |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..columns.len()).map(width).collect();
+    let line = |cells: &Vec<String>| {
+        let padded: String =
+            cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", padded.trim_end())
+    };
+    lines.iter().map(line).collect()
+}

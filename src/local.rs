@@ -1,0 +1,68 @@
+//! How commands find and reach the gateway on this machine without flags.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use url::{Host, Url};
+
+use crate::args::Location;
+use crate::{address, token};
+
+const SUBJECT: &str = "local";
+const TOKEN_TTL: Duration = Duration::from_secs(12 * 60 * 60);
+const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) enum Listener {
+    Main,
+    Admin,
+}
+
+/// Fills in the address and the token that the flags leave out.
+pub(crate) fn destination(
+    listener: Listener,
+    url: Option<Url>,
+    token: Option<String>,
+    location: Location,
+) -> anyhow::Result<(Url, String)> {
+    if let (Some(url), Some(token)) = (&url, &token) {
+        return Ok((url.clone(), token.clone()));
+    }
+    let settings = location.sources().load()?;
+    let addresses = address::local(&settings.server);
+    let (address, scopes) = match listener {
+        Listener::Main => (Some(addresses.address), Vec::new()),
+        Listener::Admin => (addresses.admin, vec!["admin".into()]),
+    };
+    let url = match url {
+        Some(url) => {
+            // The local key's tokens are not for other machines' eyes.
+            ensure!(is_loopback(&url), "a gateway elsewhere needs --token");
+            url
+        }
+        None => {
+            let address =
+                address.context("the gateway has no admin listener; set server.admin_listen")?;
+            format!("http://{address}").parse()?
+        }
+    };
+    let sign = || token::sign(&settings, SUBJECT, &scopes, TOKEN_TTL);
+    Ok((url, token.map_or_else(sign, Ok).context("no --token was given, and none can be made")?))
+}
+
+pub(crate) fn http_client(url: &Url) -> reqwest::Result<reqwest::blocking::Client> {
+    let mut builder = reqwest::blocking::Client::builder().timeout(HTTP_TIMEOUT);
+    if is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    // Loading root certificates is slow, and fails where there are none.
+    if url.scheme() == "https" { builder } else { builder.tls_certs_only([]) }.build()
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_unspecified(),
+        Some(Host::Ipv6(ip)) => ip.is_loopback() || ip.is_unspecified(),
+        Some(Host::Domain(name)) => name == "localhost",
+        None => false,
+    }
+}
