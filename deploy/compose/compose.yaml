@@ -12,6 +12,8 @@ services:
     restart: unless-stopped
     # Longer than server.drain_timeout, so that the gateway exits before it is killed.
     stop_grace_period: 65s
+    # Compose stops a service before those that it depends on, and a drain needs both of these.
+    depends_on: [proxy, collector]
     environment:
       JANGATE_SERVER__PUBLIC_URL: https://${DOMAIN:-localhost}
       JANGATE_SERVER__ALLOWED_ORIGINS: ${ALLOWED_ORIGINS:-}
@@ -33,9 +35,6 @@ services:
     volumes:
       - ./Caddyfile:/etc/caddy/Caddyfile:ro
       - certificates:/data
-    depends_on:
-      gateway:
-        condition: service_healthy
 
   collector:
     image: docker.io/otel/opentelemetry-collector:0.128.0

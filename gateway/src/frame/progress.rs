@@ -28,6 +28,10 @@ pub(crate) enum Milestone {
         id: String,
         is_error: bool,
     },
+    /// The turn has failed. The provider's status is all that is taken from its words.
+    Failed {
+        http_status: Option<u16>,
+    },
     /// A subagent has ended.
     RunEnded,
 }
@@ -42,6 +46,7 @@ struct Fields {
     id: String,
     name: String,
     is_error: bool,
+    message: String,
 }
 
 impl Progress {
@@ -57,6 +62,10 @@ impl Progress {
             }
             "tool_result" => fields()
                 .map(|Fields { id, is_error, .. }| Milestone::ToolResult { id, is_error })?,
+            "error" => {
+                let status = |message: &str| message.split_once("HTTP ")?.1.get(..3)?.parse().ok();
+                Milestone::Failed { http_status: status(&fields()?.message) }
+            }
             "subagent_end" => {
                 return Some(Self { run: fields()?.run_id?, milestone: Milestone::RunEnded });
             }

@@ -89,8 +89,13 @@ impl Lease {
                 self.sessions
                     .apply(change, response.result::<NamesSession>().map(|it| it.session_id));
             }
-            // The session keeps its older toolsets, and the operator should know why.
-            Purpose::Session(_) if is_own(id) => return Route::Log,
+            // The session keeps its older toolsets.
+            Purpose::Session(_) if is_own(id) => {
+                response
+                    .error()
+                    .into_iter()
+                    .for_each(|error| self.observe(LeaseEvent::ToolsetsRefused(error.message)));
+            }
             Purpose::Other | Purpose::Interrupt | Purpose::Session(_) => {}
         }
         Route::Response(response.id, reply_to)

@@ -32,7 +32,15 @@ impl ChildLog {
             (self.window_start, self.lines) = (Instant::now(), 0);
         }
         self.lines = self.lines.saturating_add(1);
-        if self.lines <= LINES_PER_WINDOW {
+        if self.lines <= LINES_PER_WINDOW && memchr::memmem::find(line, b"\"jsonrpc\"").is_some() {
+            // A damaged or misplaced frame can hold a conversation.
+            tracing::warn!(
+                pid,
+                stream,
+                bytes = line.len(),
+                "the runtime sent a frame that was not passed on"
+            );
+        } else if self.lines <= LINES_PER_WINDOW {
             // Twice the limit, so that a key which straddles the limit is still masked.
             let text = String::from_utf8_lossy(&line[..line.len().min(2 * MAX_LOGGED_BYTES)]);
             let providers = self.profile.jan.providers.values();

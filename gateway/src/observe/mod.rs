@@ -13,7 +13,7 @@ use jangate_protocol::event::CancelReason;
 use jangate_protocol::gateway::Refusal;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::StopReason;
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 
 pub(crate) use self::child_log::ChildLog;
 pub(crate) use self::metrics::METRICS;
@@ -49,6 +49,8 @@ pub(crate) enum LeaseEvent {
     },
     /// The gateway itself refused a client's frame.
     Refused(RpcError),
+    /// Why the child did not take a session's updated toolsets.
+    ToolsetsRefused(String),
     Ended(Close),
 }
 
@@ -56,6 +58,11 @@ pub(crate) enum LeaseEvent {
 pub(crate) fn note_refusal(refusal: &Refusal) {
     METRICS.refused(refusal.kind.as_str());
     info!(kind = refusal.kind.as_str(), cause = refusal.message, "refused");
+}
+
+/// For an HTTP request that is malformed, too large or too slow.
+pub(crate) fn note_invalid_request() {
+    METRICS.refused("invalid");
 }
 
 /// One lease's watcher. Text from outside is logged as a field, which quotes and escapes it.
@@ -126,7 +133,7 @@ impl Observer {
             }
             LeaseEvent::Refused(error) => METRICS.frame_refused(error),
             LeaseEvent::Ended(close) => self.spans.end_lease(close),
-            LeaseEvent::ToolAnswered { .. } => {}
+            LeaseEvent::ToolAnswered { .. } | LeaseEvent::ToolsetsRefused(_) => {}
         }
         self.log(&event);
         if let LeaseEvent::TurnEnded { stop_reason } = event {
@@ -180,6 +187,14 @@ impl Observer {
                 reason = &*close.reason,
                 "lease ended"
             ),
+            LeaseEvent::ToolsetsRefused(cause) => {
+                warn!(lease, trace_id = trace_id(), cause, "a session keeps its older toolsets")
+            }
+            LeaseEvent::Progress(Progress {
+                milestone: Milestone::Failed { http_status }, ..
+            }) => {
+                warn!(lease, trace_id = trace_id(), http_status, "a turn failed");
+            }
             LeaseEvent::FirstOutput | LeaseEvent::Progress(_) => {}
         }
     }

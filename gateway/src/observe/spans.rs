@@ -144,6 +144,13 @@ impl Spans {
                 }
                 return Some((call.answerer, if *is_error { "error" } else { "ok" }));
             }
+            Milestone::Failed { http_status } => {
+                let span = open?.span;
+                fail(&span, "provider_error");
+                http_status.inspect(|status| {
+                    span.set_attribute("http.response.status_code", i64::from(*status))
+                });
+            }
             Milestone::RunEnded => {}
         }
         None
@@ -182,7 +189,7 @@ impl Spans {
             turn.span.set_attribute("jangate.turn.stop_reason", stop_reason.as_str());
             if stop_reason == StopReason::Error {
                 fail(&turn.span, "turn_error");
-                turn.requests.iter().for_each(|request| fail(&request.span, "provider_error"));
+                turn.requests.iter().for_each(|request| fail(&request.span, "cancelled"));
             }
             for call in &turn.calls {
                 fail(&call.span, "cancelled");

@@ -31,6 +31,7 @@ struct Shelf<C, W> {
     starting: usize,
     /// The last child failed to start.
     failing: bool,
+    has_started: bool,
     /// Zero while children start well. It is reset when one is leased, not when one is warm,
     /// because some die just after they have answered.
     backoff: Duration,
@@ -75,6 +76,7 @@ impl<C, W> Ledger<C, W> {
             waiters: VecDeque::new(),
             starting: 0,
             failing: false,
+            has_started: false,
             backoff: Duration::ZERO,
             retry_at: None,
         };
@@ -97,7 +99,7 @@ impl<C, W> Ledger<C, W> {
 
     pub(super) fn started(&mut self, shelf: usize, number: u64, child: C) {
         self.shelves[shelf].starting -= 1;
-        self.shelves[shelf].failing = false;
+        (self.shelves[shelf].failing, self.shelves[shelf].has_started) = (false, true);
         if !self.closed {
             self.shelves[shelf].spares.push_back((number, child));
         }
@@ -144,6 +146,7 @@ impl<C, W> Ledger<C, W> {
         status.children = self.live;
         for (profile, shelf) in status.profiles.iter_mut().zip(&self.shelves) {
             (profile.warm, profile.starting) = (shelf.spares.len(), shelf.starting);
+            profile.proven = shelf.has_started;
             (profile.waiting, profile.failing) = (shelf.waiters.len(), shelf.failing);
         }
     }

@@ -47,6 +47,9 @@ pub(crate) struct ProfileStatus {
     pub(crate) waiting: usize,
     /// Its last child failed to start.
     pub(crate) failing: bool,
+    /// One of its children has become warm.
+    #[serde(skip)]
+    proven: bool,
 }
 
 pub(crate) struct Pool {
@@ -99,6 +102,17 @@ impl Pool {
 
     pub(crate) fn status(&self) -> PoolStatus {
         self.status.borrow().clone()
+    }
+
+    /// Whether some profile's children start. It waits a moment for the very first ones.
+    pub(crate) async fn can_start(&self) -> bool {
+        const FIRST_START_WAIT: Duration = Duration::from_millis(800);
+        let is_known = |it: &ProfileStatus| it.proven || it.failing || it.starting == 0;
+        let mut status = self.status.clone();
+        let _ = timeout(FIRST_START_WAIT, status.wait_for(|it| it.profiles.iter().any(is_known)))
+            .await
+            .map(drop);
+        status.borrow().profiles.iter().any(|profile| is_known(profile) && !profile.failing)
     }
 
     /// Takes a warm child, and links its state folders to those in `state`.

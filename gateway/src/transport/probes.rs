@@ -22,7 +22,7 @@ pub(super) async fn readyz(State(app): State<Arc<App>>) -> (StatusCode, &'static
     if app.draining.is_cancelled() {
         return (StatusCode::SERVICE_UNAVAILABLE, "draining\n");
     }
-    if app.pool.status().profiles.iter().all(|profile| profile.failing) {
+    if !app.pool.can_start().await {
         return (StatusCode::SERVICE_UNAVAILABLE, "no runtime can start\n");
     }
     (StatusCode::OK, "ok\n")

@@ -22,6 +22,7 @@ async fn frames_pass_byte_for_byte_and_stray_output_goes_to_the_log() {
     assert_eq!(client.next_text().await.unwrap(), event);
     assert_eq!(client.next_text().await.unwrap(), response);
     child.assert_quiet(&mut client).await;
+    assert!(!gateway.logged(1, "not passed on").await.contains("more"));
     assert!(!gateway.logged(1, "warming up").await.contains('\x1b'));
 }
 

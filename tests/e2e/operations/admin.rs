@@ -79,3 +79,11 @@ async fn readiness_fails_while_no_child_can_start_and_recovers_with_no_traffic()
     gateway.exited().await;
     assert_eq!(run(gateway.home(), &["health"]).await.0, 1);
 }
+
+#[tokio::test]
+async fn a_node_is_not_ready_before_its_first_child_has_answered() {
+    let gateway =
+        Setup::new().set("pool.start_timeout", "10m").script("exec sleep 100").start().await;
+    eventually("a child", || !process::children(gateway.pid).is_empty()).await;
+    assert_eq!(gateway.get(gateway.url("/readyz")).await.0, 503);
+}

@@ -149,7 +149,7 @@ async fn spans_come_from_the_frames_of_any_runtime_subagents_and_failures_includ
         json!({"type": "tool_result", "id": "a", "is_error": true, "content": "private"}),
         nested(json!({"type": "turn_usage", "usage": {"prompt_tokens": 5}})),
         json!({"type": "request_provenance", "model": "large"}),
-        json!({"type": "error", "message": "private"}),
+        json!({"type": "error", "message": "HTTP 429: private"}),
     ] {
         child.say(item(event)).await;
     }
@@ -171,6 +171,7 @@ async fn spans_come_from_the_frames_of_any_runtime_subagents_and_failures_includ
         ["lease", "runtime_exited"],
     ]);
     assert_eq!(json!(failures), expected);
+    assert_has(gateway.logged(1, "a turn failed").await, "http_status=429");
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use jangate_auth::Identity;
 use jangate_protocol::gateway::{ErrorKind, Refusal, close, method};
-use jangate_protocol::jsonrpc::{self, PARSE_ERROR, RpcError};
+use jangate_protocol::jsonrpc::{PARSE_ERROR, RpcError};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
@@ -25,10 +25,10 @@ use super::problem::{PROBLEM_JSON, Problem};
 use super::tokens::{self, SignedIn};
 use crate::admit::admit;
 use crate::app::App;
-use crate::frame::ClientFrame;
+use crate::frame::{BadFrame, ClientFrame};
 use crate::lease::Close;
 use crate::lease::driver::Driver;
-use crate::observe::TraceParent;
+use crate::observe::{TraceParent, note_invalid_request};
 use crate::registry::Entry;
 
 #[derive(Default, Deserialize, IntoParams, ToSchema)]
@@ -154,19 +154,21 @@ pub(super) async fn post(
     let permit = lease.posts.try_acquire();
     let _permit = permit
         .map_err(|_| ErrorKind::RateLimited.because("this lease has too many requests open"))?;
-    let response: Option<Bytes> =
-        match String::from_utf8(read_body(&app, body).await?).map(ClientFrame::parse) {
-            Err(_) => Some(
-                jsonrpc::failure((), &RpcError::new(PARSE_ERROR, "the body is not UTF-8")).into(),
-            ),
-            Ok(Err(bad)) => Some(bad.reply().into()),
-            Ok(Ok(frame)) if frame.method == method::AUTH => {
-                Some(tokens::refresh(app, caller.owner, frame).await.0.into())
-            }
-            Ok(Ok(frame)) => {
-                lease.handle.post(caller, frame, TraceParent::from_headers(&headers)).await?
-            }
-        };
+    let body = read_body(&app, body).await.inspect_err(|_| note_invalid_request())?;
+    let not_utf8 = |_| BadFrame::new(None, RpcError::new(PARSE_ERROR, "the body is not UTF-8"));
+    let response: Option<Bytes> = match String::from_utf8(body)
+        .map_err(not_utf8)
+        .and_then(ClientFrame::parse)
+    {
+        Err(bad) => {
+            note_invalid_request();
+            Some(bad.reply().into())
+        }
+        Ok(frame) if frame.method == method::AUTH => {
+            Some(tokens::refresh(app, caller.owner, frame).await.0.into())
+        }
+        Ok(frame) => lease.handle.post(caller, frame, TraceParent::from_headers(&headers)).await?,
+    };
     Ok(match response {
         Some(response) => ([(CONTENT_TYPE, "application/json")], response).into_response(),
         None => StatusCode::ACCEPTED.into_response(),
