@@ -7,6 +7,9 @@ use clap::{Parser, Subcommand};
 use jangate_config::{Environment, Sources};
 use url::Url;
 
+use crate::agent::AgentCommand;
+use crate::config_set::SetArgs;
+
 #[derive(Parser)]
 #[command(version, about)]
 pub(crate) struct Args {
@@ -43,12 +46,8 @@ pub(crate) enum Command {
 pub(crate) enum ConfigCommand {
     /// Check a gateway's config without starting it
     Check(CheckArgs),
-}
-
-#[derive(Subcommand)]
-pub(crate) enum AgentCommand {
-    /// Serve JSON-RPC on stdin and stdout
-    Rpc,
+    /// Write a provider's table in ~/.jan/config.toml
+    Set(SetArgs),
 }
 
 #[derive(Subcommand)]

@@ -4,6 +4,7 @@ mod calls;
 mod child;
 mod flood;
 mod peer;
+mod startup;
 mod target;
 
 use std::path::PathBuf;
@@ -49,7 +50,8 @@ fn main() -> anyhow::Result<()> {
         None => std::env::current_exe()?.with_file_name("jangate"),
     };
     let goals_met = flood::compare(&jangate, args.runs, args.tokens)?
-        & calls::compare(&jangate, args.runs, args.calls)?;
+        & calls::compare(&jangate, args.runs, args.calls)?
+        & startup::compare(&jangate, args.runs)?;
     ensure!(goals_met || !args.check, "a goal was missed");
     Ok(())
 }

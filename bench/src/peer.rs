@@ -73,9 +73,13 @@ impl Peer {
         Ok(())
     }
 
-    pub(crate) fn start_session(&mut self) -> anyhow::Result<()> {
+    pub(crate) fn initialize(&mut self) -> anyhow::Result<()> {
         let client = json!({"name": "bench", "version": "1"});
-        self.call("initialize", json!({"protocolVersion": 1, "clientInfo": client}))?;
+        self.call("initialize", json!({"protocolVersion": 1, "clientInfo": client}))
+    }
+
+    pub(crate) fn start_session(&mut self) -> anyhow::Result<()> {
+        self.initialize()?;
         self.send(&json!({"jsonrpc": "2.0", "method": "initialized"}))?;
         self.call("session/start", json!({"cwd": "/"}))
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::text::{read_toml, typed};
-use crate::{ConfigError, HttpUrl, Secret};
+use crate::{ConfigError, HttpUrl, Secret, Span};
 
 /// The part of the file that concerns models. Jan's other keys are ignored.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -25,6 +25,11 @@ pub struct Provider {
     pub api_type: Option<ApiType>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, Secret>,
+    // The embedded runtime's own keys, described in `ProviderSettings`.
+    pub connect_timeout: Option<Span>,
+    pub stall_timeout: Option<Span>,
+    pub max_retries: Option<u8>,
+    pub max_tokens: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +79,7 @@ impl JanConfig {
             return Ok(Self::default());
         }
         let mut table = read_toml(&path)?;
+        add_known_addresses(&mut table);
         typed(table.clone()).or_else(|why| {
             if let Some(toml::Value::Table(providers)) = table.get_mut("providers") {
                 providers.retain(|_, provider| provider.clone().try_into::<Provider>().is_ok());
@@ -91,5 +97,18 @@ impl JanConfig {
     /// The file's text, keys included.
     pub fn to_toml(&self) -> String {
         toml::to_string(self).expect("strings, lists and tables are always valid TOML")
+    }
+}
+
+/// A key is enough for the providers whose address is known.
+fn add_known_addresses(table: &mut toml::Table) {
+    for (name, _, url, api_type) in crate::providers::WELL_KNOWN {
+        let provider = table.get_mut("providers").and_then(|all| all.get_mut(name)?.as_table_mut());
+        if let Some(provider) = provider.filter(|provider| !provider.contains_key("base_url")) {
+            provider.insert("base_url".into(), url.into());
+            provider
+                .entry("api_type")
+                .or_insert(api_type.unwrap_or(ApiType::Openai).as_str().into());
+        }
     }
 }

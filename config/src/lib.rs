@@ -3,6 +3,7 @@
 //! [`Sources::load`] layers the file, the environment and flags into [`Settings`].
 //! [`Config::resolve`] then reads keys, finds providers and checks how the parts fit together.
 
+mod edit;
 mod error;
 mod jan;
 mod models;
@@ -14,6 +15,7 @@ mod sources;
 mod text;
 mod values;
 
+pub use edit::ProviderEdit;
 pub use error::{ConfigError, Origins};
 pub use jan::{ApiType, JanConfig, Provider};
 pub use models::{DEMO_MODEL, ModelChoice};
@@ -22,7 +24,7 @@ pub use resolve::Config;
 pub use settings::{Auth, Issuer, Limits, Log, LogFormat, Pool, Resume, Server, Settings};
 pub use sources::{Environment, Sources};
 pub use text::{read_secret, read_text};
-pub use values::{HttpUrl, Secret};
+pub use values::{HttpUrl, Secret, Span};
 
 #[cfg(test)]
 mod reference;

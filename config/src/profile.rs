@@ -144,9 +144,9 @@ impl Profile {
             ));
         }
         let api = self.jan.providers.get(self.jan.choose(model)?.provider)?.api_type?;
-        (api != ApiType::Openai).then(|| {
+        (!matches!(api, ApiType::Openai | ApiType::Anthropic)).then(|| {
             format!(
-                "turns on {model} will fail: the embedded runtime speaks only chat completions. \
+                "turns on {model} will fail: the embedded runtime does not speak that API. \
              Use the provider's OpenAI-compatible address, or another runtime"
             )
         })

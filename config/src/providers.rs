@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Name, variable prefix, default address and API.
-const WELL_KNOWN: [(&str, &str, &str, Option<ApiType>); 2] = [
+pub(crate) const WELL_KNOWN: [(&str, &str, &str, Option<ApiType>); 2] = [
     ("openai", "OPENAI", "https://api.openai.com/v1", None),
     ("anthropic", "ANTHROPIC", "https://api.anthropic.com/v1", Some(ApiType::Anthropic)),
 ];
@@ -85,6 +85,10 @@ fn from_settings(
         models: settings.models.clone(),
         api_type: settings.api_type.filter(|api| *api != ApiType::Openai),
         headers: settings.headers.clone(),
+        connect_timeout: settings.connect_timeout,
+        stall_timeout: settings.stall_timeout,
+        max_retries: settings.max_retries,
+        max_tokens: settings.max_tokens,
     })
 }
 

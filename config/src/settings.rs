@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::values::{address, duration, optional_address, optional_duration, origins, size};
-use crate::{ApiType, HttpUrl, Origins, Secret};
+use crate::{ApiType, HttpUrl, Origins, Secret, Span};
 
 const MIB: usize = 1024 * 1024;
 
@@ -246,10 +246,18 @@ pub(crate) struct ProviderSettings {
     /// Models that may be named without the `provider/` prefix.
     pub(crate) models: Vec<String>,
     /// The wire API, when it is not chat completions: `"anthropic"`, `"google"` or
-    /// `"openai-responses"`. The embedded runtime speaks none of these.
+    /// `"openai-responses"`. The embedded runtime speaks only the first.
     pub(crate) api_type: Option<ApiType>,
     /// Extra headers for each request.
     pub(crate) headers: BTreeMap<String, Secret>,
+    /// How long a connection may take to open. The default is 15 seconds.
+    pub(crate) connect_timeout: Option<Span>,
+    /// How long a reply may be silent. The default is 10 minutes.
+    pub(crate) stall_timeout: Option<Span>,
+    /// How often a request that fails before any output is sent again. The default is 3.
+    pub(crate) max_retries: Option<u8>,
+    /// The longest reply, which Anthropic's API has to be told. The default is 8192.
+    pub(crate) max_tokens: Option<u32>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]

@@ -156,8 +156,9 @@ fn jans_providers_and_model_are_used_only_when_there_are_no_others() {
     let config = folder.load("", &[("OPENAI_API_KEY", "k")]).unwrap();
     assert_eq!(config.profiles["default"].model.as_deref(), Some(DEMO_MODEL));
 
-    let config =
-        folder.load("[profiles.x]\nmodel = 'anthropic/m'", &[("ANTHROPIC_API_KEY", "k")]).unwrap();
+    let google =
+        "[providers.g]\nbase_url = 'http://g'\napi_type = 'google'\n[profiles.x]\nmodel = 'g/m'";
+    let config = folder.load(google, &[]).unwrap();
     assert!(config.profiles["x"].warning().unwrap().contains("will fail"));
 
     let env = [("ANTHROPIC_API_KEY", "k"), ("OPENAI_BASE_URL", "http://o/v1")];

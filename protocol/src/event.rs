@@ -1,11 +1,12 @@
 //! The events of a turn. RPC wraps each in an `item/<type>` notification.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::content::Content;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
     Token {
@@ -67,6 +68,42 @@ pub enum Event {
         code: String,
         message: String,
     },
+    /// A failed provider request is about to be sent again.
+    Retry {
+        attempt: u32,
+        max_attempts: u32,
+        delay_ms: u64,
+        reason: String,
+    },
+    /// The turn waits for its subagents.
+    Parked,
+    /// Subagents that wait for an earlier phase.
+    SubagentPlan {
+        pending: Vec<PlannedRun>,
+    },
+    /// `waiting` is its place in the queue, from 1.
+    SubagentQueued {
+        run_id: String,
+        name: String,
+        task: Option<String>,
+        waiting: usize,
+    },
+    SubagentStart {
+        run_id: String,
+        name: String,
+        task: Option<String>,
+    },
+    SubagentEnd {
+        run_id: String,
+        name: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+    AgentMessage {
+        from: String,
+        to: String,
+        text: String,
+    },
     /// An event of a subagent's run.
     Subagent {
         run_id: String,
@@ -75,6 +112,7 @@ pub enum Event {
     },
     /// An event that this version does not know. Readers ignore it.
     #[serde(other, skip_serializing)]
+    #[schemars(skip)]
     Unknown,
 }
 
@@ -103,13 +141,20 @@ impl Event {
             Self::MessagesUpdated { .. } => "item/messages_updated",
             Self::Done { .. } => "item/done",
             Self::Error { .. } => "item/error",
+            Self::Retry { .. } => "item/retry",
+            Self::Parked => "item/parked",
+            Self::SubagentPlan { .. } => "item/subagent_plan",
+            Self::SubagentQueued { .. } => "item/subagent_queued",
+            Self::SubagentStart { .. } => "item/subagent_start",
+            Self::SubagentEnd { .. } => "item/subagent_end",
+            Self::AgentMessage { .. } => "item/agent_message",
             Self::Subagent { .. } => "item/subagent",
             Self::Unknown => "item/unknown",
         }
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolRequest {
     pub request_id: String,
     /// The name as it was declared, without `host__`.
@@ -123,7 +168,7 @@ pub struct ToolRequest {
     pub tool_call_id: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PermissionRequest {
     pub request_id: String,
@@ -142,11 +187,13 @@ pub struct PermissionRequest {
     pub tool_call_id: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CancelReason {
     Interrupted,
     ClientGone,
+    /// Only in stream-json.
+    Aborted,
     /// From the gateway: the call passed its deadline.
     Timeout,
     /// From the gateway: the runtime that made the call is gone.
@@ -160,6 +207,7 @@ impl CancelReason {
         match self {
             Self::Interrupted => "interrupted",
             Self::ClientGone => "client_gone",
+            Self::Aborted => "aborted",
             Self::Timeout => "timeout",
             Self::RuntimeExited => "runtime_exited",
             Self::Other => "other",
@@ -168,7 +216,7 @@ impl CancelReason {
 }
 
 /// Token counts. `None` means that the provider did not report one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub prompt_tokens: Option<u64>,
     pub completion_tokens: Option<u64>,
@@ -178,7 +226,7 @@ pub struct Usage {
 }
 
 /// The identity of a provider request, with none of its content.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Provenance {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_id: Option<String>,
@@ -197,7 +245,7 @@ pub struct Provenance {
     pub images: Vec<ImageDigest>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ImageDigest {
     pub sha256: String,
     pub mime_type: String,
@@ -207,7 +255,7 @@ pub struct ImageDigest {
 }
 
 /// A history entry, in the chat-completions form.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "role", rename_all = "snake_case")]
 pub enum Message {
     System {
@@ -220,6 +268,9 @@ pub enum Message {
         content: Option<Content>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         tool_calls: Vec<ToolCall>,
+        /// Reasoning blocks, which the provider wants back unchanged.
+        #[serde(flatten)]
+        extra: Map<String, Value>,
     },
     Tool {
         tool_call_id: String,
@@ -234,7 +285,7 @@ impl Message {
             Self::System { content } | Self::User { content } | Self::Tool { content, .. } => {
                 content.bytes()
             }
-            Self::Assistant { content, tool_calls } => {
+            Self::Assistant { content, tool_calls, .. } => {
                 let arguments = tool_calls.iter().map(|call| call.function.arguments.len());
                 content.iter().map(Content::bytes).chain(arguments).sum()
             }
@@ -242,7 +293,7 @@ impl Message {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ToolCall {
     pub id: String,
     #[serde(rename = "type", default)]
@@ -253,16 +304,22 @@ pub struct ToolCall {
     pub extra: Map<String, Value>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolCallKind {
     #[default]
     Function,
 }
 
-#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize, JsonSchema)]
 pub struct FunctionCall {
     pub name: String,
     /// JSON text.
     pub arguments: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedRun {
+    pub name: String,
+    pub phase: u32,
 }

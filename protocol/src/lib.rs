@@ -8,6 +8,8 @@ pub mod gateway;
 pub mod jsonrpc;
 pub mod lines;
 pub mod rpc;
+pub mod schema;
+pub mod stream_json;
 pub mod tools;
 
 /// The only protocol version there is. Additions to the protocol keep it.
@@ -22,4 +24,13 @@ pub fn excerpt(text: &str, max_bytes: usize) -> String {
         return text.to_owned();
     }
     format!("{}…", &text[..text.floor_char_boundary(max_bytes)])
+}
+
+/// Replaces the control characters with which text could drive a terminal.
+pub fn printable(text: &str) -> std::borrow::Cow<'_, str> {
+    let is_dangerous = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
+    if !text.contains(is_dangerous) {
+        return text.into();
+    }
+    text.replace('\r', "").replace(is_dangerous, "\u{fffd}").into()
 }

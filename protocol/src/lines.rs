@@ -2,6 +2,8 @@
 
 use bytes::{Buf, Bytes};
 
+use crate::content::MAX_ECHO_BYTES;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
     /// A line without its LF or CRLF.
@@ -15,12 +17,13 @@ pub struct LineSplitter {
     max_len: usize,
     partial: Vec<u8>,
     skipping: bool,
+    overlong_head: Vec<u8>,
 }
 
 impl LineSplitter {
     /// `max_len` does not count the line feed.
     pub fn new(max_len: usize) -> Self {
-        Self { max_len, partial: Vec::new(), skipping: false }
+        Self { max_len, partial: Vec::new(), skipping: false, overlong_head: Vec::new() }
     }
 
     /// Takes the next line off the front of `input`; `None` once `input` is used up.
@@ -35,6 +38,8 @@ impl LineSplitter {
             if self.skipping {
                 self.skipping = end.is_none();
             } else if self.partial.len() + piece.len() > self.max_len {
+                self.overlong_head =
+                    self.partial.iter().chain(&piece).take(MAX_ECHO_BYTES).copied().collect();
                 self.partial = Vec::new();
                 self.skipping = end.is_none();
                 return Some(Line::TooLong);
@@ -48,6 +53,11 @@ impl LineSplitter {
             }
         }
         None
+    }
+
+    /// The start of the last line that was too long.
+    pub fn overlong_head(&self) -> &[u8] {
+        &self.overlong_head
     }
 
     /// At the end of the stream: the last line, if it had no line feed.

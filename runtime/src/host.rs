@@ -54,6 +54,11 @@ impl<A> Questions<A> {
         position.is_some_and(|position| state.open.remove(position).1.send(answer).is_ok())
     }
 
+    /// Withdraws the questions of a subagent that was stopped, and returns their ids.
+    pub(crate) fn withdraw_abandoned(&self) -> Vec<String> {
+        self.state().open.extract_if(.., |(_, asker)| asker.is_closed()).map(|(id, _)| id).collect()
+    }
+
     /// Returns the ids, oldest first.
     pub(crate) fn withdraw_all(&self) -> Vec<String> {
         self.state().open.drain(..).map(|(id, _)| id).collect()

@@ -9,15 +9,20 @@ use sha2::{Digest, Sha256};
 
 use crate::provider::{Model, Request};
 
-pub(crate) fn of(request: &Request, model: &Model, session_id: &str) -> Provenance {
+pub(crate) fn of(
+    request: &Request,
+    model: &Model,
+    session_id: &str,
+    run_id: Option<&str>,
+) -> Provenance {
     let body = request.body();
     let (request_sha256, body_bytes) = digest(&body);
     Provenance {
-        run_id: None,
+        run_id: run_id.map(String::from),
         session_id: Some(session_id.to_owned()),
         provider: Some(model.provider.clone()),
         model: model.id.clone(),
-        api_type: None,
+        api_type: model.api_type().map(String::from),
         request_sha256,
         body_bytes,
         tools_sha256: body.get("tools").map(|tools| digest(tools).0),

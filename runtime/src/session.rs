@@ -6,7 +6,8 @@ use std::sync::Arc;
 use jangate_config::{DEMO_MODEL, JanConfig};
 use jangate_protocol::event::Message;
 use jangate_protocol::jsonrpc::RpcError;
-use jangate_protocol::rpc::{Permissions, SessionStartParams};
+use jangate_protocol::rpc::{Permissions, SessionStartParams, ToolView};
+use jangate_protocol::tools::ToolSpec;
 use serde_json::Value;
 
 use crate::provider::Model;
@@ -25,6 +26,27 @@ pub(crate) struct Options {
     pub(crate) system_prompt: Arc<Message>,
     pub(crate) tools: Arc<Toolbox>,
     pub(crate) permissions: Permissions,
+    /// Whether a tool with no declared capability prompts, as an actuator does.
+    pub(crate) prompts_for_opaque: bool,
+    pub(crate) subagents: bool,
+    /// The most provider requests in a turn. 0 is no limit.
+    pub(crate) max_steps: u32,
+}
+
+impl Options {
+    /// The tools that a turn advertises.
+    pub(crate) fn specs(&self) -> Vec<ToolSpec> {
+        let mut specs = self.tools.specs();
+        specs.extend(self.subagents.then(crate::subagents::specs).into_iter().flatten());
+        specs
+    }
+
+    /// Names every tool, but echoes the schemas of the host's alone.
+    pub(crate) fn view(&self) -> ToolView {
+        let tools =
+            self.specs().into_iter().map(|ToolSpec::Function { function }| function.name).collect();
+        ToolView { tools, tool_specs: self.tools.specs() }
+    }
 }
 
 pub(crate) struct Session {
@@ -53,8 +75,16 @@ impl Session {
             None => providers.default_model().unwrap_or(DEMO_MODEL).to_owned(),
         };
         let system_prompt = Arc::new(Message::System { content: system_prompt.into() });
-        let options =
-            Options { model, providers, system_prompt, tools, permissions: params.permissions };
+        let options = Options {
+            model,
+            providers,
+            system_prompt,
+            tools,
+            permissions: params.permissions,
+            prompts_for_opaque: true,
+            subagents: params.subagents.or(params.builtins).unwrap_or(true),
+            max_steps: 0,
+        };
         Ok(Self { options, history: Vec::new(), turns: 0 })
     }
 

@@ -5,6 +5,7 @@
 
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{Message, ToolCall};
+use serde_json::{Map, Value};
 
 const UNANSWERED: &str = "ERROR: the turn was interrupted before this call was answered";
 
@@ -30,12 +31,12 @@ impl Transcript {
     }
 
     /// Turns the draft into an assistant message that makes `tool_calls`.
-    pub(crate) fn commit_reply(&mut self, tool_calls: Vec<ToolCall>) {
+    pub(crate) fn commit_reply(&mut self, tool_calls: Vec<ToolCall>, extra: Map<String, Value>) {
         let text = std::mem::take(&mut self.draft);
         let content = (!text.is_empty()).then_some(Content::Text(text));
         if content.is_some() || !tool_calls.is_empty() {
             self.open_calls = tool_calls.iter().map(|call| (call.id.clone(), None)).collect();
-            self.messages.push(Message::Assistant { content, tool_calls });
+            self.messages.push(Message::Assistant { content, tool_calls, extra });
         }
     }
 
@@ -59,7 +60,7 @@ impl Transcript {
 
     pub(crate) fn into_history(mut self) -> Vec<Message> {
         self.commit_results();
-        self.commit_reply(Vec::new());
+        self.commit_reply(Vec::new(), Map::new());
         self.messages
     }
 }

@@ -9,7 +9,6 @@ use jangate_config::DEMO_MODEL;
 use jangate_protocol::rpc::SessionStartParams;
 
 use self::conversation::Conversation;
-pub(crate) use self::terminal::printable;
 use crate::args::ChatArgs;
 use crate::local::{self, Listener};
 

@@ -1,18 +1,9 @@
 //! Reading from and writing to the user.
 
-use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 
+use jangate_protocol::printable;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
-
-/// Replaces the control characters with which text could drive a terminal.
-pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    let is_dangerous = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
-    if !text.contains(is_dangerous) {
-        return text.into();
-    }
-    text.replace('\r', "").replace(is_dangerous, "\u{fffd}").into()
-}
 
 /// A remark that is not part of the answer.
 pub(super) fn note(text: &str) {

@@ -35,10 +35,32 @@ mod operations {
     mod traces;
 }
 
-mod runtime {
+/// The protocol's statements, black box. `JANGATE_TEST_RUNTIME="jan cli agent"` tests Jan instead.
+mod protocol {
+    use crate::support::Runtime;
     mod envelope;
     mod host_tools;
-    mod providers;
     mod sessions;
+    mod stream_json;
+    mod subagents;
     mod turns;
+}
+
+#[path = "protocol"]
+#[allow(clippy::duplicate_mod)]
+mod protocol_through_gateway {
+    type Runtime = crate::support::Harness<true>;
+    mod gateway_differences;
+    mod host_tools;
+    mod sessions;
+    mod subagents;
+    mod turns;
+}
+
+mod runtime {
+    mod differences;
+    mod examples;
+    mod provider_apis;
+    mod providers;
+    mod schemas;
 }

@@ -8,10 +8,18 @@ const EXAMPLE: &str = "User: What is the weather in Rome?\nAssistant: <tool_call
 
 #[tokio::test]
 #[ignore = "needs llama-server: run `tests/model/serve PORT` and set JANGATE_TEST_MODEL_URL"]
-async fn a_real_model_calls_the_clients_tool_and_finishes_the_turn() {
-    let url = needed("JANGATE_TEST_MODEL_URL");
-    let setup = Setup::new().env("OPENAI_BASE_URL", &url).env("OPENAI_API_KEY", "test-key");
-    let gateway = setup.args(&["--model", "openai/smollm2"]).start().await;
+async fn a_real_model_calls_the_clients_tool_and_finishes_the_turn_on_both_apis() {
+    for api in ["openai", "anthropic"] {
+        tool_turn(api).await;
+    }
+}
+
+async fn tool_turn(api: &str) {
+    let (url, prefix) = (needed("JANGATE_TEST_MODEL_URL"), api.to_uppercase());
+    let setup = Setup::new()
+        .env(&format!("{prefix}_BASE_URL"), &url)
+        .env(&format!("{prefix}_API_KEY"), "test-key");
+    let gateway = setup.args(&["--model", &format!("{api}/smollm2")]).start().await;
     let mut client = gateway.connect().await;
     client.handshake().await;
     let city =

@@ -35,6 +35,7 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
     let (guarded, mut api) = OpenApiRouter::new()
         .routes(routes!(ws::rpc))
         .routes(routes!(ws::tools))
+        .routes(routes!(rpc_schema))
         .routes(routes!(http::create, http::list))
         .routes(routes!(http::delete))
         .routes(routes!(http::post))
@@ -58,6 +59,14 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
         .layer(from_fn_with_state(guard, guard::check))
         .merge(probes)
         .with_state(app)
+}
+
+/// The JSON Schema of every RPC method, event and `gateway/*` addition.
+#[utoipa::path(get, path = "/v1/schema/rpc", tag = "schemas", responses((status = 200, description = "The schema", body = Object)))]
+async fn rpc_schema() -> impl axum::response::IntoResponse {
+    static SCHEMA: std::sync::LazyLock<String> =
+        std::sync::LazyLock::new(jangate_protocol::schema::rpc);
+    ([(CONTENT_TYPE, "application/json")], SCHEMA.as_str())
 }
 
 fn describe(mut api: OpenApi) -> String {

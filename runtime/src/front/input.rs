@@ -19,6 +19,10 @@ impl Input {
         Self { stdin: jangate_os::stdin(), splitter, unsplit: Bytes::new() }
     }
 
+    pub(super) fn overlong_head(&self) -> &[u8] {
+        self.splitter.overlong_head()
+    }
+
     /// `None` once stdin has ended or broken. Cancel safe.
     pub(super) async fn next(&mut self) -> Option<Line> {
         loop {

@@ -45,6 +45,7 @@ impl Echo {
                 tool_calls: call.into_iter().collect(),
                 stop_reason: stop_reason.into(),
                 usage: Some(usage),
+                ..Reply::default()
             },
         }
     }

@@ -1,8 +1,8 @@
 //! A streaming HTTP request to a provider, and its failures in words fit for the client.
 
 use std::error::Error;
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use jangate_config::Provider;
@@ -38,7 +38,13 @@ impl Blame {
         let error = error.without_url();
         let root_cause =
             std::iter::successors(Some(&error as &dyn Error), |&it| it.source()).last();
-        self.failure(&format!("{what}: {}", root_cause.unwrap_or(&error)))
+        let failure = self.failure(&format!("{what}: {}", root_cause.unwrap_or(&error)));
+        // Asking again after a stall would only multiply the wait.
+        if error.is_timeout() && !error.is_connect() {
+            failure
+        } else {
+            ProviderError { cause: Cause::Passing(None), ..failure }
+        }
     }
 }
 
@@ -64,7 +70,7 @@ impl EventSource {
             provider.base_url.as_ref().ok_or_else(|| blame.failure("it has no base_url"))?;
         let own_headers = provider.headers.iter().map(|(name, value)| (&**name, value.expose()));
         let headers = headers.iter().map(|(name, value)| (*name, &**value)).chain(own_headers);
-        let request = client(base_url.is_https())
+        let request = client(provider, base_url.is_https())
             .map_err(|error| blame.transport("cannot set up HTTP", error))?
             .post(base_url.join(path))
             .headers(header_map(headers).map_err(|why| blame.failure(&why))?)
@@ -78,10 +84,11 @@ impl EventSource {
         let status = response.status();
         if !status.is_success() || is_document {
             let note = if status.is_success() { ", but not an event stream" } else { "" };
+            let wait = retry_after(response.headers());
             let words = error_words(&read_start(response).await);
             let why = format!("HTTP {status}{note}: {words}");
             let failure = blame.failure(why.trim_end_matches([':', ' ']));
-            return Err(ProviderError { cause: cause(status.as_u16(), &words), ..failure });
+            return Err(ProviderError { cause: cause(status.as_u16(), &words, wait), ..failure });
         }
         Ok(Self {
             blame,
@@ -111,8 +118,15 @@ impl EventSource {
         }
     }
 
-    pub(super) fn failure(&self, why: &str) -> ProviderError {
+    fn failure(&self, why: &str) -> ProviderError {
         self.blame.failure(why)
+    }
+
+    /// For a stream that reports an error, or is cut short.
+    pub(super) fn broken(&self, why: &str) -> ProviderError {
+        let cause =
+            if cause(400, why, None) == Cause::Size { Cause::Size } else { Cause::Passing(None) };
+        ProviderError { cause, ..self.failure(why) }
     }
 
     /// Reads the end of the body in the background, so that the connection can be used again.
@@ -121,10 +135,38 @@ impl EventSource {
     }
 }
 
-fn cause(status: u16, words: &str) -> Cause {
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
+    let seconds =
+        |text: &str, unit: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * unit).ok();
+    let until = |date| {
+        Some(
+            httpdate::parse_http_date(date)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .unwrap_or_default(),
+        )
+    };
+    let precise = header("retry-after-ms").and_then(|text| seconds(text, 0.001));
+    precise.or_else(|| {
+        header("retry-after").and_then(|text| seconds(text, 1.0).or_else(|| until(text)))
+    })
+}
+
+fn cause(status: u16, words: &str, wait: Option<Duration>) -> Cause {
     let words = words.to_lowercase();
-    let names_size = ["context", "too large", "too long"].iter().any(|hint| words.contains(hint));
+    let names_size = [
+        "context size",
+        "context length",
+        "context window",
+        "context_length",
+        "too large",
+        "too long",
+    ]
+    .iter()
+    .any(|hint| words.contains(hint));
     match status {
+        408 | 429 | 500 | 502.. => Cause::Passing(wait),
         413 => Cause::Size,
         400 | 422 if names_size => Cause::Size,
         400 | 422 => Cause::Content,
@@ -133,20 +175,26 @@ fn cause(status: u16, words: &str) -> Cause {
 }
 
 /// Built on first use. Loading root certificates costs time and memory, so plain HTTP skips it.
-fn client(tls: bool) -> reqwest::Result<Client> {
-    static CLIENTS: [OnceLock<Client>; 2] = [OnceLock::new(), OnceLock::new()];
-    let cached = &CLIENTS[usize::from(tls)];
-    if let Some(client) = cached.get() {
+fn client(provider: &Provider, tls: bool) -> reqwest::Result<Client> {
+    type Settings = (bool, Duration, Duration);
+    static CLIENTS: Mutex<Vec<(Settings, Client)>> = Mutex::new(Vec::new());
+    let connect = provider.connect_timeout.map_or(CONNECT_TIMEOUT, |span| span.0);
+    let stall = provider.stall_timeout.map_or(STALL_TIMEOUT, |span| span.0);
+    let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, client)) =
+        clients.iter().find(|(settings, _)| *settings == (tls, connect, stall))
+    {
         return Ok(client.clone());
     }
     let builder = Client::builder()
         .user_agent(concat!("jangate/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(STALL_TIMEOUT)
+        .connect_timeout(connect)
+        .read_timeout(stall)
         // A redirect would take custom headers, which may be keys, to another host.
         .redirect(redirect::Policy::none());
     let client = if tls { builder } else { builder.tls_certs_only([]) }.build()?;
-    Ok(cached.get_or_init(|| client).clone())
+    clients.push(((tls, connect, stall), client.clone()));
+    Ok(client)
 }
 
 fn header_map<'a>(headers: impl Iterator<Item = (&'a str, &'a str)>) -> Result<HeaderMap, String> {

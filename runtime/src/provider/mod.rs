@@ -1,15 +1,19 @@
 //! Models, and the streams of their replies.
 
+mod anthropic;
 mod demo;
 mod http;
 mod openai;
+pub(crate) mod retry;
 mod sse;
+
+use std::time::Duration;
 
 use jangate_config::{ApiType, DEMO_MODEL, JanConfig, Provider};
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{Event, Message, ToolCall, Usage};
 use jangate_protocol::tools::ToolSpec;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use self::http::EventSource;
 
@@ -22,7 +26,9 @@ pub(crate) struct ProviderError {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
-    /// The same request may work later.
+    /// The same request may work soon, after the wait that the provider asked for if it did.
+    Passing(Option<Duration>),
+    /// The same request may work once something else has changed.
     Circumstance,
     /// Something in the request was refused.
     Content,
@@ -63,20 +69,36 @@ impl Model {
 
     pub(crate) async fn open(&self, request: Request) -> Result<Stream, ProviderError> {
         let Some(endpoint) = &self.endpoint else {
-            return Ok(Stream::Demo(demo::Echo::new(&request)));
+            return Ok(Stream::Demo(Box::new(demo::Echo::new(&request))));
         };
-        match endpoint.api_type.unwrap_or(ApiType::Openai) {
-            ApiType::Openai => {
-                let source = openai::send(&self.provider, endpoint, request).await?;
-                Ok(Stream::Openai(Box::new((source, openai::Assembler::default()))))
-            }
-            other => Err(format!(
-                "provider `{}` has api_type \"{}\", but this runtime speaks only chat completions",
-                self.provider,
-                other.as_str()
-            )
-            .into()),
-        }
+        let (source, assembler): (_, Box<dyn Assemble>) =
+            match endpoint.api_type.unwrap_or(ApiType::Openai) {
+                ApiType::Openai => (
+                    openai::send(&self.provider, endpoint, request).await?,
+                    Box::<openai::Assembler>::default(),
+                ),
+                ApiType::Anthropic => (
+                    anthropic::send(&self.provider, endpoint, request).await?,
+                    Box::<anthropic::Assembler>::default(),
+                ),
+                other => {
+                    let (name, api) = (&self.provider, other.as_str());
+                    return Err(format!(
+                    "provider `{name}` has api_type \"{api}\", which this runtime does not speak"
+                )
+                .into());
+                }
+            };
+        Ok(Stream::Remote(Box::new(source), assembler))
+    }
+
+    /// `None` for chat completions.
+    pub(crate) fn api_type(&self) -> Option<&'static str> {
+        self.endpoint.as_ref()?.api_type.filter(|api| *api != ApiType::Openai).map(ApiType::as_str)
+    }
+
+    pub(crate) fn max_retries(&self) -> Option<u8> {
+        self.endpoint.as_ref()?.max_retries
     }
 }
 
@@ -115,17 +137,31 @@ impl Request {
 }
 
 /// What is known of a reply only at its end. Its text has gone by as `token` events.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Reply {
     pub(crate) tool_calls: Vec<ToolCall>,
     pub(crate) stop_reason: String,
     pub(crate) usage: Option<Usage>,
+    /// For the assistant message, to be sent back with it.
+    pub(crate) extra: Map<String, Value>,
 }
+
+/// Builds a reply from one API's events. No I/O.
+pub(crate) trait Assemble: Send {
+    /// Takes the data of one event.
+    fn accept(&mut self, data: &[u8]) -> Result<(), String>;
+    fn next_delta(&mut self) -> Option<Event>;
+    fn is_done(&self) -> bool;
+    fn finish(self: Box<Self>) -> Result<Reply, String>;
+}
+
+const MAX_TOOL_CALLS: usize = 256;
+const CUT_SHORT: &str = "the stream ended before the reply did";
 
 /// A reply on its way. Dropping it abandons the request.
 pub(crate) enum Stream {
-    Demo(demo::Echo),
-    Openai(Box<(EventSource, openai::Assembler)>),
+    Demo(Box<demo::Echo>),
+    Remote(Box<EventSource>, Box<dyn Assemble>),
 }
 
 impl Stream {
@@ -133,28 +169,24 @@ impl Stream {
     pub(crate) async fn next(&mut self) -> Result<Option<Event>, ProviderError> {
         match self {
             Self::Demo(echo) => Ok(echo.next()),
-            Self::Openai(stream) => {
-                let (source, assembler) = &mut **stream;
-                loop {
-                    if let Some(delta) = assembler.next_delta() {
-                        return Ok(Some(delta));
-                    }
-                    if assembler.is_done() {
-                        return Ok(None);
-                    }
-                    let Some(data) = source.next().await? else { return Ok(None) };
-                    assembler.accept(&data).map_err(|why| source.failure(&why))?;
+            Self::Remote(source, assembler) => loop {
+                if let Some(delta) = assembler.next_delta() {
+                    return Ok(Some(delta));
                 }
-            }
+                if assembler.is_done() {
+                    return Ok(None);
+                }
+                let Some(data) = source.next().await? else { return Ok(None) };
+                assembler.accept(&data).map_err(|why| source.broken(&why))?;
+            },
         }
     }
 
     pub(crate) fn finish(self) -> Result<Reply, ProviderError> {
         match self {
             Self::Demo(echo) => Ok(echo.finish()),
-            Self::Openai(stream) => {
-                let (source, assembler) = *stream;
-                let reply = assembler.finish().map_err(|why| source.failure(&why))?;
+            Self::Remote(source, assembler) => {
+                let reply = assembler.finish().map_err(|why| source.broken(&why))?;
                 source.release();
                 Ok(reply)
             }

@@ -9,10 +9,11 @@ use super::{ToolOutput, validate};
 use crate::host::Host;
 use crate::sink::Sink;
 
+#[derive(Clone)]
 pub(super) struct HostTool {
-    declared_name: String,
+    pub(super) declared_name: String,
     pub(super) function: FunctionSpec,
-    pub(super) only_reads: bool,
+    pub(super) capability: Option<Capability>,
 }
 
 impl HostTool {
@@ -20,7 +21,7 @@ impl HostTool {
         Self {
             declared_name: declaration.name.clone(),
             function: declaration.function(),
-            only_reads: declaration.capability == Some(Capability::Read),
+            capability: declaration.capability,
         }
     }
 

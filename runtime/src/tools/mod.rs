@@ -2,11 +2,10 @@
 
 mod host;
 mod runner;
-mod validate;
+pub(crate) mod validate;
 
 use jangate_protocol::content::{Content, Part};
 use jangate_protocol::event::ToolCall;
-use jangate_protocol::rpc::ToolView;
 use jangate_protocol::tools::{ToolSpec, parse_declarations};
 use serde_json::{Map, Value, json};
 
@@ -33,9 +32,12 @@ impl Toolbox {
         self.host_tools.iter().map(spec).collect()
     }
 
-    pub(crate) fn view(&self) -> ToolView {
-        let tools = self.host_tools.iter().map(|tool| tool.function.name.clone()).collect();
-        ToolView { tools, tool_specs: self.specs() }
+    /// Those of its tools that are named, as declared or as advertised.
+    pub(crate) fn only(&self, names: &[String]) -> Self {
+        let is_named = |tool: &&HostTool| {
+            names.iter().any(|name| [&tool.declared_name, &tool.function.name].contains(&name))
+        };
+        Self { host_tools: self.host_tools.iter().filter(is_named).cloned().collect() }
     }
 
     fn find(&self, advertised_name: &str) -> Option<&HostTool> {
@@ -82,22 +84,22 @@ impl ToolOutput {
 
 /// Chat completions has no error flag on a tool message, so the text says it.
 fn mark_as_error(content: &mut Content) {
-    const PREFIX: &str = "ERROR: ";
     match content {
-        Content::Text(text) => text.insert_str(0, PREFIX),
+        Content::Text(text) => text.insert_str(0, ERROR_PREFIX),
         Content::Parts(parts) => {
             let first_text = parts.iter_mut().find_map(|part| match part {
                 Part::Text { text } => Some(text),
                 Part::ImageUrl { .. } => None,
             });
             match first_text {
-                Some(text) => text.insert_str(0, PREFIX),
-                None => parts.insert(0, Part::Text { text: format!("{PREFIX}{IMAGE_ONLY}") }),
+                Some(text) => text.insert_str(0, ERROR_PREFIX),
+                None => parts.insert(0, Part::Text { text: format!("{ERROR_PREFIX}{IMAGE_ONLY}") }),
             }
         }
     }
 }
 
+pub(crate) const ERROR_PREFIX: &str = "ERROR: ";
 const IMAGE_ONLY: &str = "(image)";
 
 /// A tool's result as plain text.

@@ -8,11 +8,14 @@ use jangate_protocol::content::Content;
 use jangate_protocol::event::{Event, PermissionRequest};
 use jangate_protocol::rpc::{Decision, Permissions};
 
+use jangate_protocol::tools::Capability;
+
 use super::host::HostTool;
 use super::{Call, ToolOutput, mark_as_error, result_text};
 use crate::host::Host;
 use crate::session::Options;
 use crate::sink::Sink;
+use crate::subagents::{self, Crew};
 
 /// Lives for one turn, as `allow_always` does.
 pub(crate) struct ToolRunner<'a> {
@@ -29,7 +32,12 @@ impl<'a> ToolRunner<'a> {
 
     /// Calls that may act run one at a time, and then those that only read run together.
     /// `record` gets each result with the index of its call.
-    pub(crate) async fn run(&mut self, calls: &[Call], mut record: impl FnMut(usize, Content)) {
+    pub(crate) async fn run(
+        &mut self,
+        calls: &[Call],
+        crew: &mut Crew<'_>,
+        mut record: impl FnMut(usize, Content),
+    ) {
         for call in calls {
             let (id, name) = (call.raw.id.clone(), call.raw.function.name.clone());
             let args = call.args.as_ref().cloned().unwrap_or_default();
@@ -41,11 +49,20 @@ impl<'a> ToolRunner<'a> {
         for (index, call) in calls.iter().enumerate() {
             let (id, name) = (&call.raw.id, &call.raw.function.name);
             let output = match (options.tools.find(name), &call.args) {
-                (None, _) => ToolOutput::error(format!("there is no tool named `{name}`")),
+                (None, Ok(args)) if options.subagents && subagents::is_tool(name) => match crew
+                    .call(name, args)
+                    .await
+                {
+                    Ok(text) => {
+                        ToolOutput { content: Content::Text(text), is_error: false, details: None }
+                    }
+                    Err(why) => ToolOutput::error(why),
+                },
+                (None, Ok(_)) => ToolOutput::error(format!("there is no tool named `{name}`")),
                 (_, Err(error)) => {
                     ToolOutput::error(format!("the arguments are not valid JSON: {error}"))
                 }
-                (Some(tool), Ok(args)) if tool.only_reads => {
+                (Some(tool), Ok(args)) if tool.capability == Some(Capability::Read) => {
                     reads.push(async move {
                         let output = tool.call(id, args, host, events).await;
                         (index, report(events, id, output).await)
@@ -66,7 +83,11 @@ impl<'a> ToolRunner<'a> {
 
     async fn is_permitted(&mut self, tool: &HostTool, call_id: &str) -> bool {
         let name = &tool.function.name;
-        if self.options.permissions == Permissions::Host || self.always_allowed.contains(name) {
+        let is_waved_through = tool.capability.is_none() && !self.options.prompts_for_opaque;
+        if self.options.permissions == Permissions::Host
+            || is_waved_through
+            || self.always_allowed.contains(name)
+        {
             return true;
         }
         let (request_id, decision) = self.host.permissions.ask();

@@ -11,7 +11,7 @@ const PLAIN_KEYWORDS: &str = "type required enum const pattern minItems maxItems
 const MAX_REPORTED: usize = 5;
 const MAX_REPORT_BYTES: usize = 300;
 
-pub(super) fn check(schema: &Value, args: &Value) -> Result<(), String> {
+pub(crate) fn check(schema: &Value, args: &Value) -> Result<(), String> {
     let validator = jsonschema::draft202012::new(&checked_part(schema))
         .map_err(|error| format!("the tool's schema cannot be used: {error}"))?;
     let mismatches: Vec<String> = validator

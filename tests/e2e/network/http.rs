@@ -190,8 +190,11 @@ async fn the_openapi_document_is_current_and_each_data_route_in_it_is_guarded() 
         http().get(gateway.url("/openapi.json")).send().await.unwrap().text().await.unwrap();
     assert_no_drift("protocol/openapi.json", &served);
     let document: Value = serde_json::from_str(&served).unwrap();
-    for (path, methods) in
-        document["paths"].as_object().unwrap().iter().filter(|(path, _)| path.starts_with("/v1/"))
+    for (path, methods) in document["paths"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(path, _)| path.starts_with("/v1/") && !path.contains("schema"))
     {
         for method in methods.as_object().unwrap().keys() {
             let request =

@@ -19,7 +19,7 @@ pub use http_lease::HttpLease;
 pub use peer::{Peer, events, tags, text};
 pub use provider::{Exchange, Provider};
 pub use puppet::{ANSWER_PROBE, item};
-pub use runtime::Runtime;
+pub use runtime::{Harness, Runtime, agent, configure};
 pub use serde_json::{Value, json};
 
 /// Long, because it only ever passes when a test fails.
@@ -92,6 +92,26 @@ pub fn http() -> reqwest::Client {
 pub fn assert_has(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{part:?} is not in: {text}");
+}
+
+/// Allows keys that `expected` does not have, as the protocol does.
+#[track_caller]
+pub fn assert_includes(actual: &Value, expected: &Value) {
+    match expected.as_object() {
+        Some(fields) => fields.iter().for_each(|(key, field)| {
+            assert_includes(
+                actual.get(key).unwrap_or_else(|| panic!("no {key} in {actual}")),
+                field,
+            )
+        }),
+        None => assert_eq!(actual, expected),
+    }
+}
+
+/// Checks `value` against `part` of a schema document.
+pub fn conforms(document: &Value, part: &Value, value: &Value) -> bool {
+    assert!(!part.is_null(), "the schema has no part for {value}");
+    jsonschema::is_valid(&json!({"allOf": [part], "$defs": document["$defs"]}), value)
 }
 
 /// An error's code and `data.kind`.

@@ -25,11 +25,20 @@ pub struct Peer {
     close: Option<(u16, String)>,
     /// Frames read off the wire so far, of every kind.
     pub frames_read: u64,
+    /// Every frame sent and read, once a test has set this to `Some`.
+    pub recording: Option<Vec<Value>>,
 }
 
 impl Peer {
     fn new(wire: Wire) -> Self {
-        Self { wire, last_id: 0, backlog: VecDeque::new(), close: None, frames_read: 0 }
+        Self {
+            wire,
+            last_id: 0,
+            backlog: VecDeque::new(),
+            close: None,
+            frames_read: 0,
+            recording: None,
+        }
     }
 
     pub fn on_pipes(stdin: ChildStdin, stdout: ChildStdout) -> Self {
@@ -45,7 +54,14 @@ impl Peer {
         socket
     }
 
+    fn record(&mut self, text: &str) {
+        self.recording
+            .iter_mut()
+            .for_each(|frames| frames.push(serde_json::from_str(text).unwrap()));
+    }
+
     pub async fn send_text(&mut self, text: &str) {
+        self.record(text);
         match &mut self.wire {
             Wire::Pipes(stdin, _) => {
                 let (stdin, line) = (stdin.as_mut().unwrap(), format!("{text}\n"));
@@ -91,6 +107,7 @@ impl Peer {
     async fn receive(&mut self) -> Value {
         let text = self.next_text().await;
         self.frames_read += 1;
+        text.iter().for_each(|text| self.record(text));
         serde_json::from_str(&text.unwrap_or_else(|| panic!("closed: {:?}", self.close))).unwrap()
     }
 
@@ -155,9 +172,10 @@ impl Peer {
         self.send_text(r#"{"jsonrpc":"2.0","method":"initialized"}"#).await;
     }
 
-    /// Starts a session, in `/` unless `params` says otherwise.
+    /// Starts a session, in `/` and without built-ins unless `params` says otherwise.
     pub async fn session(&mut self, mut params: Value) -> Value {
         params.as_object_mut().unwrap().entry("cwd").or_insert(json!("/"));
+        params.as_object_mut().unwrap().entry("builtins").or_insert(json!(false));
         self.ok("session/start", params).await["sessionId"].take()
     }
 

@@ -19,7 +19,7 @@ pub struct Exchange {
     pub path: String,
     pub headers: HeaderMap,
     pub body: Value,
-    head: Option<oneshot::Sender<(u16, &'static str)>>,
+    head: Option<oneshot::Sender<(u16, (&'static str, &'static str))>>,
     chunks: mpsc::UnboundedSender<io::Result<String>>,
 }
 
@@ -41,14 +41,10 @@ impl Provider {
                 head: Some(head),
                 chunks,
             });
-            let (status, content_type) = decided.await.unwrap_or((500, "text/plain"));
+            let (status, (name, value)) = decided.await.unwrap_or((500, ("retry-after", "3600")));
             let body =
                 Body::from_stream(futures_util::stream::poll_fn(move |cx| written.poll_recv(cx)));
-            Response::builder()
-                .status(status)
-                .header("content-type", content_type)
-                .body(body)
-                .unwrap()
+            Response::builder().status(status).header(name, value).body(body).unwrap()
         };
         let app =
             axum::Router::new().fallback(handler).layer(axum::extract::DefaultBodyLimit::disable());
@@ -73,7 +69,7 @@ impl Provider {
 impl Exchange {
     pub fn raw(&mut self, bytes: &str) -> &mut Self {
         if let Some(head) = self.head.take() {
-            let _ = head.send((200, "text/event-stream"));
+            let _ = head.send((200, ("content-type", "text/event-stream")));
         }
         let _ = self.chunks.send(Ok(bytes.into()));
         self
@@ -117,8 +113,13 @@ impl Exchange {
     }
 
     pub fn refuse(mut self, status: u16, content_type: &'static str, body: &str) {
-        let _ = self.head.take().unwrap().send((status, content_type));
+        let _ = self.head.take().unwrap().send((status, ("content-type", content_type)));
         self.raw(body);
+    }
+
+    pub fn ask_to_wait(mut self, retry_after: &'static str) {
+        let _ = self.head.take().unwrap().send((429, ("retry-after", retry_after)));
+        self.raw("slow down");
     }
 
     /// Drops the connection in the middle of the body.

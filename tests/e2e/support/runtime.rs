@@ -1,29 +1,75 @@
-//! The embedded runtime on its own pipes, with a scripted provider.
+//! A runtime with a scripted provider: on its own pipes, or behind a gateway.
 
+use std::path::Path;
 use std::process::Stdio;
 
 use tempfile::TempDir;
+use tokio::process::{Child, Command};
 
-use super::{Peer, Provider, jangate};
+use super::{Gateway, Peer, Provider, Setup, isolated};
 
-pub struct Runtime {
+pub type Runtime = Harness<false>;
+
+pub struct Harness<const THROUGH_GATEWAY: bool> {
     pub peer: Peer,
     pub provider: Provider,
-    pub process: tokio::process::Child,
+    /// Only on pipes.
+    pub process: Option<Child>,
     pub home: TempDir,
+    _gateway: Option<Gateway>,
 }
 
-impl Runtime {
+/// The words before `rpc` or `run`.
+fn agent_words() -> Vec<String> {
+    match std::env::var("JANGATE_TEST_RUNTIME") {
+        Ok(command) => command.split_whitespace().map(String::from).collect(),
+        Err(_) => vec![env!("CARGO_BIN_EXE_jangate").into(), "agent".into()],
+    }
+}
+
+pub fn agent(home: &Path, subcommand: &str) -> Command {
+    let words = agent_words();
+    let mut command = isolated(&words[0], home);
+    command.args(&words[1..]).arg(subcommand);
+    command
+}
+
+pub fn configure(home: &Path, config: &str) {
+    std::fs::create_dir_all(home.join(".jan")).unwrap();
+    std::fs::write(home.join(".jan/config.toml"), config).unwrap();
+}
+
+impl<const THROUGH_GATEWAY: bool> Harness<THROUGH_GATEWAY> {
     /// Before the handshake.
     pub async fn spawn() -> Self {
+        if !THROUGH_GATEWAY {
+            return Self::on_pipes("rpc", &[], |_| {}).await;
+        }
         let (provider, home) = (Provider::start().await, TempDir::new().unwrap());
-        let mut command = jangate(home.path());
-        command.args(["agent", "rpc"]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut process = command.spawn().unwrap();
+        let profile = format!(
+            "[profiles.default]\ncommand = {:?}\nmodels = ['*']\nbuiltins = true\nsandbox = 'none'",
+            [agent_words(), vec!["rpc".into()]].concat()
+        );
+        let gateway = Setup::new().provider(&provider).config(&profile).start().await;
+        Self {
+            peer: gateway.connect().await,
+            provider,
+            process: None,
+            home,
+            _gateway: Some(gateway),
+        }
+    }
+
+    /// `prepare` can add files to the home, which is also the working folder.
+    pub async fn on_pipes(subcommand: &str, args: &[&str], prepare: impl FnOnce(&Path)) -> Self {
+        let (provider, home) = (Provider::start().await, TempDir::new().unwrap());
+        configure(home.path(), &provider.table());
+        prepare(home.path());
+        let mut command = agent(home.path(), subcommand);
+        let mut process =
+            command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let peer = Peer::on_pipes(process.stdin.take().unwrap(), process.stdout.take().unwrap());
-        let runtime = Self { peer, provider, process, home };
-        runtime.configure(&runtime.provider.table());
-        runtime
+        Self { peer, provider, process: Some(process), home, _gateway: None }
     }
 
     pub async fn ready() -> Self {
@@ -33,7 +79,6 @@ impl Runtime {
     }
 
     pub fn configure(&self, config: &str) {
-        std::fs::create_dir_all(self.home.path().join(".jan")).unwrap();
-        std::fs::write(self.home.path().join(".jan/config.toml"), config).unwrap();
+        configure(self.home.path(), config);
     }
 }

@@ -1,6 +1,5 @@
 //! JSON-RPC on stdin and stdout: requests in order, and one turn at a time.
 
-mod active_turn;
 mod envelope;
 mod handshake;
 mod sessions;
@@ -20,10 +19,10 @@ use jangate_protocol::rpc::{
 use serde_json::{Value, json};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
-use self::active_turn::ActiveTurn;
 use self::envelope::Incoming;
 use self::handshake::Handshake;
 use self::sessions::Sessions;
+use super::active_turn::ActiveTurn;
 use super::input::Input;
 use crate::host::Host;
 use crate::turn::Outcome;
@@ -179,11 +178,15 @@ impl Server {
         }
 
         let (last_event, stop_reason, error) = match (outcome, cancel) {
-            (Outcome::Interrupted, _) | (_, Some(_)) => (None, StopReason::Interrupted, None),
+            (Outcome::Interrupted | Outcome::OutOfSteps, _) | (_, Some(_)) => {
+                (None, StopReason::Interrupted, None)
+            }
             (Outcome::Completed { stop_reason, usage }, _) => {
                 (Some(Event::Done { stop_reason, usage }), StopReason::Completed, None)
             }
-            (Outcome::Failed(why), _) => (Some(Event::error(&why)), StopReason::Error, Some(why)),
+            (Outcome::Failed(error), _) => {
+                (Some(Event::error(&error.message)), StopReason::Error, Some(error.message))
+            }
         };
         if let Some(event) = last_event {
             self.write(turn.notification(&event)).await?;

@@ -39,7 +39,7 @@ impl Sessions {
         Ok(match name {
             method::SESSION_START => {
                 let session = Session::start(params(raw)?)?;
-                let (model, view) = (session.options.model.clone(), session.options.tools.view());
+                let (model, view) = (session.options.model.clone(), session.options.view());
                 json!(SessionStartResult { session_id: self.add(session)?, model, view })
             }
             method::SESSION_LIST if raw.is_null() || raw.is_object() => json!(self.list()),
@@ -73,14 +73,14 @@ impl Sessions {
                 if name == method::SESSION_RESET {
                     session.history = Vec::new();
                 }
-                json!(session.options.tools.view())
+                json!(session.options.view())
             }
             method::SESSION_TOOLS_SET => {
                 let ToolsSetParams { session_id, tools } = params(raw)?;
                 unless_running(&session_id, RpcError::turn_active)?;
                 let session = self.get(&session_id)?;
                 session.set_tools(tools)?;
-                json!(session.options.tools.view())
+                json!(session.options.view())
             }
             method::SESSION_MODEL_SET => {
                 let ModelSetParams { session_id, model } = params(raw)?;

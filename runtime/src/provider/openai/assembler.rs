@@ -7,9 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::provider::http::error_words;
-use crate::provider::{Reply, new_call_id};
-
-const MAX_TOOL_CALLS: usize = 256;
+use crate::provider::{Assemble, CUT_SHORT, MAX_TOOL_CALLS, Reply, new_call_id};
 
 // Every field is optional, because servers send `null` for any of them.
 #[derive(Deserialize)]
@@ -17,16 +15,21 @@ struct Chunk {
     choices: Option<Vec<Choice>>,
     usage: Option<Value>,
     error: Option<Value>,
+    /// Older vLLM marks an error this way, with its message at the top level.
+    object: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct Choice {
     delta: Option<Delta>,
     finish_reason: Option<String>,
+    error: Option<Value>,
 }
 
 #[derive(Deserialize)]
 struct Delta {
+    refusal: Option<String>,
+    reasoning_details: Option<Vec<Value>>,
     content: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
@@ -56,30 +59,68 @@ pub(crate) struct Assembler {
     finish_reason: Option<String>,
     usage: Option<Usage>,
     done: bool,
+    has_choice: bool,
+    reasoning_content: String,
+    reasoning_details: Vec<Value>,
 }
 
-impl Assembler {
-    /// Takes the data of one event.
-    pub(crate) fn accept(&mut self, data: &[u8]) -> Result<(), String> {
+impl Assemble for Assembler {
+    fn accept(&mut self, data: &[u8]) -> Result<(), String> {
         if data.trim_ascii() == b"[DONE]" {
             self.done = true;
             return Ok(());
         }
         let chunk: Chunk = serde_json::from_slice(data)
             .map_err(|error| format!("it sent a chunk that cannot be read: {error}"))?;
-        if chunk.error.is_some() {
+        if chunk.error.is_some() || chunk.object.as_deref() == Some("error") {
             return Err(error_words(data));
         }
         self.usage = chunk.usage.as_ref().map(usage).or(self.usage);
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
+        if choice.error.is_some() || choice.finish_reason.as_deref() == Some("error") {
+            let words = choice.error.map(|error| error_words(error.to_string().as_bytes()));
+            return Err(words.unwrap_or_else(|| "it ended the reply with an error".into()));
+        }
+        self.has_choice = true;
         self.finish_reason = filled(choice.finish_reason).or(self.finish_reason.take());
         let Some(delta) = choice.delta else { return Ok(()) };
+        self.reasoning_content += delta.reasoning_content.as_deref().unwrap_or_default();
+        delta.reasoning_details.into_iter().flatten().for_each(|detail| self.accept_detail(detail));
         let reasoning = filled(delta.reasoning_content).or(filled(delta.reasoning));
         self.deltas.extend(reasoning.map(|text| Event::Reasoning { text }));
-        self.deltas.extend(filled(delta.content).map(|text| Event::Token { text }));
+        self.deltas.extend(
+            filled(delta.content).or(filled(delta.refusal)).map(|text| Event::Token { text }),
+        );
         delta.tool_calls.into_iter().flatten().try_for_each(|call| self.accept_call(call))
     }
 
+    fn next_delta(&mut self) -> Option<Event> {
+        self.deltas.pop_front()
+    }
+
+    fn is_done(&self) -> bool {
+        self.done
+    }
+
+    fn finish(self: Box<Self>) -> Result<Reply, String> {
+        let stop_reason = self
+            .finish_reason
+            .or((self.done && self.has_choice).then(|| "stop".into()))
+            .ok_or(CUT_SHORT)?;
+        let mut extra = Map::new();
+        if !self.reasoning_details.is_empty() {
+            extra.insert("reasoning_details".into(), self.reasoning_details.into());
+        }
+        // Servers that send this want it back with the calls that it led to, and only then.
+        if !self.reasoning_content.is_empty() && !self.calls.is_empty() {
+            extra.insert("reasoning_content".into(), self.reasoning_content.into());
+        }
+        let tool_calls = self.calls.into_iter().map(|(_, call)| call).collect();
+        Ok(Reply { tool_calls, stop_reason, usage: self.usage, extra })
+    }
+}
+
+impl Assembler {
     fn accept_call(&mut self, delta: CallDelta) -> Result<(), String> {
         let CallDelta { index, id, function, mut extra } = delta;
         let FunctionDelta { name, arguments } = function.unwrap_or_default();
@@ -116,21 +157,26 @@ impl Assembler {
         Ok(())
     }
 
-    pub(crate) fn next_delta(&mut self) -> Option<Event> {
-        self.deltas.pop_front()
-    }
-
-    pub(crate) fn is_done(&self) -> bool {
-        self.done
-    }
-
-    pub(crate) fn finish(self) -> Result<Reply, String> {
-        let stop_reason = self
-            .finish_reason
-            .or(self.done.then(|| "stop".into()))
-            .ok_or("the stream ended before the reply did")?;
-        let tool_calls = self.calls.into_iter().map(|(_, call)| call).collect();
-        Ok(Reply { tool_calls, stop_reason, usage: self.usage })
+    /// OpenRouter streams a block's text in pieces, and wants the whole block back.
+    fn accept_detail(&mut self, detail: Value) {
+        let continued = self.reasoning_details.last_mut().filter(|last| {
+            ["type", "index"].iter().all(|key| last[key] == detail[key])
+                && detail["type"] != "reasoning.encrypted"
+        });
+        match (continued, detail) {
+            (Some(Value::Object(block)), Value::Object(piece)) => {
+                for (key, value) in piece {
+                    match (key.as_str(), block.get_mut(&key), value) {
+                        ("text" | "summary", Some(Value::String(text)), Value::String(more)) => {
+                            *text += &more
+                        }
+                        (_, _, value) if value.is_null() || value == "" => {}
+                        (_, _, value) => drop(block.insert(key, value)),
+                    }
+                }
+            }
+            (_, detail) => self.reasoning_details.push(detail),
+        }
     }
 }
 
@@ -156,7 +202,7 @@ mod tests {
     use super::*;
 
     fn calls(deltas: &[Value]) -> Value {
-        let mut assembler = Assembler::default();
+        let mut assembler = Box::new(Assembler::default());
         for delta in deltas {
             let chunk = json!({"choices": [{"delta": {"content": null, "tool_calls": [delta]}}]});
             assembler.accept(chunk.to_string().as_bytes()).unwrap();

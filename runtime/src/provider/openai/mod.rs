@@ -15,8 +15,13 @@ use crate::tools::result_text;
 pub(super) async fn send(
     name: &str,
     provider: &Provider,
-    request: Request,
+    mut request: Request,
 ) -> Result<EventSource, ProviderError> {
+    for message in &mut request.messages {
+        if let Message::Assistant { extra, .. } = message {
+            extra.remove(super::anthropic::THINKING);
+        }
+    }
     let mut body = Request { messages: move_tool_images(request.messages), ..request }.body();
     body["stream"] = json!(true);
     body["stream_options"] = json!({"include_usage": true});

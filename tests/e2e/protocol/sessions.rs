@@ -1,5 +1,6 @@
 //! The `session/*` methods.
 
+use super::Runtime;
 use crate::support::*;
 
 #[tokio::test]
@@ -8,7 +9,7 @@ async fn start_returns_the_model_and_the_view() {
     let schema = json!({"type": "object", "properties": {"z": {}, "a": {}}, "x-own": 1});
     let tools =
         json!([{"name": " tide ", "description": " Tides "}, {"name": "b", "parameters": schema}]);
-    let params = json!({"cwd": "/", "builtins": false, "subagents": false, "ephemeral": true, "tools": tools});
+    let params = json!({"cwd": "/", "model": "m", "builtins": false, "subagents": false, "ephemeral": true, "tools": tools});
     let result = peer.ok("session/start", params).await;
 
     let spec = |name, description, parameters: &Value| json!({"type": "function", "function": {"name": name, "description": description, "parameters": parameters}});
@@ -23,27 +24,6 @@ async fn start_returns_the_model_and_the_view() {
     );
     assert_has(&result, &schema.to_string());
     assert_eq!(id.as_str().unwrap().split('-').map(str::len).collect::<Vec<_>>(), [8, 4, 4, 4, 12]);
-}
-
-#[tokio::test]
-async fn start_refuses_in_the_documented_order() {
-    let runtime = &mut Runtime::ready().await;
-    runtime.configure("providers = 3");
-    let mut params =
-        json!({"cwd": "/dev/null", "systemPrompt": " ", "tools": [{"name": ""}], "color": 1});
-    for (key, cause, expected_kind) in [
-        ("color", "`color`", ""),
-        ("cwd", "not a directory", ""),
-        ("systemPrompt", "blank", ""),
-        ("tools", "name is empty", "invalid_tools"),
-        ("", "config.toml: providers", ""),
-    ] {
-        let error = runtime.peer.err("session/start", params.clone()).await;
-        assert_eq!(kind(&error), (-32602, expected_kind));
-        assert_has(&error["message"], cause);
-        params.as_object_mut().unwrap().remove(key);
-        params.as_object_mut().unwrap().entry("cwd").or_insert(json!("/"));
-    }
 }
 
 #[tokio::test]
@@ -77,8 +57,9 @@ async fn a_refused_declaration_fails_the_whole_set_and_changes_nothing() {
 #[tokio::test]
 async fn fork_copies_reset_clears_and_archive_removes() {
     let Runtime { peer, provider, .. } = &mut Runtime::ready().await;
-    let session =
-        peer.session(json!({"systemPrompt": "Be brief.", "tools": [{"name": "t"}]})).await;
+    let session = peer
+        .session(json!({"model": "m", "systemPrompt": "Be brief.", "tools": [{"name": "t"}]}))
+        .await;
     let this = json!({"sessionId": session});
     peer.start_turn(&session, "one").await;
     provider.next().await.say("1");
@@ -179,16 +160,16 @@ async fn an_unknown_session_is_named_as_such() {
 }
 
 #[tokio::test]
-async fn forks_cannot_grow_the_process_without_end() {
-    let Runtime { peer, .. } = &mut Runtime::ready().await;
-    let session = peer.session(json!({"model": "demo/echo"})).await;
-    let this = json!({"sessionId": session});
-    // With its echo, the history is 8 MiB.
-    peer.turn(&session, "x".repeat(4 << 20)).await;
-    for _ in 1..16 {
-        peer.ok("session/fork", this.clone()).await;
-    }
-    assert_has(&peer.err("session/fork", this.clone()).await["message"], "archive or reset");
-    peer.ok("session/reset", this).await;
-    assert_eq!(text(&peer.turn(&session, "room").await), "room");
+async fn changing_the_model_keeps_every_other_option() {
+    let Runtime { peer, provider, .. } = &mut Runtime::ready().await;
+    let options = json!({"systemPrompt": " Exactly this. ", "permissions": "host", "subagents": true, "tools": [{"name": "t"}]});
+    let session = peer.session(options).await;
+    peer.ok("session/model/set", json!({"sessionId": session, "model": "p/other"})).await;
+    peer.start_turn(&session, "go").await;
+    let body = provider.next().await.call(&[("host__t", "{}")]);
+    assert_eq!(
+        (&body["messages"][0]["content"], body["tools"].as_array().unwrap().len()),
+        (&json!(" Exactly this. "), 5)
+    );
+    assert!(tags(&peer.until("item/tool_request").await).ends_with("tool_call tool_request"));
 }

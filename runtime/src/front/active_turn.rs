@@ -1,4 +1,4 @@
-//! The running turn, as the RPC loop holds it.
+//! The running turn, as a front holds it.
 
 use std::sync::Arc;
 
@@ -62,7 +62,9 @@ impl ActiveTurn {
                 session.history = history;
                 outcome
             }
-            Err(_) => Outcome::Failed("the turn crashed, and the session's history is lost".into()),
+            Err(_) => Outcome::Failed(
+                "the turn crashed, and the session's history is lost".to_owned().into(),
+            ),
         }
     }
 }

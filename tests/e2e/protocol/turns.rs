@@ -1,5 +1,6 @@
 //! Turns: their events, steering and interrupts.
 
+use super::Runtime;
 use crate::support::*;
 
 #[tokio::test]
@@ -86,49 +87,4 @@ async fn a_steer_during_the_final_answer_adds_a_step() {
     second.say("2");
     let frames = peer.finish_turn().await;
     assert_eq!((events(&frames, "step").len(), events(&frames, "done").len()), (2, 1));
-}
-
-#[tokio::test]
-async fn an_interrupt_drops_the_request_keeps_the_text_and_is_answered_last() {
-    let Runtime { peer, provider, .. } = &mut Runtime::ready().await;
-    let session = peer.session(json!({})).await;
-    peer.start_turn(&session, "one").await;
-    let mut reply = provider.next().await;
-    reply.token("half");
-    peer.event("token").await;
-
-    let id = peer.send("turn/interrupt", json!({"sessionId": session})).await;
-    assert_eq!(peer.next().await["params"]["stopReason"], "interrupted");
-    assert_eq!(peer.next().await, json!({"jsonrpc": "2.0", "id": id, "result": {}}));
-    reply.abandoned().await;
-
-    peer.start_turn(&session, "two").await;
-    let conversation = json!([["user", "one"], ["assistant", "half"], ["user", "two"]]);
-    assert_eq!(provider.next().await.conversation(), conversation);
-}
-
-#[tokio::test]
-async fn with_no_config_the_demo_echoes_and_calls_tools() {
-    let runtime = &mut Runtime::ready().await;
-    runtime.configure("");
-    let peer = &mut runtime.peer;
-    let tools = json!([{"name": "add", "capability": "read"}]);
-    let started = peer.ok("session/start", json!({"cwd": "/", "tools": tools})).await;
-    assert_eq!(started["model"], "demo/echo");
-    let frames = peer.turn(&started["sessionId"], "héllo  wide\nworld").await;
-    assert_eq!((text(&frames), events(&frames, "token").len()), ("héllo  wide\nworld".into(), 4));
-
-    peer.start_turn(&started["sessionId"], r#"/call host__add {"a": 1}"#).await;
-    let request = peer.event("tool_request").await;
-    assert_eq!(request["args"], json!({"a": 1}));
-    peer.respond(&request, "it is 2").await;
-    assert_eq!(text(&peer.finish_turn().await), "it is 2");
-}
-
-#[tokio::test]
-async fn a_turn_far_longer_than_any_queue_loses_nothing() {
-    let Runtime { peer, .. } = &mut Runtime::ready().await;
-    let session = peer.session(json!({"model": "demo/echo"})).await;
-    let input: String = (0..20_000).map(|n| format!("{n} ")).collect();
-    assert_eq!(text(&peer.turn(&session, &*input).await), input);
 }

@@ -21,15 +21,14 @@ async fn the_handshake_has_two_steps_and_can_be_restarted() {
 
     let expected = json!({
         "protocolVersion": 1,
-        "serverInfo": {"name": "jangate", "version": env!("CARGO_PKG_VERSION")},
-        "capabilities": {"session": true, "turn": true, "toolCallIds": true},
+        "capabilities": {"session": true, "turn": true},
         "input_content_parts": {
             "mime_types": ["image/png", "image/jpeg", "image/gif", "image/webp"],
             "max_image_bytes": 5242880, "max_message_image_bytes": 10485760, "max_images": 8,
             "max_line_bytes": 16777216, "max_echo_bytes": 4096,
         },
     });
-    assert_eq!(peer.ok("initialize", initialize()).await, expected);
+    assert_includes(&peer.ok("initialize", initialize()).await, &expected);
     assert_eq!(peer.err("initialized", json!({})).await["code"], -32002);
     peer.send_text(initialized).await;
     let session = peer.session(json!({})).await;
@@ -99,10 +98,11 @@ async fn a_method_without_an_id_runs_unanswered() {
 
 #[tokio::test]
 async fn the_end_of_stdin_cancels_held_calls_with_client_gone_and_exits_0() {
-    let Runtime { peer, process, .. } = &mut Runtime::ready().await;
+    let Runtime { peer, process, provider, .. } = &mut Runtime::ready().await;
     let tools = json!([{"name": "t", "capability": "read"}]);
-    let session = peer.session(json!({"model": "demo/echo", "tools": tools})).await;
-    peer.start_turn(&session, "/call host__t").await;
+    let session = peer.session(json!({"tools": tools})).await;
+    peer.start_turn(&session, "go").await;
+    provider.next().await.call(&[("host__t", "{}")]);
     peer.event("tool_request").await;
     peer.hang_up().await;
 
@@ -111,7 +111,7 @@ async fn the_end_of_stdin_cancels_held_calls_with_client_gone_and_exits_0() {
         json!({"type": "tool_request_cancelled", "request_id": "host-1", "reason": "client_gone"});
     assert_eq!(frames[0]["params"]["event"], cancelled);
     assert_eq!(frames[1]["params"]["stopReason"], "interrupted");
-    assert_eq!(soon("the exit", process.wait()).await.unwrap().code(), Some(0));
+    assert_eq!(soon("the exit", process.as_mut().unwrap().wait()).await.unwrap().code(), Some(0));
 }
 
 #[tokio::test]
@@ -139,4 +139,25 @@ async fn files_work_as_stdin_and_stdout() {
     let status = command.stdout(std::fs::File::create(&output).unwrap()).status().await.unwrap();
     assert!(status.success());
     assert_has(std::fs::read_to_string(output).unwrap(), "serverInfo");
+}
+
+#[tokio::test]
+async fn start_refuses_in_the_documented_order() {
+    let runtime = &mut Runtime::ready().await;
+    runtime.configure("providers = 3");
+    let mut params =
+        json!({"cwd": "/dev/null", "systemPrompt": " ", "tools": [{"name": ""}], "color": 1});
+    for (key, cause, expected_kind) in [
+        ("color", "`color`", ""),
+        ("cwd", "not a directory", ""),
+        ("systemPrompt", "blank", ""),
+        ("tools", "name is empty", "invalid_tools"),
+        ("", "config.toml: providers", ""),
+    ] {
+        let error = runtime.peer.err("session/start", params.clone()).await;
+        assert_eq!(kind(&error), (-32602, expected_kind));
+        assert_has(&error["message"], cause);
+        params.as_object_mut().unwrap().remove(key);
+        params.as_object_mut().unwrap().entry("cwd").or_insert(json!("/"));
+    }
 }

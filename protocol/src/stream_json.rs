@@ -1,0 +1,96 @@
+//! The stream-json envelope: one process per run, and one record per line, tagged by `type`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::content::{Content, ContentCaps, Part};
+use crate::event::{Event, Usage};
+use crate::rpc::Decision;
+use crate::tools::ToolSpec;
+
+pub const INPUT_KINDS: [&str; 4] = ["user", "abort", "permission", "tool_result"];
+
+/// Unknown keys are ignored.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Input {
+    /// Joins the run before its next provider request. Give exactly one of the two.
+    User {
+        text: Option<String>,
+        content: Option<Vec<Part>>,
+    },
+    Abort,
+    Permission {
+        request_id: String,
+        decision: Decision,
+    },
+    ToolResult {
+        request_id: String,
+        content: Content,
+        #[serde(default)]
+        is_error: bool,
+        details: Option<Map<String, Value>>,
+    },
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Output {
+    Record(Record),
+    Event(Event),
+}
+
+/// The output records that are not events.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Record {
+    Init {
+        protocol_version: u32,
+        session_id: String,
+        model: String,
+        cwd: Option<String>,
+        tools: Vec<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        tool_specs: Vec<ToolSpec>,
+        input_kinds: Vec<String>,
+        input_content_parts: Option<ContentCaps>,
+    },
+    PermissionDecision {
+        request_id: String,
+        decision: Decision,
+    },
+    InputError {
+        message: String,
+        line: String,
+        line_truncated: bool,
+    },
+    Result(RunResult),
+}
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct RunResult {
+    pub protocol_version: u32,
+    pub is_error: bool,
+    /// The final answer, or the last step's partial text.
+    pub result: String,
+    /// The provider's finish reason, `aborted` or `error`.
+    pub stop_reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<RunError>,
+    /// Null if no thread was saved.
+    pub session_id: Option<String>,
+    pub model: String,
+    /// The main run's steps.
+    pub num_turns: u32,
+    pub duration_ms: u64,
+    /// Totals, subagents included.
+    pub usage: Usage,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct RunError {
+    /// `setup_error`, `context_overflow`, `upstream_error` or `error`.
+    pub code: String,
+    pub message: String,
+}

@@ -1,0 +1,112 @@
+//! Anthropic's Messages API.
+
+mod assembler;
+
+use jangate_config::Provider;
+use jangate_protocol::content::{Content, Part};
+use jangate_protocol::event::{Message, ToolCall};
+use jangate_protocol::tools::ToolSpec;
+use serde_json::{Value, json};
+
+pub(super) use self::assembler::Assembler;
+use super::http::EventSource;
+use super::{ProviderError, Request};
+use crate::tools::ERROR_PREFIX;
+
+/// The key under which an assistant message keeps its signed thinking blocks.
+pub(super) const THINKING: &str = "thinking_blocks";
+const DEFAULT_MAX_TOKENS: u32 = 8192;
+
+pub(super) async fn send(
+    name: &str,
+    provider: &Provider,
+    request: Request,
+) -> Result<EventSource, ProviderError> {
+    let mut headers = vec![("anthropic-version", "2023-06-01".to_owned())];
+    headers.extend(provider.api_key.as_ref().map(|key| ("x-api-key", key.expose().to_owned())));
+    // Jan's addresses end in /v1, and those meant for Anthropic's own SDKs do not.
+    let has_version =
+        provider.base_url.as_ref().is_some_and(|url| url.join("").path().ends_with("/v1/"));
+    let path = if has_version { "messages" } else { "v1/messages" };
+    let body = body(request, provider.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
+    EventSource::post(name, provider, path, &headers, body).await
+}
+
+fn body(request: Request, max_tokens: u32) -> Value {
+    let mut body = json!({"model": request.model, "max_tokens": max_tokens, "stream": true});
+    let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
+    for message in request.messages {
+        let (role, content) = match message {
+            Message::System { content } => {
+                body["system"] = json!(content.text());
+                continue;
+            }
+            Message::User { content } => ("user", blocks(content)),
+            Message::Tool { tool_call_id, content } => {
+                ("user", vec![tool_result(&tool_call_id, content)])
+            }
+            Message::Assistant { content, tool_calls, extra } => {
+                let thinking =
+                    extra.get(THINKING).and_then(Value::as_array).cloned().unwrap_or_default();
+                let said = thinking.into_iter().chain(content.into_iter().flat_map(blocks));
+                ("assistant", said.chain(tool_calls.iter().map(tool_use)).collect())
+            }
+        };
+        // Roles have to alternate, and a step's results have to share one message.
+        match turns.last_mut() {
+            Some((last, earlier)) if *last == role => earlier.extend(content),
+            _ if content.is_empty() => {}
+            _ => turns.push((role, content)),
+        }
+    }
+    body["messages"] = turns
+        .into_iter()
+        .map(|(role, content)| json!({"role": role, "content": content}))
+        .collect();
+    if !request.tools.is_empty() {
+        body["tools"] = request.tools.into_iter().map(tool).collect();
+    }
+    body
+}
+
+fn tool(ToolSpec::Function { mut function }: ToolSpec) -> Value {
+    if let Some(schema) = function.parameters.as_object_mut() {
+        schema.entry("type").or_insert(json!("object"));
+    }
+    json!({"name": function.name, "description": function.description, "input_schema": function.parameters})
+}
+
+/// The API refuses blank text blocks.
+fn blocks(content: Content) -> Vec<Value> {
+    let parts = match content {
+        Content::Text(text) => vec![Part::Text { text }],
+        Content::Parts(parts) => parts,
+    };
+    let block = |part| match part {
+        Part::Text { text } => {
+            (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
+        }
+        Part::ImageUrl { image_url } => {
+            let (media_type, data) = image_url.url.strip_prefix("data:")?.split_once(";base64,")?;
+            let source =
+                json!({"type": "base64", "media_type": media_type.to_lowercase(), "data": data});
+            Some(json!({"type": "image", "source": source}))
+        }
+    };
+    parts.into_iter().filter_map(block).collect()
+}
+
+fn tool_use(call: &ToolCall) -> Value {
+    let input = serde_json::from_str(&call.function.arguments).ok().filter(Value::is_object);
+    json!({"type": "tool_use", "id": safe_id(&call.id), "name": call.function.name, "input": input.unwrap_or(json!({}))})
+}
+
+fn tool_result(call_id: &str, content: Content) -> Value {
+    let is_error = content.text().starts_with(ERROR_PREFIX);
+    json!({"type": "tool_result", "tool_use_id": safe_id(call_id), "content": blocks(content), "is_error": is_error})
+}
+
+/// A session that has changed models can hold ids that this API would refuse.
+fn safe_id(id: &str) -> String {
+    id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+}

@@ -1,0 +1,175 @@
+//! `jangate agent`: the embedded runtime's commands, with Jan's flags.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::error::ErrorKind;
+use clap::{Subcommand, ValueEnum};
+use jangate_protocol::schema;
+use jangate_runtime::{Format, RunSettings};
+
+#[derive(Subcommand)]
+pub(crate) enum AgentCommand {
+    /// Serve JSON-RPC on stdin and stdout
+    Rpc,
+    /// Run one task
+    Run(Box<RunArgs>),
+    /// Print the JSON Schema of the RPC
+    RpcSchema(Out),
+    /// Print the JSON Schema of stream-json
+    Schema(Out),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Out {
+    /// Write to this file instead
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum OutputFormat {
+    Text,
+    Json,
+    StreamJson,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum InputFormat {
+    Text,
+    StreamJson,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RunArgs {
+    /// The first message. An @path in it pulls that file in
+    task: String,
+    #[arg(long, default_value = "text")]
+    output_format: OutputFormat,
+    /// stream-json reads records from stdin, and needs the same output format
+    #[arg(long, default_value = "text")]
+    input_format: InputFormat,
+    /// A JSON array of tool declarations. Needs stream-json input
+    #[arg(long, value_name = "FILE")]
+    host_tools: Option<PathBuf>,
+    /// Never prompt for host tools
+    #[arg(long, requires = "host_tools")]
+    host_gate: bool,
+    /// Also prompt for host tools that declare no capability
+    #[arg(long)]
+    safe: bool,
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    project: PathBuf,
+    #[arg(long)]
+    model: Option<String>,
+    #[arg(long)]
+    provider: Option<String>,
+    #[arg(long)]
+    api_key: Option<String>,
+    #[arg(long, requires = "provider")]
+    base_url: Option<String>,
+    /// The most provider requests; 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    max_turns: u32,
+    /// Give notice when the run has used more tokens than this
+    #[arg(long, value_name = "N")]
+    max_session_tokens: Option<u64>,
+    #[arg(long = "no-worktree", hide = true)]
+    _no_worktree: bool,
+    #[arg(long, hide = true)]
+    worktree: bool,
+    #[arg(long, hide = true)]
+    allow_escalation: bool,
+    #[arg(long, hide = true)]
+    max_budget_usd: Option<String>,
+}
+
+pub(crate) fn run(command: AgentCommand) -> anyhow::Result<ExitCode> {
+    const CLOSED: &str = "cannot write to stdout";
+    match command {
+        AgentCommand::Rpc => jangate_runtime::serve_rpc().context(CLOSED)?,
+        AgentCommand::Run(args) => {
+            let settings = args.settings().unwrap_or_else(|why| {
+                clap::Error::raw(ErrorKind::ArgumentConflict, format!("{why}\n")).exit()
+            });
+            return Ok(jangate_runtime::run(settings).context(CLOSED)?.into());
+        }
+        AgentCommand::RpcSchema(out) => out.write(&schema::rpc())?,
+        AgentCommand::Schema(out) => out.write(&schema::stream_json())?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Out {
+    fn write(self, text: &str) -> anyhow::Result<()> {
+        match self.out {
+            Some(file) => std::fs::write(&file, text)
+                .with_context(|| format!("cannot write {}", file.display())),
+            None => Ok(io::stdout().write_all(text.as_bytes())?),
+        }
+    }
+}
+
+impl RunArgs {
+    fn settings(self) -> Result<RunSettings, &'static str> {
+        let reads_records = self.input_format == InputFormat::StreamJson;
+        let refusals = [
+            (
+                self.worktree,
+                "--worktree is not supported; pass a checkout of your own as --project",
+            ),
+            (self.allow_escalation, "--allow-escalation is not supported"),
+            (
+                self.max_budget_usd.is_some(),
+                "--max-budget-usd is not supported, as no prices are known; use --max-turns",
+            ),
+            (
+                reads_records && self.output_format != OutputFormat::StreamJson,
+                "--input-format stream-json needs --output-format stream-json",
+            ),
+            (
+                self.host_tools.is_some() && !reads_records,
+                "--host-tools needs --input-format stream-json",
+            ),
+        ];
+        if let Some((_, why)) = refusals.into_iter().find(|(applies, _)| *applies) {
+            return Err(why);
+        }
+        let format = match self.output_format {
+            OutputFormat::Text => Format::Text,
+            OutputFormat::Json => Format::Json,
+            OutputFormat::StreamJson => Format::StreamJson,
+        };
+        let Self {
+            task,
+            host_tools,
+            host_gate,
+            safe,
+            project,
+            model,
+            provider,
+            api_key,
+            base_url,
+            max_turns,
+            max_session_tokens,
+            ..
+        } = self;
+        Ok(RunSettings {
+            task,
+            format,
+            reads_records,
+            host_tools,
+            host_gate,
+            safe,
+            project,
+            model,
+            provider,
+            api_key,
+            base_url,
+            max_turns,
+            max_session_tokens,
+        })
+    }
+}
