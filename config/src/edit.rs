@@ -35,7 +35,9 @@ impl ProviderEdit {
         for (key, text) in
             [("base_url", self.base_url), ("api_key", self.api_key), ("api_type", self.api_type)]
         {
-            changes.extend(text.map(|text| (key, value(text.trim()))));
+            changes.extend(
+                text.filter(|text| !text.trim().is_empty()).map(|text| (key, value(text.trim()))),
+            );
         }
         if !self.models.is_empty() {
             changes["models"] = value(Array::from_iter(self.models));
@@ -55,8 +57,13 @@ impl ProviderEdit {
         });
         let provider =
             provider.ok_or_else(|| failed(&format!("providers.{} must be a table", self.name)))?;
-        for (key, changed) in changes {
-            provider.insert(&key, changed);
+        for (key, mut changed) in changes {
+            // In place, so that the comments around it stay.
+            let slot = provider.entry(&key).or_insert(Item::None);
+            if let (Some(old), Some(new)) = (slot.as_value(), changed.as_value_mut()) {
+                *new.decor_mut() = old.decor().clone();
+            }
+            *slot = changed;
         }
         replace(&path, &document.to_string()).map_err(|it| failed(&it))?;
         Ok(path)

@@ -14,8 +14,10 @@ def main(task: str = "Say hello.") -> int:
             match json.loads(line):
                 case {"type": "token", "text": text}:
                     print(text, end="", flush=True)
-                case {"type": "result", **result}:
-                    print(result.get("error", {}).get("message", ""))
+                case {"type": "result", "error": {"message": message}}:
+                    print(message)
+                case {"type": "result"}:
+                    print()
     return agent.returncode
 
 

@@ -21,8 +21,10 @@ def main(task: str = "What is 19 + 23?") -> int:
                     total = str(args["a"] + args["b"])
                     answer = {"type": "tool_result", "request_id": request_id, "content": total}
                     print(json.dumps(answer), file=agent.stdin, flush=True)
-                case {"type": "result", **result}:
-                    print(result.get("error", {}).get("message", ""))
+                case {"type": "result", "error": {"message": message}}:
+                    print(message)
+                case {"type": "result"}:
+                    print()
     return agent.returncode
 
 

@@ -36,7 +36,7 @@ pub(crate) enum Outcome {
         usage: Option<Usage>,
     },
     Failed(ProviderError),
-    /// The model was still calling tools at `max_steps`.
+    /// The model was still calling tools, or waiting for subagents, at `max_steps`.
     OutOfSteps,
     Interrupted,
 }
@@ -82,6 +82,9 @@ impl Turn {
             }
             let Reply { tool_calls, stop_reason, usage, extra } =
                 self.ask(&model, transcript).await?;
+            if tool_calls.is_empty() && index == max && (crew.is_working() || crew.has_notes()) {
+                return Ok(Outcome::OutOfSteps);
+            }
             if tool_calls.is_empty() && self.steering.is_empty() && crew.is_working() {
                 self.events.emit(Event::Parked).await;
                 tokio::select! {
@@ -96,7 +99,10 @@ impl Turn {
                 transcript.commit_reply(Vec::new(), extra);
                 return Ok(Outcome::Completed { stop_reason, usage });
             }
-            let calls: Vec<Call> = tool_calls.into_iter().map(Call::new).collect();
+            let calls: Vec<Call> = tool_calls
+                .into_iter()
+                .map(|call| Call::new(call, stop_reason == "length"))
+                .collect();
             transcript.commit_reply(calls.iter().map(Call::for_history).collect(), extra);
             tools
                 .run(&calls, &mut crew, |index, result| transcript.record_result(index, result))

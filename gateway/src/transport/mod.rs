@@ -18,6 +18,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
+use tower::ServiceBuilder;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Info, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
@@ -55,8 +56,11 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
         })
-        .layer(guard.cors())
-        .layer(from_fn_with_state(guard, guard::check))
+        .layer(
+            ServiceBuilder::new()
+                .layer(from_fn_with_state(guard.clone(), guard::check))
+                .layer(guard.cors()),
+        )
         .merge(probes)
         .with_state(app)
 }

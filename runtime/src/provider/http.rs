@@ -99,8 +99,14 @@ impl EventSource {
         })
     }
 
-    /// The data of the next event.
+    /// The data of the next event. Keep-alive comments do not hold off the stall timeout.
     pub(super) async fn next(&mut self) -> Result<Option<Vec<u8>>, ProviderError> {
+        let limit = self.blame.provider.stall_timeout.map_or(STALL_TIMEOUT, |span| span.0);
+        let read = tokio::time::timeout(limit, self.read_event()).await;
+        read.unwrap_or_else(|_| Err(self.failure("the stream timed out")))
+    }
+
+    async fn read_event(&mut self) -> Result<Option<Vec<u8>>, ProviderError> {
         loop {
             let parsed = self.parser.next(&mut self.unparsed);
             if let Some(data) = parsed.map_err(|why| self.failure(&why))? {
@@ -160,6 +166,8 @@ fn cause(status: u16, words: &str, wait: Option<Duration>) -> Cause {
         "context length",
         "context window",
         "context_length",
+        "context limit",
+        "maximum number of tokens",
         "too large",
         "too long",
     ]

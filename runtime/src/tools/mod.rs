@@ -52,8 +52,9 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub(crate) fn new(mut raw: ToolCall) -> Self {
-        if raw.function.arguments.trim().is_empty() {
+    /// No arguments mean `{}`, unless the token limit may be why there are none.
+    pub(crate) fn new(mut raw: ToolCall, hit_limit: bool) -> Self {
+        if !hit_limit && raw.function.arguments.trim().is_empty() {
             raw.function.arguments = "{}".into();
         }
         Self { args: serde_json::from_str(&raw.function.arguments), raw }

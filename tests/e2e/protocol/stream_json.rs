@@ -225,3 +225,17 @@ async fn flags_choose_the_provider_and_the_output_format() {
         assert_eq!((code, answer), (0, json!("Hello.")));
     }
 }
+
+#[tokio::test]
+async fn a_client_that_writes_before_it_reads_does_not_deadlock() {
+    let run = &mut start(&[]).await;
+    let large = json!({"text": "x".repeat(1 << 20)}).to_string();
+    run.provider.next().await.call(&[("host__look", "{}"), ("host__look", &large)]);
+    run.record("tool_request").await;
+    for id in ["host-1", "host-2"] {
+        run.input(json!({"type": "tool_result", "request_id": id, "content": large})).await;
+        run.record(if id == "host-1" { "tool_request" } else { "step" }).await;
+    }
+    run.provider.next().await.say("<think>hm</think> Done.");
+    assert_eq!(run.record("result").await["result"], "Done.");
+}

@@ -90,12 +90,9 @@ async fn a_subagents_events_are_nested_its_calls_are_not_and_its_answer_is_a_not
 
 #[tokio::test]
 async fn ten_run_at_once_and_an_interrupt_reaches_them_all() {
-    let (mut runtime, session, _parent, mut children) = dispatching(
-        json!(vec![job("work");
- let Runtime { peer, .. } = &mut runtime; 12]),
-        10,
-    )
-    .await;
+    let (mut runtime, session, _parent, mut children) =
+        dispatching(json!(vec![job("work"); 12]), 10).await;
+    let Runtime { peer, .. } = &mut runtime;
     children.remove(0).call(&[("host__look", "{}")]);
     let frames = peer.until("item/tool_request").await;
     let queued: Vec<_> = events(&frames, "subagent_queued")

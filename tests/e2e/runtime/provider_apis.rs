@@ -134,7 +134,16 @@ async fn a_stalled_stream_is_an_error() {
     let (Runtime { peer, provider, .. }, _) = &mut turn_with("stall_timeout = '500ms'").await;
     let mut reply = provider.next().await;
     reply.token("a");
-    assert_has(&peer.event("error").await["message"], "timed out");
+    let pinging = async {
+        loop {
+            reply.raw(": ping\n\n");
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    };
+    tokio::select! {
+        error = peer.event("error") => assert_has(&error["message"], "timed out"),
+        () = pinging => {}
+    }
 }
 
 #[tokio::test]
@@ -147,6 +156,7 @@ async fn config_set_changes_one_provider_and_the_runtime_uses_it() {
     };
     assert_eq!(set(&["--api-key", "old", "--base-url", url, "--model", "stub-model"]).await, 0);
     assert_eq!((set(&["--api-key", "new"]).await, set(&["--base-url", "nonsense"]).await), (0, 1));
+    assert_eq!(set(&["--api-key", ""]).await, 0);
     assert_has(std::fs::read_to_string(home.join(".jan/config.toml")).unwrap(), "# mine");
 
     let session = runtime.peer.session(json!({})).await;
@@ -155,4 +165,17 @@ async fn config_set_changes_one_provider_and_the_runtime_uses_it() {
     assert!(
         request.headers["authorization"] == "Bearer new" && request.body["model"] == "stub-model"
     );
+}
+
+#[tokio::test]
+async fn a_call_that_the_token_limit_cut_short_never_reaches_the_host() {
+    for (arguments, finish) in [("", "length"), ("{\"n\":", "tool_calls")] {
+        let (Runtime { peer, provider, .. }, _) = &mut turn_with("").await;
+        let mut reply = provider.next().await;
+        reply.delta(json!({"tool_calls": [{"id": "a", "function": {"name": "host__t", "arguments": arguments}}]}));
+        reply.finish(finish);
+        let frames = peer.until("item/tool_result").await;
+        assert!(tags(&frames).ends_with("tool_call tool_result"));
+        assert_has(&events(&frames, "tool_result")[0]["content"], "not valid JSON");
+    }
 }

@@ -90,6 +90,7 @@ impl Printer {
             let _ = writeln!(io::stderr(), "error: {}", printable(&error.message));
         }
         let result = Record::Result(RunResult {
+            result: without_reasoning(&self.tally.result).to_owned(),
             is_error: error.is_some(),
             stop_reason: stop_reason.into(),
             error,
@@ -125,5 +126,15 @@ impl Printer {
             return Ok(());
         }
         self.stdout.write_all((serde_json::to_string(&output)? + "\n").as_bytes()).await
+    }
+}
+
+/// Some servers leave a model's reasoning at the start of its text.
+fn without_reasoning(text: &str) -> &str {
+    match text.trim_start().strip_prefix("<think>") {
+        Some(thought) => {
+            thought.split_once("</think>").map_or("", |(_, answer)| answer.trim_start())
+        }
+        None => text,
     }
 }

@@ -77,7 +77,9 @@ impl Assemble for Assembler {
         }
         self.usage = chunk.usage.as_ref().map(usage).or(self.usage);
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
-        if choice.error.is_some() || choice.finish_reason.as_deref() == Some("error") {
+        if choice.error.is_some()
+            || matches!(choice.finish_reason.as_deref(), Some("error" | "abort"))
+        {
             let words = choice.error.map(|error| error_words(error.to_string().as_bytes()));
             return Err(words.unwrap_or_else(|| "it ended the reply with an error".into()));
         }
@@ -128,7 +130,11 @@ impl Assembler {
         // Some servers repeat the index or leave it out, so an id decides where there is one.
         let known = self.calls.iter().rposition(|(its_index, call)| {
             let same_index = index.is_none() || index == *its_index;
-            same_index && id.as_ref().is_none_or(|id| *id == call.id)
+            // With no id at all, a name after whole arguments starts the next call.
+            let is_next = id.is_none()
+                && name.is_some()
+                && serde_json::from_str::<Map<_, _>>(&call.function.arguments).is_ok();
+            same_index && !is_next && id.as_ref().is_none_or(|id| *id == call.id)
         });
         let position = known.unwrap_or(self.calls.len());
         if position == MAX_TOOL_CALLS {
@@ -233,5 +239,7 @@ mod tests {
             more(&one, ":2}"),
         ];
         assert_eq!(calls(&interleaved), expected);
+        let nameless = calls(&[start(&Value::Null, "", "{}"), start(&Value::Null, "", "{}")]);
+        assert!(nameless[1][2] == "{}" && nameless[0][0] != nameless[1][0]);
     }
 }
