@@ -2,9 +2,7 @@
 
 use jangate_protocol::event::Event;
 use jangate_protocol::gateway::{self, Notice};
-use jangate_protocol::rpc::{
-    Decision, PermissionRespondParams, SessionRef, ToolRespondParams, TurnCompleted, method,
-};
+use jangate_protocol::rpc::{Decision, PermissionRespondParams, SessionRef, TurnCompleted, method};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
@@ -47,10 +45,6 @@ impl<'a> Turn<'a> {
                 _ => {}
             }
         }
-    }
-
-    pub async fn respond(&mut self, answer: ToolRespondParams) -> Result<(), Error> {
-        self.send(method::TOOL_RESPOND, answer).await
     }
 
     pub async fn decide(&mut self, request_id: String, decision: Decision) -> Result<(), Error> {

@@ -12,6 +12,7 @@ mod policy;
 mod pool;
 mod registry;
 mod server;
+mod timer;
 mod toolhosts;
 mod transport;
 mod users;

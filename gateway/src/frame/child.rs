@@ -148,6 +148,7 @@ impl<'a> ChildFrame<'a> {
                 }
             }
             (_, Some(tag)) if OUTPUT_ITEMS.contains(&tag) => Self::Output,
+            (_, Some(tag)) if OTHER_BULK_ITEMS.contains(&tag) => Self::Plain,
             (_, Some(tag)) => Self::item(tag, params()).unwrap_or(Self::Plain),
             _ => Self::Plain,
         }

@@ -9,7 +9,6 @@ use jangate_protocol::rpc::{SessionRef, method};
 use super::pending::Answerer;
 use super::requests::Purpose;
 use super::{Close, Effect, Lease, Watch};
-use crate::toolhosts::RemoteTurn;
 
 const TOOL_TIMED_OUT: &str = "the tool call timed out; it may still have run";
 
@@ -132,9 +131,8 @@ impl Lease {
     fn expire_turn(&mut self, now: Instant) {
         let Some(turn) = self.turn.running_mut() else { return };
         if turn.deadline.take_if(|deadline| *deadline <= now).is_some() {
-            turn.interrupted = true;
             let session = SessionRef { session_id: turn.session_id.clone() };
-            self.remote_turn.iter().for_each(RemoteTurn::wind_down);
+            self.mark_interrupted();
 
             self.ask_child(method::TURN_INTERRUPT, session, Purpose::Interrupt);
             self.notify(NoticeKind::TurnTimeout, "the turn ran past limits.turn_timeout".into());

@@ -29,6 +29,7 @@ use crate::observe::Observer;
 use crate::policy::Policy;
 use crate::pool::Child;
 use crate::registry::Registration;
+use crate::timer::poll_deadline;
 
 pub(crate) struct Driver {
     app: Arc<App>,
@@ -109,11 +110,7 @@ impl Driver {
             let Some(deadline) = deadline.into_iter().chain(self.clients.deadline()).min() else {
                 return Poll::Pending;
             };
-            // Deadlines mostly move later. Waking early now and then beats resetting each time.
-            if timer.is_elapsed() || deadline < timer.deadline().into_std() {
-                timer.as_mut().reset(deadline.into());
-            }
-            if timer.as_mut().poll(cx).is_pending() {
+            if poll_deadline(timer.as_mut(), deadline, cx).is_pending() {
                 return Poll::Pending;
             }
         }

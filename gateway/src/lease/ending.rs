@@ -83,14 +83,27 @@ impl Lease {
         self.effects.push_back(Effect::End(close, Box::new(last_frames)));
     }
 
+    /// The child is being asked to interrupt the running turn.
+    pub(super) fn mark_interrupted(&mut self) {
+        if let Some(turn) = self.turn.running_mut() {
+            turn.interrupted = true;
+            self.remote_turn.iter().for_each(RemoteTurn::wind_down);
+        }
+    }
+
+    /// Takes every open call and prompt of a turn that is over, for the caller to cancel.
+    pub(super) fn take_questions(&mut self) -> Vec<Question> {
+        self.remote_turn.iter().for_each(RemoteTurn::wind_down);
+        self.pending.take_all()
+    }
+
     /// Says what the child no longer will.
     fn settle(&mut self, refusal: Refusal, reason: CancelReason) {
-        self.remote_turn.iter().for_each(RemoteTurn::wind_down);
         let error = RpcError::from(refusal);
         for (id, reply_to) in self.requests.forget() {
             self.answer_with_error(&id, reply_to, &error);
         }
-        for question in self.pending.take_all() {
+        for question in self.take_questions() {
             self.cancel_call(&question, reason);
         }
         if let TurnSlot::Running(Turn { session_id, turn_id, .. }) = std::mem::take(&mut self.turn)

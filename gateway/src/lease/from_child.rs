@@ -15,7 +15,6 @@ use super::{Effect, Lease};
 use crate::frame::{Asked, ChildFrame, RequestId, Response};
 use crate::observe::LeaseEvent;
 use crate::policy::NamesSession;
-use crate::toolhosts::RemoteTurn;
 
 enum Route {
     Notification,
@@ -198,11 +197,10 @@ impl Lease {
 
     fn completion(&mut self, turn_id: &str, stop_reason: StopReason) -> Route {
         if self.turn.complete(turn_id) {
-            self.remote_turn.iter().for_each(RemoteTurn::wind_down);
             let abandoned = self.life == Life::Abandoned;
             let reason =
                 if abandoned { CancelReason::ClientGone } else { CancelReason::Interrupted };
-            for question in self.pending.take_all() {
+            for question in self.take_questions() {
                 self.note_cancelled(&question, reason);
             }
             self.remote_turn = None;

@@ -15,7 +15,6 @@ use super::{Effect, Lease};
 use crate::frame::{BadFrame, ClientFrame, RequestId};
 use crate::observe::LeaseEvent;
 use crate::policy::{Approved, NamesSession};
-use crate::toolhosts::RemoteTurn;
 
 /// What forwarding a request does to the lease.
 enum Step {
@@ -179,9 +178,8 @@ impl Lease {
                 Purpose::StartTurn
             }
             Step::Interrupt { of_running_turn } => {
-                if let Some(turn) = self.turn.running_mut().filter(|_| of_running_turn) {
-                    turn.interrupted = true;
-                    self.remote_turn.iter().for_each(RemoteTurn::wind_down);
+                if of_running_turn {
+                    self.mark_interrupted();
                 }
                 Purpose::Interrupt
             }

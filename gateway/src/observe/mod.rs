@@ -108,17 +108,17 @@ impl Observer {
     }
 
     pub(crate) fn note(&mut self, event: LeaseEvent) {
-        let profile = self.profile.clone();
+        let profile = &self.profile;
         let turn_time = || self.turn_started.map(|started| started.elapsed()).unwrap_or_default();
         match &event {
             LeaseEvent::TurnStarted { session_id, turn_id } => {
                 self.turn_started = Some(Instant::now());
                 self.spans.start_turn(session_id, turn_id);
             }
-            LeaseEvent::FirstOutput => METRICS.first_token(&profile, turn_time()),
+            LeaseEvent::FirstOutput => METRICS.first_token(profile, turn_time()),
             LeaseEvent::Progress(progress) => {
                 if let Milestone::Usage(usage) = &progress.milestone {
-                    METRICS.tokens_used(&profile, usage);
+                    METRICS.tokens_used(profile, usage);
                 }
                 if let Some((answerer, outcome)) = self.spans.progress(progress) {
                     METRICS.tool_call_ended(answerer, outcome);
@@ -129,7 +129,7 @@ impl Observer {
             }
             LeaseEvent::ToolCancelled { reason, .. } => METRICS.tool_call_cancelled(*reason),
             LeaseEvent::TurnEnded { stop_reason } => {
-                METRICS.turn_ended(&profile, *stop_reason, turn_time())
+                METRICS.turn_ended(profile, *stop_reason, turn_time())
             }
             LeaseEvent::Refused(error) => METRICS.frame_refused(error),
             LeaseEvent::Ended(close) => self.spans.end_lease(close),

@@ -7,7 +7,6 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use jangate_auth::Identity;
 use jangate_protocol::gateway::{ErrorKind, Refusal, RegisterParams, method};
 use jangate_protocol::jsonrpc::{self, RpcError};
@@ -22,6 +21,7 @@ use super::socket::{Received, Socket};
 use crate::app::App;
 use crate::frame::{ClientFrame, RequestId};
 use crate::lease::Close;
+use crate::timer::poll_deadline;
 use crate::toolhosts::{Host, Registration, ToHost};
 use crate::transport::{note_refusal, tokens};
 
@@ -129,10 +129,7 @@ impl ToolHost {
             if moved | self.socket.flush(cx, std::iter::empty(), now)? {
                 continue;
             }
-            if timer.is_elapsed() || self.socket.deadline() < timer.deadline().into_std() {
-                timer.as_mut().reset(self.socket.deadline().into());
-            }
-            if timer.poll_unpin(cx).is_pending() {
+            if poll_deadline(timer.as_mut(), self.socket.deadline(), cx).is_pending() {
                 return Poll::Pending;
             }
         }
