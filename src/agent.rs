@@ -57,7 +57,7 @@ pub(crate) struct RunArgs {
     /// Never prompt for host tools
     #[arg(long, requires = "host_tools")]
     host_gate: bool,
-    /// Also prompt for host tools that declare no capability
+    /// Also prompt for writes, the shell, MCP tools, and host tools that declare no capability
     #[arg(long)]
     safe: bool,
     #[arg(long, value_name = "DIR", default_value = ".")]
@@ -76,6 +76,21 @@ pub(crate) struct RunArgs {
     /// Give notice when the run has used more tokens than this
     #[arg(long, value_name = "N")]
     max_session_tokens: Option<u64>,
+    /// Go on with a saved thread: this one, or the project's latest
+    #[arg(long, value_name = "ID", require_equals = true, group = "thread")]
+    resume: Option<Option<String>>,
+    /// Go on with the project's latest thread
+    #[arg(short = 'c', long = "continue", group = "thread")]
+    continues: bool,
+    /// Go on in a copy of that thread
+    #[arg(long, requires = "thread")]
+    fork_session: bool,
+    /// Confine the built-in tools to the project
+    #[arg(long, overrides_with = "no_sandbox")]
+    sandbox: bool,
+    /// Do not, whatever the config says
+    #[arg(long)]
+    no_sandbox: bool,
     #[arg(long = "no-worktree", hide = true)]
     _no_worktree: bool,
     #[arg(long, hide = true)]
@@ -142,34 +157,23 @@ impl RunArgs {
             OutputFormat::Json => Format::Json,
             OutputFormat::StreamJson => Format::StreamJson,
         };
-        let Self {
-            task,
-            host_tools,
-            host_gate,
-            safe,
-            project,
-            model,
-            provider,
-            api_key,
-            base_url,
-            max_turns,
-            max_session_tokens,
-            ..
-        } = self;
         Ok(RunSettings {
-            task,
+            task: self.task,
             format,
             reads_records,
-            host_tools,
-            host_gate,
-            safe,
-            project,
-            model,
-            provider,
-            api_key,
-            base_url,
-            max_turns,
-            max_session_tokens,
+            host_tools: self.host_tools,
+            host_gate: self.host_gate,
+            safe: self.safe,
+            project: self.project,
+            model: self.model,
+            provider: self.provider,
+            api_key: self.api_key,
+            base_url: self.base_url,
+            max_turns: self.max_turns,
+            max_session_tokens: self.max_session_tokens,
+            resume: self.resume.or(self.continues.then_some(None)),
+            fork: self.fork_session,
+            sandbox: (self.sandbox || self.no_sandbox).then_some(self.sandbox),
         })
     }
 }

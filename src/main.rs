@@ -23,8 +23,14 @@ use crate::args::{Args, CliCommand, Command, ConfigCommand};
 
 fn main() -> ExitCode {
     let mut raw_args = std::env::args_os().skip(1);
-    if raw_args.next().is_some_and(|first| first == jangate_os::LAUNCHER_ARG) {
-        return jangate_os::run_launcher(raw_args);
+    match raw_args.next() {
+        Some(first) if first == jangate_os::LAUNCHER_ARG => {
+            return jangate_os::run_launcher(raw_args);
+        }
+        Some(first) if first == jangate_os::SHELL_ARG => {
+            return jangate_os::run_shell_step(raw_args);
+        }
+        _ => {}
     }
     let outcome = run(Args::parse().command);
     match outcome {

@@ -7,9 +7,9 @@ use anyhow::{anyhow, ensure};
 use serde_json::json;
 
 use crate::child::SESSION;
-use crate::median;
 use crate::peer::Peer;
 use crate::target::Target;
+use crate::{median, verdict};
 
 /// As a multiple of the time of a call that the client answers.
 const GOAL: f64 = 2.0;
@@ -41,12 +41,7 @@ pub(crate) fn compare(jangate: &Path, runs: u32, calls: u32) -> anyhow::Result<b
         "| The client | {own:.0} | 1.00 |\n| A tool host | {routed:.0} | {:.2} |",
         routed / own
     );
-    let met = routed / own <= GOAL;
-    println!(
-        "\nGoal, at most {GOAL} × the client's time: {}\n",
-        if met { "met" } else { "missed" }
-    );
-    Ok(met)
+    Ok(verdict(&format!("at most {GOAL} × the client's time"), routed / own <= GOAL))
 }
 
 /// Microseconds a call.

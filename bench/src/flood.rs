@@ -7,8 +7,8 @@ use anyhow::ensure;
 use serde_json::json;
 
 use crate::child::{SESSION, TOKEN_TAIL, token_head};
-use crate::median;
 use crate::target::Target;
+use crate::{median, verdict};
 
 /// As a multiple of websocketd's rate.
 const GOAL: f64 = 15.0;
@@ -39,12 +39,7 @@ pub(crate) fn compare(jangate: &Path, runs: u32, tokens: u64) -> anyhow::Result<
         let cpu = cpu.map(|cpu| format!("{:.2}", median(cpu))).unwrap_or_default();
         println!("| {name} | {:.0} | {:.1} | {cpu} |", rates[index] / 1e3, rates[index] / rates[1]);
     }
-    let met = rates[2] / rates[1] >= GOAL;
-    println!(
-        "\nGoal, at least {GOAL} × websocketd's rate: {}\n",
-        if met { "met" } else { "missed" }
-    );
-    Ok(met)
+    Ok(verdict(&format!("at least {GOAL} × websocketd's rate"), rates[2] / rates[1] >= GOAL))
 }
 
 /// Checks each token's session and place in the order, and their count.

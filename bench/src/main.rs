@@ -6,6 +6,7 @@ mod flood;
 mod peer;
 mod startup;
 mod target;
+mod threads;
 
 use std::path::PathBuf;
 
@@ -26,6 +27,9 @@ struct Args {
     /// Tool calls in each run
     #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(1..))]
     calls: u32,
+    /// Saved threads, and turns in a long one
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(2..))]
+    threads: u32,
     /// Fail if a goal is missed
     #[arg(long)]
     check: bool,
@@ -51,9 +55,15 @@ fn main() -> anyhow::Result<()> {
     };
     let goals_met = flood::compare(&jangate, args.runs, args.tokens)?
         & calls::compare(&jangate, args.runs, args.calls)?
-        & startup::compare(&jangate, args.runs)?;
+        & startup::compare(&jangate, args.runs)?
+        & threads::compare(&jangate, args.runs, args.threads)?;
     ensure!(goals_met || !args.check, "a goal was missed");
     Ok(())
+}
+
+fn verdict(goal: &str, is_met: bool) -> bool {
+    println!("\nGoal, {goal}: {}\n", if is_met { "met" } else { "missed" });
+    is_met
 }
 
 fn median(mut samples: Vec<f64>) -> f64 {

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use anyhow::Context;
 
-use crate::median;
 use crate::peer::Peer;
+use crate::{median, verdict};
 
 const SAMPLES_PER_RUN: u32 = 40;
 /// As a multiple of a whole run of `/bin/true`.
@@ -52,11 +52,7 @@ pub(crate) fn compare(jangate: &Path, runs: u32) -> anyhow::Result<bool> {
         runtime / baseline
     );
     let met = runtime / baseline <= TIME_GOAL && memory <= MEMORY_GOAL_MB;
-    println!(
-        "\nGoals, at most {TIME_GOAL} × and {MEMORY_GOAL_MB} MB: {}\n",
-        if met { "met" } else { "missed" }
-    );
-    Ok(met)
+    Ok(verdict(&format!("at most {TIME_GOAL} × and {MEMORY_GOAL_MB} MB"), met))
 }
 
 /// Anonymous pages, relocated ones included. The binary's other pages are shared by all children.

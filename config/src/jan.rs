@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::text::{read_toml, typed};
-use crate::{ConfigError, HttpUrl, Secret, Span};
+use crate::{AgentSettings, ConfigError, HttpUrl, Secret, Span};
 
-/// The part of the file that concerns models. Jan's other keys are ignored.
+/// The part of the file that concerns models and tools. Jan's other keys are ignored.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JanConfig {
     pub default_model: Option<String>,
+    /// Whether built-in tools are confined to the project.
+    pub sandbox: Option<bool>,
     pub providers: BTreeMap<String, Provider>,
+    pub jangate: Option<AgentSettings>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -30,6 +33,7 @@ pub struct Provider {
     pub stall_timeout: Option<Span>,
     pub max_retries: Option<u8>,
     pub max_tokens: Option<u32>,
+    pub context_window: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,7 +84,7 @@ impl JanConfig {
         }
         let mut table = read_toml(&path)?;
         add_known_addresses(&mut table);
-        typed(table.clone()).or_else(|why| {
+        let config: Self = typed(table.clone()).or_else(|why| {
             if let Some(toml::Value::Table(providers)) = table.get_mut("providers") {
                 providers.retain(|_, provider| provider.clone().try_into::<Provider>().is_ok());
             }
@@ -91,7 +95,13 @@ impl JanConfig {
                 .ok()
                 .filter(serves_default)
                 .ok_or_else(|| ConfigError::at(path.display(), why))
-        })
+        })?;
+        match config.jangate.as_ref().map(AgentSettings::check) {
+            Some(Err((key, why))) => {
+                Err(ConfigError::at(path.display(), format!("jangate.{key}: {why}")))
+            }
+            _ => Ok(config),
+        }
     }
 
     /// The file's text, keys included.

@@ -3,6 +3,7 @@
 //! [`Sources::load`] layers the file, the environment and flags into [`Settings`].
 //! [`Config::resolve`] then reads keys, finds providers and checks how the parts fit together.
 
+mod agent;
 mod edit;
 mod error;
 mod jan;
@@ -15,6 +16,7 @@ mod sources;
 mod text;
 mod values;
 
+pub use agent::{AgentSettings, McpServer};
 pub use edit::ProviderEdit;
 pub use error::{ConfigError, Origins};
 pub use jan::{ApiType, JanConfig, Provider};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::settings::ProfileSettings;
-use crate::{ApiType, ConfigError, DEMO_MODEL, Environment, JanConfig, Origins};
+use crate::{AgentSettings, ApiType, ConfigError, DEMO_MODEL, Environment, JanConfig, Origins};
 
 pub const DEFAULT_PROFILE: &str = "default";
 
@@ -94,6 +94,10 @@ impl Profile {
             models.collect::<Result<_, _>>().map_err(|why| origins.error(&key("models"), why))?;
 
         let mut jan = JanConfig { default_model: model.clone(), ..found.clone() };
+        let agent = agent_settings(name, settings, env, origins)?;
+        if embedded {
+            (jan.sandbox, jan.jangate) = (Some(settings.sandbox.is_none()), Some(agent));
+        }
         if model.is_some() || !models.is_empty() {
             jan.providers.retain(|provider, _| {
                 let prefix = format!("{provider}/");
@@ -117,6 +121,12 @@ impl Profile {
             pass_env: settings.pass_env.clone(),
             jan,
         })
+    }
+
+    /// The settings of a shell that the kernel has to confine, if sessions can have one.
+    pub fn confined_shell(&self) -> Option<&AgentSettings> {
+        let is_confined = self.builtins && self.jan.sandbox == Some(true);
+        self.jan.jangate.as_ref().filter(|agent| is_confined && !agent.denies("shell"))
     }
 
     /// Whether a client may ask for `model`, judged by the provider that would serve it.
@@ -153,7 +163,44 @@ impl Profile {
     }
 }
 
-fn matches(pattern: &str, model: &str) -> bool {
+fn agent_settings(
+    profile: &str,
+    settings: &ProfileSettings,
+    env: &Environment,
+    origins: &Origins,
+) -> Result<AgentSettings, ConfigError> {
+    let key = |key: &str| format!("profiles.{profile}.{key}");
+    let ProfileSettings { deny, network, readable, shell_timeout, memory, mut mcp, .. } =
+        settings.clone();
+    let used = [
+        ("deny", !deny.is_empty()),
+        ("network", network),
+        ("readable", !readable.is_empty()),
+        ("shell_timeout", shell_timeout.is_some()),
+        ("memory", memory),
+        ("mcp", !mcp.is_empty()),
+    ];
+    if let Some((name, _)) = used.iter().find(|(_, is_set)| *is_set && settings.command.is_some()) {
+        return Err(origins
+            .error(&key(name), "only the embedded runtime obeys this; remove it, or `command`"));
+    }
+    if !mcp.is_empty() && !settings.builtins {
+        let why = "MCP tools come with the built-in ones; set builtins = true, and list those that you do not want in `deny`";
+        return Err(origins.error(&key("mcp"), why));
+    }
+    let anchor = |name, path: &Path| origins.anchor(&key(name), path, env.home());
+    for program in
+        mcp.values_mut().filter_map(|it| it.command.first_mut()).filter(|it| it.contains('/'))
+    {
+        *program = anchor("mcp", Path::new(program)).to_string_lossy().into_owned();
+    }
+    let readable = readable.iter().map(|path| anchor("readable", path)).collect();
+    let agent = AgentSettings { hosted: true, memory, deny, network, readable, shell_timeout, mcp };
+    agent.check().map_err(|(name, why)| origins.error(&key(&name), why))?;
+    Ok(agent)
+}
+
+pub(crate) fn matches(pattern: &str, model: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == model, |prefix| model.starts_with(prefix))
 }
 

@@ -39,9 +39,10 @@ pub(crate) fn find(
     match env.home() {
         Some(home) if providers.is_empty() => {
             let jan = JanConfig::load(home)?;
-            Ok(JanConfig { default_model: jan.default_model().map(String::from), ..jan })
+            let default_model = jan.default_model().map(String::from);
+            Ok(JanConfig { default_model, providers: jan.providers, ..JanConfig::default() })
         }
-        _ => Ok(JanConfig { default_model: None, providers }),
+        _ => Ok(JanConfig { providers, ..JanConfig::default() }),
     }
 }
 
@@ -89,6 +90,7 @@ fn from_settings(
         stall_timeout: settings.stall_timeout,
         max_retries: settings.max_retries,
         max_tokens: settings.max_tokens,
+        context_window: settings.context_window,
     })
 }
 

@@ -19,28 +19,36 @@ fn reference() -> String {
         SchemaSettings::default().with(|it| it.inline_subschemas = true).into_generator();
     let mut page = HEAD.to_owned();
     for (name, schema) in properties(generator.into_root_schema_for::<Settings>().as_value()) {
-        match &schema["additionalProperties"] {
-            named @ Value::Object(_) => table(&mut page, &format!("[{name}.NAME]"), named),
-            _ => table(&mut page, &format!("[{name}]"), schema),
-        }
-        for (key, list) in properties(schema).filter(|(_, it)| is_list_of_tables(it)) {
-            table(&mut page, &format!("[[{name}.{key}]]"), &list["items"]);
-        }
+        section(&mut page, name, schema);
     }
     page
+}
+
+/// A table, and then the tables inside it.
+fn section(page: &mut String, name: &str, schema: &Value) {
+    let (heading, name, schema) = match (&schema["additionalProperties"], &schema["items"]) {
+        (named @ Value::Object(_), _) => (format!("[{name}.NAME]"), format!("{name}.NAME"), named),
+        (_, listed @ Value::Object(_)) => (format!("[[{name}]]"), name.into(), listed),
+        _ => (format!("[{name}]"), name.into(), schema),
+    };
+    table(page, &heading, schema);
+    for (key, inner) in properties(schema).filter(|(_, it)| holds_tables(it)) {
+        section(page, &format!("{name}.{key}"), inner);
+    }
 }
 
 fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     schema["properties"].as_object().into_iter().flatten()
 }
 
-fn is_list_of_tables(schema: &Value) -> bool {
+fn holds_tables(schema: &Value) -> bool {
     schema["items"]["properties"].is_object()
+        || schema["additionalProperties"]["properties"].is_object()
 }
 
 fn table(page: &mut String, heading: &str, schema: &Value) {
     writeln!(page, "\n## `{heading}`\n\n| Key | Default | Meaning |\n| --- | --- | --- |").unwrap();
-    for (key, field) in properties(schema).filter(|(_, field)| !is_list_of_tables(field)) {
+    for (key, field) in properties(schema).filter(|(_, field)| !holds_tables(field)) {
         let is_required =
             schema["required"].as_array().is_some_and(|keys| keys.contains(&key.as_str().into()));
         let default = if is_required { "required".into() } else { show(&field["default"]) };

@@ -1,11 +1,12 @@
 //! Turns settings into a config that the gateway can run on.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::{
-    Auth, ConfigError, DEFAULT_PROFILE, Environment, Limits, Log, Origins, Pool, Profile, Resume,
-    Server, Settings, providers,
+    Auth, ConfigError, DEFAULT_PROFILE, Environment, JanConfig, Limits, Log, Origins, Pool,
+    Profile, Resume, Server, Settings, providers,
 };
 
 #[derive(Debug, Clone)]
@@ -17,6 +18,8 @@ pub struct Config {
     pub resume: Resume,
     pub log: Log,
     pub profiles: BTreeMap<String, Arc<Profile>>,
+    /// The files and folders that no tool may read.
+    pub private_paths: Vec<PathBuf>,
     /// For errors that only the gateway can find.
     pub origins: Origins,
 }
@@ -40,9 +43,20 @@ impl Config {
             }
         }
         ConfigError::all(errors)?;
+        let private_paths = private_paths(&settings, env);
         let Settings { server, auth, pool, limits, resume, log, origins, .. } = settings;
-        Ok(Self { server, auth, pool, limits, resume, log, profiles, origins })
+        Ok(Self { server, auth, pool, limits, resume, log, profiles, private_paths, origins })
     }
+}
+
+fn private_paths(settings: &Settings, env: &Environment) -> Vec<PathBuf> {
+    let Settings { server, auth, providers, origins, .. } = settings;
+    let mut paths = vec![server.data_dir.clone(), server.users_dir.clone()];
+    paths.extend(origins.file.clone());
+    paths.extend(env.home().map(JanConfig::path));
+    paths.extend(auth.issuers.iter().filter_map(|issuer| issuer.secret_file.clone()));
+    paths.extend(providers.values().filter_map(|provider| provider.api_key_file.clone()));
+    paths
 }
 
 fn contradictions(settings: &Settings) -> Vec<ConfigError> {

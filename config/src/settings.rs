@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::values::{address, duration, optional_address, optional_duration, origins, size};
-use crate::{ApiType, HttpUrl, Origins, Secret, Span};
+use crate::{ApiType, HttpUrl, McpServer, Origins, Secret, Span};
 
 const MIB: usize = 1024 * 1024;
 
@@ -258,6 +258,8 @@ pub(crate) struct ProviderSettings {
     pub(crate) max_retries: Option<u8>,
     /// The longest reply, which Anthropic's API has to be told. The default is 8192.
     pub(crate) max_tokens: Option<u32>,
+    /// The models' context in tokens, for a server that cuts a long prompt instead of refusing it.
+    pub(crate) context_window: Option<u32>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -270,10 +272,21 @@ pub(crate) struct ProfileSettings {
     pub(crate) model: Option<String>,
     /// Other models that clients may choose. A trailing `*` matches the rest of a name.
     pub(crate) models: Vec<String>,
-    /// Whether sessions may use the runtime's built-in tools.
+    /// Whether sessions may use the runtime's built-in tools and MCP servers.
     pub(crate) builtins: bool,
     /// `"none"` accepts that built-in tools run unconfined.
     pub(crate) sandbox: Option<Sandbox>,
+    /// Tools to withhold, by their advertised names. A trailing `*` matches the rest of a name.
+    pub(crate) deny: Vec<String>,
+    /// Whether the confined shell may use the network, this machine's own ports included.
+    pub(crate) network: bool,
+    /// More files and folders that the confined shell may read and run.
+    pub(crate) readable: Vec<PathBuf>,
+    /// How long a shell command may run. The default is 2 minutes.
+    pub(crate) shell_timeout: Option<Span>,
+    /// Whether a user's earlier answers in a project are recalled into their later sessions.
+    pub(crate) memory: bool,
+    pub(crate) mcp: BTreeMap<String, McpServer>,
     /// The remote toolsets that sessions get.
     pub(crate) toolsets: Vec<String>,
     /// Those of `toolsets` whose calls run without a permission prompt.

@@ -80,10 +80,11 @@ fn files_are_read_as_people_save_them() {
     let utf16: Vec<u8> = with_bom.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for file in [text.as_bytes(), with_bom.as_bytes(), &utf16] {
         let config = Folder::new().write("key", "\u{feff}k-1\r\n").load(file, &[]).unwrap();
-        assert_eq!(
-            config.profiles["default"].jan.to_toml(),
-            "default_model = \"p/m\"\n\n[providers.p]\n\
-             base_url = \"http://h/v1\"\napi_key = \"k-1\"\nmodels = []\n"
+        let written = config.profiles["default"].jan.to_toml();
+        assert!(written.starts_with("default_model = \"p/m\"\n"), "{written}");
+        assert!(
+            written.contains("[providers.p]\nbase_url = \"http://h/v1\"\napi_key = \"k-1\"\n"),
+            "{written}"
         );
     }
 }

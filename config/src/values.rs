@@ -46,7 +46,7 @@ impl<'de> Deserialize<'de> for Secret {
 }
 
 /// A duration that is also written back, as it is to a child's config.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
 pub struct Span(#[serde(deserialize_with = "duration")] pub Duration);
 

@@ -1,15 +1,17 @@
 //! What a profile lets a client ask for: pass, rewrite or refuse. No I/O.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jangate_config::Profile;
 use jangate_protocol::gateway::ErrorKind;
 use jangate_protocol::jsonrpc::{self, RpcError};
-use jangate_protocol::rpc::{Permissions, method};
+use jangate_protocol::rpc::{Permissions, SessionRef, method};
+use jangate_protocol::threads::ThreadRef;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::frame::{ClientFrame, RawObject};
+use crate::frame::{ClientFrame, RawObject, RequestId};
 use crate::lease::{SessionChange, Sessions};
 use crate::toolhosts::{Hub, SessionTools};
 use crate::users::{Project, Workspace};
@@ -35,6 +37,17 @@ pub(crate) struct NamesSession {
     pub(crate) session_id: String,
 }
 
+/// The part of `thread/read`'s result that policy judges.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct SavedThread {
+    thread_id: String,
+    model: String,
+    options: RawObject,
+}
+
+const AS_REQUESTED: &str = "asRequested";
+
 impl Policy {
     pub(crate) fn judge(
         &self,
@@ -48,7 +61,21 @@ impl Policy {
         let session_id = || frame.params::<NamesSession>().map(|named| named.session_id);
         let mut change = None;
         match frame.method.as_str() {
-            method::SESSION_START => return self.session_start(&frame),
+            method::SESSION_START => {
+                let (params, project, change) = self.session_start(frame.params()?)?;
+                let text = jsonrpc::request(&frame.id, method::SESSION_START, params);
+                return Ok(Approved { text, project: Some(project), change: Some(change) });
+            }
+            // A saved thread comes through `resume_saved`, so this is for a live session alone.
+            method::SESSION_RESUME => {
+                let SessionRef { session_id } = frame.params()?;
+                if !sessions.has(&session_id) {
+                    return Err(RpcError::unknown_session(&session_id));
+                }
+            }
+            method::THREAD_DELETE => {
+                change = Some(SessionChange::Archive(frame.params::<ThreadRef>()?.thread_id));
+            }
             method::SESSION_MODEL_SET => self.check_model(&frame.params::<NamesModel>()?.model)?,
             method::SESSION_FORK => change = Some(SessionChange::Fork(session_id()?)),
             method::SESSION_ARCHIVE => change = Some(SessionChange::Archive(session_id()?)),
@@ -63,7 +90,34 @@ impl Policy {
         Ok(Approved { text: frame.into_text(), project: None, change })
     }
 
-    fn session_start(&self, frame: &ClientFrame) -> Result<Approved, RpcError> {
+    /// Only the embedded runtime saves what a client asked for, to be judged again at a resume.
+    pub(crate) fn saves_threads(&self) -> bool {
+        self.profile.command.is_none()
+    }
+
+    /// Judges a thread's saved options as if the client had just asked for them.
+    pub(crate) fn resume_saved(
+        &self,
+        id: &RequestId,
+        thread: SavedThread,
+    ) -> Result<Approved, RpcError> {
+        let SavedThread { thread_id, model, mut options } = thread;
+        // A thread outlives a model's place in the profile.
+        if self.profile.allows_model(&model) {
+            options.set("model", model);
+        }
+        let (options, project, change) = self.session_start(options)?;
+        let mut params = RawObject::default();
+        params.set("sessionId", thread_id);
+        params.set("options", options);
+        let text = jsonrpc::request(id, method::SESSION_RESUME, params);
+        Ok(Approved { text, project: Some(project), change: Some(change) })
+    }
+
+    fn session_start(
+        &self,
+        mut params: RawObject,
+    ) -> Result<(RawObject, Project, SessionChange), RpcError> {
         #[derive(Deserialize)]
         struct Governed {
             cwd: Option<String>,
@@ -73,12 +127,15 @@ impl Policy {
             permissions: Option<Permissions>,
             tools: Option<Vec<Box<RawValue>>>,
         }
-        let Governed { cwd, model, builtins, toolsets, permissions, tools } = frame.params()?;
+        let Governed { cwd, model, builtins, toolsets, permissions, tools } = params.read()?;
         let project = self.workspace.project(cwd.as_deref()).map_err(RpcError::invalid_params)?;
         if builtins == Some(true) && !self.profile.builtins {
             return Err(self.forbid("does not allow built-in tools"));
         }
-        let mut params: RawObject = frame.params()?;
+        params.remove(AS_REQUESTED);
+        if self.saves_threads() {
+            params.set(AS_REQUESTED, params.clone());
+        }
         params.set("cwd", project.path());
         params.set("builtins", builtins.unwrap_or(self.profile.builtins));
         match (model, &self.profile.model) {
@@ -100,12 +157,7 @@ impl Policy {
             // A client must not be able to silence the prompts for remote tools.
             params.set("permissions", Permissions::Jan);
         }
-        let text = jsonrpc::request(&frame.id, method::SESSION_START, params);
-        Ok(Approved {
-            text,
-            project: Some(project),
-            change: Some(SessionChange::Start(session_tools)),
-        })
+        Ok((params, project, SessionChange::Start(session_tools)))
     }
 
     fn tools_set(
@@ -119,8 +171,11 @@ impl Policy {
             tools: Vec<Box<RawValue>>,
         }
         let mut params: RawObject = frame.params()?;
-        let tools =
-            self.add_remote_tools(session, frame.params::<NamesTools>()?.tools, &mut params)?;
+        let own = frame.params::<NamesTools>()?.tools;
+        if self.saves_threads() {
+            params.set(AS_REQUESTED, BTreeMap::from([("tools", &own)]));
+        }
+        let tools = self.add_remote_tools(session, own, &mut params)?;
         let text = jsonrpc::request(&frame.id, method::SESSION_TOOLS_SET, params);
         Ok(Approved {
             text,

@@ -17,7 +17,7 @@ use crate::descriptors::{inherited_descriptor_limit, set_descriptor_limit};
 pub const LAUNCHER_ARG: &str = "__launch";
 
 /// What a shell exits with when it cannot run a command.
-const CANNOT_RUN: u8 = 127;
+pub(crate) const CANNOT_RUN: u8 = 127;
 
 /// The arguments that go before the child's command line.
 pub(crate) fn launcher_args() -> [String; 3] {

@@ -1,4 +1,4 @@
-//! Launching, watching and ending child processes.
+//! Launching, confining and ending child processes.
 //!
 //! This is the only crate with Linux-specific code, and each such piece has a fallback.
 
@@ -6,7 +6,9 @@ mod child;
 mod descriptors;
 mod init;
 mod launcher;
+mod paths;
 mod pipe;
+mod shell;
 mod socket;
 mod spawner;
 
@@ -14,6 +16,11 @@ pub use child::{Process, find_program};
 pub use descriptors::raise_descriptor_limit;
 pub use init::run_as_init;
 pub use launcher::{LAUNCHER_ARG, run_launcher};
+pub use paths::{OPEN_WITHOUT_WAITING, open_folder_without_links, real_path, without_dots};
 pub use pipe::{PipeReader, PipeWriter, poll_chunk, stdin, stdout};
+pub use shell::{
+    Confinement, RunningShell, SHELL_ARG, ShellCommand, check_confinement, find_shell,
+    run_shell_step, system_paths,
+};
 pub use socket::give_up_on_dead_peer;
 pub use spawner::{Launch, Spawned, Spawner};

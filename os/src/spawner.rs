@@ -94,7 +94,7 @@ fn spawn(mut launcher: Command, launch: Launch) -> io::Result<Spawned> {
 }
 
 /// Prefers `/proc/self/exe`, which still works after an upgrade has replaced the file on disk.
-fn own_binary() -> io::Result<PathBuf> {
+pub(crate) fn own_binary() -> io::Result<PathBuf> {
     let link = PathBuf::from("/proc/self/exe");
     if cfg!(target_os = "linux") && link.exists() { Ok(link) } else { std::env::current_exe() }
 }

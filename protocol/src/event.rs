@@ -48,6 +48,20 @@ pub enum Event {
         id: String,
         content: String,
         is_error: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        diff: Option<String>,
+    },
+    /// What a running `shell` call has printed.
+    ToolOutputDelta {
+        id: String,
+        delta: String,
+    },
+    /// Older messages are being replaced by a summary. `messages` is how many.
+    Compaction {
+        phase: CompactionPhase,
+        reason: CompactionReason,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        messages: Option<usize>,
     },
     ToolDetails {
         id: String,
@@ -136,6 +150,8 @@ impl Event {
             Self::ToolRequest(_) => "item/tool_request",
             Self::ToolRequestCancelled { .. } => "item/tool_request_cancelled",
             Self::ToolResult { .. } => "item/tool_result",
+            Self::ToolOutputDelta { .. } => "item/tool_output_delta",
+            Self::Compaction { .. } => "item/compaction",
             Self::ToolDetails { .. } => "item/tool_details",
             Self::TurnUsage { .. } => "item/turn_usage",
             Self::MessagesUpdated { .. } => "item/messages_updated",
@@ -213,6 +229,23 @@ impl CancelReason {
             Self::Other => "other",
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CompactionPhase {
+    Started,
+    Finished,
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CompactionReason {
+    Preflight,
+    ContextOverflow,
+    /// Only from Jan.
+    SessionBudget,
 }
 
 /// Token counts. `None` means that the provider did not report one.

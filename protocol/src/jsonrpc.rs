@@ -13,6 +13,7 @@ pub const PARSE_ERROR: i64 = -32700;
 pub const INVALID_REQUEST: i64 = -32600;
 pub const METHOD_NOT_FOUND: i64 = -32601;
 pub const INVALID_PARAMS: i64 = -32602;
+pub const INTERNAL_ERROR: i64 = -32603;
 pub const BUSY: i64 = -32001;
 pub const NOT_INITIALIZED: i64 = -32002;
 pub const GATEWAY_ERROR: i64 = -32010;
@@ -70,6 +71,10 @@ impl RpcError {
 
     pub fn invalid_tools(message: impl AsRef<str>) -> Self {
         Self::invalid_params(message).with_data(json!({"kind": "invalid_tools"}))
+    }
+
+    pub fn unknown_session(id: &str) -> Self {
+        Self::invalid_params(format!("unknown sessionId `{id}`"))
     }
 
     pub fn line_too_long() -> Self {

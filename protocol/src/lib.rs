@@ -10,6 +10,7 @@ pub mod lines;
 pub mod rpc;
 pub mod schema;
 pub mod stream_json;
+pub mod threads;
 pub mod tools;
 
 /// The only protocol version there is. Additions to the protocol keep it.

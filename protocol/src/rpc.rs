@@ -21,6 +21,11 @@ pub mod method {
     pub const SESSION_TOOLS_GET: &str = "session/tools/get";
     pub const SESSION_TOOLS_SET: &str = "session/tools/set";
     pub const SESSION_MODEL_SET: &str = "session/model/set";
+    pub const SESSION_HISTORY_SET: &str = "session/history/set";
+    pub const THREAD_LIST: &str = "thread/list";
+    pub const THREAD_READ: &str = "thread/read";
+    pub const THREAD_UPDATE: &str = "thread/update";
+    pub const THREAD_DELETE: &str = "thread/delete";
     pub const TURN_START: &str = "turn/start";
     pub const TURN_STEER: &str = "turn/steer";
     pub const TURN_INTERRUPT: &str = "turn/interrupt";
@@ -66,6 +71,8 @@ pub struct Capabilities {
     pub turn: bool,
     /// Tool and permission requests carry `tool_call_id`.
     pub tool_call_ids: bool,
+    /// `thread/*`, `threadId`, `session/history/set`, and the resume of a saved thread.
+    pub threads: bool,
 }
 
 /// Who decides whether a host tool may run.
@@ -101,6 +108,23 @@ pub struct SessionStartParams {
     pub system_prompt: Option<String>,
     #[serde(default)]
     pub permissions: Permissions,
+    /// Opens this saved thread, or starts one under this id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread_id: Option<String>,
+    /// From the gateway: the client's own params, to save in place of these rewritten ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub as_requested: Option<Map<String, Value>>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SessionResumeParams {
+    pub session_id: String,
+    /// From the gateway: what its policy makes of the saved options.
+    #[serde(default)]
+    #[schemars(skip)]
+    pub options: Option<SessionStartParams>,
 }
 
 /// The tools that a session's next turn advertises.
@@ -156,6 +180,10 @@ pub struct ToolsSetParams {
     pub session_id: String,
     #[schemars(with = "Vec<crate::tools::ToolDeclaration>")]
     pub tools: Vec<Value>,
+    /// From the gateway: what changes in the saved options, in place of `tools`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub as_requested: Option<Map<String, Value>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -12,11 +12,15 @@ use crate::gateway::{
 use crate::jsonrpc::RpcError;
 use crate::rpc::{
     Empty, InitializeParams, InitializeResult, ModelSetParams, ModelSetResult,
-    PermissionRespondParams, SessionListResult, SessionRef, SessionResumeResult,
-    SessionStartParams, SessionStartResult, ToolRespondParams, ToolView, ToolsSetParams,
-    TurnCompleted, TurnStartParams, TurnStartResult, TurnSteerParams, method,
+    PermissionRespondParams, SessionListResult, SessionRef, SessionResumeParams,
+    SessionResumeResult, SessionStartParams, SessionStartResult, ToolRespondParams, ToolView,
+    ToolsSetParams, TurnCompleted, TurnStartParams, TurnStartResult, TurnSteerParams, method,
 };
 use crate::stream_json::{Input, Output};
+use crate::threads::{
+    HistorySetParams, HistorySetResult, ThreadListParams, ThreadListResult, ThreadReadParams,
+    ThreadReadResult, ThreadRef, ThreadSummary, ThreadUpdateParams,
+};
 
 const DIALECT: &str = "https://json-schema.org/draft/2020-12/schema";
 
@@ -43,13 +47,18 @@ impl Document {
         self.method::<InitializeParams, InitializeResult>(method::INITIALIZE);
         self.method::<SessionStartParams, SessionStartResult>(method::SESSION_START);
         self.method::<Anything, SessionListResult>(method::SESSION_LIST);
-        self.method::<SessionRef, SessionResumeResult>(method::SESSION_RESUME);
+        self.method::<SessionResumeParams, SessionResumeResult>(method::SESSION_RESUME);
         self.method::<SessionRef, SessionRef>(method::SESSION_FORK);
         self.method::<SessionRef, Empty>(method::SESSION_ARCHIVE);
         self.method::<SessionRef, ToolView>(method::SESSION_RESET);
         self.method::<SessionRef, ToolView>(method::SESSION_TOOLS_GET);
         self.method::<ToolsSetParams, ToolView>(method::SESSION_TOOLS_SET);
         self.method::<ModelSetParams, ModelSetResult>(method::SESSION_MODEL_SET);
+        self.method::<HistorySetParams, HistorySetResult>(method::SESSION_HISTORY_SET);
+        self.method::<ThreadListParams, ThreadListResult>(method::THREAD_LIST);
+        self.method::<ThreadReadParams, ThreadReadResult>(method::THREAD_READ);
+        self.method::<ThreadUpdateParams, ThreadSummary>(method::THREAD_UPDATE);
+        self.method::<ThreadRef, Empty>(method::THREAD_DELETE);
         self.method::<TurnStartParams, TurnStartResult>(method::TURN_START);
         self.method::<TurnSteerParams, Empty>(method::TURN_STEER);
         self.method::<SessionRef, Empty>(method::TURN_INTERRUPT);

@@ -15,9 +15,8 @@ const RESERVED_NAMES: &str = "read ls find grep write edit shell bash web_search
     dispatch_subagent list_subagents message_subagent stop_subagent create_subagent \
     monitor ask todo";
 
-// Providers allow 64 characters, of which `host__` takes 6 and a hash suffix 9.
-const MAX_PLAIN_NAME: usize = 58;
-const MAX_STEM: usize = 49;
+/// The longest tool name that providers allow.
+const MAX_NAME: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -111,18 +110,21 @@ fn parse_declaration(declaration: Value) -> Result<ToolDeclaration, String> {
 
 /// The name under which the model sees the host tool `name`.
 pub fn advertised_name(name: &str) -> String {
+    prefixed_name("host__", name)
+}
+
+/// `name` behind `prefix`, respelled and hashed if a provider would refuse it as it is.
+pub fn prefixed_name(prefix: &str, name: &str) -> String {
     let in_word = |c: char| c.is_ascii_alphanumeric() || c == '-';
-    if name.len() <= MAX_PLAIN_NAME
-        && !name.contains("__")
-        && name.chars().all(|c| in_word(c) || c == '_')
-    {
-        return format!("host__{name}");
+    let room = MAX_NAME.saturating_sub(prefix.len());
+    if name.len() <= room && !name.contains("__") && name.chars().all(|c| in_word(c) || c == '_') {
+        return format!("{prefix}{name}");
     }
     let words: Vec<&str> = name.split(|c| !in_word(c)).filter(|word| !word.is_empty()).collect();
     let mut stem = if words.is_empty() { "tool".to_owned() } else { words.join("_") };
-    stem.truncate(MAX_STEM);
     let hash = hex::encode(&Sha256::digest(name)[..4]);
-    format!("host__{}_{hash}", stem.trim_end_matches('_'))
+    stem.truncate(room.saturating_sub(hash.len() + 1));
+    format!("{prefix}{}_{hash}", stem.trim_end_matches('_'))
 }
 
 #[cfg(test)]

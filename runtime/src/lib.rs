@@ -2,19 +2,26 @@
 //!
 //! The gateway does not import this crate. It runs it as a child, like any other runtime.
 
+mod ask;
+mod compact;
+mod conversation;
 mod front;
+mod history;
 mod host;
+mod memory;
 mod provenance;
 mod provider;
 mod session;
 mod sink;
 mod steering;
+mod store;
 mod subagents;
 mod tools;
 mod transcript;
 mod turn;
 
 use std::io;
+use std::path::PathBuf;
 
 pub use crate::front::run::{Format, RunSettings};
 
@@ -26,6 +33,11 @@ pub fn serve_rpc() -> io::Result<()> {
 /// Runs one task, and returns the process's exit code. Fails if stdout is closed first.
 pub fn run(settings: RunSettings) -> io::Result<u8> {
     block_on(front::run::run(settings))
+}
+
+/// A relative home would be found in whatever folder the process was started in.
+fn home() -> Option<PathBuf> {
+    std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute())
 }
 
 fn block_on<T>(front: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -1,6 +1,5 @@
-//! A session: its options and its history.
+//! A session: its options and its conversation.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use jangate_config::{DEMO_MODEL, JanConfig};
@@ -8,13 +7,16 @@ use jangate_protocol::event::Message;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{Permissions, SessionStartParams, ToolView};
 use jangate_protocol::tools::ToolSpec;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
+use crate::conversation::Conversation;
 use crate::provider::Model;
-use crate::tools::Toolbox;
+use crate::store::{self, Store};
+use crate::tools::{Project, Toolbox};
 
 const DEFAULT_SYSTEM_PROMPT: &str =
     "You are a helpful assistant. When you have tools, use them where they help you to answer.";
+const MAX_MODEL_BYTES: usize = 512;
 
 /// What a turn needs to know of its session. Cheap to clone.
 #[derive(Clone)]
@@ -24,87 +26,126 @@ pub(crate) struct Options {
     /// As they were when the model was chosen.
     pub(crate) providers: Arc<JanConfig>,
     pub(crate) system_prompt: Arc<Message>,
+    pub(crate) has_own_prompt: bool,
     pub(crate) tools: Arc<Toolbox>,
     pub(crate) permissions: Permissions,
-    /// Whether a tool with no declared capability prompts, as an actuator does.
-    pub(crate) prompts_for_opaque: bool,
+    /// Without it, only actuators and paths outside the project prompt.
+    pub(crate) is_cautious: bool,
     pub(crate) subagents: bool,
     /// The most provider requests in a turn. 0 is no limit.
     pub(crate) max_steps: u32,
+    /// The params that would start such a session again.
+    pub(crate) requested: Arc<Map<String, Value>>,
 }
 
 impl Options {
     /// The tools that a turn advertises.
     pub(crate) fn specs(&self) -> Vec<ToolSpec> {
         let mut specs = self.tools.specs();
-        specs.extend(self.subagents.then(crate::subagents::specs).into_iter().flatten());
+        let delegation = self.subagents.then(crate::subagents::specs).into_iter().flatten();
+        specs.extend(
+            delegation
+                .filter(|ToolSpec::Function { function }| self.delegates_with(&function.name)),
+        );
         specs
+    }
+
+    pub(crate) fn delegates_with(&self, tool: &str) -> bool {
+        self.subagents && crate::subagents::is_tool(tool) && !self.tools.settings.denies(tool)
     }
 
     /// Names every tool, but echoes the schemas of the host's alone.
     pub(crate) fn view(&self) -> ToolView {
         let tools =
             self.specs().into_iter().map(|ToolSpec::Function { function }| function.name).collect();
-        ToolView { tools, tool_specs: self.tools.specs() }
+        ToolView { tools, tool_specs: self.tools.host_specs() }
     }
 }
 
 pub(crate) struct Session {
     pub(crate) options: Options,
-    /// Without the system prompt. The running turn holds it meanwhile.
-    pub(crate) history: Vec<Message>,
-    /// Turns that have ended, however they did.
-    pub(crate) turns: u64,
+    /// The running turn holds it meanwhile.
+    pub(crate) conversation: Conversation,
 }
 
 impl Session {
-    /// Refusals come in the order that the protocol gives.
-    pub(crate) fn start(params: SessionStartParams) -> Result<Self, RpcError> {
+    /// Refusals come in the order that the protocol gives. `sandbox` overrides the config's.
+    pub(crate) fn start(
+        mut params: SessionStartParams,
+        sandbox: Option<bool>,
+    ) -> Result<Self, RpcError> {
+        let thread_id = params.thread_id.take();
+        let requested =
+            params.as_requested.take().or_else(|| serde_json::from_value(json!(params)).ok());
+        let mut requested: Map<String, Value> = requested.unwrap_or_default();
+        requested.retain(|key, _| !["model", "threadId", "ephemeral"].contains(&key.as_str()));
+
         let cwd = params.cwd.ok_or_else(|| RpcError::invalid_params("cwd is required"))?;
-        if !Path::new(&cwd).is_dir() {
+        if !std::path::Path::new(&cwd).is_dir() {
             return Err(RpcError::invalid_params(format!("cwd `{cwd}` is not a directory")));
         }
         let system_prompt = params.system_prompt.as_deref().unwrap_or(DEFAULT_SYSTEM_PROMPT);
         if system_prompt.trim().is_empty() {
             return Err(RpcError::invalid_params("systemPrompt must not be blank"));
         }
-        let tools = declare(params.tools)?;
-        let providers = load_providers()?;
+        let host_tools = Toolbox::declare(params.tools)?;
+        let providers = load_config()?;
         let model = match &params.model {
             Some(model) => model_name(model)?,
             None => providers.default_model().unwrap_or(DEMO_MODEL).to_owned(),
         };
-        let system_prompt = Arc::new(Message::System { content: system_prompt.into() });
+        let (settings, builtins) =
+            (providers.jangate.clone().unwrap_or_default(), params.builtins.unwrap_or(true));
+        let is_confined = builtins && sandbox.or(providers.sandbox).unwrap_or(false);
+        let project =
+            Project::new(&cwd, &settings, is_confined).map_err(RpcError::invalid_params)?;
         let options = Options {
             model,
             providers,
-            system_prompt,
-            tools,
+            system_prompt: Arc::new(Message::System { content: system_prompt.into() }),
+            has_own_prompt: params.system_prompt.is_some(),
+            tools: Arc::new(Toolbox::new(host_tools, builtins, project, settings)),
             permissions: params.permissions,
-            prompts_for_opaque: true,
-            subagents: params.subagents.or(params.builtins).unwrap_or(true),
+            is_cautious: true,
+            subagents: params.subagents.unwrap_or(builtins),
             max_steps: 0,
+            requested: Arc::new(requested),
         };
-        Ok(Self { options, history: Vec::new(), turns: 0 })
+        let conversation = match (params.ephemeral, thread_id) {
+            (true, Some(_)) => {
+                return Err(RpcError::invalid_params(
+                    "an ephemeral session has no thread; leave out threadId",
+                ));
+            }
+            (true, None) => Conversation::new(None),
+            (false, None) => Conversation::new(Some(Store::of_this_user()?)),
+            (false, Some(id)) => store::check_id(&id)
+                .and_then(|()| Conversation::open(Store::of_this_user()?, id))?,
+        };
+        Ok(Self { options, conversation })
     }
 
     pub(crate) fn fork(&self) -> Self {
-        Self { options: self.options.clone(), history: self.history.clone(), turns: 0 }
+        Self { options: self.options.clone(), conversation: self.conversation.fork() }
     }
 
-    /// Roughly the memory that the history takes.
-    pub(crate) fn history_bytes(&self) -> usize {
-        self.history.iter().map(Message::bytes).sum()
-    }
-
-    pub(crate) fn set_tools(&mut self, declarations: Vec<Value>) -> Result<(), RpcError> {
-        self.options.tools = declare(declarations)?;
+    pub(crate) fn set_tools(
+        &mut self,
+        declarations: Vec<Value>,
+        as_requested: Option<Map<String, Value>>,
+    ) -> Result<(), RpcError> {
+        let changes =
+            as_requested.unwrap_or_else(|| Map::from_iter([("tools".into(), json!(declarations))]));
+        self.options.tools =
+            Arc::new(self.options.tools.with_host_tools(Toolbox::declare(declarations)?));
+        Arc::make_mut(&mut self.options.requested)
+            .extend(changes.into_iter().filter(|(key, _)| key == "tools"));
         Ok(())
     }
 
     pub(crate) fn set_model(&mut self, model: &str) -> Result<(), RpcError> {
         let model = model_name(model)?;
-        let providers = load_providers()?;
+        let providers = load_config()?;
         Model::find(&providers, &model).map_err(|error| RpcError::invalid_params(error.message))?;
         self.options.model = model;
         self.options.providers = providers;
@@ -112,22 +153,19 @@ impl Session {
     }
 }
 
-fn declare(declarations: Vec<Value>) -> Result<Arc<Toolbox>, RpcError> {
-    Toolbox::declare(declarations).map(Arc::new).map_err(RpcError::invalid_tools)
-}
-
 fn model_name(model: &str) -> Result<String, RpcError> {
     match model.trim() {
         "" => Err(RpcError::invalid_params("model must not be blank")),
+        model if model.len() > MAX_MODEL_BYTES => {
+            Err(RpcError::invalid_params(format!("model is over {MAX_MODEL_BYTES} bytes")))
+        }
         model => Ok(model.to_owned()),
     }
 }
 
 /// Read on each use, because a pooled process starts before it has an owner.
-fn load_providers() -> Result<Arc<JanConfig>, RpcError> {
-    let config = match std::env::var_os("HOME") {
-        Some(home) if !home.is_empty() => JanConfig::load(Path::new(&home)),
-        _ => Ok(JanConfig::default()),
-    };
+fn load_config() -> Result<Arc<JanConfig>, RpcError> {
+    let config =
+        crate::home().map_or_else(|| Ok(JanConfig::default()), |home| JanConfig::load(&home));
     config.map(Arc::new).map_err(|error| RpcError::invalid_params(format!("bad config: {error}")))
 }

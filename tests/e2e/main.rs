@@ -7,12 +7,14 @@ mod real_model;
 mod support;
 
 mod gateway {
+    mod confinement;
     mod flow;
     mod isolation;
     mod pool;
     mod relay;
     mod routing;
     mod sign_in;
+    mod threads;
     mod timeouts;
     mod web_guards;
 }
@@ -58,9 +60,15 @@ mod protocol_through_gateway {
 }
 
 mod runtime {
+    mod builtins;
+    mod compaction;
     mod differences;
     mod examples;
+    mod mcp;
+    mod memory;
     mod provider_apis;
     mod providers;
+    mod run_flags;
     mod schemas;
+    mod threads;
 }

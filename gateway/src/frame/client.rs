@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{RequestId, object, strict};
+use super::{RequestId, object, read_params, strict};
 
 const MAX_ID_BYTES: usize = 128;
 
@@ -97,12 +97,7 @@ impl ClientFrame {
 
     /// Reads the params, which must be an object or absent.
     pub(crate) fn params<T: DeserializeOwned>(&self) -> Result<T, RpcError> {
-        let json = self.params_json();
-        if !json.starts_with('{') {
-            return Err(RpcError::invalid_params("params must be an object"));
-        }
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
-            .map_err(|error| RpcError::invalid_params(format!("invalid params: {error}")))
+        read_params(self.params_json())
     }
 
     pub(crate) fn into_text(self) -> String {

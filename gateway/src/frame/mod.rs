@@ -7,6 +7,8 @@ mod strict;
 
 use std::collections::BTreeMap;
 
+use jangate_protocol::jsonrpc::RpcError;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -24,7 +26,7 @@ pub(crate) enum RequestId {
 }
 
 /// A JSON object whose values stay as they were written, unless they are set.
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Debug, Clone, Default, Deserialize, Serialize)]
 pub(crate) struct RawObject(BTreeMap<String, Box<RawValue>>);
 
 impl RawObject {
@@ -32,9 +34,21 @@ impl RawObject {
         self.0.extend(to_raw_value(&value).ok().map(|value| (key.to_owned(), value)));
     }
 
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, RpcError> {
+        read_params(&serde_json::to_string(self).unwrap_or_default())
+    }
+
     pub(crate) fn remove(&mut self, key: &str) -> Option<Box<RawValue>> {
         self.0.remove(key)
     }
+}
+
+fn read_params<T: DeserializeOwned>(json: &str) -> Result<T, RpcError> {
+    if !json.starts_with('{') {
+        return Err(RpcError::invalid_params("params must be an object"));
+    }
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
+        .map_err(|error| RpcError::invalid_params(format!("invalid params: {error}")))
 }
 
 /// Parses a JSON object. serde alone would also fill a struct from an array.

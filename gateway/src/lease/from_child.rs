@@ -83,6 +83,7 @@ impl Lease {
                     turn.interrupted &= self.requests.awaits_interrupt();
                 }
             }
+            Purpose::LookUp => self.thread_looked_up(&response),
             Purpose::Answer(key) => self.answer_judged(&key, &response),
             Purpose::Session(change) if !response.is_error() => {
                 self.sessions

@@ -3,15 +3,15 @@
 use jangate_protocol::MAX_LINE_BYTES;
 use jangate_protocol::gateway::{Refusal, TurnRecord};
 use jangate_protocol::jsonrpc::RpcError;
-use jangate_protocol::rpc::method;
+use jangate_protocol::rpc::{SessionRef, method};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::Lease;
 use super::pending::{Answerer, Kind, PendingKey};
 use super::repeats::Seen;
 use super::requests::{Purpose, ReplyTo};
 use super::turn::TurnSlot;
-use super::{Effect, Lease};
 use crate::frame::{BadFrame, ClientFrame, RequestId};
 use crate::observe::LeaseEvent;
 use crate::policy::{Approved, NamesSession};
@@ -22,6 +22,7 @@ enum Step {
     StartTurn(TurnRecord),
     Interrupt { of_running_turn: bool },
     Answer(PendingKey),
+    ResumeSaved { thread_id: String },
 }
 
 #[derive(Deserialize)]
@@ -75,15 +76,6 @@ impl Lease {
         self.outbox.push_own(bad.reply(), true);
     }
 
-    pub(super) fn project_prepared(&mut self, outcome: Result<(), RpcError>) {
-        let Some((id, text, purpose)) = self.preparing.take() else { return };
-        match outcome {
-            Ok(()) => self.forward(id, text, purpose),
-            Err(error) => self.refuse(Some(id), error),
-        }
-        self.advance_inbox();
-    }
-
     /// Takes frames in order until one has to wait, as the child itself would.
     pub(super) fn advance_inbox(&mut self) {
         while self.preparing.is_none()
@@ -93,6 +85,10 @@ impl Lease {
             && let Some(frame) = self.inbox.pop()
         {
             let id = frame.id.clone();
+            if let (Some(id), Ok(Step::ResumeSaved { thread_id })) = (&id, &verdict) {
+                self.look_up_thread(id.clone(), thread_id.clone());
+                continue;
+            }
             match (
                 id,
                 verdict.and_then(|step| Ok((step, self.policy.judge(frame, &self.sessions)?))),
@@ -108,10 +104,7 @@ impl Lease {
                         change.map_or_else(|| self.take_step(&id, step), Purpose::Session);
                     match project {
                         None => self.forward(id, text, purpose),
-                        Some(project) => {
-                            self.preparing = Some((id, text, purpose));
-                            self.effects.push_back(Effect::PrepareProject(project));
-                        }
+                        Some(project) => self.prepare_project(project, id, text, purpose),
                     }
                 }
             }
@@ -135,6 +128,16 @@ impl Lease {
                 None
             }
             method::TURN_INTERRUPT if self.turn.is_starting() => None,
+            // Both depend on which sessions there are, and a client can name one before it has started.
+            method::SESSION_RESUME | method::SESSION_TOOLS_SET
+                if self.requests.awaits_session_change() =>
+            {
+                None
+            }
+            method::SESSION_RESUME if self.policy.saves_threads() => match frame.params()? {
+                SessionRef { session_id } if self.sessions.has(&session_id) => Some(Step::Plain),
+                SessionRef { session_id } => Some(Step::ResumeSaved { thread_id: session_id }),
+            },
             // A new handshake would make the child refuse the turn's answers and interrupts.
             method::INITIALIZE if running.is_some() => return Err(RpcError::turn_active()),
             method::TURN_START if running.is_some() => {
@@ -167,7 +170,7 @@ impl Lease {
 
     fn take_step(&mut self, id: &RequestId, step: Step) -> Purpose {
         match step {
-            Step::Plain => Purpose::Other,
+            Step::Plain | Step::ResumeSaved { .. } => Purpose::Other,
             Step::StartTurn(turn) => {
                 self.begin_remote_turn(&turn.session_id);
                 self.turn =
@@ -192,12 +195,12 @@ impl Lease {
         }
     }
 
-    fn forward(&mut self, id: RequestId, text: String, purpose: Purpose) {
+    pub(super) fn forward(&mut self, id: RequestId, text: String, purpose: Purpose) {
         self.requests.forward(id, purpose);
         self.write_to_child(text);
     }
 
-    fn refuse(&mut self, id: Option<RequestId>, error: RpcError) {
+    pub(super) fn refuse(&mut self, id: Option<RequestId>, error: RpcError) {
         match id {
             Some(id) => {
                 let reply_to = self.requests.withdraw(&id);

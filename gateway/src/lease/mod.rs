@@ -14,6 +14,7 @@ mod handle;
 mod life;
 mod outbox;
 mod pending;
+mod preparing;
 mod queue;
 mod remote;
 mod repeats;
@@ -39,6 +40,7 @@ use self::life::Life;
 pub(crate) use self::life::{Close, Settings, Watch};
 pub(crate) use self::outbox::{Frame, Outbox};
 use self::pending::Pending;
+use self::preparing::Preparing;
 use self::queue::ByteQueue;
 pub(crate) use self::requests::ReplyTo;
 use self::requests::{Purpose, Requests};
@@ -78,8 +80,8 @@ pub(crate) struct Lease {
     life: Life,
     /// Client frames that wait their turn, in order.
     inbox: ByteQueue<ClientFrame>,
-    /// A `session/start` whose folder is being made. The inbox waits behind it.
-    preparing: Option<(RequestId, String, Purpose)>,
+    /// The inbox waits behind it.
+    preparing: Option<Preparing>,
     stdin: ByteQueue<Bytes>,
     /// How much of the first line in `stdin` the child already has.
     written: usize,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jangate_protocol::event::CancelReason;
-use jangate_protocol::rpc::{Decision, PermissionRespondParams, ToolRespondParams, method};
+use jangate_protocol::rpc::{Decision, Empty, PermissionRespondParams, ToolRespondParams, method};
 use jangate_protocol::{MAX_LINE_BYTES, jsonrpc};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -24,12 +24,16 @@ impl Lease {
         struct Params<'a, T> {
             session_id: &'a str,
             tools: T,
+            /// Remote tools are not saved with a thread.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            as_requested: Option<Empty>,
         }
         let Some(session) = self.sessions.tools(session_id) else { return };
         let turn = self.policy.hub.begin_turn(&session.toolsets, self.handle.clone());
         if let Some(updated) = session.updated(&turn.definitions) {
             let id = self.requests.own_id();
-            let params = Params { session_id, tools: updated.declarations() };
+            let as_requested = self.policy.saves_threads().then_some(Empty {});
+            let params = Params { session_id, tools: updated.declarations(), as_requested };
             let request = jsonrpc::request(&id, method::SESSION_TOOLS_SET, params);
             if request.len() < MAX_LINE_BYTES {
                 let change = SessionChange::SetTools(session_id.to_owned(), Arc::new(updated));

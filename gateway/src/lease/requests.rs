@@ -19,6 +19,8 @@ pub(super) enum Purpose {
     Interrupt,
     Answer(PendingKey),
     Session(SessionChange),
+    /// The gateway reads the saved options of a thread that the client wants to resume.
+    LookUp,
 }
 
 /// Where an answer goes.

@@ -23,6 +23,10 @@ impl Sessions {
         self.0.iter().find(|(id, _)| id == session_id)?.1.as_ref()
     }
 
+    pub(crate) fn has(&self, session_id: &str) -> bool {
+        self.0.iter().any(|(id, _)| id == session_id)
+    }
+
     pub(super) fn list(&self) -> Vec<SessionRef> {
         self.0.iter().map(|(id, _)| SessionRef { session_id: id.clone() }).collect()
     }

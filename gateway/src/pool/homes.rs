@@ -76,6 +76,8 @@ pub(super) fn link_state(home: &Path, state: &Path) -> io::Result<()> {
 
 /// Removes the links, not what they point to.
 pub(super) fn remove(home: &Path) {
+    // First, since it holds keys, and a tool can leave a folder that cannot be removed.
+    let _ = fs::remove_file(JanConfig::path(home));
     if let Err(error) = fs::remove_dir_all(home)
         && error.kind() != io::ErrorKind::NotFound
     {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jangate_config::{Config, ConfigError, Profile};
-use jangate_os::{Launch, Spawner, find_program};
+use jangate_os::{Launch, Spawner, find_program, real_path};
 
 /// What a program needs to find its tools, and to reach a provider from this network.
 const ALLOWED_ENV: &str = "PATH LANG LC_ALL TZ SSL_CERT_FILE SSL_CERT_DIR \
@@ -34,6 +34,7 @@ impl Recipe {
                 (Some(found), args.iter().map(Into::into).collect())
             }
         };
+        check_confinement(profile, config)?;
         let names = ALLOWED_ENV.split(' ').chain(profile.pass_env.iter().map(String::as_str));
         let env = names.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
         Ok(Self { profile: profile.clone(), program, args, env })
@@ -52,4 +53,29 @@ impl Recipe {
             env: self.env.iter().cloned().chain(own).collect(),
         }
     }
+}
+
+/// Refuses a profile whose shell would not be kept from other users and from the gateway's secrets.
+fn check_confinement(profile: &Profile, config: &Config) -> Result<(), ConfigError> {
+    let Some(shell) = profile.confined_shell() else { return Ok(()) };
+    let refuse =
+        |why: String| config.origins.error(&format!("profiles.{}.builtins", profile.name), why);
+    jangate_os::check_confinement().map_err(|why| {
+        refuse(format!(
+            "the shell cannot be confined: {why}. Add \"shell\" to `deny`, or set sandbox = \"none\" if all its users trust each other"
+        ))
+    })?;
+    let readable = jangate_os::system_paths().chain(shell.readable.clone());
+    for readable in readable.map(|path| real_path(&path)) {
+        let mut private = config.private_paths.iter().map(|path| real_path(path));
+        if let Some(path) = private.find(|it| it.starts_with(&readable) || readable.starts_with(it))
+        {
+            return Err(refuse(format!(
+                "the shell may read {}, which would expose {}; keep the two apart",
+                readable.display(),
+                path.display()
+            )));
+        }
+    }
+    Ok(())
 }

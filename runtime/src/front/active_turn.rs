@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use jangate_protocol::content::Content;
-use jangate_protocol::event::{Event, Message};
+use jangate_protocol::event::Event;
+use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -11,11 +12,20 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use crate::conversation::Conversation;
 use crate::host::Host;
+use crate::memory;
 use crate::session::Session;
 use crate::sink::Sink;
 use crate::steering::Steering;
+use crate::store::Locked;
 use crate::turn::{Outcome, Turn};
+
+pub(super) struct Ending {
+    pub(super) outcome: Outcome,
+    /// Why the turn is not on disk, though it should be.
+    pub(super) unsaved: Option<String>,
+}
 
 pub(super) struct ActiveTurn {
     pub(super) session_id: String,
@@ -25,16 +35,18 @@ pub(super) struct ActiveTurn {
     /// Closes when the turn has ended.
     pub(super) events: mpsc::Receiver<Event>,
     pub(super) cancel: CancellationToken,
-    task: JoinHandle<(Vec<Message>, Outcome)>,
+    task: JoinHandle<(Conversation, Ending)>,
 }
 
 impl ActiveTurn {
+    /// `claim` is from [`Conversation::claim`], and is held until the turn is saved.
     pub(super) fn start(
-        session_id: String,
         session: &mut Session,
+        claim: Option<Locked>,
         input: Content,
         host: Arc<Host>,
     ) -> Self {
+        let session_id = session.conversation.id.clone();
         let (sink, events) = Sink::channel();
         let (steering, cancel) = (Steering::default(), CancellationToken::new());
         let turn = Turn {
@@ -44,8 +56,13 @@ impl ActiveTurn {
             steering: steering.clone(),
             events: sink,
         };
-        let history = std::mem::take(&mut session.history);
-        let task = tokio::spawn(turn.run(history, input, cancel.clone()));
+        let task = tokio::spawn(run_and_save(
+            turn,
+            session.conversation.lend(),
+            claim,
+            input,
+            cancel.clone(),
+        ));
         let turn_id = Uuid::new_v4().to_string();
         Self { session_id, turn_id, started: Instant::now(), steering, events, cancel, task }
     }
@@ -54,17 +71,48 @@ impl ActiveTurn {
         rpc::item(&self.session_id, &self.turn_id, event)
     }
 
-    /// Waits for the turn's end, and gives `session` its history back.
-    pub(super) async fn join(&mut self, session: &mut Session) -> Outcome {
-        session.turns += 1;
+    /// Waits for the turn's end, and gives `session` its conversation back.
+    pub(super) async fn join(&mut self, session: &mut Session) -> Ending {
         match (&mut self.task).await {
-            Ok((history, outcome)) => {
-                session.history = history;
-                outcome
+            Ok((conversation, ending)) => {
+                session.conversation = conversation;
+                ending
             }
-            Err(_) => Outcome::Failed(
-                "the turn crashed, and the session's history is lost".to_owned().into(),
-            ),
+            Err(_) => {
+                let why =
+                    "the turn crashed; archive this session, and resume its thread".to_owned();
+                Ending { outcome: Outcome::Failed(why.into()), unsaved: None }
+            }
         }
     }
+
+    /// Ends a turn whose events nobody can read any more, and waits until it is saved.
+    pub(super) async fn abandon(mut self) {
+        self.cancel.cancel();
+        self.events.close();
+        let _ = self.task.await;
+    }
+}
+
+async fn run_and_save(
+    mut turn: Turn,
+    mut conversation: Conversation,
+    claim: Option<Locked>,
+    input: Content,
+    cancel: CancellationToken,
+) -> (Conversation, Ending) {
+    let question = memory::question(&input);
+    memory::recall(&mut turn, &conversation, &question).await;
+    let (history, outcome) =
+        turn.run(std::mem::take(&mut conversation.history), input, cancel).await;
+    let is_remembered =
+        turn.options.tools.settings.memory && matches!(outcome, Outcome::Completed { .. });
+    let remembered =
+        if is_remembered { memory::of_turn(question, &history) } else { Default::default() };
+    conversation.history = history;
+    conversation.turns += 1;
+    let unsaved = conversation.save(claim, &turn.options, remembered).err();
+    let unsaved =
+        unsaved.map(|RpcError { message, .. }| format!("the turn could not be saved: {message}"));
+    (conversation, Ending { outcome, unsaved })
 }

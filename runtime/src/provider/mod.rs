@@ -97,6 +97,10 @@ impl Model {
         self.endpoint.as_ref()?.api_type.filter(|api| *api != ApiType::Openai).map(ApiType::as_str)
     }
 
+    pub(crate) fn context_window(&self) -> Option<usize> {
+        Some(self.endpoint.as_ref()?.context_window? as usize).filter(|tokens| *tokens > 0)
+    }
+
     pub(crate) fn max_retries(&self) -> Option<u8> {
         self.endpoint.as_ref()?.max_retries
     }

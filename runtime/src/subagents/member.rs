@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::history::History;
 use crate::sink::Sink;
 use crate::turn::{Outcome, Turn};
 
@@ -56,8 +57,8 @@ impl Member {
                     })
                     .await;
                 let (history, outcome) =
-                    turn.run(Vec::new(), task.as_str().into(), stop.clone()).await;
-                match (outcome, history.last()) {
+                    turn.run(History::default(), task.as_str().into(), stop.clone()).await;
+                match (outcome, history.messages.last()) {
                     (
                         Outcome::Completed { .. },
                         Some(Message::Assistant { content: Some(said), .. }),

@@ -136,10 +136,9 @@ impl<'a> Crew<'a> {
             system_prompt: Arc::new(Message::System {
                 content: Content::Text(definitions::system_prompt(brief)),
             }),
-            tools: job.allowed_tools.map_or_else(
-                || options.tools.clone(),
-                |names| Arc::new(options.tools.only(&names)),
-            ),
+            tools: job
+                .allowed_tools
+                .map_or_else(|| options.tools.clone(), |names| Arc::new(options.tools.only(names))),
             subagents: false,
             ..options.clone()
         };

@@ -1,16 +1,15 @@
 //! A tool that the host declared and runs.
 
-use jangate_protocol::event::{Event, PermissionRequest, ToolRequest};
-use jangate_protocol::rpc::ToolRespondParams;
+use jangate_protocol::event::{Event, ToolRequest};
+use jangate_protocol::rpc::{Permissions, ToolRespondParams};
 use jangate_protocol::tools::{Capability, FunctionSpec, ToolDeclaration};
 use serde_json::Value;
 
-use super::{ToolOutput, validate};
+use super::{Consent, ToolOutput, validate};
 use crate::host::Host;
 use crate::sink::Sink;
 
-#[derive(Clone)]
-pub(super) struct HostTool {
+pub(crate) struct HostTool {
     pub(super) declared_name: String,
     pub(super) function: FunctionSpec,
     pub(super) capability: Option<Capability>,
@@ -25,15 +24,12 @@ impl HostTool {
         }
     }
 
-    /// The prompt for this tool, still without its ids.
-    pub(super) fn prompt(&self) -> PermissionRequest {
-        PermissionRequest {
-            tool_name: self.function.name.clone(),
-            capability: "run".into(),
-            prompt_kind: "mcp".into(),
-            offers_always: true,
-            ..PermissionRequest::default()
-        }
+    pub(super) fn consent(&self, permissions: Permissions) -> Option<Consent> {
+        let asks = permissions == Permissions::Jan && self.capability != Some(Capability::Read);
+        asks.then(|| Consent {
+            is_always_asked: self.capability.is_some(),
+            ..Consent::to_run(&self.function.name)
+        })
     }
 
     pub(super) async fn call(
@@ -57,7 +53,7 @@ impl HostTool {
         events.emit(Event::ToolRequest(request)).await;
         match answer.await {
             Ok(ToolRespondParams { content, is_error, details, .. }) => {
-                ToolOutput { content, is_error, details }
+                ToolOutput { details, ..ToolOutput::new(content, is_error) }
             }
             Err(_) => ToolOutput::error("the call was cancelled before the host answered"),
         }

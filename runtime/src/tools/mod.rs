@@ -1,47 +1,56 @@
 //! The tools that a session advertises, and the running of the model's calls to them.
 
+mod builtin;
 mod host;
+mod mcp;
 mod runner;
+mod toolbox;
 pub(crate) mod validate;
 
+use std::ffi::OsString;
+
 use jangate_protocol::content::{Content, Part};
-use jangate_protocol::event::ToolCall;
-use jangate_protocol::tools::{ToolSpec, parse_declarations};
+use jangate_protocol::event::{PermissionRequest, ToolCall};
 use serde_json::{Map, Value, json};
 
-use self::host::HostTool;
+pub(crate) use self::builtin::Project;
 pub(crate) use self::runner::ToolRunner;
+pub(crate) use self::toolbox::Toolbox;
 
-pub(crate) struct Toolbox {
-    host_tools: Vec<HostTool>,
+/// The most text that a built-in or MCP tool returns.
+const MAX_OUTPUT_BYTES: usize = 50 * 1024;
+
+/// What a program that a tool runs is told of this process's environment.
+fn basic_environment() -> impl Iterator<Item = (OsString, OsString)> {
+    let names = ["PATH", "HOME", "TMPDIR", "LANG", "LC_ALL", "TZ"];
+    names.into_iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)))
 }
 
-impl Toolbox {
-    pub(crate) fn declare(declarations: Vec<Value>) -> Result<Self, String> {
-        Ok(Self {
-            host_tools: parse_declarations(declarations)?.iter().map(HostTool::new).collect(),
-        })
+/// What a call needs the user's consent for.
+struct Consent {
+    /// Still without its ids.
+    prompt: PermissionRequest,
+    /// What `allow_always` covers.
+    covers: String,
+    /// It is asked for even in a run that is not cautious.
+    is_always_asked: bool,
+}
+
+impl Consent {
+    /// For a tool whose effects are unknown here.
+    fn to_run(tool: &str) -> Self {
+        Self::new(tool, "run", "mcp", tool.into())
     }
 
-    pub(crate) fn host_tool_count(&self) -> usize {
-        self.host_tools.len()
-    }
-
-    pub(crate) fn specs(&self) -> Vec<ToolSpec> {
-        let spec = |tool: &HostTool| ToolSpec::Function { function: tool.function.clone() };
-        self.host_tools.iter().map(spec).collect()
-    }
-
-    /// Those of its tools that are named, as declared or as advertised.
-    pub(crate) fn only(&self, names: &[String]) -> Self {
-        let is_named = |tool: &&HostTool| {
-            names.iter().any(|name| [&tool.declared_name, &tool.function.name].contains(&name))
+    fn new(tool: &str, capability: &str, kind: &str, covers: String) -> Self {
+        let prompt = PermissionRequest {
+            tool_name: tool.into(),
+            capability: capability.into(),
+            prompt_kind: kind.into(),
+            offers_always: true,
+            ..PermissionRequest::default()
         };
-        Self { host_tools: self.host_tools.iter().filter(is_named).cloned().collect() }
-    }
-
-    fn find(&self, advertised_name: &str) -> Option<&HostTool> {
-        self.host_tools.iter().find(|tool| tool.function.name == advertised_name)
+        Self { prompt, covers, is_always_asked: false }
     }
 }
 
@@ -75,11 +84,22 @@ struct ToolOutput {
     content: Content,
     is_error: bool,
     details: Option<Map<String, Value>>,
+    diff: Option<String>,
 }
 
 impl ToolOutput {
+    fn new(content: Content, is_error: bool) -> Self {
+        Self { content, is_error, details: None, diff: None }
+    }
+
     fn error(message: impl Into<String>) -> Self {
-        Self { content: Content::Text(message.into()), is_error: true, details: None }
+        Self::new(Content::Text(message.into()), true)
+    }
+}
+
+impl From<Result<String, String>> for ToolOutput {
+    fn from(outcome: Result<String, String>) -> Self {
+        outcome.map_or_else(Self::error, |text| Self::new(Content::Text(text), false))
     }
 }
 

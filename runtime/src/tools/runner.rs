@@ -6,16 +6,16 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{Event, PermissionRequest};
-use jangate_protocol::rpc::{Decision, Permissions};
-
+use jangate_protocol::rpc::Decision;
 use jangate_protocol::tools::Capability;
+use serde_json::Value;
 
-use super::host::HostTool;
-use super::{Call, ToolOutput, mark_as_error, result_text};
+use super::toolbox::Tool;
+use super::{Call, Consent, ToolOutput, mark_as_error, result_text};
 use crate::host::Host;
 use crate::session::Options;
 use crate::sink::Sink;
-use crate::subagents::{self, Crew};
+use crate::subagents::Crew;
 
 /// Lives for one turn, as `allow_always` does.
 pub(crate) struct ToolRunner<'a> {
@@ -49,30 +49,23 @@ impl<'a> ToolRunner<'a> {
         for (index, call) in calls.iter().enumerate() {
             let (id, name) = (&call.raw.id, &call.raw.function.name);
             let output = match (options.tools.find(name), &call.args) {
-                (None, Ok(args)) if options.subagents && subagents::is_tool(name) => match crew
-                    .call(name, args)
-                    .await
-                {
-                    Ok(text) => {
-                        ToolOutput { content: Content::Text(text), is_error: false, details: None }
-                    }
-                    Err(why) => ToolOutput::error(why),
-                },
+                (None, Ok(args)) if options.delegates_with(name) => {
+                    crew.call(name, args).await.into()
+                }
                 (None, Ok(_)) => ToolOutput::error(format!("there is no tool named `{name}`")),
                 (_, Err(error)) => {
                     ToolOutput::error(format!("the arguments are not valid JSON: {error}"))
                 }
-                (Some(tool), Ok(args)) if tool.capability == Some(Capability::Read) => {
+                (Some(Tool::Host(tool)), Ok(args)) if tool.capability == Some(Capability::Read) => {
                     reads.push(async move {
                         let output = tool.call(id, args, host, events).await;
                         (index, report(events, id, output).await)
                     });
                     continue;
                 }
-                (Some(tool), Ok(args)) => match self.is_permitted(tool, id).await {
-                    true => tool.call(id, args, host, events).await,
-                    false => ToolOutput::error("the user denied permission for this call"),
-                },
+                (Some(tool), Ok(args)) => {
+                    self.call(tool, id, args).await.unwrap_or_else(ToolOutput::error)
+                }
             };
             record(index, report(events, id, output).await);
         }
@@ -81,35 +74,51 @@ impl<'a> ToolRunner<'a> {
         }
     }
 
-    async fn is_permitted(&mut self, tool: &HostTool, call_id: &str) -> bool {
-        let name = &tool.function.name;
-        let is_waved_through = tool.capability.is_none() && !self.options.prompts_for_opaque;
-        if self.options.permissions == Permissions::Host
-            || is_waved_through
-            || self.always_allowed.contains(name)
-        {
-            return true;
+    async fn call(&mut self, tool: Tool, id: &str, args: &Value) -> Result<ToolOutput, String> {
+        let Self { options, host, events, .. } = *self;
+        match tool {
+            Tool::Host(tool) => {
+                self.obtain(tool.consent(options.permissions), id).await?;
+                Ok(tool.call(id, args, host, events).await)
+            }
+            Tool::Mcp(tool) => {
+                self.obtain(Some(Consent::to_run(&tool.function.name)), id).await?;
+                tool.call(args).await
+            }
+            Tool::Builtin(tool) => {
+                let (consent, action) = tool.plan(args, &options.tools.project).await?;
+                self.obtain(consent, id).await?;
+                action.run(id, &options.tools, events).await
+            }
+        }
+    }
+
+    async fn obtain(&mut self, consent: Option<Consent>, call_id: &str) -> Result<(), String> {
+        let Some(Consent { prompt, covers, is_always_asked }) = consent else { return Ok(()) };
+        if !(self.options.is_cautious || is_always_asked) || self.always_allowed.contains(&covers) {
+            return Ok(());
         }
         let (request_id, decision) = self.host.permissions.ask();
-        let tool_call_id = Some(call_id.to_owned());
-        let prompt = PermissionRequest { request_id, tool_call_id, ..tool.prompt() };
+        let prompt =
+            PermissionRequest { request_id, tool_call_id: Some(call_id.to_owned()), ..prompt };
         self.events.emit(Event::PermissionRequest(prompt)).await;
-        let decision = decision.await.unwrap_or(Decision::Deny);
-        if decision == Decision::AllowAlways {
-            self.always_allowed.insert(name.clone());
+        match decision.await.unwrap_or(Decision::Deny) {
+            Decision::Deny => return Err("the user denied permission for this call".into()),
+            Decision::AllowAlways => drop(self.always_allowed.insert(covers)),
+            Decision::AllowOnce => {}
         }
-        decision != Decision::Deny
+        Ok(())
     }
 }
 
 /// Emits a call's result, and returns it as the model will see it.
 async fn report(events: &Sink, id: &str, output: ToolOutput) -> Content {
-    let ToolOutput { mut content, is_error, details } = output;
+    let ToolOutput { mut content, is_error, details, diff } = output;
     if is_error {
         mark_as_error(&mut content);
     }
     let text = result_text(&content);
-    events.emit(Event::ToolResult { id: id.to_owned(), content: text, is_error }).await;
+    events.emit(Event::ToolResult { id: id.to_owned(), content: text, is_error, diff }).await;
     if let Some(details) = details {
         events.emit(Event::ToolDetails { id: id.to_owned(), details }).await;
     }

@@ -129,8 +129,7 @@ async fn what_a_provider_refused_is_not_sent_again() {
     for (input, status, words, kept_roles) in [
         (json!("hi"), 403, "not now", "user assistant tool"),
         (json!("hi"), 400, "bad tool message", "user"),
-        (json!("hi"), 400, "exceeds the context size", ""),
-        (with_image, 400, "this model cannot see", ""),
+        (with_image, 400, "this model cannot see", "user"),
     ] {
         let session = peer.session(json!({})).await;
         peer.start_turn(&session, input).await;
@@ -143,6 +142,7 @@ async fn what_a_provider_refused_is_not_sent_again() {
         let [_system, kept @ .., _next] = &body["messages"].as_array().unwrap()[..] else {
             panic!()
         };
+        assert!(!body.to_string().contains("image_url"));
         let roles: Vec<_> = kept.iter().map(|message| message["role"].as_str().unwrap()).collect();
         assert_eq!(roles.join(" "), kept_roles);
         peer.finish_turn().await;

@@ -50,6 +50,10 @@ async fn recorded_traffic_of_every_method_conforms_to_the_served_schema() {
         ("gateway/ack", json!({"received": 1})),
         ("session/tools/set", json!({"sessionId": session, "tools": []})),
         ("session/model/set", json!({"sessionId": session, "model": "demo/echo"})),
+        ("session/history/set", json!({"sessionId": session, "keep": 1})),
+        ("thread/list", json!({"limit": 1})),
+        ("thread/read", json!({"threadId": session})),
+        ("thread/update", json!({"threadId": session, "title": "new"})),
     ] {
         client.ok(method, params).await;
     }
@@ -64,6 +68,7 @@ async fn recorded_traffic_of_every_method_conforms_to_the_served_schema() {
     ] {
         client.ok(method, this.clone()).await;
     }
+    client.ok("thread/delete", json!({"threadId": session})).await;
     host.ok("gateway/tools/drain", json!({})).await;
 
     let mut answered = BTreeSet::new();

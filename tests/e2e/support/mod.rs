@@ -8,6 +8,7 @@ pub mod process;
 mod provider;
 mod puppet;
 mod runtime;
+mod tools;
 
 use std::path::Path;
 use std::time::Duration;
@@ -19,8 +20,9 @@ pub use http_lease::HttpLease;
 pub use peer::{Peer, events, tags, text};
 pub use provider::{Exchange, Provider};
 pub use puppet::{ANSWER_PROBE, item};
-pub use runtime::{Harness, Runtime, agent, configure};
+pub use runtime::{Harness, Runtime, agent, configure, on_pipes};
 pub use serde_json::{Value, json};
+pub use tools::{Workbench, in_repository, node_server};
 
 /// Long, because it only ever passes when a test fails.
 const PATIENCE: Duration = Duration::from_secs(60);

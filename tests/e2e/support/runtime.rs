@@ -34,6 +34,11 @@ pub fn agent(home: &Path, subcommand: &str) -> Command {
     command
 }
 
+pub fn on_pipes(command: &mut Command) -> (Peer, Child) {
+    let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    (Peer::on_pipes(process.stdin.take().unwrap(), process.stdout.take().unwrap()), process)
+}
+
 pub fn configure(home: &Path, config: &str) {
     std::fs::create_dir_all(home.join(".jan")).unwrap();
     std::fs::write(home.join(".jan/config.toml"), config).unwrap();
@@ -65,10 +70,7 @@ impl<const THROUGH_GATEWAY: bool> Harness<THROUGH_GATEWAY> {
         let (provider, home) = (Provider::start().await, TempDir::new().unwrap());
         configure(home.path(), &provider.table());
         prepare(home.path());
-        let mut command = agent(home.path(), subcommand);
-        let mut process =
-            command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let peer = Peer::on_pipes(process.stdin.take().unwrap(), process.stdout.take().unwrap());
+        let (peer, process) = on_pipes(agent(home.path(), subcommand).args(args));
         Self { peer, provider, process: Some(process), home, _gateway: None }
     }
 
@@ -76,6 +78,13 @@ impl<const THROUGH_GATEWAY: bool> Harness<THROUGH_GATEWAY> {
         let mut runtime = Self::spawn().await;
         runtime.peer.handshake().await;
         runtime
+    }
+
+    /// One more process in the same home, past its handshake.
+    pub async fn sibling(&self) -> (Peer, Child) {
+        let (mut peer, process) = on_pipes(&mut agent(self.home.path(), "rpc"));
+        peer.handshake().await;
+        (peer, process)
     }
 
     pub fn configure(&self, config: &str) {

@@ -34,7 +34,12 @@ impl Handshake {
                 name: "jangate".into(),
                 version: env!("CARGO_PKG_VERSION").into(),
             },
-            capabilities: Capabilities { session: true, turn: true, tool_call_ids: true },
+            capabilities: Capabilities {
+                session: true,
+                turn: true,
+                tool_call_ids: true,
+                threads: true,
+            },
             input_content_parts: ContentCaps::default(),
         })
     }

@@ -3,6 +3,7 @@
 mod envelope;
 mod handshake;
 mod sessions;
+mod threads;
 
 use std::io;
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use self::envelope::Incoming;
 use self::handshake::Handshake;
 use self::sessions::Sessions;
-use super::active_turn::ActiveTurn;
+use super::active_turn::{ActiveTurn, Ending};
 use super::input::Input;
 use crate::host::Host;
 use crate::turn::Outcome;
@@ -39,23 +40,11 @@ pub(crate) async fn serve() -> io::Result<()> {
         host: Arc::default(),
         turn: None,
     };
-    loop {
-        tokio::select! {
-            line = input.next() => match line {
-                Some(line) => server.handle(line).await?,
-                None => break,
-            },
-            notification = next_notification(&mut server.turn) => match notification {
-                Some(notification) => server.write(notification).await?,
-                None => server.end_turn(None).await?,
-            },
-        }
-        if server.turn.as_ref().is_none_or(|turn| turn.events.is_empty()) {
-            server.stdout.flush().await?;
-        }
+    let served = server.serve(&mut input).await;
+    if let Some(turn) = server.turn {
+        turn.abandon().await;
     }
-    server.end_turn(Some(CancelReason::ClientGone)).await?;
-    server.stdout.flush().await
+    served
 }
 
 /// `None` when the turn has ended. With no turn, this waits for ever.
@@ -74,6 +63,26 @@ struct Server {
 }
 
 impl Server {
+    async fn serve(&mut self, input: &mut Input) -> io::Result<()> {
+        loop {
+            tokio::select! {
+                line = input.next() => match line {
+                    Some(line) => self.handle(line).await?,
+                    None => break,
+                },
+                notification = next_notification(&mut self.turn) => match notification {
+                    Some(notification) => self.write(notification).await?,
+                    None => self.end_turn(None).await?,
+                },
+            }
+            if self.turn.as_ref().is_none_or(|turn| turn.events.is_empty()) {
+                self.stdout.flush().await?;
+            }
+        }
+        self.end_turn(Some(CancelReason::ClientGone)).await?;
+        self.stdout.flush().await
+    }
+
     async fn write(&mut self, mut frame: String) -> io::Result<()> {
         frame.push('\n');
         self.stdout.write_all(frame.as_bytes()).await
@@ -96,7 +105,7 @@ impl Server {
         if is_confirmation {
             return Ok(());
         }
-        let outcome = self.call(&name, raw);
+        let outcome = self.call(&name, raw).await;
         // An interrupt is answered after the turn's last notification.
         if name == method::TURN_INTERRUPT && outcome.is_ok() {
             self.end_turn(Some(CancelReason::Interrupted)).await?;
@@ -107,7 +116,7 @@ impl Server {
         }
     }
 
-    fn call(&mut self, name: &str, raw: Value) -> Result<Value, RpcError> {
+    async fn call(&mut self, name: &str, raw: Value) -> Result<Value, RpcError> {
         match name {
             method::INITIALIZE => return Ok(json!(self.handshake.initialize(params(raw)?)?)),
             method::TURN_START => return Ok(json!(self.start_turn(raw)?)),
@@ -129,7 +138,10 @@ impl Server {
             }
             _ => {
                 let running = self.turn.as_ref().map(|turn| turn.session_id.as_str());
-                return self.sessions.call(name, raw, running);
+                return match name.starts_with("thread/") {
+                    true => threads::call(name, raw, &mut self.sessions),
+                    false => self.sessions.call(name, raw, running).await,
+                };
             }
         }
         Ok(json!(Empty {}))
@@ -143,7 +155,8 @@ impl Server {
         self.sessions.check_room()?;
         let session = self.sessions.get(&session_id)?;
         input.check_as_input().map_err(RpcError::invalid_params)?;
-        let turn = ActiveTurn::start(session_id, session, input, self.host.clone());
+        let claim = session.conversation.claim()?;
+        let turn = ActiveTurn::start(session, claim, input, self.host.clone());
         Ok(TurnStartResult { turn_id: self.turn.insert(turn).turn_id.clone() })
     }
 
@@ -166,10 +179,13 @@ impl Server {
         let Some(mut turn) = self.turn.take() else { return Ok(()) };
         turn.cancel.cancel();
         while let Some(event) = turn.events.recv().await {
-            self.write(turn.notification(&event)).await?;
+            if let Err(error) = self.write(turn.notification(&event)).await {
+                turn.abandon().await;
+                return Err(error);
+            }
         }
         let session = self.sessions.get(&turn.session_id).map_err(io::Error::other)?;
-        let outcome = turn.join(session).await;
+        let Ending { outcome, unsaved } = turn.join(session).await;
         self.host.permissions.withdraw_all();
         for request_id in self.host.calls.withdraw_all() {
             let reason = cancel.unwrap_or(CancelReason::Interrupted);
@@ -178,6 +194,9 @@ impl Server {
         }
 
         let (last_event, stop_reason, error) = match (outcome, cancel) {
+            _ if let Some(why) = unsaved => {
+                (Some(Event::error(&why)), StopReason::Error, Some(why))
+            }
             (Outcome::Interrupted | Outcome::OutOfSteps, _) | (_, Some(_)) => {
                 (None, StopReason::Interrupted, None)
             }

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 
 use jangate_protocol::jsonrpc::{RpcError, params};
 use jangate_protocol::rpc::{
-    Empty, ModelSetParams, ModelSetResult, SessionListResult, SessionRef, SessionResumeResult,
-    SessionStartResult, SessionSummary, ToolsSetParams, method,
+    Empty, ModelSetParams, ModelSetResult, SessionListResult, SessionRef, SessionResumeParams,
+    SessionResumeResult, SessionStartParams, SessionStartResult, SessionSummary, ToolsSetParams,
+    method,
 };
+use jangate_protocol::threads::{HistorySetParams, HistorySetResult};
 use serde_json::{Value, json};
-use uuid::Uuid;
 
 use crate::session::Session;
+use crate::store::{Store, StoreError};
 
 const MAX_SESSIONS: usize = 1024;
 const MAX_HISTORY_BYTES: usize = 128 * 1024 * 1024;
@@ -20,13 +22,15 @@ pub(super) struct Sessions(HashMap<String, Session>);
 
 impl Sessions {
     pub(super) fn get(&mut self, id: &str) -> Result<&mut Session, RpcError> {
-        self.0
-            .get_mut(id)
-            .ok_or_else(|| RpcError::invalid_params(format!("unknown sessionId `{id}`")))
+        self.0.get_mut(id).ok_or_else(|| RpcError::unknown_session(id))
+    }
+
+    pub(super) fn remove(&mut self, id: &str) {
+        self.0.remove(id);
     }
 
     /// `running` is the session whose turn is active, if any.
-    pub(super) fn call(
+    pub(super) async fn call(
         &mut self,
         name: &str,
         raw: Value,
@@ -38,7 +42,13 @@ impl Sessions {
         let busy = || RpcError::busy("this session's turn is running; retry after turn/completed");
         Ok(match name {
             method::SESSION_START => {
-                let session = Session::start(params(raw)?)?;
+                let params: SessionStartParams = params(raw)?;
+                if let Some(id) = &params.thread_id {
+                    unless_running(id, busy)?;
+                    self.check_room()?;
+                }
+                let session = Session::start(params, None)?;
+                session.options.tools.connect().await;
                 let (model, view) = (session.options.model.clone(), session.options.view());
                 json!(SessionStartResult { session_id: self.add(session)?, model, view })
             }
@@ -47,9 +57,13 @@ impl Sessions {
                 return Err(RpcError::invalid_params("params must be an object"));
             }
             method::SESSION_RESUME => {
-                let SessionRef { session_id } = params(raw)?;
+                let SessionResumeParams { session_id, options } = params(raw)?;
+                if !self.0.contains_key(&session_id) {
+                    self.check_room()?;
+                    self.add(saved_session(&session_id, options)?)?;
+                }
                 let session = self.get(&session_id)?;
-                let (model, turns) = (session.options.model.clone(), session.turns);
+                let (model, turns) = (session.options.model.clone(), session.conversation.turns);
                 json!(SessionResumeResult { session_id, model, turns })
             }
             method::SESSION_FORK => {
@@ -71,15 +85,15 @@ impl Sessions {
                 unless_running(&session_id, RpcError::turn_active)?;
                 let session = self.get(&session_id)?;
                 if name == method::SESSION_RESET {
-                    session.history = Vec::new();
+                    session.conversation.set_history(0, Vec::new(), &session.options)?;
                 }
                 json!(session.options.view())
             }
             method::SESSION_TOOLS_SET => {
-                let ToolsSetParams { session_id, tools } = params(raw)?;
+                let ToolsSetParams { session_id, tools, as_requested } = params(raw)?;
                 unless_running(&session_id, RpcError::turn_active)?;
                 let session = self.get(&session_id)?;
-                session.set_tools(tools)?;
+                session.set_tools(tools, as_requested)?;
                 json!(session.options.view())
             }
             method::SESSION_MODEL_SET => {
@@ -89,13 +103,25 @@ impl Sessions {
                 session.set_model(&model)?;
                 json!(ModelSetResult { model: session.options.model.clone() })
             }
+            method::SESSION_HISTORY_SET => {
+                let HistorySetParams { session_id, keep, messages } = params(raw)?;
+                unless_running(&session_id, RpcError::turn_active)?;
+                if !messages.is_empty() {
+                    self.check_room()?;
+                }
+                let Session { options, conversation } = self.get(&session_id)?;
+                conversation.set_history(keep, messages, options)?;
+                json!(HistorySetResult { messages: conversation.history.len() })
+            }
             _ => return Err(RpcError::method_not_found(name)),
         })
     }
 
     /// Refuses whatever would add to the histories, once they are large together.
     pub(super) fn check_room(&self) -> Result<(), RpcError> {
-        if self.0.values().map(Session::history_bytes).sum::<usize>() < MAX_HISTORY_BYTES {
+        if self.0.values().map(|it| it.conversation.history.bytes()).sum::<usize>()
+            < MAX_HISTORY_BYTES
+        {
             return Ok(());
         }
         Err(RpcError::invalid_params(format!(
@@ -104,12 +130,12 @@ impl Sessions {
     }
 
     fn add(&mut self, session: Session) -> Result<String, RpcError> {
-        if self.0.len() >= MAX_SESSIONS {
+        let id = session.conversation.id.clone();
+        if self.0.len() >= MAX_SESSIONS && !self.0.contains_key(&id) {
             return Err(RpcError::invalid_params(format!(
                 "this process holds its limit of {MAX_SESSIONS} sessions; archive one first"
             )));
         }
-        let id = Uuid::new_v4().to_string();
         self.0.insert(id.clone(), session);
         Ok(id)
     }
@@ -118,9 +144,29 @@ impl Sessions {
         let sessions = self.0.iter().map(|(id, session)| SessionSummary {
             id: id.clone(),
             model: session.options.model.clone(),
-            turns: session.turns,
+            turns: session.conversation.turns,
             host_tools: session.options.tools.host_tool_count(),
         });
         SessionListResult { sessions: sessions.collect() }
     }
+}
+
+/// A session on a saved thread, with the options of its last turn unless others are given.
+fn saved_session(id: &str, options: Option<SessionStartParams>) -> Result<Session, RpcError> {
+    let unusable = |error| match error {
+        StoreError::Unknown => RpcError::unknown_session(id),
+        error => error.about(id),
+    };
+    let thread = Store::of_this_user()
+        .map_err(|_| RpcError::unknown_session(id))?
+        .open(id)
+        .map_err(unusable)?;
+    let options = match options {
+        Some(options) => options,
+        None => {
+            let saved = params(Value::Object(thread.contents().map_err(unusable)?.options))?;
+            SessionStartParams { model: Some(thread.outline.commit.model), ..saved }
+        }
+    };
+    Session::start(SessionStartParams { thread_id: Some(id.into()), ..options }, None)
 }

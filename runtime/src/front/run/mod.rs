@@ -18,12 +18,13 @@ pub use self::printer::Format;
 use self::printer::Printer;
 use self::setup::Prepared;
 pub use self::setup::RunSettings;
-use super::active_turn::ActiveTurn;
+use super::active_turn::{ActiveTurn, Ending};
 use super::input::Input;
 use crate::host::Host;
 use crate::provider::Cause;
 use crate::turn::Outcome;
 
+const SHORT_ID: usize = 8;
 const FAILED: u8 = 1;
 const OUT_OF_STEPS: u8 = 53;
 
@@ -35,14 +36,15 @@ struct Run {
 
 pub(crate) async fn run(settings: RunSettings) -> io::Result<u8> {
     let mut printer = Printer::new(settings.format);
-    let Prepared { mut session, cwd, input: task } = match settings.prepare() {
+    let Prepared { mut session, cwd, input: task, claim, notice } = match settings.prepare() {
         Ok(prepared) => prepared,
         Err(message) => {
             let error = RunError { code: "setup_error".into(), message };
             return printer.finish("error", Some(error)).await.map(|()| FAILED);
         }
     };
-    let (session_id, view) = (uuid::Uuid::new_v4().to_string(), session.options.view());
+    session.options.tools.connect().await;
+    let (session_id, view) = (session.conversation.id.clone(), session.options.view());
     printer.tally.model.clone_from(&session.options.model);
     let init = Record::Init {
         protocol_version: PROTOCOL_VERSION,
@@ -59,16 +61,23 @@ pub(crate) async fn run(settings: RunSettings) -> io::Result<u8> {
         input_content_parts: settings.reads_records.then(ContentCaps::default),
     };
     printer.record(init).await?;
+    if let Some(text) = notice {
+        printer.event(Event::Notice { text }).await?;
+    }
 
     let host = Arc::new(Host::default());
-    let mut run = Run {
-        printer,
-        turn: ActiveTurn::start(session_id, &mut session, task, host.clone()),
-        host,
-    };
-    run.follow(settings.reads_records.then(Input::stdin), settings.max_session_tokens).await?;
-    let outcome = run.turn.join(&mut session).await;
-    run.finish(outcome).await
+    let mut run =
+        Run { printer, turn: ActiveTurn::start(&mut session, claim, task, host.clone()), host };
+    if let Err(error) =
+        run.follow(settings.reads_records.then(Input::stdin), settings.max_session_tokens).await
+    {
+        run.turn.abandon().await;
+        return Err(error);
+    }
+    let ending = run.turn.join(&mut session).await;
+    run.printer.tally.session_id =
+        session.conversation.is_saved().then(|| session_id.chars().take(SHORT_ID).collect());
+    run.finish(ending).await
 }
 
 impl Run {
@@ -174,7 +183,7 @@ impl Run {
         Ok(())
     }
 
-    async fn finish(mut self, outcome: Outcome) -> io::Result<u8> {
+    async fn finish(mut self, Ending { outcome, unsaved }: Ending) -> io::Result<u8> {
         self.cancel_calls(CancelReason::Aborted).await?;
         for message in self.turn.steering.take() {
             let key = if matches!(message, Content::Text(_)) { "text" } else { "content" };
@@ -188,6 +197,7 @@ impl Run {
                 .await?;
         }
         let (code, message, exit_code) = match outcome {
+            _ if let Some(why) = unsaved => ("error", why, FAILED),
             Outcome::Completed { stop_reason, usage } => {
                 return self.succeed(stop_reason, usage).await;
             }

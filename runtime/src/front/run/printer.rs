@@ -56,6 +56,9 @@ impl Printer {
                 self.tally.result += text;
                 self.text(text).await?;
             }
+            Event::Notice { text } if self.format != Format::StreamJson => {
+                let _ = writeln!(io::stderr(), "{}", printable(text));
+            }
             Event::TurnUsage { usage } => self.count(usage),
             Event::Subagent { event, .. } => {
                 if let Event::TurnUsage { usage } = &**event {

@@ -8,8 +8,10 @@ use jangate_protocol::content::Content;
 use jangate_protocol::rpc::{Permissions, SessionStartParams};
 
 use super::Format;
+use crate::conversation::Conversation;
 use crate::provider::Model;
 use crate::session::Session;
+use crate::store::{Locked, Store};
 
 pub struct RunSettings {
     pub task: String,
@@ -26,12 +28,21 @@ pub struct RunSettings {
     pub base_url: Option<String>,
     pub max_turns: u32,
     pub max_session_tokens: Option<u64>,
+    /// The saved thread to go on with: its id or the start of that, or else the project's latest.
+    pub resume: Option<Option<String>>,
+    /// Go on in a copy of that thread.
+    pub fork: bool,
+    /// Overrides the config's `sandbox`.
+    pub sandbox: Option<bool>,
 }
 
 pub(super) struct Prepared {
     pub(super) session: Session,
     pub(super) cwd: String,
     pub(super) input: Content,
+    pub(super) claim: Option<Locked>,
+    /// Why a new thread was started in place of a saved one.
+    pub(super) notice: Option<String>,
 }
 
 impl RunSettings {
@@ -50,22 +61,26 @@ impl RunSettings {
         let params = SessionStartParams {
             cwd: Some(cwd.clone()),
             model: self.model.clone(),
+            ephemeral: crate::home().is_none(),
             tools: tools.transpose()?.unwrap_or_default(),
             permissions: if self.host_gate { Permissions::Host } else { Permissions::Jan },
             ..SessionStartParams::default()
         };
-        let mut session = Session::start(params).map_err(|error| error.message)?;
-        (session.options.prompts_for_opaque, session.options.max_steps) =
-            (self.safe, self.max_turns);
+        let mut session = Session::start(params, self.sandbox).map_err(|error| error.message)?;
+        (session.options.is_cautious, session.options.max_steps) = (self.safe, self.max_turns);
         self.override_provider(&mut session, &Environment::of_this_process())?;
         Content::from(self.task.as_str())
             .check_as_input()
             .map_err(|_| "the task must not be blank")?;
-        Ok(Prepared {
-            session,
-            cwd,
-            input: Content::Text(with_mentioned_files(&self.task, &project)?),
-        })
+        let input = Content::Text(with_mentioned_files(&self.task, &project)?);
+        let mut notice = None;
+        match self.resume.as_ref().map(|id| saved_conversation(id.as_deref(), &cwd)) {
+            Some(Ok(saved)) => session.conversation = if self.fork { saved.fork() } else { saved },
+            Some(Err(why)) => notice = Some(format!("{why}; starting a new thread")),
+            None => {}
+        }
+        let claim = session.conversation.claim().map_err(|error| error.message)?;
+        Ok(Prepared { session, cwd, input, claim, notice })
     }
 
     /// Flags beat variables, which beat the config file.
@@ -96,6 +111,22 @@ impl RunSettings {
             .as_ref()
             .map(drop)
             .ok_or_else(|| format!("the provider `{name}` has no address; pass --base-url"))
+    }
+}
+
+fn saved_conversation(id: Option<&str>, project: &str) -> Result<Conversation, String> {
+    let store = Store::of_this_user().map_err(|error| error.message)?;
+    let open = |id: String| Conversation::open(store.clone(), id).map_err(|error| error.message);
+    let Some(id) = id else {
+        return open(store.latest("", Some(project)).ok_or("this project has no saved thread")?);
+    };
+    match open(id.into())? {
+        exact if exact.is_saved() => Ok(exact),
+        _ => open(
+            store
+                .latest(id, None)
+                .ok_or_else(|| format!("no saved thread's id starts with `{id}`"))?,
+        ),
     }
 }
 

@@ -1,0 +1,79 @@
+//! Requests that open a session, and need something done before the child can have them.
+
+use jangate_protocol::MAX_LINE_BYTES;
+use jangate_protocol::jsonrpc::{self, RpcError};
+use jangate_protocol::rpc::method;
+use jangate_protocol::threads::ThreadReadParams;
+
+use super::requests::Purpose;
+use super::{Effect, Lease};
+use crate::frame::{RequestId, Response};
+use crate::policy::Approved;
+use crate::users::Project;
+
+#[derive(Debug)]
+pub(super) enum Preparing {
+    /// A `session/resume`, while the gateway's request `look_up` reads its thread's options.
+    Thread { id: RequestId, thread_id: String, look_up: RequestId },
+    /// An approved request, while its project's folder is made.
+    Project { id: RequestId, text: String, purpose: Purpose },
+}
+
+impl Lease {
+    pub(super) fn look_up_thread(&mut self, id: RequestId, thread_id: String) {
+        let look_up = self.requests.own_id();
+        let params = ThreadReadParams { thread_id: thread_id.clone(), offset: 0, limit: Some(0) };
+        self.forward(
+            look_up.clone(),
+            jsonrpc::request(&look_up, method::THREAD_READ, params),
+            Purpose::LookUp,
+        );
+        self.preparing = Some(Preparing::Thread { id, thread_id, look_up });
+    }
+
+    pub(super) fn thread_looked_up(&mut self, response: &Response<'_>) {
+        let is_awaited = |it: &mut Preparing| matches!(it, Preparing::Thread { look_up, .. } if Some(&*look_up) == response.id.as_ref());
+        let Some(Preparing::Thread { id, thread_id, .. }) = self.preparing.take_if(is_awaited)
+        else {
+            return;
+        };
+        let approved = match (response.result(), response.error()) {
+            (Some(thread), _) => self.policy.resume_saved(&id, thread),
+            (None, Some(error)) if error.kind() != Some("unknown_thread") => Err(error),
+            _ => Err(RpcError::unknown_session(&thread_id)),
+        };
+        match approved {
+            Ok(Approved { text, project: Some(project), change: Some(change) })
+                if text.len() < MAX_LINE_BYTES =>
+            {
+                self.prepare_project(project, id, text, Purpose::Session(change));
+            }
+            Ok(_) => self.refuse(Some(id), RpcError::line_too_long()),
+            Err(error) => self.refuse(Some(id), error),
+        }
+    }
+
+    pub(super) fn prepare_project(
+        &mut self,
+        project: Project,
+        id: RequestId,
+        text: String,
+        purpose: Purpose,
+    ) {
+        self.preparing = Some(Preparing::Project { id, text, purpose });
+        self.effects.push_back(Effect::PrepareProject(project));
+    }
+
+    pub(super) fn project_prepared(&mut self, outcome: Result<(), RpcError>) {
+        let is_awaited = |it: &mut Preparing| matches!(it, Preparing::Project { .. });
+        let Some(Preparing::Project { id, text, purpose }) = self.preparing.take_if(is_awaited)
+        else {
+            return;
+        };
+        match outcome {
+            Ok(()) => self.forward(id, text, purpose),
+            Err(error) => self.refuse(Some(id), error),
+        }
+        self.advance_inbox();
+    }
+}

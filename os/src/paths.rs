@@ -1,0 +1,46 @@
+//! Paths that a tool may have chosen or tampered with.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, openat};
+
+/// Passing through a folder needs no right to list it.
+#[cfg(target_os = "linux")]
+const PASSING: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const PASSING: OFlags = OFlags::RDONLY;
+
+/// The flag with which opening a FIFO does not wait for its other end.
+pub const OPEN_WITHOUT_WAITING: i32 = OFlags::NONBLOCK.bits() as i32;
+
+/// Fails if any part of the absolute `path` is a symbolic link.
+pub fn open_folder_without_links(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut folder = openat(CWD, "/", flags | PASSING, Mode::empty())?;
+    for name in path.iter().skip(1) {
+        folder = openat(&folder, name, flags | PASSING, Mode::empty())?;
+    }
+    Ok(openat(&folder, ".", flags, Mode::empty())?)
+}
+
+/// Resolves `..` by the text alone.
+pub fn without_dots(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut clean, part| {
+        match part {
+            Component::ParentDir => drop(clean.pop()),
+            part => clean.push(part),
+        }
+        clean
+    })
+}
+
+/// With links resolved, as far as the path exists.
+pub fn real_path(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let resolved = path
+        .ancestors()
+        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
+    without_dots(resolved.as_deref().unwrap_or(&path))
+}

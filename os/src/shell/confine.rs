@@ -1,0 +1,111 @@
+//! Landlock: which files a command can reach, and which processes.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
+};
+use rustix::io::Errno;
+use rustix::process::{
+    Pid, Signal, fchdir, getpid, getppid, kill_process_group, set_child_subreaper,
+    test_kill_process,
+};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+
+use super::{Confinement, syscalls};
+use crate::open_folder_without_links;
+
+/// The first that can keep signals in: Linux 6.12.
+const NEEDED: ABI = ABI::V6;
+
+/// Not all of `/usr` or `/etc`, where configs and keys are often kept. No `/proc`, where other
+/// processes' command lines are.
+const PROGRAM_ROOTS: [&str; 3] = ["/", "/usr", "/usr/local"];
+const PROGRAM_FOLDERS: &str = "bin sbin lib lib32 lib64 libexec share include";
+const IN_ETC: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d passwd group nsswitch.conf \
+    localtime timezone os-release mime.types hosts resolv.conf gai.conf services protocols \
+    ssl/certs ssl/openssl.cnf pki/tls/certs pki/ca-trust terminfo fonts";
+const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+/// What every confined command may read.
+pub fn system_paths() -> impl Iterator<Item = PathBuf> {
+    let under = |root: &'static str, names: &'static str| {
+        names.split(' ').map(move |name| Path::new(root).join(name))
+    };
+    let programs = PROGRAM_ROOTS.into_iter().flat_map(move |root| under(root, PROGRAM_FOLDERS));
+    programs.chain(under("/etc", IN_ETC))
+}
+
+fn strict() -> Ruleset {
+    Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
+}
+
+fn ruleset() -> Result<RulesetCreated, RulesetError> {
+    strict().handle_access(AccessFs::from_all(NEEDED))?.scope(Scope::from_all(NEEDED))?.create()
+}
+
+/// Tries it out, on a thread that then ends.
+pub fn check_confinement() -> io::Result<()> {
+    let trial = std::thread::Builder::new().spawn(|| {
+        ruleset().and_then(RulesetCreated::restrict_self).map_err(|_| {
+            io::Error::other("this kernel lacks Landlock ABI 6 (Linux 6.12), or has it turned off")
+        })?;
+        syscalls::restrict(false)
+    })?;
+    trial.join().unwrap_or_else(|_| Err(io::Error::other("the trial of confinement crashed")))
+}
+
+/// Moves into the project, and gives up everything else for good.
+pub(super) fn enter(project: &Path, confinement: &Confinement) -> io::Result<()> {
+    let project = open_folder_without_links(project)?;
+    fchdir(&project)?;
+    let scratch = PathFd::new(&confinement.scratch).map_err(io::Error::other)?;
+    let restrict = || {
+        let own = AccessFs::from_all(NEEDED) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+        let mut rules = ruleset()?
+            .add_rule(PathBeneath::new(&project, own))?
+            .add_rule(PathBeneath::new(&scratch, own))?;
+        let readable = system_paths().chain(confinement.readable.clone());
+        let readable = readable.map(|path| (path, AccessFs::from_read(NEEDED)));
+        let devices = DEVICES.map(|path| (path.into(), AccessFs::ReadFile | AccessFs::WriteFile));
+        for (path, access) in readable.chain(devices) {
+            if let Ok(opened) = PathFd::new(&path) {
+                let access =
+                    if path.is_dir() { access } else { access & AccessFs::from_file(NEEDED) };
+                rules = rules.add_rule(PathBeneath::new(opened, access))?;
+            }
+        }
+        rules.restrict_self()
+    };
+    // This also sets no_new_privs, so that root does not get its capabilities back at exec.
+    restrict().map_err(io::Error::other)?;
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    syscalls::restrict(confinement.network)
+}
+
+/// Proof that this process can signal only what it starts from now on.
+#[derive(Clone, Copy)]
+pub(super) struct Family(());
+
+impl Family {
+    pub(super) fn found() -> io::Result<Self> {
+        set_child_subreaper(Some(getpid()))?;
+        let parent = getppid().ok_or_else(|| io::Error::other("the warden has no parent"))?;
+        test_kill_process(parent)?;
+        let scoped = strict().scope(Scope::Signal).and_then(Ruleset::create);
+        scoped.and_then(RulesetCreated::restrict_self).map_err(io::Error::other)?;
+        // `kill` depends on this, so it is seen to hold and not taken on trust.
+        match test_kill_process(parent) {
+            Err(Errno::PERM) => Ok(Self(())),
+            _ => Err(io::Error::other("the kernel does not keep signals in")),
+        }
+    }
+
+    /// `kill(-1)` reaches the whole family in one step, which neither `setsid` nor forking outruns.
+    pub(super) fn kill(self) {
+        let _ = kill_process_group(Pid::INIT, Signal::KILL);
+    }
+}

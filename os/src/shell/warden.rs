@@ -1,0 +1,72 @@
+//! The process that watches over one shell command.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode, Stdio};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
+
+use super::{SHELL_ARG, ShellCommand, confine};
+use crate::launcher::CANNOT_RUN;
+use crate::spawner::own_binary;
+
+pub(super) const WARDEN: &str = "warden";
+const CONFINE: &str = "confine";
+
+/// Runs the step that `args`, which are those after [`SHELL_ARG`], name.
+pub fn run_shell_step(mut args: impl Iterator<Item = OsString>) -> ExitCode {
+    let outcome = match (args.next(), ShellCommand::from_args(args)) {
+        (Some(step), Some(command)) if step == WARDEN => watch(&command),
+        (Some(step), Some(command)) if step == CONFINE => become_shell(&command),
+        _ => Err(io::Error::other("the arguments are incomplete")),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        let _ = writeln!(io::stdout(), "cannot run the command: {error}");
+        CANNOT_RUN
+    }))
+}
+
+fn become_shell(command: &ShellCommand) -> io::Result<u8> {
+    match &command.confinement {
+        Some(confinement) => confine::enter(&command.project, confinement)?,
+        None => std::env::set_current_dir(&command.project)?,
+    }
+    Err(Command::new(&command.shell).arg("-c").arg(&command.command).exec())
+}
+
+fn watch(command: &ShellCommand) -> io::Result<u8> {
+    let family = command.confinement.as_ref().map(|_| confine::Family::found()).transpose()?;
+    let shell = Command::new(own_binary()?)
+        .args([SHELL_ARG, CONFINE])
+        .args(command.to_args())
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stderr(io::stdout().as_fd().try_clone_to_owned()?)
+        .spawn()
+        .map(|shell| Pid::from_child(&shell))?;
+    let end_all = move || match family {
+        Some(family) => family.kill(),
+        None => drop(kill_process_group(shell, Signal::KILL)),
+    };
+    let on_hang_up = std::thread::Builder::new().spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        end_all();
+    });
+    if on_hang_up.is_err() {
+        end_all();
+    }
+    let mut code = None;
+    loop {
+        match wait(WaitOptions::empty()) {
+            Ok(Some((ended, status))) if ended == shell => {
+                code = status.exit_status().or(status.terminating_signal().map(|it| 128 + it));
+                end_all();
+            }
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(_) => return Ok(code.map_or(CANNOT_RUN, |code| code as u8)),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The project folder, and what a path from the model means in it.
+
+use std::fmt;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use jangate_config::{AgentSettings, JanConfig};
+use jangate_os::{real_path, without_dots};
+use tempfile::TempDir;
+
+pub(super) const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
+
+pub(crate) struct Project {
+    pub(super) root: PathBuf,
+    pub(super) is_confined: bool,
+    scratch: OnceLock<TempDir>,
+}
+
+impl Project {
+    pub(crate) fn new(
+        cwd: &str,
+        settings: &AgentSettings,
+        is_confined: bool,
+    ) -> Result<Self, String> {
+        let root = if settings.hosted { Ok(cwd.into()) } else { Path::new(cwd).canonicalize() };
+        let root = root.map_err(|error| format!("cwd `{cwd}`: {error}"))?;
+        // The gateway has checked both, at its start.
+        if is_confined && !settings.hosted {
+            let own = crate::home()
+                .into_iter()
+                .flat_map(|home| [JanConfig::path(&home), home.join(".local/share/jangate")]);
+            if own
+                .map(|path| real_path(&path))
+                .any(|path| path.starts_with(&root) || root.starts_with(&path))
+            {
+                return Err("a confined project cannot hold this runtime's config or threads; choose a folder of its own".into());
+            }
+            if !settings.denies("shell") {
+                jangate_os::check_confinement()
+                    .map_err(|why| format!("the shell cannot be confined: {why}"))?;
+            }
+        }
+        Ok(Self { root, is_confined, scratch: OnceLock::new() })
+    }
+
+    /// What its threads and its memory are filed under.
+    pub(crate) fn name(&self) -> String {
+        self.root.to_string_lossy().into_owned()
+    }
+
+    /// A confined shell's home and temporary folder, for as long as the session lasts.
+    pub(super) fn scratch(&self) -> io::Result<&Path> {
+        if let Some(scratch) = self.scratch.get() {
+            return Ok(scratch.path());
+        }
+        let made = TempDir::with_prefix("scratch-")?;
+        Ok(self.scratch.get_or_init(|| made).path())
+    }
+
+    pub(super) fn locate(&self, path: &str) -> Result<Place, String> {
+        // Confined, no link is looked at here: `Dir` refuses to follow one out, with no race.
+        let full = if self.is_confined {
+            without_dots(&self.root.join(path))
+        } else {
+            real_path(&self.root.join(path))
+        };
+        let (base, is_outside) = match full.starts_with(&self.root) {
+            true => (&*self.root, false),
+            false if self.is_confined => return Err(format!("{path} is outside the project")),
+            false => (Path::new("/"), true),
+        };
+        let folder = jangate_os::open_folder_without_links(base);
+        let folder =
+            folder.map_err(|error| format!("the project's folder cannot be opened: {error}"))?;
+        let path = full.strip_prefix(base).ok().filter(|path| !path.as_os_str().is_empty());
+        Ok(Place {
+            base: Dir::from_std_file(folder.into()),
+            path: path.unwrap_or(".".as_ref()).into(),
+            is_outside,
+        })
+    }
+}
+
+/// A path beneath a folder that it cannot leave.
+pub(super) struct Place {
+    pub(super) base: Dir,
+    pub(super) path: PathBuf,
+    /// Then `base` is the root of the file system.
+    pub(super) is_outside: bool,
+}
+
+impl Place {
+    pub(super) fn show(&self, path: &Path) -> String {
+        let path =
+            path.strip_prefix(".").ok().filter(|it| !it.as_os_str().is_empty()).unwrap_or(path);
+        format!("{}{}", if self.is_outside { "/" } else { "" }, path.display())
+    }
+
+    pub(super) fn failed(&self, error: io::Error) -> String {
+        format!("{self}: {error}")
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.show(&self.path))
+    }
+}
+
+/// Reads a regular file. A pipe or a device could block for ever.
+pub(super) fn read_file(base: &Dir, path: &Path) -> io::Result<Vec<u8>> {
+    let file = base.open_with(
+        path,
+        OpenOptions::new().read(true).custom_flags(jangate_os::OPEN_WITHOUT_WAITING),
+    )?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is over {MAX_FILE_BYTES} bytes")));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,129 @@
+//! `shell`.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jangate_os::{Confinement, RunningShell, ShellCommand};
+use jangate_protocol::event::Event;
+use tokio::time::timeout;
+
+use crate::sink::Sink;
+use crate::tools::{Consent, MAX_OUTPUT_BYTES, ToolOutput, Toolbox, basic_environment};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+/// A process can be stuck in the kernel, past any signal.
+const END_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) fn consent(command: &str) -> Consent {
+    // In anything but one plain command, the first word does not say what will run.
+    let is_plain = !command.contains([';', '&', '|', '<', '>', '$', '`', '(', '\n']);
+    let program = command
+        .split_whitespace()
+        .next()
+        .filter(|word| is_plain && !word.contains(['=', '\\', '"', '\'']));
+    let mut consent =
+        Consent::new("shell", "exec", "exec", format!("exec {}", program.unwrap_or(command)));
+    consent.prompt.command = Some(command.into());
+    consent
+}
+
+pub(super) async fn run(
+    command: String,
+    id: &str,
+    tools: &Toolbox,
+    events: &Sink,
+) -> Result<ToolOutput, String> {
+    let mut shell =
+        start(command, tools).map_err(|error| format!("the shell cannot be started: {error}"))?;
+    let limit = tools.settings.shell_timeout.map_or(DEFAULT_TIMEOUT, |span| span.0);
+    let mut output = Output::default();
+    let follow = async {
+        while let Some(chunk) = shell.read().await {
+            if let Some(delta) = output.add(&chunk) {
+                events.emit(Event::ToolOutputDelta { id: id.into(), delta }).await;
+            }
+        }
+    };
+    let is_late = timeout(limit, follow).await.is_err();
+    let verdict = match timeout(END_TIMEOUT, shell.end()).await {
+        _ if is_late => {
+            format!("the command was stopped after {}", humantime::format_duration(limit))
+        }
+        Ok(Ok(0)) => return Ok(Ok(output.into_text()).into()),
+        Ok(Ok(code)) => format!("the command exited with code {code}"),
+        _ => "the command's end could not be awaited".into(),
+    };
+    Err(format!("{verdict}\n{}", output.into_text()))
+}
+
+fn start(command: String, tools: &Toolbox) -> io::Result<RunningShell> {
+    let Toolbox { project, settings, .. } = tools;
+    let mut env: Vec<(OsString, OsString)> = basic_environment().collect();
+    let mut confinement = None;
+    if project.is_confined {
+        let scratch = project.scratch()?;
+        env.extend(["HOME", "TMPDIR"].map(|name| (name.into(), scratch.into())));
+        env.push(("PATH".into(), confined_search_path(&settings.readable)));
+        confinement = Some(Confinement {
+            scratch: scratch.into(),
+            network: settings.network,
+            readable: settings.readable.clone(),
+        });
+    }
+    let shell = jangate_os::find_shell().ok_or(io::ErrorKind::NotFound)?;
+    ShellCommand { shell, command: command.into(), project: project.root.clone(), confinement }
+        .start(env)
+}
+
+/// A shell takes the first program that it finds, even one that it is not allowed to run.
+fn confined_search_path(granted: &[PathBuf]) -> OsString {
+    let readable: Vec<PathBuf> =
+        jangate_os::system_paths().chain(granted.iter().cloned()).collect();
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let usable = std::env::split_paths(&inherited)
+        .filter(|folder| readable.iter().any(|it| folder.starts_with(it)));
+    std::env::join_paths(usable.chain(["/usr/bin".into(), "/bin".into()])).unwrap_or_default()
+}
+
+/// The start and the end of what a command prints.
+#[derive(Default)]
+struct Output {
+    head: Vec<u8>,
+    /// How much of `head` the client has been sent.
+    streamed: usize,
+    tail: VecDeque<u8>,
+    left_out: usize,
+}
+
+impl Output {
+    /// Returns the text to stream, which ends with the head.
+    fn add(&mut self, chunk: &[u8]) -> Option<String> {
+        const HALF: usize = MAX_OUTPUT_BYTES / 2;
+        let (for_head, for_tail) = chunk.split_at(chunk.len().min(HALF - self.head.len()));
+        self.head.extend(for_head);
+        self.tail.extend(for_tail);
+        self.left_out += self.tail.drain(..self.tail.len().saturating_sub(HALF)).len();
+
+        // A character may be split between two reads.
+        let fresh = &self.head[self.streamed..];
+        let unfinished = fresh.utf8_chunks().last().map_or(0, |last| last.invalid().len());
+        let whole = &fresh[..fresh.len() - unfinished];
+        self.streamed += whole.len();
+        (!whole.is_empty()).then(|| String::from_utf8_lossy(whole).into_owned())
+    }
+
+    fn into_text(mut self) -> String {
+        if self.left_out > 0 {
+            self.head.extend(format!("\n({} bytes are left out)\n", self.left_out).bytes());
+        }
+        self.head.extend(self.tail);
+        if self.head.is_empty() {
+            "(no output)".into()
+        } else {
+            String::from_utf8_lossy(&self.head).into_owned()
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Saved threads through the gateway: whose they are, and what policy makes of a resume.
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_thread_outlives_the_gateway_and_is_its_owners_alone() {
+    let gateway = Setup::with_builtins().start().await;
+    let mut bench = gateway.workbench("alice").await;
+    bench.call("write", json!({"path": "note", "content": "marker"})).await;
+    let session = bench.session;
+    process::signal(gateway.pid, Signal::KILL);
+    let gateway = gateway.restart().await;
+
+    let mut bob = gateway.workbench("bob").await.peer;
+    assert_eq!(bob.ok("thread/list", json!({})).await["threads"], json!([]));
+    assert_has(bob.err("session/resume", json!({"sessionId": session})).await, "unknown sessionId");
+    for method in ["thread/read", "thread/delete"] {
+        assert_eq!(kind(&bob.err(method, json!({"threadId": session})).await).1, "unknown_thread");
+    }
+
+    let mut peer = gateway.connect().await;
+    peer.handshake().await;
+    let thread = peer.ok("thread/read", json!({"threadId": session})).await;
+    assert_eq!(thread["options"], json!({"cwd": "work", "builtins": true}));
+    // Not awaited, so the turn is right behind it.
+    peer.send("session/resume", json!({"sessionId": session})).await;
+    assert_eq!(Workbench { peer, session }.call("read", json!({"path": "note"})).await, "marker\n");
+}
+
+#[tokio::test]
+async fn a_resume_is_judged_by_the_profile_that_it_comes_through() {
+    let provider = Provider::start().await;
+    let profiles = "[profiles.default]\nbuiltins = true\nmodels = ['p/*']\n[profiles.strict]";
+    let gateway = Setup::new().config(&provider.table()).config(profiles).start().await;
+    let mut client = gateway.connect().await;
+    client.handshake().await;
+    for (id, builtins) in [("asked", json!(true)), ("implied", json!(null))] {
+        client
+            .ok("session/start", json!({"threadId": id, "builtins": builtins, "model": "p/m"}))
+            .await;
+        client
+            .ok(
+                "session/history/set",
+                json!({"sessionId": id, "messages": [{"role": "user", "content": "x"}]}),
+            )
+            .await;
+    }
+
+    let mut strict = gateway.try_connect("/v1/rpc?profile=strict", &gateway.token).await.unwrap();
+    strict.handshake().await;
+    assert_eq!(
+        kind(&strict.err("session/resume", json!({"sessionId": "asked"})).await).1,
+        "forbidden"
+    );
+    let own_options = json!({"sessionId": "implied", "options": {"cwd": "/", "builtins": true}});
+    assert_has(strict.err("session/resume", own_options).await, "options");
+    let this = json!({"sessionId": "implied"});
+    assert_eq!(strict.ok("session/resume", this.clone()).await["model"], "demo/echo");
+    assert_eq!(strict.ok("session/tools/get", this).await["tools"], json!([]));
+}
+
+#[tokio::test]
+async fn remote_tools_are_not_saved_as_the_clients_and_come_back_at_a_resume() {
+    let gateway = Setup::with_crm().start().await;
+    let (mut first, session) = gateway.client_in_session(json!({"permissions": "host"})).await;
+    let mut host = gateway.host(json!({})).await;
+    first.turn(&session, "picks up the toolset").await;
+    first.ok("session/tools/set", json!({"sessionId": session, "tools": [{"name": "own"}]})).await;
+    first.turn(&session, "saves the tools").await;
+
+    let mut second = gateway.connect().await;
+    second.handshake().await;
+    second.ok("session/resume", json!({"sessionId": session})).await;
+    second.start_turn(&session, "/call host__lookup").await;
+    answer_call(&mut host, "remote").await;
+    assert_eq!(text(&second.finish_turn().await), "remote");
+    second.start_turn(&session, "/call host__own").await;
+    assert!(!tags(&second.until("item/tool_request").await).contains("permission_request"));
+}

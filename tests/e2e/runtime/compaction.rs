@@ -1,0 +1,141 @@
+//! Compaction, against a scripted provider.
+
+use crate::support::*;
+
+const OVERFLOW: &str = "the request exceeds the context size";
+
+fn overflow(request: Exchange) {
+    request.refuse(400, "text/plain", OVERFLOW);
+}
+
+fn phases(frames: &[Value]) -> Vec<String> {
+    events(frames, "compaction")
+        .iter()
+        .map(|it| format!("{} {}", it["phase"], it["reason"]).replace('"', ""))
+        .collect()
+}
+
+async fn with_history(peer: &mut Peer, content: impl Fn(usize) -> Value, turns: usize) -> Value {
+    let session = peer.session(json!({"tools": [read_tool("t")]})).await;
+    for turn in 0..turns {
+        let messages = json!([{"role": "user", "content": content(turn)}, {"role": "assistant", "content": "noted"}]);
+        peer.ok(
+            "session/history/set",
+            json!({"sessionId": session, "keep": 2 * turn, "messages": messages}),
+        )
+        .await;
+    }
+    session
+}
+
+fn fact(number: usize) -> Value {
+    json!(format!("fact {number} {}", "x".repeat(400)))
+}
+
+#[tokio::test]
+async fn an_overflow_is_summarised_in_pieces_that_fit_and_the_thread_keeps_every_message() {
+    let runtime = &mut Runtime::ready().await;
+    let Runtime { peer, provider, .. } = runtime;
+    let session = with_history(peer, fact, 8).await;
+    peer.start_turn(&session, "question").await;
+    overflow(provider.next().await);
+    overflow(provider.next().await);
+    assert_has(provider.next().await.say("first half"), "fact 0");
+    let second = provider.next().await.say("all of it");
+    assert!(second.get("tools").is_none());
+    assert_has(second, "first half");
+    let retried = provider.next().await;
+    let conversation = retried.conversation();
+    retried.say("answer");
+    assert_has(&conversation[0], "<SYSTEM>A summary of the conversation so far:\\nall of it");
+    assert!(
+        !conversation.to_string().contains("fact 0") && conversation.to_string().contains("fact 7")
+    );
+    let frames = peer.finish_turn().await;
+    assert_eq!(
+        (text(&frames), phases(&frames)),
+        (
+            "answer".into(),
+            vec!["started context_overflow".into(), "finished context_overflow".into()]
+        )
+    );
+    assert_eq!(events(&frames, "turn_usage").len(), 3);
+
+    let (mut later, _process) = runtime.sibling().await;
+    assert_eq!(
+        later.ok("thread/read", json!({"threadId": session})).await["messages"]
+            .as_array()
+            .unwrap()
+            .len(),
+        18
+    );
+    later.ok("session/resume", json!({"sessionId": session})).await;
+    later.start_turn(&session, "next").await;
+    assert_has(runtime.provider.next().await.say("ok"), "all of it");
+    later.finish_turn().await;
+
+    later.ok("session/history/set", json!({"sessionId": session, "keep": 2})).await;
+    later.start_turn(&session, "edited").await;
+    assert_eq!(
+        runtime.provider.next().await.conversation(),
+        json!([["user", fact(0)], ["assistant", "noted"], ["user", "edited"]])
+    );
+}
+
+#[tokio::test]
+async fn a_huge_tool_result_is_summarised_without_parting_it_from_its_call() {
+    let Runtime { peer, provider, .. } = &mut Runtime::ready().await;
+    let session = with_history(peer, fact, 0).await;
+    peer.start_turn(&session, "look").await;
+    provider.next().await.call(&[("host__t", "{}")]);
+    answer_call(peer, &"y".repeat(9000)).await;
+    overflow(provider.next().await);
+    provider.next().await.say("asked to look");
+    let request = provider.next().await;
+    assert_eq!(
+        (&request.conversation()[1][0], &request.conversation()[2][0]),
+        (&json!("assistant"), &json!("tool"))
+    );
+    overflow(request);
+    provider.next().await.say("looked");
+    assert_eq!(provider.next().await.say("done")["messages"].as_array().unwrap().len(), 2);
+    assert_eq!(text(&peer.finish_turn().await), "done");
+}
+
+#[tokio::test]
+async fn an_input_that_can_never_fit_fails_its_turn_and_costs_no_history() {
+    let Runtime { peer, provider, .. } = &mut Runtime::ready().await;
+    let session = with_history(peer, fact, 1).await;
+    peer.start_turn(&session, "z".repeat(50_000)).await;
+    overflow(provider.next().await);
+    provider.next().await.say("a summary");
+    overflow(provider.next().await);
+    assert_has(peer.finish_turn().await.last().unwrap(), OVERFLOW);
+    peer.start_turn(&session, "short").await;
+    let conversation = provider.next().await.conversation();
+    assert_eq!(
+        (&conversation[0][1], &conversation[2][1]),
+        (&fact(0), &json!(format!("{}…", "z".repeat(1024))))
+    );
+}
+
+#[tokio::test]
+async fn bytes_or_a_stated_window_start_it_before_any_refusal() {
+    for (window, turns, content) in [
+        ("", 5, json!([image(&vec![7; 4 << 20])])),
+        ("context_window = 2000", 2, json!("w ".repeat(1600))),
+    ] {
+        let runtime = &mut Runtime::ready().await;
+        runtime.configure(&format!("{}{window}", runtime.provider.table()));
+        let Runtime { peer, provider, .. } = runtime;
+        let session = with_history(peer, |_| content.clone(), turns).await;
+        peer.start_turn(&session, "question").await;
+        let mut request = provider.next().await;
+        while request.body.get("tools").is_none() {
+            assert!(request.say("gist").to_string().len() < 5000);
+            request = provider.next().await;
+        }
+        assert_has(&request.say("answer")["messages"][1], "gist");
+        assert_eq!(phases(&peer.finish_turn().await), ["started preflight", "finished preflight"]);
+    }
+}

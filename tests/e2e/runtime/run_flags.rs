@@ -1,0 +1,70 @@
+//! `agent run`'s thread and sandbox flags.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::*;
+
+async fn result(home: &Path, flags: &[&str], task: &str) -> (Value, String) {
+    let args = [&["agent", "run", "--output-format", "json"], flags, &[task]].concat();
+    let (_, stdout, stderr) = run(home, &args).await;
+    (serde_json::from_str(&stdout).unwrap(), stderr)
+}
+
+#[tokio::test]
+async fn a_run_continues_resumes_or_forks_a_thread() {
+    let runtime = &mut Runtime::ready().await;
+    runtime.configure("");
+    let home = runtime.home.path();
+    fs::create_dir(home.join("other")).unwrap();
+    let first = result(home, &[], "one").await.0["session_id"].take();
+    let elsewhere = result(home, &["--project", "other"], "apart").await.0["session_id"].take();
+    let resume = format!("--resume={}", first.as_str().unwrap());
+    for flag in ["-c", "--resume", &resume] {
+        assert_eq!(result(home, &[flag], "more").await.0["session_id"], first);
+    }
+    let fork = result(home, &[&resume, "--fork-session"], "branch").await.0["session_id"].take();
+    let (fresh, notice) = result(home, &["--resume=nothing"], "new").await;
+    assert_has(notice, "starting a new thread");
+
+    let threads = runtime.peer.ok("thread/list", json!({})).await["threads"].take();
+    let row = |it: &Value| json!([it["threadId"].as_str().unwrap()[..8], it["title"], it["turns"]]);
+    let rows: Vec<Value> = threads.as_array().unwrap().iter().map(row).collect();
+    assert_eq!(
+        json!(rows),
+        json!([
+            [fresh["session_id"], "new", 1],
+            [fork, "one", 1],
+            [first, "one", 4],
+            [elsewhere, "apart", 1]
+        ])
+    );
+    assert_eq!(run(home, &["agent", "run", "--fork-session", "x"]).await.0, 2);
+}
+
+#[tokio::test]
+async fn the_sandbox_follows_flags_over_config_and_only_safe_or_an_escape_prompts() {
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path();
+    fs::create_dir(home.join("p")).unwrap();
+    fs::write(home.join("outside"), "far away").unwrap();
+    let cat = r#"/call shell {"command": "cat ../outside"}"#;
+    for (config, flags, task, expected) in [
+        ("", &[][..], cat, "far away"),
+        ("", &["--sandbox"], cat, "Permission denied"),
+        ("sandbox = true", &[], cat, "Permission denied"),
+        ("sandbox = true", &["--no-sandbox"], cat, "far away"),
+        ("", &["--safe"], cat, "the user denied"),
+        ("", &[], r#"/call read {"path": "../outside"}"#, "the user denied"),
+    ] {
+        configure(home, config);
+        assert_has(
+            &result(home, &[&["--project", "p"], flags].concat(), task).await.0["result"],
+            expected,
+        );
+    }
+    assert_has(
+        &result(home, &["--sandbox"], cat).await.0["error"],
+        "cannot hold this runtime's config",
+    );
+}
