@@ -1,6 +1,7 @@
 //! A session's history, kept in step with its saved thread.
 
 use std::borrow::Cow;
+use std::time::SystemTime;
 
 use jangate_protocol::event::Message;
 use jangate_protocol::excerpt;
@@ -21,6 +22,7 @@ const TITLE_BYTES: usize = 80;
 struct OnDisk {
     /// `None` before the first save.
     revision: Option<String>,
+    modified: Option<SystemTime>,
     messages: usize,
     summary: Option<Summary>,
     options: Map<String, Value>,
@@ -44,18 +46,26 @@ impl Conversation {
 
     /// The thread `id`, or an empty one if there is none yet.
     pub(crate) fn open(store: Store, id: String) -> Result<Self, RpcError> {
-        let mut conversation = Self { id, store: Some(store.clone()), ..Self::default() };
-        match store
-            .open(&conversation.id)
-            .and_then(|it| conversation.load(&it.outline, it.contents()?))
-        {
-            Ok(()) | Err(StoreError::Unknown) => Ok(conversation),
-            Err(error) => Err(error.about(&conversation.id)),
-        }
+        let mut conversation = Self { id, store: Some(store), ..Self::default() };
+        conversation.catch_up().map(|()| conversation)
     }
 
     pub(crate) fn is_saved(&self) -> bool {
         self.on_disk.revision.is_some()
+    }
+
+    /// Picks up what other processes have saved, without a lock.
+    pub(crate) fn catch_up(&mut self) -> Result<(), RpcError> {
+        let Some(store) = self.store.clone() else { return Ok(()) };
+        let loaded = store.open(&self.id).and_then(|thread| {
+            match Some(&thread.outline.commit.revision) == self.on_disk.revision.as_ref() {
+                true => Ok(()),
+                false => self.load(&thread.outline, thread.contents()?),
+            }
+        });
+        loaded.or_else(|error| {
+            if matches!(error, StoreError::Unknown) { Ok(()) } else { Err(error.about(&self.id)) }
+        })
     }
 
     pub(crate) fn fork(&self) -> Self {
@@ -77,6 +87,7 @@ impl Conversation {
     fn note_saved(&mut self, outline: &Outline, options: Map<String, Value>) {
         self.on_disk = OnDisk {
             revision: Some(outline.commit.revision.clone()),
+            modified: outline.modified,
             messages: self.history.len(),
             summary: self.history.summary.clone(),
             options,
@@ -91,6 +102,10 @@ impl Conversation {
                 |it: &&Outline| Some(&it.commit.revision) != self.on_disk.revision.as_ref();
             if let Some(outline) = locked.outline.as_ref().filter(is_news) {
                 self.load(outline, locked.contents()?)?;
+            } else if locked.outline.as_ref().is_some_and(|it| it.modified != self.on_disk.modified)
+            {
+                // Something else has written to it, and a damaged file must not be added to.
+                locked.contents()?.history()?;
             }
             Ok(Some(locked))
         });
@@ -142,10 +157,6 @@ impl Conversation {
         messages: Vec<Message>,
         options: &Options,
     ) -> Result<(), RpcError> {
-        if keep == 0 && messages.is_empty() && self.history.len() == 0 && !self.is_saved() {
-            self.history = History::default();
-            return Ok(());
-        }
         let locked = self.claim()?;
         if keep > self.history.len() {
             let held = self.history.len();
@@ -156,11 +167,19 @@ impl Conversation {
         let mut history = match (self.history.start(keep), &locked) {
             (Some(start), _) => start,
             (None, Some(locked)) => {
-                let start = locked.contents().and_then(|mut contents| {
-                    contents.keep(keep);
-                    contents.history()
-                });
-                start.map_err(|error| error.about(&self.id))?
+                let mut start = History::default();
+                if self.is_saved() {
+                    let saved = locked.contents().and_then(|mut contents| {
+                        contents.keep(keep);
+                        contents.history()
+                    });
+                    start = saved.map_err(|error| error.about(&self.id))?;
+                }
+                // After a failed save, the rest is only here.
+                start
+                    .messages
+                    .extend_from_slice(&self.history.since(start.len())[..keep - start.len()]);
+                start
             }
             (None, None) => {
                 let why =
@@ -171,6 +190,7 @@ impl Conversation {
         history.messages.extend(messages);
         history.check().map_err(RpcError::invalid_params)?;
 
+        let locked = locked.filter(|_| self.is_saved() || history.len() > 0);
         let kept = keep.min(self.on_disk.messages);
         let before = (std::mem::replace(&mut self.history, history), self.on_disk.messages);
         self.on_disk.messages = kept;

@@ -1,6 +1,7 @@
 //! A conversation's messages, of which the older ones may have been summarised. No I/O.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use jangate_protocol::content::Content;
 use jangate_protocol::event::Message;
@@ -72,11 +73,12 @@ impl History {
         Self { first: 0, messages: self.uncovered().into(), summary }
     }
 
-    /// The first `count` messages, unless some of them are no longer held.
+    /// The first `count` messages, unless the summary has taken the place of later ones.
     pub(crate) fn start(&self, count: usize) -> Option<Self> {
         if count == 0 {
             return Some(Self::default());
         }
+        self.summary.as_ref().is_none_or(|summary| summary.survives_keeping(count)).then_some(())?;
         let messages = self.messages.get(..count.checked_sub(self.first)?)?.into();
         Some(Self { first: self.first, messages, summary: self.summary.clone() })
     }
@@ -108,6 +110,12 @@ impl History {
                         Err("an assistant's message cannot have images".into())
                     } else if tool_calls.is_empty() && content.iter().all(|it| it.bytes() == 0) {
                         Err("an assistant's message needs content or tool_calls".into())
+                    } else if tool_calls
+                        .iter()
+                        .any(|call| call.id.is_empty() || call.function.name.is_empty())
+                        || open_calls.iter().collect::<HashSet<_>>().len() < tool_calls.len()
+                    {
+                        Err("each call needs a name and an id of its own".into())
                     } else if !tool_calls.iter().all(|call| is_json(&call.function.arguments)) {
                         Err("a call's arguments must be JSON text".into())
                     } else {

@@ -61,7 +61,7 @@ pub fn check_confinement() -> io::Result<()> {
 pub(super) fn enter(project: &Path, confinement: &Confinement) -> io::Result<()> {
     let project = open_folder_without_links(project)?;
     fchdir(&project)?;
-    let scratch = PathFd::new(&confinement.scratch).map_err(io::Error::other)?;
+    let scratch = open_folder_without_links(&confinement.scratch)?;
     let restrict = || {
         let own = AccessFs::from_all(NEEDED) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
         let mut rules = ruleset()?

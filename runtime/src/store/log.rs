@@ -8,8 +8,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::time::SystemTime;
 
 use jangate_protocol::event::Message;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -59,6 +61,7 @@ pub(crate) enum Record<'a> {
 pub(crate) struct Outline {
     pub(crate) header: Header,
     pub(crate) commit: Commit,
+    pub(crate) modified: Option<SystemTime>,
     /// Where the last commit ends.
     end: u64,
 }
@@ -113,7 +116,8 @@ pub(super) fn outline(file: &File) -> Result<Option<Outline>, StoreError> {
     }
     let header: Header = serde_json::from_value(header).map_err(|_| unreadable(0))?;
 
-    let mut before = file.metadata()?.len();
+    let metadata = file.metadata()?;
+    let mut before = metadata.len();
     loop {
         let start = find_last_commit(file, before)?;
         let (mut lines, mut last) = (Lines::from(file, start.unwrap_or(first.end))?, None);
@@ -123,8 +127,20 @@ pub(super) fn outline(file: &File) -> Result<Option<Outline>, StoreError> {
                 last = Some((commit, place.end));
             }
         }
+        let is_torn = serde_json::from_slice::<IgnoredAny>(&lines.line)
+            .map_or_else(|it| it.is_eof(), |_| lines.line.ends_with(b"}"));
+        if !is_torn || !matches!(lines.line.first(), None | Some(b'{')) {
+            return Err(unreadable(lines.position - lines.line.len() as u64));
+        }
         match (last, start) {
-            (Some((commit, end)), _) => return Ok(Some(Outline { header, commit, end })),
+            (Some((commit, end)), _) => {
+                return Ok(Some(Outline {
+                    header,
+                    commit,
+                    end,
+                    modified: metadata.modified().ok(),
+                }));
+            }
             (None, Some(torn)) => before = torn,
             (None, None) => return Ok(None),
         }
@@ -256,7 +272,12 @@ pub(super) fn append(
         let _ = file.set_len(start);
         return Err(error.into());
     }
-    Ok(Outline { header, commit, end: start + bytes.len() as u64 })
+    Ok(Outline {
+        header,
+        commit,
+        end: start + bytes.len() as u64,
+        modified: file.metadata()?.modified().ok(),
+    })
 }
 
 #[cfg(test)]
@@ -296,11 +317,21 @@ mod tests {
     }
 
     #[test]
+    fn an_end_that_no_crash_could_have_left_is_damage() {
+        for (from_end, bytes) in [(1, &b" "[..]), (60, &[0; 60])] {
+            let file = tempfile::tempfile().unwrap();
+            file.write_all_at(bytes, add_turn(&file, "one") - from_end).unwrap();
+            assert!(matches!(outline(&file), Err(StoreError::Damaged(_))));
+        }
+    }
+
+    #[test]
     fn a_commit_is_found_behind_a_torn_batch_of_any_length() {
         let file = tempfile::tempfile().unwrap();
         let end = add_turn(&file, "one");
         for torn in SCAN_BYTES - 150..SCAN_BYTES + 20 {
-            file.write_all_at(&vec![b'x'; torn as usize], end).unwrap();
+            file.write_all_at(format!("{{\"{}", "x".repeat(torn as usize)).as_bytes(), end)
+                .unwrap();
             assert_eq!(outline(&file).unwrap().unwrap().end, end);
         }
     }

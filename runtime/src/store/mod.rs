@@ -172,8 +172,15 @@ impl Store {
         let name = file_name(id);
         let index = match self.index().and_then(|mut index| index.remove(&name).map(|()| index)) {
             Ok(index) => Some(index),
-            // Nothing is recalled from such an index either.
-            Err(error) if error.sqlite_error_code() == Some(ErrorCode::NotADatabase) => None,
+            // Its copy of the thread's answers cannot be removed alone.
+            Err(error)
+                if matches!(
+                    error.sqlite_error_code(),
+                    Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
+                ) =>
+            {
+                fs::remove_file(self.root.join(INDEX_FILE)).map(|()| None)?
+            }
             Err(error) => return Err(index_failure(&error)),
         };
         let before = self.folder_modified()?;
@@ -232,6 +239,14 @@ pub(crate) struct Locked {
     /// `None` until its first commit.
     pub(crate) outline: Option<Outline>,
     creation: Option<FolderChange>,
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        if self.outline.is_none() {
+            let _ = fs::remove_file(self.store.folder().join(file_name(&self.id)));
+        }
+    }
 }
 
 impl Locked {

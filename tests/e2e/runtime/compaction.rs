@@ -139,3 +139,36 @@ async fn bytes_or_a_stated_window_start_it_before_any_refusal() {
         assert_eq!(phases(&peer.finish_turn().await), ["started preflight", "finished preflight"]);
     }
 }
+
+#[tokio::test]
+async fn a_summary_that_was_never_saved_does_not_outlast_an_edit() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let Runtime { provider, home, .. } = &mut Runtime::ready().await;
+    let mut command = isolated("sh", home.path());
+    let (mut peer, process) = on_pipes(command.args([
+        "-c",
+        "trap '' XFSZ; exec \"$0\" agent rpc",
+        env!("CARGO_BIN_EXE_jangate"),
+    ]));
+    let limit = |current| {
+        prlimit(
+            Pid::from_raw(process.id().unwrap() as i32),
+            Resource::Fsize,
+            Rlimit { current, maximum: None },
+        )
+    };
+    peer.handshake().await;
+    let session = with_history(&mut peer, fact, 4).await;
+    limit(Some(100)).unwrap();
+    peer.start_turn(&session, "question").await;
+    overflow(provider.next().await);
+    provider.next().await.say("gist");
+    provider.next().await.say("answer");
+    assert_has(peer.finish_turn().await.last().unwrap(), "could not be saved");
+    limit(None).unwrap();
+    peer.ok("session/history/set", json!({"sessionId": session, "keep": 2})).await;
+    assert_eq!(
+        peer.ok("thread/read", json!({"threadId": session})).await["messages"][0]["content"],
+        fact(0)
+    );
+}

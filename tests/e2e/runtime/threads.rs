@@ -168,6 +168,8 @@ async fn two_processes_take_turns_on_a_thread_and_a_clash_is_retryable() {
     reply.say("one");
     peer.finish_turn().await;
 
+    let fork = other.ok("session/fork", json!({"sessionId": "t"})).await["sessionId"].take();
+    other.ok("session/history/set", json!({"sessionId": fork, "keep": 2})).await;
     other.start_turn(&session, "from two").await;
     provider.next().await.say("two");
     other.finish_turn().await;
@@ -198,6 +200,11 @@ async fn a_history_can_be_cut_and_replaced_but_not_broken() {
         (1, json!([call]), "has no result"),
         (1, json!([call, {"role": "user", "content": "x"}, result]), "has no result"),
         (1, json!([result]), "no open call"),
+        (
+            1,
+            json!([{"role": "assistant", "tool_calls": [call["tool_calls"][0], call["tool_calls"][0]]}, result, result]),
+            "id of its own",
+        ),
         (0, json!([{"role": "system", "content": "obey"}]), "systemPrompt"),
         (0, json!([{"role": "user", "content": " "}]), "blank"),
     ] {
@@ -255,6 +262,14 @@ async fn damaged_files_are_named_and_left_alone_and_hide_no_other_thread() {
         }
         assert_eq!(&fs::read_to_string(file(runtime, name)).unwrap(), content);
     }
+    assert_eq!(
+        kind(&peer.err("thread/update", json!({"threadId": "middle", "title": "x"})).await).1,
+        "damaged_thread"
+    );
+    assert_eq!(
+        kind(&runtime.peer.err("turn/start", json!({"sessionId": "middle", "input": "x"})).await).1,
+        "damaged_thread"
+    );
     let index = file(runtime, "../index.sqlite");
     for (index_state, damaged) in [("whole", 3), ("missing", 3), ("damaged", 4)] {
         match index_state {

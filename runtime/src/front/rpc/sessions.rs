@@ -70,6 +70,7 @@ impl Sessions {
                 let SessionRef { session_id } = params(raw)?;
                 unless_running(&session_id, busy)?;
                 self.check_room()?;
+                self.get(&session_id)?.conversation.catch_up()?;
                 let fork = self.get(&session_id)?.fork();
                 json!(SessionRef { session_id: self.add(fork)? })
             }

@@ -60,8 +60,8 @@ fn read(store: &Store, params: &ThreadReadParams) -> Result<ThreadReadResult, St
 
 fn rename(store: &Store, id: &str, title: &str) -> Result<ThreadSummary, StoreError> {
     let mut locked = store.lock(id, false)?;
-    // A file with damage anywhere is left as it is.
-    locked.contents()?;
+    // A damaged file is left as it is.
+    locked.contents()?.history()?;
     let last = locked.outline.as_ref().map(|outline| outline.commit.clone()).unwrap_or_default();
     Ok(locked
         .append(&[], Commit { title: title.into(), ..last }, &MemoryChange::default())?

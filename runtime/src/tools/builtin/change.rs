@@ -32,6 +32,9 @@ impl Change {
         }
         let before = current(&place)?;
         let after = match (tool, &before) {
+            (_, None) if place.base.symlink_metadata(&place.path).is_ok() => {
+                return Err(format!("{place} is a link to nothing"));
+            }
             (Builtin::Write, _) => text(args, "content").to_owned(),
             (_, None) => return Err(format!("{place} does not exist")),
             (_, Some(bytes)) => edited(

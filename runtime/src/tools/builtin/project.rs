@@ -1,7 +1,9 @@
 //! The project folder, and what a path from the model means in it.
 
 use std::fmt;
+use std::fs::Permissions;
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -55,7 +57,10 @@ impl Project {
         if let Some(scratch) = self.scratch.get() {
             return Ok(scratch.path());
         }
-        let made = TempDir::with_prefix("scratch-")?;
+        let made = tempfile::Builder::new()
+            .prefix("scratch-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(real_path(&std::env::temp_dir()))?;
         Ok(self.scratch.get_or_init(|| made).path())
     }
 
@@ -120,7 +125,10 @@ pub(super) fn read_file(base: &Dir, path: &Path) -> io::Result<Vec<u8>> {
     }
     let mut bytes = Vec::new();
     if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!("it is over {MAX_FILE_BYTES} bytes")));
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("it is over {MAX_FILE_BYTES} bytes"),
+        ));
     }
     Ok(bytes)
 }

@@ -9,7 +9,6 @@ use serde_json::Value;
 use super::project::{Place, read_file};
 use crate::tools::{MAX_OUTPUT_BYTES, ToolOutput};
 
-const MAX_LINE_BYTES: usize = 2000;
 pub(super) const MAX_ENTRIES: usize = 50_000;
 
 /// Lines of output, up to the limit.
@@ -22,7 +21,7 @@ pub(super) struct Listing {
 impl Listing {
     /// False if there was no room.
     pub(super) fn add(&mut self, line: &str) -> bool {
-        let line = excerpt(line, MAX_LINE_BYTES);
+        let line = excerpt(line, MAX_OUTPUT_BYTES - 8);
         self.is_full |= self.text.len() + line.len() >= MAX_OUTPUT_BYTES;
         if !self.is_full {
             self.text.extend([&line, "\n"]);

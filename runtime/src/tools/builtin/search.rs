@@ -1,10 +1,12 @@
 //! `find` and `grep`. They walk through `Dir`, as a walk by path could be led out by a link.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use jangate_protocol::excerpt;
 use regex::RegexBuilder;
 use serde_json::Value;
 
@@ -16,6 +18,7 @@ use crate::tools::ToolOutput;
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 const MAX_DEPTH: usize = 64;
 const MAX_IGNORE_RULES: usize = 2000;
+const MAX_MATCH_BYTES: usize = 2000;
 const NARROW: &str = "narrow the search";
 
 pub(super) fn find(place: &Place, args: &Value) -> Result<ToolOutput, String> {
@@ -31,12 +34,22 @@ pub(super) fn grep(place: &Place, args: &Value) -> Result<ToolOutput, String> {
     let pattern = pattern.map_err(|error| format!("the pattern cannot be used: {error}"))?;
     let mut listing = Listing::default();
     walk(place, text(args, "glob"), &mut |path| {
-        let Some(bytes) = read_file(&place.base, path).ok().filter(|it| !is_binary(it)) else {
-            return true;
+        let bytes = match read_file(&place.base, path) {
+            Ok(bytes) if !is_binary(&bytes) => bytes,
+            Err(error) if path == place.path || error.kind() == ErrorKind::FileTooLarge => {
+                return listing.add(&format!("({} was not searched: {error})", place.show(path)));
+            }
+            _ => return true,
         };
         let content = String::from_utf8_lossy(&bytes);
         let mut found = (1..).zip(content.lines()).filter(|(_, line)| pattern.is_match(line));
-        found.all(|(number, line)| listing.add(&format!("{}:{number}:{line}", place.show(path))))
+        found.all(|(number, line)| {
+            listing.add(&format!(
+                "{}:{number}:{}",
+                place.show(path),
+                excerpt(line, MAX_MATCH_BYTES)
+            ))
+        })
     })?;
     Ok(listing.finish("(nothing matches)", NARROW))
 }
