@@ -18,17 +18,31 @@ pub(crate) fn run(
         AdminCommand::End { lease_id } => (Method::DELETE, &["leases", lease_id]),
         AdminCommand::ToolHosts => (Method::GET, &["tool-hosts"]),
         AdminCommand::Pool => (Method::GET, &["pool"]),
+        AdminCommand::Usage { days, subject } => {
+            url.query_pairs_mut()
+                .append_pair("days", &days.to_string())
+                .extend_pairs(subject.iter().map(|it| ("subject", it)));
+            (Method::GET, &["usage"])
+        }
+        AdminCommand::Revoke(_) => (Method::POST, &["revocations"]),
+        AdminCommand::Unrevoke(_) => (Method::DELETE, &["revocations"]),
+        AdminCommand::Revocations => (Method::GET, &["revocations"]),
     };
     let not_http = |()| anyhow!("--url must start with http:// or https://");
     url.path_segments_mut().map_err(not_http)?.pop_if_empty().push("admin").extend(route);
-    let request = local::http_client(&url)?.request(method, url).bearer_auth(token.trim());
+    let mut request = local::http_client(&url)?.request(method, url).bearer_auth(token.trim());
+    if let AdminCommand::Revoke(target) | AdminCommand::Unrevoke(target) = &command {
+        request = request.body(serde_json::to_string(target)?);
+    }
     let response = request.send().context("cannot reach the admin listener")?;
     let status = response.status();
     let body: Value = serde_json::from_slice(&response.bytes()?).unwrap_or_default();
     ensure!(status.is_success(), "HTTP {status}: {}", body["detail"].as_str().unwrap_or_default());
 
     let report = match command {
-        AdminCommand::End { .. } => String::new(),
+        AdminCommand::End { .. } | AdminCommand::Revoke(_) | AdminCommand::Unrevoke(_) => {
+            String::new()
+        }
         _ if json => format!("{body:#}\n"),
         AdminCommand::Leases => table(
             rows(&body["leases"]),
@@ -37,6 +51,13 @@ pub(crate) fn run(
         AdminCommand::ToolHosts => table(
             replicas(&body).iter(),
             &["toolset", "waiting", "subject", "calls", "maxConcurrent", "draining"],
+        ),
+        AdminCommand::Usage { .. } => {
+            table(rows(&body["usage"]), &["day", "subject", "tenant", "issuer", "tokens", "turns"])
+        }
+        AdminCommand::Revocations => table(
+            rows(&body["revocations"]),
+            &["subject", "tokenId", "tenant", "issuer", "revokedAt"],
         ),
         AdminCommand::Pool => {
             let profiles =

@@ -178,4 +178,34 @@ pub(crate) enum AdminCommand {
     ToolHosts,
     /// Show the pool
     Pool,
+    /// Show tokens and turns, by user and day
+    Usage {
+        /// How many days, ending with today
+        #[arg(long, default_value_t = 1)]
+        days: u32,
+        #[arg(long)]
+        subject: Option<String>,
+    },
+    /// Refuse a user or a token from now on, and close their connections
+    Revoke(Target),
+    /// Lift a revocation
+    Unrevoke(Target),
+    /// List the revocations
+    Revocations,
+}
+
+#[derive(clap::Args, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Target {
+    #[arg(long, required_unless_present = "token_id", conflicts_with = "token_id")]
+    subject: Option<String>,
+    /// A token's `jti`, as the audit log shows it
+    #[arg(long)]
+    token_id: Option<String>,
+    /// Only under this issuer
+    #[arg(long)]
+    issuer: Option<String>,
+    /// Only in this tenant
+    #[arg(long)]
+    tenant: Option<String>,
 }

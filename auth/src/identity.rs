@@ -34,6 +34,14 @@ pub struct Identity {
     pub claims: Map<String, Value>,
     /// Seconds since the Unix epoch.
     pub expires_at: u64,
+    /// `jti`, by which one token can be revoked.
+    pub token_id: Option<String>,
+}
+
+impl Identity {
+    pub fn has_scope(&self, scope: &str) -> bool {
+        self.scopes.iter().any(|held| held == scope)
+    }
 }
 
 #[cfg(test)]

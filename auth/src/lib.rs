@@ -1,7 +1,10 @@
 //! Token in, [`Identity`] out.
 
+mod claims;
 mod identity;
 mod issuer;
+mod jwks;
+mod keys;
 mod local;
 mod verifier;
 

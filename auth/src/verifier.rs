@@ -12,7 +12,11 @@ pub enum Rejected {
     #[error("the token is not a JWT with an issuer")]
     Malformed,
     #[error("the token's issuer is not trusted")]
-    UnknownIssuer,
+    UnknownIssuer { expected: Vec<String>, received: String },
+    #[error("the token's key is not one that its issuer publishes")]
+    UnknownKey(String),
+    #[error("the issuer's keys cannot be fetched just now")]
+    KeysUnavailable,
     #[error("the token's signature does not match")]
     BadSignature,
     #[error("the token has expired")]
@@ -20,9 +24,25 @@ pub enum Rejected {
     #[error("the token is not valid yet")]
     NotYetValid,
     #[error("the token is for another audience")]
-    WrongAudience,
+    WrongAudience { expected: Vec<String>, received: String },
     #[error("the token has no usable `{0}` claim")]
     MissingClaim(String),
+    #[error("the token's `{0}` claim does not have the required value")]
+    WrongClaim(String),
+}
+
+impl Rejected {
+    /// What the operator needs to mend it, and the client is not told.
+    pub fn cause(&self) -> Option<String> {
+        match self {
+            Self::UnknownIssuer { expected, received }
+            | Self::WrongAudience { expected, received } => {
+                Some(format!("expected {}, received {received:.300}", expected.join(" or ")))
+            }
+            Self::UnknownKey(id) => Some(format!("received the key id {id:.100}")),
+            _ => None,
+        }
+    }
 }
 
 pub struct Verifier {
@@ -33,7 +53,7 @@ impl Verifier {
     /// Trusts the configured issuers. Reads their keys, and writes nothing.
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
         let issuers = config.auth.issuers.iter().enumerate().map(|(index, issuer)| {
-            TrustedIssuer::configured(issuer)
+            TrustedIssuer::configured(issuer, &config.auth)
                 .map_err(|why| config.origins.error(&format!("auth.issuers[{index}]"), why))
         });
         Ok(Self { issuers: issuers.collect::<Result<_, _>>()? })
@@ -49,7 +69,7 @@ impl Verifier {
         Ok(self)
     }
 
-    pub fn verify(&self, token: &str) -> Result<Identity, Rejected> {
+    pub async fn verify(&self, token: &str) -> Result<Identity, Rejected> {
         #[derive(Deserialize)]
         struct Unverified {
             iss: String,
@@ -59,6 +79,10 @@ impl Verifier {
         let Unverified { iss } = jsonwebtoken::dangerous::insecure_decode_claims(token)
             .map_err(|_| Rejected::Malformed)?;
         let issuer = self.issuers.iter().find(|issuer| issuer.name() == iss);
-        issuer.ok_or(Rejected::UnknownIssuer)?.verify(token)
+        let expected = || self.issuers.iter().map(|issuer| issuer.name().to_owned()).collect();
+        issuer
+            .ok_or_else(|| Rejected::UnknownIssuer { expected: expected(), received: iss })?
+            .verify(token)
+            .await
     }
 }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod child;
+mod fairness;
 mod flood;
 mod peer;
 mod startup;
@@ -30,6 +31,9 @@ struct Args {
     /// Saved threads, and turns in a long one
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(2..))]
     threads: u32,
+    /// Run only these
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
     /// Fail if a goal is missed
     #[arg(long)]
     check: bool,
@@ -53,10 +57,22 @@ fn main() -> anyhow::Result<()> {
         Some(path) => path,
         None => std::env::current_exe()?.with_file_name("jangate"),
     };
-    let goals_met = flood::compare(&jangate, args.runs, args.tokens)?
-        & calls::compare(&jangate, args.runs, args.calls)?
-        & startup::compare(&jangate, args.runs)?
-        & threads::compare(&jangate, args.runs, args.threads)?;
+    let benchmarks: [(&str, &dyn Fn() -> anyhow::Result<bool>); _] = [
+        ("flood", &|| flood::compare(&jangate, args.runs, args.tokens)),
+        ("calls", &|| calls::compare(&jangate, args.runs, args.calls)),
+        ("fairness", &|| fairness::compare(&jangate, args.runs)),
+        ("startup", &|| startup::compare(&jangate, args.runs)),
+        ("threads", &|| threads::compare(&jangate, args.runs, args.threads)),
+    ];
+    let names = benchmarks.map(|(name, _)| name);
+    ensure!(args.only.iter().all(|it| names.contains(&&**it)), "--only takes {}", names.join(", "));
+    let mut goals_met = true;
+    for (_, run) in benchmarks
+        .iter()
+        .filter(|(name, _)| args.only.is_empty() || args.only.iter().any(|it| it == name))
+    {
+        goals_met &= run()?;
+    }
     ensure!(goals_met || !args.check, "a goal was missed");
     Ok(())
 }

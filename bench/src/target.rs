@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -17,14 +17,15 @@ pub(crate) struct Target {
     process: Child,
     /// The address, route and token; `None` for direct pipes.
     socket: Option<(SocketAddr, &'static str, String)>,
-    _data: Option<TempDir>,
+    /// jangate's binary and home.
+    gateway: Option<(PathBuf, TempDir)>,
 }
 
 impl Target {
     pub(crate) fn pipes() -> anyhow::Result<Self> {
         let mut child = Command::new(std::env::current_exe()?);
         let process = child.arg("child").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        Ok(Self { process, socket: None, _data: None })
+        Ok(Self { process, socket: None, gateway: None })
     }
 
     pub(crate) fn websocketd() -> anyhow::Result<Self> {
@@ -41,7 +42,7 @@ impl Target {
             .context(
                 "cannot run websocketd; install it, on Debian with `apt-get install websocketd`",
             )?;
-        let target = Self { process, socket: Some((address, "/", String::new())), _data: None };
+        let target = Self { process, socket: Some((address, "/", String::new())), gateway: None };
         let started = Instant::now();
         while TcpStream::connect(address).is_err() {
             ensure!(started.elapsed() < START_TIMEOUT, "websocketd did not start");
@@ -52,23 +53,15 @@ impl Target {
 
     pub(crate) fn jangate(binary: &Path) -> anyhow::Result<Self> {
         let data = TempDir::new()?;
-        let jangate = || {
-            let mut command = Command::new(binary);
-            command.env_clear().env("HOME", data.path()).env("RUST_LOG", "warn");
-            command
-        };
-        let token =
-            jangate().args(["token", "--subject", "bench", "--scope", "tools:bench"]).output();
-        let token = token.with_context(|| format!("cannot run {}", binary.display()))?.stdout;
-        let token = String::from_utf8(token)?.trim().to_owned();
-        let process = jangate()
+        let token = token(binary, data.path(), "bench")?;
+        let process = isolated(binary, data.path())
             .env("JANGATE_PROFILES__DEFAULT__TOOLSETS", "bench")
             .args(["serve", "--listen", "127.0.0.1:0", "--"])
             .arg(std::env::current_exe()?)
             .arg("child")
             .stdout(Stdio::piped())
             .spawn()?;
-        let mut target = Self { process, socket: None, _data: Some(data) };
+        let mut target = Self { process, socket: None, gateway: Some((binary.into(), data)) };
         let mut line = String::new();
         BufReader::new(target.process.stdout.take().context("no stdout")?).read_line(&mut line)?;
         let address =
@@ -87,6 +80,12 @@ impl Target {
         }
     }
 
+    pub(crate) fn connect_as(&self, subject: &str) -> anyhow::Result<Peer> {
+        let ((address, route, _), (binary, home)) =
+            self.socket.as_ref().zip(self.gateway.as_ref()).context("only jangate has users")?;
+        Peer::socket(*address, route, &token(binary, home.path(), subject)?)
+    }
+
     pub(crate) fn connect_tool_host(&self) -> anyhow::Result<Peer> {
         let (address, _, token) = self.socket.as_ref().context("pipes have no tool hosts")?;
         Peer::socket(*address, "/v1/tools", token)
@@ -102,6 +101,20 @@ impl Target {
         });
         Some(Duration::from_nanos(nanoseconds.sum()))
     }
+}
+
+fn isolated(binary: &Path, home: &Path) -> Command {
+    let mut command = Command::new(binary);
+    command.env_clear().env("HOME", home).env("RUST_LOG", "warn");
+    command
+}
+
+fn token(binary: &Path, home: &Path, subject: &str) -> anyhow::Result<String> {
+    let signed = isolated(binary, home)
+        .args(["token", "--subject", subject, "--scope", "tools:bench"])
+        .output();
+    let signed = signed.with_context(|| format!("cannot run {}", binary.display()))?;
+    Ok(String::from_utf8(signed.stdout)?.trim().to_owned())
 }
 
 impl Drop for Target {

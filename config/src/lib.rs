@@ -4,6 +4,7 @@
 //! [`Config::resolve`] then reads keys, finds providers and checks how the parts fit together.
 
 mod agent;
+mod auth;
 mod edit;
 mod error;
 mod jan;
@@ -17,13 +18,14 @@ mod text;
 mod values;
 
 pub use agent::{AgentSettings, McpServer};
+pub use auth::{Auth, Issuer};
 pub use edit::ProviderEdit;
 pub use error::{ConfigError, Origins};
 pub use jan::{ApiType, JanConfig, Provider};
 pub use models::{DEMO_MODEL, ModelChoice};
-pub use profile::{DEFAULT_PROFILE, Profile};
+pub use profile::{DEFAULT_PROFILE, Profile, matches};
 pub use resolve::Config;
-pub use settings::{Auth, Issuer, Limits, Log, LogFormat, Pool, Resume, Server, Settings};
+pub use settings::{Audit, Limits, Log, LogFormat, Pool, Resume, Server, Settings};
 pub use sources::{Environment, Sources};
 pub use text::{read_secret, read_text};
 pub use values::{HttpUrl, Secret, Span};

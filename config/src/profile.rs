@@ -16,7 +16,13 @@ pub struct Profile {
     /// As `provider/model`. `None` leaves the choice to a runtime that is not the embedded one.
     pub model: Option<String>,
     models: Vec<String>,
+    pub scope: Option<String>,
     pub builtins: bool,
+    pub subagents: bool,
+    pub client_tools: bool,
+    pub system_prompt: Option<String>,
+    pub methods: Vec<String>,
+    pub session_keys: Vec<String>,
     pub toolsets: Vec<String>,
     pub trusted_toolsets: Vec<String>,
     pub pass_env: Vec<String>,
@@ -66,6 +72,17 @@ impl Profile {
             return Err(origins.error(&key("trusted_toolsets"), why));
         }
 
+        if settings
+            .scope
+            .as_ref()
+            .is_some_and(|it| it.is_empty() || it.contains(char::is_whitespace))
+        {
+            return Err(origins.error(&key("scope"), "name one scope, without spaces"));
+        }
+        if settings.system_prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
+            return Err(origins.error(&key("system_prompt"), "blank; write one, or remove the key"));
+        }
+
         let qualify = |model: &str| match found.choose(model) {
             Some(choice) => Ok(choice.to_string()),
             // Another runtime may know of models that the gateway does not.
@@ -109,7 +126,13 @@ impl Profile {
             command,
             model,
             models,
+            scope: settings.scope.clone(),
             builtins: settings.builtins,
+            subagents: settings.subagents.unwrap_or(true),
+            client_tools: settings.client_tools.unwrap_or(true),
+            system_prompt: settings.system_prompt.clone(),
+            methods: settings.methods.clone().unwrap_or_else(|| vec!["*".into()]),
+            session_keys: settings.session_keys.clone(),
             toolsets: settings
                 .toolsets
                 .iter()
@@ -142,6 +165,18 @@ impl Profile {
     /// The default model, then the patterns for the others.
     pub fn allowed_models(&self) -> impl Iterator<Item = &str> {
         self.model.iter().chain(&self.models).map(String::as_str)
+    }
+
+    /// The allowed models that have a name: the default one, and those that patterns or providers list.
+    pub fn named_models(&self) -> Vec<String> {
+        let providers = self.jan.providers.iter();
+        let listed = providers
+            .flat_map(|(name, it)| it.models.iter().map(move |model| format!("{name}/{model}")));
+        let mut seen = BTreeSet::new();
+        let named = self.allowed_models().map(String::from).chain(listed);
+        named
+            .filter(|it| !it.ends_with('*') && self.allows_model(it) && seen.insert(it.clone()))
+            .collect()
     }
 
     /// What an operator should know of a profile that is valid, but probably not what they want.
@@ -200,8 +235,9 @@ fn agent_settings(
     Ok(agent)
 }
 
-pub(crate) fn matches(pattern: &str, model: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == model, |prefix| model.starts_with(prefix))
+/// A trailing `*` in `pattern` matches the rest of `name`.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
 }
 
 fn unserved(model: &str, found: &JanConfig) -> String {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::{
-    Auth, ConfigError, DEFAULT_PROFILE, Environment, JanConfig, Limits, Log, Origins, Pool,
+    Audit, Auth, ConfigError, DEFAULT_PROFILE, Environment, JanConfig, Limits, Log, Origins, Pool,
     Profile, Resume, Server, Settings, providers,
 };
 
@@ -17,6 +17,7 @@ pub struct Config {
     pub limits: Limits,
     pub resume: Resume,
     pub log: Log,
+    pub audit: Audit,
     pub profiles: BTreeMap<String, Arc<Profile>>,
     /// The files and folders that no tool may read.
     pub private_paths: Vec<PathBuf>,
@@ -44,8 +45,19 @@ impl Config {
         }
         ConfigError::all(errors)?;
         let private_paths = private_paths(&settings, env);
-        let Settings { server, auth, pool, limits, resume, log, origins, .. } = settings;
-        Ok(Self { server, auth, pool, limits, resume, log, profiles, private_paths, origins })
+        let Settings { server, auth, pool, limits, resume, log, audit, origins, .. } = settings;
+        Ok(Self {
+            server,
+            auth,
+            pool,
+            limits,
+            resume,
+            log,
+            audit,
+            profiles,
+            private_paths,
+            origins,
+        })
     }
 }
 
@@ -53,6 +65,7 @@ fn private_paths(settings: &Settings, env: &Environment) -> Vec<PathBuf> {
     let Settings { server, auth, providers, origins, .. } = settings;
     let mut paths = vec![server.data_dir.clone(), server.users_dir.clone()];
     paths.extend(origins.file.clone());
+    paths.extend(Some(settings.audit.file.clone()).filter(|file| file.is_absolute()));
     paths.extend(env.home().map(JanConfig::path));
     paths.extend(auth.issuers.iter().filter_map(|issuer| issuer.secret_file.clone()));
     paths.extend(providers.values().filter_map(|provider| provider.api_key_file.clone()));
@@ -72,14 +85,22 @@ fn contradictions(settings: &Settings) -> Vec<ConfigError> {
     if !auth.accepts_local_tokens() && auth.issuers.is_empty() {
         refuse("auth.local", "nobody could sign in; set it to true, or add [[auth.issuers]]");
     }
+    if auth.max_pending == 0 {
+        refuse("auth.max_pending", "no client could connect; set it to 1 or more");
+    }
     let mut seen = HashSet::new();
     for (index, issuer) in auth.issuers.iter().enumerate() {
         let key = format!("auth.issuers[{index}]");
         if !seen.insert(&issuer.issuer) {
             refuse(&key, "this issuer is listed twice; remove one");
         }
-        if issuer.public_key_file.is_some() == issuer.secret_file.is_some() {
-            refuse(&key, "set exactly one of public_key_file and secret_file");
+        let sources = [
+            issuer.jwks_url.is_some(),
+            issuer.public_key_file.is_some(),
+            issuer.secret_file.is_some(),
+        ];
+        if sources.into_iter().filter(|is_set| *is_set).count() > 1 {
+            refuse(&key, "set only one of jwks_url, public_key_file and secret_file");
         }
     }
     errors

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::values::{address, duration, optional_address, optional_duration, origins, size};
-use crate::{ApiType, HttpUrl, McpServer, Origins, Secret, Span};
+use crate::{ApiType, Auth, HttpUrl, McpServer, Origins, Secret, Span};
 
 const MIB: usize = 1024 * 1024;
 
@@ -24,6 +24,7 @@ pub struct Settings {
     pub limits: Limits,
     pub resume: Resume,
     pub log: Log,
+    pub audit: Audit,
     pub(crate) providers: BTreeMap<String, ProviderSettings>,
     pub(crate) profiles: BTreeMap<String, ProfileSettings>,
     #[serde(skip)]
@@ -84,50 +85,6 @@ impl Default for Server {
 #[derive(Debug, Clone, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Auth {
-    /// Whether tokens from `jangate token` are accepted. By default they are, until an issuer is listed.
-    pub(crate) local: Option<bool>,
-    /// How long a new connection has to send its request, and then to sign in.
-    #[serde(deserialize_with = "duration")]
-    pub timeout: Duration,
-    /// Others whose tokens are accepted.
-    pub issuers: Vec<Issuer>,
-}
-
-impl Auth {
-    pub fn accepts_local_tokens(&self) -> bool {
-        self.local.unwrap_or(self.issuers.is_empty())
-    }
-}
-
-impl Default for Auth {
-    fn default() -> Self {
-        Self { local: None, timeout: Duration::from_secs(10), issuers: Vec::new() }
-    }
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, expecting = "a table")]
-pub struct Issuer {
-    /// The token's `iss`, matched exactly.
-    pub issuer: String,
-    /// What the token's `aud` must be or contain.
-    pub audience: String,
-    /// A PEM file with an RSA, EC or Ed25519 public key.
-    pub public_key_file: Option<PathBuf>,
-    /// A file with a shared HMAC secret of at least 32 bytes.
-    pub secret_file: Option<PathBuf>,
-    /// The claim that names the user's tenant. Tokens without it are refused.
-    pub tenant_claim: Option<String>,
-    /// The claims that tool hosts are shown.
-    #[serde(default)]
-    pub forward_claims: Vec<String>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Pool {
     /// Spare children kept ready, per profile.
     pub warm: usize,
@@ -167,6 +124,15 @@ impl Default for Pool {
 pub struct Limits {
     /// The most leases that one user holds at once. 0 is no limit.
     pub leases_per_user: usize,
+    /// The most live sessions in all of a user's leases. 0 is no limit.
+    pub sessions_per_user: usize,
+    /// A user's frames and HTTP requests. Each 64 KiB of a frame counts as one more. Answers to
+    /// pending calls and interrupts are free. 0 is no limit.
+    pub frames_per_minute: u32,
+    /// The turns that a user starts. 0 is no limit.
+    pub turns_per_minute: u32,
+    /// A user's prompt and completion tokens in a day, in UTC. 0 is no limit.
+    pub tokens_per_day: u64,
     /// Ends a lease that has had no turn and no request for this long. 0 is no limit.
     #[serde(deserialize_with = "optional_duration")]
     pub idle_timeout: Option<Duration>,
@@ -200,6 +166,10 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             leases_per_user: 16,
+            sessions_per_user: 256,
+            frames_per_minute: 6000,
+            turns_per_minute: 120,
+            tokens_per_day: 0,
             idle_timeout: Some(Duration::from_secs(30 * 60)),
             turn_timeout: None,
             tool_timeout: None,
@@ -266,6 +236,8 @@ pub(crate) struct ProviderSettings {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct ProfileSettings {
+    /// A scope that a token needs to use this profile.
+    pub(crate) scope: Option<String>,
     /// The runtime's program and arguments, when it is not the embedded one.
     pub(crate) command: Option<Vec<String>>,
     /// The model for sessions that name none, as `provider/model`.
@@ -287,6 +259,16 @@ pub(crate) struct ProfileSettings {
     /// Whether a user's earlier answers in a project are recalled into their later sessions.
     pub(crate) memory: bool,
     pub(crate) mcp: BTreeMap<String, McpServer>,
+    /// Whether sessions may have subagents. By default they may.
+    pub(crate) subagents: Option<bool>,
+    /// Whether clients may declare tools of their own. By default they may.
+    pub(crate) client_tools: Option<bool>,
+    /// The system prompt of every session. Clients can read it, but not change it.
+    pub(crate) system_prompt: Option<String>,
+    /// The methods that clients may call. A trailing `*` matches known methods only. The default is `["*"]`.
+    pub(crate) methods: Option<Vec<String>>,
+    /// More `session/start` keys to pass on, for a runtime that has them.
+    pub(crate) session_keys: Vec<String>,
     /// The remote toolsets that sessions get.
     pub(crate) toolsets: Vec<String>,
     /// Those of `toolsets` whose calls run without a permission prompt.
@@ -317,4 +299,23 @@ pub enum LogFormat {
     #[default]
     Text,
     Json,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Audit {
+    /// Whether the audit log is written.
+    pub enabled: bool,
+    /// Its file, or `"-"` for stdout. The default is `audit.jsonl` in `data_dir`.
+    pub file: PathBuf,
+    /// The size at which the file is rotated. Five older ones are kept.
+    #[serde(deserialize_with = "size")]
+    pub max_size: usize,
+}
+
+impl Default for Audit {
+    fn default() -> Self {
+        Self { enabled: true, file: PathBuf::new(), max_size: 100 * MIB }
+    }
 }

@@ -151,6 +151,12 @@ fn anchor_paths(
         server.users_dir = server.data_dir.join("users");
     }
     anchor("server.users_dir", &mut server.users_dir);
+    let audit = &mut settings.audit.file;
+    match audit.to_str() {
+        Some("") => *audit = server.data_dir.join("audit.jsonl"),
+        Some("-") => {}
+        _ => anchor("audit.file", audit),
+    }
     for issuer in &mut settings.auth.issuers {
         for path in issuer.public_key_file.iter_mut().chain(&mut issuer.secret_file) {
             anchor("auth.issuers", path);

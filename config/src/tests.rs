@@ -102,7 +102,11 @@ fn an_error_names_the_file_the_key_and_the_fix() {
         ("[server]\nallowed_origins = ['*']", "server.allowed_origins", "https://app.example.com"),
         ("[server]\npublic_url = 'example.com'", "server.public_url", "https://"),
         ("[auth]\nlocal = false", "auth.local", "[[auth.issuers]]"),
-        ("[[auth.issuers]]\nissuer = 'i'\naudience = 'a'", "auth.issuers[0]", "secret_file"),
+        (
+            "[[auth.issuers]]\nissuer = 'i'\naudience = 'a'\njwks_url = 'http://h'\nsecret_file = 's'",
+            "auth.issuers[0]",
+            "secret_file",
+        ),
         ("[providers.p]", "providers.p.base_url", "http://"),
         ("[providers.p]\nbase_url = 'http://h'\napi_key_env = 'K'", "p.api_key_env", "export it"),
         ("[providers.p]\nbase_url = 'http://h'\nheaders = {'a b' = 'c'}", "p.headers", "letters"),

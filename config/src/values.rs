@@ -76,6 +76,10 @@ impl HttpUrl {
         url
     }
 
+    pub fn as_url(&self) -> &Url {
+        &self.0
+    }
+
     /// As a browser writes it in an `Origin` header.
     pub fn origin(&self) -> String {
         self.0.origin().ascii_serialization()
@@ -173,4 +177,16 @@ pub(crate) fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, 
         .filter(|bytes| (1 << 10..=1 << 40).contains(bytes))
         .and_then(|bytes| usize::try_from(bytes).ok())
         .ok_or_else(|| D::Error::custom("expected a size from 1KiB to 1TiB, like \"16MiB\""))
+}
+
+pub(crate) fn one_or_more<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<String>, D::Error> {
+    let list = match Value::deserialize(deserializer)? {
+        Value::String(one) => Some(vec![one]),
+        more => more.try_into().ok(),
+    };
+    let is_filled = |list: &Vec<String>| !list.is_empty() && list.iter().all(|it| !it.is_empty());
+    list.filter(is_filled)
+        .ok_or_else(|| D::Error::custom("expected a string, or a list of strings"))
 }

@@ -8,7 +8,8 @@ use jangate_config::{DEFAULT_PROFILE, Profile};
 use jangate_protocol::excerpt;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 
-use crate::app::App;
+use crate::accounts::user;
+use crate::app::{App, require_scope};
 use crate::lease::{Commands, LeaseHandle};
 use crate::observe::{Observer, TraceParent};
 use crate::pool::Child;
@@ -30,11 +31,22 @@ pub(crate) async fn admit(
     profile: Option<&str>,
     trace: Option<TraceParent>,
 ) -> Result<Admitted, Refusal> {
+    let user = user(&identity.owner);
+    lease_child(app, identity, profile, trace).await.map_err(|refusal| refusal.of(user))
+}
+
+async fn lease_child(
+    app: &App,
+    identity: Identity,
+    profile: Option<&str>,
+    trace: Option<TraceParent>,
+) -> Result<Admitted, Refusal> {
     let name = profile.unwrap_or(DEFAULT_PROFILE);
     let profile = app.config.profiles.get(name).cloned().ok_or_else(|| {
         let name = excerpt(name, 64);
         ErrorKind::Forbidden.because(format!("there is no profile `{name}`; use ?profile=NAME"))
     })?;
+    require_scope(&identity, profile.scope.as_deref())?;
     let owner = &identity.owner;
     let (handle, commands) = LeaseHandle::new();
     let registration = app.registry.register(owner, name, handle)?;
@@ -45,6 +57,6 @@ pub(crate) async fn admit(
     let asked = Instant::now();
     let child = app.pool.lease(name, app.users.state(owner)).await?;
     let observer =
-        Observer::new(registration.handle.id(), owner, name, child.pid, asked.elapsed(), trace);
+        Observer::new(registration.handle.id(), &identity, name, child.pid, asked.elapsed(), trace);
     Ok(Admitted { identity, profile, registration, commands, child, observer })
 }

@@ -1,22 +1,34 @@
 //! What every route and lease shares.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use jangate_auth::{Identity, Verifier};
+use jangate_auth::{Identity, Rejected, Verifier};
 use jangate_config::Config;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::accounts::{Accounts, user};
+use crate::clock::today;
 use crate::lease::Budget;
+use crate::pass::revoked;
 use crate::pool::Pool;
-use crate::registry::Registry;
+use crate::records::Records;
+use crate::registry::{Entry, Registry};
+use crate::revocations::{Revocation, Revocations};
 use crate::toolhosts::Hub;
 use crate::users::Users;
+
+/// The most usage that a crash can lose.
+const STORE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct App {
     pub(crate) config: Config,
     pub(crate) verifier: Verifier,
+    pub(crate) revocations: Revocations,
+    pub(crate) accounts: Accounts,
+    pub(crate) records: Records,
     pub(crate) registry: Arc<Registry>,
     pub(crate) pool: Pool,
     pub(crate) users: Users,
@@ -31,10 +43,99 @@ pub(crate) struct App {
     pub(crate) stopping: CancellationToken,
 }
 
+pub(crate) fn require_scope(identity: &Identity, scope: Option<&str>) -> Result<(), Refusal> {
+    match scope.filter(|scope| !identity.has_scope(scope)) {
+        None => Ok(()),
+        Some(scope) => Err(Refusal {
+            cause: Some(format!("it has `{}`", identity.scopes.join(" "))),
+            ..ErrorKind::Forbidden
+                .because(format!("the token lacks the scope `{scope:.200}`"))
+                .of(user(&identity.owner))
+        }),
+    }
+}
+
 impl App {
     pub(crate) async fn identify(&self, token: &str) -> Result<Identity, Refusal> {
-        self.verifier
-            .verify(token)
-            .map_err(|why| ErrorKind::Unauthenticated.because(why.to_string()))
+        let identity = self.verifier.verify(token).await.map_err(|why| {
+            // The token may be fine, so its bearer should try again and not throw it away.
+            let kind = if why == Rejected::KeysUnavailable {
+                ErrorKind::NoCapacity
+            } else {
+                ErrorKind::Unauthenticated
+            };
+            Refusal { cause: why.cause(), ..kind.because(why.to_string()) }
+        })?;
+        if self.revocations.bars(&identity.owner, identity.token_id.as_deref()) {
+            return Err(revoked(&identity.owner));
+        }
+        Ok(identity)
+    }
+
+    /// Counts a request that no lease will.
+    pub(crate) async fn spend_request(&self, identity: &Identity) -> Result<(), Refusal> {
+        /// So that a client in a tight loop is slowed, and not just refused.
+        const REFUSAL_DELAY: Duration = Duration::from_millis(20);
+        let spent = self.accounts.of(&identity.owner).spend_frame(0, Instant::now());
+        if spent.is_err() {
+            tokio::time::sleep(REFUSAL_DELAY).await;
+        }
+        spent.map_err(|refusal| refusal.of(user(&identity.owner)))
+    }
+
+    /// The caller's own lease, if their token is still good for its profile.
+    pub(crate) fn find_lease(&self, caller: &Identity, id: &str) -> Result<Entry, Refusal> {
+        let lease =
+            self.registry.find(&caller.owner, id).map_err(|it| it.of(user(&caller.owner)))?;
+        require_scope(caller, self.scope_of(&lease))?;
+        Ok(lease)
+    }
+
+    pub(crate) fn scope_of(&self, lease: &Entry) -> Option<&str> {
+        self.config.profiles.get(&lease.profile)?.scope.as_deref()
+    }
+
+    /// Runs `work` on a thread that may block.
+    pub(crate) async fn with_records<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let app = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(&app)).await;
+        done.map_err(|stopped| stopped.to_string())?
+            .map_err(|error| format!("{}: {error}", crate::records::FILE_NAME))
+    }
+
+    /// It takes effect at once, even if it then cannot be stored.
+    pub(crate) async fn apply_revocation(
+        self: &Arc<Self>,
+        revocation: Revocation,
+    ) -> Result<(), String> {
+        if self.revocations.merge(revocation.clone()) {
+            self.registry.all().iter().for_each(|(_, lease)| lease.handle.check_revocations());
+        }
+        self.with_records(move |app| app.records.store_revocation(&revocation)).await
+    }
+
+    pub(crate) async fn store_usage(self: &Arc<Self>) -> Result<(), String> {
+        let store =
+            |app: &Self| app.records.store_usage(|| app.accounts.unstored(Instant::now(), today()));
+        self.with_records(store).await.map(|stored| self.accounts.stored(&stored))
+    }
+
+    pub(crate) async fn keep_storing_usage(self: Arc<Self>) {
+        let mut was_failing = false;
+        loop {
+            tokio::time::sleep(STORE_INTERVAL).await;
+            // An idle gateway keeps no thread for this.
+            if self.accounts.unstored(Instant::now(), today()).is_empty() {
+                continue;
+            }
+            let stored = self.store_usage().await;
+            if let (Err(cause), false) = (&stored, was_failing) {
+                tracing::error!(cause, "cannot store usage; it is kept in memory meanwhile");
+            }
+            was_failing = stored.is_err();
+        }
     }
 }

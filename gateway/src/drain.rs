@@ -1,6 +1,7 @@
 //! Shutdown, in stages and under one deadline.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,12 +10,13 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{info, warn};
 
 use crate::app::App;
+use crate::observe::audit;
 
 /// The end of the drain is kept for telling clients and hosts, and for children to exit.
 const LONGEST_FAREWELL: Duration = Duration::from_secs(2);
 
 /// Children that are left when this returns are killed as their tasks are dropped.
-pub(crate) async fn run(app: &App, pool: JoinHandle<()>, cut_short: impl Future<Output = ()>) {
+pub(crate) async fn run(app: &Arc<App>, pool: JoinHandle<()>, cut_short: impl Future<Output = ()>) {
     let limit = app.config.server.drain_timeout;
     let farewell = LONGEST_FAREWELL.min(limit / 4);
     info!(?limit, "draining");
@@ -41,7 +43,7 @@ pub(crate) async fn run(app: &App, pool: JoinHandle<()>, cut_short: impl Future<
     app.stopping.cancel();
     app.connections.close();
     tokio::select! {
-        _ = timeout_at(deadline, async { tokio::join!(app.connections.wait(), pool) }) => {}
+        _ = timeout_at(deadline, async { tokio::join!(app.connections.wait(), pool, app.store_usage(), audit::flush()) }) => {}
         () = cut_short => {}
     }
     info!("stopped");

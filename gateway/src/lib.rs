@@ -2,15 +2,21 @@
 //!
 //! It reaches every runtime through pipes, the embedded one included.
 
+mod accounts;
 mod admit;
 mod app;
+mod clock;
 mod drain;
 mod frame;
 mod lease;
 mod observe;
+mod pass;
 mod policy;
 mod pool;
+mod rate;
+mod records;
 mod registry;
+mod revocations;
 mod server;
 mod timer;
 mod toolhosts;

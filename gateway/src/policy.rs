@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jangate_config::Profile;
+use jangate_config::{Profile, matches};
+use jangate_protocol::excerpt;
 use jangate_protocol::gateway::ErrorKind;
 use jangate_protocol::jsonrpc::{self, RpcError};
 use jangate_protocol::rpc::{Permissions, SessionRef, method};
 use jangate_protocol::threads::ThreadRef;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use crate::accounts::Account;
 use crate::frame::{ClientFrame, RawObject, RequestId};
 use crate::lease::{SessionChange, Sessions};
 use crate::toolhosts::{Hub, SessionTools};
@@ -20,6 +23,7 @@ pub(crate) struct Policy {
     pub(crate) profile: Arc<Profile>,
     pub(crate) workspace: Workspace,
     pub(crate) hub: Arc<Hub>,
+    pub(crate) account: Arc<Account>,
 }
 
 /// A frame that may go to the child.
@@ -48,7 +52,32 @@ pub(crate) struct SavedThread {
 
 const AS_REQUESTED: &str = "asRequested";
 
+const SESSION_KEYS: [&str; 10] = [
+    "cwd",
+    "model",
+    "ephemeral",
+    "tools",
+    "builtins",
+    "subagents",
+    "systemPrompt",
+    "permissions",
+    "threadId",
+    "toolsets",
+];
+const MAX_QUOTED_BYTES: usize = 100;
+
 impl Policy {
+    /// What a method does that this policy does not know cannot be judged, so a pattern never allows one.
+    pub(crate) fn check_method(&self, name: &str) -> Result<(), RpcError> {
+        let is_listed = |listed: &String| {
+            listed == name || matches(listed, name) && method::OPTIONAL.contains(&name)
+        };
+        if method::ESSENTIAL.contains(&name) || self.profile.methods.iter().any(is_listed) {
+            return Ok(());
+        }
+        Err(self.forbid(&format!("does not list the method `{}`", excerpt(name, MAX_QUOTED_BYTES))))
+    }
+
     pub(crate) fn judge(
         &self,
         frame: ClientFrame,
@@ -62,7 +91,7 @@ impl Policy {
         let mut change = None;
         match frame.method.as_str() {
             method::SESSION_START => {
-                let (params, project, change) = self.session_start(frame.params()?)?;
+                let (params, project, change) = self.session_start(frame.params()?, sessions)?;
                 let text = jsonrpc::request(&frame.id, method::SESSION_START, params);
                 return Ok(Approved { text, project: Some(project), change: Some(change) });
             }
@@ -77,9 +106,17 @@ impl Policy {
                 change = Some(SessionChange::Archive(frame.params::<ThreadRef>()?.thread_id));
             }
             method::SESSION_MODEL_SET => self.check_model(&frame.params::<NamesModel>()?.model)?,
-            method::SESSION_FORK => change = Some(SessionChange::Fork(session_id()?)),
+            method::SESSION_FORK => {
+                let SessionRef { session_id } = frame.params()?;
+                change = Some(SessionChange::Fork(session_id, self.account.take_seat()?));
+            }
             method::SESSION_ARCHIVE => change = Some(SessionChange::Archive(session_id()?)),
             method::SESSION_TOOLS_SET => {
+                #[derive(Deserialize)]
+                struct CountsTools {
+                    tools: Vec<IgnoredAny>,
+                }
+                self.check_client_tools(frame.params::<CountsTools>()?.tools.len())?;
                 let id = session_id()?;
                 if let Some(tools) = sessions.tools(&id) {
                     return self.tools_set(&frame, id, tools);
@@ -106,7 +143,7 @@ impl Policy {
         if self.profile.allows_model(&model) {
             options.set("model", model);
         }
-        let (options, project, change) = self.session_start(options)?;
+        let (options, project, change) = self.session_start(options, &Sessions::default())?;
         let mut params = RawObject::default();
         params.set("sessionId", thread_id);
         params.set("options", options);
@@ -117,9 +154,14 @@ impl Policy {
     fn session_start(
         &self,
         mut params: RawObject,
+        sessions: &Sessions,
     ) -> Result<(RawObject, Project, SessionChange), RpcError> {
         #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Governed {
+            thread_id: Option<String>,
+            subagents: Option<bool>,
+            system_prompt: Option<String>,
             cwd: Option<String>,
             model: Option<String>,
             builtins: Option<bool>,
@@ -127,17 +169,52 @@ impl Policy {
             permissions: Option<Permissions>,
             tools: Option<Vec<Box<RawValue>>>,
         }
-        let Governed { cwd, model, builtins, toolsets, permissions, tools } = params.read()?;
+        let is_known = |key: &str| {
+            SESSION_KEYS.contains(&key) || self.profile.session_keys.iter().any(|it| it == key)
+        };
+        if let Some(key) = params.keys().find(|key| !is_known(key)) {
+            return Err(self.forbid(&format!(
+                "does not list the session/start key `{}`",
+                excerpt(key, MAX_QUOTED_BYTES)
+            )));
+        }
+        let Governed {
+            thread_id,
+            subagents,
+            system_prompt,
+            cwd,
+            model,
+            builtins,
+            toolsets,
+            permissions,
+            tools,
+        } = params.read()?;
         let project = self.workspace.project(cwd.as_deref()).map_err(RpcError::invalid_params)?;
         if builtins == Some(true) && !self.profile.builtins {
             return Err(self.forbid("does not allow built-in tools"));
         }
-        params.remove(AS_REQUESTED);
+        if subagents == Some(true) && !self.profile.subagents {
+            return Err(self.forbid("does not allow subagents"));
+        }
+        if system_prompt.is_some()
+            && self.profile.system_prompt.is_some()
+            && system_prompt != self.profile.system_prompt
+        {
+            return Err(self.forbid("has a fixed system prompt"));
+        }
+        self.check_client_tools(tools.as_ref().map_or(0, Vec::len))?;
+
         if self.saves_threads() {
             params.set(AS_REQUESTED, params.clone());
         }
         params.set("cwd", project.path());
         params.set("builtins", builtins.unwrap_or(self.profile.builtins));
+        if !self.profile.subagents {
+            params.set("subagents", false);
+        }
+        if let Some(fixed) = &self.profile.system_prompt {
+            params.set("systemPrompt", fixed);
+        }
         match (model, &self.profile.model) {
             (Some(model), _) => self.check_model(&model)?,
             (None, Some(default)) => params.set("model", default),
@@ -157,7 +234,9 @@ impl Policy {
             // A client must not be able to silence the prompts for remote tools.
             params.set("permissions", Permissions::Jan);
         }
-        Ok((params, project, SessionChange::Start(session_tools)))
+        let is_new = thread_id.is_none_or(|id| !sessions.has(&id));
+        let seat = is_new.then(|| self.account.take_seat()).transpose()?;
+        Ok((params, project, SessionChange::Start(session_tools, seat)))
     }
 
     fn tools_set(
@@ -213,6 +292,13 @@ impl Policy {
                 .any(|(of, tool)| tool.advertised == name && trusted.contains(&of.toolset))
     }
 
+    fn check_client_tools(&self, count: usize) -> Result<(), RpcError> {
+        if count > 0 && !self.profile.client_tools {
+            return Err(self.forbid("does not let clients declare tools"));
+        }
+        Ok(())
+    }
+
     fn check_model(&self, model: &str) -> Result<(), RpcError> {
         if model.trim().is_empty() {
             return Err(RpcError::invalid_params("model must not be blank"));
@@ -221,7 +307,8 @@ impl Policy {
             return Ok(());
         }
         let allowed = self.profile.allowed_models().collect::<Vec<_>>().join(", ");
-        Err(self.forbid(&format!("allows only {allowed}, not `{model}`")))
+        Err(self
+            .forbid(&format!("allows only {allowed}, not `{}`", excerpt(model, MAX_QUOTED_BYTES))))
     }
 
     fn forbid(&self, rule: &str) -> RpcError {

@@ -12,10 +12,14 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::accounts::Accounts;
 use crate::app::App;
+use crate::clock::today;
 use crate::lease::Budget;
 use crate::pool::{Homes, Pool, Recipe, max_children};
+use crate::records::{self, Records};
 use crate::registry::Registry;
+use crate::revocations::Revocations;
 use crate::toolhosts::Hub;
 use crate::transport::{self, listener};
 use crate::users::Users;
@@ -52,6 +56,19 @@ pub fn check(config: &Config) -> Result<(), ConfigError> {
     Checked::new(config).map(drop)
 }
 
+/// What earlier runs stored. Starting without it would forget revocations, so damage is an error.
+fn restore(config: &Config) -> Result<(Records, Accounts, Revocations), String> {
+    let records = Records::open(&config.server.data_dir)?;
+    let (accounts, revocations) = (Accounts::new(&config.limits), Revocations::default());
+    for (owner, usage) in records.usage(today(), None, u64::MAX).map_err(|it| it.to_string())? {
+        accounts.restore(&owner, usage);
+    }
+    for revocation in records.revocations().map_err(|it| it.to_string())? {
+        revocations.merge(revocation);
+    }
+    Ok((records, accounts, revocations))
+}
+
 pub struct Gateway {
     app: Arc<App>,
     listener: TcpListener,
@@ -76,6 +93,14 @@ impl Gateway {
             .map_err(|error| unusable("server.data_dir", &server.data_dir, error))?;
         let users = Users::open(&server.users_dir)
             .map_err(|error| unusable("server.users_dir", &server.users_dir, error))?;
+        let (records, accounts, revocations) = restore(&config).map_err(|why| {
+            origins.error(
+                "server.data_dir",
+                format!("{}: {why}", server.data_dir.join(records::FILE_NAME).display()),
+            )
+        })?;
+        observe::audit::start(&config.audit)
+            .map_err(|error| unusable("audit.file", &config.audit.file, error))?;
         let bind = |key, address| {
             let bound = listener::bind(address).and_then(|it| Ok((it.local_addr()?, it)));
             bound.map(|(address, listener)| (listener, address)).map_err(|error| {
@@ -95,6 +120,9 @@ impl Gateway {
             Pool::start(&config, recipes, max_children, homes, Spawner::start()?, draining.clone());
         let app = App {
             verifier,
+            revocations,
+            accounts,
+            records,
             registry: Registry::new(limits.leases_per_user),
             pool,
             users,
@@ -132,6 +160,7 @@ impl Gateway {
             listener,
             transport::router(app.clone(), address),
         ));
+        tokio::spawn(app.clone().keep_storing_usage());
         signals().await;
         drain::run(&app, pool_task, signals()).await;
     }

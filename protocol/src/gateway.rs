@@ -87,7 +87,7 @@ impl ErrorKind {
     }
 
     pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { kind: self, message: message.into() }
+        Refusal { kind: self, message: message.into(), cause: None, user: None }
     }
 }
 
@@ -96,9 +96,25 @@ impl ErrorKind {
 pub struct Refusal {
     pub kind: ErrorKind,
     pub message: String,
+    /// For the operator's log alone.
+    pub cause: Option<String>,
+    /// Who was refused, if they had signed in.
+    pub user: Option<Box<User>>,
+}
+
+/// Whom leases, limits and files belong to.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct User {
+    pub issuer: String,
+    pub tenant: Option<String>,
+    pub subject: String,
 }
 
 impl Refusal {
+    pub fn of(self, user: User) -> Self {
+        Self { user: Some(Box::new(user)), ..self }
+    }
+
     pub fn draining() -> Self {
         ErrorKind::Draining.because("the gateway is shutting down")
     }
@@ -116,7 +132,7 @@ impl fmt::Display for Refusal {
 }
 
 impl From<Refusal> for RpcError {
-    fn from(Refusal { kind, message }: Refusal) -> Self {
+    fn from(Refusal { kind, message, .. }: Refusal) -> Self {
         Self::new(GATEWAY_ERROR, message)
             .with_data(json!({"kind": kind, "retryable": kind.retryable()}))
     }
@@ -132,9 +148,8 @@ pub struct AuthParams {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AuthResult {
-    pub issuer: String,
-    pub tenant: Option<String>,
-    pub subject: String,
+    #[serde(flatten)]
+    pub user: User,
     pub scopes: Vec<String>,
     /// Seconds since the Unix epoch.
     pub expires_at: u64,
@@ -152,6 +167,9 @@ pub struct Notice {
 pub enum NoticeKind {
     TurnTimeout,
     ToolTimeout,
+    /// Send a new token in `gateway/auth`, or the connection will close with 4401.
+    TokenExpiring,
+    QuotaExceeded,
     #[serde(other)]
     Other,
 }

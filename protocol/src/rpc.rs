@@ -32,6 +32,29 @@ pub mod method {
     pub const TURN_COMPLETED: &str = "turn/completed";
     pub const TOOL_RESPOND: &str = "tool/respond";
     pub const PERMISSION_RESPOND: &str = "permission/respond";
+
+    /// What a client needs to begin, and to answer or stop a turn.
+    pub const ESSENTIAL: [&str; 5] =
+        [INITIALIZE, INITIALIZED, TURN_INTERRUPT, TOOL_RESPOND, PERMISSION_RESPOND];
+    /// The other methods that a runtime is known to have.
+    pub const OPTIONAL: [&str; 16] = [
+        SESSION_START,
+        SESSION_LIST,
+        SESSION_RESUME,
+        SESSION_FORK,
+        SESSION_ARCHIVE,
+        SESSION_RESET,
+        SESSION_TOOLS_GET,
+        SESSION_TOOLS_SET,
+        SESSION_MODEL_SET,
+        SESSION_HISTORY_SET,
+        THREAD_LIST,
+        THREAD_READ,
+        THREAD_UPDATE,
+        THREAD_DELETE,
+        TURN_START,
+        TURN_STEER,
+    ];
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]

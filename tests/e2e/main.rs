@@ -29,6 +29,15 @@ mod network {
     mod tool_hosts;
 }
 
+mod users {
+    mod audit;
+    mod every_route;
+    mod limits;
+    mod live_tokens;
+    mod login;
+    mod policy;
+}
+
 mod operations {
     mod admin;
     mod deploy_files;

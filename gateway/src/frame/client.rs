@@ -32,11 +32,13 @@ pub(crate) struct BadFrame {
     pub(crate) error: RpcError,
     /// It named a `gateway/*` method, so its reply belongs to the connection.
     pub(crate) is_for_gateway: bool,
+    /// How much was parsed in vain.
+    pub(crate) bytes: usize,
 }
 
 impl BadFrame {
     pub(crate) fn new(id: Option<RequestId>, error: RpcError) -> Box<Self> {
-        Box::new(Self { id, error, is_for_gateway: false })
+        Box::new(Self { id, error, is_for_gateway: false, bytes: 0 })
     }
 
     pub(crate) fn reply(&self) -> String {
@@ -75,7 +77,7 @@ impl ClientFrame {
             let id = object::<Salvaged>(&text).unwrap_or_default().id.and_then(read_id);
             let is_for_gateway =
                 object::<Method>(&text).is_some_and(|it| it.method.starts_with(PREFIX));
-            Box::new(BadFrame { id, error, is_for_gateway })
+            Box::new(BadFrame { id, error, is_for_gateway, bytes: text.len() })
         })?;
         // In valid JSON a line break can only be white space.
         let has_breaks = memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some();

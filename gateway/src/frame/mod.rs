@@ -34,6 +34,10 @@ impl RawObject {
         self.0.extend(to_raw_value(&value).ok().map(|value| (key.to_owned(), value)));
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, RpcError> {
         read_params(&serde_json::to_string(self).unwrap_or_default())
     }

@@ -1,4 +1,4 @@
-//! The events that traces and metrics are derived from. None of their content is read.
+//! The events that usage, traces and metrics are derived from. None of their content is read.
 
 use jangate_protocol::event::Usage;
 use serde::Deserialize;
@@ -18,7 +18,14 @@ pub(crate) enum Milestone {
     Request {
         provider: Option<String>,
         model: String,
+        /// Without its images.
+        text_bytes: u64,
+        images: u64,
     },
+    /// A piece of a subagent's output, with the size of its event.
+    Output(usize),
+    /// The last request is to be sent again, as it was or shorter.
+    Retry,
     Usage(Usage),
     ToolCall {
         id: String,
@@ -47,6 +54,15 @@ struct Fields {
     name: String,
     is_error: bool,
     message: String,
+    phase: String,
+    body_bytes: u64,
+    images: Option<Vec<Image>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Image {
+    bytes: u64,
 }
 
 impl Progress {
@@ -54,8 +70,17 @@ impl Progress {
         let fields = || object::<Fields>(event);
         let milestone = match tag {
             "step" => Milestone::Step,
-            "request_provenance" => fields()
-                .map(|Fields { provider, model, .. }| Milestone::Request { provider, model })?,
+            "request_provenance" => {
+                let Fields { provider, model, body_bytes, images, .. } = fields()?;
+                let images = images.unwrap_or_default();
+                let text_bytes = images.iter().fold(body_bytes, |rest, image| {
+                    rest.saturating_sub((image.bytes / 3).saturating_mul(4))
+                });
+                Milestone::Request { provider, model, text_bytes, images: images.len() as u64 }
+            }
+            "token" | "reasoning" | "tool_call_args_delta" => Milestone::Output(event.len()),
+            "retry" => Milestone::Retry,
+            "compaction" if fields()?.phase == "started" => Milestone::Retry,
             "turn_usage" => Milestone::Usage(fields()?.usage),
             "tool_call" => {
                 fields().map(|Fields { id, name, .. }| Milestone::ToolCall { id, name })?

@@ -5,11 +5,15 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use jangate_config::Auth;
 use jangate_protocol::gateway::{ErrorKind, Notice, Refusal, close};
 
 use super::handle::PostReply;
 use super::{Close, Lease, Outbox, ReplyTo};
 use crate::frame::{ClientFrame, RequestId};
+use crate::observe::{LeaseEvent, note_refusal};
+use crate::pass::{Pass, revoked};
+use crate::revocations::Revocations;
 
 const MAX_LISTENERS: usize = 8;
 
@@ -35,7 +39,7 @@ pub(crate) trait Attachment: Send {
 
 #[derive(Default)]
 pub(super) struct Clients {
-    attached: Vec<Box<dyn Attachment>>,
+    attached: Vec<(Box<dyn Attachment>, Pass)>,
     /// The one attachment is a WebSocket, which shares the lease with nobody.
     is_socket: bool,
     callers: Vec<(RequestId, PostReply)>,
@@ -48,9 +52,9 @@ fn taken_over() -> Close {
 }
 
 impl Clients {
-    pub(super) fn attach_socket(&mut self, socket: Box<dyn Attachment>) {
+    pub(super) fn attach_socket(&mut self, socket: Box<dyn Attachment>, pass: Pass) {
         self.close_all(&taken_over(), &Outbox::default());
-        (self.attached, self.is_socket) = (vec![socket], true);
+        (self.attached, self.is_socket) = (vec![(socket, pass)], true);
     }
 
     pub(super) fn listen(
@@ -58,15 +62,16 @@ impl Clients {
         lease: &mut Lease,
         received: u64,
         listener: Box<dyn Attachment>,
+        pass: Pass,
     ) -> Result<(), Refusal> {
         self.check_unclaimed(lease)?;
         lease.listen(received)?;
         // The oldest is the likeliest to be a connection that only looks open.
         if self.attached.len() >= MAX_LISTENERS {
-            self.closing.push(self.attached.remove(0).close(taken_over(), &Outbox::default()));
+            self.closing.push(self.attached.remove(0).0.close(taken_over(), &Outbox::default()));
         }
         self.is_socket = false;
-        self.attached.push(listener);
+        self.attached.push((listener, pass));
         Ok(())
     }
 
@@ -81,7 +86,13 @@ impl Clients {
             Ok(()) if !lease.wants_client_frames() => Err(ErrorKind::RateLimited
                 .because("the runtime has not caught up with earlier messages")),
             Ok(()) => match (frame.id.clone(), lease.client_frame(frame, ReplyTo::Caller)) {
-                (_, Err(bad)) => Ok(Some(bad.reply().into())),
+                (_, Err(bad)) if bad.error.kind() == Some(ErrorKind::RateLimited.as_str()) => {
+                    Err(ErrorKind::RateLimited.because(bad.error.message))
+                }
+                (_, Err(bad)) => {
+                    lease.observe(LeaseEvent::Refused(bad.error.clone()));
+                    Ok(Some(bad.reply().into()))
+                }
                 (None, Ok(())) => Ok(None),
                 (Some(id), Ok(())) => return self.callers.push((id, reply)),
             },
@@ -89,7 +100,7 @@ impl Clients {
         let _ = reply.send(response);
     }
 
-    fn check_unclaimed(&self, lease: &Lease) -> Result<(), Refusal> {
+    pub(super) fn check_unclaimed(&self, lease: &Lease) -> Result<(), Refusal> {
         if !lease.is_open() {
             Err(Refusal::unknown_lease())
         } else if self.is_socket && !self.attached.is_empty() {
@@ -113,12 +124,19 @@ impl Clients {
     ) -> bool {
         self.callers.retain_mut(|(_, caller)| caller.poll_closed(cx).is_pending());
         let (mut moved, mut index) = (false, 0);
-        while let Some(attachment) = self.attached.get_mut(index) {
-            match attachment.exchange(cx, lease, now) {
+        while let Some((attachment, pass)) = self.attached.get_mut(index) {
+            let exchanged = pass
+                .check(&lease.identity.owner, now)
+                .inspect_err(note_refusal)
+                .map_err(Close::from)
+                .and_then(|warning| {
+                    warning.inspect(|warning| attachment.notify(warning));
+                    attachment.exchange(cx, lease, now)
+                });
+            match exchanged {
                 Ok(this_moved) => (moved, index) = (moved | this_moved, index + 1),
                 Err(close) => {
-                    lease.connection_ended(&close);
-                    self.closing.push(self.attached.remove(index).close(close, &Outbox::default()));
+                    self.detach(index, lease, close);
                     moved = true;
                 }
             }
@@ -127,15 +145,47 @@ impl Clients {
         moved
     }
 
+    fn detach(&mut self, index: usize, lease: &mut Lease, close: Close) {
+        lease.connection_ended(&close);
+        self.closing.push(self.attached.remove(index).0.close(close, &Outbox::default()));
+    }
+
+    pub(super) fn renew_passes(&mut self, lease: &Lease, auth: &Auth) {
+        for (_, pass) in &mut self.attached {
+            pass.renew(&lease.identity, self.is_socket, auth, lease.now);
+        }
+    }
+
+    /// A revoked user loses the lease, and a revoked token only its connections.
+    pub(super) fn turn_out_revoked(&mut self, lease: &mut Lease, revocations: &Revocations) {
+        let owner = lease.identity.owner.clone();
+        let close = || {
+            note_refusal(&revoked(&owner));
+            Close::from(revoked(&owner))
+        };
+        if lease.is_open() && revocations.bars_user(&owner) {
+            return lease.expire(close());
+        }
+        while let Some(index) =
+            self.attached.iter().position(|(_, pass)| pass.is_revoked(&owner, revocations))
+        {
+            self.detach(index, lease, close());
+        }
+    }
+
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.attached.iter().map(|attachment| attachment.deadline()).min()
+        self.attached
+            .iter()
+            .map(|(attachment, pass)| attachment.deadline().min(pass.deadline()))
+            .min()
     }
 
     pub(super) fn notify(&mut self, notice: &Notice) {
-        self.attached.iter_mut().for_each(|attachment| attachment.notify(notice));
+        self.attached.iter_mut().for_each(|(attachment, _)| attachment.notify(notice));
     }
 
     pub(super) fn close_all(&mut self, close: &Close, last_frames: &Outbox) {
-        self.closing.extend(self.attached.drain(..).map(|it| it.close(close.clone(), last_frames)));
+        self.closing
+            .extend(self.attached.drain(..).map(|(it, _)| it.close(close.clone(), last_frames)));
     }
 }

@@ -28,6 +28,7 @@ pub(super) struct Drain {
 #[derive(Debug, Default)]
 pub(super) struct Clocks {
     pub(super) drain: Option<Drain>,
+    pub(super) paused_until: Option<Instant>,
     /// A socket or a listener is attached.
     has_reader: bool,
     /// An HTTP request waits for its answer.
@@ -66,6 +67,7 @@ impl Lease {
 
     /// Acts on what is due, and says when to call again. Call it after every other input, too.
     pub(super) fn tick(&mut self, now: Instant) -> Option<Instant> {
+        self.post_usage();
         if !self.is_open() {
             return None;
         }
@@ -89,6 +91,7 @@ impl Lease {
             has_reader,
             has_caller,
             drain,
+            paused_until,
         } = &mut self.clocks;
         let interrupted = running.is_some_and(|turn| turn.interrupted);
         if !interrupted {
@@ -115,6 +118,7 @@ impl Lease {
         } else {
             let deadlines = [
                 limits.idle.and_then(|limit| idle.deadline(limit)),
+                paused_until.filter(|until| *until > now),
                 unattended.deadline(limits.grace),
                 drain.and_then(|drain| drain.linger_until),
                 stdin_stalled.deadline(limits.stall),
@@ -131,12 +135,17 @@ impl Lease {
     fn expire_turn(&mut self, now: Instant) {
         let Some(turn) = self.turn.running_mut() else { return };
         if turn.deadline.take_if(|deadline| *deadline <= now).is_some() {
-            let session = SessionRef { session_id: turn.session_id.clone() };
-            self.mark_interrupted();
-
-            self.ask_child(method::TURN_INTERRUPT, session, Purpose::Interrupt);
-            self.notify(NoticeKind::TurnTimeout, "the turn ran past limits.turn_timeout".into());
+            self.interrupt(NoticeKind::TurnTimeout, "the turn ran past limits.turn_timeout".into());
         }
+    }
+
+    /// Interrupts the running turn, and tells the client why.
+    pub(super) fn interrupt(&mut self, kind: NoticeKind, why: String) {
+        let Some(turn) = self.turn.running() else { return };
+        let session = SessionRef { session_id: turn.session_id.clone() };
+        self.mark_interrupted();
+        self.ask_child(method::TURN_INTERRUPT, session, Purpose::Interrupt);
+        self.notify(kind, why);
     }
 
     fn expire_tool_calls(&mut self, now: Instant) {

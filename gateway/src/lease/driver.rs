@@ -26,6 +26,7 @@ use super::{Attachment, Close, Commands, Effect, Lease, Outbox, Settings};
 use crate::admit::Admitted;
 use crate::app::App;
 use crate::observe::Observer;
+use crate::pass::Pass;
 use crate::policy::Policy;
 use crate::pool::Child;
 use crate::registry::Registration;
@@ -51,6 +52,7 @@ impl Driver {
             profile,
             workspace: app.users.workspace(&identity.owner),
             hub: app.hub.clone(),
+            account: app.accounts.of(&identity.owner),
         };
         Box::new(Self {
             app: app.clone(),
@@ -59,6 +61,7 @@ impl Driver {
                 identity,
                 policy,
                 Settings::from(&app.config),
+                Instant::now(),
             ),
             child,
             clients: Clients::default(),
@@ -73,8 +76,12 @@ impl Driver {
     /// Runs the lease, with a WebSocket attached or with no client yet, until its child has exited.
     pub(crate) fn spawn(mut self: Box<Self>, socket: Option<Box<dyn Attachment>>) {
         if let Some(socket) = socket {
-            self.clients.attach_socket(socket);
+            self.clients.attach_socket(
+                socket,
+                Pass::new(&self.lease.identity, &self.app.config.auth, Instant::now()),
+            );
         }
+        self.check_revocations();
         self.app.leases.clone().spawn(async move {
             let mut timer = pin!(tokio::time::sleep_until(tokio::time::Instant::now()));
             poll_fn(|cx| self.poll(cx, timer.as_mut())).await;
@@ -86,12 +93,14 @@ impl Driver {
             let last_words = self.child.stdout.take_leftovers();
             self.split_lines(last_words, Instant::now());
             self.lease.child_exited();
+            self.lease.post_usage();
             self.apply_effects();
             return Poll::Ready(());
         }
         // Tokio's budget makes the pipes and the socket say `Pending` before this hogs a thread.
         loop {
             let now = Instant::now();
+            self.lease.now = now;
             self.lease.allowance = self.share.allowance();
             if self.lease.is_resumable() {
                 self.lease.outbox.keep(self.share.limit(self.lease.settings.replay_bytes));
@@ -118,22 +127,32 @@ impl Driver {
 
     fn take_command(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         let Poll::Ready(Some(command)) = self.commands.0.poll_recv(cx) else { return false };
-        let Self { lease, clients, .. } = self;
+        let Self { lease, clients, app, .. } = self;
+        let pass = |identity| Pass::new(identity, &app.config.auth, now);
         match *command {
             Command::Resume { identity, received, then } => {
                 if let Some(socket) = then(lease.resume(received)) {
+                    clients.attach_socket(socket, pass(&identity));
                     lease.identity = identity;
-                    clients.attach_socket(socket);
+                    self.check_revocations();
                 }
             }
-            Command::Listen { received, listener, reply } => {
-                drop(reply.send(clients.listen(lease, received, listener)))
+            Command::Listen { identity, received, listener, reply } => {
+                let _ = reply.send(clients.listen(lease, received, listener, pass(&identity)));
+                self.check_revocations();
             }
+            Command::Refresh(identity) if clients.check_unclaimed(lease).is_ok() => {
+                lease.refresh(identity)
+            }
+            Command::Refresh(_) => {}
+            Command::CheckRevocations => self.check_revocations(),
             Command::Post { identity, frame, trace, reply } => {
                 if frame.method == jangate_protocol::rpc::method::TURN_START {
                     self.observer.continue_next_turn_from(trace);
                 }
-                lease.identity = identity;
+                if clients.check_unclaimed(lease).is_ok() {
+                    lease.identity = identity;
+                }
                 lease.clocks.unattended.reset();
                 clients.post(lease, frame, reply);
             }
@@ -147,6 +166,11 @@ impl Driver {
             Command::Stop => lease.shut_down(),
         }
         true
+    }
+
+    /// Also whenever a token arrives, since it may have been revoked on its way here.
+    fn check_revocations(&mut self) {
+        self.clients.turn_out_revoked(&mut self.lease, &self.app.revocations);
     }
 
     fn finish_preparing(&mut self, cx: &mut Context<'_>) -> bool {
@@ -212,6 +236,10 @@ impl Driver {
             match effect {
                 Effect::PrepareProject(project) => {
                     self.preparing = Some(tokio::task::spawn_blocking(move || project.prepare()));
+                }
+                Effect::Refreshed => {
+                    self.clients.renew_passes(&self.lease, &self.app.config.auth);
+                    self.check_revocations();
                 }
                 Effect::Notify(notice) => self.clients.notify(&notice),
                 Effect::Reply(id, response) => self.clients.reply(&id, response),

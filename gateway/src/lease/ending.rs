@@ -79,6 +79,7 @@ impl Lease {
         self.life = life;
         (self.inbox, self.preparing) = (ByteQueue::default(), None);
         (self.remote_turn, self.resumption) = (None, None);
+        self.sessions.give_up_seats();
         self.observe(LeaseEvent::Ended(close.clone()));
         self.effects.push_back(Effect::End(close, Box::new(last_frames)));
     }
@@ -118,7 +119,7 @@ impl Lease {
             }
             let completed = TurnCompleted { session_id, turn_id, stop_reason, error };
             self.outbox.push_own(jsonrpc::notification(method::TURN_COMPLETED, completed), false);
-            self.observe(LeaseEvent::TurnEnded { stop_reason });
+            self.note_turn_ended(stop_reason);
         }
     }
 

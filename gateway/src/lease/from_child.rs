@@ -12,7 +12,8 @@ use super::life::Life;
 use super::pending::{Answerer, Kind, PendingKey, Question};
 use super::requests::{Purpose, ReplyTo, is_own};
 use super::{Effect, Lease};
-use crate::frame::{Asked, ChildFrame, RequestId, Response};
+use crate::clock::today;
+use crate::frame::{Asked, ChildFrame, Milestone, Progress, RequestId, Response};
 use crate::observe::LeaseEvent;
 use crate::policy::NamesSession;
 
@@ -25,12 +26,24 @@ enum Route {
 
 impl Lease {
     pub(super) fn child_line(&mut self, line: Bytes, now: Instant) {
+        let frame = ChildFrame::classify(&line);
+        // Even once the lease is over, or ending it at the right moment would make a request free.
+        match &frame {
+            ChildFrame::Output => self
+                .meter
+                .output(line.len(), self.turn.running().map_or(0, |it| it.session_id.len())),
+            ChildFrame::Progress(progress) => self.meter.progress(progress),
+            _ => {}
+        }
         if self.life == Life::Over {
             return;
         }
         self.clocks.lines_since_interrupt += 1;
-        let route = match ChildFrame::classify(&line) {
-            ChildFrame::Plain => return self.outbox.push(line, false),
+        let route = match frame {
+            ChildFrame::Plain
+            | ChildFrame::Progress(Progress { milestone: Milestone::Output(_), .. }) => {
+                return self.outbox.push(line, false);
+            }
             ChildFrame::Output => {
                 if self
                     .turn
@@ -84,6 +97,17 @@ impl Lease {
                 }
             }
             Purpose::LookUp => self.thread_looked_up(&response),
+            Purpose::Decision(key, decision) => {
+                if let Some(prompt) = self.pending.get_mut(&key).filter(|_| !response.is_error()) {
+                    let tool_name = prompt.asked.tool_name.clone();
+                    self.observe(LeaseEvent::PermissionDecided {
+                        tool_name,
+                        decision,
+                        is_automatic: false,
+                    });
+                }
+                self.answer_judged(&key, &response);
+            }
             Purpose::Answer(key) => self.answer_judged(&key, &response),
             Purpose::Session(change) if !response.is_error() => {
                 self.sessions
@@ -117,6 +141,7 @@ impl Lease {
                 resumption.turn = proposed.map(|proposed| TurnRecord { turn_id, ..proposed });
             }
             self.outbox.mark_turn_start();
+            self.policy.account.count_turn(today());
             self.observe(started);
         } else if self.turn.is_free() {
             self.remote_turn = None;
@@ -129,7 +154,11 @@ impl Lease {
         let is_withdrawn =
             refusal.iter().flatten().any(|error| error.kind() == Some("not_pending"));
         match question.answerer {
-            Answerer::Client if refusal.is_some() && !is_withdrawn => question.answering = false,
+            Answerer::Client if refusal.is_some() && !is_withdrawn => {
+                question.answering = false;
+                // Only an answer that is taken is free.
+                let _ = self.spend_frame(0);
+            }
             // The host has already been told that its answer was taken.
             Answerer::Host(_) if refusal.is_some() && !is_withdrawn => {
                 self.give_up_on_call(
@@ -206,7 +235,7 @@ impl Lease {
             }
             self.remote_turn = None;
             self.clocks.interrupt_ignored.reset();
-            self.observe(LeaseEvent::TurnEnded { stop_reason });
+            self.note_turn_ended(stop_reason);
         }
         Route::Notification
     }

@@ -3,7 +3,7 @@
 use jangate_protocol::MAX_LINE_BYTES;
 use jangate_protocol::gateway::{Refusal, TurnRecord};
 use jangate_protocol::jsonrpc::RpcError;
-use jangate_protocol::rpc::{SessionRef, method};
+use jangate_protocol::rpc::{Decision, SessionRef, method};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -12,6 +12,7 @@ use super::pending::{Answerer, Kind, PendingKey};
 use super::repeats::Seen;
 use super::requests::{Purpose, ReplyTo};
 use super::turn::TurnSlot;
+use crate::clock::today;
 use crate::frame::{BadFrame, ClientFrame, RequestId};
 use crate::observe::LeaseEvent;
 use crate::policy::{Approved, NamesSession};
@@ -21,7 +22,7 @@ enum Step {
     Plain,
     StartTurn(TurnRecord),
     Interrupt { of_running_turn: bool },
-    Answer(PendingKey),
+    Answer(PendingKey, Option<Decision>),
     ResumeSaved { thread_id: String },
 }
 
@@ -29,6 +30,7 @@ enum Step {
 #[serde(rename_all = "camelCase")]
 struct NamesRequest {
     request_id: String,
+    decision: Option<Decision>,
 }
 
 #[derive(Deserialize)]
@@ -44,6 +46,11 @@ impl Lease {
         reply_to: ReplyTo,
     ) -> Result<(), Box<BadFrame>> {
         self.clocks.idle.reset();
+        if !self.is_awaited(&frame)
+            && let Err(refusal) = self.spend_frame(frame.text().len())
+        {
+            return Err(BadFrame::new(frame.id, refusal.into()));
+        }
         if let Some(id) = &frame.id {
             let mut repeats = self.resumption.as_mut().map(|it| &mut it.repeats);
             match repeats.as_ref().map_or(Seen::Never, |it| it.look_up(id, frame.text())) {
@@ -70,8 +77,23 @@ impl Lease {
         Ok(())
     }
 
+    /// A user over their rate can still answer what the turn asks, and stop it.
+    fn is_awaited(&self, frame: &ClientFrame) -> bool {
+        let may_be = match frame.method.as_str() {
+            method::TURN_INTERRUPT => self.turn.running().is_some_and(|turn| !turn.interrupted),
+            method::TOOL_RESPOND | method::PERMISSION_RESPOND => true,
+            _ => false,
+        };
+        may_be
+            && matches!(
+                self.judge(frame),
+                Ok(Some(Step::Answer(..) | Step::Interrupt { of_running_turn: true }))
+            )
+    }
+
     /// Puts the refusal of a frame into the stream.
     pub(crate) fn bad_client_frame(&mut self, bad: &BadFrame) {
+        let _ = self.spend_frame(bad.bytes);
         self.observe(LeaseEvent::Refused(bad.error.clone()));
         self.outbox.push_own(bad.reply(), true);
     }
@@ -89,10 +111,7 @@ impl Lease {
                 self.look_up_thread(id.clone(), thread_id.clone());
                 continue;
             }
-            match (
-                id,
-                verdict.and_then(|step| Ok((step, self.policy.judge(frame, &self.sessions)?))),
-            ) {
+            match (id, verdict.and_then(|step| self.approve(step, frame))) {
                 (id, Err(error)) => self.refuse(id, error),
                 // The child would refuse it under a null id, leaving the request unanswered.
                 (id, Ok((_, approved))) if approved.text.len() >= MAX_LINE_BYTES => {
@@ -111,8 +130,17 @@ impl Lease {
         }
     }
 
+    fn approve(&self, step: Step, frame: ClientFrame) -> Result<(Step, Approved), RpcError> {
+        let approved = self.policy.judge(frame, &self.sessions)?;
+        if matches!(step, Step::StartTurn(_)) {
+            self.policy.account.begin_turn(self.now, today())?;
+        }
+        Ok((step, approved))
+    }
+
     /// `None` while the verdict depends on an answer that the child still owes.
     fn judge(&self, frame: &ClientFrame) -> Result<Option<Step>, RpcError> {
+        self.policy.check_method(&frame.method)?;
         let turn_is_unsettled = self.turn.is_starting() || self.requests.awaits_interrupt();
         let running = self.turn.running();
         Ok(match frame.method.as_str() {
@@ -134,6 +162,7 @@ impl Lease {
             {
                 None
             }
+            method::SESSION_START if self.requests.awaits_archive() => None,
             method::SESSION_RESUME if self.policy.saves_threads() => match frame.params()? {
                 SessionRef { session_id } if self.sessions.has(&session_id) => Some(Step::Plain),
                 SessionRef { session_id } => Some(Step::ResumeSaved { thread_id: session_id }),
@@ -161,9 +190,10 @@ impl Lease {
     }
 
     fn judge_answer(&self, kind: Kind, frame: &ClientFrame) -> Result<Option<Step>, RpcError> {
-        let key = PendingKey { kind, request_id: frame.params::<NamesRequest>()?.request_id };
+        let NamesRequest { request_id, decision } = frame.params()?;
+        let key = PendingKey { kind, request_id };
         match self.pending.owed_by(Answerer::Client, &key) {
-            Some(question) => Ok((!question.answering).then_some(Step::Answer(key))),
+            Some(question) => Ok((!question.answering).then_some(Step::Answer(key, decision))),
             None => Err(RpcError::not_pending(&key.request_id)),
         }
     }
@@ -186,11 +216,14 @@ impl Lease {
                 }
                 Purpose::Interrupt
             }
-            Step::Answer(key) => {
+            Step::Answer(key, decision) => {
                 if let Some(question) = self.pending.get_mut(&key) {
                     question.answering = true;
                 }
-                Purpose::Answer(key)
+                match decision.filter(|_| key.kind == Kind::Permission) {
+                    Some(decision) => Purpose::Decision(key, decision),
+                    None => Purpose::Answer(key),
+                }
             }
         }
     }

@@ -29,6 +29,7 @@ pub(super) enum Command {
         then: OnResume,
     },
     Listen {
+        identity: Identity,
         received: u64,
         listener: Box<dyn Attachment>,
         reply: oneshot::Sender<Result<(), Refusal>>,
@@ -39,6 +40,9 @@ pub(super) enum Command {
         trace: Option<TraceParent>,
         reply: PostReply,
     },
+    Refresh(Identity),
+    /// Something has been revoked.
+    CheckRevocations,
     RemoteAnswer(CallId, ToolRespondParams),
     End(Close, oneshot::Sender<Result<(), Refusal>>),
     Drain,
@@ -108,10 +112,11 @@ impl LeaseHandle {
 
     pub(crate) async fn listen(
         &self,
+        identity: Identity,
         received: u64,
         listener: Box<dyn Attachment>,
     ) -> Result<(), Refusal> {
-        self.ask(|reply| Command::Listen { received, listener, reply }).await
+        self.ask(|reply| Command::Listen { identity, received, listener, reply }).await
     }
 
     pub(crate) async fn post(
@@ -125,6 +130,14 @@ impl LeaseHandle {
 
     pub(crate) async fn end(&self, close: Close) -> Result<(), Refusal> {
         self.ask(|reply| Command::End(close, reply)).await
+    }
+
+    pub(crate) fn refresh(&self, identity: Identity) {
+        self.send(Command::Refresh(identity));
+    }
+
+    pub(crate) fn check_revocations(&self) {
+        self.send(Command::CheckRevocations);
     }
 
     pub(crate) fn remote_answer(&self, call: CallId, answer: ToolRespondParams) {

@@ -12,6 +12,8 @@ mod from_child;
 mod from_client;
 mod handle;
 mod life;
+mod limits;
+mod meter;
 mod outbox;
 mod pending;
 mod preparing;
@@ -26,6 +28,7 @@ mod tests;
 mod turn;
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use bytes::Bytes;
 use jangate_auth::Identity;
@@ -38,6 +41,7 @@ pub(crate) use self::clients::Attachment;
 pub(crate) use self::handle::{Commands, LeaseHandle};
 use self::life::Life;
 pub(crate) use self::life::{Close, Settings, Watch};
+use self::meter::Meter;
 pub(crate) use self::outbox::{Frame, Outbox};
 use self::pending::Pending;
 use self::preparing::Preparing;
@@ -62,6 +66,8 @@ pub(crate) enum Effect {
     Notify(Notice),
     /// Give the call with this request id its trace context, and pass it to [`Lease::call_host`].
     CallHost(String, Box<RemoteCall>),
+    /// The owner has sent a new token, over the attached socket or else over HTTP.
+    Refreshed,
     /// Answer the HTTP request that brought this id.
     Reply(RequestId, Bytes),
     /// Log a line of the child's that was not passed on.
@@ -94,6 +100,9 @@ pub(crate) struct Lease {
     sessions: Sessions,
     pending: Pending,
     resumption: Option<Box<Resumption>>,
+    meter: Meter,
+    /// As the driver last told it.
+    now: Instant,
     clocks: deadlines::Clocks,
     effects: VecDeque<Effect>,
 }
@@ -104,6 +113,7 @@ impl Lease {
         identity: Identity,
         policy: Policy,
         settings: Settings,
+        now: Instant,
     ) -> Self {
         Self {
             handle,
@@ -123,6 +133,8 @@ impl Lease {
             sessions: Sessions::default(),
             pending: Pending::default(),
             resumption: None,
+            meter: Meter::default(),
+            now,
             clocks: deadlines::Clocks::default(),
             effects: VecDeque::new(),
         }
@@ -130,6 +142,21 @@ impl Lease {
 
     pub(crate) fn is_open(&self) -> bool {
         self.life == Life::Open
+    }
+
+    /// Takes the token of a `gateway/auth`, which has been checked against [`Self::required_scope`].
+    pub(crate) fn refresh(&mut self, identity: Identity) {
+        self.identity = identity;
+        self.effects.push_back(Effect::Refreshed);
+    }
+
+    pub(crate) fn required_scope(&self) -> Option<String> {
+        self.policy.profile.scope.clone()
+    }
+
+    /// Whether a socket is to be left unread for a moment, because it floods.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.clocks.paused_until.is_some_and(|until| until > self.now)
     }
 
     /// A backlog of the child's frames does not make this false, so that a client which

@@ -13,6 +13,7 @@ use super::pending::{Answerer, Kind, Question};
 use super::requests::Purpose;
 use super::{Lease, SessionChange};
 use crate::frame::Asked;
+use crate::observe::LeaseEvent;
 use crate::toolhosts::{CallId, RemoteCall};
 
 impl Lease {
@@ -89,6 +90,12 @@ impl Lease {
                 decision: Decision::AllowOnce,
             };
             self.ask_child(method::PERMISSION_RESPOND, answer, Purpose::Other);
+            let tool_name = asked.tool_name.clone();
+            self.observe(LeaseEvent::PermissionDecided {
+                tool_name,
+                decision: Decision::AllowOnce,
+                is_automatic: true,
+            });
         }
         approves
     }

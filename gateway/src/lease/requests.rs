@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use jangate_protocol::gateway::RESERVED_ID_PREFIX;
+use jangate_protocol::rpc::Decision;
 
 use super::SessionChange;
 use super::pending::PendingKey;
@@ -18,6 +19,7 @@ pub(super) enum Purpose {
     StartTurn,
     Interrupt,
     Answer(PendingKey),
+    Decision(PendingKey, Decision),
     Session(SessionChange),
     /// The gateway reads the saved options of a thread that the client wants to resume.
     LookUp,
@@ -89,6 +91,13 @@ impl Requests {
 
     pub(super) fn awaits_session_change(&self) -> bool {
         self.forwarded.iter().any(|(_, purpose, _)| matches!(purpose, Purpose::Session(_)))
+    }
+
+    /// A seat is about to be free.
+    pub(super) fn awaits_archive(&self) -> bool {
+        self.forwarded
+            .iter()
+            .any(|(_, purpose, _)| matches!(purpose, Purpose::Session(SessionChange::Archive(_))))
     }
 
     pub(super) fn forward(&mut self, id: RequestId, purpose: Purpose) {

@@ -65,6 +65,9 @@ impl Lease {
     }
 
     fn call_control(&mut self, frame: &ClientFrame) -> Result<Value, RpcError> {
+        // An ack is never refused, since it only frees memory.
+        self.spend_frame(frame.text().len())
+            .or_else(|over| if frame.method == method::ACK { Ok(()) } else { Err(over) })?;
         match frame.method.as_str() {
             method::PING => Ok(json!(Empty {})),
             method::RESUMABLE => frame.params::<Empty>().map(|_| json!(self.make_resumable())),

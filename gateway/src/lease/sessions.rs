@@ -4,45 +4,64 @@ use std::sync::Arc;
 
 use jangate_protocol::rpc::SessionRef;
 
+use crate::accounts::Seat;
 use crate::toolhosts::SessionTools;
 
 #[derive(Debug)]
 pub(crate) enum SessionChange {
-    Start(Option<Arc<SessionTools>>),
-    Fork(String),
+    /// It needs no seat if it takes the place of a live session.
+    Start(Option<Arc<SessionTools>>, Option<Seat>),
+    Fork(String, Seat),
     Archive(String),
     SetTools(String, Arc<SessionTools>),
 }
 
-/// Oldest first. Only a session with toolsets has its tools recorded.
+#[derive(Debug)]
+struct Session {
+    id: String,
+    /// Recorded only for a session with toolsets.
+    tools: Option<Arc<SessionTools>>,
+    seat: Option<Seat>,
+}
+
+/// Oldest first.
 #[derive(Debug, Default)]
-pub(crate) struct Sessions(Vec<(String, Option<Arc<SessionTools>>)>);
+pub(crate) struct Sessions(Vec<Session>);
 
 impl Sessions {
     pub(crate) fn tools(&self, session_id: &str) -> Option<&Arc<SessionTools>> {
-        self.0.iter().find(|(id, _)| id == session_id)?.1.as_ref()
+        self.0.iter().find(|session| session.id == session_id)?.tools.as_ref()
     }
 
     pub(crate) fn has(&self, session_id: &str) -> bool {
-        self.0.iter().any(|(id, _)| id == session_id)
+        self.0.iter().any(|session| session.id == session_id)
     }
 
     pub(super) fn list(&self) -> Vec<SessionRef> {
-        self.0.iter().map(|(id, _)| SessionRef { session_id: id.clone() }).collect()
+        self.0.iter().map(|session| SessionRef { session_id: session.id.clone() }).collect()
+    }
+
+    /// So that the owner of a lease that has ended can start others before its child has exited.
+    pub(super) fn give_up_seats(&mut self) {
+        self.0.iter_mut().for_each(|session| session.seat = None);
     }
 
     /// `created` is the session that the child's answer names, if any.
     pub(super) fn apply(&mut self, change: SessionChange, created: Option<String>) {
-        let (id, tools) = match change {
-            SessionChange::Start(tools) => (created, tools),
-            SessionChange::Fork(parent) => (created, self.tools(&parent).cloned()),
-            SessionChange::SetTools(id, tools) => (Some(id), Some(tools)),
-            SessionChange::Archive(archived) => return self.0.retain(|(id, _)| *id != archived),
+        let (id, tools, seat) = match change {
+            SessionChange::Start(tools, seat) => (created, tools, seat),
+            SessionChange::Fork(parent, seat) => {
+                (created, self.tools(&parent).cloned(), Some(seat))
+            }
+            SessionChange::SetTools(id, tools) => (Some(id), Some(tools), None),
+            SessionChange::Archive(archived) => {
+                return self.0.retain(|session| session.id != archived);
+            }
         };
         let Some(id) = id else { return };
-        match self.0.iter_mut().find(|(known, _)| *known == id) {
-            Some(session) => session.1 = tools,
-            None => self.0.push((id, tools)),
+        match self.0.iter_mut().find(|session| session.id == id) {
+            Some(session) => session.tools = tools,
+            None => self.0.push(Session { id, tools, seat }),
         }
     }
 }

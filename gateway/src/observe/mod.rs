@@ -1,6 +1,7 @@
-//! Logs, metrics and spans, all derived from a lease's events, so that they work for any runtime.
+//! Logs, the audit log, metrics and spans, all derived from a lease's events, so that they work for any runtime.
 //! No event holds prompts, arguments, results or tokens.
 
+pub(crate) mod audit;
 mod child_log;
 mod metrics;
 mod spans;
@@ -8,19 +9,25 @@ mod trace_parent;
 
 use std::time::{Duration, Instant};
 
-use jangate_auth::Owner;
+use jangate_auth::Identity;
 use jangate_protocol::event::CancelReason;
-use jangate_protocol::gateway::Refusal;
-use jangate_protocol::jsonrpc::RpcError;
-use jangate_protocol::rpc::StopReason;
+use jangate_protocol::excerpt;
+use jangate_protocol::gateway::{Refusal, User};
+use jangate_protocol::jsonrpc::{GATEWAY_ERROR, RpcError};
+use jangate_protocol::rpc::{Decision, StopReason};
+use serde_json::{Value, json};
 use tracing::{debug, info, warn};
 
 pub(crate) use self::child_log::ChildLog;
 pub(crate) use self::metrics::METRICS;
 use self::spans::Spans;
 pub(crate) use self::trace_parent::TraceParent;
+use crate::accounts::user;
 use crate::frame::{Milestone, Progress};
 use crate::lease::Close;
+
+const MAX_CAUSE_BYTES: usize = 1000;
+const MAX_NAME_BYTES: usize = 128;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum LeaseEvent {
@@ -33,6 +40,8 @@ pub(crate) enum LeaseEvent {
     Progress(Progress),
     TurnEnded {
         stop_reason: StopReason,
+        /// What it was charged.
+        tokens: u64,
     },
     ToolRequested {
         request_id: String,
@@ -47,6 +56,12 @@ pub(crate) enum LeaseEvent {
         request_id: String,
         reason: CancelReason,
     },
+    PermissionDecided {
+        tool_name: String,
+        decision: Decision,
+        /// The profile, or the session's `permissions`, said so.
+        is_automatic: bool,
+    },
     /// The gateway itself refused a client's frame.
     Refused(RpcError),
     /// Why the child did not take a session's updated toolsets.
@@ -57,7 +72,23 @@ pub(crate) enum LeaseEvent {
 /// For a refusal outside any lease.
 pub(crate) fn note_refusal(refusal: &Refusal) {
     METRICS.refused(refusal.kind.as_str());
-    info!(kind = refusal.kind.as_str(), cause = refusal.message, "refused");
+    let cause =
+        refusal.cause.iter().fold(refusal.message.clone(), |all, more| format!("{all}: {more}"));
+    report_refusal(refusal.user.as_deref(), None, refusal.kind.as_str(), &cause);
+}
+
+fn report_refusal(user: Option<&User>, lease: Option<&str>, kind: &str, cause: &str) {
+    if audit::admits_refusal(user) {
+        let cause = excerpt(cause, MAX_CAUSE_BYTES);
+        info!(lease, subject = user.map(|user| &*user.subject), kind, cause, "refused");
+        audit::record("refusal", user, json!({"lease": lease, "kind": kind, "cause": cause}));
+    }
+}
+
+/// `via` is what the token was used for.
+pub(crate) fn note_sign_in(identity: &Identity, via: &str, lease: Option<&str>) {
+    let details = json!({"lease": lease, "via": via, "tokenId": identity.token_id});
+    audit::record("sign_in", Some(&user(&identity.owner)), details);
 }
 
 /// For an HTTP request that is malformed, too large or too slow.
@@ -68,6 +99,7 @@ pub(crate) fn note_invalid_request() {
 /// One lease's watcher. Text from outside is logged as a field, which quotes and escapes it.
 pub(crate) struct Observer {
     lease: String,
+    user: User,
     profile: String,
     spans: Spans,
     turn_started: Option<Instant>,
@@ -77,12 +109,14 @@ impl Observer {
     /// `waited` is how long the child took to get.
     pub(crate) fn new(
         lease: &str,
-        owner: &Owner,
+        identity: &Identity,
         profile: &str,
         pid: i32,
         waited: Duration,
         parent: Option<TraceParent>,
     ) -> Self {
+        let owner = &identity.owner;
+        note_sign_in(identity, "lease", Some(lease));
         let spans = Spans::new(lease, profile, parent);
         METRICS.child_leased(profile, waited);
         info!(
@@ -94,7 +128,13 @@ impl Observer {
             pid,
             "lease started"
         );
-        Self { lease: lease.into(), profile: profile.into(), spans, turn_started: None }
+        Self {
+            lease: lease.into(),
+            user: user(owner),
+            profile: profile.into(),
+            spans,
+            turn_started: None,
+        }
     }
 
     /// Over HTTP, a `turn/start` can belong to a trace of its own.
@@ -128,19 +168,62 @@ impl Observer {
                 self.spans.link_request(request_id, tool_name, tool_call_id.as_deref(), *is_remote);
             }
             LeaseEvent::ToolCancelled { reason, .. } => METRICS.tool_call_cancelled(*reason),
-            LeaseEvent::TurnEnded { stop_reason } => {
+            LeaseEvent::TurnEnded { stop_reason, .. } => {
                 METRICS.turn_ended(profile, *stop_reason, turn_time())
             }
             LeaseEvent::Refused(error) => METRICS.frame_refused(error),
             LeaseEvent::Ended(close) => self.spans.end_lease(close),
-            LeaseEvent::ToolAnswered { .. } | LeaseEvent::ToolsetsRefused(_) => {}
+            LeaseEvent::ToolAnswered { .. }
+            | LeaseEvent::ToolsetsRefused(_)
+            | LeaseEvent::PermissionDecided { .. } => {}
         }
         self.log(&event);
-        if let LeaseEvent::TurnEnded { stop_reason } = event {
+        self.audit(&event);
+        if let LeaseEvent::TurnEnded { stop_reason, .. } = event {
             self.spans
                 .end_turn(stop_reason)
                 .for_each(|answerer| METRICS.tool_call_ended(answerer, "cancelled"));
         }
+    }
+
+    fn audit(&self, event: &LeaseEvent) {
+        let short = |name: &str| excerpt(name, MAX_NAME_BYTES);
+        let (name, mut details): (_, Value) = match event {
+            LeaseEvent::TurnStarted { session_id, turn_id } => (
+                "turn_started",
+                json!({"profile": self.profile, "session": short(session_id), "turn": turn_id}),
+            ),
+            LeaseEvent::TurnEnded { stop_reason, tokens } => {
+                ("turn_ended", json!({"stopReason": stop_reason, "tokens": tokens}))
+            }
+            LeaseEvent::Progress(Progress { run, milestone: Milestone::ToolCall { id, name } }) => {
+                (
+                    "tool_call",
+                    json!({"tool": short(name), "call": short(id), "subagent": (!run.is_empty()).then_some(run)}),
+                )
+            }
+            LeaseEvent::PermissionDecided { tool_name, decision, is_automatic } => {
+                let by = if *is_automatic { "gateway" } else { "client" };
+                ("permission", json!({"tool": short(tool_name), "decision": decision, "by": by}))
+            }
+            LeaseEvent::Refused(error) => {
+                // Only the gateway's own words: a parser's can quote the frame.
+                let cause = if error.code == GATEWAY_ERROR {
+                    error.message.clone()
+                } else {
+                    format!("error {}", error.code)
+                };
+                return report_refusal(
+                    Some(&self.user),
+                    Some(&self.lease),
+                    error.kind().unwrap_or("invalid"),
+                    &cause,
+                );
+            }
+            _ => return,
+        };
+        details["lease"] = json!(self.lease);
+        audit::record(name, Some(&self.user), details);
     }
 
     fn log(&self, event: &LeaseEvent) {
@@ -149,7 +232,7 @@ impl Observer {
             LeaseEvent::TurnStarted { session_id, turn_id } => {
                 debug!(lease, trace_id = trace_id(), session_id, turn_id, "turn started")
             }
-            LeaseEvent::TurnEnded { stop_reason } => {
+            LeaseEvent::TurnEnded { stop_reason, .. } => {
                 info!(
                     lease,
                     trace_id = trace_id(),
@@ -172,14 +255,6 @@ impl Observer {
                     "tool call cancelled"
                 );
             }
-            // Without its message, which can quote the frame.
-            LeaseEvent::Refused(error) => debug!(
-                lease,
-                trace_id = trace_id(),
-                code = error.code,
-                kind = error.kind(),
-                "frame rejected"
-            ),
             LeaseEvent::Ended(close) => info!(
                 lease,
                 trace_id = trace_id(),
@@ -195,7 +270,10 @@ impl Observer {
             }) => {
                 warn!(lease, trace_id = trace_id(), http_status, "a turn failed");
             }
-            LeaseEvent::FirstOutput | LeaseEvent::Progress(_) => {}
+            LeaseEvent::FirstOutput
+            | LeaseEvent::Progress(_)
+            | LeaseEvent::Refused(_)
+            | LeaseEvent::PermissionDecided { .. } => {}
         }
     }
 }

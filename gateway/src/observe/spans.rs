@@ -111,7 +111,7 @@ impl Spans {
         let open = turn.requests.extract_if(.., |request| request.run == *run).next();
         match milestone {
             Milestone::Step => turn.open_request(run, None, false),
-            Milestone::Request { provider, model } => {
+            Milestone::Request { provider, model, .. } => {
                 turn.open_request(run, open.filter(|it| !it.is_named).map(|it| it.span), true);
                 let chat = &turn.requests.last().filter(|request| request.run == *run)?.span;
                 chat.record("otel.name", format!("chat {}", short(model)));
@@ -151,7 +151,7 @@ impl Spans {
                     span.set_attribute("http.response.status_code", i64::from(*status))
                 });
             }
-            Milestone::RunEnded => {}
+            Milestone::RunEnded | Milestone::Retry | Milestone::Output(_) => {}
         }
         None
     }

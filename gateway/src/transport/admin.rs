@@ -3,25 +3,32 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::{Extension, Path, Request, State};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Extension, Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get};
 use axum::{Json, Router};
+use bytes::Bytes;
 use jangate_auth::Owner;
 use jangate_protocol::gateway::{ErrorKind, close};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::guard::{self, Guard};
 use super::problem::Problem;
 use super::tokens::SignedIn;
-use crate::app::App;
+use crate::accounts::user;
+use crate::app::{App, require_scope};
+use crate::clock::{date, since_epoch, today};
 use crate::lease::Close;
-use crate::observe::METRICS;
+use crate::observe::{METRICS, audit};
+use crate::revocations::{Revocation, Target};
 
 const SCOPE: &str = "admin";
+const MAX_USAGE_ROWS: u64 = 10_000;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
@@ -33,7 +40,9 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
             get(async |State(app): State<Arc<App>>| Json(json!({"toolsets": app.hub.status()}))),
         )
         .route("/admin/pool", get(async |State(app): State<Arc<App>>| Json(app.pool.status())))
-        .route_layer(from_fn_with_state(app.clone(), require_scope))
+        .route("/admin/usage", get(usage))
+        .route("/admin/revocations", get(revocations).post(revoke).delete(lift))
+        .route_layer(from_fn_with_state(app.clone(), only_admins))
         .route("/metrics", get(metrics))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
         .with_state(app.clone());
@@ -45,16 +54,12 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
         .layer(from_fn_with_state(Arc::new(Guard::new(&app.config.server, address)), guard::check))
 }
 
-async fn require_scope(
+async fn only_admins(
     SignedIn(caller): SignedIn,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    if !caller.scopes.iter().any(|scope| scope == SCOPE) {
-        return Err(ErrorKind::Forbidden
-            .because(format!("the token lacks the scope `{SCOPE}`"))
-            .into());
-    }
+    require_scope(&caller, Some(SCOPE))?;
     request.extensions_mut().insert(caller.owner);
     Ok(next.run(request).await)
 }
@@ -88,6 +93,85 @@ async fn end_lease(
     let (_, lease) =
         lease.ok_or_else(|| ErrorKind::UnknownLease.because("there is no lease with this id"))?;
     tracing::info!(lease = id, by = admin.subject, "an administrator is ending a lease");
+    audit::record("lease_ended", Some(&user(&admin)), json!({"lease": id}));
     lease.handle.end(Close::new(close::FORBIDDEN, "an administrator ended this lease")).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn storage_failed(cause: String) -> Problem {
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, cause)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct UsageQuery {
+    days: Option<u64>,
+    subject: Option<String>,
+}
+
+async fn usage(
+    State(app): State<Arc<App>>,
+    query: Result<Query<UsageQuery>, QueryRejection>,
+) -> Result<Json<Value>, Problem> {
+    let UsageQuery { days, subject } = query?.0;
+    let first_day = (today() + 1).saturating_sub(days.unwrap_or(1));
+    app.store_usage().await.map_err(storage_failed)?;
+    let rows = app
+        .with_records(move |app| app.records.usage(first_day, subject.as_deref(), MAX_USAGE_ROWS));
+    let rows = rows.await.map_err(storage_failed)?.into_iter().map(|(Owner { issuer, tenant, subject }, used)| {
+        json!({"day": date(used.day), "issuer": issuer, "tenant": tenant, "subject": subject, "tokens": used.tokens, "turns": used.turns})
+    });
+    Ok(Json(json!({"usage": rows.collect::<Value>()})))
+}
+
+async fn revocations(State(app): State<Arc<App>>) -> Json<Value> {
+    let mut all = app.revocations.all();
+    all.sort_by_key(|revocation| revocation.changed_at);
+    let rows = all.iter().filter(|revocation| revocation.in_force).map(|revocation| {
+        let mut row = json!(revocation.target);
+        row["revokedAt"] = json!(revocation.changed_at / 1000);
+        row
+    });
+    Json(json!({"revocations": rows.collect::<Value>()}))
+}
+
+async fn revoke(
+    State(app): State<Arc<App>>,
+    Extension(admin): Extension<Owner>,
+    body: Bytes,
+) -> Result<StatusCode, Problem> {
+    change_revocation(&app, &admin, &body, true).await
+}
+
+async fn lift(
+    State(app): State<Arc<App>>,
+    Extension(admin): Extension<Owner>,
+    body: Bytes,
+) -> Result<StatusCode, Problem> {
+    change_revocation(&app, &admin, &body, false).await
+}
+
+async fn change_revocation(
+    app: &Arc<App>,
+    admin: &Owner,
+    body: &[u8],
+    in_force: bool,
+) -> Result<StatusCode, Problem> {
+    let usage = "send {\"subject\": …} or {\"tokenId\": …}, perhaps with \"issuer\" and \"tenant\"";
+    let target = serde_json::from_slice(body).ok().filter(Target::is_valid);
+    let target = target.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, usage))?;
+    let before = app.revocations.find(&target);
+    if !in_force && !before.as_ref().is_some_and(|it| it.in_force) {
+        return Err(Problem::new(StatusCode::NOT_FOUND, "there is no such revocation"));
+    }
+    // Later than the last change, even if a clock has gone back.
+    let changed_at = before.map_or(0, |it| it.changed_at + 1).max(since_epoch().as_millis() as u64);
+    audit::record(
+        if in_force { "revoked" } else { "revocation_lifted" },
+        Some(&user(admin)),
+        json!({"target": target}),
+    );
+    let stored = app.apply_revocation(Revocation { target, in_force, changed_at }).await;
+    stored.map_err(|cause| storage_failed(format!("it holds only until a restart: {cause}")))?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -12,8 +12,10 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use jangate_config::Config;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tower::ServiceExt;
 
 use super::impatient::Impatient;
+use super::lobby::{Lobby, Visit};
 use crate::app::App;
 
 const BACKLOG: u32 = 4096;
@@ -30,11 +32,15 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 /// Goes on through a drain, since running turns need their answers and resumes.
 pub(crate) async fn accept(app: Arc<App>, listener: TcpListener, router: Router) {
+    let lobby = Lobby::new(app.config.auth.max_pending);
     while let Some(accepted) = app.stopping.run_until_cancelled(listener.accept()).await {
         match accepted {
-            Ok((stream, _)) => {
-                drop(app.connections.spawn(serve(app.clone(), stream, router.clone())))
-            }
+            Ok((stream, _)) => drop(app.connections.spawn(serve(
+                app.clone(),
+                stream,
+                router.clone(),
+                lobby.enter(),
+            ))),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(ACCEPT_RETRY).await;
@@ -43,7 +49,7 @@ pub(crate) async fn accept(app: Arc<App>, listener: TcpListener, router: Router)
     }
 }
 
-async fn serve(app: Arc<App>, stream: TcpStream, router: Router) {
+async fn serve(app: Arc<App>, stream: TcpStream, router: Router, visit: Arc<Visit>) {
     let Config { server, auth, limits, .. } = &app.config;
     let _ = stream.set_nodelay(true);
     // An event stream has no pongs, so only TCP can tell that its reader has vanished.
@@ -53,6 +59,11 @@ async fn serve(app: Arc<App>, stream: TcpStream, router: Router) {
         server.ping_interval + server.ping_timeout + limits.stall_timeout,
     );
     let io = TokioIo::new(Impatient::new(stream, limits.stall_timeout));
+    let turned_out = visit.turned_out.clone();
+    let router = router.map_request(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(visit.clone());
+        request
+    });
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
@@ -61,9 +72,10 @@ async fn serve(app: Arc<App>, stream: TcpStream, router: Router) {
             .serve_connection(io, TowerToHyperService::new(router))
             .with_upgrades()
     );
-    let served = match app.stopping.run_until_cancelled(connection.as_mut()).await {
-        Some(served) => served,
-        None => {
+    let served = tokio::select! {
+        served = connection.as_mut() => served,
+        () = turned_out.cancelled() => return,
+        () = app.stopping.cancelled() => {
             connection.as_mut().graceful_shutdown();
             connection.await
         }

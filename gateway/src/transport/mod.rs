@@ -5,6 +5,8 @@ mod guard;
 mod http;
 mod impatient;
 pub(crate) mod listener;
+mod lobby;
+mod me;
 mod probes;
 mod problem;
 mod tokens;
@@ -37,6 +39,7 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
         .routes(routes!(ws::rpc))
         .routes(routes!(ws::tools))
         .routes(routes!(rpc_schema))
+        .routes(routes!(me::me))
         .routes(routes!(http::create, http::list))
         .routes(routes!(http::delete))
         .routes(routes!(http::post))

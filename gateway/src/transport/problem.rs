@@ -38,7 +38,7 @@ fn status(code: u16) -> StatusCode {
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         super::note_refusal(&refusal);
-        let Refusal { kind, message } = refusal;
+        let Refusal { kind, message, .. } = refusal;
         Self {
             kind: Some(kind),
             retryable: kind.retryable(),

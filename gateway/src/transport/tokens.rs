@@ -3,43 +3,56 @@
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
-use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use jangate_auth::{Identity, Owner};
 use jangate_protocol::gateway::{AuthParams, AuthResult, ErrorKind, Refusal};
 use jangate_protocol::jsonrpc;
 
+use super::lobby::Visit;
 use super::problem::Problem;
-use crate::app::App;
+use crate::accounts::user;
+use crate::app::{App, require_scope};
 use crate::frame::ClientFrame;
+use crate::observe::note_sign_in;
 
 /// `None` if there is no such header.
-pub(super) async fn from_header(
-    app: &App,
-    headers: &HeaderMap,
-) -> Result<Option<Identity>, Refusal> {
-    let Some(header) = headers.get(AUTHORIZATION) else { return Ok(None) };
-    match header.to_str().ok().and_then(|header| header.split_once(' ')) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
-            app.identify(token).await.map(Some)
-        }
-        _ => Err(needs_bearer()),
-    }
+pub(super) async fn from_header(app: &App, request: &Parts) -> Result<Option<Identity>, Refusal> {
+    let Some(header) = request.headers.get(AUTHORIZATION) else { return Ok(None) };
+    let token = header.to_str().ok().and_then(|header| header.split_once(' '));
+    let (_, token) = token
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .ok_or_else(needs_bearer)?;
+    let identity = app.identify(token).await?;
+    request.extensions.get::<Arc<Visit>>().inspect(|visit| visit.leave());
+    Ok(Some(identity))
 }
 
 fn needs_bearer() -> Refusal {
     ErrorKind::Unauthenticated.because("send the header `Authorization: Bearer TOKEN`")
 }
 
-/// The caller of a route that needs a token.
+/// The caller of a route that needs a token, and that leaves counting the request to a lease.
+pub(super) struct Bearer(pub(super) Identity);
+
+impl FromRequestParts<Arc<App>> for Bearer {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
+        Ok(Self(from_header(app, parts).await?.ok_or_else(needs_bearer)?))
+    }
+}
+
+/// The caller of any other route that needs a token.
 pub(super) struct SignedIn(pub(super) Identity);
 
 impl FromRequestParts<Arc<App>> for SignedIn {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
-        Ok(Self(from_header(app, &parts.headers).await?.ok_or_else(needs_bearer)?))
+        let Bearer(identity) = Bearer::from_request_parts(parts, app).await?;
+        app.spend_request(&identity).await?;
+        Ok(Self(identity))
     }
 }
 
@@ -57,24 +70,23 @@ pub(super) async fn identify(app: &App, frame: &ClientFrame) -> Result<Identity,
 pub(super) async fn refresh(
     app: Arc<App>,
     owner: Owner,
+    scopes_in_use: Vec<String>,
     frame: ClientFrame,
 ) -> (String, Option<Identity>) {
+    let refreshed = identify(&app, &frame).await.and_then(|identity| {
+        if identity.owner != owner {
+            return Err(ErrorKind::Forbidden.because("this token is another user's"));
+        }
+        scopes_in_use.iter().try_for_each(|scope| require_scope(&identity, Some(scope)))?;
+        note_sign_in(&identity, "refresh", None);
+        Ok(identity)
+    });
     let refreshed =
-        identify(&app, &frame).await.and_then(|identity| match identity.owner == owner {
-            true => Ok(identity),
-            false => Err(ErrorKind::Forbidden.because("this token is another user's")),
-        });
-    let refreshed = refreshed.inspect_err(super::note_refusal);
+        refreshed.map_err(|refusal| refusal.of(user(&owner))).inspect_err(super::note_refusal);
     let outcome = refreshed.as_ref().map(describe).map_err(|refusal| refusal.clone().into());
     (jsonrpc::response(&frame.id, outcome), refreshed.ok())
 }
 
 pub(super) fn describe(Identity { owner, scopes, expires_at, .. }: &Identity) -> AuthResult {
-    AuthResult {
-        issuer: owner.issuer.clone(),
-        tenant: owner.tenant.clone(),
-        subject: owner.subject.clone(),
-        scopes: scopes.clone(),
-        expires_at: *expires_at,
-    }
+    AuthResult { user: user(owner), scopes: scopes.clone(), expires_at: *expires_at }
 }

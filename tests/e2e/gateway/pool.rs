@@ -94,7 +94,7 @@ async fn an_idle_child_outlives_retired_threads_but_not_a_killed_gateway() {
     gateway.logged(2, "a child is warm").await;
     let pids = children(gateway.pid);
     // Main, two workers, the spawner and the log's writer.
-    eventually("the blocking threads to retire", || process::threads(gateway.pid) == 5).await;
+    eventually("the blocking threads to retire", || process::threads(gateway.pid) == 6).await;
     assert!(pids.len() == 2 && pids.iter().all(|pid| is_running(*pid)));
 
     process::signal(gateway.pid, Signal::KILL);

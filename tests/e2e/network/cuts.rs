@@ -156,7 +156,8 @@ impl Resilient {
 /// The client's frames without their random ids, and the number of cuts.
 async fn run(seed: Option<u64>) -> (Vec<String>, usize) {
     let mut provider = Provider::start().await;
-    let gateway = Setup::with_crm().env("RUST_LOG", "warn").provider(&provider).start().await;
+    let gateway =
+        Setup::with_crm().without_rates().env("RUST_LOG", "warn").provider(&provider).start().await;
     let mut host = gateway.host(json!({})).await;
     let (mut first, session) = gateway.client_in_session(json!({"tools": [{"name": "act"}]})).await;
     let lease = first.resumable().await;

@@ -61,6 +61,10 @@ impl Setup {
         Self { launcher, ..self }.set("server.listen", "127.0.0.1:0")
     }
 
+    pub fn without_rates(self) -> Self {
+        self.set("limits.frames_per_minute", "0").set("limits.turns_per_minute", "0")
+    }
+
     pub fn with_admin(self) -> Self {
         self.set("server.admin_listen", "127.0.0.1:0")
     }
@@ -72,7 +76,8 @@ impl Setup {
     /// Fronts a shell script, which gets the gateway's home as `$0`.
     pub fn script(self, script: &str) -> Self {
         let home = self.home.path().to_str().unwrap().to_owned();
-        self.args(&["--", "sh", "-c", script, &home])
+        let made_up = "*,marker,flood,big,slow,anything,behind,last,old,new,x/new";
+        self.set("profiles.default.methods", made_up).args(&["--", "sh", "-c", script, &home])
     }
 
     pub fn command(&self) -> Command {
@@ -145,6 +150,35 @@ impl Gateway {
     pub async fn get(&self, url: String) -> (u16, String) {
         let response = super::http().get(url).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    /// The status, and the body or null.
+    pub async fn request(
+        &self,
+        method: &str,
+        route: &str,
+        token: &str,
+        body: Value,
+    ) -> (u16, Value) {
+        let request =
+            super::http().request(method.parse().unwrap(), self.url(route)).bearer_auth(token);
+        super::HttpLease::outcome(if body.is_null() {
+            request
+        } else {
+            request.body(body.to_string())
+        })
+        .await
+    }
+
+    pub async fn me(&self, token: &str) -> Value {
+        self.request("GET", "/v1/me", token, Value::Null).await.1
+    }
+
+    /// What `jangate admin` prints.
+    pub async fn admin(&self, args: &[&str]) -> String {
+        let (code, stdout, stderr) = super::run(self.home(), &[&["admin"], args].concat()).await;
+        assert_eq!(code, 0, "{stderr}");
+        stdout
     }
 
     pub async fn token_for(&self, subject: &str, flags: &[&str]) -> String {

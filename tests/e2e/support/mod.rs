@@ -3,6 +3,7 @@
 mod gateway;
 mod hosts;
 mod http_lease;
+mod issuer;
 mod peer;
 pub mod process;
 mod provider;
@@ -17,6 +18,7 @@ use base64::Engine;
 pub use gateway::{Gateway, Setup};
 pub use hosts::{answer_call, read_tool};
 pub use http_lease::HttpLease;
+pub use issuer::{Issuer, SigningKey};
 pub use peer::{Peer, events, tags, text};
 pub use provider::{Exchange, Provider};
 pub use puppet::{ANSWER_PROBE, item};

@@ -9,6 +9,7 @@ use jangate_protocol::jsonrpc::{self, RpcError};
 use serde_json::{Value, json};
 
 use super::runtime::Runtime;
+use crate::accounts::Accounts;
 use crate::frame::ClientFrame;
 use crate::lease::{self, Close, Effect, Lease, LeaseHandle, ReplyTo};
 use crate::observe::LeaseEvent;
@@ -92,11 +93,15 @@ impl World {
                 .unwrap()
                 .sign("a", &[], Duration::from_secs(60))
                 .unwrap();
-            Verifier::new(&config).unwrap().with_local_key(&config).unwrap().verify(&token).unwrap()
+            let verifier = Verifier::new(&config).unwrap().with_local_key(&config).unwrap();
+            futures_util::FutureExt::now_or_never(verifier.verify(&token)).unwrap().unwrap()
         });
         let (profile, hub) =
             (config.profiles["default"].clone(), Hub::new(config.profiles.values()));
-        let policy = Policy { profile, workspace: Workspace("/workspace".into()), hub };
+        // Low, so that refusals come into the play.
+        (config.limits.frames_per_minute, config.limits.turns_per_minute) = (40, 8);
+        let account = Accounts::new(&config.limits).of(&identity.owner);
+        let policy = Policy { profile, workspace: Workspace("/workspace".into()), hub, account };
         let seconds = Duration::from_secs;
         let settings = lease::Settings {
             grace: seconds(80),
@@ -107,7 +112,8 @@ impl World {
             interrupt: seconds(50),
             stall: seconds(70),
         };
-        let mut lease = Lease::new(LeaseHandle::new().0, identity.clone(), policy, settings);
+        let mut lease =
+            Lease::new(LeaseHandle::new().0, identity.clone(), policy, settings, Instant::now());
         lease.set_company(true, false);
         Self {
             lease,

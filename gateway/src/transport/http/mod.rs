@@ -22,7 +22,8 @@ use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
 use super::problem::{PROBLEM_JSON, Problem};
-use super::tokens::{self, SignedIn};
+use super::tokens::{self, Bearer, SignedIn};
+use crate::accounts::user;
 use crate::admit::admit;
 use crate::app::App;
 use crate::frame::{BadFrame, ClientFrame};
@@ -70,7 +71,7 @@ impl From<Entry> for LeaseInfo {
 type LeaseId = Result<Path<String>, PathRejection>;
 
 fn find(app: &App, caller: &Identity, id: LeaseId) -> Result<Entry, Refusal> {
-    app.registry.find(&caller.owner, &id.map_err(|_| Refusal::unknown_lease())?)
+    app.find_lease(caller, &id.map(|id| id.0).unwrap_or_default())
 }
 
 /// Lease a runtime.
@@ -145,30 +146,44 @@ pub(super) async fn delete(
     ))]
 pub(super) async fn post(
     State(app): State<Arc<App>>,
-    SignedIn(caller): SignedIn,
+    Bearer(caller): Bearer,
     id: LeaseId,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let lease = find(&app, &caller, id)?;
+    let lease = match find(&app, &caller, id) {
+        Ok(lease) => lease,
+        Err(refusal) => {
+            return Err(app.spend_request(&caller).await.err().unwrap_or(refusal).into());
+        }
+    };
+    let user = user(&caller.owner);
     let permit = lease.posts.try_acquire();
-    let _permit = permit
-        .map_err(|_| ErrorKind::RateLimited.because("this lease has too many requests open"))?;
+    let _permit = permit.map_err(|_| {
+        ErrorKind::RateLimited.because("this lease has too many requests open").of(user.clone())
+    })?;
     let body = read_body(&app, body).await.inspect_err(|_| note_invalid_request())?;
     let not_utf8 = |_| BadFrame::new(None, RpcError::new(PARSE_ERROR, "the body is not UTF-8"));
-    let response: Option<Bytes> = match String::from_utf8(body)
-        .map_err(not_utf8)
-        .and_then(ClientFrame::parse)
-    {
-        Err(bad) => {
-            note_invalid_request();
-            Some(bad.reply().into())
-        }
-        Ok(frame) if frame.method == method::AUTH => {
-            Some(tokens::refresh(app, caller.owner, frame).await.0.into())
-        }
-        Ok(frame) => lease.handle.post(caller, frame, TraceParent::from_headers(&headers)).await?,
-    };
+    let response: Option<Bytes> =
+        match String::from_utf8(body).map_err(not_utf8).and_then(ClientFrame::parse) {
+            Err(bad) => {
+                note_invalid_request();
+                app.spend_request(&caller).await?;
+                Some(bad.reply().into())
+            }
+            Ok(frame) if frame.method == method::AUTH => {
+                app.spend_request(&caller).await?;
+                let scopes = Vec::from_iter(app.scope_of(&lease).map(String::from));
+                let (reply, identity) = tokens::refresh(app, caller.owner, scopes, frame).await;
+                identity.into_iter().for_each(|identity| lease.handle.refresh(identity));
+                Some(reply.into())
+            }
+            Ok(frame) => lease
+                .handle
+                .post(caller, frame, TraceParent::from_headers(&headers))
+                .await
+                .map_err(|it| it.of(user))?,
+        };
     Ok(match response {
         Some(response) => ([(CONTENT_TYPE, "application/json")], response).into_response(),
         None => StatusCode::ACCEPTED.into_response(),
@@ -221,7 +236,8 @@ pub(super) async fn events(
         })?,
     };
     let (listener, body) = sse::Listener::new(received, &app.config);
-    lease.handle.listen(received, Box::new(listener)).await?;
+    let user = user(&caller.owner);
+    lease.handle.listen(caller, received, Box::new(listener)).await.map_err(|it| it.of(user))?;
     // The last two keep proxies from holding events back.
     let headers = [
         (CONTENT_TYPE.as_str(), "text/event-stream"),

@@ -37,9 +37,9 @@ impl Connection {
             {
                 self.socket.send(&reply);
                 self.refreshing = None;
-                identity.into_iter().for_each(|identity| lease.identity = identity);
+                identity.into_iter().for_each(|identity| lease.refresh(identity));
             }
-            if self.refreshing.is_some() || !lease.wants_client_frames() {
+            if self.refreshing.is_some() || lease.is_paused() || !lease.wants_client_frames() {
                 self.socket.excuse_silence();
                 return Ok(count > 0);
             }
@@ -53,8 +53,12 @@ impl Connection {
     fn dispatch(&mut self, received: Received, lease: &mut Lease) {
         let passed = match received {
             Ok(frame) if frame.method == method::AUTH => {
-                let owner = lease.identity.owner.clone();
-                self.refreshing = Some(tokens::refresh(self.app.clone(), owner, frame).boxed());
+                // Never refused, or a user over their rate would lose the connection too.
+                let _ = lease.spend_frame(frame.text().len());
+                let (owner, scopes) =
+                    (lease.identity.owner.clone(), Vec::from_iter(lease.required_scope()));
+                self.refreshing =
+                    Some(tokens::refresh(self.app.clone(), owner, scopes, frame).boxed());
                 return;
             }
             Ok(frame) if frame.is_for_gateway() => return self.socket.send(&lease.control(&frame)),
@@ -62,7 +66,10 @@ impl Connection {
         };
         match passed {
             Ok(()) => {}
-            Err(bad) if bad.is_for_gateway => self.socket.send(&bad.reply()),
+            Err(bad) if bad.is_for_gateway => {
+                let _ = lease.spend_frame(bad.bytes);
+                self.socket.send(&bad.reply());
+            }
             Err(bad) => lease.bad_client_frame(&bad),
         }
     }

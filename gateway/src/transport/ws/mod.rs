@@ -24,6 +24,7 @@ use utoipa::IntoParams;
 
 use self::connection::Connection;
 use self::socket::Socket;
+use super::lobby::Visit;
 use super::problem::{PROBLEM_JSON, Problem};
 use super::tokens;
 use crate::admit::admit;
@@ -81,7 +82,7 @@ pub(super) async fn tools(
 /// Signs the caller in, one way or the other, and has `enter` judge them. Then `serve` gets the socket.
 async fn open<T, Entering, Serving>(
     app: Arc<App>,
-    mut request: Request,
+    request: Request,
     enter: impl FnOnce(Arc<App>, Identity) -> Entering + Clone + Send + 'static,
     serve: impl FnOnce(Arc<App>, T, Socket) -> Serving + Send + 'static,
 ) -> Result<Response, Problem>
@@ -90,7 +91,14 @@ where
     Entering: Future<Output = Result<T, Refusal>> + Send,
     Serving: Future<Output = ()> + Send,
 {
-    let identity = tokens::from_header(&app, request.headers()).await?;
+    let (head, body) = request.into_parts();
+    let identity = tokens::from_header(&app, &head).await?;
+    let mut request = Request::from_parts(head, body);
+    let visit = request.extensions_mut().remove::<Arc<Visit>>();
+    let enter = async move |app: Arc<App>, identity| {
+        app.spend_request(&identity).await?;
+        enter(app, identity).await
+    };
     let (response, upgrade) = handshake::accept(&mut request)?;
     let entered = match identity {
         Some(identity) => Some(enter.clone()(app.clone(), identity).await?),
@@ -100,11 +108,19 @@ where
         let Some(mut socket) = upgrade.socket(&app.config).await else { return };
         let entered = match entered {
             Some(entered) => Ok(entered),
-            None => sign_in::run(&app, &mut socket, |identity| enter(app.clone(), identity)).await,
+            None => {
+                sign_in::run(&app, &mut socket, visit.as_deref(), |identity| {
+                    enter(app.clone(), identity)
+                })
+                .await
+            }
         };
         match entered {
-            Ok(entered) => serve(app, entered, socket).await,
-            Err(close) => socket.close(close, std::iter::empty()).await,
+            Ok(entered) => {
+                drop(visit);
+                serve(app, entered, socket).await;
+            }
+            Err(close) => sign_in::turn_away(socket, close, visit.as_deref()).await,
         }
     });
     Ok(response)

@@ -13,6 +13,7 @@ use super::socket::Socket;
 use crate::app::App;
 use crate::frame::{BadFrame, ClientFrame};
 use crate::lease::{Close, LeaseHandle};
+use crate::observe::note_sign_in;
 use crate::transport::note_refusal;
 
 /// A refused resume leaves the socket open for another try, until `auth.timeout`.
@@ -34,6 +35,9 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, mut socket: Socket) {
             Ok(request) => request,
             Err(bad) => {
                 socket.send(&bad.reply());
+                if let Err(refusal) = app.spend_request(&identity).await.inspect_err(note_refusal) {
+                    break refusal.into();
+                }
                 continue;
             }
         };
@@ -69,5 +73,7 @@ fn read(
         ));
     }
     let ResumeParams { lease_id, received } = frame.params()?;
-    Ok((app.registry.find(&identity.owner, &lease_id).inspect_err(note_refusal)?.handle, received))
+    let lease = app.find_lease(identity, &lease_id).inspect_err(note_refusal)?;
+    note_sign_in(identity, "resume", Some(&lease_id));
+    Ok((lease.handle, received))
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use jangate_config::Config;
+use jangate_protocol::gateway::close;
 use jangate_protocol::jsonrpc::RpcError;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -17,9 +18,11 @@ use super::encoder::Encoder;
 use super::heartbeat::Heartbeat;
 use crate::frame::{BadFrame, ClientFrame};
 use crate::lease::Close;
+use crate::rate::Rate;
 
 /// Reading pauses while this much of the connection's own replies is unsent.
 const MAX_URGENT_BYTES: usize = 64 * 1024;
+const CONTROL_FRAMES_PER_MINUTE: u32 = 12_000;
 /// How long a peer has to take the close frame, and then to hang up.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -31,6 +34,7 @@ pub(super) struct Socket {
     decoder: Decoder,
     encoder: Encoder,
     heartbeat: Heartbeat,
+    control_frames: Rate,
 }
 
 fn lost() -> Close {
@@ -45,6 +49,7 @@ impl Socket {
             decoder: Decoder::new(config.limits.max_frame),
             encoder: Encoder::default(),
             heartbeat: Heartbeat::new(config, Instant::now()),
+            control_frames: Rate::per_minute(CONTROL_FRAMES_PER_MINUTE),
         }
     }
 
@@ -81,6 +86,14 @@ impl Socket {
                 Some(Message::Binary(_)) => {
                     let error = RpcError::invalid_request("send JSON-RPC in text frames");
                     return Poll::Ready(Ok(Err(BadFrame::new(None, error))));
+                }
+                Some(Message::Ping(_) | Message::Pong)
+                    if !self.control_frames.take(1, Instant::now()) =>
+                {
+                    return Poll::Ready(Err(Close::new(
+                        close::OVER_QUOTA,
+                        "too many pings or pongs",
+                    )));
                 }
                 Some(Message::Ping(payload)) => self.encoder.pong(&payload),
                 Some(Message::Pong) => self.heartbeat.ponged(),

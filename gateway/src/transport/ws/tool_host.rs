@@ -8,19 +8,22 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use jangate_auth::Identity;
+use jangate_protocol::MAX_LINE_BYTES;
 use jangate_protocol::gateway::{ErrorKind, Refusal, RegisterParams, method};
 use jangate_protocol::jsonrpc::{self, RpcError};
 use jangate_protocol::rpc::method::TOOL_RESPOND;
 use jangate_protocol::rpc::{Empty, ToolRespondParams};
-use jangate_protocol::{MAX_LINE_BYTES, excerpt};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::Sleep;
 
 use super::socket::{Received, Socket};
-use crate::app::App;
+use crate::accounts::user;
+use crate::app::{App, require_scope};
 use crate::frame::{ClientFrame, RequestId};
 use crate::lease::Close;
+use crate::observe::note_sign_in;
+use crate::pass::{Pass, revoked};
 use crate::timer::poll_deadline;
 use crate::toolhosts::{Host, Registration, ToHost};
 use crate::transport::{note_refusal, tokens};
@@ -31,14 +34,19 @@ const ENVELOPE_BYTES: usize = 1024;
 
 pub(super) fn admit(identity: Identity) -> Result<Identity, Refusal> {
     if identity.scopes.iter().any(|scope| scope.starts_with(SCOPE_PREFIX)) {
+        note_sign_in(&identity, "tool_host", None);
         return Ok(identity);
     }
     Err(ErrorKind::Forbidden
-        .because(format!("a tool host's token needs a scope {SCOPE_PREFIX}NAME")))
+        .because(format!("a tool host's token needs a scope {SCOPE_PREFIX}NAME"))
+        .of(user(&identity.owner)))
 }
 
 struct ToolHost {
     identity: Identity,
+    pass: Pass,
+    /// Those of the toolsets that it has registered, which a new token has to have too.
+    scopes_in_use: Vec<String>,
     socket: Socket,
     host: Host,
     outgoing: Outgoing,
@@ -70,6 +78,8 @@ impl Outgoing {
 pub(super) async fn run(app: Arc<App>, identity: Identity, socket: Socket) {
     let (host, queue) = app.hub.connect();
     let mut this = ToolHost {
+        pass: Pass::new(&identity, &app.config.auth, Instant::now()),
+        scopes_in_use: Vec::new(),
         identity,
         socket,
         host,
@@ -77,8 +87,17 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, socket: Socket) {
     };
     let mut timer = pin!(tokio::time::sleep_until(this.socket.deadline().into()));
     let serving = async {
+        let mut revocations = app.revocations.changes();
         loop {
-            match poll_fn(|cx| this.poll(cx, timer.as_mut())).await {
+            if this.pass.is_revoked(&this.identity.owner, &app.revocations) {
+                note_refusal(&revoked(&this.identity.owner));
+                return revoked(&this.identity.owner).into();
+            }
+            let received = tokio::select! {
+                received = poll_fn(|cx| this.poll(cx, timer.as_mut())) => received,
+                _ = revocations.changed() => continue,
+            };
+            match received {
                 Ok(Ok(frame)) => this.handle(&app, frame).await,
                 Ok(Err(bad)) => this.socket.send(&bad.reply()),
                 Err(close) => return close,
@@ -91,7 +110,7 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, socket: Socket) {
         .await
         .unwrap_or_else(|| Refusal::draining().into());
 
-    let ToolHost { identity, socket, host, mut outgoing } = this;
+    let ToolHost { identity, socket, host, mut outgoing, .. } = this;
     drop(host);
     tracing::info!(
         subject = identity.owner.subject,
@@ -113,6 +132,11 @@ impl ToolHost {
     ) -> Poll<Result<Received, Close>> {
         loop {
             let now = Instant::now();
+            if let Some(warning) =
+                self.pass.check(&self.identity.owner, now).inspect_err(note_refusal)?
+            {
+                self.socket.send(&jsonrpc::notification(method::NOTICE, warning));
+            }
             let waker = cx.waker().clone();
             let frames =
                 std::iter::from_fn(|| self.outgoing.poll_frame(&mut Context::from_waker(&waker)));
@@ -129,7 +153,9 @@ impl ToolHost {
             if moved | self.socket.flush(cx, std::iter::empty(), now)? {
                 continue;
             }
-            if poll_deadline(timer.as_mut(), self.socket.deadline(), cx).is_pending() {
+            if poll_deadline(timer.as_mut(), self.socket.deadline().min(self.pass.deadline()), cx)
+                .is_pending()
+            {
                 return Poll::Pending;
             }
         }
@@ -138,9 +164,17 @@ impl ToolHost {
     async fn handle(&mut self, app: &Arc<App>, frame: ClientFrame) {
         let outcome = match frame.method.as_str() {
             method::AUTH => {
-                let (reply, identity) =
-                    tokens::refresh(app.clone(), self.identity.owner.clone(), frame).await;
-                identity.into_iter().for_each(|identity| self.identity = identity);
+                let (reply, identity) = tokens::refresh(
+                    app.clone(),
+                    self.identity.owner.clone(),
+                    self.scopes_in_use.clone(),
+                    frame,
+                )
+                .await;
+                if let Some(identity) = identity {
+                    self.pass.renew(&identity, true, &app.config.auth, Instant::now());
+                    self.identity = identity;
+                }
                 return self.socket.send(&reply);
             }
             method::TOOLS_DRAIN if self.outgoing.drain.is_none() => {
@@ -156,18 +190,16 @@ impl ToolHost {
         self.socket.send(&jsonrpc::response(&frame.id, outcome));
     }
 
-    fn register(&self, frame: &ClientFrame) -> Result<Value, RpcError> {
+    fn register(&mut self, frame: &ClientFrame) -> Result<Value, RpcError> {
         let params: RegisterParams = frame.params()?;
         let scope = format!("{SCOPE_PREFIX}{}", params.toolset);
-        if !self.identity.scopes.contains(&scope) {
-            let refusal = ErrorKind::Forbidden
-                .because(format!("the token lacks the scope `{}`", excerpt(&scope, 200)));
-            note_refusal(&refusal);
-            return Err(refusal.into());
-        }
+        require_scope(&self.identity, Some(&scope)).inspect_err(note_refusal)?;
         let registration = Registration::parse(params, &self.identity.owner.subject)?;
         let result = registration.result();
         self.host.register(registration)?;
+        if !self.scopes_in_use.contains(&scope) {
+            self.scopes_in_use.push(scope);
+        }
         tracing::info!(
             subject = self.identity.owner.subject,
             toolset = result.toolset,

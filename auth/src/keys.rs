@@ -1,0 +1,82 @@
+//! Verification keys. A key decides which algorithms count, never a token's header.
+
+use std::path::Path;
+
+use jangate_config::{read_secret, read_text};
+use jsonwebtoken::{Algorithm, DecodingKey};
+use serde_json::Value;
+
+const MIN_SECRET_BYTES: usize = 32;
+const MAX_PUBLISHED_KEYS: usize = 100;
+
+pub(crate) struct Key {
+    pub(crate) id: Option<String>,
+    pub(crate) key: DecodingKey,
+    pub(crate) algorithms: Vec<Algorithm>,
+}
+
+impl Key {
+    fn for_its_family(key: DecodingKey) -> Self {
+        Self { id: None, algorithms: key.family().algorithms().into(), key }
+    }
+
+    pub(crate) fn from_secret(secret: &[u8]) -> Result<Self, String> {
+        if secret.len() < MIN_SECRET_BYTES {
+            return Err(format!("too short to be safe; use at least {MIN_SECRET_BYTES} bytes"));
+        }
+        DecodingKey::from_secret(secret)
+            .map(Self::for_its_family)
+            .map_err(|error| error.to_string())
+    }
+
+    pub(crate) fn from_secret_file(file: &Path) -> Result<Self, String> {
+        Self::from_secret(read_secret(file)?.expose().as_bytes())
+    }
+
+    pub(crate) fn from_pem_file(file: &Path) -> Result<Self, String> {
+        let pem =
+            read_text(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+        [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem]
+            .into_iter()
+            .find_map(|parse| parse(pem.as_bytes()).ok())
+            .filter(|_| !pem.contains("PRIVATE KEY"))
+            .map(Self::for_its_family)
+            .ok_or_else(|| {
+                format!("{} must hold an RSA, EC or Ed25519 public key in PEM form", file.display())
+            })
+    }
+
+    /// The signing keys of a key set. Any other entry is skipped, and so is a secret, since it is public.
+    pub(crate) fn from_set(set: &Value) -> Option<Vec<Self>> {
+        Some(
+            set["keys"]
+                .as_array()?
+                .iter()
+                .filter_map(Self::from_jwk)
+                .take(MAX_PUBLISHED_KEYS)
+                .collect(),
+        )
+    }
+
+    fn from_jwk(jwk: &Value) -> Option<Self> {
+        let text = |name: &str| jwk[name].as_str();
+        let verifies =
+            jwk["key_ops"].as_array().is_none_or(|uses| uses.iter().any(|it| it == "verify"));
+        if !verifies || text("use").is_some_and(|it| it != "sig") {
+            return None;
+        }
+        let key = match (text("kty")?, text("crv")) {
+            ("RSA", _) => DecodingKey::from_rsa_components(text("n")?, text("e")?),
+            ("EC", Some("P-256" | "P-384")) => {
+                DecodingKey::from_ec_components(text("x")?, text("y")?)
+            }
+            ("OKP", Some("Ed25519")) => DecodingKey::from_ed_components(text("x")?),
+            _ => return None,
+        };
+        let mut key = Self { id: text("kid").map(String::from), ..Self::for_its_family(key.ok()?) };
+        if let Some(stated) = text("alg").filter(|name| *name != "Ed25519") {
+            key.algorithms.retain(|algorithm| stated.parse().ok() == Some(*algorithm));
+        }
+        (!key.algorithms.is_empty()).then_some(key)
+    }
+}

@@ -1,0 +1,44 @@
+//! What a lease does about its owner's limits.
+
+use std::time::Duration;
+
+use jangate_protocol::gateway::{NoticeKind, Refusal};
+use jangate_protocol::rpc::StopReason;
+
+use super::Lease;
+use crate::accounts::frames_in;
+use crate::clock::today;
+use crate::observe::LeaseEvent;
+
+/// Refusing a flood still costs as much as reading it, so after each refusal the reading pauses.
+const PAUSE_PER_REFUSED_FRAME: Duration = Duration::from_millis(5);
+
+impl Lease {
+    pub(crate) fn spend_frame(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.policy.account.spend_frame(bytes, self.now).inspect_err(|_| {
+            self.clocks.paused_until = Some(self.now + PAUSE_PER_REFUSED_FRAME * frames_in(bytes));
+        })
+    }
+
+    /// Charges what the meter has counted, and interrupts a turn that goes on spending over the budget.
+    pub(super) fn post_usage(&mut self) {
+        let Some((tokens, is_spending)) = self.meter.take() else { return };
+        let (account, day) = (&self.policy.account, today());
+        account.charge(tokens, day);
+        let can_be_stopped =
+            self.is_open() && self.turn.running().is_some_and(|turn| !turn.interrupted);
+        if is_spending
+            && can_be_stopped
+            && let Err(refusal) = account.check_budget(day)
+        {
+            self.interrupt(NoticeKind::QuotaExceeded, refusal.message.clone());
+            self.observe(LeaseEvent::Refused(refusal.into()));
+        }
+    }
+
+    pub(super) fn note_turn_ended(&mut self, stop_reason: StopReason) {
+        self.post_usage();
+        let tokens = self.meter.end_turn();
+        self.observe(LeaseEvent::TurnEnded { stop_reason, tokens });
+    }
+}
