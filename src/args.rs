@@ -9,6 +9,7 @@ use url::Url;
 
 use crate::agent::AgentCommand;
 use crate::config_set::SetArgs;
+use crate::connect::ConnectArgs;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -25,6 +26,8 @@ pub(crate) enum Command {
     Token(TokenArgs),
     /// Talk to an agent through a gateway
     Chat(ChatArgs),
+    /// Put a gateway's runtime on stdin and stdout
+    Connect(ConnectArgs),
     /// Inspect and manage a running gateway
     Admin(AdminArgs),
     /// Exit with 0 if the gateway on this machine answers

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
+use jangate_client::{Error, Link};
 use url::{Host, Url};
 
 use crate::args::Location;
 use crate::{address, token};
 
-const SUBJECT: &str = "local";
 const TOKEN_TTL: Duration = Duration::from_secs(12 * 60 * 60);
 const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -45,8 +45,26 @@ pub(crate) fn destination(
             format!("http://{address}").parse()?
         }
     };
-    let sign = || token::sign(&settings, SUBJECT, &scopes, TOKEN_TTL);
+    let sign = || token::sign(&settings, jangate_auth::LOCAL_SUBJECT, &scopes, TOKEN_TTL);
     Ok((url, token.map_or_else(sign, Ok).context("no --token was given, and none can be made")?))
+}
+
+pub(crate) async fn lease(url: &Url, token: &str, profile: Option<&str>) -> anyhow::Result<Link> {
+    match Link::websocket(url, token, profile).await {
+        Err(Error::Unreachable(why)) => {
+            let origin = url.origin().ascii_serialization();
+            bail!("cannot connect to {origin}: {why}; is `jangate serve` running there?")
+        }
+        connected => Ok(connected?),
+    }
+}
+
+pub(crate) fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A read of the terminal cannot be cancelled, so do not wait for it.
+    runtime.shutdown_background();
+    outcome
 }
 
 pub(crate) fn http_client(url: &Url) -> reqwest::Result<reqwest::blocking::Client> {

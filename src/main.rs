@@ -7,6 +7,7 @@ mod args;
 mod chat;
 mod check;
 mod config_set;
+mod connect;
 mod health;
 mod local;
 mod logging;
@@ -18,7 +19,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use jangate_config::Environment;
 
+use crate::agent::AgentCommand;
 use crate::args::{Args, CliCommand, Command, ConfigCommand};
 
 fn main() -> ExitCode {
@@ -48,6 +51,12 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Cli(CliCommand::Agent(AgentCommand::Rpc))
+            if Environment::of_this_process().get("JANGATE_URL").is_some() =>
+        {
+            connect::run(connect::ConnectArgs::parse_from(["jangate connect"]))?;
+        }
+        Command::Connect(args) => connect::run(args)?,
         Command::Agent(command) | Command::Cli(CliCommand::Agent(command)) => {
             return agent::run(command);
         }

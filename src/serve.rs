@@ -49,6 +49,9 @@ async fn serve(config: Config) -> anyhow::Result<()> {
     if let Some(address) = gateway.admin_address() {
         let _ = writeln!(io::stdout(), "admin on http://{address}");
     }
+    if let Some(link) = gateway.console_link() {
+        let _ = writeln!(io::stdout(), "console at {link}");
+    }
     let signals = async || {
         tokio::select! {
             _ = terminate.recv() => {}

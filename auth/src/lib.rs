@@ -9,5 +9,5 @@ mod local;
 mod verifier;
 
 pub use identity::{Identity, Owner};
-pub use local::{KeyError, LocalKey};
+pub use local::{KeyError, LOCAL_SUBJECT, LocalKey};
 pub use verifier::{Rejected, Verifier};

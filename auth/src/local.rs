@@ -14,6 +14,9 @@ use serde_json::json;
 /// Both the issuer and the audience of local tokens.
 pub(crate) const LOCAL_ISSUER: &str = "jangate";
 
+/// The user that commands and the console link sign in as.
+pub const LOCAL_SUBJECT: &str = "local";
+
 const FILE_NAME: &str = "signing-key.json";
 const FORMAT_VERSION: u32 = 1;
 const SECRET_BYTES: usize = 32;

@@ -8,7 +8,7 @@ mod websocket;
 use jangate_protocol::jsonrpc::RpcError;
 
 pub use client::{Client, Session};
-pub use link::{Link, LinkEnd};
+pub use link::{Link, LinkEnd, LinkSender};
 pub use turn::{Turn, Update};
 
 #[derive(Debug, thiserror::Error)]

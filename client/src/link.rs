@@ -18,7 +18,19 @@ pub struct LinkEnd {
     pub to_client: mpsc::Sender<Result<String, Error>>,
 }
 
+/// The link stays open while one of these exists.
+pub type LinkSender = mpsc::Sender<String>;
+
 impl Link {
+    pub fn sender(&self) -> LinkSender {
+        self.outgoing.clone()
+    }
+
+    /// Whether [`Self::receive`] would wait.
+    pub fn is_idle(&self) -> bool {
+        self.incoming.is_empty()
+    }
+
     pub fn pair() -> (Self, LinkEnd) {
         let (outgoing, from_client) = mpsc::channel(QUEUED_FRAMES);
         let (to_client, incoming) = mpsc::channel(QUEUED_FRAMES);

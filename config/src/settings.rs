@@ -49,6 +49,8 @@ pub struct Server {
     /// More names to accept in the `Host` header. It is checked on loopback, and once any name is
     /// set. `localhost` and IP addresses always pass.
     pub allowed_hosts: Vec<String>,
+    /// Whether the web console is served at `/`.
+    pub console: bool,
     /// This node's own files. The default is `jangate` in `XDG_DATA_HOME` or `~/.local/share`.
     pub data_dir: PathBuf,
     /// Users' workspaces and state. The default is `users` in `data_dir`.
@@ -72,6 +74,7 @@ impl Default for Server {
             public_url: None,
             allowed_origins: Vec::new(),
             allowed_hosts: Vec::new(),
+            console: true,
             // Filled in from the environment once the layers are merged.
             data_dir: PathBuf::new(),
             users_dir: PathBuf::new(),

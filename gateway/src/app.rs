@@ -18,6 +18,7 @@ use crate::records::Records;
 use crate::registry::{Entry, Registry};
 use crate::revocations::{Revocation, Revocations};
 use crate::toolhosts::Hub;
+use crate::transport::console::Invitation;
 use crate::users::Users;
 
 /// The most usage that a crash can lose.
@@ -26,6 +27,7 @@ const STORE_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct App {
     pub(crate) config: Config,
     pub(crate) verifier: Verifier,
+    pub(crate) invitation: Invitation,
     pub(crate) revocations: Revocations,
     pub(crate) accounts: Accounts,
     pub(crate) records: Records,

@@ -1,7 +1,7 @@
 //! Start-up.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use jangate_auth::Verifier;
@@ -21,6 +21,7 @@ use crate::records::{self, Records};
 use crate::registry::Registry;
 use crate::revocations::Revocations;
 use crate::toolhosts::Hub;
+use crate::transport::console::Invitation;
 use crate::transport::{self, listener};
 use crate::users::Users;
 use crate::{drain, observe};
@@ -120,6 +121,7 @@ impl Gateway {
             Pool::start(&config, recipes, max_children, homes, Spawner::start()?, draining.clone());
         let app = App {
             verifier,
+            invitation: Invitation::new(server.console && config.auth.accepts_local_tokens()),
             revocations,
             accounts,
             records,
@@ -139,6 +141,18 @@ impl Gateway {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// A link that signs the local user in to the console, once. The code is in the fragment,
+    /// which a browser sends to no server and no proxy's log.
+    pub fn console_link(&self) -> Option<String> {
+        let (code, mut address) = (self.app.invitation.code()?, self.address);
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let public = self.app.config.server.public_url.as_ref();
+        let page = public.map_or_else(|| format!("http://{address}/"), |url| url.join("").into());
+        Some(format!("{page}#code={code}"))
     }
 
     pub fn admin_address(&self) -> Option<SocketAddr> {

@@ -3,8 +3,7 @@
 mod conversation;
 mod terminal;
 
-use anyhow::bail;
-use jangate_client::{Client, Error, Link};
+use jangate_client::Client;
 use jangate_config::DEMO_MODEL;
 use jangate_protocol::rpc::SessionStartParams;
 
@@ -13,24 +12,14 @@ use crate::args::ChatArgs;
 use crate::local::{self, Listener};
 
 pub(crate) fn run(args: ChatArgs) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let chatted = runtime.block_on(chat(args));
-    // A read of the terminal cannot be cancelled, so do not wait for it.
-    runtime.shutdown_background();
-    chatted
+    local::block_on(chat(args))
 }
 
 async fn chat(
     ChatArgs { url, token, profile, model, location, prompt }: ChatArgs,
 ) -> anyhow::Result<()> {
     let (url, token) = local::destination(Listener::Main, url, token, location)?;
-    let link = match Link::websocket(&url, &token, profile.as_deref()).await {
-        Err(Error::Unreachable(why)) => {
-            let origin = url.origin().ascii_serialization();
-            bail!("cannot connect to {origin}: {why}; is `jangate serve` running there?")
-        }
-        connected => connected?,
-    };
+    let link = local::lease(&url, &token, profile.as_deref()).await?;
     let mut client = Client::open(link, "jangate-chat").await?;
     let session = client.start_session(SessionStartParams { model, ..Default::default() }).await?;
     if session.model == DEMO_MODEL {

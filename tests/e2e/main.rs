@@ -38,6 +38,12 @@ mod users {
     mod policy;
 }
 
+mod clients {
+    mod connect;
+    mod console;
+    mod suites;
+}
+
 mod operations {
     mod admin;
     mod deploy_files;

@@ -1,6 +1,8 @@
 //! How clients reach leases. Transports move frames; the rules are the lease's.
 
 pub(crate) mod admin;
+mod body;
+pub(crate) mod console;
 mod guard;
 mod http;
 mod impatient;
@@ -40,6 +42,7 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
         .routes(routes!(ws::tools))
         .routes(routes!(rpc_schema))
         .routes(routes!(me::me))
+        .routes(routes!(console::exchange))
         .routes(routes!(http::create, http::list))
         .routes(routes!(http::delete))
         .routes(routes!(http::post))
@@ -53,7 +56,12 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
     api.merge(probes_api);
     let document = bytes::Bytes::from(describe(api));
 
+    let pages = Router::new()
+        .route("/", get(console::page))
+        .route("/console/src/{*name}", get(console::console_file))
+        .route("/sdk/js/src/{*name}", get(console::sdk_file));
     guarded
+        .merge(if app.config.server.console { pages } else { Router::new() })
         .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], document)))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {

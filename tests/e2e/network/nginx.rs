@@ -1,36 +1,10 @@
 //! Through real nginx, with its default settings plus the upgrade headers.
 
-use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 
 use crate::support::*;
-
-/// Points `gateway.address` at the proxy, which lives until the result is dropped.
-async fn put_nginx_in_front(gateway: &mut Gateway) -> tokio::process::Child {
-    let address: SocketAddr = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|it| format!("{it}_temp_path {it};"));
-    let config = format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}}
-         http {{ access_log off; {} server {{ listen {address}; location / {{
-           proxy_pass http://{};
-           proxy_http_version 1.1;
-           proxy_set_header Upgrade $http_upgrade;
-           proxy_set_header Connection upgrade;
-         }} }} }}",
-        temp_paths.join(" "),
-        gateway.address
-    );
-    std::fs::write(gateway.home().join("nginx.conf"), config).unwrap();
-    let mut command = tokio::process::Command::new("nginx");
-    command.arg("-p").arg(gateway.home()).args(["-c", "nginx.conf", "-e", "stderr"]);
-    let nginx = command.kill_on_drop(true).spawn().expect("nginx is not installed");
-    eventually("nginx", || TcpStream::connect(address).is_ok()).await;
-    gateway.address = address;
-    nginx
-}
 
 #[tokio::test]
 #[ignore = "needs nginx"]

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::TcpStream;
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStdout, Command};
 use tokio::sync::watch;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -110,7 +110,8 @@ impl Setup {
         let line = soon("the address", stdout.next_line()).await.unwrap().expect("serve failed");
         let address = line.strip_prefix("listening on http://").unwrap().parse().unwrap();
         let pid = process.id().unwrap() as i32;
-        let mut gateway = Gateway { process, pid, address, token: String::new(), log, setup: self };
+        let mut gateway =
+            Gateway { process, stdout, pid, address, token: String::new(), log, setup: self };
         gateway.token = gateway.token_for("alice", &[]).await;
         gateway
     }
@@ -119,6 +120,8 @@ impl Setup {
 /// Killed when dropped.
 pub struct Gateway {
     process: Child,
+    /// After its first line.
+    pub stdout: Lines<BufReader<ChildStdout>>,
     pub pid: i32,
     pub address: SocketAddr,
     /// For the subject `alice`.

@@ -6,21 +6,20 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use axum::Json;
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use futures_util::StreamExt;
 use jangate_auth::Identity;
 use jangate_protocol::gateway::{ErrorKind, Refusal, close, method};
 use jangate_protocol::jsonrpc::{PARSE_ERROR, RpcError};
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
+use super::body;
 use super::problem::{PROBLEM_JSON, Problem};
 use super::tokens::{self, Bearer, SignedIn};
 use crate::accounts::user;
@@ -89,10 +88,9 @@ pub(super) async fn create(
     body: Body,
 ) -> Result<Response, Problem> {
     const MAX_BODY_BYTES: usize = 4096;
-    let body = timeout(app.config.limits.stall_timeout, to_bytes(body, MAX_BODY_BYTES)).await;
-    let from_body = match body.ok().and_then(Result::ok) {
-        Some(body) if body.trim_ascii().is_empty() => Some(NewLease::default()),
-        body => body.and_then(|body| serde_json::from_slice(&body).ok()),
+    let from_body = match body::read(body, MAX_BODY_BYTES, app.config.limits.stall_timeout).await? {
+        body if body.trim_ascii().is_empty() => Some(NewLease::default()),
+        body => serde_json::from_slice(&body).ok(),
     };
     let from_body = from_body.ok_or_else(|| {
         Problem::new(StatusCode::BAD_REQUEST, "send no body, or {\"profile\": NAME}")
@@ -162,7 +160,8 @@ pub(super) async fn post(
     let _permit = permit.map_err(|_| {
         ErrorKind::RateLimited.because("this lease has too many requests open").of(user.clone())
     })?;
-    let body = read_body(&app, body).await.inspect_err(|_| note_invalid_request())?;
+    let body = body::read(body, app.config.limits.max_frame, app.config.limits.stall_timeout).await;
+    let body = body.inspect_err(|_| note_invalid_request())?;
     let not_utf8 = |_| BadFrame::new(None, RpcError::new(PARSE_ERROR, "the body is not UTF-8"));
     let response: Option<Bytes> =
         match String::from_utf8(body).map_err(not_utf8).and_then(ClientFrame::parse) {
@@ -188,26 +187,6 @@ pub(super) async fn post(
         Some(response) => ([(CONTENT_TYPE, "application/json")], response).into_response(),
         None => StatusCode::ACCEPTED.into_response(),
     })
-}
-
-async fn read_body(app: &App, body: Body) -> Result<Vec<u8>, Problem> {
-    let limits = &app.config.limits;
-    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
-    let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving");
-    while let Some(chunk) = timeout(limits.stall_timeout, chunks.next()).await.map_err(stalled)? {
-        let chunk =
-            chunk.map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the body was cut off"))?;
-        if bytes.len() + chunk.len() > limits.max_frame {
-            let why = format!("the message is over the limit of {} bytes", limits.max_frame);
-            return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why));
-        }
-        bytes.extend_from_slice(&chunk);
-    }
-    // A file saved by a Windows editor, and sent with `curl -d @FILE`.
-    if bytes.starts_with("\u{feff}".as_bytes()) {
-        bytes.drain(..3);
-    }
-    Ok(bytes)
 }
 
 /// Stream the lease's notifications as server-sent events.

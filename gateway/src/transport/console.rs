@@ -1,0 +1,151 @@
+//! The web console's files, and the one-time link that signs the local user in.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, ETAG, IF_NONE_MATCH, REFERRER_POLICY,
+    X_CONTENT_TYPE_OPTIONS,
+};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use jangate_auth::{LOCAL_SUBJECT, LocalKey};
+use jangate_protocol::gateway::ErrorKind;
+use rust_embed::{Embed, EmbeddedFile};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::body;
+use super::problem::{PROBLEM_JSON, Problem};
+use crate::app::App;
+use crate::observe::note_sign_in;
+
+const CODE_LIFE: Duration = Duration::from_secs(10 * 60);
+const TOKEN_LIFE: Duration = Duration::from_secs(12 * 60 * 60);
+const MAX_BODY_BYTES: usize = 1024;
+/// No image from elsewhere either: its address is how a model's text could leak a conversation.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+#[derive(Embed)]
+#[folder = "../console/src"]
+struct Console;
+
+#[derive(Embed)]
+#[folder = "../sdk/js/src"]
+#[include = "*.js"]
+struct Sdk;
+
+pub(super) async fn page(headers: HeaderMap) -> Result<Response, Problem> {
+    serve(Console::get("index.html"), &headers)
+}
+
+/// The paths are those in the repository, so that the console's imports are plain relative ones.
+pub(super) async fn console_file(
+    Path(name): Path<String>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    serve(Console::get(&name), &headers)
+}
+
+pub(super) async fn sdk_file(
+    Path(name): Path<String>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    serve(Sdk::get(&name), &headers)
+}
+
+fn serve(file: Option<EmbeddedFile>, request: &HeaderMap) -> Result<Response, Problem> {
+    let file = file.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such file"))?;
+    let tag = format!("\"{}\"", hex::encode(&file.metadata.sha256_hash()[..12]));
+    let headers = [
+        (CONTENT_TYPE, &*format!("{}; charset=utf-8", file.metadata.mimetype())),
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (REFERRER_POLICY, "no-referrer"),
+        (CACHE_CONTROL, "no-cache"),
+        (ETAG, &tag),
+    ];
+    Ok(match request.get(IF_NONE_MATCH).is_some_and(|held| *held == tag) {
+        true => (StatusCode::NOT_MODIFIED, headers).into_response(),
+        false => (headers, Body::from(file.data)).into_response(),
+    })
+}
+
+/// The code in the link that `serve` prints.
+pub(crate) struct Invitation(Mutex<Option<(String, Instant)>>);
+
+impl Invitation {
+    pub(crate) fn new(is_offered: bool) -> Self {
+        let code = || (uuid::Uuid::new_v4().simple().to_string(), Instant::now() + CODE_LIFE);
+        Self(Mutex::new(is_offered.then(code)))
+    }
+
+    pub(crate) fn code(&self) -> Option<String> {
+        Some(self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()?.0)
+    }
+
+    fn redeem(&self, given: &str, now: Instant) -> bool {
+        // Every byte is compared, so that the time taken says nothing of how many were right.
+        let is_same = |code: &str| {
+            code.len() == given.len()
+                && code.bytes().zip(given.bytes()).fold(0, |sum, (a, b)| sum | (a ^ b)) == 0
+        };
+        let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        open.take_if(|(code, _)| is_same(code)).is_some_and(|(_, until)| now < until)
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+pub(super) struct Code {
+    code: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Granted {
+    token: String,
+    /// Seconds since the Unix epoch.
+    expires_at: u64,
+}
+
+/// Trade the code in the console's link for a token. It works once, within ten minutes of the start.
+#[utoipa::path(post, path = "/v1/auth/exchange", tag = "users", request_body = Code, responses(
+    (status = 200, description = "A token for the user `local`", body = Granted),
+    (status = "default", description = "400 or 401", body = Problem, content_type = PROBLEM_JSON),
+))]
+pub(super) async fn exchange(
+    State(app): State<Arc<App>>,
+    body: Body,
+) -> Result<impl IntoResponse, Problem> {
+    let code =
+        serde_json::from_slice(&body::read(body, MAX_BODY_BYTES, app.config.auth.timeout).await?);
+    if !code.is_ok_and(|Code { code }| app.invitation.redeem(&code, Instant::now())) {
+        return Err(ErrorKind::Unauthenticated
+            .because("this link has been used or has expired; paste a token instead")
+            .into());
+    }
+    let key = LocalKey::open(&app.config.server.data_dir).map_err(|error| error.to_string());
+    let token = key.and_then(|key| {
+        key.sign(LOCAL_SUBJECT, &[], TOKEN_LIFE).map_err(|error| error.to_string())
+    });
+    let token = token.map_err(|why| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, why))?;
+    let identity = app.identify(&token).await?;
+    note_sign_in(&identity, "link", None);
+    Ok(([(CACHE_CONTROL, "no-store")], Json(Granted { token, expires_at: identity.expires_at })))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_expires() {
+        let invitation = Invitation::new(true);
+        assert!(!invitation.redeem(&invitation.code().unwrap(), Instant::now() + CODE_LIFE));
+    }
+}

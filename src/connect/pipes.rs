@@ -1,0 +1,105 @@
+//! What a program on the runtime's pipes expects, and a socket does not give it. No I/O.
+
+use std::time::{Duration, Instant};
+
+use jangate_protocol::gateway::{Notice, RESERVED_ID_PREFIX, method::NOTICE};
+use jangate_protocol::jsonrpc;
+use jangate_protocol::rpc::{StopReason, TurnCompleted, method};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+/// Jan's ADKs miss the end of a turn that arrives in the same read as the `turn/start` response,
+/// and the gateway sends frames in batches.
+const SHORTEST_TURN: Duration = Duration::from_millis(25);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Frame<'a> {
+    id: Value,
+    method: String,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+}
+
+fn field(object: Option<&RawValue>, name: &str) -> Option<String> {
+    let fields: std::collections::HashMap<String, &RawValue> =
+        serde_json::from_str(object?.get()).ok()?;
+    serde_json::from_str(fields.get(name)?.get()).ok()
+}
+
+pub(super) enum Delivery {
+    Now,
+    NotBefore(Instant),
+    /// The gateway's own words, which are not for the program.
+    Notice(Notice),
+    Never,
+}
+
+#[derive(Default)]
+pub(super) struct Pipes {
+    /// Every line gets one answer, except `initialized`.
+    unanswered: usize,
+    /// The ids of `turn/start` requests, each with its session.
+    starting: Vec<(Value, String)>,
+    /// How the running turn ends if stdin does, and when its start was delivered.
+    turn: Option<(TurnCompleted, Instant)>,
+}
+
+/// The id of `connect`'s own requests. Only the gateway may use the reserved prefix.
+pub(super) fn own_id() -> String {
+    format!("connect-{RESERVED_ID_PREFIX}")
+}
+
+impl Pipes {
+    pub(super) fn sent(&mut self, line: &str) {
+        let frame: Frame = serde_json::from_str(line).unwrap_or_default();
+        self.unanswered += usize::from(frame.method != method::INITIALIZED || !frame.id.is_null());
+        if frame.method == method::TURN_START && !frame.id.is_null() {
+            self.starting
+                .extend(field(frame.params, "sessionId").map(|session| (frame.id, session)));
+        }
+    }
+
+    pub(super) fn received(&mut self, line: &str, now: Instant) -> Delivery {
+        let frame: Frame = serde_json::from_str(line).unwrap_or_default();
+        match &*frame.method {
+            "" if frame.id == own_id() => Delivery::Never,
+            "" => {
+                self.unanswered = self.unanswered.saturating_sub(1);
+                let started = self.starting.extract_if(.., |(id, _)| *id == frame.id).next();
+                if let Some(((_, session_id), turn_id)) = started.zip(field(frame.result, "turnId"))
+                {
+                    let cut_off = TurnCompleted {
+                        session_id,
+                        turn_id,
+                        stop_reason: StopReason::Interrupted,
+                        error: None,
+                    };
+                    self.turn = Some((cut_off, now));
+                }
+                Delivery::Now
+            }
+            NOTICE => frame
+                .params
+                .and_then(|it| serde_json::from_str(it.get()).ok())
+                .map_or(Delivery::Never, Delivery::Notice),
+            method::TURN_COMPLETED => self
+                .turn
+                .take()
+                .map_or(Delivery::Now, |(_, started)| Delivery::NotBefore(started + SHORTEST_TURN)),
+            _ => Delivery::Now,
+        }
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.unanswered == 0
+    }
+
+    /// What a runtime would say last, once its stdin has closed.
+    pub(super) fn last_frame(self) -> Option<String> {
+        Some(jsonrpc::notification(method::TURN_COMPLETED, self.turn?.0))
+    }
+}

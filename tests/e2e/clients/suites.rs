@@ -1,0 +1,35 @@
+//! The test suites that are written in other languages, against this build.
+
+use crate::support::*;
+
+async fn run_suite(script: &str) {
+    let mut suite = tokio::process::Command::new(in_repository(script));
+    let output =
+        suite.env("JANGATE_BIN", env!("CARGO_BIN_EXE_jangate")).kill_on_drop(true).output();
+    let output =
+        tokio::time::timeout(std::time::Duration::from_secs(600), output).await.unwrap().unwrap();
+    assert!(
+        output.status.success(),
+        "{}{}",
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Node 22 and `npm install`"]
+async fn the_javascript_sdk() {
+    run_suite("sdk/js/test/run").await;
+}
+
+#[tokio::test]
+#[ignore = "needs JANGATE_TEST_PYTHON, with sdk/python/tests/requirements.txt installed"]
+async fn the_python_sdk() {
+    run_suite("sdk/python/tests/run").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Node 22, `npm install` and Chromium"]
+async fn the_console() {
+    run_suite("console/test/run").await;
+}
