@@ -1,0 +1,33 @@
+import { JangateError } from "./errors.js";
+
+/** The runtime's longest line, less room for what the gateway adds. */
+const MAX_FRAME_BYTES = 16 * 1024 * 1024 - 1024;
+const LONE_SURROGATE_OR_BACKSLASH = /\\(?:ud[89a-f][0-9a-f]{2}|\\)/g;
+
+/** @param {{ id?: number | string, method: string, params?: unknown }} message */
+export function encode(message) {
+  // Text that was cut inside an emoji is common, and the gateway refuses half a character.
+  const text = JSON.stringify({ jsonrpc: "2.0", ...message }).replace(LONE_SURROGATE_OR_BACKSLASH, (escape) =>
+    escape.length > 2 ? "\\ufffd" : escape,
+  );
+  if (text.length * 3 > MAX_FRAME_BYTES && new TextEncoder().encode(text).length > MAX_FRAME_BYTES) {
+    throw new JangateError(`${message.method} is larger than 16 MiB`, { kind: "too_large" });
+  }
+  return text;
+}
+
+/** @param {unknown} data @returns {any} Null unless it is a JSON object. */
+export function decode(data) {
+  try {
+    const frame = JSON.parse(String(data));
+    return typeof frame === "object" ? frame : null;
+  } catch {
+    return null;
+  }
+}
+
+/** A sent frame as `onFrame` may see it. @param {string} text */
+export function redacted(text) {
+  const frame = decode(text);
+  return frame.method === "gateway/auth" ? { ...frame, params: { token: "[redacted]" } } : frame;
+}

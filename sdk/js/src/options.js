@@ -1,0 +1,51 @@
+// The types of what an app passes in.
+
+/** @import { JangateError } from "./errors.js" */
+/** @import { Capability, Decision, Notice, PermissionRequest, SessionStartParams } from "./wire.js" */
+
+/** @typedef {"connected" | "reconnecting" | "closed"} Status */
+
+/**
+ * What clients and tool hosts share. Times are in milliseconds.
+ * @typedef {object} GatewayOptions
+ * @property {string | URL} url The gateway's http(s) address, with any path prefix.
+ * @property {string | (() => string | Promise<string>)} token A function is called whenever a token is needed.
+ * @property {(direction: "in" | "out", frame: any) => void} [onFrame] Sees every frame, with the token redacted.
+ * @property {(status: Status, error?: JangateError) => void} [onStatus]
+ * @property {(notice: Notice) => void} [onNotice]
+ * @property {number} [connectTimeout] How long the first connection is tried for.
+ * @property {number} [reconnectTimeout] How long a lost one is tried for.
+ * @property {number} [requestTimeout] How long a request may go unanswered while connected.
+ * @property {number} [pingInterval] A socket that is silent for this long is pinged, and after as long again is dropped.
+ * @property {new (url: string) => any} [WebSocket] In place of the global one.
+ */
+
+/** @typedef {{ getItem(key: string): string | null, setItem(key: string, value: string): void, removeItem(key: string): void }} Store */
+/** @typedef {GatewayOptions & { profile?: string, storage?: Store }} ConnectOptions */
+
+/**
+ * @template Context
+ * @typedef {(args: any, context: Context) => unknown} ToolFunction
+ */
+
+/**
+ * @template Context
+ * @typedef {{ description?: string, parameters?: object, capability?: Capability, run: ToolFunction<Context> }} Tool
+ */
+
+/**
+ * @template [Context={ signal: AbortSignal }]
+ * @typedef {Record<string, ToolFunction<Context> | Tool<Context>>} Tools
+ */
+
+/**
+ * @callback PermissionHandler
+ * @param {PermissionRequest} request
+ * @param {{ signal: AbortSignal }} context The signal aborts when the prompt is withdrawn.
+ * @returns {Decision | boolean | Promise<Decision | boolean>}
+ */
+
+/** @typedef {{ tools?: Tools, onPermission?: PermissionHandler }} Handlers */
+/** @typedef {Omit<SessionStartParams, "tools" | "permissions"> & Handlers} SessionOptions */
+
+export {};

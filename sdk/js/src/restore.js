@@ -1,0 +1,69 @@
+// Takes over the lease, and the turn, that the page had before it was reloaded.
+
+import { hasKind, ignore, JangateError } from "./errors.js";
+import { Lease, RESUME_PATH } from "./lease.js";
+import { SessionState } from "./session-state.js";
+import { TurnRun } from "./turn-run.js";
+
+/** @import { Link } from "./link.js" */
+/** @import { Socket } from "./socket.js" */
+/** @import { Content } from "./wire.js" */
+
+/** @typedef {{ run: TurnRun, active: boolean }} RestoredTurn */
+
+/** @param {Link} link @returns {Promise<RestoredTurn | null>} */
+export async function restore(link) {
+  const { gateway } = link;
+  const saved = link.saved.read();
+  if (!saved) return null;
+  const { leaseId, recipes } = saved;
+  const lease = new Lease(gateway, leaseId);
+  try {
+    const { socket, state } = await gateway.dial(RESUME_PATH, gateway.connectTimeout, (it) => takeOver(it, leaseId));
+    const { sessionId = "", turnId, input } = state.activeTurn ?? state.lastTurn ?? {};
+    const isOpen = Object.hasOwn(recipes, sessionId) && state.sessions.some((it) => it.sessionId === sessionId);
+    let run;
+    if (turnId && isOpen) {
+      const session = SessionState.restored(link, sessionId, recipes[sessionId], lease);
+      run = new TurnRun(link, session, /** @type {Content} */ (input ?? ""));
+      run.follow(lease, turnId);
+    } else if (state.activeTurn) {
+      // Nobody could answer this turn, and it would stand in the way of every other.
+      await socket.close();
+      return null;
+    }
+    lease.attach(socket, state);
+    link.adopt(lease);
+    if (run) await forgetAnswered(run, lease);
+    return run ? { run, active: Boolean(state.activeTurn) } : null;
+  } catch (error) {
+    if (!hasKind(error, "unknown_lease", "replay_gap", "forbidden", "draining", "runtime_exited")) throw error;
+    await lease.close(/** @type {JangateError} */ (error));
+    link.sessions.clear();
+    return null;
+  }
+}
+
+/** @param {Socket} socket @param {string} leaseId */
+async function takeOver(socket, leaseId) {
+  const state = await socket.call("gateway/resume", { leaseId });
+  // If the runtime went on to refuse that turn, nothing would say so.
+  if (state.activeTurn && !state.activeTurn.turnId) {
+    throw new JangateError("the runtime has not accepted the turn yet", { kind: "timeout", retryable: true });
+  }
+  return { socket, state };
+}
+
+/**
+ * Nothing marks the end of a replay, so a call that is not in the first `pending` may be old or new.
+ * Any answer in the stream comes after the replay, and a second `pending` settles all that came before it.
+ * @param {TurnRun} run
+ * @param {Lease} lease
+ */
+async function forgetAnswered(run, lease) {
+  await lease.request("session/list", {}).catch(ignore);
+  const asked = run.questions.ids;
+  if (asked.length === 0) return;
+  const { pending } = await lease.request("gateway/resume", { leaseId: lease.id });
+  for (const id of asked) if (!pending.includes(id)) run.questions.withdraw(id);
+}

@@ -1,0 +1,38 @@
+/** @import { TurnRun } from "./turn-run.js" */
+/** @import { Event, StopReason, Usage } from "./wire.js" */
+
+/**
+ * @typedef {object} TurnResult
+ * @property {StopReason} stopReason
+ * @property {string | null} error Why, if `stopReason` is "error".
+ * @property {string} text All the tokens, without those of subagents.
+ * @property {Usage | null} usage Summed over the turn's requests, with those of subagents.
+ */
+
+/** One turn of a session. It runs, tools and all, whether or not its events are read. */
+export class Turn {
+  #run;
+
+  /** Use `session.send`. @param {TurnRun} run */
+  constructor(run) {
+    this.#run = run;
+    this.input = run.input;
+    /** Rejects only if the turn was refused, or its end could not be learned. */
+    this.result = run.outcome.promise;
+  }
+
+  /** Each event is read once. Leaving the loop does not stop the turn. @returns {AsyncIterator<Event, undefined>} */
+  [Symbol.asyncIterator]() {
+    return { next: () => this.#run.events.next() };
+  }
+
+  /** Stops the turn. Resolves once it has ended, and never rejects. */
+  abort() {
+    return this.#run.abort();
+  }
+
+  /** Adds text to the turn's next request to the model. @param {string} text */
+  steer(text) {
+    return this.#run.steer(text);
+  }
+}

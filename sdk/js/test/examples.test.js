@@ -1,0 +1,26 @@
+import assert from "node:assert/strict";
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import { test } from "node:test";
+import { promisify } from "node:util";
+import { call, say, setUp } from "./support/app.js";
+import { startGateway } from "./support/gateway.js";
+
+test("first-turn.mjs prints the time, and exits", async (t) => {
+  const gateway = await startGateway(t);
+  const env = { JANGATE_URL: gateway.url, JANGATE_TOKEN: gateway.token() };
+  const { stdout } = await promisify(execFile)(process.execPath, ["examples/first-turn.mjs"], { env, timeout: 15_000 });
+  assert.match(stdout, /^\d{4}-\d\d-\d\dT.*Z$/);
+});
+
+test("tool-host.mjs greets the caller, and exits on SIGTERM", async (t) => {
+  const { client, gateway } = await setUp(t, { settings: { JANGATE_PROFILES__DEFAULT__TOOLSETS: "greeter" } });
+  const env = { JANGATE_URL: gateway.url, JANGATE_TOKEN: gateway.token("--scope", "tools:greeter") };
+  const host = spawn(process.execPath, ["examples/tool-host.mjs"], { env, stdio: ["ignore", "pipe", "inherit"] });
+  t.after(() => host.kill("SIGKILL"));
+  const exited = once(host, "exit");
+  await Promise.race([once(host.stdout, "data"), exited]);
+  assert.equal(await say(await client.session(), call("greet")), "Hello, ada");
+  host.kill("SIGTERM");
+  assert.deepEqual(await exited, [0, null]);
+});
