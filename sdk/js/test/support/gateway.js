@@ -7,6 +7,13 @@ import { createInterface } from "node:readline";
 
 const binary = process.env.JANGATE_BIN;
 
+// A file that times out gets SIGTERM, and its `after` hooks never run.
+const children = [];
+process.once("SIGTERM", () => {
+  for (const child of children) child.kill("SIGKILL");
+  process.exit(1);
+});
+
 /** Starts the real gateway in a scratch home, until the test ends. `another()` starts one more on the same data. */
 export async function startGateway(t, settings = {}) {
   const home = mkdtempSync(join(tmpdir(), "jangate-js-"));
@@ -20,6 +27,7 @@ export async function startGateway(t, settings = {}) {
 
   async function another() {
     const child = spawn(binary, ["serve", "--listen", "127.0.0.1:0"], { env, stdio: ["ignore", "pipe", "pipe"] });
+    children.push(child);
     let log = "";
     child.stderr.on("data", (text) => (log += text));
     const exited = once(child, "exit");
