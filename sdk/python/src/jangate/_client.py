@@ -1,0 +1,100 @@
+"""A user's connection to the gateway."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, Unpack, cast
+from weakref import WeakSet
+
+from ._backoff import retry
+from ._calls import Handlers, PermissionHandler
+from ._endpoint import Endpoint, Token
+from ._keeper import Keeper
+from ._link import Params
+from ._session import Session, SessionOptions, start_params
+from ._settings import ConnectOptions, Settings
+from ._threads import Threads
+from ._tools import ToolFunction, toolbox
+from .wire.me import Me
+
+
+class Client:
+    """Made by `connect`. It runs one turn at a time."""
+
+    def __init__(self, url: str, token: Token, options: ConnectOptions) -> None:
+        settings = Settings(**options)
+        self._keeper = Keeper(Endpoint(url, token, settings.ssl), settings)
+        self._sessions: WeakSet[Session] = WeakSet()
+        self.threads = Threads(self._keeper, self._forget_thread)
+
+    @property
+    def lease_id(self) -> str | None:
+        """What `take_over` needs. None between one lease and the next."""
+        lease = self._keeper.current
+        return lease.id if lease else None
+
+    async def me(self) -> Me:
+        """The user's identity, profiles, models, limits and usage."""
+        endpoint, seconds = self._keeper.endpoint, self._keeper.settings.reconnect_timeout
+        return cast(Me, await retry(lambda: endpoint.get("/v1/me"), seconds))
+
+    async def request(self, method: str, params: Params | None = None) -> Any:
+        """Calls any method. Start turns with `Session.send`, which answers their calls."""
+        return await self._keeper.request(method, params or {})
+
+    async def session(
+        self,
+        *,
+        tools: Iterable[ToolFunction] = (),
+        on_permission: PermissionHandler | None = None,
+        **options: Unpack[SessionOptions],
+    ) -> Session:
+        """Starts a session with these options, on a new thread or on `thread_id`."""
+        handlers = Handlers(toolbox(tools), on_permission)
+        params = start_params(options, handlers)
+        return await self._open(Session(self._keeper, handlers, params=params))
+
+    async def resume_session(
+        self,
+        thread_id: str,
+        *,
+        tools: Iterable[ToolFunction] = (),
+        on_permission: PermissionHandler | None = None,
+        model: str | None = None,
+    ) -> Session:
+        """Goes on with a saved thread, with these tools and the other options of its last turn."""
+        handlers = Handlers(toolbox(tools), on_permission)
+        session = Session(self._keeper, handlers, session_id=thread_id, model=model or "")
+        return await self._open(session)
+
+    async def close(self) -> None:
+        """Ends the lease. Whatever is pending fails with the kind `closed`."""
+        await self._keeper.close()
+
+    async def detach(self) -> None:
+        """Like `close`, but the lease and its turn go on, for `take_over`."""
+        await self._keeper.close(keep_lease=True)
+
+    async def _open(self, session: Session) -> Session:
+        await self._keeper.run(session._open_on)
+        self._sessions.add(session)
+        return session
+
+    def _forget_thread(self, thread_id: str) -> None:
+        # Otherwise its session would bring the thread back on the next lease.
+        for session in self._sessions:
+            session._is_closed |= session.id == thread_id
+        if lease := self._keeper.current:
+            lease.sessions.pop(thread_id, None)
+
+
+@asynccontextmanager
+async def connect(
+    url: str, token: Token, **options: Unpack[ConnectOptions]
+) -> AsyncIterator[Client]:
+    """Signs in and takes a lease. A token function is called whenever a token is needed."""
+    client = Client(url, token, options)
+    try:
+        await client._keeper.start()
+        yield client
+    finally:
+        await client.close()

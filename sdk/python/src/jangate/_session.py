@@ -1,0 +1,140 @@
+"""A conversation, which follows its client from one lease to the next."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, TypedDict, TypeVar
+
+from ._calls import Handlers
+from ._errors import JangateError, NeverRanError
+from ._keeper import Keeper
+from ._lease import Lease
+from ._link import Params
+from ._tools import declarations
+from ._turn import Turn
+from .wire.messages import Content, Message
+from .wire.params import Permissions
+
+T = TypeVar("T")
+_INVALID_PARAMS = -32602
+
+
+class SessionOptions(TypedDict, total=False):
+    """The params of `session/start`. None leaves one to the profile."""
+
+    model: str | None
+    thread_id: str | None
+    system_prompt: str | None
+    cwd: str | None
+    ephemeral: bool | None
+    builtins: bool | None
+    subagents: bool | None
+    permissions: Permissions | None
+    toolsets: Sequence[str] | None
+
+
+def start_params(options: SessionOptions, handlers: Handlers) -> dict[str, Any]:
+    if unknown := options.keys() - SessionOptions.__optional_keys__:
+        raise TypeError(f"unknown session options: {', '.join(sorted(unknown))}")
+    renamed = {"thread_id": "threadId", "system_prompt": "systemPrompt"}
+    params = {renamed.get(key, key): it for key, it in options.items() if it is not None}
+    return params | {"tools": declarations(handlers.tools)}
+
+
+class Session:
+    """Made by `Client.session` and `Client.resume_session`. Its `id` is also its thread's."""
+
+    def __init__(
+        self,
+        keeper: Keeper,
+        handlers: Handlers,
+        *,
+        params: dict[str, Any] | None = None,
+        session_id: str = "",
+        model: str = "",
+        declares_tools: bool = True,
+    ) -> None:
+        self.id = session_id
+        self.model = model
+        self._keeper, self._handlers = keeper, handlers
+        # None if the options are those saved with the thread.
+        self._params = params
+        self._declares_tools = declares_tools
+        self._opening = asyncio.Lock()
+        self._was_open = False
+        self._is_closed = False
+
+    def send(self, input: Content) -> Turn:
+        """Starts a turn. A refusal is raised by the turn's iterator and by its `result`."""
+        turn = self._new_turn(input)
+        turn._begin(self._on_lease)
+        return turn
+
+    async def set_model(self, model: str) -> None:
+        self.model = (await self._request("session/model/set", {"model": model}))["model"]
+
+    async def set_history(self, messages: Iterable[Message] = (), *, keep: int = 0) -> int:
+        """Keeps the first `keep` messages, adds `messages`, and returns the new count."""
+        params = {"keep": keep, "messages": list(messages)}
+        return int((await self._request("session/history/set", params))["messages"])
+
+    async def close(self) -> None:
+        """Frees the live session. Its saved thread stays."""
+        lease = self._keeper.current
+        if not self._is_closed and lease and lease.sessions.get(self.id) is self:
+            with suppress(NeverRanError):
+                await lease.request("session/archive", {"sessionId": self.id})
+            lease.sessions.pop(self.id, None)
+        self._is_closed = True
+
+    def _new_turn(self, input: Content | None) -> Turn:
+        return Turn(self.id, input, self._handlers, self._keeper.settings.max_unread_bytes)
+
+    async def _request(self, method: str, params: Params) -> Any:
+        own_params = {"sessionId": self.id, **params}
+        return await self._on_lease(lambda lease: lease.request(method, own_params))
+
+    async def _on_lease(self, work: Callable[[Lease], Awaitable[T]]) -> T:
+        if self._is_closed:
+            raise JangateError("the session is closed, or its thread was deleted", kind="closed")
+
+        async def open_then_work(lease: Lease) -> T:
+            await self._open_on(lease)
+            return await work(lease)
+
+        return await self._keeper.run(open_then_work)
+
+    async def _open_on(self, lease: Lease) -> None:
+        async with self._opening:
+            if lease.sessions.get(self.id) is not self:
+                await (self._resume(lease) if self._params is None else self._start(lease))
+                self._mark_open(lease)
+
+    def _mark_open(self, lease: Lease) -> None:
+        lease.sessions[self.id] = self
+        self._was_open = True
+
+    async def _start(self, lease: Lease) -> None:
+        params = dict(self._params or {})
+        if self._was_open:
+            if params.get("ephemeral"):
+                raise JangateError("an ephemeral session ends with its lease", kind="session_lost")
+            params |= {"threadId": self.id, "model": self.model or None}
+        started = await lease.request("session/start", params)
+        self.id, self.model = started["sessionId"], started.get("model", "")
+
+    async def _resume(self, lease: Lease) -> None:
+        own = {"sessionId": self.id}
+        try:
+            model = (await lease.request("session/resume", own))["model"]
+        except JangateError as error:
+            if error.code == _INVALID_PARAMS and error.kind in (None, "unknown_thread"):
+                error.kind = "session_lost" if self._was_open else "unknown_thread"
+            raise
+        if self._declares_tools:
+            tools = declarations(self._handlers.tools)
+            await lease.request("session/tools/set", {**own, "tools": tools})
+        if self.model and self.model != model:
+            changed = await lease.request("session/model/set", {**own, "model": self.model})
+            model = changed["model"]
+        self.model = model

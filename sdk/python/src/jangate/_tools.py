@@ -1,0 +1,160 @@
+"""Plain functions as tools."""
+
+import functools
+import hashlib
+import inspect
+import re
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar, cast, get_args, overload
+
+from ._docstrings import parse_docstring
+from ._hints import Shape, object_of, shape_of
+from ._tasks import call
+from .wire.messages import Content
+from .wire.notifications import Caller
+from .wire.params import Capability, ToolDeclaration
+
+ToolFunction: TypeAlias = Callable[..., Any]
+F = TypeVar("F", bound=ToolFunction)
+_OVERRIDES = "_jangate_overrides"
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """A tool gets this through a parameter of this type, which the model does not see."""
+
+    session_id: str
+    turn_id: str
+    # The subagent that calls, if one does.
+    run_id: str | None = None
+    # Only a tool host is told these two.
+    caller: Caller | None = None
+    traceparent: str | None = None
+    # For sync tools, whose threads cannot be stopped from outside.
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """A result with images, an error flag, or `details` that the model never sees."""
+
+    content: Content
+    is_error: bool = False
+    details: dict[str, Any] | None = None
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: dict[str, Any] | None = None,
+    capability: Capability | None = None,
+) -> Callable[[F], F]: ...
+def tool(
+    function: ToolFunction | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: dict[str, Any] | None = None,
+    capability: Capability | None = None,
+) -> Any:
+    """Overrides what would be derived from a function, which stays callable as before."""
+    given = {
+        "name": name,
+        "description": description,
+        "parameters": parameters,
+        "capability": capability,
+    }
+    overrides = {key: value for key, value in given.items() if value is not None}
+
+    def decorate(original: ToolFunction) -> ToolFunction:
+        # A wrapper, so that one function can be offered in two ways.
+        def sync_tool(*args: Any, **kwargs: Any) -> Any:
+            return original(*args, **kwargs)
+
+        async def async_tool(*args: Any, **kwargs: Any) -> Any:
+            return await original(*args, **kwargs)
+
+        wrapper = async_tool if inspect.iscoroutinefunction(original) else sync_tool
+        wrapper.__name__ = ""  # Not a tool's name, should the original have none.
+        functools.update_wrapper(wrapper, original)
+        setattr(wrapper, _OVERRIDES, getattr(original, _OVERRIDES, {}) | overrides)
+        return wrapper
+
+    return decorate(function) if function else decorate
+
+
+class Tool:
+    def __init__(self, function: ToolFunction) -> None:
+        overrides = getattr(function, _OVERRIDES, {})
+        self.name: str = overrides.get("name", getattr(function, "__name__", ""))
+        if self.name in ("", "<lambda>"):
+            raise TypeError(f"{function!r} has no name; give it one with tool(name=...)")
+        self._function = function
+        parameters = inspect.signature(function, eval_str=True).parameters.values()
+        self._context_names = [it.name for it in parameters if _is_context(it.annotation)]
+        description, notes = parse_docstring(_docstring(function))
+        if "parameters" in overrides:
+            self._shape = Shape(overrides["parameters"])
+        else:
+            shown = [it for it in parameters if it.name not in self._context_names]
+            self._shape = self._derive(shown, notes)
+        derived = {"name": self.name, "description": description, "parameters": self._shape.schema}
+        self.declaration = cast(ToolDeclaration, derived | overrides)
+
+    @property
+    def advertised_name(self) -> str:
+        """As the model and prompts have it: respelled if a provider would refuse it."""
+        name = self.name.strip()
+        if re.fullmatch(r"[\w-]{1,58}", name, re.ASCII) and "__" not in name:
+            return f"host__{name}"
+        stem = "_".join(re.findall(r"[A-Za-z0-9-]+", name)) or "tool"
+        return f"host__{stem[:49].rstrip('_')}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+    async def run(self, args: Any, context: ToolContext) -> Any:
+        arguments = self._shape.load(args or {}) | dict.fromkeys(self._context_names, context)
+        return await call(self._function, **arguments)
+
+    def _derive(self, parameters: list[inspect.Parameter], notes: dict[str, str]) -> Shape:
+        fields = {}
+        for parameter in parameters:
+            hint = Any if parameter.annotation is parameter.empty else parameter.annotation
+            try:
+                if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                    raise TypeError("it cannot be passed by its name")
+                fields[parameter.name] = shape = shape_of(hint)
+            except TypeError as error:
+                where = f"the parameter `{parameter.name}` of the tool `{self.name}`"
+                raise TypeError(f"{where}: {error}; use tool(parameters=...)") from None
+            if parameter.name in notes:
+                shape.schema.setdefault("description", notes[parameter.name])
+        return object_of(fields, [it.name for it in parameters if it.default is it.empty])
+
+
+def toolbox(functions: Iterable[ToolFunction]) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    for made in map(Tool, functions):
+        if tools.setdefault(made.name, made) is not made:
+            raise ValueError(f"two tools are named `{made.name}`")
+    return tools
+
+
+def declarations(tools: dict[str, Tool]) -> list[ToolDeclaration]:
+    return [it.declaration for it in tools.values()]
+
+
+def _is_context(hint: Any) -> bool:
+    return hint is ToolContext or ToolContext in get_args(hint)
+
+
+def _docstring(function: ToolFunction) -> str:
+    original = inspect.unwrap(function)
+    # A partial's own docstring describes `partial`.
+    documented = original.func if isinstance(original, functools.partial) else function
+    return inspect.getdoc(documented) or ""

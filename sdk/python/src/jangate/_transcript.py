@@ -1,0 +1,106 @@
+"""What a turn has said so far, and how it ended."""
+
+import asyncio
+from collections import Counter, deque
+from dataclasses import dataclass
+from typing import cast
+
+from ._calls import Calls
+from ._errors import JangateError
+from ._link import Frame
+from .wire.events import Event, Usage
+from .wire.notifications import StopReason
+
+
+@dataclass(frozen=True)
+class TurnResult:
+    stop_reason: StopReason
+    # All the tokens, without those of subagents.
+    text: str
+    # Why, if `stop_reason` is "error".
+    error: str | None
+    # The sum over all requests to the model, subagents' included.
+    usage: Usage
+
+
+class Transcript:
+    """Reading never waits for the app, which may itself be waiting for a reply behind the events.
+
+    So the unread events have a cap, and passing it fails the iterator and not the turn.
+    """
+
+    def __init__(self, max_unread_bytes: int) -> None:
+        self.turn_id: str | None = None
+        self.calls: Calls | None = None
+        self.ended = asyncio.Event()
+        self._outcome: TurnResult | JangateError | None = None
+        self._unread: deque[tuple[Event, int]] = deque()
+        self._room = max_unread_bytes
+        self._has_overflowed = False
+        self._changed = asyncio.Event()
+        self._text: list[str] = []
+        self._usage: Counter[str] = Counter()
+
+    def receive(self, method: str, params: Frame, size: int) -> None:
+        if self._outcome:
+            return
+        self.turn_id = params.get("turnId", self.turn_id)
+        if method == "turn/completed":
+            self.complete(params["stopReason"], params.get("error"))
+        elif method.startswith("item/"):
+            if self.calls:
+                self.calls.observe(params)
+            self._tally(params["event"])
+            self._keep(params["event"], size)
+
+    def complete(self, stop_reason: StopReason, error: str | None = None) -> None:
+        usage = cast(Usage, dict(self._usage))
+        self._end(TurnResult(stop_reason, "".join(self._text), error, usage))
+
+    def fail(self, error: JangateError) -> None:
+        self._end(error)
+
+    async def next_event(self) -> Event | None:
+        while not self._unread:
+            if self._has_overflowed:
+                why = "events were dropped, since more than max_unread_bytes were unread"
+                raise JangateError(why, kind="overflow")
+            if isinstance(self._outcome, JangateError):
+                raise self._outcome
+            if self._outcome:
+                return None
+            self._changed.clear()
+            await self._changed.wait()
+        event, size = self._unread.popleft()
+        self._room += size
+        return event
+
+    async def result(self) -> TurnResult:
+        await self.ended.wait()
+        if isinstance(self._outcome, JangateError):
+            raise self._outcome
+        assert self._outcome
+        return self._outcome
+
+    def _tally(self, event: Event) -> None:
+        if event["type"] == "token":
+            self._text.append(event["text"])
+        while event["type"] == "subagent":
+            event = event["event"]
+        if event["type"] == "turn_usage":
+            self._usage.update({k: n for k, n in event["usage"].items() if isinstance(n, int)})
+
+    def _keep(self, event: Event, size: int) -> None:
+        self._has_overflowed |= size > self._room
+        if not self._has_overflowed:
+            self._unread.append((event, size))
+            self._room -= size
+        self._changed.set()
+
+    def _end(self, outcome: TurnResult | JangateError) -> None:
+        if self._outcome is None:
+            self._outcome = outcome
+            if self.calls:
+                self.calls.cancel_all()
+            self.ended.set()
+            self._changed.set()

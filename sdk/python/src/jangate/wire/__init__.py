@@ -1,0 +1,1 @@
+"""The protocol's JSON shapes, as TypedDicts with the keys that the wire has."""

@@ -1,0 +1,90 @@
+"""A TCP proxy that loses connections on demand."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+from gateway import Gateway
+
+BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 4\r\n\r\nnope"
+
+
+class Proxy:
+    def __init__(self, gateway: Gateway, prefix: str = "") -> None:
+        self.gateway = gateway
+        self.is_down = False
+        self.refused = asyncio.Event()
+        self.connections = 0
+        # Bytes in that direction are thrown away, until the next cut.
+        self.loses_requests = self.loses_replies = False
+        self.lost = asyncio.Event()
+        # Each connection is cut once it has brought the client this much.
+        self.cut_after_bytes: int | None = None
+        self._prefix = prefix
+        self._writers: set[asyncio.StreamWriter] = set()
+        self._relays: set[asyncio.Task[None]] = set()
+
+    async def __aenter__(self) -> Self:
+        self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
+        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}{self._prefix}"
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._server.close()
+        self.cut()
+        await asyncio.gather(*self._relays)
+
+    def cut(self) -> None:
+        self.loses_requests = self.loses_replies = False
+        while self._writers:
+            self._writers.pop().transport.abort()
+
+    async def go_down(self) -> None:
+        """Returns once a client has tried to come back, and so knows that it was cut off."""
+        self.is_down = True
+        self.refused.clear()
+        self.cut()
+        await self.refused.wait()
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._writers.add(writer)
+        self._relays.add(asyncio.create_task(self._relay(reader, writer)))
+
+    async def _relay(self, client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
+        with suppress(OSError, asyncio.IncompleteReadError):
+            head = await client.readuntil(b"\r\n\r\n")
+            assert head.startswith(f"GET {self._prefix}/v1/".encode())
+            try:
+                if self.is_down:
+                    raise ConnectionRefusedError
+                server, to_server = await asyncio.open_connection("127.0.0.1", self.gateway.port)
+            except OSError:
+                to_client.write(BAD_GATEWAY)
+                self.refused.set()
+            else:
+                self.connections += 1
+                self._writers.add(to_server)
+                to_server.write(head.replace(self._prefix.encode(), b"", 1))
+                await asyncio.gather(
+                    self._copy(client, to_server, lambda: self.loses_requests, None),
+                    self._copy(server, to_client, lambda: self.loses_replies, self.cut_after_bytes),
+                )
+        to_client.close()
+
+    async def _copy(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        loses: Callable[[], bool],
+        budget: int | None,
+    ) -> None:
+        with suppress(OSError):
+            while budget != 0 and (data := await reader.read(budget or 1 << 20)):
+                if loses():
+                    self.lost.set()
+                    continue
+                writer.write(data)
+                await writer.drain()
+                budget = budget and budget - len(data)
+        writer.close()
