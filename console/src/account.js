@@ -1,0 +1,41 @@
+// The sidebar's account: who is signed in, with which profile, and what they have used.
+
+import { byId, typedById } from "./dom.js";
+import { reporting } from "./notices.js";
+import { count, plural } from "./wording.js";
+
+/** @import { Me } from "../../sdk/js/src/index.js" */
+/** @typedef {Me["profiles"][number]} Profile */
+
+/** @param {Me} me */
+export function showUsage({ usage, limits }) {
+  const tokens = limits.tokensPerDay ? `${count(usage.tokens)} of ${count(limits.tokensPerDay)} tokens` : plural(usage.tokens, "token");
+  byId("usage").textContent = `Today: ${tokens}, ${plural(usage.turns, "turn")}`;
+  byId("usage").title = `Resets ${new Date(usage.resetsAt * 1000).toLocaleString()}`;
+  const budget = typedById("budget", HTMLProgressElement);
+  budget.hidden = !limits.tokensPerDay;
+  budget.value = usage.tokens / (limits.tokensPerDay || 1);
+}
+
+/**
+ * @param {Me} me
+ * @param {string} profile
+ * @param {{onSignOut: () => unknown, onProfile: (name: string) => Promise<void>}} handlers
+ */
+export function setUpAccount(me, profile, { onSignOut, onProfile }) {
+  byId("subject").textContent = byId("subject").title = me.subject;
+  byId("avatar").textContent = [...me.subject][0];
+  byId("sign-out").addEventListener("click", reporting(onSignOut));
+  showUsage(me);
+
+  const picker = typedById("profile", HTMLSelectElement);
+  picker.append(...me.profiles.map(({ name }) => new Option(name, name, false, name === profile)));
+  byId("profile-field").hidden = me.profiles.length < 2;
+  const change = async () => {
+    const chosen = picker.value;
+    // A change that goes ahead loads the page anew.
+    picker.value = profile;
+    await onProfile(chosen);
+  };
+  picker.addEventListener("change", reporting(change));
+}

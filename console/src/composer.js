@@ -1,0 +1,121 @@
+import { Attachments } from "./attachments.js";
+import { byId, typedById } from "./dom.js";
+import { reporting } from "./notices.js";
+import { tab } from "./tab-state.js";
+
+/** @import { Content } from "../../sdk/js/src/index.js" */
+/** @import { State } from "./conversation.js" */
+
+/** A touch keyboard has no Shift+Enter, so there Enter makes a new line. */
+const isTouch = matchMedia("(pointer: coarse)");
+
+/** The message box. While a turn runs, it steers that turn. */
+export class Composer {
+  #box = typedById("message", HTMLTextAreaElement);
+  #attachments = new Attachments();
+  /** @type {State} */
+  #state = "loading";
+  #handlers;
+
+  /** @param {{onSend: (input: Content) => unknown, onSteer: (text: string) => Promise<void>, onStop: () => unknown}} handlers */
+  constructor(handlers) {
+    this.#handlers = handlers;
+    const [submit, stop] = [reporting(() => this.#submit()), reporting(handlers.onStop)];
+    byId("composer").addEventListener("submit", (event) => {
+      event.preventDefault();
+      submit();
+    });
+    byId("stop").addEventListener("click", stop);
+    this.#box.addEventListener("input", () => this.#keepDraft());
+    this.#box.addEventListener("keydown", (event) => {
+      if (event.isComposing) return;
+      if (event.key === "Escape" && this.#state === "running") stop();
+      if (event.key !== "Enter" || event.shiftKey || isTouch.matches) return;
+      event.preventDefault();
+      submit();
+    });
+    this.#acceptImages();
+    this.#write(tab.draft.get() ?? "");
+    this.setState("loading");
+  }
+
+  focus() {
+    this.#box.focus();
+  }
+
+  /** @param {string} text */
+  submitText(text) {
+    this.focus();
+    this.#handlers.onSend(text);
+  }
+
+  /** @param {State} state */
+  setState(state) {
+    this.#state = state;
+    const isRunning = state === "running";
+    if (!isRunning && document.activeElement === byId("stop")) this.focus();
+    byId("stop").hidden = !isRunning;
+    byId("send").textContent = isRunning ? "Steer" : "Send";
+    byId("send").toggleAttribute("disabled", state === "loading");
+    this.#box.placeholder = isRunning ? "Steer the agent while it works" : "Message the agent";
+    byId("hint").textContent = isRunning ? "Enter steers · Esc stops" : "Enter sends · Shift+Enter adds a line";
+  }
+
+  #acceptImages() {
+    const [form, picker] = [byId("composer"), typedById("files", HTMLInputElement)];
+    const add = reporting((/** @type {FileList} */ files) => this.#attachments.add([...files]));
+    /** @type {(event: Event, data: DataTransfer | null) => void} */
+    const take = (event, data) => {
+      if (!data?.files.length) return;
+      event.preventDefault();
+      add(data.files);
+    };
+    byId("attach").addEventListener("click", () => picker.click());
+    picker.addEventListener("change", () => {
+      if (picker.files) add(picker.files);
+      picker.value = "";
+    });
+    // Office programs copy a picture of the text along with the text.
+    form.addEventListener("paste", (event) => event.clipboardData?.types.includes("text/rtf") || take(event, event.clipboardData));
+    byId("chat").addEventListener("dragover", (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
+    byId("chat").addEventListener("drop", (event) => take(event, event.dataTransfer));
+  }
+
+  async #submit() {
+    const text = this.#box.value.trim();
+    const images = this.#attachments.urls.map((url) => /** @type {const} */ ({ type: "image_url", image_url: { url } }));
+    if (this.#state === "running" && text) return this.#steer(text);
+    if (this.#state !== "idle" || !(text || images.length)) return;
+    this.#write("");
+    this.#attachments.clear();
+    const words = text ? [/** @type {const} */ ({ type: "text", text })] : [];
+    await this.#handlers.onSend(images.length ? [...words, ...images] : text);
+  }
+
+  /**
+   * Steering is text alone, so any images wait for the next message.
+   * @param {string} text
+   */
+  async #steer(text) {
+    this.#write("");
+    try {
+      await this.#handlers.onSteer(text);
+    } catch (error) {
+      this.#write(`${text} ${this.#box.value}`.trim());
+      throw error;
+    }
+  }
+
+  /** @param {string} text */
+  #write(text) {
+    this.#box.value = text;
+    this.#keepDraft();
+  }
+
+  #keepDraft() {
+    this.#box.style.height = "auto";
+    this.#box.style.height = `${this.#box.scrollHeight}px`;
+    // A longer one could fill the storage that the lease is kept in.
+    tab.draft.set(this.#box.value.length < 100_000 ? this.#box.value : null);
+  }
+}
