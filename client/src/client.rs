@@ -6,10 +6,10 @@ use jangate_protocol::PROTOCOL_VERSION;
 use jangate_protocol::content::Content;
 use jangate_protocol::jsonrpc::{self, RpcError};
 use jangate_protocol::rpc::{
-    Empty, Implementation, InitializeParams, SessionStartParams, SessionStartResult,
-    TurnStartParams, TurnStartResult, method,
+    Empty, Implementation, InitializeParams, SessionStartResult, ToolView, TurnStartParams,
+    TurnStartResult, method,
 };
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -18,6 +18,8 @@ use crate::{Error, Link, Turn};
 const MAX_BACKLOG_BYTES: usize = 256 * 1024 * 1024;
 
 pub struct Client {
+    /// Whether the runtime announced saved threads.
+    pub has_threads: bool,
     link: Link,
     last_id: u64,
     /// Notifications that came while an answer was awaited, with their sizes.
@@ -29,6 +31,7 @@ pub struct Client {
 pub struct Session {
     pub id: String,
     pub model: String,
+    pub view: ToolView,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,7 +51,13 @@ pub(crate) fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
 impl Client {
     /// Does the handshake, introducing the client as `name`.
     pub async fn open(link: Link, name: &str) -> Result<Self, Error> {
-        let mut client = Self { link, last_id: 0, backlog: VecDeque::new(), backlog_bytes: 0 };
+        let mut client = Self {
+            has_threads: false,
+            link,
+            last_id: 0,
+            backlog: VecDeque::new(),
+            backlog_bytes: 0,
+        };
         let params = InitializeParams {
             protocol_version: PROTOCOL_VERSION,
             client_info: Implementation {
@@ -57,14 +66,15 @@ impl Client {
             },
             capabilities: None,
         };
-        client.request::<IgnoredAny>(method::INITIALIZE, params).await?;
+        let hello: Value = client.request(method::INITIALIZE, params).await?;
+        client.has_threads = hello["capabilities"]["threads"] == true;
         client.link.send(jsonrpc::notification(method::INITIALIZED, Empty {})).await;
         Ok(client)
     }
 
-    pub async fn start_session(&mut self, params: SessionStartParams) -> Result<Session, Error> {
+    pub async fn start_session(&mut self, params: impl Serialize) -> Result<Session, Error> {
         let started: SessionStartResult = self.request(method::SESSION_START, params).await?;
-        Ok(Session { id: started.session_id, model: started.model })
+        Ok(Session { id: started.session_id, model: started.model, view: started.view })
     }
 
     /// The turn borrows the client, since only one can be active.

@@ -2,7 +2,9 @@
 
 use jangate_protocol::event::Event;
 use jangate_protocol::gateway::{self, Notice};
-use jangate_protocol::rpc::{Decision, PermissionRespondParams, SessionRef, TurnCompleted, method};
+use jangate_protocol::rpc::{
+    Decision, PermissionRespondParams, SessionRef, ToolRespondParams, TurnCompleted, method,
+};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
@@ -50,6 +52,10 @@ impl<'a> Turn<'a> {
     pub async fn decide(&mut self, request_id: String, decision: Decision) -> Result<(), Error> {
         self.send(method::PERMISSION_RESPOND, PermissionRespondParams { request_id, decision })
             .await
+    }
+
+    pub async fn respond(&mut self, answer: ToolRespondParams) -> Result<(), Error> {
+        self.send(method::TOOL_RESPOND, answer).await
     }
 
     /// The turn's remaining updates still follow.

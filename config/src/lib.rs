@@ -25,7 +25,7 @@ pub use jan::{ApiType, JanConfig, Provider};
 pub use models::{DEMO_MODEL, ModelChoice};
 pub use profile::{DEFAULT_PROFILE, Profile, matches};
 pub use resolve::Config;
-pub use settings::{Audit, Limits, Log, LogFormat, Pool, Resume, Server, Settings};
+pub use settings::{Audit, FrontendTool, Limits, Log, LogFormat, Pool, Resume, Server, Settings};
 pub use sources::{Environment, Sources};
 pub use text::{read_secret, read_text};
 pub use values::{HttpUrl, Secret, Span};

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::settings::ProfileSettings;
-use crate::{AgentSettings, ApiType, ConfigError, DEMO_MODEL, Environment, JanConfig, Origins};
+use crate::{
+    AgentSettings, ApiType, ConfigError, DEMO_MODEL, Environment, FrontendTool, JanConfig, Origins,
+};
 
 pub const DEFAULT_PROFILE: &str = "default";
 
@@ -21,6 +23,8 @@ pub struct Profile {
     pub subagents: bool,
     pub client_tools: bool,
     pub system_prompt: Option<String>,
+    pub posted_system_messages: bool,
+    pub frontend_tools: Vec<FrontendTool>,
     pub methods: Vec<String>,
     pub session_keys: Vec<String>,
     pub toolsets: Vec<String>,
@@ -83,6 +87,13 @@ impl Profile {
             return Err(origins.error(&key("system_prompt"), "blank; write one, or remove the key"));
         }
 
+        if settings.system_prompt.is_some() && settings.posted_system_messages {
+            return Err(origins.error(
+                &key("posted_system_messages"),
+                "the system prompt is fixed; remove one of the two keys",
+            ));
+        }
+
         let qualify = |model: &str| match found.choose(model) {
             Some(choice) => Ok(choice.to_string()),
             // Another runtime may know of models that the gateway does not.
@@ -131,6 +142,8 @@ impl Profile {
             subagents: settings.subagents.unwrap_or(true),
             client_tools: settings.client_tools.unwrap_or(true),
             system_prompt: settings.system_prompt.clone(),
+            posted_system_messages: settings.posted_system_messages,
+            frontend_tools: settings.frontend_tools.clone(),
             methods: settings.methods.clone().unwrap_or_else(|| vec!["*".into()]),
             session_keys: settings.session_keys.clone(),
             toolsets: settings

@@ -146,6 +146,9 @@ pub struct Limits {
     /// Permission prompts never time out.
     #[serde(deserialize_with = "optional_duration")]
     pub tool_timeout: Option<Duration>,
+    /// Interrupts a chat's turn whose frontend leaves a call or an approval unanswered for longer.
+    #[serde(deserialize_with = "duration")]
+    pub answer_timeout: Duration,
     /// Ends a lease whose client or child takes none of its waiting data for this long, or whose
     /// child does not answer `turn/start`.
     #[serde(deserialize_with = "duration")]
@@ -176,6 +179,7 @@ impl Default for Limits {
             idle_timeout: Some(Duration::from_secs(30 * 60)),
             turn_timeout: None,
             tool_timeout: None,
+            answer_timeout: Duration::from_secs(15 * 60),
             stall_timeout: Duration::from_secs(30),
             max_frame: 16 * MIB,
             max_runtime_frame: 64 * MIB,
@@ -268,6 +272,9 @@ pub(crate) struct ProfileSettings {
     pub(crate) client_tools: Option<bool>,
     /// The system prompt of every session. Clients can read it, but not change it.
     pub(crate) system_prompt: Option<String>,
+    /// Whether system messages that a chat frontend posts count. If not, they are left out.
+    pub(crate) posted_system_messages: bool,
+    pub(crate) frontend_tools: Vec<FrontendTool>,
     /// The methods that clients may call. A trailing `*` matches known methods only. The default is `["*"]`.
     pub(crate) methods: Option<Vec<String>>,
     /// More `session/start` keys to pass on, for a runtime that has them.
@@ -321,4 +328,19 @@ impl Default for Audit {
     fn default() -> Self {
         Self { enabled: true, file: PathBuf::new(), max_size: 100 * MIB }
     }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct FrontendTool {
+    /// The name of a tool that chat frontends run. It is allowed whatever `client_tools` says.
+    pub name: String,
+    /// What the model is told of it.
+    pub description: Option<String>,
+    /// A JSON Schema for its arguments.
+    pub parameters: Option<serde_json::Value>,
+    /// Whether the user is asked before it runs.
+    #[serde(default)]
+    pub needs_approval: bool,
 }

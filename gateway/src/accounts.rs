@@ -4,13 +4,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use dashmap::DashMap;
-use jangate_auth::Owner;
+use jangate_auth::{Identity, Owner};
 use jangate_config::Limits;
 use jangate_protocol::gateway::{ErrorKind, Refusal, User};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::rate::Rate;
 
+/// HTTP connections, tool hosts, and sockets that have yet to resume.
+const MAX_CONNECTIONS: usize = 1024;
+const REMEMBERED_TOKENS: usize = 16;
 const BYTES_PER_FRAME: usize = 64 * 1024;
 
 pub(crate) fn user(owner: &Owner) -> User {
@@ -30,6 +33,8 @@ pub(crate) struct DayUsage {
 struct State {
     frames: Rate,
     turns: Rate,
+    /// The ids and expiry times of the last few, newest last.
+    tokens: Vec<(Option<String>, u64)>,
     usage: DayUsage,
     /// Totals that are not stored yet: today's, and for a moment after midnight yesterday's.
     unstored: Vec<DayUsage>,
@@ -56,6 +61,7 @@ pub(crate) type Seat = OwnedSemaphorePermit;
 pub(crate) struct Account {
     limits: Arc<Limits>,
     seats: Arc<Semaphore>,
+    connections: Arc<Semaphore>,
     state: Mutex<State>,
 }
 
@@ -121,6 +127,29 @@ impl Account {
         })
     }
 
+    pub(crate) fn open_connection(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let full = |_| {
+            ErrorKind::RateLimited
+                .because(format!("you already have {MAX_CONNECTIONS} connections open"))
+        };
+        self.connections.clone().try_acquire_owned().map_err(full)
+    }
+
+    pub(crate) fn owns(&self, connection: &OwnedSemaphorePermit) -> bool {
+        Arc::ptr_eq(connection.semaphore(), &self.connections)
+    }
+
+    pub(crate) fn is_new_token(&self, identity: &Identity) -> bool {
+        let (token, tokens) =
+            ((identity.token_id.clone(), identity.expires_at), &mut self.state().tokens);
+        let is_new = !tokens.contains(&token);
+        if is_new {
+            tokens.drain(..(tokens.len() + 1).saturating_sub(REMEMBERED_TOKENS));
+            tokens.push(token);
+        }
+        is_new
+    }
+
     pub(crate) fn sessions(&self) -> usize {
         seat_count(&self.limits) - self.seats.available_permits()
     }
@@ -153,11 +182,17 @@ impl Accounts {
             let state = State {
                 frames: Rate::per_minute(self.limits.frames_per_minute),
                 turns: Rate::per_minute(self.limits.turns_per_minute),
+                tokens: Vec::new(),
                 usage: DayUsage::default(),
                 unstored: Vec::new(),
             };
             let seats = Arc::new(Semaphore::new(seat_count(&self.limits)));
-            Arc::new(Account { limits: self.limits.clone(), seats, state: Mutex::new(state) })
+            Arc::new(Account {
+                limits: self.limits.clone(),
+                seats,
+                connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+                state: Mutex::new(state),
+            })
         };
         self.all.entry(owner.clone()).or_insert_with(new).clone()
     }
@@ -170,7 +205,8 @@ impl Accounts {
     pub(crate) fn unstored(&self, now: Instant, day: u64) -> Vec<(Owner, DayUsage)> {
         let mut changes = Vec::new();
         self.all.retain(|owner, account| {
-            let is_held = Arc::strong_count(account) > 1;
+            let is_held =
+                Arc::strong_count(account) > 1 || Arc::strong_count(&account.connections) > 1;
             let mut state = account.state();
             changes.extend(state.unstored.iter().map(|usage| (owner.clone(), *usage)));
             let is_blank = *state.on(day) == DayUsage { day, ..DayUsage::default() }

@@ -25,6 +25,21 @@ pub(crate) struct Admitted {
     pub(crate) observer: Observer,
 }
 
+/// The profile of that name, if the caller may use it.
+pub(crate) fn profile_for(
+    app: &App,
+    caller: &Identity,
+    name: Option<&str>,
+) -> Result<Arc<Profile>, Refusal> {
+    app.check_again(caller)?;
+    let name = name.unwrap_or(DEFAULT_PROFILE);
+    let profile = app.config.profiles.get(name).cloned().ok_or_else(|| {
+        let why = format!("there is no profile `{}`; use ?profile=NAME", excerpt(name, 64));
+        ErrorKind::Forbidden.because(why).of(user(&caller.owner))
+    })?;
+    require_scope(caller, profile.scope.as_deref()).map(|()| profile)
+}
+
 pub(crate) async fn admit(
     app: &App,
     identity: Identity,
@@ -41,12 +56,8 @@ async fn lease_child(
     profile: Option<&str>,
     trace: Option<TraceParent>,
 ) -> Result<Admitted, Refusal> {
-    let name = profile.unwrap_or(DEFAULT_PROFILE);
-    let profile = app.config.profiles.get(name).cloned().ok_or_else(|| {
-        let name = excerpt(name, 64);
-        ErrorKind::Forbidden.because(format!("there is no profile `{name}`; use ?profile=NAME"))
-    })?;
-    require_scope(&identity, profile.scope.as_deref())?;
+    let profile = profile_for(app, &identity, profile)?;
+    let name = &*profile.name;
     let owner = &identity.owner;
     let (handle, commands) = LeaseHandle::new();
     let registration = app.registry.register(owner, name, handle)?;

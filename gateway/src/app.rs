@@ -12,13 +12,15 @@ use tokio_util::task::TaskTracker;
 use crate::accounts::{Accounts, user};
 use crate::clock::today;
 use crate::lease::Budget;
-use crate::pass::revoked;
+use crate::observe::note_sign_in;
+use crate::pass::{Pass, revoked};
 use crate::pool::Pool;
 use crate::records::Records;
 use crate::registry::{Entry, Registry};
 use crate::revocations::{Revocation, Revocations};
 use crate::toolhosts::Hub;
 use crate::transport::console::Invitation;
+use crate::transport::frontends::{Chats, KeyedRuns};
 use crate::users::Users;
 
 /// The most usage that a crash can lose.
@@ -32,6 +34,8 @@ pub(crate) struct App {
     pub(crate) accounts: Accounts,
     pub(crate) records: Records,
     pub(crate) registry: Arc<Registry>,
+    pub(crate) chats: Chats,
+    pub(crate) keyed_runs: KeyedRuns,
     pub(crate) pool: Pool,
     pub(crate) users: Users,
     pub(crate) budget: Arc<Budget>,
@@ -68,10 +72,25 @@ impl App {
             };
             Refusal { cause: why.cause(), ..kind.because(why.to_string()) }
         })?;
-        if self.revocations.bars(&identity.owner, identity.token_id.as_deref()) {
-            return Err(revoked(&identity.owner));
+        self.check_unrevoked(&identity).map(|()| identity)
+    }
+
+    fn check_unrevoked(&self, Identity { owner, token_id, .. }: &Identity) -> Result<(), Refusal> {
+        if self.revocations.bars(owner, token_id.as_deref()) { Err(revoked(owner)) } else { Ok(()) }
+    }
+
+    /// For a token that was checked before a wait whose length its bearer chose.
+    pub(crate) fn check_again(&self, identity: &Identity) -> Result<(), Refusal> {
+        let now = Instant::now();
+        Pass::new(identity, &self.config.auth, now).check(&identity.owner, now)?;
+        self.check_unrevoked(identity)
+    }
+
+    /// Audits a token's first use, so that its id is on record without a line for each request.
+    pub(crate) fn note_token(&self, identity: &Identity, via: &str) {
+        if self.accounts.of(&identity.owner).is_new_token(identity) {
+            note_sign_in(identity, via, None);
         }
-        Ok(identity)
     }
 
     /// Counts a request that no lease will.
@@ -125,10 +144,12 @@ impl App {
         self.with_records(store).await.map(|stored| self.accounts.stored(&stored))
     }
 
-    pub(crate) async fn keep_storing_usage(self: Arc<Self>) {
+    /// Stores usage, and forgets what has expired.
+    pub(crate) async fn keep_house(self: Arc<Self>) {
         let mut was_failing = false;
         loop {
             tokio::time::sleep(STORE_INTERVAL).await;
+            self.keyed_runs.sweep();
             // An idle gateway keeps no thread for this.
             if self.accounts.unstored(Instant::now(), today()).is_empty() {
                 continue;

@@ -9,8 +9,8 @@ use jangate_protocol::gateway::ErrorKind;
 use jangate_protocol::jsonrpc::{self, RpcError};
 use jangate_protocol::rpc::{Permissions, SessionRef, method};
 use jangate_protocol::threads::ThreadRef;
+use jangate_protocol::tools::{Capability, ToolDeclaration};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::accounts::Account;
@@ -41,6 +41,11 @@ pub(crate) struct NamesSession {
     pub(crate) session_id: String,
 }
 
+#[derive(Deserialize)]
+struct NamesTools {
+    tools: Vec<Box<RawValue>>,
+}
+
 /// The part of `thread/read`'s result that policy judges.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,6 +70,15 @@ const SESSION_KEYS: [&str; 10] = [
     "toolsets",
 ];
 const MAX_QUOTED_BYTES: usize = 100;
+
+pub(crate) fn frontend_tools(profile: &Profile) -> impl Iterator<Item = ToolDeclaration> {
+    profile.frontend_tools.iter().cloned().map(|tool| ToolDeclaration {
+        name: tool.name,
+        description: tool.description,
+        parameters: tool.parameters,
+        capability: Some(if tool.needs_approval { Capability::Actuator } else { Capability::Read }),
+    })
+}
 
 impl Policy {
     /// What a method does that this policy does not know cannot be judged, so a pattern never allows one.
@@ -112,11 +126,7 @@ impl Policy {
             }
             method::SESSION_ARCHIVE => change = Some(SessionChange::Archive(session_id()?)),
             method::SESSION_TOOLS_SET => {
-                #[derive(Deserialize)]
-                struct CountsTools {
-                    tools: Vec<IgnoredAny>,
-                }
-                self.check_client_tools(frame.params::<CountsTools>()?.tools.len())?;
+                self.check_client_tools(&frame.params::<NamesTools>()?.tools)?;
                 let id = session_id()?;
                 if let Some(tools) = sessions.tools(&id) {
                     return self.tools_set(&frame, id, tools);
@@ -202,7 +212,7 @@ impl Policy {
         {
             return Err(self.forbid("has a fixed system prompt"));
         }
-        self.check_client_tools(tools.as_ref().map_or(0, Vec::len))?;
+        self.check_client_tools(tools.as_deref().unwrap_or_default())?;
 
         if self.saves_threads() {
             params.set(AS_REQUESTED, params.clone());
@@ -245,10 +255,6 @@ impl Policy {
         session_id: String,
         session: &SessionTools,
     ) -> Result<Approved, RpcError> {
-        #[derive(Deserialize)]
-        struct NamesTools {
-            tools: Vec<Box<RawValue>>,
-        }
         let mut params: RawObject = frame.params()?;
         let own = frame.params::<NamesTools>()?.tools;
         if self.saves_threads() {
@@ -292,8 +298,12 @@ impl Policy {
                 .any(|(of, tool)| tool.advertised == name && trusted.contains(&of.toolset))
     }
 
-    fn check_client_tools(&self, count: usize) -> Result<(), RpcError> {
-        if count > 0 && !self.profile.client_tools {
+    fn check_client_tools(&self, tools: &[Box<RawValue>]) -> Result<(), RpcError> {
+        let is_the_profiles = |raw: &RawValue| {
+            serde_json::from_str(raw.get())
+                .is_ok_and(|tool| frontend_tools(&self.profile).any(|own| own == tool))
+        };
+        if !self.profile.client_tools && !tools.iter().all(|tool| is_the_profiles(tool)) {
             return Err(self.forbid("does not let clients declare tools"));
         }
         Ok(())

@@ -126,6 +126,8 @@ impl Gateway {
             accounts,
             records,
             registry: Registry::new(limits.leases_per_user),
+            chats: Default::default(),
+            keyed_runs: Default::default(),
             pool,
             users,
             budget: Budget::new(limits.lease_buffer, limits.total_buffer),
@@ -174,7 +176,7 @@ impl Gateway {
             listener,
             transport::router(app.clone(), address),
         ));
-        tokio::spawn(app.clone().keep_storing_usage());
+        tokio::spawn(app.clone().keep_house());
         signals().await;
         drain::run(&app, pool_task, signals()).await;
     }

@@ -13,6 +13,10 @@ pub const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024;
 pub const MAX_MESSAGE_IMAGE_BYTES: usize = 10 * 1024 * 1024;
 pub const MAX_ECHO_BYTES: usize = 4096;
 
+/// How the text of a failed call's result begins.
+pub const ERROR_PREFIX: &str = "ERROR: ";
+pub const IMAGE_ONLY: &str = "(image)";
+
 /// The caps, as the handshake announces them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ContentCaps {
@@ -90,6 +94,14 @@ impl Content {
                 });
                 texts.collect::<Vec<_>>().join("\n")
             }
+        }
+    }
+
+    /// Its text, or a word for its images if it has only those.
+    pub fn plain(&self) -> String {
+        match self.text() {
+            text if text.is_empty() && self.images().next().is_some() => IMAGE_ONLY.into(),
+            text => text,
         }
     }
 

@@ -135,6 +135,15 @@ impl Event {
         Self::Error { code: "error".into(), message: message.into() }
     }
 
+    /// What this reports of tokens used, a subagent's included.
+    pub fn usage(&self) -> Option<&Usage> {
+        match self {
+            Self::TurnUsage { usage } => Some(usage),
+            Self::Subagent { event, .. } => event.usage(),
+            _ => None,
+        }
+    }
+
     /// The RPC notification that carries this event.
     pub fn method(&self) -> &'static str {
         match self {
@@ -256,6 +265,21 @@ pub struct Usage {
     pub total_tokens: Option<u64>,
     pub cached_tokens: Option<u64>,
     pub cache_write_tokens: Option<u64>,
+}
+
+impl Usage {
+    /// A count that neither has reported stays unreported.
+    pub fn add(&mut self, more: &Self) {
+        for (sum, count) in [
+            (&mut self.prompt_tokens, more.prompt_tokens),
+            (&mut self.completion_tokens, more.completion_tokens),
+            (&mut self.total_tokens, more.total_tokens),
+            (&mut self.cached_tokens, more.cached_tokens),
+            (&mut self.cache_write_tokens, more.cache_write_tokens),
+        ] {
+            *sum = count.map(|count| count.saturating_add(sum.unwrap_or(0))).or(*sum);
+        }
+    }
 }
 
 /// The identity of a provider request, with none of its content.

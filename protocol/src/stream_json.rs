@@ -1,5 +1,7 @@
 //! The stream-json envelope: one process per run, and one record per line, tagged by `type`.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -93,4 +95,47 @@ pub struct RunError {
     /// `setup_error`, `context_overflow`, `upstream_error` or `error`.
     pub code: String,
     pub message: String,
+}
+
+impl RunResult {
+    /// Before any event.
+    pub fn new() -> Self {
+        let zero = Some(0);
+        let usage = Usage {
+            prompt_tokens: zero,
+            completion_tokens: zero,
+            total_tokens: zero,
+            ..Usage::default()
+        };
+        Self { protocol_version: crate::PROTOCOL_VERSION, usage, ..Self::default() }
+    }
+
+    pub fn count(&mut self, event: &Event) {
+        match event {
+            Event::Step { index, .. } => (self.num_turns, self.result) = (*index, String::new()),
+            Event::Token { text } => self.result += text,
+            other => other.usage().into_iter().for_each(|usage| self.usage.add(usage)),
+        }
+    }
+
+    pub fn finish(self, stop_reason: &str, error: Option<RunError>, took: Duration) -> Record {
+        Record::Result(Self {
+            result: without_reasoning(&self.result).to_owned(),
+            is_error: error.is_some(),
+            stop_reason: stop_reason.into(),
+            error,
+            duration_ms: took.as_millis() as u64,
+            ..self
+        })
+    }
+}
+
+/// Some servers leave a model's reasoning at the start of its text.
+fn without_reasoning(text: &str) -> &str {
+    match text.trim_start().strip_prefix("<think>") {
+        Some(thought) => {
+            thought.split_once("</think>").map_or("", |(_, answer)| answer.trim_start())
+        }
+        None => text,
+    }
 }

@@ -9,7 +9,6 @@ use jangate_protocol::excerpt;
 use crate::ask::Question;
 use crate::history::{History, Summary};
 use crate::provider::{Cause, Model, ProviderError, Reply};
-use crate::tools::result_text;
 use crate::transcript::Transcript;
 use crate::turn::Turn;
 
@@ -184,8 +183,8 @@ fn cut(messages: &[Message], attempt: u32) -> Option<usize> {
 
 fn as_text(message: &Message) -> String {
     let (speaker, text) = match message {
-        Message::System { content } | Message::User { content } => ("User", result_text(content)),
-        Message::Tool { content, .. } => ("Tool result", result_text(content)),
+        Message::System { content } | Message::User { content } => ("User", content.plain()),
+        Message::Tool { content, .. } => ("Tool result", content.plain()),
         Message::Assistant { content, tool_calls, .. } => {
             let calls = tool_calls
                 .iter()

@@ -13,7 +13,6 @@ use crate::session::Options;
 use crate::store::{
     Commit, Contents, Locked, MemoryChange, Outline, Record, Store, StoreError, now_in_milliseconds,
 };
-use crate::tools::result_text;
 
 const TITLE_BYTES: usize = 80;
 
@@ -202,7 +201,7 @@ impl Conversation {
 /// The first line of the first question.
 fn title(history: &History) -> String {
     let question = history.messages.iter().find_map(|message| match message {
-        Message::User { content } => Some(result_text(content)),
+        Message::User { content } => Some(content.plain()),
         _ => None,
     });
     let question = question.unwrap_or_default();

@@ -9,7 +9,6 @@ use jangate_protocol::excerpt;
 use serde_json::{Map, Value};
 
 use crate::history::{History, Summary};
-use crate::tools::result_text;
 
 const UNANSWERED: &str = "ERROR: the turn was interrupted before this call was answered";
 
@@ -62,7 +61,7 @@ impl Transcript {
         if self.history.covered() > start {
             self.history.summary = summary;
         }
-        let text = |content: &Content| Content::Text(excerpt(&result_text(content), max_bytes));
+        let text = |content: &Content| Content::Text(excerpt(&content.plain(), max_bytes));
         let added = self.history.messages.split_off(start - self.history.first);
         self.history.messages.extend(added.iter().filter_map(|message| match message {
             Message::User { content } => Some(Message::User { content: text(content) }),

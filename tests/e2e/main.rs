@@ -41,7 +41,9 @@ mod users {
 mod clients {
     mod connect;
     mod console;
+    mod runs;
     mod suites;
+    mod threads;
 }
 
 mod operations {

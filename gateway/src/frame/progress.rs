@@ -10,6 +10,8 @@ pub(crate) struct Progress {
     /// The subagent's run, or empty for the turn's own.
     pub(crate) run: String,
     pub(crate) milestone: Milestone,
+    /// It says that the provider turned the run's last request down, or never got it.
+    pub(crate) was_refused: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -55,6 +57,8 @@ struct Fields {
     is_error: bool,
     message: String,
     phase: String,
+    reason: String,
+    error: Option<String>,
     body_bytes: u64,
     images: Option<Vec<Image>>,
 }
@@ -65,9 +69,20 @@ struct Image {
     bytes: u64,
 }
 
+fn status(message: &str) -> Option<u16> {
+    message.split_once("HTTP ")?.1.get(..3)?.parse().ok()
+}
+
 impl Progress {
     pub(super) fn read(tag: &str, run: String, event: &str) -> Option<Self> {
         let fields = || object::<Fields>(event);
+        let was_refused = matches!(tag, "retry" | "error" | "subagent_end" | "compaction")
+            && fields().is_some_and(|Fields { reason, message, error, .. }| {
+                let words = reason + &message + &error.unwrap_or_default();
+                words == "context_overflow"
+                    || words.contains("cannot be reached")
+                    || status(&words) >= Some(400)
+            });
         let milestone = match tag {
             "step" => Milestone::Step,
             "request_provenance" => {
@@ -87,15 +102,16 @@ impl Progress {
             }
             "tool_result" => fields()
                 .map(|Fields { id, is_error, .. }| Milestone::ToolResult { id, is_error })?,
-            "error" => {
-                let status = |message: &str| message.split_once("HTTP ")?.1.get(..3)?.parse().ok();
-                Milestone::Failed { http_status: status(&fields()?.message) }
-            }
+            "error" => Milestone::Failed { http_status: status(&fields()?.message) },
             "subagent_end" => {
-                return Some(Self { run: fields()?.run_id?, milestone: Milestone::RunEnded });
+                return Some(Self {
+                    run: fields()?.run_id?,
+                    milestone: Milestone::RunEnded,
+                    was_refused,
+                });
             }
             _ => return None,
         };
-        Some(Self { run, milestone })
+        Some(Self { run, milestone, was_refused })
     }
 }

@@ -145,6 +145,7 @@ impl Driver {
                 lease.refresh(identity)
             }
             Command::Refresh(_) => {}
+            Command::RefreshHolder(identity) => lease.refresh(identity),
             Command::CheckRevocations => self.check_revocations(),
             Command::Post { identity, frame, trace, reply } => {
                 if frame.method == jangate_protocol::rpc::method::TURN_START {

@@ -154,11 +154,7 @@ impl Lease {
         let is_withdrawn =
             refusal.iter().flatten().any(|error| error.kind() == Some("not_pending"));
         match question.answerer {
-            Answerer::Client if refusal.is_some() && !is_withdrawn => {
-                question.answering = false;
-                // Only an answer that is taken is free.
-                let _ = self.spend_frame(0);
-            }
+            Answerer::Client if refusal.is_some() && !is_withdrawn => question.answering = false,
             // The host has already been told that its answer was taken.
             Answerer::Host(_) if refusal.is_some() && !is_withdrawn => {
                 self.give_up_on_call(
@@ -201,6 +197,7 @@ impl Lease {
             asked,
             answerer,
             answering: false,
+            was_answered: false,
             deadline,
         });
         if answerer == Answerer::Client { Route::Notification } else { Route::Nowhere }
@@ -211,7 +208,14 @@ impl Lease {
             return Route::Nowhere;
         }
         let (kind, answerer) = (Kind::Permission, Answerer::Client);
-        self.pending.add(Question { kind, asked, answerer, answering: false, deadline: None });
+        self.pending.add(Question {
+            kind,
+            asked,
+            answerer,
+            answering: false,
+            was_answered: false,
+            deadline: None,
+        });
         Route::Notification
     }
 

@@ -46,11 +46,8 @@ impl Lease {
         reply_to: ReplyTo,
     ) -> Result<(), Box<BadFrame>> {
         self.clocks.idle.reset();
-        if !self.is_awaited(&frame)
-            && let Err(refusal) = self.spend_frame(frame.text().len())
-        {
-            return Err(BadFrame::new(frame.id, refusal.into()));
-        }
+        let spent =
+            if self.is_awaited(&frame) { Ok(()) } else { self.spend_frame(frame.text().len()) };
         if let Some(id) = &frame.id {
             let mut repeats = self.resumption.as_mut().map(|it| &mut it.repeats);
             match repeats.as_ref().map_or(Seen::Never, |it| it.look_up(id, frame.text())) {
@@ -61,6 +58,11 @@ impl Lease {
                 Seen::Answered(response) => {
                     self.answer(id, reply_to, response, true);
                     return Ok(());
+                }
+                Seen::Never if let Err(refusal) = spent => {
+                    // Or a client that missed this answer would send it again, and get two.
+                    self.requests.note_arrival(id);
+                    return Err(BadFrame::new(frame.id, refusal.into()));
                 }
                 Seen::Never if self.requests.admit(id, reply_to) => {
                     repeats.iter_mut().for_each(|it| it.note(id.clone(), frame.text()));
@@ -79,16 +81,25 @@ impl Lease {
 
     /// A user over their rate can still answer what the turn asks, and stop it.
     fn is_awaited(&self, frame: &ClientFrame) -> bool {
-        let may_be = match frame.method.as_str() {
-            method::TURN_INTERRUPT => self.turn.running().is_some_and(|turn| !turn.interrupted),
-            method::TOOL_RESPOND | method::PERMISSION_RESPOND => true,
-            _ => false,
+        let answers = |kind| {
+            let key = frame
+                .params()
+                .map(|NamesRequest { request_id, .. }| PendingKey { kind, request_id });
+            key.is_ok_and(|key| {
+                self.pending.owed_by(Answerer::Client, &key).is_some_and(|it| !it.was_answered)
+            })
         };
-        may_be
-            && matches!(
-                self.judge(frame),
-                Ok(Some(Step::Answer(..) | Step::Interrupt { of_running_turn: true }))
-            )
+        match frame.method.as_str() {
+            method::TURN_INTERRUPT => self.turn.running().is_some_and(|turn| {
+                !turn.interrupted
+                    && frame
+                        .params()
+                        .is_ok_and(|SessionRef { session_id }| session_id == turn.session_id)
+            }),
+            method::TOOL_RESPOND => answers(Kind::Tool),
+            method::PERMISSION_RESPOND => answers(Kind::Permission),
+            _ => false,
+        }
     }
 
     /// Puts the refusal of a frame into the stream.
@@ -218,7 +229,7 @@ impl Lease {
             }
             Step::Answer(key, decision) => {
                 if let Some(question) = self.pending.get_mut(&key) {
-                    question.answering = true;
+                    (question.answering, question.was_answered) = (true, true);
                 }
                 match decision.filter(|_| key.kind == Kind::Permission) {
                     Some(decision) => Purpose::Decision(key, decision),

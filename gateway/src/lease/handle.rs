@@ -41,6 +41,8 @@ pub(super) enum Command {
         reply: PostReply,
     },
     Refresh(Identity),
+    /// The same, from the in-process client that holds the lease.
+    RefreshHolder(Identity),
     /// Something has been revoked.
     CheckRevocations,
     RemoteAnswer(CallId, ToolRespondParams),
@@ -134,6 +136,10 @@ impl LeaseHandle {
 
     pub(crate) fn refresh(&self, identity: Identity) {
         self.send(Command::Refresh(identity));
+    }
+
+    pub(crate) fn refresh_holder(&self, identity: Identity) {
+        self.send(Command::RefreshHolder(identity));
     }
 
     pub(crate) fn check_revocations(&self) {

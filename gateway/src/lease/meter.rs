@@ -36,7 +36,11 @@ impl Meter {
         self.add_output("", line_bytes.saturating_sub(NOTIFICATION_BYTES + session_id_bytes));
     }
 
-    pub(super) fn progress(&mut self, Progress { run, milestone }: &Progress) {
+    pub(super) fn progress(&mut self, Progress { run, milestone, was_refused }: &Progress) {
+        if *was_refused {
+            let refused = std::mem::take(self.estimate(run));
+            self.add(if refused.has_output { 0 } else { -(refused.tokens as i64) });
+        }
         match milestone {
             Milestone::Request { text_bytes, images, .. } => {
                 let tokens = text_bytes
@@ -59,13 +63,8 @@ impl Meter {
                     reported.unwrap_or(estimate).min(MAX_REQUEST_TOKENS) as i64 - estimate as i64,
                 );
             }
-            // The provider refused it, so it cost nothing.
-            Milestone::Retry | Milestone::Failed { .. } => {
-                let refused = std::mem::take(self.estimate(run));
-                self.add(if refused.has_output { 0 } else { -(refused.tokens as i64) });
-            }
             Milestone::RunEnded => self.subagents.retain(|(open, _)| open != run),
-            Milestone::Step | Milestone::ToolCall { .. } | Milestone::ToolResult { .. } => {}
+            _ => {}
         }
     }
 

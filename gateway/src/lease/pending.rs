@@ -35,6 +35,8 @@ pub(super) struct Question {
     pub(super) answerer: Answerer,
     /// An answer is with the child, which may still refuse it.
     pub(super) answering: bool,
+    /// Only the first answer is free of the frame rate.
+    pub(super) was_answered: bool,
     pub(super) deadline: Option<Instant>,
 }
 

@@ -58,10 +58,14 @@ impl Requests {
             self.arrivals += 1;
             self.awaited.insert(id.clone(), (self.arrivals, reply_to));
         }
+        self.note_arrival(id);
+        is_free
+    }
+
+    pub(super) fn note_arrival(&mut self, id: &RequestId) {
         if let RequestId::Unsigned(number) = id {
             self.highest_id = self.highest_id.max(Some(*number));
         }
-        is_free
     }
 
     /// The request was sent again, and its answer is now awaited there.

@@ -21,6 +21,8 @@ use crate::rate::Rate;
 const QUEUED_LINES: usize = 8192;
 const OLDER_FILES: u32 = 5;
 const REFUSALS_PER_MINUTE: u32 = 600;
+/// Users are hashed into this many allowances, under a key that nobody knows.
+const SLOTS: usize = 4096;
 const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 enum Job {
@@ -55,10 +57,11 @@ pub(crate) fn record(event: &str, user: Option<&User>, details: Value) {
 /// Whether there is room for one more of this user's refusals, here and in the operator's log.
 /// Refusals cost a client nothing, so a flood of them could otherwise rotate the rest away.
 pub(super) fn admits_refusal(user: Option<&User>) -> bool {
-    static RATES: Mutex<[Rate; 64]> = Mutex::new([Rate::per_minute(REFUSALS_PER_MINUTE); 64]);
+    static RATES: Mutex<[Rate; SLOTS]> = Mutex::new([Rate::per_minute(REFUSALS_PER_MINUTE); SLOTS]);
     static HASHER: OnceLock<RandomState> = OnceLock::new();
-    let slot = user
-        .map_or(0, |user| 1 + HASHER.get_or_init(RandomState::new).hash_one(user) as usize % 63);
+    let slot = user.map_or(0, |user| {
+        1 + HASHER.get_or_init(RandomState::new).hash_one(user) as usize % (SLOTS - 1)
+    });
     let has_room =
         RATES.lock().unwrap_or_else(PoisonError::into_inner)[slot].take(1, Instant::now());
     LOST.fetch_add(u64::from(!has_room), Ordering::Relaxed);

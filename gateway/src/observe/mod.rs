@@ -196,12 +196,14 @@ impl Observer {
             LeaseEvent::TurnEnded { stop_reason, tokens } => {
                 ("turn_ended", json!({"stopReason": stop_reason, "tokens": tokens}))
             }
-            LeaseEvent::Progress(Progress { run, milestone: Milestone::ToolCall { id, name } }) => {
-                (
-                    "tool_call",
-                    json!({"tool": short(name), "call": short(id), "subagent": (!run.is_empty()).then_some(run)}),
-                )
-            }
+            LeaseEvent::Progress(Progress {
+                run,
+                milestone: Milestone::ToolCall { id, name },
+                ..
+            }) => (
+                "tool_call",
+                json!({"tool": short(name), "call": short(id), "subagent": (!run.is_empty()).then_some(run)}),
+            ),
             LeaseEvent::PermissionDecided { tool_name, decision, is_automatic } => {
                 let by = if *is_automatic { "gateway" } else { "client" };
                 ("permission", json!({"tool": short(tool_name), "decision": decision, "by": by}))

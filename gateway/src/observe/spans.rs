@@ -104,7 +104,7 @@ impl Spans {
     /// If this ends a tool call, returns who answered it and how it went.
     pub(super) fn progress(
         &mut self,
-        Progress { run, milestone }: &Progress,
+        Progress { run, milestone, .. }: &Progress,
     ) -> Option<(&'static str, &'static str)> {
         let turn = self.turn.as_mut()?;
         // Whatever a run says next, its provider request is over, unless this is what names it.

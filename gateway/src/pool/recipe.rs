@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use jangate_config::{Config, ConfigError, Profile};
 use jangate_os::{Launch, Spawner, find_program, real_path};
+use jangate_protocol::tools::parse_declarations;
+
+use crate::policy::frontend_tools;
 
 /// What a program needs to find its tools, and to reach a provider from this network.
 const ALLOWED_ENV: &str = "PATH LANG LC_ALL TZ SSL_CERT_FILE SSL_CERT_DIR \
@@ -35,6 +38,10 @@ impl Recipe {
             }
         };
         check_confinement(profile, config)?;
+        parse_declarations(frontend_tools(profile).map(|tool| serde_json::json!(tool)).collect())
+            .map_err(|why| {
+            config.origins.error(&format!("profiles.{}.frontend_tools", profile.name), why)
+        })?;
         let names = ALLOWED_ENV.split(' ').chain(profile.pass_env.iter().map(String::as_str));
         let env = names.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
         Ok(Self { profile: profile.clone(), program, args, env })

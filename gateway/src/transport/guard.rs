@@ -49,7 +49,7 @@ impl Guard {
             .allow_origin(AllowOrigin::list(
                 self.origins.iter().filter_map(|origin| origin.parse().ok()),
             ))
-            .allow_methods([Method::GET, Method::POST, Method::DELETE])
+            .allow_methods([Method::GET, Method::POST, Method::PATCH, Method::DELETE])
             .allow_headers(AllowHeaders::mirror_request())
             .expose_headers([LOCATION, RETRY_AFTER])
             .max_age(PREFLIGHT_LIFE)

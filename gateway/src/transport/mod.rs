@@ -3,6 +3,7 @@
 pub(crate) mod admin;
 mod body;
 pub(crate) mod console;
+pub(crate) mod frontends;
 mod guard;
 mod http;
 mod impatient;
@@ -28,6 +29,7 @@ use utoipa::openapi::{Info, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use self::frontends::{chats, runs, threads};
 use self::guard::Guard;
 use self::problem::Problem;
 use crate::app::App;
@@ -47,6 +49,13 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
         .routes(routes!(http::delete))
         .routes(routes!(http::post))
         .routes(routes!(http::events))
+        .routes(routes!(runs::run))
+        .routes(routes!(threads::list))
+        .routes(routes!(threads::read, threads::rename, threads::delete))
+        .routes(routes!(chats::ai_sdk_chat))
+        .routes(routes!(chats::ai_sdk_stream))
+        .routes(routes!(chats::ai_sdk_stop))
+        .routes(routes!(chats::ag_ui_run))
         .split_for_parts();
     // Outside the guard: probes come under any name, and these tell them nothing.
     let (probes, probes_api) = OpenApiRouter::new()

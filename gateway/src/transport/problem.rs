@@ -29,6 +29,18 @@ impl Problem {
         let title = status.canonical_reason().unwrap_or_default();
         Self { title, status: status.as_u16(), detail: detail.into(), kind: None, retryable: false }
     }
+
+    pub(super) fn of_kind(kind: ErrorKind, detail: String) -> Self {
+        Self {
+            kind: Some(kind),
+            retryable: kind.retryable(),
+            ..Self::new(status(kind.http_status()), detail)
+        }
+    }
+
+    pub(super) fn retryable(self) -> Self {
+        Self { retryable: true, ..self }
+    }
 }
 
 fn status(code: u16) -> StatusCode {
@@ -38,12 +50,7 @@ fn status(code: u16) -> StatusCode {
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         super::note_refusal(&refusal);
-        let Refusal { kind, message, .. } = refusal;
-        Self {
-            kind: Some(kind),
-            retryable: kind.retryable(),
-            ..Self::new(status(kind.http_status()), message)
-        }
+        Self::of_kind(refusal.kind, refusal.message)
     }
 }
 

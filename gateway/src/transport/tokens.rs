@@ -14,7 +14,6 @@ use super::problem::Problem;
 use crate::accounts::user;
 use crate::app::{App, require_scope};
 use crate::frame::ClientFrame;
-use crate::observe::note_sign_in;
 
 /// `None` if there is no such header.
 pub(super) async fn from_header(app: &App, request: &Parts) -> Result<Option<Identity>, Refusal> {
@@ -24,7 +23,10 @@ pub(super) async fn from_header(app: &App, request: &Parts) -> Result<Option<Ide
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .ok_or_else(needs_bearer)?;
     let identity = app.identify(token).await?;
-    request.extensions.get::<Arc<Visit>>().inspect(|visit| visit.leave());
+    request
+        .extensions
+        .get::<Arc<Visit>>()
+        .map_or(Ok(()), |visit| visit.sign_in(&app.accounts, &identity.owner))?;
     Ok(Some(identity))
 }
 
@@ -39,7 +41,9 @@ impl FromRequestParts<Arc<App>> for Bearer {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Problem> {
-        Ok(Self(from_header(app, parts).await?.ok_or_else(needs_bearer)?))
+        let identity = from_header(app, parts).await?.ok_or_else(needs_bearer)?;
+        app.note_token(&identity, "http");
+        Ok(Self(identity))
     }
 }
 
@@ -78,7 +82,7 @@ pub(super) async fn refresh(
             return Err(ErrorKind::Forbidden.because("this token is another user's"));
         }
         scopes_in_use.iter().try_for_each(|scope| require_scope(&identity, Some(scope)))?;
-        note_sign_in(&identity, "refresh", None);
+        app.note_token(&identity, "refresh");
         Ok(identity)
     });
     let refreshed =

@@ -5,7 +5,6 @@
 use jangate_protocol::event::{Event, FunctionCall, Message, ToolCall, Usage};
 
 use super::{Reply, Request, new_call_id};
-use crate::tools::result_text;
 
 pub(crate) struct Echo {
     text: String,
@@ -17,8 +16,8 @@ pub(crate) struct Echo {
 impl Echo {
     pub(super) fn new(request: &Request) -> Self {
         let (input, call) = match request.messages.last() {
-            Some(Message::User { content }) => (result_text(content), parse_call(&content.text())),
-            Some(Message::Tool { content, .. }) => (result_text(content), None),
+            Some(Message::User { content }) => (content.plain(), parse_call(&content.text())),
+            Some(Message::Tool { content, .. }) => (content.plain(), None),
             _ => (String::new(), None),
         };
         // Its tokens are words, and it reads only the last message.

@@ -9,7 +9,7 @@ pub(crate) mod validate;
 
 use std::ffi::OsString;
 
-use jangate_protocol::content::{Content, Part};
+use jangate_protocol::content::{Content, ERROR_PREFIX, IMAGE_ONLY, Part};
 use jangate_protocol::event::{PermissionRequest, ToolCall};
 use serde_json::{Map, Value, json};
 
@@ -117,16 +117,5 @@ fn mark_as_error(content: &mut Content) {
                 None => parts.insert(0, Part::Text { text: format!("{ERROR_PREFIX}{IMAGE_ONLY}") }),
             }
         }
-    }
-}
-
-pub(crate) const ERROR_PREFIX: &str = "ERROR: ";
-const IMAGE_ONLY: &str = "(image)";
-
-/// A tool's result as plain text.
-pub(crate) fn result_text(content: &Content) -> String {
-    match content.text() {
-        text if text.is_empty() && content.images().next().is_some() => IMAGE_ONLY.into(),
-        text => text,
     }
 }

@@ -11,7 +11,7 @@ use jangate_protocol::tools::Capability;
 use serde_json::Value;
 
 use super::toolbox::Tool;
-use super::{Call, Consent, ToolOutput, mark_as_error, result_text};
+use super::{Call, Consent, ToolOutput, mark_as_error};
 use crate::host::Host;
 use crate::session::Options;
 use crate::sink::Sink;
@@ -117,7 +117,7 @@ async fn report(events: &Sink, id: &str, output: ToolOutput) -> Content {
     if is_error {
         mark_as_error(&mut content);
     }
-    let text = result_text(&content);
+    let text = content.plain();
     events.emit(Event::ToolResult { id: id.to_owned(), content: text, is_error, diff }).await;
     if let Some(details) = details {
         events.emit(Event::ToolDetails { id: id.to_owned(), details }).await;

@@ -33,3 +33,9 @@ async fn the_python_sdk() {
 async fn the_console() {
     run_suite("console/test/run").await;
 }
+
+#[tokio::test]
+#[ignore = "needs Node 22, `npm install` and Chromium"]
+async fn the_ai_sdk_and_ag_ui_clients() {
+    run_suite("tests/node/frontends/run").await;
+}

@@ -42,6 +42,7 @@ async fn it_says_who_did_what_and_holds_no_content() {
         json!({"event": "permission", "tool": "host__pay", "decision": "allow_once", "by": "client"}),
         json!({"event": "turn_ended", "stopReason": "completed", "tokens": 10}),
         json!({"event": "refusal", "kind": "unauthenticated"}),
+        json!({"event": "sign_in", "subject": "local", "via": "http"}),
         json!({"event": "revoked", "subject": "local", "target": {"subject": "mallory"}}),
     ];
     assert_eq!(lines.len(), expected.len(), "{text}");

@@ -25,6 +25,10 @@ async fn a_user_over_the_frame_rate_is_refused_everywhere_but_can_still_answer_a
     assert_eq!(gateway.request("GET", "/v1/me", &gateway.token, json!(null)).await.0, 429);
     assert_eq!(gateway.try_connect("/v1/rpc", &gateway.token).await.err().unwrap().0, 429);
 
+    assert_retryable(
+        &client.err("turn/interrupt", json!({"sessionId": session, "padding": "x"})).await,
+        "rate_limited",
+    );
     client.decide(&prompt, "allow_once").await;
     client.event("tool_request").await;
     client.ok("turn/interrupt", json!({"sessionId": session})).await;

@@ -80,6 +80,8 @@ async fn a_revoked_token_loses_its_connections_and_nothing_else() {
         .ok("gateway/auth", json!({"token": gateway.token}))
         .await;
     let mut other = gateway.connect().await;
+    let (others_lease, mut lurker) =
+        (other.resumable().await, gateway.try_connect("/v1/rpc?resume=1", &stolen).await.unwrap());
 
     gateway
         .admin(&["revoke", "--token-id", gateway.me(&stolen).await["tokenId"].as_str().unwrap()])
@@ -93,6 +95,8 @@ async fn a_revoked_token_loses_its_connections_and_nothing_else() {
         kind(&other.err("gateway/auth", json!({"token": stolen})).await).1,
         "unauthenticated"
     );
+    lurker.send("gateway/resume", json!({"leaseId": others_lease})).await;
+    assert_eq!(lurker.closed().await.0, 4401);
     other.assert_echoes().await;
     gateway.resume(json!({"leaseId": lease})).await;
 }

@@ -162,6 +162,7 @@ pub(super) async fn post(
     })?;
     let body = body::read(body, app.config.limits.max_frame, app.config.limits.stall_timeout).await;
     let body = body.inspect_err(|_| note_invalid_request())?;
+    app.check_again(&caller)?;
     let not_utf8 = |_| BadFrame::new(None, RpcError::new(PARSE_ERROR, "the body is not UTF-8"));
     let response: Option<Bytes> =
         match String::from_utf8(body).map_err(not_utf8).and_then(ClientFrame::parse) {

@@ -116,10 +116,7 @@ where
             }
         };
         match entered {
-            Ok(entered) => {
-                drop(visit);
-                serve(app, entered, socket).await;
-            }
+            Ok(entered) => serve(app, entered, socket).await,
             Err(close) => sign_in::turn_away(socket, close, visit.as_deref()).await,
         }
     });

@@ -27,6 +27,11 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, mut socket: Socket) {
                 Some(Err(_)) => break Close::timed_out("no lease was resumed within auth.timeout"),
                 None => break Refusal::draining().into(),
             };
+        let is_welcome =
+            app.spend_request(&identity).await.and_then(|()| app.check_again(&identity));
+        if let Err(refusal) = is_welcome.inspect_err(note_refusal) {
+            break refusal.into();
+        }
         let request = received.and_then(|frame| match read(&app, &identity, &frame) {
             Ok((lease, received)) => Ok((frame.id, lease, received)),
             Err(error) => Err(BadFrame::new(frame.id, error)),
@@ -35,9 +40,6 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, mut socket: Socket) {
             Ok(request) => request,
             Err(bad) => {
                 socket.send(&bad.reply());
-                if let Err(refusal) = app.spend_request(&identity).await.inspect_err(note_refusal) {
-                    break refusal.into();
-                }
                 continue;
             }
         };
@@ -56,7 +58,9 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, mut socket: Socket) {
                 None
             }),
         );
-        let Ok(returned) = refused.await else { return };
+        let Ok(returned) = refused.await else {
+            return note_sign_in(&identity, "resume", Some(lease.id()));
+        };
         socket = returned;
     };
     socket.close(close, std::iter::empty()).await;
@@ -74,6 +78,5 @@ fn read(
     }
     let ResumeParams { lease_id, received } = frame.params()?;
     let lease = app.find_lease(identity, &lease_id).inspect_err(note_refusal)?;
-    note_sign_in(identity, "resume", Some(&lease_id));
     Ok((lease.handle, received))
 }

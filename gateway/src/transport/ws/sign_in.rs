@@ -65,7 +65,7 @@ pub(super) async fn run<T, F: Future<Output = Result<T, Refusal>>>(
             ErrorKind::Unauthenticated.because("the first request must be gateway/auth {token}")
         })?;
         let identity = identify(app, &frame).await?;
-        visit.inspect(|visit| visit.leave());
+        visit.map_or(Ok(()), |visit| visit.sign_in(&app.accounts, &identity.owner))?;
         let result = describe(&identity);
         Ok((enter(identity).await?, result))
     };

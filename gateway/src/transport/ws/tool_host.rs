@@ -164,6 +164,8 @@ impl ToolHost {
     async fn handle(&mut self, app: &Arc<App>, frame: ClientFrame) {
         let outcome = match frame.method.as_str() {
             method::AUTH => {
+                // This slows a flood, but a host over its rate must not lose its connection.
+                let _ = app.spend_request(&self.identity).await;
                 let (reply, identity) = tokens::refresh(
                     app.clone(),
                     self.identity.owner.clone(),

@@ -3,7 +3,7 @@
 mod assembler;
 
 use jangate_config::Provider;
-use jangate_protocol::content::{Content, Part};
+use jangate_protocol::content::{Content, ERROR_PREFIX, Part};
 use jangate_protocol::event::{Message, ToolCall};
 use jangate_protocol::tools::ToolSpec;
 use serde_json::{Value, json};
@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 pub(super) use self::assembler::Assembler;
 use super::http::EventSource;
 use super::{ProviderError, Request};
-use crate::tools::ERROR_PREFIX;
 
 /// The key under which an assistant message keeps its signed thinking blocks.
 pub(super) const THINKING: &str = "thinking_blocks";

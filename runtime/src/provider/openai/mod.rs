@@ -10,7 +10,6 @@ use serde_json::json;
 pub(super) use self::assembler::Assembler;
 use super::http::EventSource;
 use super::{ProviderError, Request};
-use crate::tools::result_text;
 
 pub(super) async fn send(
     name: &str,
@@ -42,7 +41,7 @@ fn move_tool_images(messages: Vec<Message>) -> Vec<Message> {
         {
             moved.push(Part::Text { text: format!("Image from tool call {tool_call_id}:") });
             moved.extend(content.images().map(|image| Part::ImageUrl { image_url: image.clone() }));
-            *content = Content::Text(result_text(content));
+            *content = Content::Text(content.plain());
         }
         adapted.push(message);
         if !moved.is_empty() && !matches!(messages.peek(), Some(Message::Tool { .. })) {

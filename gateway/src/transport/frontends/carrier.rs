@@ -1,0 +1,95 @@
+//! A lease whose client is in this process.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures_util::SinkExt;
+use futures_util::future::BoxFuture;
+use jangate_auth::Identity;
+use jangate_client::{Error, Link, LinkEnd};
+use jangate_protocol::gateway::{Notice, Refusal, close, method};
+use jangate_protocol::jsonrpc;
+use tokio::sync::mpsc;
+use tokio_util::sync::PollSender;
+
+use crate::admit::admit;
+use crate::app::App;
+use crate::frame::ClientFrame;
+use crate::lease::driver::Driver;
+use crate::lease::{Attachment, Close, Lease, LeaseHandle, Outbox, ReplyTo};
+use crate::observe::TraceParent;
+
+const LAST_FRAMES_TIMEOUT: Duration = Duration::from_secs(10);
+/// It has nothing to do by the clock.
+const NO_HURRY: Duration = Duration::from_secs(3600);
+
+pub(super) async fn lease(
+    app: &Arc<App>,
+    caller: Identity,
+    profile: Option<&str>,
+    trace: Option<TraceParent>,
+) -> Result<(Link, LeaseHandle), Refusal> {
+    let admitted = admit(app, caller, profile, trace).await?;
+    let (handle, (link, LinkEnd { from_client, to_client })) =
+        (admitted.registration.handle.clone(), Link::pair());
+    let carrier =
+        Carrier { from_client, to_client: PollSender::new(to_client), notices: Vec::new() };
+    Driver::new(app, admitted).spawn(Some(Box::new(carrier)));
+    Ok((link, handle))
+}
+
+struct Carrier {
+    from_client: mpsc::Receiver<String>,
+    to_client: PollSender<Result<String, Error>>,
+    notices: Vec<String>,
+}
+
+impl Attachment for Carrier {
+    fn exchange(
+        &mut self,
+        cx: &mut Context<'_>,
+        lease: &mut Lease,
+        _: Instant,
+    ) -> Result<bool, Close> {
+        let left = || Close::new(close::NORMAL, "the request is over");
+        let mut moved = false;
+        while lease.wants_client_frames()
+            && let Poll::Ready(text) = self.from_client.poll_recv(cx)
+        {
+            let passed = ClientFrame::parse(text.ok_or_else(left)?)
+                .and_then(|frame| lease.client_frame(frame, ReplyTo::Stream));
+            passed.unwrap_or_else(|bad| lease.bad_client_frame(&bad));
+            moved = true;
+        }
+        while self.to_client.poll_reserve(cx).map_err(|_| left())?.is_ready() {
+            let from_lease =
+                || lease.outbox.next().map(|frame| String::from_utf8_lossy(&frame).into_owned());
+            let Some(frame) = self.notices.pop().or_else(from_lease) else { break };
+            self.to_client.send_item(Ok(frame)).map_err(|_| left())?;
+            moved = true;
+        }
+        Ok(moved)
+    }
+
+    fn deadline(&self) -> Instant {
+        Instant::now() + NO_HURRY
+    }
+
+    fn notify(&mut self, notice: &Notice) {
+        self.notices.insert(0, jsonrpc::notification(method::NOTICE, notice));
+    }
+
+    fn close(mut self: Box<Self>, close: Close, last_frames: &Outbox) -> BoxFuture<'static, ()> {
+        let last: Vec<_> = last_frames
+            .rest(None)
+            .map(|frame| Ok(String::from_utf8_lossy(&frame.bytes).into_owned()))
+            .collect();
+        let last = last.into_iter().chain([Err(Error::Closed(close.reason.into()))]);
+        Box::pin(async move {
+            let mut last = futures_util::stream::iter(last.map(Ok));
+            let _ =
+                tokio::time::timeout(LAST_FRAMES_TIMEOUT, self.to_client.send_all(&mut last)).await;
+        })
+    }
+}

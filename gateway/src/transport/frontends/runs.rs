@@ -1,0 +1,150 @@
+//! `/v1/runs`.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::body::Body;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::http::header::ACCEPT;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use dashmap::DashMap;
+use futures_util::stream;
+use jangate_adapters::run::{Request, Run};
+use jangate_auth::Owner;
+use sha2::{Digest, Sha256};
+use tokio::sync::OnceCell;
+
+use super::{InProfile, bad_request, carrier, read_body, stream_to};
+use crate::app::App;
+use crate::observe::TraceParent;
+use crate::transport::problem::{PROBLEM_JSON, Problem};
+use crate::transport::tokens::SignedIn;
+
+const KEY_LIFE: Duration = Duration::from_secs(3600);
+const MAX_KEY_BYTES: usize = 255;
+const MAX_KEYS_PER_USER: usize = 1000;
+const MAX_BYTES_PER_USER: usize = 16 * 1024 * 1024;
+
+struct Keyed {
+    key: String,
+    request: [u8; 32],
+    first_used: Instant,
+    /// Empty until a start has succeeded, so a refused request can be tried again under its key.
+    run: Arc<OnceCell<Run>>,
+}
+
+impl Keyed {
+    fn is_over(&self) -> bool {
+        self.run.get().map_or(Arc::strong_count(&self.run) == 1, Run::has_ended)
+    }
+}
+
+/// Each user's runs that have an `Idempotency-Key`, oldest first.
+#[derive(Default)]
+pub(crate) struct KeyedRuns(DashMap<Owner, VecDeque<Keyed>>);
+
+impl KeyedRuns {
+    fn slot(
+        &self,
+        owner: &Owner,
+        key: &str,
+        request: [u8; 32],
+    ) -> Result<Arc<OnceCell<Run>>, Problem> {
+        let mut runs = self.0.entry(owner.clone()).or_default();
+        runs.retain(|it| it.run.initialized() || !it.is_over());
+        match runs.iter().find(|it| it.key == key) {
+            Some(known) if known.request == request => Ok(known.run.clone()),
+            Some(_) => Err(Problem::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "this Idempotency-Key was used for another request",
+            )),
+            None => {
+                let run = Arc::new(OnceCell::new());
+                runs.push_back(Keyed {
+                    key: key.into(),
+                    request,
+                    first_used: Instant::now(),
+                    run: run.clone(),
+                });
+                Ok(run)
+            }
+        }
+    }
+
+    /// Forgets the finished runs that are too old, or too many.
+    pub(crate) fn sweep(&self) {
+        self.0.retain(|_, runs| {
+            let size = |it: &Keyed| it.run.get().map_or(0, Run::bytes);
+            let (mut bytes, mut count) = (runs.iter().map(size).sum::<usize>(), runs.len());
+            runs.retain(|it| {
+                let is_excess =
+                    bytes > MAX_BYTES_PER_USER && count > 1 || count > MAX_KEYS_PER_USER;
+                let goes = it.is_over() && (is_excess || it.first_used.elapsed() > KEY_LIFE);
+                if goes {
+                    (bytes, count) = (bytes.saturating_sub(size(it)), count - 1);
+                }
+                !goes
+            });
+            !runs.is_empty()
+        });
+    }
+}
+
+pub(in crate::transport) fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
+    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
+    key.map(Some).ok_or_else(|| {
+        bad_request(format!("an Idempotency-Key is 1 to {MAX_KEY_BYTES} ASCII characters"))
+    })
+}
+
+/// Run one turn.
+#[utoipa::path(post, path = "/v1/runs", tag = "frontends", security(("token" = [])),
+    params(InProfile, ("Idempotency-Key" = Option<String>, Header, description = "A repeat gets the first run's records")),
+    request_body(content = Object, description = "`input`, and perhaps `model`, `threadId`, `stream`, `approve` and session options"),
+    responses(
+        (status = 200, description = "stream-json records, or with `stream: false` the result alone",
+            content((str = "application/x-ndjson"), (Object = "application/json"))),
+        (status = "default", description = "The turn did not start", body = Problem, content_type = PROBLEM_JSON),
+    ))]
+pub(in crate::transport) async fn run(
+    State(app): State<Arc<App>>,
+    SignedIn(caller): SignedIn,
+    query: Result<Query<InProfile>, QueryRejection>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Problem> {
+    let body = read_body(&app, body).await?;
+    let mut request: Request = jangate_adapters::parse(&body).map_err(bad_request)?;
+    let profile = query?.0.profile.or(request.profile.take());
+    let is_streamed = request
+        .stream
+        .unwrap_or(headers.get(ACCEPT).is_none_or(|wanted| wanted != "application/json"));
+    let slot = match idempotency_key(&headers)? {
+        None => Arc::default(),
+        Some(key) => {
+            let digest = Sha256::new().chain_update(format!("{profile:?}")).chain_update(&body);
+            app.keyed_runs.slot(&caller.owner, key, digest.finalize().into())?
+        }
+    };
+    drop(body);
+    crate::admit::profile_for(&app, &caller, profile.as_deref())?;
+    let (for_task, identity, trace) =
+        (app.clone(), caller.clone(), TraceParent::from_headers(&headers));
+    // A task of its own, so that a keyed run whose client hangs up now is not started twice.
+    let started = tokio::spawn(async move {
+        let start = async || {
+            let (link, _) = carrier::lease(&for_task, identity, profile.as_deref(), trace).await?;
+            Ok::<_, Problem>(Run::start(link, request).await?)
+        };
+        slot.get_or_try_init(start).await.cloned()
+    });
+    let run = started.await.map_err(|_| jangate_protocol::gateway::Refusal::draining())??;
+    Ok(match is_streamed {
+        true => stream_to(app, caller, ("application/x-ndjson", " "), run.lines()),
+        false => stream_to(app, caller, ("application/json", " "), stream::once(run.result())),
+    })
+}

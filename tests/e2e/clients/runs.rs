@@ -1,0 +1,123 @@
+//! `POST /v1/runs`.
+
+use crate::support::*;
+
+fn request(gateway: &Gateway, body: Value) -> reqwest::RequestBuilder {
+    http().post(gateway.url("/v1/runs")).bearer_auth(&gateway.token).body(body.to_string())
+}
+
+async fn records(request: reqwest::RequestBuilder) -> Vec<Value> {
+    let schema: Value =
+        serde_json::from_str(include_str!("../../../protocol/schema.json")).unwrap();
+    let text = soon("the run", async { request.send().await.unwrap().text().await.unwrap() }).await;
+    let records: Vec<Value> =
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(records.iter().all(|record| conforms(&schema, &schema["output"], record)), "{text}");
+    records
+}
+
+#[tokio::test]
+async fn a_run_streams_records_or_gives_its_result_and_can_go_on_in_its_thread() {
+    let mut provider = Provider::start().await;
+    let gateway = Setup::new().provider(&provider).start().await;
+    let (streamed, _) = tokio::join!(records(request(&gateway, json!({"input": "one"}))), async {
+        provider.next().await.say("first")
+    });
+    let kinds: Vec<_> = streamed.iter().map(|record| record["type"].as_str().unwrap()).collect();
+    assert_eq!(kinds.join(" "), "init step request_provenance token turn_usage done result");
+    let result = streamed.last().unwrap();
+    assert_includes(
+        result,
+        &json!({"result": "first", "is_error": false, "usage": {"total_tokens": 9}}),
+    );
+
+    let again = request(
+        &gateway,
+        json!({"input": "two", "threadId": result["session_id"], "stream": false}),
+    );
+    let (alone, asked) =
+        tokio::join!(records(again), async { provider.next().await.say("second") });
+    assert_eq!(
+        (alone.len(), &alone[0]["result"], &asked["messages"][2]["content"]),
+        (1, &json!("second"), &json!("first"))
+    );
+    assert_eq!(gateway.me(&gateway.token).await["usage"]["leases"], 0);
+
+    let failing =
+        records(request(&gateway, json!({"input": "three"})).header("accept", "application/json"));
+    let (failed, ()) =
+        tokio::join!(failing, async { provider.next().await.refuse(401, "text/plain", "bad key") });
+    assert_has(&failed[0]["error"], "bad key");
+}
+
+#[tokio::test]
+async fn a_run_that_cannot_start_is_an_http_error() {
+    let gateway = Setup::new().set("limits.tokens_per_day", "1").start().await;
+    for (body, status, words) in [
+        (json!({}), 400, "input"),
+        (json!({"input": " "}), 400, "blank"),
+        (json!({"input": "x", "tools": []}), 400, "tools"),
+        (json!({"input": "x", "model": "other/model"}), 403, "allows only"),
+        (json!({"input": "x", "profile": "none"}), 403, "no profile"),
+        (json!({"input": "a b", "stream": false}), 200, ""),
+        (json!({"input": "x"}), 429, "tokens_per_day"),
+    ] {
+        let (got, answer) = HttpLease::outcome(request(&gateway, body.clone())).await;
+        assert_eq!(got, status, "{body}: {answer}");
+        assert_has(answer, words);
+    }
+}
+
+#[tokio::test]
+async fn remote_tools_run_and_prompts_are_denied_unless_approved() {
+    let gateway = Setup::with_crm().start().await;
+    let mut host = gateway.host(json!({"tools": [{"name": "pay"}]})).await;
+    let denied = records(request(&gateway, json!({"input": "/call host__pay"}))).await;
+    assert_has(&denied.last().unwrap()["result"], "denied");
+    let approved = records(request(&gateway, json!({"input": "/call host__pay", "approve": true})));
+    assert_eq!(
+        tokio::join!(approved, answer_call(&mut host, "paid")).0.last().unwrap()["result"],
+        "paid"
+    );
+}
+
+#[tokio::test]
+async fn only_a_run_with_a_key_outlives_its_client_and_a_repeat_runs_nothing() {
+    let mut provider = Provider::start().await;
+    let gateway = Setup::new().provider(&provider).start().await;
+    let keyless = request(&gateway, json!({"input": "go"})).send().await.unwrap();
+    let reply = provider.next().await;
+    drop(keyless);
+    reply.abandoned().await;
+
+    let keyed = |input| request(&gateway, json!({"input": input})).header("idempotency-key", "k");
+    drop(keyed("go").send().await.unwrap());
+    let reply = provider.next().await;
+    let (joined, _) = tokio::join!(records(keyed("go")), async { reply.say("once") });
+    assert_eq!(joined.last().unwrap()["result"], "once");
+    assert_eq!(records(keyed("go")).await, joined);
+    assert_eq!(HttpLease::outcome(keyed("something else")).await.0, 422);
+    assert_eq!(gateway.me(&gateway.token).await["usage"]["turns"], 2);
+
+    let bobs =
+        http().post(gateway.url("/v1/runs")).bearer_auth(gateway.token_for("bob", &[]).await);
+    let bobs =
+        records(bobs.header("idempotency-key", "k").body(json!({"input": "go"}).to_string()));
+    assert_eq!(
+        tokio::join!(bobs, async { provider.next().await.say("his own") }).0.last().unwrap()["result"],
+        "his own"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs curl"]
+async fn the_manuals_command_works() {
+    let gateway = Setup::new().start().await;
+    let manual = std::fs::read_to_string(in_repository("docs/frontends.md")).unwrap();
+    let command = manual.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
+    let command = command.replace("127.0.0.1:8787", &gateway.address.to_string());
+    let (_, stdout, stderr) =
+        outcome(isolated("sh", gateway.home()).args(["-c", &command]).env("TOKEN", &gateway.token))
+            .await;
+    assert!(stdout.contains(r#""result":"hello""#), "{stdout}{stderr}");
+}
