@@ -1,0 +1,34 @@
+# Three nodes, with secrets that the chart makes.
+replicas: 3
+cluster:
+  url: redis://:password@valkey.invalid:6379
+secrets:
+  env:
+    OPENAI_API_KEY: sk-test
+shutdown:
+  drainSeconds: 600
+ingress:
+  enabled: true
+  host: agent.example.com
+  tlsSecret: agent-tls
+config:
+  cluster:
+    heartbeat: 1s
+  pool:
+    warm: 8
+  limits:
+    tokens_per_day: 2000000
+    max_frame: 32MiB
+  profiles:
+    default:
+      model: openai/gpt-4o-mini
+      models: []
+      system_prompt: |
+        Say "yes" or 'no'.
+        Keep {{ braces }} and \ as they are.
+      frontend_tools:
+        - name: pick
+          parameters:
+            type: object
+            properties:
+              size: {enum: [1, 2.5, large]}

@@ -1,0 +1,142 @@
+# docs/kubernetes.md explains these.
+
+image:
+  # Build deploy/Dockerfile, and push it to your registry.
+  repository: jangate
+  tag: ""  # the chart's appVersion
+  digest: ""  # beats the tag
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # names
+
+# More than one needs Valkey, under `cluster`.
+replicas: 1
+
+# The gateway's own settings (docs/config-reference.md). They go into a ConfigMap, so keep keys out.
+config:
+  log:
+    format: json
+  audit:
+    file: "-"
+
+cluster:
+  # Valkey or Redis, like redis://valkey:6379. The chart does not run it.
+  url: ""
+  # Or an existing Secret that holds the URL.
+  urlFrom: {name: "", key: url}
+  # An existing Secret with the nodes' shared secret, of 32 bytes or more. Without it, one is generated.
+  secretFrom: {name: "", key: secret}
+
+secrets:
+  # Variables for a Secret that the chart makes, like OPENAI_API_KEY: sk-…
+  env: {}
+  # Existing Secrets whose keys become variables.
+  envFrom: []
+  # Existing Secrets whose keys become the files /etc/jangate/secrets/NAME/KEY.
+  files: []
+
+# More variables, as in a container's `env`.
+env: []
+
+# The grace period is the sum of these two, and 5 seconds.
+shutdown:
+  # How long a pod serves on while load balancers stop sending to it.
+  preStopSeconds: 10
+  # How long running turns then have: server.drain_timeout.
+  drainSeconds: 60
+
+# Users' workspaces and threads, shared by all pods. flock and POSIX locks must work on it.
+users:
+  existingClaim: ""
+  storageClass: ""
+  size: 20Gi
+  accessMode: ""  # ReadWriteMany with Valkey, and otherwise ReadWriteOnce
+
+# Each pod's own usage, revocations and children's homes.
+data:
+  persistent: true  # false is an emptyDir
+  storageClass: ""
+  size: 5Gi
+
+# For a cluster whose pods' first address is IPv6.
+ipv6: false
+
+service:
+  type: ClusterIP
+  port: 8787
+  annotations: {}
+
+ingress:
+  enabled: false
+  className: nginx
+  host: ""
+  tlsSecret: ""
+  # These beat the chart's own, which are for ingress-nginx.
+  annotations: {}
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  cpuPercent: 70  # of the request; 0 leaves CPU out
+  metrics: []  # more, as in a HorizontalPodAutoscaler
+  # A pod that goes ends its leases, so they go one at a time.
+  scaleDown:
+    stabilizationWindowSeconds: 900
+    policies:
+      - {type: Pods, value: 1, periodSeconds: 300}
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+networkPolicy:
+  enabled: true
+  # Who may reach the main port: the ingress controller, and any tool hosts in the cluster.
+  clients:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: ingress-nginx}
+  # Who may reach /metrics and /admin.
+  metrics:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+  egress:
+    # Pods that the gateway may reach, such as Valkey and model servers.
+    pods:
+      - namespaceSelector: {}
+    # Whether it may reach any address but cloud metadata and the ranges in `except`.
+    anyAddress: true
+    except: []
+    rules: []  # more, as in a NetworkPolicy
+
+# Children run in the gateway's container, and count towards these.
+resources:
+  requests: {cpu: 500m, memory: 1Gi}
+  limits: {memory: 4Gi}
+
+probes:
+  startup: {periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 60}
+  liveness: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+  readiness: {periodSeconds: 3, timeoutSeconds: 3, failureThreshold: 2}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []  # by default, across machines and zones where possible
+extraVolumes: []
+extraVolumeMounts: []
