@@ -1,22 +1,32 @@
 //! A frontend's copy of a conversation, beside the saved one. No I/O.
 
-use jangate_protocol::content::{Content, ERROR_PREFIX, ImageUrl, Part};
+use jangate_protocol::content::{Content, ERROR_PREFIX, ImageUrl, Part, UNANSWERED};
 use jangate_protocol::event::{FunctionCall, Message, ToolCall};
 use serde_json::{Map, Value};
 
 use crate::new_id;
 
 const NOTE_START: &str = "<SYSTEM>";
+const NOTE_END: &str = "</SYSTEM>";
 const NO_RESULT: &str = "this call was interrupted, and did not run or did not finish";
 pub(crate) const DENIED: &str = "the user denied permission for this call";
 
 /// A message that the runtime or an adapter added for the model, and that no frontend shows.
 pub(crate) fn note(text: &str) -> Content {
-    Content::Text(format!("{NOTE_START}{text}</SYSTEM>"))
+    Content::Text(format!("{NOTE_START}{text}{NOTE_END}"))
 }
 
 pub(crate) fn is_note(message: &Message) -> bool {
-    matches!(message, Message::User { content: Content::Text(text) } if text.starts_with(NOTE_START))
+    matches!(message, Message::User { content: Content::Text(text) } if text.starts_with(NOTE_START) && text.ends_with(NOTE_END))
+}
+
+pub(crate) fn is_question(message: &Message) -> bool {
+    matches!(message, Message::User { .. }) && !is_note(message)
+}
+
+/// Where the answer to the last question begins.
+pub(crate) fn last_answer(messages: &[Message]) -> usize {
+    messages.iter().rposition(is_question).map_or(0, |question| question + 1)
 }
 
 /// The name that a frontend knows a tool by.
@@ -134,6 +144,26 @@ pub(crate) fn reconcile(saved: &[Message], posted: &[Message]) -> (usize, usize)
     let start =
         |all: &[(usize, Exchange)], end| all.get(same).map_or(end, |(position, _)| *position);
     (start(&ours, saved.len()), start(&theirs, posted.len()))
+}
+
+/// Whether the saved conversation has gone further than the last posted exchange, as after a second tab's answer.
+pub(crate) fn has_gone_further(saved: &[Message], posted: &[Message]) -> bool {
+    let (ours, theirs) = (exchanges(saved), exchanges(posted));
+    let (Some((_, ours_last)), Some((_, theirs_last))) =
+        (ours.get(theirs.len() - 1), theirs.last())
+    else {
+        return false;
+    };
+    let is_real = |result: &&Value| {
+        !result.as_str().is_some_and(|text| {
+            text == NO_RESULT || text == UNANSWERED.trim_start_matches(ERROR_PREFIX)
+        })
+    };
+    let real_results = |exchange: &Exchange| exchange.results.iter().filter(is_real).count();
+    ours_last.question == theirs_last.question
+        && (ours.len() > theirs.len()
+            || ours_last.answer.len() > theirs_last.answer.len()
+            || real_results(ours_last) > real_results(theirs_last))
 }
 
 /// The result of a call that the reply at `position` made.

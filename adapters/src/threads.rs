@@ -8,6 +8,7 @@ use jangate_protocol::threads::{ThreadReadParams, ThreadReadResult};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::chat::Chat;
 use crate::{CLIENT_NAME, ag_ui, ai_sdk};
 
 const MAX_WHOLE_BYTES: usize = 128 * 1024 * 1024;
@@ -42,13 +43,26 @@ pub async fn call(link: Link, method: &str, params: impl Serialize) -> Result<Va
     with_client(link, async |client| client.request(method, params).await).await
 }
 
-/// The whole thread, with its messages as that frontend holds them.
-pub async fn export(link: Link, id: &str, format: Format) -> Result<Value, Error> {
-    let thread = with_client(link, async |client| read_whole(client, id).await).await?;
-    let mut exported = json!(thread.summary);
+/// The whole thread, with its messages as that frontend holds them. `running` is its chat's turn.
+pub async fn export(
+    link: Link,
+    id: &str,
+    format: Format,
+    running: Option<&Chat>,
+) -> Result<Value, Error> {
+    let (mut exported, mut messages) =
+        match with_client(link, async |client| read_whole(client, id).await).await {
+            Err(Error::Rpc(error))
+                if running.is_some() && error.kind() == Some("unknown_thread") =>
+            {
+                (json!({"threadId": id}), Vec::new())
+            }
+            thread => thread.map(|thread| (json!(thread.summary), thread.messages))?,
+        };
+    running.inspect(|chat| chat.lead_up_to_turn(&mut messages));
     exported["messages"] = match format {
-        Format::AiSdk => ai_sdk::export(&thread.messages),
-        Format::AgUi => ag_ui::export(&thread.messages),
+        Format::AiSdk => ai_sdk::export(&messages),
+        Format::AgUi => ag_ui::export(&messages),
     };
     Ok(exported)
 }

@@ -48,12 +48,9 @@ function App({ saved }) {
     onToolCall({ toolCall: { toolName, toolCallId } }) {
       chat.addToolOutput({ tool: toolName, toolCallId, output: Intl.DateTimeFormat().resolvedOptions().timeZone });
     },
-    onFinish({ isAbort, isDisconnect, isError, finishReason }) {
-      if (!isAbort && !isDisconnect && !isError && finishReason !== "tool-calls") delete sessionStorage.question;
-    },
   });
   /** @param {FormData} form */
-  const send = (form) => void chat.sendMessage({ text: (sessionStorage.question = String(form.get("text"))) });
+  const send = (form) => void chat.sendMessage({ text: String(form.get("text")) });
   return (
     <main data-status={chat.status}>
       {chat.messages.map((message) => (
@@ -73,12 +70,7 @@ function App({ saved }) {
 }
 
 const thread = await fetch(`${gateway}/v1/threads/${id}?format=ai-sdk`, { headers });
-/** @type {UIMessage[]} */
-const saved = thread.ok ? (await thread.json()).messages : [];
-// A turn is saved when it ends, so the question of one that is still running is only here.
-const { question } = sessionStorage;
-const lastAsked = saved.findLast((message) => message.role === "user")?.parts.at(-1);
-if (question && !(lastAsked?.type === "text" && lastAsked.text === question)) {
-  saved.push({ id: "open", role: "user", parts: [{ type: "text", text: question }] });
-}
-createRoot(/** @type {HTMLElement} */ (document.getElementById("app"))).render(<App saved={saved} />);
+const root = createRoot(/** @type {HTMLElement} */ (document.getElementById("app")));
+const { messages = [], detail } = await thread.json();
+// The posted history wins, so a thread that could not be read must not pass for an empty one.
+root.render(thread.ok || thread.status === 404 ? <App saved={messages} /> : <p role="alert">{detail}</p>);

@@ -4,13 +4,12 @@
 //! [`Transcript::into_history`] makes that a history which providers accept.
 
 use jangate_protocol::content::Content;
+use jangate_protocol::content::UNANSWERED;
 use jangate_protocol::event::{Message, ToolCall};
 use jangate_protocol::excerpt;
 use serde_json::{Map, Value};
 
 use crate::history::{History, Summary};
-
-const UNANSWERED: &str = "ERROR: the turn was interrupted before this call was answered";
 
 pub(crate) struct Transcript {
     pub(crate) history: History,

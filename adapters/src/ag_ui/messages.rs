@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Events;
-use crate::chat::{Answer, Post};
+use crate::chat::{Answer, History, Post};
 use crate::history::{self, PostedCall, as_text, as_value, is_note, result_of, shown_name};
 use crate::run::Options;
 
@@ -157,7 +157,7 @@ pub fn read(body: &[u8]) -> Result<(Post, Events), String> {
         options,
         system_prompt: Some(system.join("\n\n")).filter(|prompt| !prompt.trim().is_empty()),
         tools: tools.into_iter().flatten().map(declare).collect(),
-        history: Some(history),
+        history: History::Posted(history),
         context: context
             .iter()
             .flatten()

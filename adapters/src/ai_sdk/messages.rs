@@ -6,7 +6,7 @@ use jangate_protocol::tools::{Capability, ToolDeclaration};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::chat::{Answer, Post};
+use crate::chat::{Answer, History, Post};
 use crate::history::{self, DENIED, PostedCall, as_text, as_value, is_note, result_of, shown_name};
 use crate::run::Options;
 
@@ -17,6 +17,10 @@ struct Body {
     messages: Option<Vec<UiMessage>>,
     /// From an app that posts only its last message.
     message: Option<UiMessage>,
+    /// With `message`: why it is posted, and which message that is about.
+    trigger: Option<String>,
+    #[serde(rename = "messageId")]
+    message_id: Option<String>,
     profile: Option<String>,
     #[serde(default)]
     tools: Value,
@@ -140,7 +144,8 @@ fn tools(posted: Value) -> Result<Vec<ToolDeclaration>, String> {
 }
 
 pub fn read(body: &[u8]) -> Result<Post, String> {
-    let Body { id, messages, message, profile, tools: posted_tools, options } = crate::parse(body)?;
+    let Body { id, messages, message, trigger, message_id, profile, tools: posted_tools, options } =
+        crate::parse(body)?;
     let is_whole = messages.is_some();
     let (system, messages): (Vec<_>, Vec<_>) =
         messages.into_iter().flatten().chain(message).partition(|it| it.role == Role::System);
@@ -155,6 +160,13 @@ pub fn read(body: &[u8]) -> Result<Post, String> {
             _ => history.extend(message.replies()),
         }
     }
+    let history = match () {
+        () if is_whole => History::Posted(history),
+        () if !is_new => History::SavedWithAnswer(history),
+        () if trigger.as_deref() == Some("regenerate-message") => History::SavedBeforeInput,
+        () if message_id.is_some() => return Err("to edit a message, post all `messages`".into()),
+        () => History::Saved,
+    };
     Ok(Post {
         chat_id: id,
         profile,
@@ -162,7 +174,7 @@ pub fn read(body: &[u8]) -> Result<Post, String> {
         system_prompt: Some(system.iter().map(UiMessage::text).collect::<Vec<_>>().join("\n\n"))
             .filter(|it| !it.trim().is_empty()),
         tools: tools(posted_tools)?,
-        history: is_whole.then_some(history),
+        history,
         context: String::new(),
         input: is_new.then(|| last.question()).transpose()?,
         answers: last

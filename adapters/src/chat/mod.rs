@@ -6,6 +6,7 @@ mod calls;
 mod opening;
 mod response;
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jangate_client::{Client, Error, Link, Turn, Update};
@@ -22,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use self::calls::{Calls, Reply};
 pub use self::response::{Encoder, Response};
 use crate::feed::{Reader, Writer, feed};
-use crate::history::note;
+use crate::history::{is_question, last_answer, note};
 use crate::run::Options;
 use crate::{CLIENT_NAME, new_id};
 
@@ -37,8 +38,7 @@ pub struct Post {
     pub system_prompt: Option<String>,
     /// Those that the frontend runs.
     pub tools: Vec<ToolDeclaration>,
-    /// All before `input`. `None` if the frontend leaves the history to the saved thread.
-    pub(crate) history: Option<Vec<Message>>,
+    pub(crate) history: History,
     pub(crate) context: String,
     /// `None` if this post only brings `answers`.
     pub(crate) input: Option<Content>,
@@ -47,7 +47,36 @@ pub struct Post {
     pub(crate) continued_id: Option<String>,
 }
 
+/// All that comes before a post's `input`.
+pub(crate) enum History {
+    Posted(Vec<Message>),
+    Saved,
+    /// With these in place of its last answer.
+    SavedWithAnswer(Vec<Message>),
+    /// Up to where `input` was last asked.
+    SavedBeforeInput,
+}
+
 impl Post {
+    /// A message over the limit was refused when it was new, and must not fail every later post too.
+    pub fn leave_out_messages_over(&mut self, max_bytes: usize) {
+        if let History::Posted(messages) = &mut self.history {
+            messages.retain(|message| !is_question(message) || message.bytes() < max_bytes);
+        }
+    }
+
+    /// The steps of the assistant's message that this post goes on from.
+    fn steps_so_far(&self) -> &[Message] {
+        match &self.history {
+            History::Posted(messages) | History::SavedWithAnswer(messages)
+                if !self.is_new_message() =>
+            {
+                &messages[last_answer(messages)..]
+            }
+            _ => &[],
+        }
+    }
+
     pub fn is_new_message(&self) -> bool {
         self.input.is_some()
     }
@@ -141,12 +170,17 @@ impl Happening {
 }
 
 /// Answers, and who to tell where in the feed the turn goes on.
-type Delivery = (Vec<Answer>, oneshot::Sender<Option<usize>>);
+type Delivery = (Vec<Answer>, oneshot::Sender<Result<usize, &'static str>>);
 
 pub struct Chat {
     /// The assistant's message that this turn writes.
     message_id: String,
+    /// It starts with what that message held before this turn, for pages that reload.
     happenings: Reader<Happening>,
+    turn_starts_at: usize,
+    question: Option<Content>,
+    /// How many messages the thread had when the turn began.
+    saved_before: Arc<OnceLock<usize>>,
     deliveries: mpsc::Sender<Delivery>,
     stop: CancellationToken,
 }
@@ -156,17 +190,23 @@ impl Chat {
     pub fn start(link: Link, mut post: Post, patience: Duration) -> Self {
         let ((writer, happenings), (deliveries, inbox)) = (feed(), mpsc::channel(QUEUED_POSTS));
         let message_id = post.continued_id.take().unwrap_or_else(|| new_id("msg"));
-        let stop = CancellationToken::new();
+        let (stop, saved_before) = (CancellationToken::new(), Arc::new(OnceLock::new()));
+        for happening in response::retell(post.steps_so_far()) {
+            let bytes = happening.bytes();
+            writer.push(happening, bytes);
+        }
+        let (turn_starts_at, question) = (writer.len(), post.input.clone());
         let driver = Driver {
             calls: Calls::new(&post.tools),
             writer,
             inbox,
             stop: stop.clone(),
             patience,
-            resume_at: 0,
+            resume_at: None,
+            saved_before: saved_before.clone(),
         };
         tokio::spawn(driver.run(link, post));
-        Self { message_id, happenings, deliveries, stop }
+        Self { message_id, happenings, turn_starts_at, question, saved_before, deliveries, stop }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -185,7 +225,22 @@ impl Chat {
 
     /// The turn from its start.
     pub fn response(&self) -> Response {
-        Response::new(self, 0)
+        Response::new(self, self.turn_starts_at)
+    }
+
+    /// The assistant's whole message, for a page that has reloaded.
+    pub fn replay(&self) -> Response {
+        Response::new(self, 0).replayed()
+    }
+
+    /// Makes the saved messages end where [`Self::replay`] begins. A turn is saved only when it ends.
+    pub(crate) fn lead_up_to_turn(&self, saved: &mut Vec<Message>) {
+        if self.saved_before.get().is_none_or(|before| saved.len() <= *before) {
+            match self.question.clone() {
+                Some(content) => saved.push(Message::User { content }),
+                None => saved.truncate(last_answer(saved)),
+            }
+        }
     }
 
     /// Hands the post's answers to the turn. `None` if the turn has ended meanwhile.
@@ -193,10 +248,8 @@ impl Chat {
         let (reply, position) = oneshot::channel();
         self.deliveries.send((post.answers.clone(), reply)).await.ok()?;
         Some(match position.await.ok()? {
-            Some(position) => Response::new(self, position),
-            None => {
-                Response::refusal(self, "the turn still waits for a tool's result or an approval")
-            }
+            Ok(position) => Response::new(self, position),
+            Err(why) => Response::refusal(self, why),
         })
     }
 }
@@ -207,8 +260,9 @@ struct Driver {
     inbox: mpsc::Receiver<Delivery>,
     stop: CancellationToken,
     patience: Duration,
-    /// Just after the last pause.
-    resume_at: usize,
+    /// Just after the last pause, until a response has gone on from there.
+    resume_at: Option<usize>,
+    saved_before: Arc<OnceLock<usize>>,
 }
 
 impl Driver {
@@ -217,7 +271,8 @@ impl Driver {
             Err(error) => Happening::failed(error),
             Ok(mut client) => {
                 let outcome = async {
-                    let session = opening::open(&mut client, &mut post).await?;
+                    let (session, saved) = opening::open(&mut client, &mut post).await?;
+                    let _ = self.saved_before.set(saved);
                     self.calls.session_has(&session.view.tools);
                     // The turn that these answers were for is gone, but they are in the history now.
                     let input = post
@@ -243,7 +298,7 @@ impl Driver {
                 (matches!(happening, Happening::Pause { .. }), happening.bytes());
             self.writer.push(happening, bytes);
             if is_pause {
-                self.resume_at = self.writer.len();
+                self.resume_at = Some(self.writer.len());
             }
         }
     }
@@ -280,7 +335,10 @@ impl Driver {
                     }
                 },
                 Some((answers, reply)) = self.inbox.recv(), if !is_stopping => {
-                    let _ = reply.send(self.calls.answer(answers).then_some(self.resume_at));
+                    let _ = reply.send(match self.calls.answer(answers) {
+                        true => self.resume_at.take().ok_or("the turn has already gone on; resume its stream, or reload"),
+                        false => Err("the turn still waits for a tool's result or an approval"),
+                    });
                 }
                 () = give_up, if paused_since.is_some() && !self.stop.is_cancelled() => self.stop.cancel(),
                 () = self.stop.cancelled(), if !is_stopping => {

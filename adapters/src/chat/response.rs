@@ -3,11 +3,14 @@
 use std::collections::HashSet;
 
 use futures_util::{Stream, StreamExt, stream};
+use jangate_protocol::content::{Content, ERROR_PREFIX};
+use jangate_protocol::event::Message;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::{Chat, Happening};
 use crate::feed::{Reader, feed};
+use crate::history::as_value;
 
 /// Writes happenings in one protocol's form. No I/O.
 pub trait Encoder: Send + 'static {
@@ -46,8 +49,8 @@ impl Response {
         Self { happenings, stop: CancellationToken::new(), ..Self::new(chat, 0) }
     }
 
-    /// For a page that has reloaded: it goes past the pauses that have been answered.
-    pub fn replayed(mut self) -> Self {
+    /// It goes past the pauses that have been answered.
+    pub(super) fn replayed(mut self) -> Self {
         let log = self.happenings.log();
         let settled = log.items.iter().filter_map(|happening| match happening {
             Happening::Result { id, .. } => Some(id.clone()),
@@ -96,6 +99,43 @@ impl Response {
         });
         stream::iter([as_sse(&first)]).chain(rest)
     }
+}
+
+/// Finished steps, as they would have streamed.
+pub(super) fn retell(steps: &[Message]) -> Vec<Happening> {
+    let mut happenings = Vec::new();
+    for message in steps {
+        match message {
+            Message::Assistant { content, tool_calls, .. } => {
+                happenings.push(Happening::Step);
+                happenings.extend(content.iter().map(Content::text).map(Happening::Text));
+                for call in tool_calls {
+                    let (id, name) = (call.id.clone(), call.function.name.clone());
+                    happenings.push(Happening::CallStarted { id: id.clone(), name: name.clone() });
+                    happenings.push(Happening::Call {
+                        id,
+                        name,
+                        args: as_value(&call.function.arguments),
+                        is_for_frontend: false,
+                    });
+                }
+            }
+            Message::Tool { tool_call_id, content } => {
+                let text = content.plain();
+                let result = text
+                    .strip_prefix(ERROR_PREFIX)
+                    .map_or_else(|| Ok(text.clone()), |why| Err(why.into()));
+                happenings.push(Happening::Result {
+                    id: tool_call_id.clone(),
+                    result,
+                    is_denied: false,
+                    is_from_frontend: true,
+                });
+            }
+            _ => {}
+        }
+    }
+    happenings
 }
 
 fn as_sse(events: &[Value]) -> String {

@@ -91,3 +91,16 @@ test("a failure in the middle of a call, and a refusal, are run errors", async (
   const refused = await run(agent, { forwardedProps: { model: "p/other" } });
   assert.deepEqual([refused.type, refused.code], ["RUN_ERROR", "forbidden"]);
 });
+
+test("context that is gone is withdrawn, and a run needs something new", async (t) => {
+  const gateway = await startGateway(t);
+  const agent = openAgent(gateway, "One");
+  let running = run(agent, { context: [{ description: "Page", value: "Basket" }] });
+  (await gateway.next()).say("First");
+  await running;
+  agent.addMessage({ id: "two", role: "user", content: "Two" });
+  running = run(agent, { context: [] });
+  assert.match((await gateway.next()).say("Second").conversation.at(-2), /shows the user now:\nNothing/);
+  await running;
+  assert.match((await run(agent)).message, /no tool call to go on from/);
+});

@@ -1,64 +1,8 @@
-// The AI SDK's own Chat, which is what useChat wraps.
 import assert from "node:assert/strict";
 import test from "node:test";
-import { Chat } from "@ai-sdk/react";
-import {
-  DefaultChatTransport,
-  lastAssistantMessageIsCompleteWithApprovalResponses as approvalsAreIn,
-  lastAssistantMessageIsCompleteWithToolCalls as resultsAreIn,
-  validateUIMessages,
-} from "ai";
+import { validateUIMessages } from "ai";
+import { BUILTINS, decide, exchange, finished, lastParts, openChat, textOf, toolStates, until } from "./ai-sdk-chat.mjs";
 import { PICTURE, startGateway } from "./support.mjs";
-
-const BUILTINS = "profiles.default.builtins = true";
-
-/** A page's chat. Its tools answer with where it is, and `ran` lists their calls. */
-function openChat(gateway, { body, ...options } = {}) {
-  const transport = new DefaultChatTransport({ api: `${gateway.url}/v1/ai-sdk/chat`, headers: gateway.headers, body });
-  const chat = new Chat({
-    id: "chat-1",
-    transport,
-    sendAutomaticallyWhen: (state) => resultsAreIn(state) || approvalsAreIn(state),
-    onToolCall({ toolCall: { toolName: tool, toolCallId } }) {
-      chat.ran.push(tool);
-      chat.addToolOutput({ tool, toolCallId, output: { city: "Oslo" } });
-    },
-    ...options,
-  });
-  return Object.assign(chat, { ran: [] });
-}
-
-const lastParts = (chat) => chat.lastMessage?.parts ?? [];
-const textOf = (chat) => lastParts(chat).flatMap((part) => (part.type === "text" ? [part.text] : [])).join("");
-const toolStates = (chat) => lastParts(chat).flatMap((part) => (part.toolCallId ? [`${part.type} ${part.state}`] : []));
-
-function until(chat, holds) {
-  return new Promise((resolve, reject) => {
-    const check = () => {
-      if (holds()) resolve();
-      else if (chat.error) reject(chat.error);
-    };
-    chat["~registerMessagesCallback"](check);
-    chat["~registerStatusCallback"](check);
-    check();
-  });
-}
-
-const finished = (chat, text) => until(chat, () => chat.status === "ready" && textOf(chat).endsWith(text));
-
-async function decide(chat, approved) {
-  const asked = () => lastParts(chat).find((part) => part.state === "approval-requested");
-  await until(chat, () => chat.status === "ready" && asked());
-  const { approval } = asked();
-  await chat.addToolApprovalResponse({ id: approval.id, approved });
-  return approval;
-}
-
-async function exchange(gateway, sending, answer) {
-  const request = (await gateway.next()).say(answer);
-  await sending;
-  return request;
-}
 
 test("text, reasoning and an image go through, and an idle chat holds no lease", async (t) => {
   const gateway = await startGateway(t);

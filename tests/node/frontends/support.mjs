@@ -9,6 +9,9 @@ import process from "node:process";
 import { createInterface } from "node:readline";
 import { json } from "node:stream/consumers";
 
+// The runner ends a file that has timed out with SIGTERM, which would leave its gateways running.
+process.on("SIGTERM", () => process.exit(1)).setMaxListeners(0);
+
 export const PICTURE = "data:image/png;base64,iVBORw0KGgo=";
 
 class Exchange {
@@ -65,6 +68,7 @@ export async function startGateway(t, config = "") {
   const env = { HOME: home, JANGATE_CONFIG: join(home, "config.toml"), JANGATE_POOL__WARM: "1", RUST_LOG: "warn" };
   const args = ["serve", "--listen", "127.0.0.1:0", "--model", "p/m"];
   const gateway = spawn(process.env.JANGATE_BIN, args, { env, stdio: ["ignore", "pipe", "inherit"] });
+  process.once("exit", () => gateway.kill("SIGKILL"));
   const exited = once(gateway, "exit");
   t.after(async () => {
     gateway.kill("SIGKILL");
