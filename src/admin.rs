@@ -40,6 +40,9 @@ pub(crate) fn run(
     ensure!(status.is_success(), "HTTP {status}: {}", body["detail"].as_str().unwrap_or_default());
 
     let report = match command {
+        _ if status == reqwest::StatusCode::ACCEPTED => {
+            "done on this node; the others will follow once Valkey is back\n".into()
+        }
         AdminCommand::End { .. } | AdminCommand::Revoke(_) | AdminCommand::Unrevoke(_) => {
             String::new()
         }

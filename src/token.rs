@@ -26,5 +26,5 @@ pub(crate) fn sign(
         let why = "local tokens are off; set it to true, or get a token from an issuer";
         return Err(settings.origins.error("auth.local", why).into());
     }
-    Ok(LocalKey::open(&settings.server.data_dir)?.sign(subject, scopes, ttl)?)
+    Ok(LocalKey::of_node(&settings.server, &settings.cluster)?.sign(subject, scopes, ttl)?)
 }

@@ -60,5 +60,6 @@ pub(crate) fn identity(issuer: &Issuer, claims: &Value) -> Result<Identity, Reje
         expires_at: claims["exp"].as_f64().unwrap_or_default() as u64,
         // Entra has its own name for it.
         token_id: text("jti").or_else(|_| text("uti")).ok(),
+        token: None,
     })
 }

@@ -1,10 +1,12 @@
 //! Who a verified token speaks for.
 
+use jangate_config::Secret;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 /// The user to whom leases, limits and files belong. It outlives any one token.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Owner {
     pub issuer: String,
     pub tenant: Option<String>,
@@ -36,6 +38,8 @@ pub struct Identity {
     pub expires_at: u64,
     /// `jti`, by which one token can be revoked.
     pub token_id: Option<String>,
+    /// Only in a cluster, where a request may have to be sent on with it.
+    pub token: Option<Secret>,
 }
 
 impl Identity {

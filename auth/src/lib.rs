@@ -1,6 +1,7 @@
 //! Token in, [`Identity`] out.
 
 mod claims;
+mod cluster;
 mod identity;
 mod issuer;
 mod jwks;
@@ -8,6 +9,7 @@ mod keys;
 mod local;
 mod verifier;
 
+pub use cluster::ClusterKey;
 pub use identity::{Identity, Owner};
 pub use local::{KeyError, LOCAL_SUBJECT, LocalKey};
 pub use verifier::{Rejected, Verifier};

@@ -6,10 +6,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use jangate_config::read_text;
+use jangate_config::{Cluster, Server, read_text};
 use jsonwebtoken::{EncodingKey, Header, get_current_timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+
+use crate::ClusterKey;
 
 /// Both the issuer and the audience of local tokens.
 pub(crate) const LOCAL_ISSUER: &str = "jangate";
@@ -40,6 +42,14 @@ pub struct LocalKey {
 }
 
 impl LocalKey {
+    /// In a cluster it comes from the shared secret, so that every node takes the same tokens.
+    pub fn of_node(server: &Server, cluster: &Cluster) -> Result<Self, KeyError> {
+        let Some(path) = &cluster.secret_file else { return Self::open(&server.data_dir) };
+        let shared =
+            ClusterKey::open(path).map_err(|problem| KeyError { path: path.clone(), problem })?;
+        Ok(Self { secret: shared.prove(&["local tokens"]).into() })
+    }
+
     /// Reads the key in `data_dir`, making one first if there is none.
     pub fn open(data_dir: &Path) -> Result<Self, KeyError> {
         let path = data_dir.join(FILE_NAME);

@@ -62,7 +62,8 @@ impl Verifier {
     /// Also trusts the data folder's own key, made if need be, unless the config turns that off.
     pub fn with_local_key(mut self, config: &Config) -> Result<Self, ConfigError> {
         if config.auth.accepts_local_tokens() {
-            let key = LocalKey::open(&config.server.data_dir).map_err(|error| error.to_string());
+            let key = LocalKey::of_node(&config.server, &config.cluster)
+                .map_err(|error| error.to_string());
             let issuer = key.and_then(|key| TrustedIssuer::local(&key));
             self.issuers.push(issuer.map_err(|why| config.origins.error("server.data_dir", why))?);
         }

@@ -20,7 +20,7 @@ pub struct Auth {
     pub timeout: Duration,
     /// The most connections that have not signed in. One more closes the oldest.
     pub max_pending: usize,
-    /// How long before its token expires a connection is warned.
+    /// How long before its token expires a connection is warned, but at most half of the time that it had left.
     #[serde(deserialize_with = "duration")]
     pub expiry_warning: Duration,
     /// How long a connection outlives its token.

@@ -5,6 +5,7 @@
 
 mod agent;
 mod auth;
+mod cluster;
 mod edit;
 mod error;
 mod jan;
@@ -19,6 +20,7 @@ mod values;
 
 pub use agent::{AgentSettings, McpServer};
 pub use auth::{Auth, Issuer};
+pub use cluster::Cluster;
 pub use edit::ProviderEdit;
 pub use error::{ConfigError, Origins};
 pub use jan::{ApiType, JanConfig, Provider};

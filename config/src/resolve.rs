@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::{
-    Audit, Auth, ConfigError, DEFAULT_PROFILE, Environment, JanConfig, Limits, Log, Origins, Pool,
-    Profile, Resume, Server, Settings, providers,
+    Audit, Auth, Cluster, ConfigError, DEFAULT_PROFILE, Environment, JanConfig, Limits, Log,
+    Origins, Pool, Profile, Resume, Server, Settings, providers,
 };
 
 #[derive(Debug, Clone)]
@@ -18,6 +18,7 @@ pub struct Config {
     pub resume: Resume,
     pub log: Log,
     pub audit: Audit,
+    pub cluster: Cluster,
     pub profiles: BTreeMap<String, Arc<Profile>>,
     /// The files and folders that no tool may read.
     pub private_paths: Vec<PathBuf>,
@@ -45,7 +46,8 @@ impl Config {
         }
         ConfigError::all(errors)?;
         let private_paths = private_paths(&settings, env);
-        let Settings { server, auth, pool, limits, resume, log, audit, origins, .. } = settings;
+        let Settings { server, auth, pool, limits, resume, log, audit, cluster, origins, .. } =
+            settings;
         Ok(Self {
             server,
             auth,
@@ -54,6 +56,7 @@ impl Config {
             resume,
             log,
             audit,
+            cluster,
             profiles,
             private_paths,
             origins,
@@ -65,6 +68,7 @@ fn private_paths(settings: &Settings, env: &Environment) -> Vec<PathBuf> {
     let Settings { server, auth, providers, origins, .. } = settings;
     let mut paths = vec![server.data_dir.clone(), server.users_dir.clone()];
     paths.extend(origins.file.clone());
+    paths.extend(settings.cluster.secret_file.clone());
     paths.extend(Some(settings.audit.file.clone()).filter(|file| file.is_absolute()));
     paths.extend(env.home().map(JanConfig::path));
     paths.extend(auth.issuers.iter().filter_map(|issuer| issuer.secret_file.clone()));
@@ -88,6 +92,7 @@ fn contradictions(settings: &Settings) -> Vec<ConfigError> {
     if auth.max_pending == 0 {
         refuse("auth.max_pending", "no client could connect; set it to 1 or more");
     }
+    settings.cluster.contradiction().into_iter().for_each(|(key, why)| refuse(key, why));
     let mut seen = HashSet::new();
     for (index, issuer) in auth.issuers.iter().enumerate() {
         let key = format!("auth.issuers[{index}]");

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::values::{address, duration, optional_address, optional_duration, origins, size};
-use crate::{ApiType, Auth, HttpUrl, McpServer, Origins, Secret, Span};
+use crate::{ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Secret, Span};
 
 const MIB: usize = 1024 * 1024;
 
@@ -25,6 +25,7 @@ pub struct Settings {
     pub resume: Resume,
     pub log: Log,
     pub audit: Audit,
+    pub cluster: Cluster,
     pub(crate) providers: BTreeMap<String, ProviderSettings>,
     pub(crate) profiles: BTreeMap<String, ProfileSettings>,
     #[serde(skip)]
@@ -156,6 +157,9 @@ pub struct Limits {
     /// The largest message from a client.
     #[serde(deserialize_with = "size")]
     pub max_frame: usize,
+    /// The largest post from a chat frontend, which carries the whole conversation.
+    #[serde(deserialize_with = "size")]
+    pub max_history: usize,
     /// The largest line from a child. `messages_updated` carries the whole history.
     #[serde(deserialize_with = "size")]
     pub max_runtime_frame: usize,
@@ -182,6 +186,7 @@ impl Default for Limits {
             answer_timeout: Duration::from_secs(15 * 60),
             stall_timeout: Duration::from_secs(30),
             max_frame: 16 * MIB,
+            max_history: 64 * MIB,
             max_runtime_frame: 64 * MIB,
             lease_buffer: 16 * MIB,
             total_buffer: 1024 * MIB,

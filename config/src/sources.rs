@@ -157,6 +157,7 @@ fn anchor_paths(
         Some("-") => {}
         _ => anchor("audit.file", audit),
     }
+    settings.cluster.secret_file.iter_mut().for_each(|path| anchor("cluster.secret_file", path));
     for issuer in &mut settings.auth.issuers {
         for path in issuer.public_key_file.iter_mut().chain(&mut issuer.secret_file) {
             anchor("auth.issuers", path);

@@ -25,8 +25,10 @@ tests:
       - { series: 'jangate_buffered_bytes{instance="well"}', values: 10x20 }
       - { series: 'jangate_buffer_limit_bytes{instance="sick"}', values: 100x20 }
       - { series: 'jangate_buffer_limit_bytes{instance="well"}', values: 100x20 }
+      - { series: 'jangate_valkey_up{instance="sick"}', values: 0x20 }
+      - { series: 'jangate_valkey_up{instance="well"}', values: 1x20 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 18m
         exp_samples:
-          - { labels: '{instance="sick"}', value: 7 }
+          - { labels: '{instance="sick"}', value: 8 }

@@ -35,6 +35,11 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: One turn in twenty waits over 10 s for its first token }
+      - alert: JangateValkeyDown
+        expr: jangate_valkey_up == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations: { summary: "A node cannot reach Valkey, so limits are per node" }
       - alert: JangateBuffersNearlyFull
         expr: jangate_buffered_bytes / jangate_buffer_limit_bytes > 0.8
         for: 5m

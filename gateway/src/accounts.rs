@@ -1,20 +1,27 @@
 //! What each user has used, and may still use. No I/O: [`crate::records`] stores it.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use jangate_auth::{Identity, Owner};
 use jangate_config::Limits;
 use jangate_protocol::gateway::{ErrorKind, Refusal, User};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
+use crate::cluster::{HeldLease, Holding};
 use crate::rate::Rate;
 
 /// HTTP connections, tool hosts, and sockets that have yet to resume.
 const MAX_CONNECTIONS: usize = 1024;
 const REMEMBERED_TOKENS: usize = 16;
+const BUDGET_STEPS: u64 = 20;
 const BYTES_PER_FRAME: usize = 64 * 1024;
+/// Reading costs the same whether a frame is then taken or refused, so large and refused ones are paced.
+const PAUSE_PER_FRAME: Duration = Duration::from_millis(5);
+/// So that one frame of the largest size causes no pause.
+const PAUSES_FORGIVEN: Duration = Duration::from_millis(1500);
 
 pub(crate) fn user(owner: &Owner) -> User {
     let Owner { issuer, tenant, subject } = owner.clone();
@@ -30,8 +37,57 @@ pub(crate) struct DayUsage {
     pub(crate) turns: u64,
 }
 
+impl DayUsage {
+    pub(crate) fn add(&mut self, more: Self) {
+        if more.day == self.day {
+            (self.tokens, self.turns) =
+                (self.tokens.saturating_add(more.tokens), self.turns.saturating_add(more.turns));
+        }
+    }
+}
+
+/// What a user has on the other nodes, as last heard.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Elsewhere {
+    /// By Valkey's clock.
+    pub(crate) as_of: u64,
+    pub(crate) holding: Holding,
+    pub(crate) usage: DayUsage,
+}
+
+/// The users whom other nodes need to hear about.
+#[derive(Default)]
+pub(crate) struct Changes {
+    /// `None` on a lone node.
+    owners: Option<Mutex<HashSet<Owner>>>,
+    arrived: Notify,
+}
+
+impl Changes {
+    fn add(&self, owner: &Owner) {
+        if let Some(owners) = &self.owners {
+            owners.lock().unwrap_or_else(PoisonError::into_inner).insert(owner.clone());
+            self.arrived.notify_one();
+        }
+    }
+
+    pub(crate) fn take(&self) -> HashSet<Owner> {
+        let take = |owners: &Mutex<_>| {
+            std::mem::take(&mut *owners.lock().unwrap_or_else(PoisonError::into_inner))
+        };
+        self.owners.as_ref().map(take).unwrap_or_default()
+    }
+
+    pub(crate) async fn arrived(&self) {
+        self.arrived.notified().await;
+    }
+}
+
 struct State {
+    elsewhere: Elsewhere,
     frames: Rate,
+    /// When the pauses that the user has earned are over.
+    rested_at: Instant,
     turns: Rate,
     /// The ids and expiry times of the last few, newest last.
     tokens: Vec<(Option<String>, u64)>,
@@ -59,9 +115,15 @@ impl State {
 pub(crate) type Seat = OwnedSemaphorePermit;
 
 pub(crate) struct Account {
+    pub(crate) owner: Owner,
+    changes: Arc<Changes>,
+    /// Held while this node's share is on its way to Valkey, so that none overtakes another.
+    pub(crate) sharing: tokio::sync::Mutex<()>,
     limits: Arc<Limits>,
     seats: Arc<Semaphore>,
     connections: Arc<Semaphore>,
+    /// Room for the HTTP bodies that are arriving, in bytes.
+    pub(crate) body_room: Semaphore,
     state: Mutex<State>,
 }
 
@@ -77,6 +139,23 @@ impl Account {
         let limit = self.limits.frames_per_minute;
         Err(ErrorKind::RateLimited
             .because(format!("you are over limits.frames_per_minute, which is {limit}")))
+    }
+
+    /// Until when to read no more from the connection that sent this frame. All of a user's share one pace.
+    pub(crate) fn pause_after(
+        &self,
+        bytes: usize,
+        was_refused: bool,
+        now: Instant,
+    ) -> Option<Instant> {
+        let frames = (bytes / BYTES_PER_FRAME) as u32 + u32::from(was_refused);
+        if frames == 0 || self.limits.frames_per_minute == 0 {
+            return None;
+        }
+        let rested_at = &mut self.state().rested_at;
+        *rested_at = now.max(*rested_at) + PAUSE_PER_FRAME * frames;
+        let forgiven = if was_refused { Duration::ZERO } else { PAUSES_FORGIVEN };
+        rested_at.checked_sub(forgiven).filter(|until| *until > now)
     }
 
     pub(crate) fn begin_turn(&self, now: Instant, day: u64) -> Result<(), Refusal> {
@@ -99,7 +178,13 @@ impl Account {
     pub(crate) fn charge(&self, tokens: i64, day: u64) {
         let mut state = self.state();
         let usage = state.on(day);
-        usage.tokens = usage.tokens.saturating_add_signed(tokens);
+        let before = usage.tokens;
+        usage.tokens = before.saturating_add_signed(tokens);
+        // Other nodes hear at each step of the budget, and otherwise only when a turn ends.
+        let step = self.limits.tokens_per_day.div_ceil(BUDGET_STEPS);
+        if step > 0 && usage.tokens / step > before / step {
+            self.share();
+        }
         state.changed();
     }
 
@@ -114,12 +199,48 @@ impl Account {
         Err(ErrorKind::QuotaExceeded.because(why))
     }
 
-    pub(crate) fn usage(&self, day: u64) -> DayUsage {
+    pub(crate) fn own_usage(&self, day: u64) -> DayUsage {
         *self.state().on(day)
     }
 
+    pub(crate) fn usage(&self, day: u64) -> DayUsage {
+        let mut state = self.state();
+        let mut usage = *state.on(day);
+        usage.add(state.elsewhere.usage);
+        usage
+    }
+
+    /// Has the other nodes told of a change, soon.
+    pub(crate) fn share(&self) {
+        self.changes.add(&self.owner);
+    }
+
+    pub(crate) fn learn(&self, news: Elsewhere) {
+        let known = &mut self.state().elsewhere;
+        if news.as_of >= known.as_of {
+            // Valkey may have lost some of it, but what was used stays used.
+            let usage = if (known.usage.day, known.usage.turns) > (news.usage.day, news.usage.turns)
+            {
+                known.usage
+            } else {
+                news.usage
+            };
+            *known = Elsewhere { usage, ..news };
+        }
+    }
+
+    pub(crate) fn forget_other_nodes(&self) {
+        let elsewhere = &mut self.state().elsewhere;
+        (elsewhere.as_of, elsewhere.holding) = Default::default();
+    }
+
+    pub(crate) fn leases_elsewhere(&self) -> Vec<HeldLease> {
+        self.state().elsewhere.holding.leases.clone()
+    }
+
     pub(crate) fn take_seat(&self) -> Result<Seat, Refusal> {
-        self.seats.clone().try_acquire_owned().map_err(|_| {
+        let has_room = self.sessions() < seat_count(&self.limits);
+        self.seats.clone().try_acquire_owned().ok().filter(|_| has_room).ok_or_else(|| {
             let limit = self.limits.sessions_per_user;
             ErrorKind::QuotaExceeded.because(format!(
                 "you already have {limit} sessions, which is limits.sessions_per_user; archive one"
@@ -151,12 +272,16 @@ impl Account {
     }
 
     pub(crate) fn sessions(&self) -> usize {
+        self.own_sessions().saturating_add(self.state().elsewhere.holding.sessions)
+    }
+
+    pub(crate) fn own_sessions(&self) -> usize {
         seat_count(&self.limits) - self.seats.available_permits()
     }
 }
 
 /// How many frames one of this size counts as.
-pub(crate) fn frames_in(bytes: usize) -> u32 {
+fn frames_in(bytes: usize) -> u32 {
     1 + (bytes / BYTES_PER_FRAME) as u32
 }
 
@@ -168,19 +293,24 @@ fn seat_count(limits: &Limits) -> usize {
 }
 
 pub(crate) struct Accounts {
+    pub(crate) changes: Arc<Changes>,
     limits: Arc<Limits>,
     all: DashMap<Owner, Arc<Account>>,
 }
 
 impl Accounts {
-    pub(crate) fn new(limits: &Limits) -> Self {
-        Self { limits: Arc::new(limits.clone()), all: DashMap::new() }
+    pub(crate) fn new(limits: &Limits, is_shared: bool) -> Self {
+        let changes =
+            Arc::new(Changes { owners: is_shared.then(Mutex::default), ..Changes::default() });
+        Self { changes, limits: Arc::new(limits.clone()), all: DashMap::new() }
     }
 
     pub(crate) fn of(&self, owner: &Owner) -> Arc<Account> {
         let new = || {
             let state = State {
+                elsewhere: Elsewhere::default(),
                 frames: Rate::per_minute(self.limits.frames_per_minute),
+                rested_at: Instant::now(),
                 turns: Rate::per_minute(self.limits.turns_per_minute),
                 tokens: Vec::new(),
                 usage: DayUsage::default(),
@@ -188,13 +318,35 @@ impl Accounts {
             };
             let seats = Arc::new(Semaphore::new(seat_count(&self.limits)));
             Arc::new(Account {
+                owner: owner.clone(),
+                changes: self.changes.clone(),
+                sharing: Default::default(),
                 limits: self.limits.clone(),
                 seats,
                 connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+                body_room: Semaphore::new(
+                    self.limits
+                        .max_history
+                        .max(self.limits.max_frame)
+                        .saturating_mul(2)
+                        .min(Semaphore::MAX_PERMITS),
+                ),
                 state: Mutex::new(state),
             })
         };
         self.all.entry(owner.clone()).or_insert_with(new).clone()
+    }
+
+    pub(crate) fn find(&self, owner: &Owner) -> Option<Arc<Account>> {
+        self.all.get(owner).map(|account| account.clone())
+    }
+
+    pub(crate) fn share_all(&self) {
+        self.all.iter().for_each(|account| account.share());
+    }
+
+    pub(crate) fn forget_other_nodes(&self) {
+        self.all.iter().for_each(|account| account.forget_other_nodes());
     }
 
     pub(crate) fn restore(&self, owner: &Owner, usage: DayUsage) {
@@ -231,8 +383,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn large_frames_share_one_pace_and_small_ones_are_paced_only_when_refused() {
+        let owner = Owner { issuer: "i".into(), tenant: None, subject: "s".into() };
+        let account = Accounts::new(&Limits::default(), false).of(&owner);
+        let (now, after) = (Instant::now(), Duration::from_millis);
+        assert_eq!(account.pause_after(100, true, now), Some(now + after(5)));
+        assert_eq!(account.pause_after(16 << 20, false, now), None);
+        assert_eq!(account.pause_after(16 << 20, false, now), Some(now + after(1065)));
+        assert_eq!(account.pause_after(100, false, now), None);
+    }
+
+    #[test]
     fn a_budget_renews_at_midnight_and_both_days_are_stored() {
-        let accounts = Accounts::new(&Limits { tokens_per_day: 10, ..Limits::default() });
+        let accounts = Accounts::new(&Limits { tokens_per_day: 10, ..Limits::default() }, false);
         let owner = Owner { issuer: "i".into(), tenant: None, subject: "s".into() };
         let account = accounts.of(&owner);
         account.charge(10, 1);

@@ -13,7 +13,18 @@ use crate::app::{App, require_scope};
 use crate::lease::{Commands, LeaseHandle};
 use crate::observe::{Observer, TraceParent};
 use crate::pool::Child;
-use crate::registry::Registration;
+use crate::registry::{Registration, too_many_leases};
+
+/// So that a user whose leases are all taken can still read their threads.
+const EXTRA_ERRANDS: usize = 4;
+
+pub(crate) enum Purpose {
+    Client,
+    /// The turn of the chat whose id has this digest.
+    Chat(String),
+    /// One request about threads.
+    Errand,
+}
 
 /// All that a lease needs. Dropping it ends the child and frees the owner's quota.
 pub(crate) struct Admitted {
@@ -45,9 +56,10 @@ pub(crate) async fn admit(
     identity: Identity,
     profile: Option<&str>,
     trace: Option<TraceParent>,
+    purpose: Purpose,
 ) -> Result<Admitted, Refusal> {
     let user = user(&identity.owner);
-    lease_child(app, identity, profile, trace).await.map_err(|refusal| refusal.of(user))
+    lease_child(app, identity, profile, trace, purpose).await.map_err(|refusal| refusal.of(user))
 }
 
 async fn lease_child(
@@ -55,12 +67,26 @@ async fn lease_child(
     identity: Identity,
     profile: Option<&str>,
     trace: Option<TraceParent>,
+    purpose: Purpose,
 ) -> Result<Admitted, Refusal> {
     let profile = profile_for(app, &identity, profile)?;
     let name = &*profile.name;
     let owner = &identity.owner;
     let (handle, commands) = LeaseHandle::new();
-    let registration = app.registry.register(owner, name, handle)?;
+    let account = app.accounts.of(owner);
+    let in_order = account.sharing.lock().await;
+    let (limit, chat) = match (app.config.limits.leases_per_user, purpose) {
+        (limit @ 1.., Purpose::Errand) => (limit.saturating_add(EXTRA_ERRANDS), None),
+        (limit, Purpose::Chat(digest)) => (limit, Some(digest)),
+        (limit, _) => (limit, None),
+    };
+    let registration = app.registry.register(account.clone(), limit, name, chat, handle)?;
+    if let Some(cluster) = &app.cluster
+        && !cluster.share_within(app, owner, limit).await
+    {
+        return Err(too_many_leases(limit));
+    }
+    drop(in_order);
     // After registering, so that a drain either refuses this lease or finds it.
     if app.draining.is_cancelled() {
         return Err(Refusal::draining());

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jangate_auth::{Identity, Rejected, Verifier};
-use jangate_config::Config;
+use jangate_auth::{Identity, Owner, Rejected, Verifier};
+use jangate_config::{Config, Secret};
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::accounts::{Accounts, user};
 use crate::clock::today;
+use crate::cluster::{Cluster, HeldLease};
 use crate::lease::Budget;
 use crate::observe::note_sign_in;
 use crate::pass::{Pass, revoked};
@@ -28,6 +29,8 @@ const STORE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct App {
     pub(crate) config: Config,
+    /// `None` on a lone node.
+    pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) verifier: Verifier,
     pub(crate) invitation: Invitation,
     pub(crate) revocations: Revocations,
@@ -63,7 +66,7 @@ pub(crate) fn require_scope(identity: &Identity, scope: Option<&str>) -> Result<
 
 impl App {
     pub(crate) async fn identify(&self, token: &str) -> Result<Identity, Refusal> {
-        let identity = self.verifier.verify(token).await.map_err(|why| {
+        let mut identity = self.verifier.verify(token).await.map_err(|why| {
             // The token may be fine, so its bearer should try again and not throw it away.
             let kind = if why == Rejected::KeysUnavailable {
                 ErrorKind::NoCapacity
@@ -72,6 +75,7 @@ impl App {
             };
             Refusal { cause: why.cause(), ..kind.because(why.to_string()) }
         })?;
+        identity.token = self.cluster.as_ref().and_then(|_| Secret::new(token));
         self.check_unrevoked(&identity).map(|()| identity)
     }
 
@@ -110,6 +114,23 @@ impl App {
             self.registry.find(&caller.owner, id).map_err(|it| it.of(user(&caller.owner)))?;
         require_scope(caller, self.scope_of(&lease))?;
         Ok(lease)
+    }
+
+    /// On every node, oldest first. This also brings the user's account up to date.
+    pub(crate) async fn leases_of(&self, owner: &Owner) -> Vec<HeldLease> {
+        let account = self.accounts.of(owner);
+        if let Some(cluster) = &self.cluster {
+            cluster.share(self, owner).await;
+        }
+        let mut leases: Vec<_> = self
+            .registry
+            .of(owner)
+            .iter()
+            .map(HeldLease::from)
+            .chain(account.leases_elsewhere())
+            .collect();
+        leases.sort_by_key(|lease| lease.started_at);
+        leases
     }
 
     pub(crate) fn scope_of(&self, lease: &Entry) -> Option<&str> {

@@ -6,6 +6,7 @@ mod accounts;
 mod admit;
 mod app;
 mod clock;
+mod cluster;
 mod drain;
 mod frame;
 mod lease;

@@ -20,10 +20,15 @@ const SCHEMA: &str = "
         day INTEGER, issuer TEXT, tenant TEXT, subject TEXT, tokens INTEGER NOT NULL, turns INTEGER NOT NULL,
         PRIMARY KEY (day, issuer, tenant, subject)) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS revocations (target TEXT PRIMARY KEY, in_force INTEGER NOT NULL, changed_at INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS store AS SELECT lower(hex(randomblob(8))) AS id;
     PRAGMA user_version = 1;
     COMMIT;";
 
-pub(crate) struct Records(Mutex<Connection>);
+pub(crate) struct Records {
+    connection: Mutex<Connection>,
+    /// Made with the file. A cluster adds up usage by it.
+    pub(crate) id: String,
+}
 
 impl Records {
     pub(crate) fn open(data_dir: &Path) -> Result<Self, String> {
@@ -39,13 +44,19 @@ impl Records {
             Ok::<(_, u32), Error>((connection, version))
         };
         match open().map_err(|error| error.to_string())? {
-            (connection, 0 | VERSION) => Ok(Self(Mutex::new(connection))),
+            (connection, 0 | VERSION) => {
+                let id = connection.query_row("SELECT id FROM store", [], |row| row.get(0));
+                Ok(Self {
+                    id: id.map_err(|error| error.to_string())?,
+                    connection: Mutex::new(connection),
+                })
+            }
             (_, version) => Err(format!("format version {version} needs a newer jangate")),
         }
     }
 
     fn connection(&self) -> MutexGuard<'_, Connection> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Stores what `changes` gives, and returns it. It is called under the lock, so that older

@@ -8,6 +8,8 @@ use jangate_auth::Owner;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 use tokio::sync::Semaphore;
 
+use crate::accounts::Account;
+use crate::cluster::HeldLease;
 use crate::lease::LeaseHandle;
 
 /// HTTP requests that one lease may have open, each of which can hold a whole frame.
@@ -19,37 +21,52 @@ pub(crate) struct Entry {
     pub(crate) profile: String,
     pub(crate) started: SystemTime,
     pub(crate) posts: Arc<Semaphore>,
+    /// A digest of the id of the chat whose turn it runs.
+    pub(crate) chat: Option<String>,
+}
+
+impl From<&Entry> for HeldLease {
+    fn from(Entry { handle, profile, started, chat, .. }: &Entry) -> Self {
+        let started_at =
+            started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        Self { id: handle.id().into(), profile: profile.clone(), started_at, chat: chat.clone() }
+    }
+}
+
+pub(crate) fn too_many_leases(limit: usize) -> Refusal {
+    ErrorKind::QuotaExceeded
+        .because(format!("you already hold {limit} leases, which is limits.leases_per_user"))
 }
 
 pub(crate) struct Registry {
     /// 0 is no limit.
-    leases_per_user: usize,
     leases: DashMap<Owner, Vec<Entry>>,
 }
 
 /// A lease's place in the registry, freed when dropped.
 pub(crate) struct Registration {
     registry: Arc<Registry>,
-    owner: Owner,
+    account: Arc<Account>,
     pub(crate) handle: LeaseHandle,
 }
 
 impl Registry {
-    pub(crate) fn new(leases_per_user: usize) -> Arc<Self> {
-        Arc::new(Self { leases_per_user, leases: DashMap::new() })
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self { leases: DashMap::new() })
     }
 
     pub(crate) fn register(
         self: &Arc<Self>,
-        owner: &Owner,
+        account: Arc<Account>,
+        limit: usize,
         profile: &str,
+        chat: Option<String>,
         handle: LeaseHandle,
     ) -> Result<Registration, Refusal> {
-        let limit = self.leases_per_user;
+        let owner = &account.owner;
         let mut held = self.leases.entry(owner.clone()).or_default();
         if limit > 0 && held.len() >= limit {
-            let why = format!("you already hold {limit} leases, which is limits.leases_per_user");
-            return Err(ErrorKind::QuotaExceeded.because(why));
+            return Err(too_many_leases(limit));
         }
         let posts = Arc::new(Semaphore::new(MAX_POSTS));
         held.push(Entry {
@@ -57,8 +74,9 @@ impl Registry {
             profile: profile.into(),
             started: SystemTime::now(),
             posts,
+            chat,
         });
-        Ok(Registration { registry: self.clone(), owner: owner.clone(), handle })
+        Ok(Registration { registry: self.clone(), account, handle })
     }
 
     /// Leases are only ever looked up under their owner, so another user's cannot be found.
@@ -83,9 +101,10 @@ impl Registry {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.registry.leases.remove_if_mut(&self.owner, |_, held| {
+        self.registry.leases.remove_if_mut(&self.account.owner, |_, held| {
             held.retain(|entry| entry.handle.id() != self.handle.id());
             held.is_empty()
         });
+        self.account.share();
     }
 }

@@ -48,13 +48,16 @@ pub(crate) type Table = HashMap<String, Vec<Revocation>>;
 pub(crate) struct Revocations(watch::Sender<Table>);
 
 impl Revocations {
+    pub(crate) fn is_news(&self, news: &Revocation) -> bool {
+        is_news(&self.0.borrow(), news)
+    }
+
     /// False if this, or something newer about its target, is already known.
     pub(crate) fn merge(&self, news: Revocation) -> bool {
         self.0.send_if_modified(|table| {
-            let known = table.entry(news.target.name().into()).or_default();
-            let age = |it: &Revocation| (it.changed_at, it.in_force);
-            let is_news = known.iter().all(|it| it.target != news.target || age(it) < age(&news));
+            let is_news = is_news(table, &news);
             if is_news {
+                let known = table.entry(news.target.name().into()).or_default();
                 known.retain(|it| it.target != news.target);
                 known.push(news);
             }
@@ -87,4 +90,13 @@ impl Revocations {
     fn any(&self, name: &str, applies: impl Fn(&Target) -> bool) -> bool {
         self.0.borrow().get(name).into_iter().flatten().any(|it| it.in_force && applies(&it.target))
     }
+}
+
+fn is_news(table: &Table, news: &Revocation) -> bool {
+    let age = |it: &Revocation| (it.changed_at, it.in_force);
+    table
+        .get(news.target.name())
+        .into_iter()
+        .flatten()
+        .all(|it| it.target != news.target || age(it) < age(news))
 }

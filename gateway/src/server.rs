@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use crate::accounts::Accounts;
 use crate::app::App;
 use crate::clock::today;
+use crate::cluster::{Cluster, keep_connected};
 use crate::lease::Budget;
 use crate::pool::{Homes, Pool, Recipe, max_children};
 use crate::records::{self, Records};
@@ -36,6 +37,7 @@ pub enum StartError {
 
 /// The parts of a config that only the gateway can check.
 struct Checked {
+    cluster: Option<Cluster>,
     verifier: Verifier,
     recipes: Vec<Recipe>,
     max_children: usize,
@@ -45,6 +47,7 @@ impl Checked {
     fn new(config: &Config) -> Result<Self, ConfigError> {
         let recipes = config.profiles.values().map(|profile| Recipe::new(profile, config));
         Ok(Self {
+            cluster: Cluster::new(config)?,
             verifier: Verifier::new(config)?,
             recipes: recipes.collect::<Result<_, _>>()?,
             max_children: max_children(config)?,
@@ -60,7 +63,8 @@ pub fn check(config: &Config) -> Result<(), ConfigError> {
 /// What earlier runs stored. Starting without it would forget revocations, so damage is an error.
 fn restore(config: &Config) -> Result<(Records, Accounts, Revocations), String> {
     let records = Records::open(&config.server.data_dir)?;
-    let (accounts, revocations) = (Accounts::new(&config.limits), Revocations::default());
+    let (accounts, revocations) =
+        (Accounts::new(&config.limits, config.cluster.url.is_some()), Revocations::default());
     for (owner, usage) in records.usage(today(), None, u64::MAX).map_err(|it| it.to_string())? {
         accounts.restore(&owner, usage);
     }
@@ -81,7 +85,7 @@ pub struct Gateway {
 impl Gateway {
     /// Checks the config, prepares the folders, binds, and starts to warm the pool.
     pub async fn bind(config: Config) -> Result<Self, StartError> {
-        let Checked { verifier, recipes, max_children } = Checked::new(&config)?;
+        let Checked { cluster, verifier, recipes, max_children } = Checked::new(&config)?;
         let verifier = verifier.with_local_key(&config)?;
         let Config { server, limits, origins, .. } = &config;
         let unusable = |key, path: &std::path::Path, error| {
@@ -121,11 +125,14 @@ impl Gateway {
             Pool::start(&config, recipes, max_children, homes, Spawner::start()?, draining.clone());
         let app = App {
             verifier,
-            invitation: Invitation::new(server.console && config.auth.accepts_local_tokens()),
+            invitation: Invitation::new(
+                server.console && config.auth.accepts_local_tokens() && cluster.is_none(),
+            ),
+            cluster: cluster.map(Arc::new),
             revocations,
             accounts,
             records,
-            registry: Registry::new(limits.leases_per_user),
+            registry: Registry::new(),
             chats: Default::default(),
             keyed_runs: Default::default(),
             pool,
@@ -138,7 +145,12 @@ impl Gateway {
             stopping: CancellationToken::new(),
             config,
         };
-        Ok(Self { app: Arc::new(app), address, listener, admin, pool_task })
+        let app = Arc::new(app);
+        if let Some(cluster) = &app.cluster {
+            app.connections.spawn(keep_connected(app.clone(), cluster.clone()));
+            cluster.wait_for_valkey().await;
+        }
+        Ok(Self { app, address, listener, admin, pool_task })
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -46,6 +46,13 @@ mod clients {
     mod threads;
 }
 
+mod cluster {
+    mod failures;
+    mod forwarding;
+    mod limits;
+    mod tool_hosts;
+}
+
 mod operations {
     mod admin;
     mod deploy_files;

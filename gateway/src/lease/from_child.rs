@@ -112,6 +112,7 @@ impl Lease {
             Purpose::Session(change) if !response.is_error() => {
                 self.sessions
                     .apply(change, response.result::<NamesSession>().map(|it| it.session_id));
+                self.policy.account.share();
             }
             // The session keeps its older toolsets.
             Purpose::Session(_) if is_own(id) => {

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Attachment;
 use super::Close;
+use crate::cluster::NODE_ID;
 use crate::frame::ClientFrame;
 use crate::observe::TraceParent;
 use crate::toolhosts::CallId;
@@ -83,7 +84,7 @@ impl LeaseHandle {
     pub(crate) fn new() -> (Self, Commands) {
         let (commands, receiver) = mpsc::unbounded_channel();
         (
-            Self { id: uuid::Uuid::new_v4().simple().to_string().into(), commands },
+            Self { id: format!("{}{}", *NODE_ID, uuid::Uuid::new_v4().simple()).into(), commands },
             Commands(receiver),
         )
     }

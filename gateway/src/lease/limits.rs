@@ -1,23 +1,19 @@
 //! What a lease does about its owner's limits.
 
-use std::time::Duration;
-
 use jangate_protocol::gateway::{NoticeKind, Refusal};
 use jangate_protocol::rpc::StopReason;
 
 use super::Lease;
-use crate::accounts::frames_in;
 use crate::clock::today;
 use crate::observe::LeaseEvent;
 
-/// Refusing a flood still costs as much as reading it, so after each refusal the reading pauses.
-const PAUSE_PER_REFUSED_FRAME: Duration = Duration::from_millis(5);
-
 impl Lease {
     pub(crate) fn spend_frame(&mut self, bytes: usize) -> Result<(), Refusal> {
-        self.policy.account.spend_frame(bytes, self.now).inspect_err(|_| {
-            self.clocks.paused_until = Some(self.now + PAUSE_PER_REFUSED_FRAME * frames_in(bytes));
-        })
+        let account = &self.policy.account;
+        let spent = account.spend_frame(bytes, self.now);
+        self.clocks.paused_until =
+            account.pause_after(bytes, spent.is_err(), self.now).or(self.clocks.paused_until);
+        spent
     }
 
     /// Charges what the meter has counted, and interrupts a turn that goes on spending over the budget.
@@ -39,6 +35,7 @@ impl Lease {
     pub(super) fn note_turn_ended(&mut self, stop_reason: StopReason) {
         self.post_usage();
         let tokens = self.meter.end_turn();
+        self.policy.account.share();
         self.observe(LeaseEvent::TurnEnded { stop_reason, tokens });
     }
 }

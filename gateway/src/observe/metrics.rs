@@ -192,6 +192,16 @@ impl Metrics {
         ] {
             registry.register(name, help, ConstGauge::new(value as i64));
         }
+        if let Some(cluster) = &app.cluster {
+            let (nodes, is_up) =
+                (1 + cluster.other_nodes() as i64, i64::from(cluster.is_connected()));
+            registry.register(
+                "cluster_nodes",
+                "Live nodes, this one included",
+                ConstGauge::new(nodes),
+            );
+            registry.register("valkey_up", "1 while Valkey answers", ConstGauge::new(is_up));
+        }
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = encode(&mut text, &registry);

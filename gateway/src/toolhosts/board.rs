@@ -34,6 +34,8 @@ struct Toolset {
 
 #[derive(Default)]
 pub(super) struct Board {
+    /// Hosts that are on their way to another node, with their toolsets.
+    awaited: Vec<(HostId, String)>,
     clock: u64,
     duties: HashMap<HostId, Duty>,
     toolsets: HashMap<String, Toolset>,
@@ -173,6 +175,22 @@ impl Board {
         self.hosts_changed();
     }
 
+    /// A drain that waits for no turn, since calls wait for the host's return until [`Self::stop_awaiting`].
+    pub(super) fn move_away(&mut self, host: HostId) {
+        let served = self
+            .toolsets
+            .iter()
+            .filter(|(_, it)| it.replicas.iter().any(|replica| replica.host == host));
+        self.awaited.extend(served.map(|(name, _)| (host, name.clone())));
+        self.duties.insert(host, Duty::Draining(0));
+        self.hosts_changed();
+    }
+
+    pub(super) fn stop_awaiting(&mut self, host: HostId) {
+        self.awaited.retain(|(awaited, _)| *awaited != host);
+        self.hosts_changed();
+    }
+
     pub(super) fn disconnect(&mut self, host: HostId) {
         self.duties.remove(&host);
         for toolset in self.toolsets.values_mut() {
@@ -216,7 +234,9 @@ impl Board {
                     }
             })
             .peekable();
-        if candidates.peek().is_none() {
+        if candidates.peek().is_none()
+            && !self.awaited.iter().any(|(_, name)| *name == call.toolset)
+        {
             return self.outputs.push_back(failure(turn, &call, NO_HOST));
         }
         match candidates
@@ -306,7 +326,9 @@ impl Board {
                 .replicas
                 .iter()
                 .filter(|it| self.duties.get(&it.host) == Some(&Duty::Serving));
-            if let Some(newest) = serving.max_by_key(|replica| replica.registered_at) {
+            if let Some(newest) =
+                serving.max_by_key(|replica| (replica.registration.at, replica.registered_at))
+            {
                 toolset.definition = newest.registration.definition.clone();
             }
         }

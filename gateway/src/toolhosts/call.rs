@@ -1,8 +1,8 @@
 //! A call on its way to a host.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use jangate_auth::Identity;
@@ -15,7 +15,7 @@ use crate::frame::{Asked, RawObject};
 
 const ID_PREFIX: &str = "call-";
 
-/// Unique in this process, unlike the ids that children issue.
+/// Unique in a cluster, as each process counts from a random number, unlike the ids that children issue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct CallId(u64);
 
@@ -53,7 +53,8 @@ impl RemoteCall {
         event: &RawValue,
         caller: &Identity,
     ) -> Self {
-        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        static ISSUED: LazyLock<AtomicU64> =
+            LazyLock::new(|| AtomicU64::new(uuid::Uuid::new_v4().as_u64_pair().1 >> 2));
         let id = CallId(ISSUED.fetch_add(1, Ordering::Relaxed) + 1);
         let mut event: RawObject = serde_json::from_str(event.get()).unwrap_or_default();
         event.set("request_id", id.to_string());

@@ -43,10 +43,12 @@ pub(crate) struct Registration {
     pub(crate) max_concurrent: usize,
     /// The subject of the host's token.
     pub(crate) subject: String,
+    /// Milliseconds since the Unix epoch, by which all nodes agree on the newest.
+    pub(crate) at: u64,
 }
 
 impl Registration {
-    pub(crate) fn parse(params: RegisterParams, subject: &str) -> Result<Self, RpcError> {
+    pub(crate) fn parse(params: RegisterParams, subject: &str, at: u64) -> Result<Self, RpcError> {
         let max_concurrent = params.max_concurrent.unwrap_or(DEFAULT_MAX_CONCURRENT);
         if !(1..=MAX_CONCURRENT).contains(&max_concurrent) {
             return Err(RpcError::invalid_params(format!(
@@ -73,7 +75,7 @@ impl Registration {
         }
         let timeout = Duration::from_secs_f64(seconds);
         let definition = Arc::new(Definition { toolset: params.toolset, tools, timeout });
-        Ok(Self { definition, max_concurrent, subject: subject.to_owned() })
+        Ok(Self { definition, max_concurrent, subject: subject.to_owned(), at })
     }
 
     pub(crate) fn result(&self) -> RegisterResult {

@@ -127,6 +127,23 @@ impl Host {
     pub(crate) fn drain(&self) {
         self.hub.with(|state| state.board.drain(self.id));
     }
+
+    pub(crate) fn move_away(&self) -> Awaited {
+        self.hub.with(|state| state.board.move_away(self.id));
+        Awaited { hub: self.hub.clone(), id: self.id }
+    }
+}
+
+/// Until this is dropped, calls that only a host which has moved away could serve wait for it.
+pub(crate) struct Awaited {
+    hub: Arc<Hub>,
+    id: HostId,
+}
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        self.hub.with(|state| state.board.stop_awaiting(self.id));
+    }
 }
 
 impl Drop for Host {

@@ -171,7 +171,12 @@ async fn change_revocation(
         Some(&user(admin)),
         json!({"target": target}),
     );
-    let stored = app.apply_revocation(Revocation { target, in_force, changed_at }).await;
+    let revocation = Revocation { target, in_force, changed_at };
+    let stored = app.apply_revocation(revocation.clone()).await;
+    let is_everywhere = match &app.cluster {
+        Some(cluster) => cluster.publish_revocation(revocation).await,
+        None => true,
+    };
     stored.map_err(|cause| storage_failed(format!("it holds only until a restart: {cause}")))?;
-    Ok(StatusCode::NO_CONTENT)
+    Ok(if is_everywhere { StatusCode::NO_CONTENT } else { StatusCode::ACCEPTED })
 }

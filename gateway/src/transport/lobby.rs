@@ -1,6 +1,7 @@
 //! Counting connections: in the lobby while they have no token, and against their user once they do.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jangate_auth::Owner;
@@ -39,7 +40,13 @@ impl Lobby {
         waiting.arrivals += 1;
         let (arrival, turned_out) = (waiting.arrivals, CancellationToken::new());
         waiting.by_arrival.insert(arrival, turned_out.clone());
-        Arc::new(Visit { lobby: self.clone(), arrival, turned_out, place: Mutex::default() })
+        Arc::new(Visit {
+            lobby: self.clone(),
+            arrival,
+            turned_out,
+            place: Mutex::default(),
+            is_node: AtomicBool::new(false),
+        })
     }
 }
 
@@ -50,6 +57,7 @@ pub(super) struct Visit {
     pub(super) turned_out: CancellationToken,
     /// Its last user's, since a proxy's connection serves many.
     place: Mutex<Option<OwnedSemaphorePermit>>,
+    is_node: AtomicBool,
 }
 
 impl Visit {
@@ -60,6 +68,15 @@ impl Visit {
             self.leave_lobby();
         }
         Ok(())
+    }
+
+    pub(super) fn admit_as_node(&self) {
+        self.is_node.store(true, Ordering::Relaxed);
+        self.leave_lobby();
+    }
+
+    pub(super) fn is_node(&self) -> bool {
+        self.is_node.load(Ordering::Relaxed)
     }
 
     fn leave_lobby(&self) {

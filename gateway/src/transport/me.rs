@@ -100,6 +100,7 @@ impl From<&Profile> for ProfileInfo {
 ))]
 pub(super) async fn me(State(app): State<Arc<App>>, SignedIn(caller): SignedIn) -> Json<Me> {
     let (account, limits) = (app.accounts.of(&caller.owner), &app.config.limits);
+    let leases = app.leases_of(&caller.owner).await.len();
     let used = account.usage(today());
     let profiles = app
         .config
@@ -120,7 +121,7 @@ pub(super) async fn me(State(app): State<Arc<App>>, SignedIn(caller): SignedIn) 
             tokens: used.tokens,
             turns: used.turns,
             resets_at: (used.day + 1) * SECONDS_A_DAY,
-            leases: app.registry.of(&caller.owner).len(),
+            leases,
             sessions: account.sessions(),
         },
         issuer: caller.owner.issuer,

@@ -10,6 +10,7 @@ mod impatient;
 pub(crate) mod listener;
 mod lobby;
 mod me;
+mod nodes;
 mod probes;
 mod problem;
 mod tokens;
@@ -33,12 +34,18 @@ use self::frontends::{chats, runs, threads};
 use self::guard::Guard;
 use self::problem::Problem;
 use crate::app::App;
+use crate::cluster;
 use crate::observe::note_refusal;
 
 /// `address` is the one that the gateway is bound to. Each route's description is taken from its
 /// handler as it is added, so `/openapi.json` cannot leave one out.
 pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
     let guard = Arc::new(Guard::new(&app.config.server, address));
+    let of_one_lease = OpenApiRouter::new()
+        .routes(routes!(http::delete))
+        .routes(routes!(http::post))
+        .routes(routes!(http::events))
+        .route_layer(from_fn_with_state(app.clone(), nodes::to_the_leases_node));
     let (guarded, mut api) = OpenApiRouter::new()
         .routes(routes!(ws::rpc))
         .routes(routes!(ws::tools))
@@ -46,9 +53,7 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
         .routes(routes!(me::me))
         .routes(routes!(console::exchange))
         .routes(routes!(http::create, http::list))
-        .routes(routes!(http::delete))
-        .routes(routes!(http::post))
-        .routes(routes!(http::events))
+        .merge(of_one_lease)
         .routes(routes!(runs::run))
         .routes(routes!(threads::list))
         .routes(routes!(threads::read, threads::rename, threads::delete))
@@ -71,6 +76,8 @@ pub(crate) fn router(app: Arc<App>, address: SocketAddr) -> Router {
         .route("/sdk/js/src/{*name}", get(console::sdk_file));
     guarded
         .merge(if app.config.server.console { pages } else { Router::new() })
+        .route(cluster::peer::HELLO_ROUTE, get(nodes::hello))
+        .route(cluster::tools::ROUTE, get(nodes::tool_link))
         .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], document)))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {

@@ -39,3 +39,9 @@ async fn the_console() {
 async fn the_ai_sdk_and_ag_ui_clients() {
     run_suite("tests/node/frontends/run").await;
 }
+
+#[tokio::test]
+#[ignore = "needs helm, kubectl, kube-apiserver, etcd and jq"]
+async fn the_helm_chart() {
+    run_suite("deploy/helm/test").await;
+}

@@ -173,19 +173,35 @@ impl Gateway {
         .await
     }
 
+    /// The value of a metric that has no labels.
+    pub async fn gauge(&self, name: &str) -> u64 {
+        let (_, text) = self.get(self.admin_url("/metrics")).await;
+        text.lines()
+            .find_map(|line| line.strip_prefix(&format!("jangate_{name} "))?.parse().ok())
+            .unwrap()
+    }
+
     pub async fn me(&self, token: &str) -> Value {
         self.request("GET", "/v1/me", token, Value::Null).await.1
     }
 
+    fn cli(&self) -> Command {
+        let mut command = jangate(self.home());
+        command.envs(
+            self.setup.env.iter().filter(|(name, _)| name.starts_with("JANGATE_CLUSTER")).cloned(),
+        );
+        command
+    }
+
     /// What `jangate admin` prints.
     pub async fn admin(&self, args: &[&str]) -> String {
-        let (code, stdout, stderr) = super::run(self.home(), &[&["admin"], args].concat()).await;
+        let (code, stdout, stderr) = super::outcome(self.cli().arg("admin").args(args)).await;
         assert_eq!(code, 0, "{stderr}");
         stdout
     }
 
     pub async fn token_for(&self, subject: &str, flags: &[&str]) -> String {
-        let mut command = jangate(self.home());
+        let mut command = self.cli();
         let output =
             command.args(["token", "--subject", subject]).args(flags).output().await.unwrap();
         assert!(output.status.success(), "{output:?}");

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod cluster;
 mod gateway;
 mod hosts;
 mod http_lease;
@@ -16,11 +17,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use base64::Engine;
+pub use cluster::Cluster;
 pub use gateway::{Gateway, Setup};
 pub use hosts::{answer_call, read_tool};
 pub use http_lease::HttpLease;
 pub use issuer::{Issuer, SigningKey};
-pub use nginx::{nginx, put_nginx_in_front};
+pub use nginx::{free_address, nginx, put_nginx_in_front};
 pub use peer::{Peer, events, tags, text};
 pub use provider::{Exchange, Provider};
 pub use puppet::{ANSWER_PROBE, item};
@@ -41,6 +43,16 @@ pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     soon(what, async {
         while !holds() {
             tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}
+
+/// The same, for a state that has to be asked for.
+pub async fn until_it_says(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    soon(what, async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
     })
     .await;

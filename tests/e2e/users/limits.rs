@@ -162,3 +162,30 @@ async fn going_over_the_budget_interrupts_the_turn_says_why_and_refuses_the_next
         );
     }
 }
+
+#[tokio::test]
+async fn a_user_can_have_only_so_much_arriving_over_http() {
+    use tokio::io::AsyncWriteExt;
+    let gateway = Setup::new()
+        .set("limits.max_frame", "64KiB")
+        .set("limits.max_history", "64KiB")
+        .start()
+        .await;
+    let head = format!(
+        "POST /v1/runs HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {}\r\ncontent-length: 65536\r\n\r\n",
+        gateway.token
+    );
+    let mut unfinished = Vec::new();
+    for _ in 0..2 {
+        let mut stream = tokio::net::TcpStream::connect(gateway.address).await.unwrap();
+        stream.write_all((head.clone() + &" ".repeat(65_535)).as_bytes()).await.unwrap();
+        unfinished.push(stream);
+    }
+    let run = async |token: &str| {
+        gateway.request("POST", "/v1/runs", token, json!({"input": "x", "stream": false})).await.0
+    };
+    until_it_says("a refusal", async || run(&gateway.token).await == 429).await;
+    assert_eq!(run(&gateway.token_for("bob", &[]).await).await, 200);
+    drop(unfinished);
+    until_it_says("room", async || run(&gateway.token).await == 200).await;
+}

@@ -100,7 +100,7 @@ impl World {
             (config.profiles["default"].clone(), Hub::new(config.profiles.values()));
         // Low, so that refusals come into the play.
         (config.limits.frames_per_minute, config.limits.turns_per_minute) = (40, 8);
-        let account = Accounts::new(&config.limits).of(&identity.owner);
+        let account = Accounts::new(&config.limits, false).of(&identity.owner);
         let policy = Policy { profile, workspace: Workspace("/workspace".into()), hub, account };
         let seconds = Duration::from_secs;
         let settings = lease::Settings {

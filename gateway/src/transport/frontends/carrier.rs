@@ -13,7 +13,7 @@ use jangate_protocol::jsonrpc;
 use tokio::sync::mpsc;
 use tokio_util::sync::PollSender;
 
-use crate::admit::admit;
+use crate::admit::{Purpose, admit};
 use crate::app::App;
 use crate::frame::ClientFrame;
 use crate::lease::driver::Driver;
@@ -29,8 +29,9 @@ pub(super) async fn lease(
     caller: Identity,
     profile: Option<&str>,
     trace: Option<TraceParent>,
+    purpose: Purpose,
 ) -> Result<(Link, LeaseHandle), Refusal> {
-    let admitted = admit(app, caller, profile, trace).await?;
+    let admitted = admit(app, caller, profile, trace, purpose).await?;
     let (handle, (link, LinkEnd { from_client, to_client })) =
         (admitted.registration.handle.clone(), Link::pair());
     let carrier =

@@ -5,26 +5,31 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use dashmap::{DashMap, Entry};
 use jangate_adapters::chat::{self, Chat, Post};
 use jangate_adapters::{ag_ui, ai_sdk};
 use jangate_auth::{Identity, Owner};
+use sha2::{Digest, Sha256};
 
-use super::{InProfile, bad_request, carrier, read_body, stream_to};
-use crate::admit::profile_for;
+use super::{InProfile, bad_request, carrier, stream_to};
+use crate::admit::{Purpose, profile_for};
 use crate::app::{App, require_scope};
+use crate::cluster::{Cluster, Node};
 use crate::lease::LeaseHandle;
 use crate::observe::TraceParent;
 use crate::policy::frontend_tools;
+use crate::transport::body::{Large, read_large};
+use crate::transport::nodes::{forward_read, onward};
 use crate::transport::problem::{PROBLEM_JSON, Problem};
 use crate::transport::tokens::SignedIn;
 
 const EVENT_STREAM: (&str, &str) = ("text/event-stream", ": ping\n\n");
 
-struct Live {
-    chat: Chat,
+pub(super) struct Live {
+    pub(super) chat: Chat,
     lease: LeaseHandle,
     scope: Option<String>,
 }
@@ -34,7 +39,7 @@ struct Live {
 pub(crate) struct Chats(DashMap<(Owner, String), Arc<Live>>);
 
 impl Chats {
-    fn find(&self, caller: &Identity, id: &str) -> Result<Option<Arc<Live>>, Problem> {
+    pub(super) fn find(&self, caller: &Identity, id: &str) -> Result<Option<Arc<Live>>, Problem> {
         let live = self.0.get(&(caller.owner.clone(), id.to_owned())).map(|live| live.clone());
         let live = live.filter(|live| !live.chat.has_ended());
         require_scope(caller, live.as_ref().and_then(|live| live.scope.as_deref()))?;
@@ -42,9 +47,39 @@ impl Chats {
     }
 }
 
-pub(super) async fn stop_turn(app: &App, caller: &Identity, id: &str) -> Result<(), Problem> {
+fn digest(chat_id: &str) -> String {
+    hex::encode(&Sha256::digest(chat_id)[..16])
+}
+
+/// The other node that runs this chat's turn.
+pub(super) async fn elsewhere<'a>(
+    app: &'a App,
+    caller: &Identity,
+    id: &str,
+    head: &Parts,
+) -> Option<(&'a Cluster, Node)> {
+    let (cluster, chat) = (onward(app, head)?, Some(digest(id)));
+    let leases = app.leases_of(&caller.owner).await;
+    leases
+        .iter()
+        .filter(|lease| lease.chat == chat)
+        .find_map(|lease| Some((cluster, cluster.node_of(&lease.id).ok()??)))
+}
+
+pub(super) async fn stop_turn(
+    app: &App,
+    caller: &Identity,
+    id: &str,
+    head: &Parts,
+) -> Result<(), Problem> {
     if let Some(live) = app.chats.find(caller, id)? {
         live.chat.stop().await;
+    } else if let Some((cluster, node)) = elsewhere(app, caller, id, head).await {
+        let escaped: String = id.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let mut stop = head.clone();
+        (stop.method, stop.uri) =
+            (Method::POST, format!("/v1/ai-sdk/chat/{escaped}/stop").parse().unwrap_or_default());
+        forward_read(app, cluster, &node, stop, Vec::new()).await?;
     }
     Ok(())
 }
@@ -55,7 +90,7 @@ async fn deliver(
     caller: &Identity,
     mut post: Post,
     profile: Option<String>,
-    headers: &HeaderMap,
+    head: &Parts,
 ) -> Result<chat::Response, Problem> {
     app.check_again(caller)?;
     if let Some(live) = app.chats.find(caller, &post.chat_id)?.filter(|_| !post.is_new_message()) {
@@ -65,18 +100,16 @@ async fn deliver(
         }
     }
     let profile = profile_for(app, caller, profile.or(post.profile.take()).as_deref())?;
+    post.leave_out_messages_over(app.config.limits.max_frame);
     post.system_prompt.take_if(|_| !profile.posted_system_messages);
     post.tools.retain(|posted| profile.frontend_tools.iter().all(|own| own.name != posted.name));
     post.tools.extend(frontend_tools(&profile));
 
-    stop_turn(app, caller, &post.chat_id).await?;
-    let (link, lease) = carrier::lease(
-        app,
-        caller.clone(),
-        Some(&profile.name),
-        TraceParent::from_headers(headers),
-    )
-    .await?;
+    stop_turn(app, caller, &post.chat_id, head).await?;
+    let (trace, chat) =
+        (TraceParent::from_headers(&head.headers), Purpose::Chat(digest(&post.chat_id)));
+    let (link, lease) =
+        carrier::lease(app, caller.clone(), Some(&profile.name), trace, chat).await?;
     let key = (caller.owner.clone(), post.chat_id.clone());
     let live = match app.chats.0.entry(key.clone()) {
         Entry::Occupied(other) if !other.get().chat.has_ended() => {
@@ -99,6 +132,16 @@ async fn deliver(
     Ok(response)
 }
 
+/// The other node whose turn waits for this post's answers. A new message starts where it lands.
+async fn awaiting_node<'a>(
+    app: &'a App,
+    caller: &Identity,
+    post: &Post,
+    head: &Parts,
+) -> Option<(&'a Cluster, Node)> {
+    if post.is_new_message() { None } else { elsewhere(app, caller, &post.chat_id, head).await }
+}
+
 fn ui_message_stream(app: Arc<App>, caller: Identity, response: chat::Response) -> Response {
     let mut response =
         stream_to(app, caller, EVENT_STREAM, response.encode(ai_sdk::Chunks::default()));
@@ -117,11 +160,15 @@ pub(in crate::transport) async fn ai_sdk_chat(
     State(app): State<Arc<App>>,
     SignedIn(caller): SignedIn,
     query: Result<Query<InProfile>, QueryRejection>,
-    headers: HeaderMap,
+    head: Parts,
     body: Body,
 ) -> Result<Response, Problem> {
-    let post = ai_sdk::read(&read_body(&app, body).await?).map_err(bad_request)?;
-    let response = deliver(&app, &caller, post, query?.0.profile, &headers).await?;
+    let body = read_large(&app, &caller, body, Large::History).await?;
+    let post = ai_sdk::read(&body).map_err(bad_request)?;
+    if let Some((cluster, node)) = awaiting_node(&app, &caller, &post, &head).await {
+        return forward_read(&app, cluster, &node, head, body).await;
+    }
+    let response = deliver(&app, &caller, post, query?.0.profile, &head).await?;
     Ok(ui_message_stream(app, caller, response))
 }
 
@@ -137,12 +184,16 @@ pub(in crate::transport) async fn ai_sdk_stream(
     State(app): State<Arc<App>>,
     SignedIn(caller): SignedIn,
     Path(id): Path<String>,
+    head: Parts,
 ) -> Result<Response, Problem> {
+    if let Some((cluster, node)) = elsewhere(&app, &caller, &id, &head).await {
+        return forward_read(&app, cluster, &node, head, Vec::new()).await;
+    }
     let Some(live) = app.chats.find(&caller, &id)? else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
     live.lease.refresh_holder(caller.clone());
-    Ok(ui_message_stream(app, caller, live.chat.response().replayed()))
+    Ok(ui_message_stream(app, caller, live.chat.replay()))
 }
 
 /// Stop a chat's turn, if it has one.
@@ -156,8 +207,9 @@ pub(in crate::transport) async fn ai_sdk_stop(
     State(app): State<Arc<App>>,
     SignedIn(caller): SignedIn,
     Path(id): Path<String>,
+    head: Parts,
 ) -> Result<StatusCode, Problem> {
-    stop_turn(&app, &caller, &id).await.map(|()| StatusCode::NO_CONTENT)
+    stop_turn(&app, &caller, &id, &head).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// An AG-UI run.
@@ -171,10 +223,14 @@ pub(in crate::transport) async fn ag_ui_run(
     State(app): State<Arc<App>>,
     SignedIn(caller): SignedIn,
     query: Result<Query<InProfile>, QueryRejection>,
-    headers: HeaderMap,
+    head: Parts,
     body: Body,
 ) -> Result<Response, Problem> {
-    let (post, events) = ag_ui::read(&read_body(&app, body).await?).map_err(bad_request)?;
-    let response = deliver(&app, &caller, post, query?.0.profile, &headers).await?;
+    let body = read_large(&app, &caller, body, Large::History).await?;
+    let (post, events) = ag_ui::read(&body).map_err(bad_request)?;
+    if let Some((cluster, node)) = awaiting_node(&app, &caller, &post, &head).await {
+        return forward_read(&app, cluster, &node, head, body).await;
+    }
+    let response = deliver(&app, &caller, post, query?.0.profile, &head).await?;
     Ok(stream_to(app, caller, EVENT_STREAM, response.encode(events)))
 }

@@ -23,7 +23,6 @@ use utoipa::IntoParams;
 
 pub(crate) use self::chats::Chats;
 pub(crate) use self::runs::KeyedRuns;
-use super::body;
 use super::problem::Problem;
 use crate::app::App;
 use crate::pass::Pass;
@@ -33,10 +32,6 @@ use crate::pass::Pass;
 pub(super) struct InProfile {
     /// The profile to use, if not `default`.
     profile: Option<String>,
-}
-
-async fn read_body(app: &App, body: Body) -> Result<Vec<u8>, Problem> {
-    body::read(body, app.config.limits.max_frame, app.config.limits.stall_timeout).await
 }
 
 fn bad_request(why: String) -> Problem {

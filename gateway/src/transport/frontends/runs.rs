@@ -8,6 +8,7 @@ use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::header::ACCEPT;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use dashmap::DashMap;
@@ -17,9 +18,12 @@ use jangate_auth::Owner;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
-use super::{InProfile, bad_request, carrier, read_body, stream_to};
+use super::{InProfile, bad_request, carrier, stream_to};
+use crate::admit::Purpose;
 use crate::app::App;
 use crate::observe::TraceParent;
+use crate::transport::body::{Large, read_large};
+use crate::transport::nodes::{forward_read, onward};
 use crate::transport::problem::{PROBLEM_JSON, Problem};
 use crate::transport::tokens::SignedIn;
 
@@ -93,7 +97,7 @@ impl KeyedRuns {
     }
 }
 
-pub(in crate::transport) fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
     let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
     let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
     key.map(Some).ok_or_else(|| {
@@ -114,16 +118,22 @@ pub(in crate::transport) async fn run(
     State(app): State<Arc<App>>,
     SignedIn(caller): SignedIn,
     query: Result<Query<InProfile>, QueryRejection>,
-    headers: HeaderMap,
+    head: Parts,
     body: Body,
 ) -> Result<Response, Problem> {
-    let body = read_body(&app, body).await?;
+    let (headers, body) = (&head.headers, read_large(&app, &caller, body, Large::Request).await?);
+    if let Some((cluster, key)) = onward(&app, &head).zip(idempotency_key(headers)?) {
+        let name = format!("run:{}:{}", caller.owner.digest(), hex::encode(Sha256::digest(key)));
+        if let Some(node) = cluster.claim(&name, KEY_LIFE).await {
+            return forward_read(&app, cluster, &node, head, body).await;
+        }
+    }
     let mut request: Request = jangate_adapters::parse(&body).map_err(bad_request)?;
     let profile = query?.0.profile.or(request.profile.take());
     let is_streamed = request
         .stream
         .unwrap_or(headers.get(ACCEPT).is_none_or(|wanted| wanted != "application/json"));
-    let slot = match idempotency_key(&headers)? {
+    let slot = match idempotency_key(headers)? {
         None => Arc::default(),
         Some(key) => {
             let digest = Sha256::new().chain_update(format!("{profile:?}")).chain_update(&body);
@@ -133,11 +143,13 @@ pub(in crate::transport) async fn run(
     drop(body);
     crate::admit::profile_for(&app, &caller, profile.as_deref())?;
     let (for_task, identity, trace) =
-        (app.clone(), caller.clone(), TraceParent::from_headers(&headers));
+        (app.clone(), caller.clone(), TraceParent::from_headers(headers));
     // A task of its own, so that a keyed run whose client hangs up now is not started twice.
     let started = tokio::spawn(async move {
         let start = async || {
-            let (link, _) = carrier::lease(&for_task, identity, profile.as_deref(), trace).await?;
+            let (link, _) =
+                carrier::lease(&for_task, identity, profile.as_deref(), trace, Purpose::Client)
+                    .await?;
             Ok::<_, Problem>(Run::start(link, request).await?)
         };
         slot.get_or_try_init(start).await.cloned()

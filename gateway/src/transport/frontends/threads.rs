@@ -7,6 +7,8 @@ use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use jangate_adapters::threads::{self, Format};
 use jangate_auth::Identity;
 use jangate_client::Link;
@@ -18,15 +20,19 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{InProfile, bad_request, carrier, read_body};
+use super::chats::{elsewhere, stop_turn};
+use super::{InProfile, bad_request, carrier};
+use crate::admit::Purpose;
 use crate::app::App;
+use crate::transport::body::{Large, read_large};
+use crate::transport::nodes::forward_read;
 use crate::transport::problem::{PROBLEM_JSON, Problem};
 use crate::transport::tokens::SignedIn;
 
 type Profile = Result<Query<InProfile>, QueryRejection>;
 
 async fn link(app: &Arc<App>, caller: Identity, profile: Profile) -> Result<Link, Problem> {
-    Ok(carrier::lease(app, caller, profile?.profile.as_deref(), None).await?.0)
+    Ok(carrier::lease(app, caller, profile?.profile.as_deref(), None, Purpose::Errand).await?.0)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -85,11 +91,20 @@ pub(in crate::transport) async fn read(
     Path(thread_id): Path<String>,
     profile: Profile,
     view: Result<Query<View>, QueryRejection>,
-) -> Result<Json<Value>, Problem> {
+    head: Parts,
+) -> Result<Response, Problem> {
     let View { format, offset, limit } = view?.0;
+    if format.is_some()
+        && let Some((cluster, node)) = elsewhere(&app, &caller, &thread_id, &head).await
+    {
+        return forward_read(&app, cluster, &node, head, Vec::new()).await;
+    }
+    let live = app.chats.find(&caller, &thread_id)?;
     let link = link(&app, caller, profile).await?;
     Ok(Json(match format {
-        Some(format) => threads::export(link, &thread_id, format).await?,
+        Some(format) => {
+            threads::export(link, &thread_id, format, live.as_ref().map(|live| &live.chat)).await?
+        }
         None => {
             threads::call(
                 link,
@@ -98,7 +113,8 @@ pub(in crate::transport) async fn read(
             )
             .await?
         }
-    }))
+    })
+    .into_response())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -122,7 +138,8 @@ pub(in crate::transport) async fn rename(
     body: Body,
 ) -> Result<Json<Value>, Problem> {
     let NewTitle { title } =
-        jangate_adapters::parse(&read_body(&app, body).await?).map_err(bad_request)?;
+        jangate_adapters::parse(&read_large(&app, &caller, body, Large::Request).await?)
+            .map_err(bad_request)?;
     Ok(Json(
         threads::call(
             link(&app, caller, profile).await?,
@@ -145,8 +162,9 @@ pub(in crate::transport) async fn delete(
     SignedIn(caller): SignedIn,
     Path(thread_id): Path<String>,
     profile: Profile,
+    head: Parts,
 ) -> Result<StatusCode, Problem> {
-    super::chats::stop_turn(&app, &caller, &thread_id).await?;
+    stop_turn(&app, &caller, &thread_id, &head).await?;
     threads::call(
         link(&app, caller, profile).await?,
         method::THREAD_DELETE,

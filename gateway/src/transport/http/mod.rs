@@ -3,7 +3,6 @@
 mod sse;
 
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
 
 use axum::Json;
 use axum::body::Body;
@@ -23,8 +22,9 @@ use super::body;
 use super::problem::{PROBLEM_JSON, Problem};
 use super::tokens::{self, Bearer, SignedIn};
 use crate::accounts::user;
-use crate::admit::admit;
+use crate::admit::{Purpose, admit};
 use crate::app::App;
+use crate::cluster::HeldLease;
 use crate::frame::{BadFrame, ClientFrame};
 use crate::lease::Close;
 use crate::lease::driver::Driver;
@@ -60,13 +60,6 @@ pub(super) struct LeaseInfo {
     started_at: u64,
 }
 
-impl From<Entry> for LeaseInfo {
-    fn from(Entry { handle, profile, started, .. }: Entry) -> Self {
-        let started_at = started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        Self { lease_id: handle.id().to_owned(), profile, started_at }
-    }
-}
-
 type LeaseId = Result<Path<String>, PathRejection>;
 
 fn find(app: &App, caller: &Identity, id: LeaseId) -> Result<Entry, Refusal> {
@@ -99,7 +92,14 @@ pub(super) async fn create(
 
     let mut driver = Driver::new(
         &app,
-        admit(&app, caller, profile.as_deref(), TraceParent::from_headers(&headers)).await?,
+        admit(
+            &app,
+            caller,
+            profile.as_deref(),
+            TraceParent::from_headers(&headers),
+            Purpose::Client,
+        )
+        .await?,
     );
     let lease = driver.lease.make_resumable();
     driver.spawn(None);
@@ -114,7 +114,9 @@ pub(super) async fn create(
     (status = "default", description = "401", body = Problem, content_type = PROBLEM_JSON),
 ))]
 pub(super) async fn list(State(app): State<Arc<App>>, SignedIn(caller): SignedIn) -> Json<Leases> {
-    Json(Leases { leases: app.registry.of(&caller.owner).into_iter().map(Into::into).collect() })
+    let info =
+        |HeldLease { id, profile, started_at, .. }| LeaseInfo { lease_id: id, profile, started_at };
+    Json(Leases { leases: app.leases_of(&caller.owner).await.into_iter().map(info).collect() })
 }
 
 /// End a lease. Its pending tool calls are cancelled with `client_gone`.
@@ -160,7 +162,7 @@ pub(super) async fn post(
     let _permit = permit.map_err(|_| {
         ErrorKind::RateLimited.because("this lease has too many requests open").of(user.clone())
     })?;
-    let body = body::read(body, app.config.limits.max_frame, app.config.limits.stall_timeout).await;
+    let body = body::read_large(&app, &caller, body, body::Large::Frame).await;
     let body = body.inspect_err(|_| note_invalid_request())?;
     app.check_again(&caller)?;
     let not_utf8 = |_| BadFrame::new(None, RpcError::new(PARSE_ERROR, "the body is not UTF-8"));

@@ -23,11 +23,12 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use self::connection::Connection;
+pub(super) use self::handshake::Upgrade;
 use self::socket::Socket;
 use super::lobby::Visit;
 use super::problem::{PROBLEM_JSON, Problem};
 use super::tokens;
-use crate::admit::admit;
+use crate::admit::{Purpose, admit};
 use crate::app::App;
 use crate::lease::driver::Driver;
 use crate::observe::TraceParent;
@@ -54,12 +55,15 @@ pub(super) async fn rpc(
 ) -> Result<Response, Problem> {
     let Query(Options { profile, resume, traceparent }) = Query::try_from_uri(request.uri())?;
     if resume.is_some_and(|resume| !matches!(&*resume, "0" | "false")) {
-        return open(app, request, async |_, identity| Ok(identity), resume::run).await;
+        let is_forwarded =
+            request.extensions().get::<Arc<Visit>>().is_some_and(|visit| visit.is_node());
+        let serve = move |app, identity, socket| resume::run(app, identity, socket, is_forwarded);
+        return open(app, request, async |_, identity| Ok(identity), serve).await;
     }
     let trace =
         TraceParent::from_headers(request.headers()).or_else(|| TraceParent::parse(&traceparent?));
     let enter = move |app: Arc<App>, identity| async move {
-        admit(&app, identity, profile.as_deref(), trace).await
+        admit(&app, identity, profile.as_deref(), trace, Purpose::Client).await
     };
     open(app, request, enter, |app, admitted, socket| async move {
         Driver::new(&app, admitted).spawn(Some(Box::new(Connection::new(app.clone(), socket))));

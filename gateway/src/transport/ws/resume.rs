@@ -10,14 +10,16 @@ use tokio::time::{Instant, timeout_at};
 
 use super::connection::Connection;
 use super::socket::Socket;
+use crate::accounts::user;
 use crate::app::App;
+use crate::cluster::forward::Resumed;
 use crate::frame::{BadFrame, ClientFrame};
 use crate::lease::{Close, LeaseHandle};
 use crate::observe::note_sign_in;
 use crate::transport::note_refusal;
 
 /// A refused resume leaves the socket open for another try, until `auth.timeout`.
-pub(super) async fn run(app: Arc<App>, identity: Identity, mut socket: Socket) {
+pub(super) async fn run(app: Arc<App>, identity: Identity, mut socket: Socket, is_forwarded: bool) {
     let deadline = Instant::now() + app.config.auth.timeout;
     let close = loop {
         let received =
@@ -31,6 +33,21 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, mut socket: Socket) {
             app.spend_request(&identity).await.and_then(|()| app.check_again(&identity));
         if let Err(refusal) = is_welcome.inspect_err(note_refusal) {
             break refusal.into();
+        }
+        if let Some(frame) = received.as_ref().ok().filter(|_| !is_forwarded) {
+            match resume_elsewhere(&app, &identity, frame).await {
+                Ok(None) => {}
+                Ok(Some(resumed)) => {
+                    let Some((stream, unread)) = socket.into_stream().await else { return };
+                    app.stopping.run_until_cancelled(resumed.splice(stream, unread)).await;
+                    return;
+                }
+                Err(refusal) => {
+                    note_refusal(&refusal.clone().of(user(&identity.owner)));
+                    socket.send(&jsonrpc::failure(&frame.id, &refusal.into()));
+                    continue;
+                }
+            }
         }
         let request = received.and_then(|frame| match read(&app, &identity, &frame) {
             Ok((lease, received)) => Ok((frame.id, lease, received)),
@@ -64,6 +81,20 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, mut socket: Socket) {
         socket = returned;
     };
     socket.close(close, std::iter::empty()).await;
+}
+
+/// `None` unless the frame resumes a lease of another node's.
+async fn resume_elsewhere(
+    app: &App,
+    identity: &Identity,
+    frame: &ClientFrame,
+) -> Result<Option<Resumed>, Refusal> {
+    let params = frame.params::<ResumeParams>().ok().filter(|_| frame.method == method::RESUME);
+    let (Some(cluster), Some(token), Some(params)) = (&app.cluster, &identity.token, params) else {
+        return Ok(None);
+    };
+    let Some(node) = cluster.node_of(&params.lease_id)? else { return Ok(None) };
+    cluster.resume_at(&node, token, frame.text()).await.map(Some)
 }
 
 fn read(

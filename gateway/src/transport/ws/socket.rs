@@ -153,6 +153,15 @@ impl Socket {
         self.heartbeat.deadline()
     }
 
+    /// Once what is queued is sent: the stream, and what has been read of it past the last message.
+    pub(super) async fn into_stream(mut self) -> Option<(TcpStream, Bytes)> {
+        let sent = poll_fn(|cx| match self.flush(cx, std::iter::empty(), Instant::now()) {
+            Ok(_) if !self.encoder.unwritten(&mut std::iter::empty()).is_empty() => Poll::Pending,
+            flushed => Poll::Ready(flushed.is_ok()),
+        });
+        timeout(LINGER, sent).await.ok()?.then_some((self.stream, self.undecoded))
+    }
+
     /// Sends `last_frames` and a close frame. It reads all the while, because closing a socket
     /// with unread input resets it, and the peer would never learn why.
     pub(super) async fn close(

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -20,6 +20,8 @@ use tokio::time::Sleep;
 use super::socket::{Received, Socket};
 use crate::accounts::user;
 use crate::app::{App, require_scope};
+use crate::clock::since_epoch;
+use crate::cluster::tools::{Order, Relay};
 use crate::frame::{ClientFrame, RequestId};
 use crate::lease::Close;
 use crate::observe::note_sign_in;
@@ -47,6 +49,8 @@ struct ToolHost {
     pass: Pass,
     /// Those of the toolsets that it has registered, which a new token has to have too.
     scopes_in_use: Vec<String>,
+    /// This node is stopping, and the other nodes are finishing their calls.
+    is_moving: bool,
     socket: Socket,
     host: Host,
     outgoing: Outgoing,
@@ -58,19 +62,31 @@ struct Outgoing {
     /// The `gateway/tools/drain` that waits for its answer.
     drain: Option<RequestId>,
     is_cut_off: bool,
+    has_drained: bool,
+    /// In a cluster, everything passes through this.
+    relay: Option<Box<Relay>>,
 }
 
 impl Outgoing {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Option<Bytes> {
-        let Poll::Ready(message) = self.queue.poll_recv(cx) else { return None };
-        self.is_cut_off = message.is_none();
-        message.map(|message| self.frame(message))
+        while let Poll::Ready(message) = self.queue.poll_recv(cx) {
+            self.is_cut_off = message.is_none();
+            match &mut self.relay {
+                Some(relay) => relay.take_local(message?),
+                None => return self.frame(message?),
+            }
+        }
+        let message = self.relay.as_mut()?.poll_next(cx)?;
+        self.frame(message)
     }
 
-    fn frame(&mut self, message: ToHost) -> Bytes {
+    fn frame(&mut self, message: ToHost) -> Option<Bytes> {
         match message {
-            ToHost::Frame(frame) => frame,
-            ToHost::Drained => jsonrpc::success(self.drain.take(), Empty {}).into(),
+            ToHost::Frame(frame) => Some(frame),
+            ToHost::Drained => {
+                self.has_drained = true;
+                Some(jsonrpc::success(self.drain.take()?, Empty {}).into())
+            }
         }
     }
 }
@@ -80,10 +96,17 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, socket: Socket) {
     let mut this = ToolHost {
         pass: Pass::new(&identity, &app.config.auth, Instant::now()),
         scopes_in_use: Vec::new(),
+        is_moving: false,
         identity,
         socket,
         host,
-        outgoing: Outgoing { queue, drain: None, is_cut_off: false },
+        outgoing: Outgoing {
+            queue,
+            drain: None,
+            is_cut_off: false,
+            has_drained: false,
+            relay: app.cluster.clone().map(Relay::new),
+        },
     };
     let mut timer = pin!(tokio::time::sleep_until(this.socket.deadline().into()));
     let serving = async {
@@ -96,6 +119,13 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, socket: Socket) {
             let received = tokio::select! {
                 received = poll_fn(|cx| this.poll(cx, timer.as_mut())) => received,
                 _ = revocations.changed() => continue,
+                () = app.stopping.cancelled(), if !this.is_moving => {
+                    let Some(relay) = &mut this.outgoing.relay else { return Refusal::draining().into() };
+                    relay.drain(&Order::Move);
+                    drop(this.host.move_away());
+                    this.is_moving = true;
+                    continue;
+                }
             };
             match received {
                 Ok(Ok(frame)) => this.handle(&app, frame).await,
@@ -104,11 +134,7 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, socket: Socket) {
             }
         }
     };
-    let close = app
-        .stopping
-        .run_until_cancelled(serving)
-        .await
-        .unwrap_or_else(|| Refusal::draining().into());
+    let close = serving.await;
 
     let ToolHost { identity, socket, host, mut outgoing, .. } = this;
     drop(host);
@@ -119,7 +145,7 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, socket: Socket) {
         "tool host left"
     );
     let last_frames =
-        std::iter::from_fn(|| outgoing.queue.try_recv().ok().map(|it| outgoing.frame(it)));
+        std::iter::from_fn(|| outgoing.poll_frame(&mut Context::from_waker(Waker::noop())));
     socket.close(close, last_frames).await;
 }
 
@@ -141,6 +167,9 @@ impl ToolHost {
             let frames =
                 std::iter::from_fn(|| self.outgoing.poll_frame(&mut Context::from_waker(&waker)));
             let moved = self.socket.check_peer(now)? | self.socket.flush(cx, frames, now)?;
+            if self.is_moving && self.outgoing.has_drained {
+                return Poll::Ready(Err(Refusal::draining().into()));
+            }
             if self.outgoing.is_cut_off {
                 return Poll::Ready(Err(Close::timed_out(
                     "slow consumer: the host is not reading",
@@ -181,6 +210,7 @@ impl ToolHost {
             }
             method::TOOLS_DRAIN if self.outgoing.drain.is_none() => {
                 self.outgoing.drain = frame.id;
+                self.outgoing.relay.iter_mut().for_each(|relay| relay.drain(&Order::Drain));
                 return self.host.drain();
             }
             method::TOOLS_DRAIN => Err(RpcError::busy("an earlier drain is not answered yet")),
@@ -196,9 +226,17 @@ impl ToolHost {
         let params: RegisterParams = frame.params()?;
         let scope = format!("{SCOPE_PREFIX}{}", params.toolset);
         require_scope(&self.identity, Some(&scope)).inspect_err(note_refusal)?;
-        let registration = Registration::parse(params, &self.identity.owner.subject)?;
+        let (subject, at) = (self.identity.owner.subject.clone(), since_epoch().as_millis() as u64);
+        let registration = Registration::parse(params.clone(), &subject, at)?;
         let result = registration.result();
         self.host.register(registration)?;
+        if let Some(relay) = &mut self.outgoing.relay {
+            relay.register(
+                result.toolset.clone(),
+                result.max_concurrent,
+                Order::Register { params, subject, at },
+            );
+        }
         if !self.scopes_in_use.contains(&scope) {
             self.scopes_in_use.push(scope);
         }
@@ -211,7 +249,7 @@ impl ToolHost {
     }
 
     /// Checked here as a runtime would check it, so that the host need not wait for one.
-    fn respond(&self, frame: &ClientFrame) -> Result<(), RpcError> {
+    fn respond(&mut self, frame: &ClientFrame) -> Result<(), RpcError> {
         let answer: ToolRespondParams = frame.params()?;
         // Numbers in `details` can grow as they are written out again.
         let len = if answer.details.is_some() {
@@ -223,6 +261,10 @@ impl ToolHost {
             return Err(RpcError::line_too_long());
         }
         answer.content.check_parts().map_err(RpcError::invalid_params)?;
-        self.host.answer(answer)
+        let own = match &mut self.outgoing.relay {
+            Some(relay) => relay.answer(answer),
+            None => Some(answer),
+        };
+        own.map_or(Ok(()), |answer| self.host.answer(answer))
     }
 }

@@ -1,0 +1,104 @@
+//! Holds a host to its `maxConcurrent` over the calls of all nodes, and knows whose each call is. No I/O.
+
+use std::collections::{HashMap, VecDeque};
+
+use bytes::Bytes;
+use serde::Deserialize;
+
+/// A link's number, or `None` for this node.
+pub(super) type Source = Option<u64>;
+
+struct Call {
+    id: String,
+    toolset: String,
+    source: Source,
+    request: Bytes,
+    /// To tell the host if the call's node is lost.
+    session_and_turn: (String, String),
+}
+
+#[derive(Default)]
+pub(super) struct Dispatch {
+    pub(super) limits: HashMap<String, usize>,
+    sent: Vec<Call>,
+    waiting: VecDeque<Call>,
+    pub(super) to_host: VecDeque<Bytes>,
+}
+
+impl Dispatch {
+    /// Takes a request or a cancellation.
+    pub(super) fn frame(&mut self, source: Source, frame: Bytes) {
+        #[derive(Deserialize)]
+        struct Frame {
+            params: Params,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Params {
+            session_id: String,
+            turn_id: String,
+            toolset: Option<String>,
+            event: Event,
+        }
+        #[derive(Deserialize)]
+        struct Event {
+            request_id: String,
+        }
+        let Ok(Frame {
+            params: Params { session_id, turn_id, toolset, event: Event { request_id: id } },
+        }) = serde_json::from_slice(&frame)
+        else {
+            return;
+        };
+        match toolset {
+            Some(toolset) => self.waiting.push_back(Call {
+                id,
+                toolset,
+                source,
+                request: frame,
+                session_and_turn: (session_id, turn_id),
+            }),
+            None => {
+                self.waiting.retain(|call| call.id != id);
+                self.to_host
+                    .extend(self.sent.extract_if(.., |call| call.id == id).next().map(|_| frame));
+            }
+        }
+        self.send_what_fits();
+    }
+
+    /// Whose call the host has answered.
+    pub(super) fn answered(&mut self, id: &str) -> Option<Source> {
+        let call = self.sent.extract_if(.., |call| call.id == id).next()?;
+        self.send_what_fits();
+        Some(call.source)
+    }
+
+    pub(super) fn lost(&mut self, source: Source) {
+        use jangate_protocol::event::{CancelReason, Event};
+        self.waiting.retain(|call| call.source != source);
+        for Call { id, session_and_turn: (session, turn), .. } in
+            self.sent.extract_if(.., |call| call.source == source)
+        {
+            let cancelled =
+                Event::ToolRequestCancelled { request_id: id, reason: CancelReason::RuntimeExited };
+            self.to_host.push_back(jangate_protocol::rpc::item(&session, &turn, &cancelled).into());
+        }
+        self.send_what_fits();
+    }
+
+    fn send_what_fits(&mut self) {
+        for (toolset, limit) in &self.limits {
+            let room = limit
+                .saturating_sub(self.sent.iter().filter(|call| call.toolset == *toolset).count());
+            for _ in 0..room {
+                let next = self.waiting.iter().position(|call| call.toolset == *toolset);
+                let Some(mut call) = next.and_then(|position| self.waiting.remove(position)) else {
+                    break;
+                };
+                self.to_host.push_back(std::mem::take(&mut call.request));
+                self.sent.push(call);
+            }
+        }
+    }
+}
