@@ -153,10 +153,21 @@ impl App {
         self: &Arc<Self>,
         revocation: Revocation,
     ) -> Result<(), String> {
-        if self.revocations.merge(revocation.clone()) {
+        self.enforce_revocations([revocation.clone()]);
+        self.with_records(move |app| app.records.store_revocations(&[revocation])).await
+    }
+
+    /// Returns those that are news.
+    pub(crate) fn enforce_revocations(
+        &self,
+        revocations: impl IntoIterator<Item = Revocation>,
+    ) -> Vec<Revocation> {
+        let news: Vec<_> =
+            revocations.into_iter().filter(|it| self.revocations.merge(it.clone())).collect();
+        if !news.is_empty() {
             self.registry.all().iter().for_each(|(_, lease)| lease.handle.check_revocations());
         }
-        self.with_records(move |app| app.records.store_revocation(&revocation)).await
+        news
     }
 
     pub(crate) async fn store_usage(self: &Arc<Self>) -> Result<(), String> {

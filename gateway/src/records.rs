@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use jangate_auth::Owner;
@@ -20,7 +21,7 @@ const SCHEMA: &str = "
         day INTEGER, issuer TEXT, tenant TEXT, subject TEXT, tokens INTEGER NOT NULL, turns INTEGER NOT NULL,
         PRIMARY KEY (day, issuer, tenant, subject)) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS revocations (target TEXT PRIMARY KEY, in_force INTEGER NOT NULL, changed_at INTEGER NOT NULL);
-    CREATE TABLE IF NOT EXISTS store AS SELECT lower(hex(randomblob(8))) AS id;
+    CREATE TABLE IF NOT EXISTS store AS SELECT lower(hex(randomblob(8))) AS id, 0 AS has_joined;
     PRAGMA user_version = 1;
     COMMIT;";
 
@@ -28,6 +29,8 @@ pub(crate) struct Records {
     connection: Mutex<Connection>,
     /// Made with the file. A cluster adds up usage by it.
     pub(crate) id: String,
+    /// Until it has once been in a cluster, the file knows nothing of that cluster's revocations.
+    pub(crate) has_joined: AtomicBool,
 }
 
 impl Records {
@@ -45,11 +48,10 @@ impl Records {
         };
         match open().map_err(|error| error.to_string())? {
             (connection, 0 | VERSION) => {
-                let id = connection.query_row("SELECT id FROM store", [], |row| row.get(0));
-                Ok(Self {
-                    id: id.map_err(|error| error.to_string())?,
-                    connection: Mutex::new(connection),
-                })
+                let store = connection
+                    .query_row("SELECT id, has_joined FROM store", [], |row| row.try_into());
+                let (id, has_joined): (String, bool) = store.map_err(|error| error.to_string())?;
+                Ok(Self { id, has_joined: has_joined.into(), connection: Mutex::new(connection) })
             }
             (_, version) => Err(format!("format version {version} needs a newer jangate")),
         }
@@ -97,15 +99,26 @@ impl Records {
             .collect()
     }
 
-    pub(crate) fn store_revocation(
-        &self,
-        Revocation { target, in_force, changed_at }: &Revocation,
-    ) -> Result<()> {
-        let row =
-            params![serde_json::json!(target).to_string(), in_force, stored_number(*changed_at)];
+    pub(crate) fn store_revocations(&self, revocations: &[Revocation]) -> Result<()> {
         let newer_wins = "INSERT INTO revocations VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE
                           SET in_force = ?2, changed_at = ?3 WHERE (changed_at, in_force) < (?3, ?2)";
-        self.connection().execute(newer_wins, row).map(drop)
+        let mut connection = self.connection();
+        let batch = connection.transaction()?;
+        for Revocation { target, in_force, changed_at } in revocations {
+            batch.execute(
+                newer_wins,
+                params![
+                    serde_json::json!(target).to_string(),
+                    in_force,
+                    stored_number(*changed_at)
+                ],
+            )?;
+        }
+        batch.commit()
+    }
+
+    pub(crate) fn note_joined(&self) -> Result<()> {
+        self.connection().execute("UPDATE store SET has_joined = 1", []).map(drop)
     }
 
     pub(crate) fn revocations(&self) -> Result<Vec<Revocation>> {

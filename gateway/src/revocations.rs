@@ -48,10 +48,6 @@ pub(crate) type Table = HashMap<String, Vec<Revocation>>;
 pub(crate) struct Revocations(watch::Sender<Table>);
 
 impl Revocations {
-    pub(crate) fn is_news(&self, news: &Revocation) -> bool {
-        is_news(&self.0.borrow(), news)
-    }
-
     /// False if this, or something newer about its target, is already known.
     pub(crate) fn merge(&self, news: Revocation) -> bool {
         self.0.send_if_modified(|table| {

@@ -3,6 +3,7 @@
 //! Valkey holds only what the nodes can say again: who is alive, what each user holds and has used,
 //! and the revocations. Frames go from node to node, and never through it.
 
+mod claims;
 pub(crate) mod forward;
 pub(crate) mod peer;
 mod shares;
@@ -11,8 +12,9 @@ mod valkey;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use dashmap::DashMap;
 use jangate_auth::ClusterKey;
 use jangate_config::{Config, ConfigError};
 use jangate_protocol::gateway::{ErrorKind, Refusal};
@@ -20,6 +22,7 @@ use redis::aio::MultiplexedConnection;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+pub(crate) use self::claims::Claim;
 pub(crate) use self::shares::{HeldLease, Holding};
 pub(crate) use self::valkey::keep_connected;
 
@@ -48,6 +51,8 @@ pub(crate) struct Cluster {
     connection: watch::Sender<Option<MultiplexedConnection>>,
     /// The other live nodes, as last known.
     nodes: watch::Sender<BTreeMap<String, Node>>,
+    /// The first and last failure to reach a node. With Valkey down, that stands in for its heartbeat.
+    outages: DashMap<String, (Instant, Instant)>,
 }
 
 impl Cluster {
@@ -73,6 +78,7 @@ impl Cluster {
             own: Node { id: NODE_ID.clone(), address: settings.address().into(), proof },
             connection: watch::Sender::new(None),
             nodes: watch::Sender::default(),
+            outages: DashMap::new(),
         }))
     }
 
@@ -114,8 +120,18 @@ impl Cluster {
             None if !self.is_connected() => {
                 Err(unreachable_node("Valkey is down, so the node is not known".into()))
             }
-            found => Ok(found.cloned()),
+            found => Ok(found.filter(|node| !self.has_lapsed(node)).cloned()),
         }
+    }
+
+    /// As last known.
+    pub(crate) fn peers(&self) -> Vec<Node> {
+        self.nodes.borrow().values().filter(|node| !self.has_lapsed(node)).cloned().collect()
+    }
+
+    fn has_lapsed(&self, node: &Node) -> bool {
+        !self.is_connected()
+            && self.outages.get(&node.id).is_some_and(|it| it.1 - it.0 >= self.lapse())
     }
 }
 

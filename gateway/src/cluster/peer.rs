@@ -1,6 +1,6 @@
 //! A connection to another node. Each end proves that it knows the secret before anything else is sent.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::http::header::{CONNECTION, HOST, UPGRADE};
@@ -28,6 +28,10 @@ impl Cluster {
         let connected = timeout(HELLO_TIMEOUT, self.greet(node))
             .await
             .unwrap_or_else(|late| Err(late.to_string()));
+        match (&connected, Instant::now()) {
+            (Ok(_), _) => drop(self.outages.remove(&node.id)),
+            (Err(_), now) => self.outages.entry(node.id.clone()).or_insert((now, now)).1 = now,
+        }
         connected.map_err(|why| unreachable_node(format!("{}: {why}", node.address)))
     }
 

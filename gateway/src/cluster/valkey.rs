@@ -1,6 +1,7 @@
 //! Staying connected to Valkey: heartbeats, news, and saying everything again after a gap.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use tracing::{info, warn};
 use super::shares::View;
 use super::{Cluster, Node};
 use crate::app::App;
+use crate::records::Records;
 use crate::revocations::Revocation;
 
 /// Short, because an admission waits for its answer.
@@ -58,14 +60,18 @@ impl Cluster {
             self.client.get_multiplexed_async_connection_with_config(&settings).await?;
         let subscribe = async {
             let mut channel = self.client.get_async_pubsub().await?;
-            channel.subscribe(self.key("news")).await.map(|()| channel.into_on_message())
+            channel.subscribe(self.key("news")).await.map(|()| channel.split())
         };
-        let mut news =
+        let (mut subscription, mut news) =
             timeout(CONNECT_TIMEOUT, subscribe).await.map_err(std::io::Error::from)??;
 
         // Valkey may have come back empty, and the others need time to say that they are alive.
         let mut rejoined: Option<Instant> = None;
         loop {
+            // Something between here and Valkey may have dropped it without a word.
+            timeout(RESPONSE_TIMEOUT, subscription.ping::<redis::Value>())
+                .await
+                .map_err(std::io::Error::from)??;
             let (was_missing, mut nodes) = self.beat(&mut valkey).await?;
             let is_rejoining = was_missing || rejoined.is_none();
             let since =
@@ -75,6 +81,7 @@ impl Cluster {
             }
             let has_lost_one = self.nodes.borrow().keys().any(|id| !nodes.contains_key(id));
             self.nodes.send_replace(nodes);
+            self.outages.clear();
             if is_rejoining {
                 self.connection.send_replace(None);
                 self.exchange_revocations(app, &mut valkey).await?;
@@ -82,6 +89,7 @@ impl Cluster {
                 // One that was made meanwhile found no connection to be published on.
                 self.exchange_revocations(app, &mut valkey).await?;
                 info!(node = self.own.id, "joined the cluster");
+                note_joined(app);
             }
             if is_rejoining || has_lost_one {
                 app.accounts.share_all();
@@ -93,7 +101,7 @@ impl Cluster {
                     message.ok_or_else(|| std::io::Error::other("it closed the connection"))?;
                 match serde_json::from_slice(message.get_payload_bytes()) {
                     Ok(News::Nodes) => break,
-                    Ok(News::Revocation(revocation)) => accept(app, revocation).await,
+                    Ok(News::Revocation(revocation)) => accept(app, [revocation]),
                     Ok(News::User(view)) => view.apply(app),
                     Err(_) => {}
                 }
@@ -136,9 +144,7 @@ impl Cluster {
     ) -> RedisResult<()> {
         let shared: std::collections::HashSet<String> =
             valkey.smembers(self.key("revocations")).await?;
-        for revocation in shared.iter().filter_map(|json| serde_json::from_str(json).ok()) {
-            accept(app, revocation).await;
-        }
+        accept(app, shared.iter().filter_map(|json| serde_json::from_str(json).ok()));
         let mut missing = app.revocations.all();
         missing.retain(|revocation| !shared.contains(&json!(revocation).to_string()));
         for batch in missing.chunks(REVOCATIONS_PER_WRITE) {
@@ -178,26 +184,6 @@ impl Cluster {
             .ok()
     }
 
-    /// The other node that took this name first, if it is still alive.
-    pub(crate) async fn claim(&self, name: &str, life: Duration) -> Option<Node> {
-        let mut set = redis::cmd("SET");
-        set.arg(self.key(name))
-            .arg(&self.own.id)
-            .arg("NX")
-            .arg("GET")
-            .arg("EX")
-            .arg(life.as_secs());
-        let mut valkey = self.connection()?;
-        let holder: String = self.note(set.query_async::<Option<String>>(&mut valkey).await)??;
-        let node = self.node_of(&holder).ok().flatten();
-        if node.is_none() && holder != self.own.id {
-            self.note(
-                valkey.set_ex::<_, _, ()>(self.key(name), &self.own.id, life.as_secs()).await,
-            );
-        }
-        node
-    }
-
     async fn leave(&self, app: &App) {
         self.share_changed(app).await;
         if let Some(mut valkey) = self.connection() {
@@ -210,10 +196,27 @@ impl Cluster {
     }
 }
 
-async fn accept(app: &Arc<App>, revocation: Revocation) {
-    if app.revocations.is_news(&revocation)
-        && let Err(cause) = app.apply_revocation(revocation).await
-    {
-        tracing::error!(cause, "cannot store a revocation");
+/// They hold at once. The heartbeat does not wait for the disk.
+fn accept(app: &Arc<App>, revocations: impl IntoIterator<Item = Revocation>) {
+    let news = app.enforce_revocations(revocations);
+    if !news.is_empty() {
+        store(app, move |records| records.store_revocations(&news));
     }
+}
+
+fn note_joined(app: &Arc<App>) {
+    if !app.records.has_joined.swap(true, Ordering::Relaxed) {
+        let known = app.revocations.all();
+        store(app, move |records| {
+            records.store_revocations(&known).and_then(|()| records.note_joined())
+        });
+    }
+}
+
+fn store(app: &Arc<App>, write: impl FnOnce(&Records) -> rusqlite::Result<()> + Send + 'static) {
+    let app = app.clone();
+    app.connections.clone().spawn_blocking(move || {
+        write(&app.records)
+            .unwrap_or_else(|error| tracing::error!(%error, "cannot store revocations"));
+    });
 }

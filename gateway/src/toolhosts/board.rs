@@ -129,6 +129,7 @@ impl Board {
             registration,
             registered_at,
             last_call_at: 0,
+            is_full: false,
             calls,
         });
         self.hosts_changed();
@@ -186,6 +187,13 @@ impl Board {
         self.hosts_changed();
     }
 
+    pub(super) fn set_full(&mut self, host: HostId, toolset: &str, is_full: bool) {
+        let replicas = self.toolsets.get_mut(toolset).into_iter().flat_map(|it| &mut it.replicas);
+        replicas
+            .filter(|replica| replica.host == host)
+            .for_each(|replica| replica.is_full = is_full);
+    }
+
     pub(super) fn stop_awaiting(&mut self, host: HostId) {
         self.awaited.retain(|(awaited, _)| *awaited != host);
         self.hosts_changed();
@@ -241,7 +249,7 @@ impl Board {
         }
         match candidates
             .filter(|it| it.has_room())
-            .min_by_key(|it| (it.calls.len(), it.last_call_at))
+            .min_by_key(|it| (it.is_full, it.calls.len(), it.last_call_at))
         {
             None => toolset.waiting.push_back((turn, call)),
             Some(replica) => {

@@ -128,6 +128,10 @@ impl Host {
         self.hub.with(|state| state.board.drain(self.id));
     }
 
+    pub(crate) fn set_full(&self, toolset: &str, is_full: bool) {
+        self.hub.with(|state| state.board.set_full(self.id, toolset, is_full));
+    }
+
     pub(crate) fn move_away(&self) -> Awaited {
         self.hub.with(|state| state.board.move_away(self.id));
         Awaited { hub: self.hub.clone(), id: self.id }

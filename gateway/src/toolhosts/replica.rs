@@ -21,6 +21,8 @@ pub(super) struct Replica {
     pub(super) registration: Registration,
     pub(super) registered_at: u64,
     pub(super) last_call_at: u64,
+    /// With the calls of all nodes. A call that is sent to it anyway waits at its node.
+    pub(super) is_full: bool,
     pub(super) calls: HashMap<CallId, (TurnId, RemoteCall)>,
 }
 

@@ -74,8 +74,16 @@ pub(super) async fn to_the_leases_node(
         return Ok(next.run(Request::from_parts(head, body)).await);
     };
     let Bearer(caller) = Bearer::from_request_parts(&mut head, &app).await?;
+    let is_event_stream = head.uri.path().ends_with("/events");
     let forwarded = async { cluster.forward(&node?, Request::from_parts(head, body)).await };
-    Ok(forwarded.await.map_err(|refusal| refusal.of(user(&caller.owner)))?)
+    let response = forwarded.await.map_err(|refusal| refusal.of(user(&caller.owner)))?;
+    // It has no end of its own to wait for. Its reader comes back through another node.
+    let until_stopped = |body: Body| {
+        Body::from_stream(
+            body.into_data_stream().take_until(app.stopping.clone().cancelled_owned()),
+        )
+    };
+    Ok(if is_event_stream { response.map(until_stopped) } else { response })
 }
 
 /// For a request whose body has been read. A drain waits for its response as for a turn of this node's.

@@ -1,6 +1,7 @@
 //! Liveness and readiness.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -21,6 +22,12 @@ pub(super) async fn healthz() -> &'static str {
 pub(super) async fn readyz(State(app): State<Arc<App>>) -> (StatusCode, &'static str) {
     if app.draining.is_cancelled() {
         return (StatusCode::SERVICE_UNAVAILABLE, "draining\n");
+    }
+    if app.cluster.is_some() && !app.records.has_joined.load(Ordering::Relaxed) {
+        return (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "this new node has not reached Valkey, and so knows no revocations\n",
+        );
     }
     if !app.pool.can_start().await {
         return (StatusCode::SERVICE_UNAVAILABLE, "no runtime can start\n");

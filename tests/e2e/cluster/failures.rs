@@ -119,3 +119,55 @@ async fn a_valkey_that_hangs_holds_nobody_up_for_long() {
     until_it_says("the node to join", async || cluster.nodes[0].gauge("cluster_nodes").await == 4)
         .await;
 }
+
+#[tokio::test]
+#[ignore = "needs valkey-server and nginx"]
+async fn without_valkey_a_dead_node_still_lapses_and_a_new_one_is_not_ready() {
+    let mut cluster = Cluster::start(Setup::new).await;
+    let lease = cluster.nodes[0].connect().await.resumable().await;
+    cluster.kill_valkey().await;
+    drop(cluster.nodes.remove(0));
+    let (node, route) = (&cluster.nodes[0], format!("/v1/leases/{}/rpc", lease.as_str().unwrap()));
+    until_it_says("the lapse", async || {
+        node.request("POST", &route, &node.token, json!({})).await.1["kind"] == "unknown_lease"
+    })
+    .await;
+
+    let known = cluster.nodes.remove(1);
+    process::signal(known.pid, Signal::TERM);
+    let (known, new) =
+        tokio::join!(known.restart(), cluster.join(Setup::new(), free_address()).start());
+    assert_eq!(known.get(known.url("/readyz")).await.0, 200);
+    assert_has(new.get(new.url("/readyz")).await.1, "knows no revocations");
+    cluster.start_valkey().await;
+    until_it_says("readiness", async || new.get(new.url("/readyz")).await.0 == 200).await;
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server and nginx"]
+async fn a_subscription_that_dies_in_silence_is_made_again() {
+    use tokio::io::AsyncReadExt;
+    let cluster = Cluster::start(Setup::new).await;
+    let (proxy, valkey) =
+        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), cluster.valkey_address);
+    let url = format!("redis://{}", proxy.local_addr().unwrap());
+    let (silence, silenced) = tokio::sync::watch::channel(false);
+    tokio::spawn(async move {
+        // A node connects for commands first, and then for its subscription.
+        for number in 1.. {
+            let (mut node, mut silenced) = (proxy.accept().await.unwrap().0, silenced.clone());
+            tokio::spawn(async move {
+                let mut valkey = tokio::net::TcpStream::connect(valkey).await.unwrap();
+                tokio::select! {
+                    _ = tokio::io::copy_bidirectional(&mut node, &mut valkey) => {}
+                    _ = async { silenced.wait_for(|it| *it).await.map(drop) }, if number == 2 => drop(node.read_to_end(&mut Vec::new()).await),
+                }
+            });
+        }
+    });
+    let behind = cluster.join(Setup::new(), free_address()).set("cluster.url", &url).start().await;
+    let mut client = behind.connect().await;
+    silence.send_replace(true);
+    cluster.nodes[0].admin(&["revoke", "--subject", "alice"]).await;
+    assert_eq!(client.closed().await.0, 4401);
+}

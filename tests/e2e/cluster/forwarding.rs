@@ -62,9 +62,17 @@ async fn an_http_lease_works_through_round_robin() {
 
 #[tokio::test]
 #[ignore = "needs valkey-server and nginx"]
-async fn a_chat_is_answered_resumed_and_stopped_on_any_node() {
+async fn a_chat_is_answered_resumed_and_stopped_on_any_node_with_or_without_valkey() {
+    chat_across_nodes(true).await;
+    chat_across_nodes(false).await;
+}
+
+async fn chat_across_nodes(has_valkey: bool) {
     let mut provider = Provider::start().await;
-    let cluster = Cluster::start(|| Setup::new().provider(&provider)).await;
+    let mut cluster = Cluster::start(|| Setup::new().provider(&provider)).await;
+    if !has_valkey {
+        cluster.kill_valkey().await;
+    }
     let token = &cluster.nodes[0].token;
     let ask = |node: usize, method: Method, route: &str, body: Value| {
         let url = cluster.nodes[node].url(&format!("/v1/ai-sdk/chat{route}"));
@@ -103,17 +111,36 @@ async fn a_chat_is_answered_resumed_and_stopped_on_any_node() {
 #[tokio::test]
 #[ignore = "needs valkey-server and nginx"]
 async fn a_keyed_run_runs_once_wherever_it_is_repeated() {
-    let cluster = Cluster::start(Setup::new).await;
-    let run = |node: &Gateway| {
+    let mut cluster = Cluster::start(Setup::new).await;
+    let run = |node: &Gateway, key: &str, input: &str| {
         let request = http()
             .post(node.url("/v1/runs"))
             .bearer_auth(&node.token)
-            .header("idempotency-key", "k");
-        HttpLease::outcome(request.body(json!({"input": "once", "stream": false}).to_string()))
+            .header("idempotency-key", key);
+        HttpLease::outcome(request.body(json!({"input": input, "stream": false}).to_string()))
     };
-    let results = futures_util::future::join_all(cluster.nodes.iter().map(run)).await;
+    let results =
+        futures_util::future::join_all(cluster.nodes.iter().map(|node| run(node, "k", "once")))
+            .await;
     assert_eq!(results[0].1["result"], "once");
     assert!(results.iter().all(|result| *result == results[0]), "{results:?}");
+
+    assert_eq!(run(&cluster.nodes[0], "refused", " ").await.0, 400);
+    assert_eq!(run(&cluster.nodes[0], "ran", "once").await.0, 200);
+    cluster.replace(0).await;
+    assert_eq!(run(&cluster.nodes[1], "refused", "now").await.0, 200);
+    assert_eq!(run(&cluster.nodes[1], "ran", "once").await.0, 410);
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server and nginx"]
+async fn a_forwarded_event_stream_does_not_hold_up_a_drain() {
+    let mut cluster = Cluster::start(|| Setup::new().set("server.drain_timeout", "10m")).await;
+    let lease = HttpLease::create(&cluster.nodes[0].url(""), &cluster.nodes[0].token).await;
+    let url = lease.url.replace(&cluster.nodes[0].url(""), &cluster.nodes[1].url(""));
+    let mut events = HttpLease { url, ..lease }.events(None).await;
+    cluster.replace(1).await;
+    while events.response.chunk().await.unwrap().is_some() {}
 }
 
 #[tokio::test]

@@ -74,3 +74,36 @@ async fn calls_wait_for_a_host_whose_node_is_replaced() {
     answer_call(&mut host, "moved").await;
     assert_eq!(text(&client.finish_turn().await), "moved");
 }
+
+#[tokio::test]
+#[ignore = "needs valkey-server and nginx"]
+async fn a_replica_that_is_full_with_other_nodes_calls_is_passed_over() {
+    let cluster = Cluster::start(Setup::with_crm).await;
+    let mut first = cluster.nodes[0].host(json!({"maxConcurrent": 1})).await;
+    offered(&cluster, 1).await;
+    let _held = cluster.nodes[1].client_calling("lookup").await;
+    first.event("tool_request").await;
+    let mut second = cluster.nodes[0].host(json!({"maxConcurrent": 1})).await;
+    offered(&cluster, 2).await;
+    let (mut client, _) = cluster.nodes[2].client_calling("lookup").await;
+    answer_call(&mut second, "at once").await;
+    assert_eq!(text(&client.finish_turn().await), "at once");
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server and nginx"]
+async fn a_host_whose_node_stops_takes_calls_until_it_holds_none() {
+    let cluster = Cluster::start(Setup::with_crm).await;
+    let mut host = cluster.nodes[0].host(json!({})).await;
+    offered(&cluster, 1).await;
+    let (mut slow, _) = cluster.nodes[1].client_calling("lookup").await;
+    let held = host.event("tool_request").await;
+    process::signal(cluster.nodes[0].pid, Signal::TERM);
+    until_it_says("the node to leave", async || cluster.nodes[2].gauge("cluster_nodes").await == 2)
+        .await;
+    let (mut quick, _) = cluster.nodes[2].client_calling("lookup").await;
+    answer_call(&mut host, "quick").await;
+    assert_eq!(text(&quick.finish_turn().await), "quick");
+    host.respond(&held, "slow").await;
+    assert_eq!((text(&slow.finish_turn().await), host.closed().await.0), ("slow".into(), 1012));
+}

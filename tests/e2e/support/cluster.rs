@@ -15,7 +15,7 @@ pub struct Cluster {
     pub url: String,
     /// The shared volume.
     pub folder: TempDir,
-    valkey_address: SocketAddr,
+    pub valkey_address: SocketAddr,
     valkey: Option<Child>,
     _nginx: Child,
 }

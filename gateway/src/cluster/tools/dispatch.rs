@@ -1,6 +1,6 @@
 //! Holds a host to its `maxConcurrent` over the calls of all nodes, and knows whose each call is. No I/O.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use bytes::Bytes;
 use serde::Deserialize;
@@ -22,6 +22,9 @@ pub(super) struct Dispatch {
     pub(super) limits: HashMap<String, usize>,
     sent: Vec<Call>,
     waiting: VecDeque<Call>,
+    full: HashSet<String>,
+    /// The toolsets that have become full, or have room again.
+    pub(super) news: HashMap<String, bool>,
     pub(super) to_host: VecDeque<Bytes>,
 }
 
@@ -87,6 +90,10 @@ impl Dispatch {
         self.send_what_fits();
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.sent.is_empty()
+    }
+
     fn send_what_fits(&mut self) {
         for (toolset, limit) in &self.limits {
             let room = limit
@@ -98,6 +105,13 @@ impl Dispatch {
                 };
                 self.to_host.push_back(std::mem::take(&mut call.request));
                 self.sent.push(call);
+            }
+            let is_full =
+                self.sent.iter().filter(|call| call.toolset == *toolset).count() >= *limit;
+            let is_news =
+                if is_full { self.full.insert(toolset.clone()) } else { self.full.remove(toolset) };
+            if is_news {
+                self.news.insert(toolset.clone(), is_full);
             }
         }
     }

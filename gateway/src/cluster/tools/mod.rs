@@ -36,6 +36,10 @@ pub(crate) enum Order {
         at: u64,
     },
     Respond(ToolRespondParams),
+    Full {
+        toolset: String,
+        is_full: bool,
+    },
     Drain,
     /// The host's node is stopping, and the host is expected back on another.
     Move,

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use super::dispatch::Dispatch;
 use super::{DRAINED, Order, PROTOCOL, ROUTE, carry};
 use crate::cluster::{Cluster, Node};
-use crate::toolhosts::ToHost;
+use crate::toolhosts::{Host, ToHost};
 
 const QUEUED: usize = 4096;
 const RELINK_WAIT: Duration = Duration::from_millis(250);
@@ -80,6 +80,18 @@ impl Relay {
         };
         self.tell(number, Order::Respond(answer));
         None
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.dispatch.is_idle()
+    }
+
+    /// Tells every node when the host is full, so that they prefer another. `own` is this node's replica.
+    pub(crate) fn report_room(&mut self, own: &Host) {
+        for (toolset, is_full) in std::mem::take(&mut self.dispatch.news) {
+            own.set_full(&toolset, is_full);
+            self.tell_all(&Order::Full { toolset, is_full });
+        }
     }
 
     pub(crate) fn take_local(&mut self, message: ToHost) {

@@ -35,6 +35,7 @@ pub(crate) async fn stand_in(app: &App, cluster: &Cluster, link: (TcpStream, Byt
             }
             // It may have been cancelled meanwhile.
             Ok(Order::Respond(answer)) => drop(host.answer(answer)),
+            Ok(Order::Full { toolset, is_full }) => host.set_full(&toolset, is_full),
             Ok(Order::Drain) => host.drain(),
             Ok(Order::Move) => awaited = Some(host.move_away()),
             Err(_) => return false,

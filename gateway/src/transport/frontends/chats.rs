@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query, Request, State};
+use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use dashmap::{DashMap, Entry};
+use futures_util::future::join_all;
 use jangate_adapters::chat::{self, Chat, Post};
 use jangate_adapters::{ag_ui, ai_sdk};
 use jangate_auth::{Identity, Owner};
@@ -51,7 +53,20 @@ fn digest(chat_id: &str) -> String {
     hex::encode(&Sha256::digest(chat_id)[..16])
 }
 
-/// The other node that runs this chat's turn.
+/// A request with the same token as `head`, and no body.
+fn about_chat(head: &Parts, method: Method, id: &str, action: &str) -> Parts {
+    let escaped: String = id.bytes().map(|byte| format!("%{byte:02x}")).collect();
+    let mut request = head.clone();
+    request.headers.clear();
+    request
+        .headers
+        .extend(head.headers.get(AUTHORIZATION).map(|token| (AUTHORIZATION, token.clone())));
+    (request.method, request.uri) =
+        (method, format!("/v1/ai-sdk/chat/{escaped}/{action}").parse().unwrap_or_default());
+    request
+}
+
+/// The other node that runs this chat's turn. While Valkey is down, each is asked.
 pub(super) async fn elsewhere<'a>(
     app: &'a App,
     caller: &Identity,
@@ -59,7 +74,26 @@ pub(super) async fn elsewhere<'a>(
     head: &Parts,
 ) -> Option<(&'a Cluster, Node)> {
     let (cluster, chat) = (onward(app, head)?, Some(digest(id)));
+    if app.chats.0.contains_key(&(caller.owner.clone(), id.into())) && !cluster.is_connected() {
+        return None;
+    }
     let leases = app.leases_of(&caller.owner).await;
+    if !cluster.is_connected() {
+        let has_turn = async |node: Node| {
+            let stream = cluster
+                .forward(
+                    &node,
+                    Request::from_parts(about_chat(head, Method::GET, id, "stream"), Body::empty()),
+                )
+                .await;
+            stream.is_ok_and(|stream| stream.status() == StatusCode::OK).then_some((cluster, node))
+        };
+        return join_all(cluster.peers().into_iter().map(has_turn))
+            .await
+            .into_iter()
+            .flatten()
+            .next();
+    }
     leases
         .iter()
         .filter(|lease| lease.chat == chat)
@@ -75,11 +109,21 @@ pub(super) async fn stop_turn(
     if let Some(live) = app.chats.find(caller, id)? {
         live.chat.stop().await;
     } else if let Some((cluster, node)) = elsewhere(app, caller, id, head).await {
-        let escaped: String = id.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        let mut stop = head.clone();
-        (stop.method, stop.uri) =
-            (Method::POST, format!("/v1/ai-sdk/chat/{escaped}/stop").parse().unwrap_or_default());
-        forward_read(app, cluster, &node, stop, Vec::new()).await?;
+        let status = forward_read(
+            app,
+            cluster,
+            &node,
+            about_chat(head, Method::POST, id, "stop"),
+            Vec::new(),
+        )
+        .await?
+        .status();
+        if !status.is_success() {
+            return Err(Problem::new(
+                status,
+                "the node that runs this chat's turn refused to stop it",
+            ));
+        }
     }
     Ok(())
 }

@@ -21,6 +21,7 @@ use tokio::sync::OnceCell;
 use super::{InProfile, bad_request, carrier, stream_to};
 use crate::admit::Purpose;
 use crate::app::App;
+use crate::cluster::Claim;
 use crate::observe::TraceParent;
 use crate::transport::body::{Large, read_large};
 use crate::transport::nodes::{forward_read, onward};
@@ -122,18 +123,26 @@ pub(in crate::transport) async fn run(
     body: Body,
 ) -> Result<Response, Problem> {
     let (headers, body) = (&head.headers, read_large(&app, &caller, body, Large::Request).await?);
-    if let Some((cluster, key)) = onward(&app, &head).zip(idempotency_key(headers)?) {
-        let name = format!("run:{}:{}", caller.owner.digest(), hex::encode(Sha256::digest(key)));
-        if let Some(node) = cluster.claim(&name, KEY_LIFE).await {
-            return forward_read(&app, cluster, &node, head, body).await;
-        }
-    }
     let mut request: Request = jangate_adapters::parse(&body).map_err(bad_request)?;
     let profile = query?.0.profile.or(request.profile.take());
     let is_streamed = request
         .stream
         .unwrap_or(headers.get(ACCEPT).is_none_or(|wanted| wanted != "application/json"));
-    let slot = match idempotency_key(headers)? {
+    crate::admit::profile_for(&app, &caller, profile.as_deref())?;
+    let key = idempotency_key(headers)?;
+    let claim = key
+        .map(|key| format!("run:{}:{}", caller.owner.digest(), hex::encode(Sha256::digest(key))));
+    if let Some((cluster, claim)) = onward(&app, &head).zip(claim.as_ref()) {
+        match cluster.claim(claim, (!app.draining.is_cancelled()).then_some(KEY_LIFE)).await {
+            Claim::Own => {}
+            Claim::Of(node) => return forward_read(&app, cluster, &node, head, body).await,
+            Claim::OfLostNode => {
+                let why = "this key's run began on a node that has gone, and its records with it; read its thread, or use a new key";
+                return Err(Problem::new(StatusCode::GONE, why));
+            }
+        }
+    }
+    let slot = match key {
         None => Arc::default(),
         Some(key) => {
             let digest = Sha256::new().chain_update(format!("{profile:?}")).chain_update(&body);
@@ -141,7 +150,6 @@ pub(in crate::transport) async fn run(
         }
     };
     drop(body);
-    crate::admit::profile_for(&app, &caller, profile.as_deref())?;
     let (for_task, identity, trace) =
         (app.clone(), caller.clone(), TraceParent::from_headers(headers));
     // A task of its own, so that a keyed run whose client hangs up now is not started twice.
@@ -152,7 +160,16 @@ pub(in crate::transport) async fn run(
                     .await?;
             Ok::<_, Problem>(Run::start(link, request).await?)
         };
-        slot.get_or_try_init(start).await.cloned()
+        let run = slot.get_or_try_init(start).await.cloned();
+        match (&for_task.cluster, claim, &run) {
+            (Some(cluster), Some(claim), Err(_)) => cluster.release(&claim).await,
+            // Another try, which failed, may have released it meanwhile.
+            (Some(cluster), Some(claim), Ok(_)) => {
+                drop(cluster.claim(&claim, Some(KEY_LIFE)).await)
+            }
+            _ => {}
+        }
+        run
     });
     let run = started.await.map_err(|_| jangate_protocol::gateway::Refusal::draining())??;
     Ok(match is_streamed {

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use jangate_auth::Identity;
@@ -33,6 +33,8 @@ use crate::transport::{note_refusal, tokens};
 const SCOPE_PREFIX: &str = "tools:";
 /// Room for the ids that the gateway puts on an answer as it passes it to a child.
 const ENVELOPE_BYTES: usize = 1024;
+
+const IDLE_CHECK: Duration = Duration::from_millis(50);
 
 pub(super) fn admit(identity: Identity) -> Result<Identity, Refusal> {
     if identity.scopes.iter().any(|scope| scope.starts_with(SCOPE_PREFIX)) {
@@ -110,8 +112,20 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, socket: Socket) {
     };
     let mut timer = pin!(tokio::time::sleep_until(this.socket.deadline().into()));
     let serving = async {
-        let mut revocations = app.revocations.changes();
+        let (mut revocations, mut move_by) = (app.revocations.changes(), None);
         loop {
+            let is_stopping = app.stopping.is_cancelled();
+            if is_stopping && !this.is_moving {
+                let Some(relay) = &mut this.outgoing.relay else {
+                    return Refusal::draining().into();
+                };
+                // New calls may have to wait until the host has moved, which is quick only when it holds none.
+                if relay.is_idle() || move_by.is_some_and(|latest| latest <= Instant::now()) {
+                    relay.drain(&Order::Move);
+                    drop(this.host.move_away());
+                    this.is_moving = true;
+                }
+            }
             if this.pass.is_revoked(&this.identity.owner, &app.revocations) {
                 note_refusal(&revoked(&this.identity.owner));
                 return revoked(&this.identity.owner).into();
@@ -119,13 +133,12 @@ pub(super) async fn run(app: Arc<App>, identity: Identity, socket: Socket) {
             let received = tokio::select! {
                 received = poll_fn(|cx| this.poll(cx, timer.as_mut())) => received,
                 _ = revocations.changed() => continue,
-                () = app.stopping.cancelled(), if !this.is_moving => {
-                    let Some(relay) = &mut this.outgoing.relay else { return Refusal::draining().into() };
-                    relay.drain(&Order::Move);
-                    drop(this.host.move_away());
-                    this.is_moving = true;
+                () = app.draining.cancelled(), if move_by.is_none() => {
+                    move_by = Some(Instant::now() + app.config.server.drain_timeout / 2);
                     continue;
                 }
+                () = app.stopping.cancelled(), if !is_stopping => continue,
+                () = tokio::time::sleep(IDLE_CHECK), if is_stopping && !this.is_moving => continue,
             };
             match received {
                 Ok(Ok(frame)) => this.handle(&app, frame).await,
@@ -167,6 +180,7 @@ impl ToolHost {
             let frames =
                 std::iter::from_fn(|| self.outgoing.poll_frame(&mut Context::from_waker(&waker)));
             let moved = self.socket.check_peer(now)? | self.socket.flush(cx, frames, now)?;
+            self.outgoing.relay.iter_mut().for_each(|relay| relay.report_room(&self.host));
             if self.is_moving && self.outgoing.has_drained {
                 return Poll::Ready(Err(Refusal::draining().into()));
             }
