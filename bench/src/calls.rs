@@ -1,6 +1,5 @@
 //! A tool call that is routed to a remote host, beside one that the client answers itself.
 
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{anyhow, ensure};
@@ -8,16 +7,16 @@ use serde_json::json;
 
 use crate::child::SESSION;
 use crate::peer::Peer;
-use crate::target::Target;
-use crate::{median, verdict};
+use crate::target::{Gateway, synthetic_child};
+use crate::{Plan, median, verdict};
 
 /// As a multiple of the time of a call that the client answers.
 const GOAL: f64 = 2.0;
 
-/// Prints the table, and says whether the goal is met.
-pub(crate) fn compare(jangate: &Path, runs: u32, calls: u32) -> anyhow::Result<bool> {
-    let mut gateway = Target::jangate(jangate)?;
-    let mut host = gateway.connect_tool_host()?;
+pub(crate) fn compare(plan: &Plan) -> anyhow::Result<bool> {
+    let (runs, calls) = (plan.runs, plan.size(5000, 20));
+    let gateway = Gateway::start(plan, "", &synthetic_child(0)?)?;
+    let mut host = gateway.open("/v1/tools")?;
     host.call(
         "gateway/tools/register",
         json!({"toolset": "bench", "tools": [{"name": "remote"}]}),

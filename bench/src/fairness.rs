@@ -2,17 +2,13 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
 use serde_json::json;
-use tokio_tungstenite::tungstenite::protocol::frame::Frame;
-use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 
 use crate::peer::Peer;
-use crate::target::Target;
-use crate::{median, verdict};
+use crate::target::{Gateway, synthetic_child};
+use crate::{Plan, median, verdict};
 
 const GOAL: f64 = 2.0;
 /// All that the default limits allow one user.
@@ -21,8 +17,8 @@ const SAMPLES: usize = 200;
 /// So that the samples spread over the flood, and stay under their own user's rate.
 const PAUSE: Duration = Duration::from_millis(2);
 
-/// Prints the table, and says whether the goal is met.
-pub(crate) fn compare(jangate: &Path, runs: u32) -> anyhow::Result<bool> {
+pub(crate) fn compare(plan: &Plan) -> anyhow::Result<bool> {
+    let runs = plan.runs;
     println!(
         "Fairness: a round trip while another user floods {SOCKETS} sockets, median of {runs} interleaved runs\n"
     );
@@ -31,7 +27,7 @@ pub(crate) fn compare(jangate: &Path, runs: u32) -> anyhow::Result<bool> {
     for (name, padding) in [("60 bytes", 0), ("1 MiB", 1 << 20)] {
         let (mut alone, mut flooded) = (Vec::new(), Vec::new());
         for _ in 0..runs {
-            let mut gateway = Target::jangate(jangate)?;
+            let gateway = Gateway::start(plan, "", &synthetic_child(0)?)?;
             let mut user = gateway.connect()?;
             user.start_session()?;
             let sockets: Vec<Peer> =
@@ -50,7 +46,7 @@ fn round_trip(user: &mut Peer) -> anyhow::Result<f64> {
     let mut sample = || {
         std::thread::sleep(PAUSE);
         let started = Instant::now();
-        user.call("session/list", json!({})).map(|()| started.elapsed().as_secs_f64() * 1e6)
+        user.call("session/list", json!({})).map(|_| started.elapsed().as_secs_f64() * 1e6)
     };
     Ok(median((0..SAMPLES).map(|_| sample()).collect::<Result<_, _>>()?))
 }
@@ -64,15 +60,10 @@ fn during_flood<T>(
     let mut batch = Vec::new();
     for id in (0..1000).take_while(|id| id * padding < 1 << 21) {
         let request = json!({"jsonrpc": "2.0", "id": id, "method": "session/list", "params": {"p": "x".repeat(padding)}});
-        let mut frame = Frame::message(request.to_string(), OpCode::Data(Data::Text), true);
-        frame.header_mut().mask = Some([1, 2, 3, 4]);
-        frame.format(&mut batch)?;
+        batch.extend(peers[0].encode(&request));
     }
-    let mut streams: Vec<TcpStream> = Vec::new();
-    for peer in peers {
-        let Peer::Socket(socket) = peer else { bail!("a flood needs sockets") };
-        streams.push(socket.get_ref().try_clone()?);
-    }
+    let streams: Vec<TcpStream> =
+        peers.into_iter().map(Peer::into_stream).collect::<Result<_, _>>()?;
     std::thread::scope(|scope| {
         for mut stream in &streams {
             let batch = &batch;

@@ -1,18 +1,45 @@
-//! Measures the gateway beside other bridges. Only ratios within one run mean anything.
+//! Measures the gateway beside other bridges, and under load. Only ratios within one run mean anything.
 
+mod bridges;
 mod calls;
+mod capacity;
 mod child;
+mod cluster;
 mod fairness;
-mod flood;
+mod growth;
+mod overload;
 mod peer;
+mod process;
+mod provider;
+mod soak;
 mod startup;
+mod streams;
 mod target;
 mod threads;
+mod workloads;
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Parser, Subcommand};
+
+/// Each prints its table, and says whether its goals are met.
+type Benchmark = fn(&Plan) -> Result<bool>;
+
+const BENCHMARKS: [(&str, Benchmark); 12] = [
+    ("bridges", bridges::compare),
+    ("resume", bridges::compare_resumable),
+    ("streams", streams::compare),
+    ("capacity", capacity::measure),
+    ("overload", overload::compare),
+    ("fairness", fairness::compare),
+    ("growth", growth::compare),
+    ("calls", calls::compare),
+    ("startup", startup::compare),
+    ("threads", threads::compare),
+    ("cluster", cluster::compare),
+    ("soak", soak::run),
+];
 
 #[derive(Parser)]
 struct Args {
@@ -22,18 +49,15 @@ struct Args {
     /// How many interleaved runs to take the median of
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// Tokens in each flood
-    #[arg(long, default_value_t = 500_000)]
-    tokens: u64,
-    /// Tool calls in each run
-    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(1..))]
-    calls: u32,
-    /// Saved threads, and turns in a long one
-    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(2..))]
-    threads: u32,
+    /// Use small sizes, at which the speeds mean nothing
+    #[arg(long)]
+    quick: bool,
     /// Run only these
-    #[arg(long, value_delimiter = ',')]
+    #[arg(long, value_delimiter = ',', value_parser = BENCHMARKS.map(|(name, _)| name))]
     only: Vec<String>,
+    /// Of `bridges`, run only the workloads whose names hold this
+    #[arg(long, default_value = "")]
+    workload: String,
     /// Fail if a goal is missed
     #[arg(long)]
     check: bool,
@@ -45,35 +69,37 @@ struct Args {
 enum Role {
     /// Be the synthetic runtime
     #[command(hide = true)]
-    Child,
+    Child { start_delay_ms: u64 },
 }
 
-fn main() -> anyhow::Result<()> {
-    let args = Args::parse();
-    if let Some(Role::Child) = args.role {
-        return child::run();
+struct Plan {
+    jangate: PathBuf,
+    runs: u32,
+    is_quick: bool,
+    workload: String,
+}
+
+impl Plan {
+    fn size<T>(&self, full: T, quick: T) -> T {
+        if self.is_quick { quick } else { full }
     }
-    let jangate = match args.jangate {
-        Some(path) => path,
-        None => std::env::current_exe()?.with_file_name("jangate"),
-    };
-    let benchmarks: [(&str, &dyn Fn() -> anyhow::Result<bool>); _] = [
-        ("flood", &|| flood::compare(&jangate, args.runs, args.tokens)),
-        ("calls", &|| calls::compare(&jangate, args.runs, args.calls)),
-        ("fairness", &|| fairness::compare(&jangate, args.runs)),
-        ("startup", &|| startup::compare(&jangate, args.runs)),
-        ("threads", &|| threads::compare(&jangate, args.runs, args.threads)),
-    ];
-    let names = benchmarks.map(|(name, _)| name);
-    ensure!(args.only.iter().all(|it| names.contains(&&**it)), "--only takes {}", names.join(", "));
-    let mut goals_met = true;
-    for (_, run) in benchmarks
-        .iter()
-        .filter(|(name, _)| args.only.is_empty() || args.only.iter().any(|it| it == name))
-    {
-        goals_met &= run()?;
+}
+
+fn main() -> Result<()> {
+    let Args { jangate, runs, quick, only, workload, check, role } = Args::parse();
+    if let Some(Role::Child { start_delay_ms }) = role {
+        return child::run(start_delay_ms);
     }
-    ensure!(goals_met || !args.check, "a goal was missed");
+    process::raise_descriptor_limit()?;
+    let jangate = jangate.unwrap_or(std::env::current_exe()?.with_file_name("jangate"));
+    let plan = Plan { jangate, runs, is_quick: quick, workload };
+    let mut missed = Vec::new();
+    for (name, run) in BENCHMARKS {
+        if (only.is_empty() || only.iter().any(|it| it == name)) && !run(&plan).context(name)? {
+            missed.push(name);
+        }
+    }
+    ensure!(missed.is_empty() || !check, "a goal was missed in: {}", missed.join(", "));
     Ok(())
 }
 
@@ -82,7 +108,38 @@ fn verdict(goal: &str, is_met: bool) -> bool {
     is_met
 }
 
-fn median(mut samples: Vec<f64>) -> f64 {
+fn table_head(title: &str, columns: &[&str]) {
+    println!("{title}\n\n| {} |\n|{}", columns.join(" | "), " --- |".repeat(columns.len()));
+}
+
+fn percentile(samples: &mut [f64], percent: usize) -> f64 {
     samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
+    samples.get(samples.len() * percent / 100).copied().unwrap_or(f64::NAN)
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    percentile(&mut samples, 50)
+}
+
+/// The median of each figure over several runs.
+fn medians<const N: usize>(runs: &[[f64; N]]) -> [f64; N] {
+    std::array::from_fn(|figure| median(runs.iter().map(|run| run[figure]).collect()))
+}
+
+fn milliseconds_since(start: std::time::Instant) -> f64 {
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+/// Runs `work` on each item, each on a thread of its own.
+fn at_once<I: Send, T: Send>(
+    items: impl IntoIterator<Item = I>,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?)
+            .collect()
+    })
 }

@@ -1,86 +1,208 @@
 //! The benchmark's client: blocking, and the same for every bridge.
+//!
+//! It reads WebSocket frames itself, because it shares the cores with what it measures, and
+//! tungstenite's reader costs more for each frame than the fastest bridge does.
 
-use std::io::{BufRead, BufReader, Write};
+use std::fmt;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::process::{ChildStdin, ChildStdout};
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use tokio_tungstenite::tungstenite::client::IntoClientRequest;
-use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
+use crate::process::Running;
 
-pub(crate) enum Peer {
-    Pipes { stdin: ChildStdin, stdout: BufReader<ChildStdout>, line: String },
-    Socket(Box<WebSocket<TcpStream>>),
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const BUFFER_BYTES: usize = 64 * 1024;
+const FINAL: u8 = 0x80;
+const CLOSE: u8 = 0x88;
+const PING: u8 = 0x89;
+const PONG: u8 = 0x8A;
+
+enum Wire {
+    Pipes(ChildStdin, BufReader<ChildStdout>, Running),
+    Socket(BufReader<TcpStream>),
+}
+
+pub(crate) struct Peer {
+    wire: Wire,
+    message: Vec<u8>,
+}
+
+/// The HTTP status of an upgrade that was turned down.
+#[derive(Debug)]
+pub(crate) struct Refused(pub(crate) u16);
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the upgrade was refused with {}", self.0)
+    }
+}
+
+pub(crate) fn masked(mut frame: Frame) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    frame.header_mut().mask = Some([1, 2, 3, 4]);
+    // Writing to a vector cannot fail.
+    let _ = frame.format(&mut bytes);
+    bytes
+}
+
+pub(crate) fn request(method: &str, params: Value) -> Value {
+    json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+}
+
+pub(crate) fn dial(address: SocketAddr) -> Result<BufReader<TcpStream>> {
+    let stream = TcpStream::connect(address)?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(READ_TIMEOUT))?;
+    Ok(BufReader::with_capacity(BUFFER_BYTES, stream))
+}
+
+/// The lines of an HTTP head. Empty if the peer has hung up.
+pub(crate) fn read_head(stream: &mut impl BufRead) -> Result<Vec<String>> {
+    Ok(stream
+        .lines()
+        .take_while(|line| !line.as_ref().is_ok_and(String::is_empty))
+        .collect::<Result<_, _>>()?)
 }
 
 impl Peer {
-    pub(crate) fn pipes(stdin: ChildStdin, stdout: ChildStdout) -> Self {
-        Self::Pipes {
-            stdin,
-            stdout: BufReader::with_capacity(64 * 1024, stdout),
-            line: String::new(),
+    pub(crate) fn spawn(command: &mut Command) -> Result<Self> {
+        let mut child = Running(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
+        let (stdin, stdout) =
+            child.0.stdin.take().zip(child.0.stdout.take()).context("no pipes")?;
+        let wire = Wire::Pipes(stdin, BufReader::with_capacity(BUFFER_BYTES, stdout), child);
+        Ok(Self { wire, message: Vec::new() })
+    }
+
+    pub(crate) fn socket(address: SocketAddr, route: &str, token: &str) -> Result<Self> {
+        let (mut stream, key) = (dial(address)?, generate_key());
+        let head = format!(
+            "GET {route} HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {token}\r\nconnection: upgrade\r\n\
+             upgrade: websocket\r\nsec-websocket-version: 13\r\nsec-websocket-key: {key}\r\n\r\n"
+        );
+        stream.get_mut().write_all(head.as_bytes())?;
+        match read_head(&mut stream)?.first().and_then(|line| line.split(' ').nth(1)?.parse().ok())
+        {
+            Some(101) => Ok(Self { wire: Wire::Socket(stream), message: Vec::new() }),
+            status => bail!(Refused(status.unwrap_or_default())),
         }
     }
 
-    pub(crate) fn socket(address: SocketAddr, route: &str, token: &str) -> anyhow::Result<Self> {
-        let stream = TcpStream::connect(address)?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(READ_TIMEOUT))?;
-        let mut request = format!("ws://{address}{route}").into_client_request()?;
-        request.headers_mut().insert("authorization", format!("Bearer {token}").parse()?);
-        let (socket, _) = tungstenite::client(request, stream).context("the upgrade failed")?;
-        Ok(Self::Socket(Box::new(socket)))
+    pub(crate) fn child_id(&self) -> Result<u32> {
+        let Wire::Pipes(.., child) = &self.wire else { bail!("a socket has no child") };
+        Ok(child.0.id())
     }
 
-    pub(crate) fn send(&mut self, frame: &Value) -> anyhow::Result<()> {
-        match self {
-            Self::Pipes { stdin, .. } => stdin.write_all(format!("{frame}\n").as_bytes())?,
-            Self::Socket(socket) => socket.send(Message::text(frame.to_string()))?,
-        }
-        Ok(())
+    pub(crate) fn into_stream(self) -> Result<TcpStream> {
+        let Wire::Socket(stream) = self.wire else { bail!("pipes have no socket") };
+        Ok(stream.into_inner())
     }
 
-    /// Lends the next frame to `read`.
-    pub(crate) fn receive<T>(&mut self, read: impl FnOnce(&str) -> T) -> anyhow::Result<T> {
-        match self {
-            Self::Pipes { stdout, line, .. } => {
-                line.clear();
-                ensure!(stdout.read_line(line)? > 0, "the child exited");
-                Ok(read(line.trim_end()))
+    /// For [`Self::write`], so that encoding can be left out of a timing.
+    pub(crate) fn encode(&self, frame: &Value) -> Vec<u8> {
+        match self.wire {
+            Wire::Pipes(..) => format!("{frame}\n").into(),
+            Wire::Socket(_) => {
+                masked(Frame::message(frame.to_string(), OpCode::Data(Data::Text), true))
             }
-            Self::Socket(socket) => loop {
-                match socket.read()? {
-                    Message::Text(text) => return Ok(read(&text)),
-                    Message::Close(frame) => bail!("the bridge closed the socket: {frame:?}"),
-                    _ => {}
-                }
-            },
         }
     }
 
-    pub(crate) fn receive_json(&mut self) -> anyhow::Result<Value> {
-        Ok(self.receive(|text| serde_json::from_str(text))??)
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(match &mut self.wire {
+            Wire::Pipes(stdin, ..) => stdin.write_all(bytes),
+            Wire::Socket(stream) => stream.get_mut().write_all(bytes),
+        }?)
     }
 
-    pub(crate) fn call(&mut self, method: &str, params: Value) -> anyhow::Result<()> {
-        self.send(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))?;
-        let response = self.receive_json()?;
+    pub(crate) fn send(&mut self, frame: &Value) -> Result<()> {
+        self.write(&self.encode(frame))
+    }
+
+    pub(crate) fn receive(&mut self) -> Result<&str> {
+        self.message.clear();
+        match &mut self.wire {
+            Wire::Pipes(_, stdout, _) => {
+                stdout.read_until(b'\n', &mut self.message)?;
+                self.message.pop().context("the child exited")?;
+            }
+            Wire::Socket(stream) => read_message(stream, &mut self.message)?,
+        }
+        Ok(str::from_utf8(&self.message)?)
+    }
+
+    pub(crate) fn receive_json(&mut self) -> Result<Value> {
+        Ok(serde_json::from_str(self.receive()?)?)
+    }
+
+    /// Skips to the next notification with this method.
+    pub(crate) fn until(&mut self, method: &str) -> Result<Value> {
+        let wanted = format!(r#""method":"{method}""#);
+        loop {
+            let frame = self.receive()?;
+            if frame[..frame.floor_char_boundary(100)].contains(&wanted) {
+                return Ok(serde_json::from_str::<Value>(frame)?["params"].take());
+            }
+        }
+    }
+
+    pub(crate) fn call(&mut self, method: &str, params: Value) -> Result<Value> {
+        self.send(&request(method, params))?;
+        let mut response = self.receive_json()?;
         ensure!(response.get("result").is_some(), "{method} failed: {response}");
+        Ok(response["result"].take())
+    }
+
+    pub(crate) fn initialize(&mut self) -> Result<()> {
+        let client = json!({"name": "bench", "version": "1"});
+        self.call("initialize", json!({"protocolVersion": 1, "clientInfo": client}))?;
+        self.send(&json!({"jsonrpc": "2.0", "method": "initialized"}))
+    }
+
+    /// The handshake and a session, whose id it returns.
+    pub(crate) fn start_session(&mut self) -> Result<Value> {
+        self.initialize()?;
+        Ok(self.call("session/start", json!({"cwd": "/"}))?["sessionId"].take())
+    }
+
+    pub(crate) fn start_turn(&mut self, session: &Value, input: &str) -> Result<()> {
+        self.call("turn/start", json!({"sessionId": session, "input": input})).map(drop)
+    }
+
+    pub(crate) fn finish_turn(&mut self) -> Result<()> {
+        let completed = self.until("turn/completed")?;
+        ensure!(completed["stopReason"] == "completed", "a turn failed: {completed}");
         Ok(())
     }
+}
 
-    pub(crate) fn initialize(&mut self) -> anyhow::Result<()> {
-        let client = json!({"name": "bench", "version": "1"});
-        self.call("initialize", json!({"protocolVersion": 1, "clientInfo": client}))
-    }
-
-    pub(crate) fn start_session(&mut self) -> anyhow::Result<()> {
-        self.initialize()?;
-        self.send(&json!({"jsonrpc": "2.0", "method": "initialized"}))?;
-        self.call("session/start", json!({"cwd": "/"}))
+fn read_message(stream: &mut BufReader<TcpStream>, message: &mut Vec<u8>) -> Result<()> {
+    loop {
+        let (mut head, mut long) = ([0; 2], [0; 8]);
+        stream.read_exact(&mut head)?;
+        match head[1] {
+            126 => stream.read_exact(&mut long[6..])?,
+            127 => stream.read_exact(&mut long)?,
+            short => long[7] = short,
+        }
+        let (start, length) = (message.len(), u64::from_be_bytes(long) as usize);
+        message.resize(start + length, 0);
+        stream.read_exact(&mut message[start..])?;
+        match head[0] {
+            CLOSE => bail!(
+                "the bridge closed the socket: {}",
+                String::from_utf8_lossy(&message[start..])
+            ),
+            PING => stream.get_mut().write_all(&masked(Frame::pong(message.split_off(start))))?,
+            PONG => message.truncate(start),
+            first if first & FINAL != 0 => return Ok(()),
+            _ => {}
+        }
     }
 }

@@ -1,47 +1,33 @@
 //! What one embedded runtime costs: the time to its first answer, and its memory when idle.
 
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use anyhow::Context;
+use serde_json::json;
 
 use crate::peer::Peer;
-use crate::{median, verdict};
+use crate::target::isolated;
+use crate::{Plan, median, milliseconds_since, process, verdict};
 
 const SAMPLES_PER_RUN: u32 = 40;
 /// As a multiple of a whole run of `/bin/true`.
 const TIME_GOAL: f64 = 6.0;
 const MEMORY_GOAL_MB: f64 = 2.5;
 
-/// Prints the table, and says whether the goals are met.
-pub(crate) fn compare(jangate: &Path, runs: u32) -> anyhow::Result<bool> {
-    let home = tempfile::tempdir()?;
-    let spawn = |program: &Path, args: &[&str]| -> std::io::Result<Child> {
-        Command::new(program)
-            .args(args)
-            .env_clear()
-            .env("HOME", home.path())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-    };
+pub(crate) fn compare(plan: &Plan) -> anyhow::Result<bool> {
+    let (runs, home) = (plan.runs, tempfile::tempdir()?);
     let (mut baseline, mut runtime, mut memory) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..runs * SAMPLES_PER_RUN {
         let started = Instant::now();
-        spawn(Path::new("/bin/true"), &[])?.wait()?;
-        baseline.push(started.elapsed().as_secs_f64() * 1e3);
+        isolated(Path::new("/bin/true"), home.path()).output()?;
+        baseline.push(milliseconds_since(started));
 
         let started = Instant::now();
-        let mut child = spawn(jangate, &["agent", "rpc"])?;
-        let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-        let mut peer = Peer::pipes(stdin, stdout);
+        let mut peer = Peer::spawn(isolated(&plan.jangate, home.path()).args(["agent", "rpc"]))?;
         peer.initialize()?;
-        runtime.push(started.elapsed().as_secs_f64() * 1e3);
-        peer.start_session()?;
-        memory.push(private_megabytes(child.id()).context("cannot read the child's memory")?);
-        drop(peer);
-        child.wait()?;
+        runtime.push(milliseconds_since(started));
+        peer.call("session/start", json!({"cwd": "/"}))?;
+        memory.push(process::private_kib(peer.child_id()?)? * 1024.0 / 1e6);
     }
 
     let (baseline, runtime, memory) = (median(baseline), median(runtime), median(memory));
@@ -53,11 +39,4 @@ pub(crate) fn compare(jangate: &Path, runs: u32) -> anyhow::Result<bool> {
     );
     let met = runtime / baseline <= TIME_GOAL && memory <= MEMORY_GOAL_MB;
     Ok(verdict(&format!("at most {TIME_GOAL} × and {MEMORY_GOAL_MB} MB"), met))
-}
-
-/// Anonymous pages, relocated ones included. The binary's other pages are shared by all children.
-fn private_megabytes(pid: u32) -> Option<f64> {
-    let summary = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-    let kibibytes = summary.lines().find_map(|line| line.strip_prefix("Anonymous:"))?;
-    Some(kibibytes.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0 / 1e6)
 }

@@ -1,36 +1,30 @@
 //! Whether the cost of saved threads grows with their number, or with their length.
 
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::peer::Peer;
-use crate::{median, verdict};
+use crate::target::isolated;
+use crate::{Plan, median, verdict};
 
 const SAMPLES_PER_RUN: u32 = 20;
-const FEW: u32 = 100;
+const FEW: usize = 100;
 const GOAL: f64 = 2.0;
 
 struct Runtime {
     peer: Peer,
-    process: Child,
     _home: TempDir,
 }
 
 impl Runtime {
     /// With this many threads, and the session `long` on one that has this many turns.
-    fn with_threads(jangate: &Path, count: u32) -> anyhow::Result<Self> {
+    fn with_threads(jangate: &Path, count: usize) -> anyhow::Result<Self> {
         let home = tempfile::tempdir()?;
-        let mut command = Command::new(jangate);
-        command.args(["agent", "rpc"]).env_clear().env("HOME", home.path());
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (stdin, stdout) =
-            process.stdin.take().zip(process.stdout.take()).context("no pipes")?;
-        let mut peer = Peer::pipes(stdin, stdout);
+        let mut peer = Peer::spawn(isolated(jangate, home.path()).args(["agent", "rpc"]))?;
         peer.start_session()?;
         for number in 1..count {
             let id = format!("thread-{number}");
@@ -40,7 +34,7 @@ impl Runtime {
         }
         peer.call("session/start", json!({"cwd": "/", "threadId": "long"}))?;
         peer.call("session/history/set", json!({"sessionId": "long", "messages": turns(count)}))?;
-        Ok(Self { peer, process, _home: home })
+        Ok(Self { peer, _home: home })
     }
 
     fn time(&mut self, method: &str, params: Value) -> anyhow::Result<f64> {
@@ -52,33 +46,26 @@ impl Runtime {
     /// From an interrupt to `turn/completed`, which leaves out the request to the model.
     fn time_save(&mut self) -> anyhow::Result<f64> {
         self.peer.call("turn/start", json!({"sessionId": "long", "input": "/call host__wait"}))?;
-        while !self.peer.receive(|frame| frame.contains("item/tool_request"))? {}
+        self.peer.until("item/tool_request")?;
         let started = Instant::now();
         self.peer.send(&json!({"jsonrpc": "2.0", "id": 1, "method": "turn/interrupt", "params": {"sessionId": "long"}}))?;
-        while !self.peer.receive(|frame| frame.contains("turn/completed"))? {}
+        self.peer.until("turn/completed")?;
         let elapsed = started.elapsed().as_secs_f64() * 1e3;
         ensure!(self.peer.receive_json()?.get("result").is_some(), "the interrupt failed");
         Ok(elapsed)
     }
 }
 
-impl Drop for Runtime {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
-}
-
-fn turns(count: u32) -> Vec<Value> {
-    let roles = ["user", "assistant"].repeat(count as usize);
+pub(crate) fn turns(count: usize) -> Vec<Value> {
+    let roles = ["user", "assistant"].repeat(count);
     roles
         .into_iter()
         .map(|role| json!({"role": role, "content": "some words ".repeat(10)}))
         .collect()
 }
 
-/// Prints the table, and says whether the goal is met.
-pub(crate) fn compare(jangate: &Path, runs: u32, many: u32) -> anyhow::Result<bool> {
+pub(crate) fn compare(plan: &Plan) -> anyhow::Result<bool> {
+    let (jangate, runs, many) = (&plan.jangate, plan.runs, plan.size(10_000, 20));
     let mut runtimes =
         [Runtime::with_threads(jangate, FEW)?, Runtime::with_threads(jangate, many)?];
     let mut samples: [[Vec<f64>; 2]; 3] = Default::default();

@@ -1,0 +1,88 @@
+//! Processes that the benchmark starts, and what `/proc` says of them.
+
+use std::fs;
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Killed when dropped.
+pub(crate) struct Running(pub(crate) Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub(crate) fn raise_descriptor_limit() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let started = Instant::now();
+    while !holds()? {
+        ensure!(started.elapsed() < PATIENCE, "timed out waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
+
+fn of_each_thread(pid: u32, file: &str) -> Vec<String> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
+    threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join(file)).ok()).collect()
+}
+
+/// Of its own threads that are still running, without its children.
+pub(crate) fn cpu_seconds(pid: u32) -> f64 {
+    let nanoseconds = |stat: &String| stat.split(' ').next()?.parse::<f64>().ok();
+    of_each_thread(pid, "schedstat").iter().filter_map(nanoseconds).sum::<f64>() / 1e9
+}
+
+/// Zombies included.
+pub(crate) fn children(parent: u32) -> Vec<u32> {
+    let is_child = |pid: &u32| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        stat.rsplit_once(") ").and_then(|(_, rest)| rest.split(' ').nth(1)?.parse().ok())
+            == Some(parent)
+    };
+    let entries = fs::read_dir("/proc").into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .filter(is_child)
+        .collect()
+}
+
+/// What each open descriptor points to.
+pub(crate) fn open_files(pid: u32) -> Vec<std::path::PathBuf> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
+    entries.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect()
+}
+
+fn kibibytes(pid: u32, file: &str, field: &str) -> Result<f64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
+    let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    Ok(value
+        .and_then(|it| it.split_whitespace().next())
+        .with_context(|| format!("no {field}"))?
+        .parse()?)
+}
+
+/// Heap, stacks and relocated data. Mapped files are shared, and can be dropped.
+pub(crate) fn private_kib(pid: u32) -> Result<f64> {
+    kibibytes(pid, "smaps_rollup", "Anonymous")
+}
+
+/// With its share of mapped files, and its page tables.
+pub(crate) fn whole_kib(pid: u32) -> Result<f64> {
+    Ok(kibibytes(pid, "smaps_rollup", "Pss")? + kibibytes(pid, "status", "VmPTE")?)
+}
+
+pub(crate) fn peak_private_kib(pid: u32) -> Result<f64> {
+    Ok(kibibytes(pid, "status", "VmHWM")? - kibibytes(pid, "status", "RssFile")?)
+}
