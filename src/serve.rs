@@ -15,6 +15,7 @@ use crate::{address, logging};
 const IDLE_THREAD_LIFE: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(args: ServeArgs) -> anyhow::Result<()> {
+    jangate_os::keep_memory_until_released();
     let sources = args.sources();
     let config = Config::resolve(sources.load()?, &sources.env)?;
     let _output = logging::start(config.log.format, &sources.env)?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::provider::{Provider, ask_through};
+use crate::provider::Provider;
 use crate::streams::in_sessions;
 use crate::target::{Gateway, HIGH_LIMITS, synthetic_child};
 use crate::workloads::{time_answer, time_event};
@@ -33,7 +33,7 @@ pub(crate) fn measure(plan: &Plan) -> Result<bool> {
     let mut clients: Vec<_> = clients.into_iter().flatten().collect();
     clients.extend(in_sessions(&gateway, leases - clients.len())?);
     for (peer, session) in &mut clients {
-        ask_through(peer, session)?;
+        peer.take_turn(session, "Hello.")?;
     }
     let megabytes = gateway.with_children(process::whole_kib)? * 1024.0 / 1e6 / leases as f64;
     drop((clients, gateway));

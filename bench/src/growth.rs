@@ -5,13 +5,13 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::provider::{Provider, ask_through};
-use crate::streams::in_sessions;
+use crate::provider::Provider;
 use crate::target::{Gateway, HIGH_LIMITS};
 use crate::threads::turns;
 use crate::{Plan, at_once, medians, milliseconds_since, process, table_head, verdict};
 
 const FACTOR: usize = 10;
+const LEASES_PER_USER: usize = 2;
 
 /// Milliseconds for the turn, and the peak memory of all processes in MiB.
 type Trial = fn(&Gateway, usize) -> Result<[f64; 2]>;
@@ -55,8 +55,7 @@ fn figures(gateway: &Gateway, milliseconds: f64) -> Result<[f64; 2]> {
 fn large_input(gateway: &Gateway, kibibytes: usize) -> Result<[f64; 2]> {
     let (mut peer, input) = (gateway.connect()?, "word".repeat(kibibytes * 256));
     let (session, started) = (peer.start_session()?, Instant::now());
-    peer.start_turn(&session, &input)?;
-    peer.finish_turn()?;
+    peer.take_turn(&session, &input)?;
     figures(gateway, milliseconds_since(started))
 }
 
@@ -65,17 +64,20 @@ fn long_history(gateway: &Gateway, earlier: usize) -> Result<[f64; 2]> {
     let session = peer.start_session()?;
     peer.call("session/history/set", json!({"sessionId": session, "messages": turns(earlier)}))?;
     let started = Instant::now();
-    peer.start_turn(&session, "And then?")?;
-    peer.finish_turn()?;
+    peer.take_turn(&session, "And then?")?;
     figures(gateway, milliseconds_since(started))
 }
 
-/// The median turn's time.
+/// The median turn's time. A user's saves wait for each other, so each has only a few leases.
 fn many_leases(gateway: &Gateway, leases: usize) -> Result<[f64; 2]> {
-    let mut clients = in_sessions(gateway, leases)?;
+    let start = |number: usize| {
+        let mut peer = gateway.connect_as(&format!("user-{}", number / LEASES_PER_USER))?;
+        peer.start_session().map(|session| (peer, session))
+    };
+    let mut clients: Vec<_> = (0..leases).map(start).collect::<Result<_>>()?;
     let times = at_once(&mut clients, |(peer, session)| {
         let started = Instant::now();
-        ask_through(peer, session).map(|_| milliseconds_since(started))
+        peer.take_turn(session, "Hello.").map(|()| milliseconds_since(started))
     })?;
     figures(gateway, crate::median(times))
 }

@@ -7,6 +7,7 @@ mod child;
 mod cluster;
 mod fairness;
 mod growth;
+mod listen;
 mod overload;
 mod peer;
 mod process;

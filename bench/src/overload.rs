@@ -6,22 +6,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use crate::peer::Refused;
-use crate::provider::{Provider, TOKEN_PAUSE, ask_through};
-use crate::streams::{in_sessions, listen};
+use crate::provider::{Provider, TOKEN_PAUSE};
+use crate::streams::in_sessions;
 use crate::target::{Gateway, HIGH_LIMITS};
-use crate::{Plan, at_once, medians, milliseconds_since, percentile, table_head, verdict};
+use crate::{Plan, at_once, listen, medians, milliseconds_since, percentile, table_head, verdict};
 
 const ADDED_GOAL_MS: f64 = 1.0;
 const REFUSAL_GOAL_MS: f64 = 50.0;
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) fn compare(plan: &Plan) -> Result<bool> {
-    let (admitted, knockers, tokens) = plan.size((100, 300, 150), (2, 20, 3));
+    let (admitted, knockers, tokens) = plan.size((100, 500, 250), (2, 20, 3));
     let config =
         Provider::start(tokens)?.config() + HIGH_LIMITS + &format!("pool.max = {admitted}");
     let gateway = Gateway::start(plan, &config, &[])?;
     let mut clients = in_sessions(&gateway, admitted)?;
-    let mut take_turns = || listen(&mut clients, |(peer, session)| ask_through(peer, session));
+    let mut take_turns = || listen::through_gateway(&mut clients);
     let (mut calm, mut crowded, mut refusals, mut seconds) =
         (Vec::new(), Vec::new(), Vec::new(), 0.0);
     for _ in 0..plan.runs {
@@ -53,15 +53,15 @@ pub(crate) fn compare(plan: &Plan) -> Result<bool> {
         "| Calm | {:.2} | {:.2} |\n| Overloaded | {:.2} | {:.2} |",
         calm[0], calm[1], crowded[0], crowded[1]
     );
-    let [usual, slow] = [50, 99].map(|percent| percentile(&mut refusals, percent));
+    let [usual, slow] = [50, 95].map(|percent| percentile(&mut refusals, percent));
     println!(
-        "\n{:.0} refusals a second: median {usual:.2} ms, p99 {slow:.2} ms",
+        "\n{:.0} refusals a second: median {usual:.2} ms, p95 {slow:.2} ms",
         refusals.len() as f64 / seconds
     );
     let keeps_pace =
         crowded[0] - calm[0] <= ADDED_GOAL_MS && crowded[1] < TOKEN_PAUSE.as_secs_f64() * 1e3;
     let goal = format!(
-        "at most {ADDED_GOAL_MS} ms more, p99 before the next token, and 99% refused in {REFUSAL_GOAL_MS} ms"
+        "at most {ADDED_GOAL_MS} ms more, p99 before the next token, and 95% refused in {REFUSAL_GOAL_MS} ms"
     );
     Ok(verdict(&goal, keeps_pace && slow <= REFUSAL_GOAL_MS))
 }

@@ -27,6 +27,7 @@ const PONG: u8 = 0x8A;
 enum Wire {
     Pipes(ChildStdin, BufReader<ChildStdout>, Running),
     Socket(BufReader<TcpStream>),
+    Lines(BufReader<TcpStream>),
 }
 
 pub(crate) struct Peer {
@@ -94,6 +95,17 @@ impl Peer {
         }
     }
 
+    pub(crate) fn lines(address: SocketAddr) -> Result<Self> {
+        Ok(Self { wire: Wire::Lines(dial(address)?), message: Vec::new() })
+    }
+
+    pub(crate) fn stream(&self) -> Result<&TcpStream> {
+        let (Wire::Socket(stream) | Wire::Lines(stream)) = &self.wire else {
+            bail!("pipes have no socket")
+        };
+        Ok(stream.get_ref())
+    }
+
     pub(crate) fn child_id(&self) -> Result<u32> {
         let Wire::Pipes(.., child) = &self.wire else { bail!("a socket has no child") };
         Ok(child.0.id())
@@ -107,7 +119,7 @@ impl Peer {
     /// For [`Self::write`], so that encoding can be left out of a timing.
     pub(crate) fn encode(&self, frame: &Value) -> Vec<u8> {
         match self.wire {
-            Wire::Pipes(..) => format!("{frame}\n").into(),
+            Wire::Pipes(..) | Wire::Lines(_) => format!("{frame}\n").into(),
             Wire::Socket(_) => {
                 masked(Frame::message(frame.to_string(), OpCode::Data(Data::Text), true))
             }
@@ -117,7 +129,7 @@ impl Peer {
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
         Ok(match &mut self.wire {
             Wire::Pipes(stdin, ..) => stdin.write_all(bytes),
-            Wire::Socket(stream) => stream.get_mut().write_all(bytes),
+            Wire::Socket(stream) | Wire::Lines(stream) => stream.get_mut().write_all(bytes),
         }?)
     }
 
@@ -127,14 +139,35 @@ impl Peer {
 
     pub(crate) fn receive(&mut self) -> Result<&str> {
         self.message.clear();
-        match &mut self.wire {
-            Wire::Pipes(_, stdout, _) => {
-                stdout.read_until(b'\n', &mut self.message)?;
-                self.message.pop().context("the child exited")?;
-            }
-            Wire::Socket(stream) => read_message(stream, &mut self.message)?,
-        }
+        while !self.read_piece()? {}
         Ok(str::from_utf8(&self.message)?)
+    }
+
+    /// For a socket that is readable, and whose messages are never fragmented.
+    pub(crate) fn receive_arrived(
+        &mut self,
+        mut take: impl FnMut(&str) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            self.message.clear();
+            if self.read_piece()? {
+                take(str::from_utf8(&self.message)?)?;
+            }
+            if !matches!(&self.wire, Wire::Socket(it) | Wire::Lines(it) if !it.buffer().is_empty())
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Reads a line or a WebSocket frame, and says whether that ends a message.
+    fn read_piece(&mut self) -> Result<bool> {
+        match &mut self.wire {
+            Wire::Socket(stream) => return read_frame(stream, &mut self.message),
+            Wire::Pipes(_, stdout, _) => stdout.read_until(b'\n', &mut self.message)?,
+            Wire::Lines(stream) => stream.read_until(b'\n', &mut self.message)?,
+        };
+        self.message.pop().map(|_| true).context("the other end has closed")
     }
 
     pub(crate) fn receive_json(&mut self) -> Result<Value> {
@@ -175,6 +208,11 @@ impl Peer {
         self.call("turn/start", json!({"sessionId": session, "input": input})).map(drop)
     }
 
+    pub(crate) fn take_turn(&mut self, session: &Value, input: &str) -> Result<()> {
+        self.start_turn(session, input)?;
+        self.finish_turn()
+    }
+
     pub(crate) fn finish_turn(&mut self) -> Result<()> {
         let completed = self.until("turn/completed")?;
         ensure!(completed["stopReason"] == "completed", "a turn failed: {completed}");
@@ -182,27 +220,24 @@ impl Peer {
     }
 }
 
-fn read_message(stream: &mut BufReader<TcpStream>, message: &mut Vec<u8>) -> Result<()> {
-    loop {
-        let (mut head, mut long) = ([0; 2], [0; 8]);
-        stream.read_exact(&mut head)?;
-        match head[1] {
-            126 => stream.read_exact(&mut long[6..])?,
-            127 => stream.read_exact(&mut long)?,
-            short => long[7] = short,
-        }
-        let (start, length) = (message.len(), u64::from_be_bytes(long) as usize);
-        message.resize(start + length, 0);
-        stream.read_exact(&mut message[start..])?;
-        match head[0] {
-            CLOSE => bail!(
-                "the bridge closed the socket: {}",
-                String::from_utf8_lossy(&message[start..])
-            ),
-            PING => stream.get_mut().write_all(&masked(Frame::pong(message.split_off(start))))?,
-            PONG => message.truncate(start),
-            first if first & FINAL != 0 => return Ok(()),
-            _ => {}
-        }
+fn read_frame(stream: &mut BufReader<TcpStream>, message: &mut Vec<u8>) -> Result<bool> {
+    let (mut head, mut long) = ([0; 2], [0; 8]);
+    stream.read_exact(&mut head)?;
+    match head[1] {
+        126 => stream.read_exact(&mut long[6..])?,
+        127 => stream.read_exact(&mut long)?,
+        short => long[7] = short,
     }
+    let (start, length) = (message.len(), u64::from_be_bytes(long) as usize);
+    message.resize(start + length, 0);
+    stream.read_exact(&mut message[start..])?;
+    match head[0] {
+        CLOSE => {
+            bail!("the bridge closed the socket: {}", String::from_utf8_lossy(&message[start..]))
+        }
+        PING => stream.get_mut().write_all(&masked(Frame::pong(message.split_off(start))))?,
+        PONG => message.truncate(start),
+        first => return Ok(first & FINAL != 0),
+    }
+    Ok(false)
 }

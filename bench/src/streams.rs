@@ -1,18 +1,14 @@
 //! From a provider to the client, through the embedded runtime and the gateway, beside no gateway at all.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use serde_json::Value;
 
 use crate::peer::Peer;
-use crate::provider::{Heard, Provider, ask_through};
+use crate::provider::Provider;
 use crate::target::{Gateway, HIGH_LIMITS};
-use crate::{Plan, at_once, median, medians, percentile, process, table_head, verdict};
+use crate::{Plan, listen, median, medians, process, table_head, verdict};
 
 const ADDED_GOAL_MS: f64 = 1.0;
-/// So that the streams start over a second, and their tokens do not come in step.
-const STAGGER: Duration = Duration::from_micros(5100);
 
 pub(crate) fn in_sessions(gateway: &Gateway, count: usize) -> Result<Vec<(Peer, Value)>> {
     let start = |_| {
@@ -22,34 +18,22 @@ pub(crate) fn in_sessions(gateway: &Gateway, count: usize) -> Result<Vec<(Peer, 
     (0..count).map(start).collect()
 }
 
-/// The median token's delay, the 99th percentile's, and the median time to first token.
-pub(crate) fn listen<T: Send>(
-    clients: impl IntoIterator<Item = T>,
-    ask: impl Fn(T) -> Result<Heard> + Sync,
-) -> Result<[f64; 3]> {
-    let heard = at_once(clients.into_iter().zip(1..), |(client, index)| {
-        std::thread::sleep(STAGGER * index);
-        ask(client)
-    })?;
-    let mut delays: Vec<f64> = heard.iter().flat_map(|it| &it.delays).copied().collect();
-    Ok([
-        percentile(&mut delays, 50),
-        percentile(&mut delays, 99),
-        median(heard.iter().map(|it| it.first_token).collect()),
-    ])
+pub(crate) fn compare(plan: &Plan) -> Result<bool> {
+    let (streams, tokens) = plan.size((200, 400), (4, 3));
+    // Half the load too, which shows the delay apart from any wait for a core.
+    Ok(compare_at(plan, streams / 2, tokens)? & compare_at(plan, streams, tokens)?)
 }
 
-pub(crate) fn compare(plan: &Plan) -> Result<bool> {
-    let (streams, tokens) = plan.size((200, 150), (4, 3));
+fn compare_at(plan: &Plan, streams: usize, tokens: u32) -> Result<bool> {
     let provider = Provider::start(tokens)?;
     let (mut direct, mut through, mut cpu) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..plan.runs {
-        direct.push(listen(0..streams, |_| provider.ask_directly())?);
+        direct.push(listen::directly(&provider, streams)?);
         let gateway = Gateway::start(plan, &(provider.config() + HIGH_LIMITS), &[])?;
         let mut clients = in_sessions(&gateway, streams)?;
         let cpu_seconds = || gateway.with_children(|pid| Ok(process::cpu_seconds(pid)));
         let before = cpu_seconds()?;
-        through.push(listen(&mut clients, |(peer, session)| ask_through(peer, session))?);
+        through.push(listen::through_gateway(&mut clients)?);
         cpu.push((cpu_seconds()? - before) * 1e6 / f64::from(tokens) / streams as f64);
     }
     let (direct, through) = (medians(&direct), medians(&through));

@@ -95,7 +95,8 @@ pub struct Pool {
     /// The most children at once, spares included. Each takes five open files. The default is
     /// 1024, or what the limit on open files allows.
     pub max: Option<usize>,
-    /// How long a client waits for room in a full pool.
+    /// How long a client waits for room in a full pool. An eighth of `max` may wait, and at least 16;
+    /// others are refused at once.
     #[serde(deserialize_with = "duration")]
     pub wait_timeout: Duration,
     /// How long a new child has to answer its first request.

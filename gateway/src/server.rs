@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jangate_auth::Verifier;
 use jangate_config::{Config, ConfigError};
@@ -189,7 +190,18 @@ impl Gateway {
             transport::router(app.clone(), address),
         ));
         tokio::spawn(app.clone().keep_house());
+        tokio::spawn(release_memory());
         signals().await;
         drain::run(&app, pool_task, signals()).await;
+    }
+}
+
+/// Each second, or less often if a large heap makes it slow.
+async fn release_memory() {
+    loop {
+        let started = Instant::now();
+        jangate_os::release_free_memory();
+        let pause = started.elapsed() * 200;
+        tokio::time::sleep(pause.clamp(Duration::from_secs(1), Duration::from_secs(10))).await;
     }
 }

@@ -6,6 +6,7 @@ mod child;
 mod descriptors;
 mod init;
 mod launcher;
+mod memory;
 mod paths;
 mod pipe;
 mod shell;
@@ -16,6 +17,7 @@ pub use child::{Process, find_program};
 pub use descriptors::raise_descriptor_limit;
 pub use init::run_as_init;
 pub use launcher::{LAUNCHER_ARG, run_launcher};
+pub use memory::{keep_memory_until_released, release_free_memory};
 pub use paths::{OPEN_WITHOUT_WAITING, open_folder_without_links, real_path, without_dots};
 pub use pipe::{PipeReader, PipeWriter, poll_chunk, stdin, stdout};
 pub use shell::{

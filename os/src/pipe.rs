@@ -31,20 +31,43 @@ pub fn poll_chunk(
     Poll::Ready(Ok(Bytes::copy_from_slice(read.filled())))
 }
 
+/// Not inlined, or each poll of an empty pipe would touch the whole buffer's stack.
+#[inline(never)]
+fn read_chunk(pipe: &pipe::Receiver) -> io::Result<Bytes> {
+    let mut scratch = [MaybeUninit::uninit(); CHUNK_BYTES];
+    let (filled, _) = rustix::io::read(pipe, &mut scratch)?;
+    Ok(Bytes::copy_from_slice(filled))
+}
+
 pub type PipeWriter = ChildStdin;
 
 /// A child's stdout.
 #[derive(Debug)]
-pub struct PipeReader(ChildStdout);
+pub struct PipeReader(pipe::Receiver);
 
 impl PipeReader {
-    pub(crate) fn new(stdout: ChildStdout) -> Self {
-        Self(stdout)
+    pub(crate) fn new(stdout: ChildStdout) -> io::Result<Self> {
+        pipe::Receiver::from_owned_fd(stdout.into_owned_fd()?).map(Self)
     }
 
-    /// See [`poll_chunk`].
+    /// Like [`poll_chunk`], but a short read is taken to have emptied the pipe. That saves the
+    /// read that would only say so, which is a quarter of a token's system calls.
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
-        poll_chunk(&mut self.0, cx)
+        loop {
+            ready!(self.0.poll_read_ready(cx))?;
+            let mut chunk = None;
+            let outcome = self.0.try_io(|| match chunk.insert(read_chunk(&self.0)?).len() {
+                1..CHUNK_BYTES => Err(io::ErrorKind::WouldBlock.into()),
+                _ => Ok(()),
+            });
+            match (chunk, outcome) {
+                (Some(chunk), _) => return Poll::Ready(Ok(chunk)),
+                (None, Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {
+                    return Poll::Ready(Err(error));
+                }
+                (None, _) => {}
+            }
+        }
     }
 
     /// What an exited child left in the pipe. Never waits: a grandchild may hold the other end.

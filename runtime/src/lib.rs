@@ -40,10 +40,13 @@ fn home() -> Option<PathBuf> {
     std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute())
 }
 
-fn block_on<T>(front: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+fn block_on<T: Send + 'static>(
+    front: impl Future<Output = io::Result<T>> + Send + 'static,
+) -> io::Result<T> {
     // One thread: a node runs one of these processes per connected user.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(front);
+    // As a task, because each waking of the main future costs a system call.
+    let outcome = runtime.block_on(runtime.spawn(front)).unwrap_or_else(|it| Err(it.into()));
     // A read of a terminal cannot be cancelled, so do not wait for it.
     runtime.shutdown_background();
     outcome

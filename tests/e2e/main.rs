@@ -9,7 +9,9 @@ mod support;
 mod gateway {
     mod confinement;
     mod flow;
+    mod full_disk;
     mod isolation;
+    mod oversize;
     mod pool;
     mod relay;
     mod routing;

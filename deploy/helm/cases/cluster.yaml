@@ -18,7 +18,7 @@ config:
     warm: 8
   limits:
     tokens_per_day: 2000000
-    max_frame: 32MiB
+    max_history: 32MiB
   profiles:
     default:
       model: openai/gpt-4o-mini

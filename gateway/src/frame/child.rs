@@ -10,9 +10,6 @@ use serde_json::value::RawValue;
 
 use super::{Progress, RequestId, object};
 
-/// Most of a turn's bytes are these events, and runtimes start them this way. Any other spelling
-/// is just slower.
-const ITEM_PREFIX: &str = r#"{"jsonrpc":"2.0","method":"item/"#;
 const OUTPUT_ITEMS: [&str; 3] = ["token", "reasoning", "tool_call_args_delta"];
 const OTHER_BULK_ITEMS: [&str; 2] = ["tool_output_delta", "messages_updated"];
 
@@ -118,17 +115,9 @@ struct RequestEvent {
 }
 
 impl<'a> ChildFrame<'a> {
+    /// The rule that the [`Classifier`](super::Classifier)'s short cuts must agree with.
     pub(crate) fn classify(line: &'a [u8]) -> Self {
-        let Ok(line) = str::from_utf8(line) else { return Self::Stray };
-        if let Some(rest) = line.strip_prefix(ITEM_PREFIX).filter(|rest| rest.ends_with("}}")) {
-            let is =
-                |tag: &&str| rest.strip_prefix(*tag).is_some_and(|rest| rest.starts_with("\","));
-            if OUTPUT_ITEMS.iter().any(is) {
-                return Self::Output;
-            } else if OTHER_BULK_ITEMS.iter().any(is) {
-                return Self::Plain;
-            }
-        }
+        let Ok(line) = simdutf8::basic::from_utf8(line) else { return Self::Stray };
         let Some(envelope) = object::<Envelope>(line).filter(|it| it.jsonrpc == "2.0") else {
             return Self::Stray;
         };

@@ -1,13 +1,15 @@
 //! A message from a client.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use jangate_protocol::gateway::RESERVED_ID_PREFIX;
 use jangate_protocol::gateway::method::PREFIX;
 use jangate_protocol::jsonrpc::{self, PARSE_ERROR, RpcError};
 use jangate_protocol::rpc::method;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{RequestId, object, read_params, strict};
@@ -22,7 +24,10 @@ pub(crate) struct ClientFrame {
     pub(crate) method: String,
     /// As the client sent it, on one line.
     text: String,
-    params: Option<Range<usize>>,
+    /// The params, with only the members that name something.
+    names: String,
+    /// Where the params are in `text`, once something has asked.
+    params: OnceLock<Option<Range<usize>>>,
 }
 
 /// A refused message, with its id if it had a usable one.
@@ -46,25 +51,9 @@ impl BadFrame {
     }
 }
 
-#[derive(Deserialize)]
-struct Envelope<'a> {
-    #[serde(borrow)]
-    jsonrpc: Option<&'a RawValue>,
-    #[serde(borrow, default, deserialize_with = "even_if_null")]
-    id: Option<&'a RawValue>,
-    #[serde(borrow)]
-    method: Option<&'a RawValue>,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
-}
-
-fn even_if_null<'de, D: Deserializer<'de>>(value: D) -> Result<Option<&'de RawValue>, D::Error> {
-    Deserialize::deserialize(value).map(Some)
-}
-
 impl ClientFrame {
     pub(crate) fn parse(text: String) -> Result<Self, Box<BadFrame>> {
-        let (id, method, params) = read_envelope(&text).map_err(|error| {
+        let (id, method, names) = read_envelope(&text).map_err(|error| {
             #[derive(Default, Deserialize)]
             struct Salvaged<'a> {
                 #[serde(borrow)]
@@ -74,7 +63,10 @@ impl ClientFrame {
             struct Method {
                 method: String,
             }
-            let id = object::<Salvaged>(&text).unwrap_or_default().id.and_then(read_id);
+            // An escape takes up to six bytes.
+            let id = object::<Salvaged>(&text).unwrap_or_default().id;
+            let id = id.filter(|raw| raw.get().len() <= 6 * MAX_ID_BYTES + 2);
+            let id = id.and_then(|raw| read_id(serde_json::from_str(raw.get()).ok()?));
             let is_for_gateway =
                 object::<Method>(&text).is_some_and(|it| it.method.starts_with(PREFIX));
             Box::new(BadFrame { id, error, is_for_gateway, bytes: text.len() })
@@ -82,7 +74,7 @@ impl ClientFrame {
         // In valid JSON a line break can only be white space.
         let has_breaks = memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some();
         let text = if has_breaks { text.replace(['\n', '\r'], " ") } else { text };
-        Ok(Self { id, method, text, params })
+        Ok(Self { id, method, text, names, params: OnceLock::new() })
     }
 
     pub(crate) fn text(&self) -> &str {
@@ -94,7 +86,17 @@ impl ClientFrame {
     }
 
     fn params_json(&self) -> &str {
-        self.params.clone().map_or("{}", |range| &self.text[range])
+        #[derive(Deserialize)]
+        struct Envelope<'a> {
+            #[serde(borrow)]
+            params: Option<&'a RawValue>,
+        }
+        let place = self.params.get_or_init(|| {
+            let params = object::<Envelope>(&self.text)?.params?.get();
+            let start = params.as_ptr().addr() - self.text.as_ptr().addr();
+            Some(start..start + params.len())
+        });
+        place.clone().map_or("{}", |range| &self.text[range])
     }
 
     /// Reads the params, which must be an object or absent.
@@ -102,27 +104,33 @@ impl ClientFrame {
         read_params(self.params_json())
     }
 
+    /// Like [`Self::params`], at no cost for a large frame, but it sees only `sessionId`,
+    /// `requestId` and `decision`.
+    pub(crate) fn named<T: DeserializeOwned>(&self) -> Result<T, RpcError> {
+        read_params(&self.names)
+    }
+
     pub(crate) fn into_text(self) -> String {
         self.text
     }
 }
 
-type Parts = (Option<RequestId>, String, Option<Range<usize>>);
-
-fn read_envelope(text: &str) -> Result<Parts, RpcError> {
-    strict::check(text).map_err(|error| match error.is_data() {
+fn read_envelope(text: &str) -> Result<(Option<RequestId>, String, String), RpcError> {
+    let outline = strict::outline(text).map_err(|error| match error.is_data() {
         true => RpcError::invalid_request(error.to_string()),
         false => RpcError::new(PARSE_ERROR, format!("not JSON: {error}")),
     })?;
     let refuse = |why: &str| RpcError::invalid_request(why);
-    let envelope: Envelope =
-        object(text).ok_or_else(|| refuse("a message must be one object; batches are refused"))?;
-    let string = |raw: Option<&RawValue>| serde_json::from_str::<String>(raw?.get()).ok();
-    if string(envelope.jsonrpc).as_deref() != Some("2.0") {
+    let Value::Object(mut envelope) = outline else {
+        return Err(refuse("a message must be one object; batches are refused"));
+    };
+    if envelope.get("jsonrpc").is_none_or(|version| version != "2.0") {
         return Err(refuse("jsonrpc must be \"2.0\""));
     }
-    let method = string(envelope.method).ok_or_else(|| refuse("method must be a string"))?;
-    let id = match envelope.id.map(read_id) {
+    let Some(Value::String(method)) = envelope.remove("method") else {
+        return Err(refuse("method must be a string"));
+    };
+    let id = match envelope.remove("id").map(read_id) {
         None if method == method::INITIALIZED => None,
         None => return Err(refuse("only `initialized` may be sent without an id")),
         Some(None) => {
@@ -137,25 +145,18 @@ fn read_envelope(text: &str) -> Result<Parts, RpcError> {
         }
         Some(id) => id,
     };
-    let params = envelope.params.map(|raw| {
-        let start = raw.get().as_ptr().addr() - text.as_ptr().addr();
-        start..start + raw.get().len()
-    });
-    Ok((id, method, params))
+    let params = envelope.get("params").filter(|params| !params.is_null());
+    Ok((id, method, params.map_or_else(|| "{}".into(), Value::to_string)))
 }
 
-fn read_id(raw: &RawValue) -> Option<RequestId> {
-    // An escape takes up to six bytes.
-    if raw.get().len() > 6 * MAX_ID_BYTES + 2 {
-        return None;
-    }
-    let id = serde_json::from_str(raw.get()).ok();
+fn read_id(id: Value) -> Option<RequestId> {
+    let id = serde_json::from_value(id).ok();
     id.filter(|id| !matches!(id, RequestId::Text(text) if text.len() > MAX_ID_BYTES))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -200,5 +201,14 @@ mod tests {
         assert_eq!((&frame.id, &*frame.method), (&Some(RequestId::Negative(-3)), "turn/start"));
         assert_eq!(frame.params::<Value>().unwrap(), json!({"input": "é\n"}));
         assert_eq!(frame.into_text(), text.replace(['\r', '\n'], " "));
+    }
+
+    #[test]
+    fn names_are_those_of_the_params_themselves() {
+        let text = r#"{"requestId":"a","jsonrpc":"2.0","id":1,"method":"m","params":
+            {"content":[{"requestId":"b"}],"request\u0049d":"c","details":{"requestId":"d"}}}"#;
+        let named: Value = ClientFrame::parse(text.into()).unwrap().named().unwrap();
+        assert_eq!(named, json!({"requestId": "c"}));
+        super::super::oracle::check_client_frame(text);
     }
 }

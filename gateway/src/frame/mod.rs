@@ -1,18 +1,25 @@
 //! Reading frames: a client's strictly, and a child's cheaply.
 
 mod child;
+mod classifier;
 mod client;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod oracle;
 mod progress;
 mod strict;
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
 
 use jangate_protocol::jsonrpc::RpcError;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use self::child::{Asked, ChildFrame, Response};
+pub(crate) use self::classifier::Classifier;
 pub(crate) use self::client::{BadFrame, ClientFrame};
 pub(crate) use self::progress::{Milestone, Progress};
 
@@ -55,7 +62,27 @@ fn read_params<T: DeserializeOwned>(json: &str) -> Result<T, RpcError> {
         .map_err(|error| RpcError::invalid_params(format!("invalid params: {error}")))
 }
 
-/// Parses a JSON object. serde alone would also fill a struct from an array.
+/// Read from a JSON object only. serde alone would also fill a struct from an array.
+struct Object<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Members<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Members<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<T, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(members))
+            }
+        }
+        deserializer.deserialize_map(Members(PhantomData)).map(Self)
+    }
+}
+
 fn object<'a, T: Deserialize<'a>>(json: &'a str) -> Option<T> {
-    json.trim_start().starts_with('{').then(|| serde_json::from_str(json).ok())?
+    serde_json::from_str(json).ok().map(|Object(members)| members)
 }

@@ -47,7 +47,7 @@ pub(crate) enum Milestone {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Fields {
+pub(super) struct Fields {
     run_id: Option<String>,
     provider: Option<String>,
     model: String,
@@ -74,6 +74,11 @@ fn status(message: &str) -> Option<u16> {
 }
 
 impl Progress {
+    pub(super) fn of_tool_result(Fields { id, is_error, .. }: Fields) -> Self {
+        let milestone = Milestone::ToolResult { id, is_error };
+        Self { run: String::new(), milestone, was_refused: false }
+    }
+
     pub(super) fn read(tag: &str, run: String, event: &str) -> Option<Self> {
         let fields = || object::<Fields>(event);
         let was_refused = matches!(tag, "retry" | "error" | "subagent_end" | "compaction")
@@ -100,8 +105,7 @@ impl Progress {
             "tool_call" => {
                 fields().map(|Fields { id, name, .. }| Milestone::ToolCall { id, name })?
             }
-            "tool_result" => fields()
-                .map(|Fields { id, is_error, .. }| Milestone::ToolResult { id, is_error })?,
+            "tool_result" => Self::of_tool_result(fields()?).milestone,
             "error" => Milestone::Failed { http_status: status(&fields()?.message) },
             "subagent_end" => {
                 return Some(Self {

@@ -26,7 +26,7 @@ enum Route {
 
 impl Lease {
     pub(super) fn child_line(&mut self, line: Bytes, now: Instant) {
-        let frame = ChildFrame::classify(&line);
+        let frame = self.classifier.classify(&line);
         // Even once the lease is over, or ending it at the right moment would make a request free.
         match &frame {
             ChildFrame::Output => self

@@ -83,7 +83,7 @@ impl Lease {
     fn is_awaited(&self, frame: &ClientFrame) -> bool {
         let answers = |kind| {
             let key = frame
-                .params()
+                .named()
                 .map(|NamesRequest { request_id, .. }| PendingKey { kind, request_id });
             key.is_ok_and(|key| {
                 self.pending.owed_by(Answerer::Client, &key).is_some_and(|it| !it.was_answered)
@@ -184,7 +184,7 @@ impl Lease {
                 return Err(RpcError::another_turn_is_active());
             }
             method::TURN_START => {
-                let NamesSession { session_id } = frame.params()?;
+                let NamesSession { session_id } = frame.named()?;
                 let input =
                     if self.is_resumable() { frame.params::<NamesInput>()?.input } else { None };
                 Some(Step::StartTurn(TurnRecord { session_id, turn_id: None, input }))
@@ -201,7 +201,7 @@ impl Lease {
     }
 
     fn judge_answer(&self, kind: Kind, frame: &ClientFrame) -> Result<Option<Step>, RpcError> {
-        let NamesRequest { request_id, decision } = frame.params()?;
+        let NamesRequest { request_id, decision } = frame.named()?;
         let key = PendingKey { kind, request_id };
         match self.pending.owed_by(Answerer::Client, &key) {
             Some(question) => Ok((!question.answering).then_some(Step::Answer(key, decision))),

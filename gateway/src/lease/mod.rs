@@ -51,7 +51,7 @@ use self::requests::{Purpose, Requests};
 use self::resume::Resumption;
 pub(crate) use self::sessions::{SessionChange, Sessions};
 use self::turn::TurnSlot;
-use crate::frame::{ClientFrame, RequestId};
+use crate::frame::{Classifier, ClientFrame, RequestId};
 use crate::observe::LeaseEvent;
 use crate::policy::Policy;
 use crate::toolhosts::{RemoteCall, RemoteTurn};
@@ -100,6 +100,7 @@ pub(crate) struct Lease {
     sessions: Sessions,
     pending: Pending,
     resumption: Option<Box<Resumption>>,
+    classifier: Classifier,
     meter: Meter,
     /// As the driver last told it.
     now: Instant,
@@ -133,6 +134,7 @@ impl Lease {
             sessions: Sessions::default(),
             pending: Pending::default(),
             resumption: None,
+            classifier: Classifier::default(),
             meter: Meter::default(),
             now,
             clocks: deadlines::Clocks::default(),

@@ -1,12 +1,15 @@
 //! Children's private homes, under `data_dir/run`. Everything here blocks.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use jangate_config::JanConfig;
-use tempfile::TempDir;
+use tempfile::{Builder, TempDir};
 
 use crate::users::create_private_dir;
 
@@ -20,38 +23,90 @@ const STATE_FOLDERS: [(&str, &str); 4] = [
     (".cache", "cache"),
 ];
 
-/// This process's folder of homes. It stays locked while the process lives.
-pub(crate) struct Homes {
+/// In memory, so that leases can start while the disk is full.
+pub(super) const FALLBACK_ROOT: &str = "/dev/shm";
+const LOCK_TRIES: u32 = 100;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
+const PREFIX: &str = "jangate-homes-";
+
+/// A folder of homes. It stays locked while this process lives.
+struct Root {
     folder: TempDir,
     _lock: File,
 }
 
-impl Homes {
+impl Root {
     /// Also removes the homes that a killed gateway left, since they hold provider keys.
-    pub(crate) fn open(data_dir: &Path) -> io::Result<Self> {
-        let run = data_dir.join("run");
-        create_private_dir(&run)?;
+    fn open(parent: &Path) -> io::Result<Self> {
         // Held until the new folder is locked, so that a gateway starting alongside leaves it be.
-        let starting = File::open(&run)?;
-        starting.lock()?;
-        for entry in fs::read_dir(&run)? {
-            let path = entry?.path();
-            if File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok()) {
-                let _ = fs::remove_dir_all(path);
+        let starting = File::open(parent)?;
+        // Anyone can lock a shared folder, so the wait has a bound.
+        for _ in 0..LOCK_TRIES {
+            if starting.try_lock().is_ok() {
+                remove_abandoned(parent)?;
+                break;
             }
+            std::thread::sleep(LOCK_PAUSE);
         }
-        let folder = TempDir::with_prefix_in("gateway-", &run)?;
+        let private = Permissions::from_mode(0o700);
+        let folder = Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)?;
         let lock = File::open(folder.path())?;
         lock.lock()?;
         Ok(Self { folder, _lock: lock })
     }
 
-    pub(super) fn path(&self, child: u64) -> PathBuf {
-        self.folder.path().join(child.to_string())
+    fn create_home(&self, child: u64, config: &JanConfig) -> io::Result<PathBuf> {
+        let home = self.folder.path().join(child.to_string());
+        furnish(&home, config).inspect_err(|_| remove(&home)).map(|()| home)
     }
 }
 
-pub(super) fn create(home: &Path, config: &JanConfig) -> io::Result<()> {
+fn remove_abandoned(parent: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(parent)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
+        {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    Ok(())
+}
+
+pub(crate) struct Homes {
+    on_disk: Root,
+    in_memory: Mutex<Option<Root>>,
+}
+
+impl Homes {
+    pub(crate) fn open(data_dir: &Path) -> io::Result<Self> {
+        let run = data_dir.join("run");
+        create_private_dir(&run)?;
+        if let Ok(fallback) = File::open(FALLBACK_ROOT)
+            && fallback.try_lock().is_ok()
+        {
+            let _ = remove_abandoned(Path::new(FALLBACK_ROOT));
+        }
+        Ok(Self { on_disk: Root::open(&run)?, in_memory: Mutex::default() })
+    }
+
+    pub(super) fn create(&self, child: u64, config: &JanConfig) -> io::Result<PathBuf> {
+        match self.on_disk.create_home(child, config) {
+            Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => {
+                let mut root = self.in_memory.lock().unwrap_or_else(PoisonError::into_inner);
+                if root.is_none() {
+                    tracing::warn!(%error, "server.data_dir is full; new homes go to {FALLBACK_ROOT} meanwhile");
+                    *root = Root::open(Path::new(FALLBACK_ROOT)).ok();
+                }
+                root.as_ref().ok_or(error)?.create_home(child, config)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+fn furnish(home: &Path, config: &JanConfig) -> io::Result<()> {
     for folder in [".jan", ".local", TEMP_FOLDER] {
         create_private_dir(&home.join(folder))?;
     }

@@ -16,7 +16,7 @@ use jangate_config::Config;
 use jangate_os::Spawner;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 use serde::Serialize;
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -29,6 +29,7 @@ pub(crate) use self::recipe::Recipe;
 use self::supervisor::Nursery;
 
 const QUEUED_MESSAGES: usize = 256;
+const MIN_QUEUE: usize = 16;
 
 #[derive(Clone, Serialize)]
 pub(crate) struct PoolStatus {
@@ -57,6 +58,8 @@ pub(crate) struct Pool {
     keeper: mpsc::Sender<Message>,
     /// One for each child that may be leased. It is free again once that child has been reaped.
     places: Arc<Semaphore>,
+    /// One for each client that may wait for a place. Others are refused at once.
+    queue: Semaphore,
     wait_timeout: Duration,
     start_timeout: Duration,
 }
@@ -85,6 +88,7 @@ impl Pool {
             status,
             keeper: keeper.clone(),
             places: Arc::new(Semaphore::new(max)),
+            queue: Semaphore::new(MIN_QUEUE.max(max / 8)),
             wait_timeout: config.pool.wait_timeout,
             start_timeout: config.pool.start_timeout,
         };
@@ -125,8 +129,7 @@ impl Pool {
             .iter()
             .position(|it| it.name == profile)
             .ok_or_else(full)?;
-        let place = timeout(self.wait_timeout, self.places.clone().acquire_owned()).await;
-        let place = place.ok().and_then(Result::ok).ok_or_else(full)?;
+        let place = self.take_place().await.ok_or_else(full)?;
         // Long enough to wait behind one round of starts, and then for one's own.
         let mut child =
             timeout(2 * self.start_timeout, self.take(shelf)).await.map_err(|_| full())??;
@@ -136,9 +139,18 @@ impl Pool {
         let linked = tokio::task::spawn_blocking(move || homes::link_state(&home, &state)).await;
         linked.unwrap_or_else(|stopped| Err(stopped.into())).map_err(|error| {
             tracing::error!(%error, "cannot prepare a user's folder in server.users_dir");
-            ErrorKind::NoCapacity.because("your folder cannot be prepared")
+            ErrorKind::NoCapacity
+                .because(format!("your folder cannot be prepared: {}", error.kind()))
         })?;
         Ok(child)
+    }
+
+    async fn take_place(&self) -> Option<OwnedSemaphorePermit> {
+        if let Ok(place) = self.places.clone().try_acquire_owned() {
+            return Some(place);
+        }
+        let _queued = self.queue.try_acquire().ok()?;
+        timeout(self.wait_timeout, self.places.clone().acquire_owned()).await.ok()?.ok()
     }
 
     async fn take(&self, shelf: usize) -> Result<Child, Refusal> {

@@ -8,6 +8,7 @@ use jangate_config::{Config, ConfigError, Profile};
 use jangate_os::{Launch, Spawner, find_program, real_path};
 use jangate_protocol::tools::parse_declarations;
 
+use super::homes::FALLBACK_ROOT;
 use crate::policy::frontend_tools;
 
 /// What a program needs to find its tools, and to reach a provider from this network.
@@ -74,7 +75,8 @@ fn check_confinement(profile: &Profile, config: &Config) -> Result<(), ConfigErr
     })?;
     let readable = jangate_os::system_paths().chain(shell.readable.clone());
     for readable in readable.map(|path| real_path(&path)) {
-        let mut private = config.private_paths.iter().map(|path| real_path(path));
+        let private = config.private_paths.iter().map(PathBuf::as_path);
+        let mut private = private.chain([Path::new(FALLBACK_ROOT)]).map(real_path);
         if let Some(path) = private.find(|it| it.starts_with(&readable) || readable.starts_with(it))
         {
             return Err(refuse(format!(

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,21 +44,29 @@ pub(super) struct Nursery {
 impl Nursery {
     /// Tells the keeper `Started`, and later `Gone`, exactly once each.
     pub(super) async fn raise(self: Arc<Self>, shelf: usize, number: u64) {
-        let home = self.homes.path(number);
-        let place = match self.spawn(shelf, &home).await {
-            Ok(spawned) => self.supervise(shelf, number, spawned).await,
+        let nursery = self.clone();
+        let create = move || nursery.homes.create(number, &nursery.recipes[shelf].profile.jan);
+        let place = match spawn_blocking(create).await.unwrap_or_else(|it| Err(it.into())) {
+            Ok(home) => self.run_in(home, shelf, number).await,
             Err(cause) => self.report_failure(shelf, &cause.to_string()).await,
         };
-        let _ = spawn_blocking(move || homes::remove(&home)).await;
         let _ = self.keeper.send(Message::Gone { number }).await;
         drop(place);
     }
 
-    async fn spawn(&self, shelf: usize, home: &Path) -> io::Result<Spawned> {
-        let recipe = &self.recipes[shelf];
-        let (profile, new_home) = (recipe.profile.clone(), home.to_owned());
-        spawn_blocking(move || homes::create(&new_home, &profile.jan)).await??;
-        self.spawner.spawn(recipe.launch(home, &self.spawner)).await
+    async fn run_in(
+        &self,
+        home: PathBuf,
+        shelf: usize,
+        number: u64,
+    ) -> Option<OwnedSemaphorePermit> {
+        let place = match self.spawner.spawn(self.recipes[shelf].launch(&home, &self.spawner)).await
+        {
+            Ok(spawned) => self.supervise(shelf, number, &home, spawned).await,
+            Err(cause) => self.report_failure(shelf, &cause.to_string()).await,
+        };
+        let _ = spawn_blocking(move || homes::remove(&home)).await;
+        place
     }
 
     async fn report_failure<T>(&self, shelf: usize, cause: &str) -> Option<T> {
@@ -74,6 +82,7 @@ impl Nursery {
         &self,
         shelf: usize,
         number: u64,
+        home: &Path,
         spawned: Spawned,
     ) -> Option<OwnedSemaphorePermit> {
         let Spawned { mut process, stdin, stdout, stderr } = spawned;
@@ -87,7 +96,7 @@ impl Nursery {
             stdin: Some(stdin),
             stdout: Stdout::new(stdout, self.max_line, log("stdout")),
             number,
-            home: self.homes.path(number),
+            home: home.into(),
             exited,
             release: Some(release),
             place: None,

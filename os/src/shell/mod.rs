@@ -69,7 +69,7 @@ impl ShellCommand {
             warden.stdout.take().ok_or_else(|| io::Error::other("the shell has no pipe"))?;
         Ok(RunningShell {
             leash: warden.stdin.take(),
-            output: Some(PipeReader::new(output)),
+            output: Some(PipeReader::new(output)?),
             warden,
         })
     }

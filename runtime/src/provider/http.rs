@@ -1,6 +1,7 @@
 //! A streaming HTTP request to a provider, and its failures in words fit for the client.
 
 use std::error::Error;
+use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -10,6 +11,7 @@ use jangate_protocol::excerpt;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response, redirect};
 use serde_json::Value;
+use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::sse::SseParser;
 use super::{Cause, ProviderError};
@@ -29,6 +31,10 @@ struct Blame {
 }
 
 impl Blame {
+    fn stall_timeout(&self) -> Duration {
+        self.provider.stall_timeout.map_or(STALL_TIMEOUT, |span| span.0)
+    }
+
     fn failure(&self, why: &str) -> ProviderError {
         let masked = self.provider.mask(why.to_owned());
         format!("provider `{}`: {}", self.name, excerpt(&masked, MAX_ERROR_BYTES)).into()
@@ -39,12 +45,7 @@ impl Blame {
         let root_cause =
             std::iter::successors(Some(&error as &dyn Error), |&it| it.source()).last();
         let failure = self.failure(&format!("{what}: {}", root_cause.unwrap_or(&error)));
-        // Asking again after a stall would only multiply the wait.
-        if error.is_timeout() && !error.is_connect() {
-            failure
-        } else {
-            ProviderError { cause: Cause::Passing(None), ..failure }
-        }
+        ProviderError { cause: Cause::Passing(None), ..failure }
     }
 }
 
@@ -54,6 +55,8 @@ pub(crate) struct EventSource {
     parser: SseParser,
     unparsed: Bytes,
     received: usize,
+    /// Kept, because moving a timer later costs less than making one for each token.
+    stall: Pin<Box<Sleep>>,
 }
 
 impl EventSource {
@@ -77,20 +80,25 @@ impl EventSource {
             .body(body.to_string());
         drop(body);
 
-        let response =
-            request.send().await.map_err(|it| blame.transport("cannot be reached", it))?;
+        // A stall is not retried, which would only multiply the wait.
+        let response = timeout(blame.stall_timeout(), request.send())
+            .await
+            .map_err(|_| blame.failure("cannot be reached: it timed out"))?
+            .map_err(|it| blame.transport("cannot be reached", it))?;
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let is_document = content_type.is_some_and(|it| it.contains("json") || it.contains("html"));
         let status = response.status();
         if !status.is_success() || is_document {
             let note = if status.is_success() { ", but not an event stream" } else { "" };
             let wait = retry_after(response.headers());
-            let words = error_words(&read_start(response).await);
+            let start = timeout(blame.stall_timeout(), read_start(response)).await;
+            let words = error_words(&start.unwrap_or_default());
             let why = format!("HTTP {status}{note}: {words}");
             let failure = blame.failure(why.trim_end_matches([':', ' ']));
             return Err(ProviderError { cause: cause(status.as_u16(), &words, wait), ..failure });
         }
         Ok(Self {
+            stall: Box::pin(sleep(blame.stall_timeout())),
             blame,
             response,
             parser: SseParser::default(),
@@ -101,18 +109,20 @@ impl EventSource {
 
     /// The data of the next event. Keep-alive comments do not hold off the stall timeout.
     pub(super) async fn next(&mut self) -> Result<Option<Vec<u8>>, ProviderError> {
-        let limit = self.blame.provider.stall_timeout.map_or(STALL_TIMEOUT, |span| span.0);
-        let read = tokio::time::timeout(limit, self.read_event()).await;
-        read.unwrap_or_else(|_| Err(self.failure("the stream timed out")))
-    }
-
-    async fn read_event(&mut self) -> Result<Option<Vec<u8>>, ProviderError> {
+        if let Some(deadline) = Instant::now().checked_add(self.blame.stall_timeout()) {
+            self.stall.as_mut().reset(deadline);
+        }
         loop {
             let parsed = self.parser.next(&mut self.unparsed);
             if let Some(data) = parsed.map_err(|why| self.failure(&why))? {
                 return Ok(Some(data));
             }
-            match self.response.chunk().await {
+            let chunk = tokio::select! {
+                biased;
+                () = &mut self.stall => return Err(self.failure("the stream timed out")),
+                chunk = self.response.chunk() => chunk,
+            };
+            match chunk {
                 Ok(Some(chunk)) => self.unparsed = chunk,
                 Ok(None) => return Ok(self.parser.finish()),
                 Err(error) => return Err(self.blame.transport("the stream broke off", error)),
@@ -137,7 +147,7 @@ impl EventSource {
 
     /// Reads the end of the body in the background, so that the connection can be used again.
     pub(super) fn release(self) {
-        tokio::spawn(tokio::time::timeout(RELEASE_TIMEOUT, read_start(self.response)));
+        tokio::spawn(timeout(RELEASE_TIMEOUT, read_start(self.response)));
     }
 }
 
@@ -184,24 +194,20 @@ fn cause(status: u16, words: &str, wait: Option<Duration>) -> Cause {
 
 /// Built on first use. Loading root certificates costs time and memory, so plain HTTP skips it.
 fn client(provider: &Provider, tls: bool) -> reqwest::Result<Client> {
-    type Settings = (bool, Duration, Duration);
+    type Settings = (bool, Duration);
     static CLIENTS: Mutex<Vec<(Settings, Client)>> = Mutex::new(Vec::new());
     let connect = provider.connect_timeout.map_or(CONNECT_TIMEOUT, |span| span.0);
-    let stall = provider.stall_timeout.map_or(STALL_TIMEOUT, |span| span.0);
     let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, client)) =
-        clients.iter().find(|(settings, _)| *settings == (tls, connect, stall))
-    {
+    if let Some((_, client)) = clients.iter().find(|(settings, _)| *settings == (tls, connect)) {
         return Ok(client.clone());
     }
     let builder = Client::builder()
         .user_agent(concat!("jangate/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(connect)
-        .read_timeout(stall)
         // A redirect would take custom headers, which may be keys, to another host.
         .redirect(redirect::Policy::none());
     let client = if tls { builder } else { builder.tls_certs_only([]) }.build()?;
-    clients.push(((tls, connect, stall), client.clone()));
+    clients.push(((tls, connect), client.clone()));
     Ok(client)
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
+use rusqlite::ErrorCode::{CannotOpen, DiskFull};
 use rusqlite::{Connection, OptionalExtension, Result, Transaction, TransactionBehavior, params};
 
 const VERSION: u32 = 1;
@@ -97,7 +98,14 @@ impl Index {
     }
 
     pub(super) fn remove(&mut self, file: &str) -> Result<()> {
-        self.write(|change| remove(change, file))
+        match self.write(|change| remove(change, file)) {
+            // Deleting is how a user makes room, so it does without a journal on disk.
+            Err(error) if matches!(error.sqlite_error_code(), Some(DiskFull | CannotOpen)) => {
+                self.0.pragma_update(None, "journal_mode", "MEMORY")?;
+                self.write(|change| remove(change, file))
+            }
+            outcome => outcome,
+        }
     }
 
     pub(super) fn folder_changed(&mut self, folder: FolderChange) -> Result<()> {

@@ -1,7 +1,7 @@
 {{- with .Values.ingress }}
 {{- if .enabled }}
 {{- /* "16MiB" is "16m" to nginx, which takes only whole numbers. A larger unit becomes 0, for no limit. */}}
-{{- $size := dig "limits" "max_frame" "16MiB" (default dict $.Values.config) }}
+{{- $size := dig "limits" "max_history" "64MiB" (default dict $.Values.config) }}
 {{- $size = ternary $size (int64 $size) (kindIs "string" $size) | toString | lower }}
 {{- $unit := regexFind "[kmgt]" $size }}
 {{- $maxBody := ternary "0" (print (regexFind "[0-9.]+" $size | ceil | int64) $unit) (eq $unit "t") }}

@@ -32,6 +32,12 @@ impl Encoder {
         append_frame(&mut self.urgent, TEXT, text.as_bytes());
     }
 
+    /// The gateway sends none, but the Autobahn suite wants its own echoed.
+    #[cfg(test)]
+    pub(super) fn binary(&mut self, data: &[u8]) {
+        append_frame(&mut self.urgent, 0x82, data);
+    }
+
     pub(super) fn ping(&mut self) {
         append_frame(&mut self.urgent, PING, &[]);
     }

@@ -1,5 +1,9 @@
 //! A WebSocket of text messages, with its pings and its closing handled.
 
+#[cfg(test)]
+#[path = "autobahn.rs"]
+mod autobahn;
+
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -80,12 +84,20 @@ impl Socket {
 
     /// Follow `Pending` with [`Self::flush`]: this may be waiting for pongs to go out.
     pub(super) fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<Received, Close>> {
+        self.poll_data(cx).map_ok(|data| match data {
+            Message::Text(text) => ClientFrame::parse(text),
+            _ => {
+                Err(BadFrame::new(None, RpcError::invalid_request("send JSON-RPC in text frames")))
+            }
+        })
+    }
+
+    /// The next text or binary message.
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Message, Close>> {
         while self.encoder.urgent_bytes() < MAX_URGENT_BYTES {
             match self.decoder.next(&mut self.undecoded)? {
-                Some(Message::Text(text)) => return Poll::Ready(Ok(ClientFrame::parse(text))),
-                Some(Message::Binary(_)) => {
-                    let error = RpcError::invalid_request("send JSON-RPC in text frames");
-                    return Poll::Ready(Ok(Err(BadFrame::new(None, error))));
+                Some(data @ (Message::Text(_) | Message::Binary(_))) => {
+                    return Poll::Ready(Ok(data));
                 }
                 Some(Message::Ping(_) | Message::Pong)
                     if !self.control_frames.take(1, Instant::now()) =>
