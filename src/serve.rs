@@ -3,7 +3,6 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use anyhow::Context;
 use jangate_config::Config;
 use jangate_gateway::Gateway;
 use tokio::signal::unix::{SignalKind, signal};
@@ -37,8 +36,11 @@ async fn serve(config: Config) -> anyhow::Result<()> {
         io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
     let (data_dir, profiles) = (config.server.data_dir.clone(), config.profiles.clone());
     let gateway = Gateway::bind(config).await?;
+    // Not fatal, so that a gateway can start on a full disk, and its users can make room.
     let _published = address::publish(&data_dir, gateway.address(), gateway.admin_address())
-        .with_context(|| format!("cannot write to {}", data_dir.display()))?;
+        .inspect_err(|error| {
+            tracing::warn!(%error, ?data_dir, "cannot note the address; local commands need --url");
+        });
 
     for (name, profile) in &profiles {
         if let Some(warning) = profile.warning() {

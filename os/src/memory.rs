@@ -2,7 +2,7 @@
 
 /// Has freed memory kept for the next large frame, until [`release_free_memory`]. Call it before
 /// any thread starts: glibc gives each a heap, and cannot be asked to shrink any but the first.
-/// An operator's own `MALLOC_ARENA_MAX` leaves glibc as it is.
+/// An operator's own `MALLOC_ARENA_MAX` leaves these settings as they are.
 pub fn keep_memory_until_released() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     if std::env::var_os("MALLOC_ARENA_MAX").is_none() {

@@ -128,11 +128,14 @@ mod tests {
         [head.as_bytes(), text, br#""}}}"#].concat()
     }
 
+    /// Where, how many bytes go, and what takes their place.
+    type Damage = (usize, usize, &'static [u8]);
+
     fn lines() -> impl Strategy<Value = Vec<Vec<u8>>> {
         let text = prop::collection::vec(select(PIECES), 0..3).prop_map(|pieces| pieces.concat());
         let damage = prop::option::weighted(0.3, (0..200_usize, 0..9_usize, select(PIECES)));
         (select(TAGS), prop::collection::vec((text, damage), 1..8)).prop_map(|(tag, lines)| {
-            let line = |(text, damage): (Vec<u8>, Option<(usize, usize, &[u8])>)| {
+            let line = |(text, damage): (Vec<u8>, Option<Damage>)| {
                 let mut line = frame(tag, &text);
                 if let Some((at, cut, piece)) = damage {
                     let at = at % line.len();

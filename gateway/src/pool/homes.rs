@@ -5,8 +5,8 @@ use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use jangate_config::JanConfig;
 use tempfile::{Builder, TempDir};
@@ -25,6 +25,7 @@ const STATE_FOLDERS: [(&str, &str); 4] = [
 
 /// In memory, so that leases can start while the disk is full.
 pub(super) const FALLBACK_ROOT: &str = "/dev/shm";
+const FALLBACK_TIME: Duration = Duration::from_secs(300);
 const LOCK_TRIES: u32 = 100;
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
 const PREFIX: &str = "jangate-homes-";
@@ -74,35 +75,67 @@ fn remove_abandoned(parent: &Path) -> io::Result<()> {
     Ok(())
 }
 
+pub(super) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), StorageFull | QuotaExceeded)
+}
+
 pub(crate) struct Homes {
-    on_disk: Root,
-    in_memory: Mutex<Option<Root>>,
+    /// `None` if the disk was full at the start.
+    on_disk: Option<Root>,
+    fallback: Mutex<Fallback>,
+}
+
+#[derive(Default)]
+struct Fallback {
+    root: Option<Root>,
+    used_until: Option<Instant>,
 }
 
 impl Homes {
     pub(crate) fn open(data_dir: &Path) -> io::Result<Self> {
-        let run = data_dir.join("run");
-        create_private_dir(&run)?;
         if let Ok(fallback) = File::open(FALLBACK_ROOT)
             && fallback.try_lock().is_ok()
         {
             let _ = remove_abandoned(Path::new(FALLBACK_ROOT));
         }
-        Ok(Self { on_disk: Root::open(&run)?, in_memory: Mutex::default() })
+        let run = data_dir.join("run");
+        let on_disk = match create_private_dir(&run).and_then(|()| Root::open(&run)) {
+            Err(error) if is_full(&error) => None,
+            opened => Some(opened?),
+        };
+        Ok(Self { on_disk, fallback: Mutex::default() })
     }
 
     pub(super) fn create(&self, child: u64, config: &JanConfig) -> io::Result<PathBuf> {
-        match self.on_disk.create_home(child, config) {
-            Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => {
-                let mut root = self.in_memory.lock().unwrap_or_else(PoisonError::into_inner);
-                if root.is_none() {
-                    tracing::warn!(%error, "server.data_dir is full; new homes go to {FALLBACK_ROOT} meanwhile");
-                    *root = Root::open(Path::new(FALLBACK_ROOT)).ok();
-                }
-                root.as_ref().ok_or(error)?.create_home(child, config)
+        let is_avoided = self.fallback().used_until.is_some_and(|until| until > Instant::now());
+        if let Some(root) = self.on_disk.as_ref().filter(|_| !is_avoided) {
+            match root.create_home(child, config) {
+                Err(error) if is_full(&error) => self.avoid_disk(),
+                outcome => return outcome,
             }
-            outcome => outcome,
         }
+        let root = &mut self.fallback().root;
+        match root {
+            Some(root) => root,
+            None => root.insert(Root::open(Path::new(FALLBACK_ROOT))?),
+        }
+        .create_home(child, config)
+    }
+
+    pub(super) fn is_on_disk(&self, home: &Path) -> bool {
+        self.on_disk.as_ref().is_some_and(|root| home.starts_with(&root.folder))
+    }
+
+    /// For a while, since each home that is removed makes room for the next, but not for its links.
+    pub(super) fn avoid_disk(&self) {
+        let now = Instant::now();
+        if self.fallback().used_until.replace(now + FALLBACK_TIME).is_none_or(|until| until < now) {
+            tracing::warn!("server.data_dir is full; new homes go to {FALLBACK_ROOT} meanwhile");
+        }
+    }
+
+    fn fallback(&self) -> MutexGuard<'_, Fallback> {
+        self.fallback.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -60,6 +60,7 @@ pub(crate) struct Pool {
     places: Arc<Semaphore>,
     /// One for each client that may wait for a place. Others are refused at once.
     queue: Semaphore,
+    homes: Arc<Homes>,
     wait_timeout: Duration,
     start_timeout: Duration,
 }
@@ -84,7 +85,9 @@ impl Pool {
             children: 0,
             profiles: recipes.iter().map(profile).collect(),
         });
+        let homes = Arc::new(homes);
         let pool = Self {
+            homes: homes.clone(),
             status,
             keeper: keeper.clone(),
             places: Arc::new(Semaphore::new(max)),
@@ -131,18 +134,34 @@ impl Pool {
             .ok_or_else(full)?;
         let place = self.take_place().await.ok_or_else(full)?;
         // Long enough to wait behind one round of starts, and then for one's own.
-        let mut child =
-            timeout(2 * self.start_timeout, self.take(shelf)).await.map_err(|_| full())??;
+        let linked = timeout(2 * self.start_timeout, self.take_linked(shelf, state));
+        let mut child = linked.await.map_err(|_| full())??;
         child.hold(place);
-
-        let home = child.home.clone();
-        let linked = tokio::task::spawn_blocking(move || homes::link_state(&home, &state)).await;
-        linked.unwrap_or_else(|stopped| Err(stopped.into())).map_err(|error| {
-            tracing::error!(%error, "cannot prepare a user's folder in server.users_dir");
-            ErrorKind::NoCapacity
-                .because(format!("your folder cannot be prepared: {}", error.kind()))
-        })?;
         Ok(child)
+    }
+
+    async fn take_linked(&self, shelf: usize, state: PathBuf) -> Result<Child, Refusal> {
+        loop {
+            let child = self.take(shelf).await?;
+            let (home, state, all) = (child.home.clone(), state.clone(), self.homes.clone());
+            let link = move || match homes::link_state(&home, &state) {
+                Err(error) if homes::is_full(&error) && all.is_on_disk(&home) => {
+                    all.avoid_disk();
+                    Ok(false)
+                }
+                linked => linked.map(|()| true),
+            };
+            let linked = tokio::task::spawn_blocking(link).await;
+            let is_linked =
+                linked.unwrap_or_else(|stopped| Err(stopped.into())).map_err(|error| {
+                    tracing::error!(%error, "cannot prepare a user's folder in server.users_dir");
+                    ErrorKind::NoCapacity
+                        .because(format!("your folder cannot be prepared: {}", error.kind()))
+                })?;
+            if is_linked {
+                return Ok(child);
+            }
+        }
     }
 
     async fn take_place(&self) -> Option<OwnedSemaphorePermit> {

@@ -33,7 +33,7 @@ const LAST_STDERR_WAIT: Duration = Duration::from_millis(100);
 /// What starting a child takes.
 pub(super) struct Nursery {
     pub(super) recipes: Vec<Recipe>,
-    pub(super) homes: Homes,
+    pub(super) homes: Arc<Homes>,
     pub(super) spawner: Spawner,
     pub(super) keeper: mpsc::Sender<Message>,
     pub(super) stopping: CancellationToken,

@@ -36,6 +36,9 @@ impl Store {
         let mut places =
             match self.current_index(modified).and_then(|it| it.page(&cursor, limit + 1)) {
                 Ok(places) => places,
+                Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull) => {
+                    self.page_without_index(&cursor).map_err(failed)?
+                }
                 Err(error) => {
                     page.damaged
                         .push(DamagedFile { file: INDEX_FILE.into(), error: error.to_string() });

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::ErrorCode::{CannotOpen, DiskFull};
+use rusqlite::ErrorCode::{CannotOpen, DiskFull, SystemIoFailure};
 use rusqlite::{Connection, OptionalExtension, Result, Transaction, TransactionBehavior, params};
 
 const VERSION: u32 = 1;
@@ -100,7 +100,7 @@ impl Index {
     pub(super) fn remove(&mut self, file: &str) -> Result<()> {
         match self.write(|change| remove(change, file)) {
             // Deleting is how a user makes room, so it does without a journal on disk.
-            Err(error) if matches!(error.sqlite_error_code(), Some(DiskFull | CannotOpen)) => {
+            Err(error) if lacks_room(&error) => {
                 self.0.pragma_update(None, "journal_mode", "MEMORY")?;
                 self.write(|change| remove(change, file))
             }
@@ -187,6 +187,11 @@ impl Index {
             |row: &rusqlite::Row| Ok(Exchange { question: row.get(0)?, answer: row.get(1)? });
         best.query_map(params![words.join(" OR "), project, except, limit], exchange)?.collect()
     }
+}
+
+/// A full disk or quota has each of these codes, by what it is that cannot be made.
+fn lacks_room(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(DiskFull | CannotOpen | SystemIoFailure))
 }
 
 fn remove(change: &Connection, file: &str) -> Result<()> {

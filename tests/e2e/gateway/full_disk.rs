@@ -9,6 +9,8 @@ const ON_A_SMALL_DISK: &str = r#"set -e; umask 077; data=$HOME/.local/share/jang
     key=$(cat "$data/signing-key.json")
     mount -t tmpfs -o size=2m,mode=700 none "$data"
     echo "$key" >"$data/signing-key.json"
+    [ -z "$FULL_FROM_THE_START" ] || { "$0" serve --config jangate.toml >"$data/../address" &
+        until [ -s "$data/../address" ]; do sleep 0.05; done; kill $!; wait $!; cat /dev/zero >"$data/filler" || :; }
     exec "$0" serve --config jangate.toml"#;
 
 async fn saved_turn(peer: &mut Peer, thread: &str, input: &str) -> Value {
@@ -16,11 +18,33 @@ async fn saved_turn(peer: &mut Peer, thread: &str, input: &str) -> Value {
     peer.turn(&session, input).await.pop().unwrap()["params"].take()
 }
 
+/// A link to so long a path takes a block on tmpfs, as any of the gateway's does on ext4.
+fn on_a_small_disk() -> Setup {
+    let launcher = ["unshare", "-Urm", "sh", "-c", ON_A_SMALL_DISK, env!("CARGO_BIN_EXE_jangate")];
+    let setup = Setup::new().launcher(launcher.map(String::from).into());
+    let users = format!("{}/.local/share/jangate/{}", setup.home.path().display(), "u".repeat(128));
+    setup.set("server.users_dir", &users)
+}
+
+async fn stop(mut gateway: Gateway) {
+    process::signal(gateway.pid, rustix::process::Signal::TERM);
+    assert!(gateway.exited().await.success());
+}
+
+#[tokio::test]
+#[ignore = "needs `unshare` and the right to make a user namespace"]
+async fn the_gateway_starts_on_a_full_disk() {
+    let gateway = on_a_small_disk().env("FULL_FROM_THE_START", "1").start().await;
+    gateway.logged(1, "cannot note the address").await;
+    let run = json!({"input": "hello", "ephemeral": true, "stream": false});
+    assert_eq!(gateway.request("POST", "/v1/runs", &gateway.token, run).await.1["result"], "hello");
+    stop(gateway).await;
+}
+
 #[tokio::test]
 #[ignore = "needs `unshare` and the right to make a user namespace"]
 async fn a_full_disk_fails_the_turn_that_needed_it_and_nothing_else() {
-    let launcher = ["unshare", "-Urm", "sh", "-c", ON_A_SMALL_DISK, env!("CARGO_BIN_EXE_jangate")];
-    let gateway = Setup::new().launcher(launcher.map(String::from).into()).start().await;
+    let gateway = on_a_small_disk().start().await;
     let mut peer = gateway.connect().await;
     peer.handshake().await;
     for thread in ["kept", "spare"] {
@@ -55,6 +79,7 @@ async fn a_full_disk_fails_the_turn_that_needed_it_and_nothing_else() {
     assert_eq!(gateway.me(&gateway.token).await["usage"]["turns"], 8);
     let (status, page) = gateway.request("GET", "/v1/threads", &gateway.token, Value::Null).await;
     assert_eq!((status, page["threads"].as_array().unwrap().len()), (200, 2), "{page}");
+    assert_eq!(page["damaged"], json!([]));
     let kept = others[0].ok("thread/read", json!({"threadId": "kept"})).await;
     assert_eq!(kept["messages"].as_array().unwrap().len(), 2);
     others[0].ok("thread/delete", json!({"threadId": "spare"})).await;
@@ -65,15 +90,13 @@ async fn a_full_disk_fails_the_turn_that_needed_it_and_nothing_else() {
     let kept = others[0].ok("thread/read", json!({"threadId": "kept"})).await;
     assert_eq!(kept["messages"].as_array().unwrap().last().unwrap()["content"], "again");
 
-    let mut gateway = gateway;
     let in_memory = process::environment(gateway.child(5).await)
         .into_iter()
         .find(|it| it.0 == "HOME")
         .unwrap()
         .1;
     assert!(in_memory.starts_with("/dev/shm/"), "{in_memory}");
-    process::signal(gateway.pid, rustix::process::Signal::TERM);
     drop((peer, others));
-    assert!(gateway.exited().await.success());
+    stop(gateway).await;
     assert!(!std::path::Path::new(&in_memory).parent().unwrap().exists());
 }
