@@ -21,8 +21,8 @@ use std::io::Cursor;
 
 use bytes::Bytes;
 use decoder::{Decoder, Message};
-use tokio_tungstenite::tungstenite::Message as Theirs;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocket};
+use tokio_tungstenite::tungstenite::{Error, Message as Theirs};
 
 const MAX_MESSAGE: usize = 300;
 
@@ -33,7 +33,9 @@ fn decode(wire: &[u8], read_size: usize) -> (Vec<Message>, Option<u16>) {
         let mut read = Bytes::copy_from_slice(read);
         while let Some(next) = decoder.next(&mut read).transpose() {
             match next {
-                Ok(Message::Close(code)) | Err(lease::Close(code)) => return (messages, Some(code)),
+                Ok(Message::Close(code)) | Err(lease::Close(code)) => {
+                    return (messages, Some(code));
+                }
                 Ok(message) => messages.push(message),
             }
         }
@@ -48,7 +50,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let replies = Cursor::new(Vec::new());
     let mut tungstenite = WebSocket::from_partially_read(replies, wire.into(), Role::Server, None);
     for message in decoded.0 {
-        let theirs = tungstenite.read().expect("tungstenite takes it too");
+        let theirs = match (tungstenite.read(), &message) {
+            // We check a text's UTF-8 at its last fragment, so a ping before that still arrives.
+            (Err(Error::Utf8(_)), Message::Ping(_) | Message::Pong) => return,
+            (theirs, _) => theirs.expect("tungstenite takes it too"),
+        };
         assert!(theirs.len() <= MAX_MESSAGE);
         let theirs = match theirs {
             Theirs::Text(text) => Message::Text(text.as_str().into()),
