@@ -142,10 +142,10 @@ async fn a_hundred_orphans_leave_no_zombie_and_a_childs_exit_status_is_still_rep
     );
     let container = Container::start("shell", Setup::new().script(&script)).await;
     let mut client = container.gateway.connect().await;
-    client.ok("orphan", json!({})).await;
+    client.ok("session/list", json!({})).await;
     // The orphans, and the gateway.
     assert_eq!(process::children(container.init).len(), 101);
-    client.err("exit", json!({})).await;
+    client.err("session/list", json!({})).await;
     assert_has(container.gateway.logged(1, "a child failed").await, "exit status: 7");
     eventually("the orphans to be reaped", || process::children(container.init).len() == 1).await;
 }
