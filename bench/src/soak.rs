@@ -29,7 +29,7 @@ type Ending = fn(&Gateway, Peer, Value) -> Result<()>;
 const ENDINGS: [Ending; 5] = [reset, fall_silent, never_read, kill_child, drop_host];
 
 pub(crate) fn run(plan: &Plan) -> Result<bool> {
-    let (leases, clients) = plan.size((10_000, 100), (250, 50));
+    let (warm_up, leases, clients) = plan.size((1000, 10_000, 100), (100, 250, 50));
     let gateway = Gateway::start(plan, &format!("{HIGH_LIMITS}{CONFIG}"), &[])?;
     let started_leases = AtomicUsize::new(0);
     let end_leases = |clients: usize, last: usize| {
@@ -46,29 +46,34 @@ pub(crate) fn run(plan: &Plan) -> Result<bool> {
     };
     // One of each first, so that what is set up on first use is not taken for a leak.
     end_leases(ENDINGS.len(), ENDINGS.len())?;
-    let (before, started) = (at_rest(&gateway)?, Instant::now());
-    end_leases(clients, ENDINGS.len() + leases)?;
-    let (seconds, after) = (started.elapsed().as_secs(), at_rest(&gateway)?);
+    let fresh = at_rest(plan, &gateway)?;
+    // The first peak of load leaves partly used pages, however few leases it takes.
+    end_leases(clients, warm_up)?;
+    let (warm, started) = (at_rest(plan, &gateway)?, Instant::now());
+    end_leases(clients, warm_up + leases)?;
+    let (seconds, after) = (started.elapsed().as_secs(), at_rest(plan, &gateway)?);
 
     table_head(
         &format!("Soak: {leases} leases ended badly, {clients} at a time, in {seconds} s"),
-        &["", "Children", "Descriptors", "Temporary folders", "Private memory, KiB"],
+        &["At rest after", "Children", "Descriptors", "Temporary folders", "Private memory, KiB"],
     );
-    for (name, figures) in [("Before", before), ("After", after)] {
-        println!("| {name} | {} |", figures.map(|it| it.to_string()).join(" | "));
+    for (ended, figures) in [(ENDINGS.len(), fresh), (warm_up, warm), (warm_up + leases, after)] {
+        println!("| {ended} leases | {} |", figures.map(|it| it.to_string()).join(" | "));
     }
-    let is_clean = before[..3] == after[..3] && after[3] <= before[3] + MEMORY_SLACK_KIB;
-    Ok(verdict(&format!("the same counts, and memory within {MEMORY_SLACK_KIB} KiB"), is_clean))
+    let is_clean = fresh[..3] == after[..3] && after[3] <= warm[3] + MEMORY_SLACK_KIB;
+    let goal =
+        format!("the same counts, and memory within {MEMORY_SLACK_KIB} KiB of the second row");
+    Ok(verdict(&goal, is_clean))
 }
 
 /// The counts as they are once they have fallen as far as they will.
-fn at_rest(gateway: &Gateway) -> Result<[f64; 4]> {
+fn at_rest(plan: &Plan, gateway: &Gateway) -> Result<[f64; 4]> {
     let pid = gateway.pid();
     let _ = process::wait_until("only the spares", || {
         Ok(process::children(pid).len() == Gateway::SPARES)
     });
-    // Longer than a closing socket lingers.
-    std::thread::sleep(Duration::from_secs(5) + SETTLING_TIME);
+    // Longer than a closing socket lingers, and a large heap is trimmed only every 10 seconds.
+    std::thread::sleep(Duration::from_secs(plan.size(15, 5)) + SETTLING_TIME);
     let mut homes = 0;
     for folder in std::fs::read_dir(gateway.home.path().join(".local/share/jangate/run"))? {
         homes += std::fs::read_dir(folder?.path())?.count();
