@@ -48,10 +48,10 @@ impl Keeper {
         while !self.ledger.is_finished() {
             self.act();
             status.send_modify(|status| self.ledger.report(status));
-            let retry_at = self.ledger.next_retry();
+            let deadline = self.ledger.deadline();
             tokio::select! {
                 Some(message) = messages.recv() => self.note(message),
-                () = sleep_until(retry_at.unwrap_or_else(Instant::now).into()), if retry_at.is_some() => {}
+                () = sleep_until(deadline.unwrap_or_else(Instant::now).into()), if deadline.is_some() => {}
                 () = stopping.cancelled(), if !self.ledger.is_closed() => self.ledger.close(),
             }
         }

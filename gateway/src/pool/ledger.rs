@@ -13,6 +13,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// A waiter sits out a backoff this short, and is refused rather than wait out a longer one.
 const BEARABLE_BACKOFF: Duration = Duration::from_millis(400);
+/// Starting a child competes for cores and disk with the first requests of the lease that it replaces.
+const REFILL_DELAY: Duration = Duration::from_millis(10);
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Action<C, W> {
@@ -36,6 +38,8 @@ struct Shelf<C, W> {
     /// because some die just after they have answered.
     backoff: Duration,
     retry_at: Option<Instant>,
+    /// Until then, leased spares are replaced only if none is left.
+    refill_at: Option<Instant>,
 }
 
 impl<C, W> Shelf<C, W> {
@@ -53,7 +57,8 @@ impl<C, W> Shelf<C, W> {
 
     fn may_start(&self) -> bool {
         let at_once = if self.backoff.is_zero() { MAX_STARTING } else { 1 };
-        self.retry_at.is_none() && self.starting < at_once
+        let holds_off = self.refill_at.is_some() && !self.spares.is_empty();
+        self.retry_at.is_none() && !holds_off && self.starting < at_once
     }
 }
 
@@ -79,6 +84,7 @@ impl<C, W> Ledger<C, W> {
             has_started: false,
             backoff: Duration::ZERO,
             retry_at: None,
+            refill_at: None,
         };
         let shelves = (0..shelves).map(shelf).collect();
         let (refused, evicted) = (Vec::new(), Vec::new());
@@ -151,17 +157,19 @@ impl<C, W> Ledger<C, W> {
         }
     }
 
-    pub(super) fn next_retry(&self) -> Option<Instant> {
-        self.shelves.iter().filter_map(|shelf| shelf.retry_at).min()
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.shelves.iter().flat_map(|shelf| [shelf.retry_at, shelf.refill_at]).flatten().min()
     }
 
     pub(super) fn next_action(&mut self, now: Instant) -> Option<Action<C, W>> {
         for shelf in &mut self.shelves {
             shelf.retry_at.take_if(|retry_at| *retry_at <= now);
+            shelf.refill_at.take_if(|refill_at| *refill_at <= now);
             if !shelf.spares.is_empty()
                 && let Some(waiter) = shelf.waiters.pop_front()
             {
                 (shelf.backoff, shelf.retry_at) = (Duration::ZERO, None);
+                shelf.refill_at.get_or_insert(now + REFILL_DELAY);
                 return Some(Action::Hand(waiter, shelf.spares.pop_front()?.1));
             }
             if shelf.unserved() > 0 && shelf.retry_at.is_some_and(|at| at > now + BEARABLE_BACKOFF)
@@ -235,6 +243,21 @@ mod tests {
     }
 
     #[test]
+    fn a_spare_is_replaced_after_a_moment_and_the_last_one_at_once() {
+        let (mut ledger, now) = (TestLedger::new(1, 2, 8), Instant::now());
+        assert_eq!(actions(&mut ledger, now), [start(0, 1), start(0, 2)]);
+        ledger.started(0, 1, 1);
+        ledger.started(0, 2, 2);
+        ledger.wait(0, "a");
+        assert_eq!(actions(&mut ledger, now), [Action::Hand("a", 1)]);
+        let later = ledger.deadline().unwrap();
+        assert_eq!(actions(&mut ledger, later), [start(0, 3)]);
+        assert_eq!(ledger.deadline(), None);
+        ledger.wait(0, "b");
+        assert_eq!(actions(&mut ledger, later), [Action::Hand("b", 2), start(0, 4)]);
+    }
+
+    #[test]
     fn a_child_started_for_a_waiter_who_left_is_not_kept() {
         let (mut ledger, now) = (TestLedger::new(1, 0, 2), Instant::now());
         ledger.wait(0, "a");
@@ -266,7 +289,7 @@ mod tests {
             ledger.failed(0, now);
             ledger.gone(number, now);
             assert_eq!(actions(&mut ledger, now), [Action::Refuse("early")]);
-            let wait = ledger.next_retry().unwrap() - now;
+            let wait = ledger.deadline().unwrap() - now;
             if wait > BEARABLE_BACKOFF {
                 ledger.wait(0, "late");
                 assert_eq!(actions(&mut ledger, now), [Action::Refuse("late")]);
