@@ -134,6 +134,23 @@ async fn a_keyed_run_runs_once_wherever_it_is_repeated() {
 
 #[tokio::test]
 #[ignore = "needs valkey-server and nginx"]
+async fn a_revocation_closes_a_forwarded_socket_and_event_stream() {
+    let cluster = Cluster::start(Setup::new).await;
+    let [a, b, c] = &cluster.nodes[..] else { unreachable!() };
+    let (mut client, _) = a.client_in_session(json!({})).await;
+    let lease = client.resumable().await;
+    let mut client = b.resume(json!({"leaseId": lease, "received": 0})).await.0;
+    let lease = HttpLease::create(&a.url(""), &a.token).await;
+    let url = lease.url.replace(&a.url(""), &b.url(""));
+    let events = HttpLease { url, ..lease }.events(None).await;
+
+    c.admin(&["revoke", "--subject", "alice"]).await;
+    assert_eq!(client.closed().await.0, 4401);
+    assert_has(events.response.text().await.unwrap(), r#""code":4401"#);
+}
+
+#[tokio::test]
+#[ignore = "needs valkey-server and nginx"]
 async fn a_forwarded_event_stream_does_not_hold_up_a_drain() {
     let mut cluster = Cluster::start(|| Setup::new().set("server.drain_timeout", "10m")).await;
     let lease = HttpLease::create(&cluster.nodes[0].url(""), &cluster.nodes[0].token).await;
