@@ -4,6 +4,12 @@ use reqwest::Method;
 
 use crate::support::*;
 
+/// A new lease on `home`, whose requests go to `other`.
+async fn forwarded_lease(home: &Gateway, other: &Gateway) -> HttpLease {
+    let lease = HttpLease::create(&home.url(""), &home.token).await;
+    HttpLease { url: lease.url.replace(&home.url(""), &other.url("")), ..lease }
+}
+
 #[tokio::test]
 #[ignore = "needs valkey-server and nginx"]
 async fn a_turn_is_resumed_through_each_other_node_with_nothing_lost() {
@@ -140,9 +146,7 @@ async fn a_revocation_closes_a_forwarded_socket_and_event_stream() {
     let (mut client, _) = a.client_in_session(json!({})).await;
     let lease = client.resumable().await;
     let mut client = b.resume(json!({"leaseId": lease, "received": 0})).await.0;
-    let lease = HttpLease::create(&a.url(""), &a.token).await;
-    let url = lease.url.replace(&a.url(""), &b.url(""));
-    let events = HttpLease { url, ..lease }.events(None).await;
+    let events = forwarded_lease(a, b).await.events(None).await;
 
     c.admin(&["revoke", "--subject", "alice"]).await;
     assert_eq!(client.closed().await.0, 4401);
@@ -153,9 +157,7 @@ async fn a_revocation_closes_a_forwarded_socket_and_event_stream() {
 #[ignore = "needs valkey-server and nginx"]
 async fn a_forwarded_event_stream_does_not_hold_up_a_drain() {
     let mut cluster = Cluster::start(|| Setup::new().set("server.drain_timeout", "10m")).await;
-    let lease = HttpLease::create(&cluster.nodes[0].url(""), &cluster.nodes[0].token).await;
-    let url = lease.url.replace(&cluster.nodes[0].url(""), &cluster.nodes[1].url(""));
-    let mut events = HttpLease { url, ..lease }.events(None).await;
+    let mut events = forwarded_lease(&cluster.nodes[0], &cluster.nodes[1]).await.events(None).await;
     cluster.replace(1).await;
     while events.response.chunk().await.unwrap().is_some() {}
 }
