@@ -338,6 +338,27 @@ impl StopReason {
     }
 }
 
+/// Why a turn failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    MaxSteps,
+    ContextOverflow,
+    ContentRefused,
+    ImagesRefused,
+    RateLimited,
+    ProviderUnavailable,
+    ProviderAccount,
+    ProviderError,
+    Misconfigured,
+    NotSaved,
+    Internal,
+    RuntimeExited,
+    Draining,
+    #[serde(other)]
+    Other,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TurnCompleted {
@@ -346,6 +367,9 @@ pub struct TurnCompleted {
     pub stop_reason: StopReason,
     #[serde(default)]
     pub error: Option<String>,
+    /// Set with `error`, by the embedded runtime and the gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<FailureKind>,
     /// The thread that holds the history which this turn replaced, if a backup was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backup_thread_id: Option<String>,

@@ -78,6 +78,7 @@ impl Pipes {
                         turn_id,
                         stop_reason: StopReason::Interrupted,
                         error: None,
+                        kind: None,
                     };
                     self.turn = Some((cut_off, now));
                 }

@@ -122,8 +122,14 @@ impl Lease {
                 self.outbox
                     .push_own(rpc::item(&session_id, &turn_id, &Event::error(message)), false);
             }
-            let completed =
-                TurnCompleted { session_id, turn_id, stop_reason, error, backup_thread_id: None };
+            let completed = TurnCompleted {
+                session_id,
+                turn_id,
+                stop_reason,
+                error,
+                kind: None,
+                backup_thread_id: None,
+            };
             self.outbox.push_own(jsonrpc::notification(method::TURN_COMPLETED, completed), false);
             self.note_turn_ended(stop_reason);
         }

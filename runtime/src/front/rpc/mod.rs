@@ -237,7 +237,8 @@ impl Server {
             tokio::time::sleep_until(turn.started + SHORTEST_TURN_FOR_ADKS).await;
         }
         let ActiveTurn { session_id, turn_id, .. } = turn;
-        let completed = TurnCompleted { session_id, turn_id, stop_reason, error, backup_thread_id };
+        let completed =
+            TurnCompleted { session_id, turn_id, stop_reason, error, kind: None, backup_thread_id };
         self.write(jsonrpc::notification(method::TURN_COMPLETED, completed)).await
     }
 }
