@@ -128,9 +128,7 @@ async fn a_bad_config_names_the_file_the_key_and_the_fix_before_anything_binds()
 async fn the_example_tool_service_answers_calls_and_drains_on_sigterm() {
     let gateway = Setup::new().set("profiles.default.toolsets", "notes").start().await;
     let mut command = Command::new(needed("JANGATE_TEST_PYTHON"));
-    command
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/tool_service.py"))
-        .kill_on_drop(true);
+    command.arg(in_repository("examples/tool_service.py")).kill_on_drop(true);
     let token = gateway.token_for("notes-service", &["--scope", "tools:notes"]).await;
     let mut service = command
         .env_clear()
@@ -157,7 +155,8 @@ async fn the_example_tool_service_answers_calls_and_drains_on_sigterm() {
 #[tokio::test]
 async fn the_example_config_is_valid() {
     let home = tempfile::tempdir().unwrap();
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/config/jangate.example.toml");
+    let example = in_repository("config/jangate.example.toml");
+    let example = example.to_str().unwrap();
     let (code, stdout, stderr) =
         outcome(jangate(home.path()).args(["config", "check", example]).env("LOCAL_KEY", "k"))
             .await;
@@ -179,7 +178,7 @@ async fn completions_name_the_commands() {
 
 #[tokio::test]
 async fn a_runtime_from_the_command_line_takes_no_model_until_models_allows_it() {
-    let runtime = ["--", env!("CARGO_BIN_EXE_jangate"), "agent", "rpc"];
+    let runtime = ["--", binary(), "agent", "rpc"];
     for (flags, expected) in [(&[][..], "models = [\"*\"]"), (&["--models", "*"], "hello")] {
         let gateway = Setup::new().args(flags).args(&runtime).start().await;
         let (_, stdout, stderr) =

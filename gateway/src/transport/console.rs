@@ -38,7 +38,6 @@ struct Console;
 
 #[derive(Embed)]
 #[folder = "../sdk/js/src"]
-#[include = "*.js"]
 struct Sdk;
 
 pub(super) async fn page(headers: HeaderMap) -> Result<Response, Problem> {
@@ -57,7 +56,7 @@ pub(super) async fn sdk_file(
     Path(name): Path<String>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    serve(Sdk::get(&name), &headers)
+    serve(Sdk::get(&name).filter(|_| name.ends_with(".js")), &headers)
 }
 
 fn serve(file: Option<EmbeddedFile>, request: &HeaderMap) -> Result<Response, Problem> {

@@ -92,9 +92,7 @@ async fn it_works_over_https_with_a_trusted_certificate_only() {
 async fn the_example_runs() {
     let gateway = Setup::new().start().await;
     let mut example = isolated("node", gateway.home());
-    example
-        .arg(in_repository("examples/connect.mjs"))
-        .env("JAN_BIN", env!("CARGO_BIN_EXE_jangate"));
+    example.arg(in_repository("examples/connect.mjs")).env("JAN_BIN", binary());
     let (code, stdout, stderr) =
         outcome(example.env("JANGATE_URL", gateway.url("")).env("JANGATE_TOKEN", &gateway.token))
             .await;

@@ -15,7 +15,7 @@ async fn a_log_gets_the_command_that_makes_a_link_which_signs_in_once() {
     let command = line.split_once("run: jangate").unwrap().1.strip_suffix(')').unwrap();
     let (script, elsewhere) = (format!("\"$0\" {command}"), tempfile::tempdir().unwrap());
     let mut shell = isolated("sh", elsewhere.path());
-    shell.args(["-c", &script, env!("CARGO_BIN_EXE_jangate")]);
+    shell.args(["-c", &script, binary()]);
     let (link, unused) = (outcome(&mut shell).await.1, outcome(&mut shell).await.1);
 
     let forged = gateway.url(&format!("/#code={}", "7".repeat(96)));
@@ -37,7 +37,7 @@ async fn a_log_gets_the_command_that_makes_a_link_which_signs_in_once() {
 #[tokio::test]
 #[ignore = "needs `script`, from util-linux"]
 async fn a_terminal_gets_a_link() {
-    let serve = format!("exec {} serve 2>/dev/null", env!("CARGO_BIN_EXE_jangate"));
+    let serve = format!("exec {} serve 2>/dev/null", binary());
     let launcher = ["script", "-qefc", &serve, "/dev/null"].map(String::from);
     let mut gateway = Setup::new().launcher(launcher.into()).start().await;
     let line = gateway.stdout.next_line().await.unwrap().unwrap();

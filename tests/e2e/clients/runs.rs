@@ -136,7 +136,7 @@ async fn a_run_ends_at_its_step_limit_or_the_gateways_and_says_so() {
 
 #[tokio::test]
 async fn another_runtimes_run_ends_at_its_step_limit_too() {
-    let script = format!("exec {} cli agent rpc", env!("CARGO_BIN_EXE_jangate"));
+    let script = format!("exec {} cli agent rpc", binary());
     let mut provider = Provider::start().await;
     let gateway = Setup::new().provider(&provider).script(&script).start().await;
     let running =

@@ -4,8 +4,7 @@ use crate::support::*;
 
 async fn run_suite(script: &str) {
     let mut suite = tokio::process::Command::new(in_repository(script));
-    let output =
-        suite.env("JANGATE_BIN", env!("CARGO_BIN_EXE_jangate")).kill_on_drop(true).output();
+    let output = suite.env("JANGATE_BIN", binary()).kill_on_drop(true).output();
     let output =
         tokio::time::timeout(std::time::Duration::from_secs(600), output).await.unwrap().unwrap();
     assert!(

@@ -44,10 +44,7 @@ async fn threads_are_listed_read_renamed_and_deleted_over_http() {
 /// The embedded runtime, with `threads` taken out of its handshake.
 #[tokio::test]
 async fn what_a_runtime_without_threads_cannot_do_is_said_in_each_protocols_form() {
-    let script = format!(
-        r#"{} agent rpc | sed -u 's/"threads":true/"other":true/'"#,
-        env!("CARGO_BIN_EXE_jangate")
-    );
+    let script = format!(r#"{} agent rpc | sed -u 's/"threads":true/"other":true/'"#, binary());
     let gateway = Setup::new().script(&script).start().await;
     let post = async |route, body: Value| {
         http()

@@ -20,7 +20,7 @@ async fn saved_turn(peer: &mut Peer, thread: &str, input: &str) -> Value {
 
 /// A link to so long a path takes a block on tmpfs, as any of the gateway's does on ext4.
 pub fn on_a_small_disk() -> Setup {
-    let launcher = ["unshare", "-Urm", "sh", "-c", ON_A_SMALL_DISK, env!("CARGO_BIN_EXE_jangate")];
+    let launcher = ["unshare", "-Urm", "sh", "-c", ON_A_SMALL_DISK, binary()];
     let setup = Setup::new().launcher(launcher.map(String::from).into());
     let users = format!("{}/.local/share/jangate/{}", setup.home.path().display(), "u".repeat(128));
     setup.set("server.users_dir", &users)

@@ -138,7 +138,7 @@ async fn an_exit_is_seen_though_a_grandchild_holds_the_pipe() {
 
 #[tokio::test]
 async fn a_runtime_that_cannot_start_is_refused_logged_and_retried() {
-    let binary = env!("CARGO_BIN_EXE_jangate");
+    let binary = binary();
     let script =
         format!(r#"[ -e "$0/mended" ] && exec '{binary}' agent rpc; echo no licence >&2; exit 7"#);
     let gateway = Setup::new().set("pool.start_timeout", "10m").script(&script).start().await;
@@ -170,7 +170,7 @@ async fn a_child_that_never_answers_is_not_leased() {
 
 #[tokio::test]
 async fn a_dead_spare_is_replaced_and_a_flood_on_stderr_blocks_nothing() {
-    let binary = env!("CARGO_BIN_EXE_jangate");
+    let binary = binary();
     let script = format!("yes noise | head -n 50000 >&2; exec '{binary}' agent rpc");
     let gateway = Setup::new().script(&script).start().await;
     gateway.logged(1, "a child is warm").await;

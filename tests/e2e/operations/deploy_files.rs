@@ -4,7 +4,7 @@ use crate::support::*;
 
 async fn check(folder: &str, program: &str, args: &[&str]) -> String {
     let home = tempfile::tempdir().unwrap();
-    let folder = format!("{}/deploy/{folder}", env!("CARGO_MANIFEST_DIR"));
+    let folder = in_repository(&format!("deploy/{folder}"));
     let (code, stdout, stderr) =
         outcome(isolated(program, home.path()).current_dir(folder).args(args)).await;
     assert_eq!(code, 0, "{stdout}{stderr}");

@@ -16,8 +16,8 @@ async fn each_example_runs_its_turn() {
     ] {
         let mut command = isolated(program, home.path());
         command
-            .arg(format!("{}/examples/stream-json/{file}", env!("CARGO_MANIFEST_DIR")))
-            .env("JAN_BIN", env!("CARGO_BIN_EXE_jangate"));
+            .arg(in_repository(&format!("examples/stream-json/{file}")))
+            .env("JAN_BIN", binary());
         let model = async {
             if file.starts_with("host") {
                 provider.next().await.call(&[("host__add", r#"{"a":19,"b":23}"#)]);

@@ -47,11 +47,7 @@ impl Cluster {
     pub fn join(&self, setup: Setup, address: SocketAddr) -> Setup {
         let shared = |name: &str| self.folder.path().join(name).to_str().unwrap().to_owned();
         setup
-            .launcher(
-                [env!("CARGO_BIN_EXE_jangate"), "serve", "--config", "jangate.toml"]
-                    .map(Into::into)
-                    .into(),
-            )
+            .launcher([super::binary(), "serve", "--config", "jangate.toml"].map(Into::into).into())
             .with_admin()
             .set("server.listen", &address.to_string())
             .set("server.users_dir", &shared("users"))

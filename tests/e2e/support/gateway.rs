@@ -86,7 +86,7 @@ impl Setup {
         let (program, args) = match self.launcher.split_first() {
             Some((program, args)) => (&**program, args.iter().map(String::as_str).collect()),
             None => (
-                env!("CARGO_BIN_EXE_jangate"),
+                super::binary(),
                 vec!["serve", "--config", "jangate.toml", "--listen", "127.0.0.1:0"],
             ),
         };

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod binary;
 mod cluster;
 mod gateway;
 mod hosts;
@@ -17,6 +18,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use base64::Engine;
+pub use binary::{binary, repository};
 pub use cluster::Cluster;
 pub use gateway::{Gateway, Setup};
 pub use hosts::{answer_call, read_tool};
@@ -59,7 +61,7 @@ pub async fn until_it_says(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 }
 
 pub fn jangate(home: &Path) -> tokio::process::Command {
-    isolated(env!("CARGO_BIN_EXE_jangate"), home)
+    isolated(binary(), home)
 }
 
 /// The exit code, stdout and stderr.
@@ -89,7 +91,7 @@ pub fn isolated(program: &str, home: &Path) -> tokio::process::Command {
 /// Compares generated text with its committed copy. `JANGATE_UPDATE=1` rewrites the copy.
 #[track_caller]
 pub fn assert_no_drift(path: &str, generated: &str) {
-    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    let file = in_repository(path);
     if std::env::var_os("JANGATE_UPDATE").is_some() {
         std::fs::write(&file, generated).unwrap();
     }

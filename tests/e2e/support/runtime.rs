@@ -34,7 +34,7 @@ impl FillingDisk {
 fn agent_words() -> Vec<String> {
     match std::env::var("JANGATE_TEST_RUNTIME") {
         Ok(command) => command.split_whitespace().map(String::from).collect(),
-        Err(_) => vec![env!("CARGO_BIN_EXE_jangate").into(), "agent".into()],
+        Err(_) => vec![super::binary().into(), "agent".into()],
     }
 }
 
@@ -100,7 +100,7 @@ impl<const THROUGH_GATEWAY: bool> Harness<THROUGH_GATEWAY> {
 
     pub async fn sibling_on_a_disk_that_fills(&self) -> (Peer, FillingDisk) {
         // With the signal ignored, a write past the file size limit fails as one on a full disk does.
-        let script = ["-c", "trap '' XFSZ; exec \"$0\" agent rpc", env!("CARGO_BIN_EXE_jangate")];
+        let script = ["-c", "trap '' XFSZ; exec \"$0\" agent rpc", super::binary()];
         let (mut peer, process) = on_pipes(isolated("sh", self.home.path()).args(script));
         peer.handshake().await;
         (peer, FillingDisk(process))

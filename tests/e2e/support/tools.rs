@@ -64,7 +64,7 @@ impl Gateway {
 }
 
 pub fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    super::repository().join(path)
 }
 
 /// Starts a server in `tests/node`, and returns it with the first line that it prints.

@@ -235,7 +235,7 @@ fn a_kernel_that_cannot_confine_the_shell_stops_the_start() {
     let refusal = as_if_the_kernel_had_no_landlock(Setup::with_builtins());
     assert_has(String::from_utf8_lossy(&refusal.stderr), "lacks Landlock ABI 6");
     for (key, value) in [("sandbox", "none"), ("deny", "shell")] {
-        let check = [env!("CARGO_BIN_EXE_jangate"), "config", "check"].map(String::from).into();
+        let check = [binary(), "config", "check"].map(String::from).into();
         let setup =
             Setup::with_builtins().set(&format!("profiles.default.{key}"), value).launcher(check);
         assert!(as_if_the_kernel_had_no_landlock(setup).status.success());
