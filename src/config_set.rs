@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::Context;
-use jangate_config::{Environment, ProviderEdit};
+use jangate_config::Environment;
+use jangate_config::jan_file::ProviderEdit;
 
 #[derive(clap::Args)]
 pub(crate) struct SetArgs {

@@ -1,35 +1,52 @@
-//! The embedded runtime's own settings: `[jangate]` in Jan's file, which a profile fills in.
+//! The embedded runtime's settings.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::profile::matches;
-use crate::{HttpUrl, Secret, Span, deny};
+use crate::values::{duration, write_duration};
+use crate::{HttpUrl, Providers, Secret, deny};
 
 const MAX_SERVER_NAME: usize = 24;
 
+/// All that the embedded runtime is configured with.
+#[derive(Debug, Clone, Default)]
+pub struct RuntimeConfig {
+    pub providers: Providers,
+    pub agent: AgentSettings,
+}
+
+/// The gateway fills these in from a profile. In Jan's file they are the table `[jangate]`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct AgentSettings {
-    /// The gateway chose `cwd`, so a link in it was put there by a tool and is not followed.
+    /// Whether built-in tools are confined to the project. `None` leaves that to the command.
+    /// Jan's file has it as a top-level key.
+    #[serde(skip)]
+    pub sandbox: Option<bool>,
+    /// The runtime runs under the gateway, which chose `cwd`. A link in that path can only have
+    /// been made by a tool, so it is not followed.
     pub hosted: bool,
     pub memory: bool,
-    /// A session's `systemPrompt` is the operator's, and not a client's.
+    /// A session's `systemPrompt` comes from the operator, not from a client.
     pub has_fixed_prompt: bool,
     /// The most provider requests in a turn. 0 is no limit.
     pub max_steps: u32,
     pub deny: Vec<String>,
     pub network: bool,
     pub readable: Vec<PathBuf>,
-    pub shell_timeout: Option<Span>,
+    #[serde(deserialize_with = "duration", serialize_with = "write_duration")]
+    pub shell_timeout: Duration,
     pub mcp: BTreeMap<String, McpServer>,
 }
 
 impl Default for AgentSettings {
     fn default() -> Self {
         Self {
+            sandbox: None,
             hosted: false,
             memory: true,
             has_fixed_prompt: false,
@@ -37,7 +54,7 @@ impl Default for AgentSettings {
             deny: Vec::new(),
             network: false,
             readable: Vec::new(),
-            shell_timeout: None,
+            shell_timeout: Duration::from_secs(2 * 60),
             mcp: BTreeMap::new(),
         }
     }
@@ -64,7 +81,7 @@ impl AgentSettings {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct McpServer {
@@ -76,10 +93,25 @@ pub struct McpServer {
     pub url: Option<String>,
     /// Extra headers for each request to it.
     pub headers: BTreeMap<String, Secret>,
-    /// How long sessions wait for it to connect. The default is 2 seconds.
-    pub wait: Option<Span>,
-    /// How long a call may take. The default is 60 seconds.
-    pub timeout: Option<Span>,
+    /// How long sessions wait for it to connect.
+    #[serde(deserialize_with = "duration", serialize_with = "write_duration")]
+    pub wait: Duration,
+    /// How long a call may take.
+    #[serde(deserialize_with = "duration", serialize_with = "write_duration")]
+    pub timeout: Duration,
+}
+
+impl Default for McpServer {
+    fn default() -> Self {
+        Self {
+            command: Vec::new(),
+            env: BTreeMap::new(),
+            url: None,
+            headers: BTreeMap::new(),
+            wait: Duration::from_secs(2),
+            timeout: Duration::from_secs(60),
+        }
+    }
 }
 
 impl McpServer {

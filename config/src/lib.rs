@@ -2,18 +2,18 @@
 //!
 //! [`Sources::load`] layers the file, the environment and flags into [`Settings`].
 //! [`Config::resolve`] then reads keys, finds providers and checks how the parts fit together.
+//! Every default is a value in this crate, so its users never fill one in.
 
 mod agent;
 mod auth;
 mod cluster;
 mod deny;
-mod edit;
 mod error;
 mod issuer;
-mod jan;
+pub mod jan_file;
 mod loopback;
-mod models;
 mod profile;
+mod provider_sources;
 mod providers;
 mod resolve;
 mod settings;
@@ -22,22 +22,20 @@ mod storage;
 mod text;
 mod values;
 
-pub use agent::{AgentSettings, McpServer};
+pub use agent::{AgentSettings, McpServer, RuntimeConfig};
 pub use auth::Auth;
 pub use cluster::Cluster;
-pub use edit::ProviderEdit;
 pub use error::{ConfigError, Origins};
 pub use issuer::{Aliases, Issuer, for_tenant};
-pub use jan::{ApiType, JanConfig, Provider};
 pub use loopback::{bypasses_proxy, is_loopback};
-pub use models::{DEMO_MODEL, ModelChoice};
 pub use profile::{DEFAULT_PROFILE, Profile, matches};
+pub use providers::{ApiType, DEMO_MODEL, ModelChoice, Provider, Providers};
 pub use resolve::Config;
 pub use settings::{Audit, FrontendTool, Limits, Log, LogFormat, Pool, Resume, Server, Settings};
 pub use sources::{Environment, Sources};
 pub use storage::Storage;
 pub use text::{read_secret, read_text};
-pub use values::{HttpUrl, Secret, Span};
+pub use values::{HttpUrl, Secret};
 
 #[cfg(test)]
 mod reference;

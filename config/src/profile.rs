@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::settings::ProfileSettings;
 use crate::{
-    AgentSettings, ConfigError, DEMO_MODEL, Environment, FrontendTool, JanConfig, Origins, Storage,
+    AgentSettings, ConfigError, DEMO_MODEL, Environment, FrontendTool, Origins, Providers, Storage,
+    jan_file,
 };
 
 pub const DEFAULT_PROFILE: &str = "default";
@@ -31,15 +32,17 @@ pub struct Profile {
     pub toolsets: Vec<String>,
     pub trusted_toolsets: Vec<String>,
     pub pass_env: Vec<String>,
-    /// What goes in each child's home: only the providers that this profile's models need.
-    pub jan: JanConfig,
+    /// Only those that this profile's models need, since each child gets their keys.
+    pub providers: Providers,
+    /// `None` for a runtime other than the embedded one.
+    pub agent: Option<AgentSettings>,
 }
 
 impl Profile {
     pub(crate) fn resolve(
         name: &str,
         settings: &ProfileSettings,
-        found: &JanConfig,
+        found: &Providers,
         max_steps: u32,
         env: &Environment,
         origins: &Origins,
@@ -108,7 +111,7 @@ impl Profile {
                 Some(qualify(model.trim()).map_err(|why| origins.error(&key("model"), why))?)
             }
             (None, Some(model), Some(home)) => Some(qualify(model).map_err(|why| {
-                ConfigError::at(JanConfig::path(home).display(), format!("default_model: {why}"))
+                ConfigError::at(jan_file::path(home).display(), format!("default_model: {why}"))
             })?),
             _ => embedded.then(|| DEMO_MODEL.to_owned()),
         };
@@ -126,20 +129,18 @@ impl Profile {
         let models: Vec<String> =
             models.collect::<Result<_, _>>().map_err(|why| origins.error(&key("models"), why))?;
 
-        let mut jan = JanConfig { default_model: model.clone(), ..found.clone() };
+        let mut providers = Providers { default_model: model.clone(), ..found.clone() };
         let agent = agent_settings(name, settings, max_steps, env, origins)?;
-        if embedded {
-            (jan.sandbox, jan.jangate) = (Some(settings.sandbox.is_none()), Some(agent));
-        }
-        // A runtime that is left to choose may need any of them.
+        // A runtime that chooses its own model may need any provider.
         if model.is_some() || !models.is_empty() {
-            jan.providers.retain(|provider, _| {
+            providers.by_name.retain(|provider, _| {
                 let prefix = format!("{provider}/");
                 model.iter().chain(&models).any(|m| m.starts_with(&prefix) || matches(m, &prefix))
             });
         }
         if embedded {
-            check_apis(&jan).map_err(|why| origins.error(&format!("profiles.{name}"), why))?;
+            check_apis(&providers)
+                .map_err(|why| origins.error(&format!("profiles.{name}"), why))?;
         }
         Ok(Self {
             name: name.to_owned(),
@@ -149,12 +150,12 @@ impl Profile {
             scope: settings.scope.clone(),
             storage: Storage::new(settings.storage.as_deref(), settings.scope.as_deref()),
             builtins: settings.builtins,
-            subagents: settings.subagents.unwrap_or(true),
-            client_tools: settings.client_tools.unwrap_or(true),
+            subagents: settings.subagents,
+            client_tools: settings.client_tools,
             system_prompt: settings.system_prompt.clone(),
             posted_system_messages: settings.posted_system_messages,
             frontend_tools: settings.frontend_tools.clone(),
-            methods: settings.methods.clone().unwrap_or_else(|| vec!["*".into()]),
+            methods: settings.methods.clone(),
             session_keys: settings.session_keys.clone(),
             toolsets: settings
                 .toolsets
@@ -165,20 +166,26 @@ impl Profile {
                 .collect(),
             trusted_toolsets: settings.trusted_toolsets.clone(),
             pass_env: settings.pass_env.clone(),
-            jan,
+            providers,
+            agent: embedded.then_some(agent),
         })
+    }
+
+    /// The text of `.jan/config.toml` in each child's home. It holds provider keys.
+    pub fn child_config(&self) -> String {
+        jan_file::export(&self.providers, self.agent.as_ref())
     }
 
     /// The settings of a shell that the kernel has to confine, if sessions can have one.
     pub fn confined_shell(&self) -> Option<&AgentSettings> {
-        let is_confined = self.builtins && self.jan.sandbox == Some(true);
-        self.jan.jangate.as_ref().filter(|agent| is_confined && !agent.denies("shell"))
+        let agent = self.agent.as_ref().filter(|_| self.builtins)?;
+        (agent.sandbox == Some(true) && !agent.denies("shell")).then_some(agent)
     }
 
     /// Whether a client may ask for `model`, judged by the provider that would serve it.
     pub fn allows_model(&self, model: &str) -> bool {
         let model = model.trim();
-        let served = self.jan.choose(model).map_or_else(|| model.into(), |it| it.to_string());
+        let served = self.providers.choose(model).map_or_else(|| model.into(), |it| it.to_string());
         self.allowed_models().any(|pattern| matches(pattern, &served))
     }
 
@@ -194,7 +201,7 @@ impl Profile {
 
     /// The allowed models that have a name: the default one, and those that patterns or providers list.
     pub fn named_models(&self) -> Vec<String> {
-        let providers = self.jan.providers.iter();
+        let providers = self.providers.by_name.iter();
         let listed = providers
             .flat_map(|(name, it)| it.models.iter().map(move |model| format!("{name}/{model}")));
         let mut seen = BTreeSet::new();
@@ -221,14 +228,14 @@ impl Profile {
 }
 
 /// Refuses a provider whose API the embedded runtime does not speak.
-fn check_apis(jan: &JanConfig) -> Result<(), String> {
-    for (name, provider) in &jan.providers {
-        if let Some(api) = provider.api_type.filter(|api| !api.is_built_in()) {
+fn check_apis(providers: &Providers) -> Result<(), String> {
+    for (name, provider) in &providers.by_name {
+        if !provider.api_type.is_built_in() {
             return Err(format!(
                 "the embedded runtime does not speak the api_type \"{}\" of the provider `{name}`. \
                  Give that provider its OpenAI-compatible base_url and no api_type, keep it out of \
                  `model` and `models`, or set `command` to a runtime that speaks it",
-                api.as_str()
+                provider.api_type.as_str()
             ));
         }
     }
@@ -249,7 +256,7 @@ fn agent_settings(
         ("deny", !deny.is_empty()),
         ("network", network),
         ("readable", !readable.is_empty()),
-        ("shell_timeout", shell_timeout.is_some()),
+        ("shell_timeout", shell_timeout != ProfileSettings::default().shell_timeout),
         ("memory", memory),
         ("mcp", !mcp.is_empty()),
     ];
@@ -269,6 +276,7 @@ fn agent_settings(
     }
     let readable = readable.iter().map(|path| anchor("readable", path)).collect();
     let agent = AgentSettings {
+        sandbox: Some(settings.sandbox.is_none()),
         hosted: true,
         has_fixed_prompt: settings.system_prompt.is_some(),
         max_steps,
@@ -288,8 +296,8 @@ pub fn matches(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
 }
 
-fn unserved(model: &str, found: &JanConfig) -> String {
-    let providers: Vec<&str> = found.providers.keys().map(String::as_str).collect();
+fn unserved(model: &str, found: &Providers) -> String {
+    let providers: Vec<&str> = found.by_name.keys().map(String::as_str).collect();
     let fix = if providers.is_empty() {
         "set OPENAI_API_KEY or OPENAI_BASE_URL, or add a [providers.NAME] table".into()
     } else {

@@ -1,122 +1,137 @@
-//! Finds the providers: in the config, in the usual variables, or in Jan's own file.
+//! The providers that a profile or a runtime can use, and which of them serves a model.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::fmt;
+use std::time::Duration;
 
-use crate::models::DEMO_MODEL;
-use crate::settings::ProviderSettings;
-use crate::{
-    ApiType, ConfigError, Environment, HttpUrl, JanConfig, Origins, Provider, Secret, read_secret,
-};
+use serde::{Deserialize, Serialize};
 
-/// Name, variable prefix, default address and API.
-pub(crate) const WELL_KNOWN: [(&str, &str, &str, Option<ApiType>); 2] = [
-    ("openai", "OPENAI", "https://api.openai.com/v1", None),
-    ("anthropic", "ANTHROPIC", "https://api.anthropic.com/v1", Some(ApiType::Anthropic)),
-];
+use crate::{HttpUrl, Secret};
 
-/// Those that are set for the gateway itself.
-pub(crate) fn of_the_gateway(
-    configured: &BTreeMap<String, ProviderSettings>,
-    env: &Environment,
-    origins: &Origins,
-) -> Result<JanConfig, ConfigError> {
-    let mut providers = BTreeMap::new();
-    let mut errors = Vec::new();
-    for (name, settings) in configured {
-        match from_settings(name, settings, env) {
-            Ok(provider) => drop(providers.insert(name.clone(), provider)),
-            Err((key, why)) => errors.push(origins.error(&format!("providers.{name}{key}"), why)),
+/// The embedded runtime's offline model.
+pub const DEMO_MODEL: &str = "demo/echo";
+
+#[derive(Debug, Clone, Default)]
+pub struct Providers {
+    pub by_name: BTreeMap<String, Provider>,
+    pub(crate) default_model: Option<String>,
+    /// What is wrong with each provider that was left out of Jan's file.
+    pub(crate) skipped: Vec<String>,
+}
+
+/// A provider with its key read and its defaults filled in.
+#[derive(Debug, Clone)]
+pub struct Provider {
+    /// Jan's file may leave it out, for `--base-url` to give.
+    pub base_url: Option<HttpUrl>,
+    pub api_key: Option<Secret>,
+    pub models: Vec<String>,
+    pub api_type: ApiType,
+    pub headers: BTreeMap<String, Secret>,
+    pub connect_timeout: Duration,
+    pub stall_timeout: Duration,
+    pub max_retries: u8,
+    pub max_tokens: u32,
+    pub context_window: Option<u32>,
+}
+
+impl Default for Provider {
+    fn default() -> Self {
+        Self {
+            base_url: None,
+            api_key: None,
+            models: Vec::new(),
+            api_type: ApiType::Openai,
+            headers: BTreeMap::new(),
+            connect_timeout: Duration::from_secs(15),
+            // A local model can read a long prompt for minutes before it sends its first byte.
+            stall_timeout: Duration::from_secs(10 * 60),
+            max_retries: 3,
+            max_tokens: 8192,
+            context_window: None,
         }
     }
-    ConfigError::all(errors)?;
-    for (name, prefix, default_url, api_type) in WELL_KNOWN {
-        if !providers.contains_key(name)
-            && let Some(provider) = from_variables(prefix, default_url, api_type, env)?
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum ApiType {
+    /// Chat completions.
+    Openai,
+    Anthropic,
+    Google,
+    OpenaiResponses,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ModelChoice<'a> {
+    pub provider: &'a str,
+    /// The provider's own id for the model.
+    pub model: &'a str,
+}
+
+impl fmt::Display for ModelChoice<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.provider, self.model)
+    }
+}
+
+impl Providers {
+    /// `provider/model` picks that provider outright. Any other name, with a slash in it or not,
+    /// goes to the first provider that lists it.
+    pub fn choose<'a>(&'a self, name: &'a str) -> Option<ModelChoice<'a>> {
+        if let Some((provider, model)) = name.split_once('/')
+            && self.by_name.contains_key(provider)
         {
-            providers.insert(name.to_owned(), provider);
+            return (!model.is_empty()).then_some(ModelChoice { provider, model });
+        }
+        self.by_name
+            .iter()
+            .find(|(_, provider)| provider.models.iter().any(|listed| listed == name))
+            .map(|(provider, _)| ModelChoice { provider, model: name })
+    }
+
+    /// The model for a session that names none.
+    pub fn default_model(&self) -> Option<&str> {
+        self.default_model.as_deref()
+    }
+
+    /// Sentences to append to an error about a model that no provider serves.
+    pub fn note_on_skipped(&self) -> String {
+        self.skipped.iter().map(|why| format!(". Left out of ~/.jan/config.toml: {why}")).collect()
+    }
+
+    /// Takes every provider's key and header values out of text that someone will read.
+    pub fn mask(&self, text: String) -> String {
+        self.by_name.values().fold(text, |text, provider| provider.mask(text))
+    }
+}
+
+impl Provider {
+    /// Takes this provider's key and header values out of text that someone will read.
+    pub fn mask(&self, text: String) -> String {
+        // Shorter values are placeholders, and masking them would garble ordinary words.
+        const MIN_MASKED_BYTES: usize = 8;
+        let secrets = self.api_key.iter().chain(self.headers.values()).map(Secret::expose);
+        secrets
+            .filter(|secret| secret.len() >= MIN_MASKED_BYTES)
+            .fold(text, |text, secret| text.replace(secret, "[secret]"))
+    }
+}
+
+impl ApiType {
+    /// Whether the embedded runtime speaks this API.
+    pub(crate) fn is_built_in(self) -> bool {
+        matches!(self, Self::Openai | Self::Anthropic)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Openai => "openai",
+            Self::Anthropic => "anthropic",
+            Self::Google => "google",
+            Self::OpenaiResponses => "openai-responses",
         }
     }
-    Ok(JanConfig { providers, ..JanConfig::default() })
-}
-
-/// The operator's personal ones, with their default model.
-pub(crate) fn of_jan(home: &Path) -> Result<JanConfig, ConfigError> {
-    let jan = JanConfig::load(home)?;
-    let default_model = jan.default_model().map(String::from);
-    Ok(JanConfig { default_model, sandbox: None, jangate: None, ..jan })
-}
-
-/// An error is the key within the provider's table, and the problem.
-fn from_settings(
-    name: &str,
-    settings: &ProviderSettings,
-    env: &Environment,
-) -> Result<Provider, (&'static str, String)> {
-    if name.is_empty() || name.contains(['/', '*']) || DEMO_MODEL.starts_with(&format!("{name}/")) {
-        return Err(("", "a provider's name cannot be `demo`, or hold / or *; rename it".into()));
-    }
-    if settings.base_url.is_none() {
-        let why = "missing; give the API's address, like \"http://127.0.0.1:8080/v1\"";
-        return Err((".base_url", why.into()));
-    }
-    let api_key = match (&settings.api_key, &settings.api_key_env, &settings.api_key_file) {
-        (key, None, None) => key.clone(),
-        (None, Some(variable), None) => {
-            let key = env.get(variable).and_then(Secret::new);
-            Some(key.ok_or_else(|| (".api_key_env", unset_variable(variable)))?)
-        }
-        (None, None, Some(file)) => Some(read_secret(file).map_err(|why| (".api_key_file", why))?),
-        _ => return Err(("", "keep only one of api_key, api_key_env and api_key_file".into())),
-    };
-    let is_name =
-        |name: &String| name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-    if !settings.headers.keys().all(is_name) {
-        return Err((".headers", "write each name with only letters, digits and dashes".into()));
-    }
-    if api_key
-        .iter()
-        .chain(settings.headers.values())
-        .any(|it| it.expose().contains(char::is_control))
-    {
-        return Err(("", "a key or header has a control character; put each on one line".into()));
-    }
-    Ok(Provider {
-        base_url: settings.base_url.clone(),
-        api_key,
-        models: settings.models.clone(),
-        api_type: settings.api_type.filter(|api| *api != ApiType::Openai),
-        headers: settings.headers.clone(),
-        connect_timeout: settings.connect_timeout,
-        stall_timeout: settings.stall_timeout,
-        max_retries: settings.max_retries,
-        max_tokens: settings.max_tokens,
-        context_window: settings.context_window,
-    })
-}
-
-fn unset_variable(variable: &str) -> String {
-    // People put the key itself here by mistake, so only repeat what looks like a name.
-    if variable.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_') {
-        format!("{variable} is not set; export it, or use api_key_file")
-    } else {
-        "no such variable is set; this key takes a variable's name, and api_key takes a key".into()
-    }
-}
-
-fn from_variables(
-    prefix: &str,
-    default_url: &str,
-    api_type: Option<ApiType>,
-    env: &Environment,
-) -> Result<Option<Provider>, ConfigError> {
-    let url_variable = format!("{prefix}_BASE_URL");
-    let api_key = env.get(&format!("{prefix}_API_KEY")).and_then(Secret::new);
-    let url = env.get(&url_variable);
-    if api_key.is_none() && url.is_none() {
-        return Ok(None);
-    }
-    let base_url = HttpUrl::parse(url.unwrap_or(default_url))
-        .map_err(|why| ConfigError::at(url_variable, why))?;
-    Ok(Some(Provider { base_url: Some(base_url), api_key, api_type, ..Provider::default() }))
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::{
-    Audit, Auth, Cluster, ConfigError, DEFAULT_PROFILE, Environment, JanConfig, Limits, Log,
-    Origins, Pool, Profile, Resume, Server, Settings, is_loopback, providers,
+    Audit, Auth, Cluster, ConfigError, DEFAULT_PROFILE, Environment, Limits, Log, Origins, Pool,
+    Profile, Providers, Resume, Server, Settings, is_loopback, jan_file, provider_sources,
 };
 
 #[derive(Debug, Clone)]
@@ -22,9 +22,9 @@ pub struct Config {
     pub profiles: BTreeMap<String, Arc<Profile>>,
     /// The files and folders that no tool may read.
     pub private_paths: Vec<PathBuf>,
-    /// What was left out, for the operator to see.
+    /// Providers that were left out, for the operator to see.
     pub warnings: Vec<String>,
-    /// For errors that only the gateway can find.
+    /// Lets the gateway name a key's source in the errors that only it can find.
     pub origins: Origins,
 }
 
@@ -61,20 +61,20 @@ impl Config {
 
 type Profiles = BTreeMap<String, Arc<Profile>>;
 
-/// With warnings about the providers that were left out.
+/// Also returns warnings about the providers that were left out.
 fn profiles(
     settings: &Settings,
     env: &Environment,
 ) -> Result<(Profiles, Vec<String>), ConfigError> {
     let Settings { server, origins, .. } = settings;
-    let own = providers::of_the_gateway(&settings.providers, env, origins)?;
-    let may_use_jans = own.providers.is_empty() && server.use_jan_providers != Some(false);
-    let Some(home) = env.home().filter(|_| may_use_jans) else {
-        return Ok((profiles_on(&own, settings, env)?, Vec::new()));
+    let own = provider_sources::find(&settings.providers, env, origins)?;
+    let may_import = own.by_name.is_empty() && server.use_jan_providers != Some(false);
+    let Some(home) = env.home().filter(|_| may_import) else {
+        return Ok((resolve_profiles(&own, settings, env)?, Vec::new()));
     };
-    let (jans, path) = (providers::of_jan(home)?, JanConfig::path(home));
-    let profiles = profiles_on(&jans, settings, env)?;
-    let uses_them = profiles.values().any(|profile| !profile.jan.providers.is_empty());
+    let (imported, path) = (jan_file::import(home)?.providers, jan_file::path(home));
+    let profiles = resolve_profiles(&imported, settings, env)?;
+    let uses_them = profiles.values().any(|profile| !profile.providers.by_name.is_empty());
     if uses_them && server.use_jan_providers.is_none() && may_serve_others(settings) {
         let why = format!(
             "no provider is set, and other people would spend your own keys in {}. Add a \
@@ -85,11 +85,11 @@ fn profiles(
         return Err(origins.error("server.use_jan_providers", why));
     }
     let left_out = |why| format!("{}: {why}; this provider is left out", path.display());
-    Ok((profiles, jans.skipped.values().map(left_out).collect()))
+    Ok((profiles, imported.skipped.iter().map(left_out).collect()))
 }
 
-fn profiles_on(
-    found: &JanConfig,
+fn resolve_profiles(
+    found: &Providers,
     Settings { profiles, limits, origins, .. }: &Settings,
     env: &Environment,
 ) -> Result<Profiles, ConfigError> {
@@ -115,7 +115,7 @@ fn private_paths(settings: &Settings, env: &Environment) -> Vec<PathBuf> {
     paths.extend(origins.file.clone());
     paths.extend(settings.cluster.secret_file.clone());
     paths.extend(Some(settings.audit.file.clone()).filter(|file| file.is_absolute()));
-    paths.extend(env.home().map(JanConfig::path));
+    paths.extend(env.home().map(jan_file::path));
     paths.extend(auth.issuers.iter().filter_map(|issuer| issuer.secret_file.clone()));
     paths.extend(providers.values().filter_map(|provider| provider.api_key_file.clone()));
     paths

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::values::{address, duration, optional_address, optional_duration, origins, size};
-use crate::{ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Secret, Span};
+use crate::{AgentSettings, ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Provider, Secret};
 
 const MIB: usize = 1024 * 1024;
 
@@ -231,7 +231,7 @@ impl Default for Resume {
     }
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct ProviderSettings {
@@ -245,24 +245,46 @@ pub(crate) struct ProviderSettings {
     pub(crate) api_key_file: Option<PathBuf>,
     /// Models that may be named without the `provider/` prefix.
     pub(crate) models: Vec<String>,
-    /// The wire API, when it is not chat completions: `"anthropic"`, or for a profile with
+    /// The wire API: `"openai"` for chat completions, `"anthropic"`, or for a profile with
     /// `command` also `"google"` or `"openai-responses"`.
-    pub(crate) api_type: Option<ApiType>,
+    pub(crate) api_type: ApiType,
     /// Extra headers for each request.
     pub(crate) headers: BTreeMap<String, Secret>,
-    /// How long a connection may take to open. The default is 15 seconds.
-    pub(crate) connect_timeout: Option<Span>,
-    /// How long a reply may be silent. The default is 10 minutes.
-    pub(crate) stall_timeout: Option<Span>,
-    /// How often a request that fails before any output is sent again. The default is 3.
-    pub(crate) max_retries: Option<u8>,
-    /// The longest reply, which Anthropic's API has to be told. The default is 8192.
-    pub(crate) max_tokens: Option<u32>,
+    /// How long a connection may take to open.
+    #[serde(deserialize_with = "duration")]
+    pub(crate) connect_timeout: Duration,
+    /// How long a reply may be silent.
+    #[serde(deserialize_with = "duration")]
+    pub(crate) stall_timeout: Duration,
+    /// How often a request that fails before any output is sent again.
+    pub(crate) max_retries: u8,
+    /// The longest reply, which Anthropic's API has to be told.
+    pub(crate) max_tokens: u32,
     /// The models' context in tokens, for a server that cuts a long prompt instead of refusing it.
     pub(crate) context_window: Option<u32>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+impl Default for ProviderSettings {
+    fn default() -> Self {
+        let default = Provider::default();
+        Self {
+            base_url: default.base_url,
+            api_key: default.api_key,
+            api_key_env: None,
+            api_key_file: None,
+            models: default.models,
+            api_type: default.api_type,
+            headers: default.headers,
+            connect_timeout: default.connect_timeout,
+            stall_timeout: default.stall_timeout,
+            max_retries: default.max_retries,
+            max_tokens: default.max_tokens,
+            context_window: default.context_window,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(crate) struct ProfileSettings {
@@ -289,22 +311,23 @@ pub(crate) struct ProfileSettings {
     pub(crate) network: bool,
     /// More files and folders that the confined shell may read and run.
     pub(crate) readable: Vec<PathBuf>,
-    /// How long a shell command may run. The default is 2 minutes.
-    pub(crate) shell_timeout: Option<Span>,
+    /// How long a shell command may run.
+    #[serde(deserialize_with = "duration")]
+    pub(crate) shell_timeout: Duration,
     /// Whether a user's earlier answers in a project are recalled into their later sessions.
     pub(crate) memory: bool,
     pub(crate) mcp: BTreeMap<String, McpServer>,
-    /// Whether sessions may have subagents. By default they may.
-    pub(crate) subagents: Option<bool>,
-    /// Whether clients may declare tools of their own. By default they may.
-    pub(crate) client_tools: Option<bool>,
+    /// Whether sessions may have subagents.
+    pub(crate) subagents: bool,
+    /// Whether clients may declare tools of their own.
+    pub(crate) client_tools: bool,
     /// The system prompt of every session. Clients can read it, but not change it.
     pub(crate) system_prompt: Option<String>,
     /// Whether system messages that a chat frontend posts count. If not, they are left out.
     pub(crate) posted_system_messages: bool,
     pub(crate) frontend_tools: Vec<FrontendTool>,
-    /// The methods that clients may call. A trailing `*` matches known methods only. The default is `["*"]`.
-    pub(crate) methods: Option<Vec<String>>,
+    /// The methods that clients may call. A trailing `*` matches known methods only.
+    pub(crate) methods: Vec<String>,
     /// More `session/start` keys to pass on, for a runtime that has them.
     pub(crate) session_keys: Vec<String>,
     /// The remote toolsets that sessions get.
@@ -313,6 +336,36 @@ pub(crate) struct ProfileSettings {
     pub(crate) trusted_toolsets: Vec<String>,
     /// More environment variables to pass on to children.
     pub(crate) pass_env: Vec<String>,
+}
+
+impl Default for ProfileSettings {
+    fn default() -> Self {
+        Self {
+            scope: None,
+            storage: None,
+            command: None,
+            model: None,
+            models: None,
+            builtins: false,
+            sandbox: None,
+            deny: Vec::new(),
+            network: false,
+            readable: Vec::new(),
+            shell_timeout: AgentSettings::default().shell_timeout,
+            memory: false,
+            mcp: BTreeMap::new(),
+            subagents: true,
+            client_tools: true,
+            system_prompt: None,
+            posted_system_messages: false,
+            frontend_tools: Vec::new(),
+            methods: vec!["*".into()],
+            session_keys: Vec::new(),
+            toolsets: Vec::new(),
+            trusted_toolsets: Vec::new(),
+            pass_env: Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]

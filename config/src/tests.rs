@@ -67,7 +67,7 @@ fn variables_take_the_type_of_their_key() {
     let config = Folder::new().load("", &env).unwrap();
     assert_eq!(config.server.allowed_origins, ["https://a.example", "tauri://localhost"]);
     assert_eq!((config.limits.idle_timeout, config.limits.max_frame), (None, 2 << 20));
-    let provider = &config.profiles["default"].jan.providers["p"];
+    let provider = &config.profiles["default"].providers.by_name["p"];
     assert_eq!(provider.api_key.as_ref().unwrap().expose(), "12345");
     assert_eq!(provider.base_url.as_ref().unwrap().join("x").as_str(), "http://127.0.0.1:1/v1/x");
 }
@@ -80,7 +80,7 @@ fn files_are_read_as_people_save_them() {
     let utf16: Vec<u8> = with_bom.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for file in [text.as_bytes(), with_bom.as_bytes(), &utf16] {
         let config = Folder::new().write("key", "\u{feff}k-1\r\n").load(file, &[]).unwrap();
-        let written = config.profiles["default"].jan.to_toml();
+        let written = config.profiles["default"].child_config();
         assert!(written.starts_with("default_model = \"p/m\"\n"), "{written}");
         assert!(
             written.contains("[providers.p]\nbase_url = \"http://h/v1\"\napi_key = \"k-1\"\n"),
@@ -167,9 +167,9 @@ fn jans_providers_and_model_are_used_only_when_there_are_no_others() {
 
     let env = [("ANTHROPIC_API_KEY", "k"), ("OPENAI_BASE_URL", "http://o/v1")];
     let config = folder.load("[profiles.default]\nmodels = ['*']", &env).unwrap();
-    let providers = &config.profiles["default"].jan.providers;
+    let providers = &config.profiles["default"].providers.by_name;
     assert_eq!(providers.keys().collect::<Vec<_>>(), ["anthropic", "openai"]);
-    assert_eq!(providers["anthropic"].api_type, Some(ApiType::Anthropic));
+    assert_eq!(providers["anthropic"].api_type, ApiType::Anthropic);
 }
 
 #[test]
@@ -188,7 +188,7 @@ fn a_profile_gets_only_its_own_models_and_providers() {
     };
     assert_eq!(allowed("one"), ["small", "local/small"]);
     assert_eq!(allowed("all"), ["small", "local/small", "big", "local/other", "paid/x"]);
-    assert_eq!(config.profiles["one"].jan.providers.keys().collect::<Vec<_>>(), ["local"]);
+    assert_eq!(config.profiles["one"].providers.by_name.keys().collect::<Vec<_>>(), ["local"]);
 }
 
 #[test]
@@ -208,9 +208,33 @@ fn a_broken_provider_in_jans_file_matters_only_if_the_default_model_needs_it() {
 fn a_child_is_told_the_step_limit() {
     for (file, steps) in [("", 500), ("limits.max_steps = 7", 7), ("limits.max_steps = 0", 0)] {
         let config = Folder::new().load(file, &[]).unwrap();
-        let written = config.profiles["default"].jan.to_toml();
+        let written = config.profiles["default"].child_config();
         assert!(written.contains(&format!("max_steps = {steps}\n")), "{written}");
     }
+}
+
+#[test]
+fn a_child_imports_what_its_profile_exports() {
+    let file = "[providers.plain]\nbase_url = 'http://p'\n\
+        [providers.tuned]\nbase_url = 'http://t'\napi_type = 'anthropic'\nmodels = ['m']\n\
+        connect_timeout = '1500ms'\nstall_timeout = '1h'\nmax_retries = 0\nmax_tokens = 9\ncontext_window = 7\n\
+        [profiles.default]\nmodel = 'm'\nmodels = ['*']\nbuiltins = true\nshell_timeout = '3s'\n\
+        mcp.git = { command = ['git-mcp'], wait = '5s' }";
+    let config = Folder::new().load(file, &[]).unwrap();
+    let profile = &config.profiles["default"];
+    let exported = profile.child_config();
+    assert!(
+        exported.contains("[providers.plain]\nbase_url = \"http://p\"\nmodels = []\n\n"),
+        "{exported}"
+    );
+
+    let home = Folder::new();
+    let imported = jan_file::import(home.write(".jan/config.toml", exported).0.path()).unwrap();
+    assert_eq!(format!("{:?}", imported.providers), format!("{:?}", profile.providers));
+    assert_eq!(format!("{:?}", Some(&imported.agent)), format!("{:?}", profile.agent));
+    assert_eq!(imported.providers.by_name["tuned"].connect_timeout, Duration::from_millis(1500));
+    assert_eq!(imported.agent.mcp["git"].wait, Duration::from_secs(5));
+    assert_eq!(imported.agent.sandbox, Some(true));
 }
 
 #[test]

@@ -45,16 +45,12 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
-/// A duration that is also written back, as it is to a child's config.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
-pub struct Span(#[serde(deserialize_with = "duration")] pub Duration);
-
-impl Serialize for Span {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&humantime::format_duration(self.0))
-    }
-}
+/// A duration that is read and written as text, like "30s".
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct DurationText(
+    #[serde(deserialize_with = "duration", serialize_with = "write_duration")] pub(crate) Duration,
+);
 
 /// An `http` or `https` URL.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -165,6 +161,13 @@ pub(crate) fn optional_duration<'de, D: Deserializer<'de>>(
 pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     optional_duration(deserializer)?
         .ok_or_else(|| D::Error::custom("this cannot be 0; give a duration, like \"30s\""))
+}
+
+pub(crate) fn write_duration<S: Serializer>(
+    duration: &Duration,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&humantime::format_duration(*duration))
 }
 
 pub(crate) fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {

@@ -42,7 +42,7 @@ impl Turn {
             return Err(ProviderError { message, cause: Cause::Size });
         }
         let encoded = Encoded { payload: model.encode(request), provenance, is_shown };
-        let max_attempts = 1 + u32::from(model.max_retries().unwrap_or(retry::DEFAULT_MAX_RETRIES));
+        let max_attempts = 1 + u32::from(model.max_retries());
         let mut attempt = 1;
         loop {
             let mut has_output = false;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jangate_config::{DEMO_MODEL, JanConfig};
+use jangate_config::{DEMO_MODEL, Providers, RuntimeConfig, jan_file};
 use jangate_protocol::jsonrpc::{self, RpcError};
 use jangate_protocol::rpc::{Permissions, SessionStartParams, ToolView};
 use jangate_protocol::tools::ToolSpec;
@@ -32,7 +32,7 @@ pub(crate) struct Options {
     /// As the client named it.
     pub(crate) model: String,
     /// As they were when the model was chosen.
-    pub(crate) providers: Arc<JanConfig>,
+    pub(crate) providers: Arc<Providers>,
     pub(crate) system_prompt: Arc<str>,
     pub(crate) prompt_source: PromptSource,
     pub(crate) tools: Arc<Toolbox>,
@@ -123,14 +123,13 @@ impl Session {
             return Err(RpcError::invalid_params("systemPrompt must not be blank"));
         }
         let host_tools = Toolbox::declare(params.tools)?;
-        let providers = load_config()?;
+        let RuntimeConfig { providers, agent: settings } = load_config()?;
         let model = match &params.model {
             Some(model) => model_name(model)?,
             None => providers.default_model().unwrap_or(DEMO_MODEL).to_owned(),
         };
-        let (settings, builtins) =
-            (providers.jangate.clone().unwrap_or_default(), params.builtins.unwrap_or(true));
-        let is_confined = builtins && sandbox.or(providers.sandbox).unwrap_or(false);
+        let builtins = params.builtins.unwrap_or(true);
+        let is_confined = builtins && sandbox.or(settings.sandbox).unwrap_or(false);
         let project =
             Project::new(&cwd, &settings, is_confined).map_err(RpcError::invalid_params)?;
         let prompt_source = match params.system_prompt {
@@ -140,7 +139,7 @@ impl Session {
         };
         let options = Options {
             model,
-            providers,
+            providers: Arc::new(providers),
             system_prompt: system_prompt.into(),
             prompt_source,
             max_total_steps: settings.max_steps,
@@ -187,7 +186,7 @@ impl Session {
 
     pub(crate) fn set_model(&mut self, model: &str) -> Result<(), RpcError> {
         let model = model_name(model)?;
-        let providers = load_config()?;
+        let providers = Arc::new(load_config()?.providers);
         Model::find(&providers, &model).map_err(|error| RpcError::invalid_params(error.message))?;
         self.options.model = model;
         self.options.providers = providers;
@@ -210,7 +209,7 @@ pub(crate) fn with_saved_options(
         {
             Ok((mut saved, model)) => {
                 // A thread outlives a model's place in the config, but the demo never takes it over.
-                let config = load_config()?;
+                let config = load_config()?.providers;
                 if Model::find(&config, &model).is_ok() || config.default_model().is_none() {
                     saved.insert("model".into(), model.into());
                 }
@@ -237,8 +236,8 @@ fn model_name(model: &str) -> Result<String, RpcError> {
 }
 
 /// Read on each use, because a pooled process starts before it has an owner.
-pub(crate) fn load_config() -> Result<Arc<JanConfig>, RpcError> {
+pub(crate) fn load_config() -> Result<RuntimeConfig, RpcError> {
     let config =
-        crate::home().map_or_else(|| Ok(JanConfig::default()), |home| JanConfig::load(&home));
-    config.map(Arc::new).map_err(|error| RpcError::invalid_params(format!("bad config: {error}")))
+        crate::home().map_or_else(|| Ok(RuntimeConfig::default()), |home| jan_file::import(&home));
+    config.map_err(|error| RpcError::invalid_params(format!("bad config: {error}")))
 }

@@ -43,8 +43,7 @@ impl ChildLog {
         } else if self.lines <= LINES_PER_WINDOW {
             // Twice the limit, so that a key which straddles the limit is still masked.
             let text = String::from_utf8_lossy(&line[..line.len().min(2 * MAX_LOGGED_BYTES)]);
-            let providers = self.profile.jan.providers.values();
-            let text = providers.fold(text.into_owned(), |text, provider| provider.mask(text));
+            let text = self.profile.providers.mask(text.into_owned());
             tracing::warn!(pid, stream, line = excerpt(&text, MAX_LOGGED_BYTES), "runtime output");
         } else if self.lines == LINES_PER_WINDOW + 1 {
             tracing::warn!(pid, stream, "the runtime prints too much; dropping lines for a while");

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use jangate_config::JanConfig;
+use jangate_config::jan_file;
 use jangate_os::{check_writable, remove_tree};
 use tempfile::{Builder, TempDir};
 
@@ -57,7 +57,7 @@ impl Root {
         Ok(Self { folder, _lock: lock })
     }
 
-    fn create_home(&self, child: u64, config: &JanConfig) -> io::Result<PathBuf> {
+    fn create_home(&self, child: u64, config: &str) -> io::Result<PathBuf> {
         let home = self.folder.path().join(child.to_string());
         furnish(&home, config).inspect_err(|_| remove(&home)).map(|()| home)
     }
@@ -107,7 +107,7 @@ impl Homes {
         Ok(Self { on_disk, fallback: Mutex::default() })
     }
 
-    pub(super) fn create(&self, child: u64, config: &JanConfig) -> io::Result<PathBuf> {
+    pub(super) fn create(&self, child: u64, config: &str) -> io::Result<PathBuf> {
         let is_avoided = self.fallback().used_until.is_some_and(|until| until > Instant::now());
         if let Some(root) = self.on_disk.as_ref().filter(|_| !is_avoided) {
             match root.create_home(child, config) {
@@ -145,13 +145,13 @@ impl Homes {
     }
 }
 
-fn furnish(home: &Path, config: &JanConfig) -> io::Result<()> {
+fn furnish(home: &Path, config: &str) -> io::Result<()> {
     for folder in [".jan", ".local", TEMP_FOLDER] {
         create_private_dir(&home.join(folder))?;
     }
     let mut file =
-        OpenOptions::new().write(true).create_new(true).mode(0o600).open(JanConfig::path(home))?;
-    file.write_all(config.to_toml().as_bytes())
+        OpenOptions::new().write(true).create_new(true).mode(0o600).open(jan_file::path(home))?;
+    file.write_all(config.as_bytes())
 }
 
 /// A started child cannot be given another home, but it opens its files by path, on demand.
@@ -171,7 +171,7 @@ pub(super) fn link_state(home: &Path, state: &Path) -> io::Result<()> {
 /// Removes the links, not what they point to.
 pub(super) fn remove(home: &Path) {
     // First, since it holds keys, and the rest can be large.
-    let _ = fs::remove_file(JanConfig::path(home));
+    let _ = fs::remove_file(jan_file::path(home));
     if let Err(error) = remove_tree(home)
         && error.kind() != io::ErrorKind::NotFound
     {

@@ -45,7 +45,8 @@ impl Nursery {
     /// Tells the keeper `Started`, and later `Gone`, exactly once each.
     pub(super) async fn raise(self: Arc<Self>, shelf: usize, number: u64) {
         let nursery = self.clone();
-        let create = move || nursery.homes.create(number, &nursery.recipes[shelf].profile.jan);
+        let create =
+            move || nursery.homes.create(number, &nursery.recipes[shelf].profile.child_config());
         let place = match spawn_blocking(create).await.unwrap_or_else(|it| Err(it.into())) {
             Ok(home) => self.run_in(home, shelf, number).await,
             Err(cause) => self.report_failure(shelf, &cause.to_string()).await,

@@ -15,9 +15,6 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 use super::sse::SseParser;
 use super::{Cause, ProviderError};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// Generous, because a local model can read a long prompt for minutes before its first byte.
-const STALL_TIMEOUT: Duration = Duration::from_secs(600);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_STREAM_BYTES: usize = 256 * 1024 * 1024;
 const MAX_ERROR_BODY_BYTES: usize = 64 * 1024;
@@ -31,7 +28,7 @@ struct Blame {
 
 impl Blame {
     fn stall_timeout(&self) -> Duration {
-        self.provider.stall_timeout.map_or(STALL_TIMEOUT, |span| span.0)
+        self.provider.stall_timeout
     }
 
     fn failure(&self, why: &str) -> ProviderError {
@@ -172,7 +169,7 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 fn client(provider: &Provider, url: &HttpUrl) -> reqwest::Result<Client> {
     type Settings = (String, Duration);
     static CLIENTS: Mutex<Vec<(Settings, Client)>> = Mutex::new(Vec::new());
-    let connect = provider.connect_timeout.map_or(CONNECT_TIMEOUT, |span| span.0);
+    let connect = provider.connect_timeout;
     let wanted = (url.join("").to_string(), connect);
     let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some((_, client)) = clients.iter().find(|(settings, _)| *settings == wanted) {

@@ -9,7 +9,7 @@ pub(crate) mod retry;
 mod sse;
 
 use bytes::Bytes;
-use jangate_config::{ApiType, DEMO_MODEL, JanConfig, Provider};
+use jangate_config::{ApiType, DEMO_MODEL, Provider, Providers};
 use jangate_protocol::event::{Event, Message, ToolCall, Usage};
 use jangate_protocol::json;
 use jangate_protocol::tools::ToolSpec;
@@ -41,12 +41,12 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(crate) fn find(config: &JanConfig, name: &str) -> Result<Self, ProviderError> {
+    pub(crate) fn find(config: &Providers, name: &str) -> Result<Self, ProviderError> {
         match config.choose(name) {
             Some(choice) => Ok(Self {
                 provider: choice.provider.into(),
                 id: choice.model.into(),
-                endpoint: config.providers.get(choice.provider).cloned(),
+                endpoint: config.by_name.get(choice.provider).cloned(),
             }),
             None if name == DEMO_MODEL => {
                 Ok(Self { provider: "demo".into(), id: "echo".into(), endpoint: None })
@@ -65,7 +65,7 @@ impl Model {
     }
 
     fn api(&self) -> ApiType {
-        self.endpoint.as_ref().and_then(|it| it.api_type).unwrap_or(ApiType::Openai)
+        self.endpoint.as_ref().map_or(ApiType::Openai, |it| it.api_type)
     }
 
     pub(crate) fn encode(&self, mut request: Request) -> Payload {
@@ -122,8 +122,8 @@ impl Model {
         Some(self.endpoint.as_ref()?.context_window? as usize).filter(|tokens| *tokens > 0)
     }
 
-    pub(crate) fn max_retries(&self) -> Option<u8> {
-        self.endpoint.as_ref()?.max_retries
+    pub(crate) fn max_retries(&self) -> u8 {
+        self.endpoint.as_ref().map_or(0, |it| it.max_retries)
     }
 }
 

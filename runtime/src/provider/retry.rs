@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::Cause;
 
-pub(crate) const DEFAULT_MAX_RETRIES: u8 = 3;
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 /// A provider that asks for more gets no retry: the user is better served by its words.
 const MAX_DELAY: Duration = Duration::from_secs(60);

@@ -116,7 +116,7 @@ impl RunSettings {
         params.thread_id = None;
         let start =
             |sandbox| Session::start(params.clone(), sandbox).map_err(|error| error.message);
-        let chosen = self.sandbox.or(load_config().map_err(|error| error.message)?.sandbox);
+        let chosen = self.sandbox.or(load_config().map_err(|error| error.message)?.agent.sandbox);
         if chosen.is_some() || self.has_jans_defaults {
             return start(chosen);
         }
@@ -133,7 +133,7 @@ impl RunSettings {
         let options = &mut session.options;
         let config = Arc::make_mut(&mut options.providers);
         if let Some(name) = &self.provider {
-            let listed = config.providers.entry(name.clone()).or_default().models.first();
+            let listed = config.by_name.entry(name.clone()).or_default().models.first();
             let model = self
                 .model
                 .as_ref()
@@ -143,7 +143,7 @@ impl RunSettings {
                 format!("{name}/{}", model.strip_prefix(&format!("{name}/")).unwrap_or(model));
         }
         let name = Model::find(config, &options.model).map_err(|error| error.message)?.provider;
-        let Some(provider) = config.providers.get_mut(&name) else { return Ok(()) };
+        let Some(provider) = config.by_name.get_mut(&name) else { return Ok(()) };
         let own_variable = format!("{}_API_KEY", name.to_uppercase().replace('-', "_"));
         let key = self.api_key.as_deref().or(env.get("JAN_API_KEY")).or(env.get(&own_variable));
         provider.api_key = key.and_then(Secret::new).or(provider.api_key.take());

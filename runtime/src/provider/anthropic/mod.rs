@@ -13,7 +13,6 @@ use super::Request;
 
 /// The key under which an assistant message keeps its signed thinking blocks.
 const THINKING: &str = "thinking_blocks";
-const DEFAULT_MAX_TOKENS: u32 = 8192;
 
 /// The path under the provider's address, and the headers.
 pub(super) fn address(provider: &Provider) -> (&'static str, Vec<(&'static str, String)>) {
@@ -26,7 +25,7 @@ pub(super) fn address(provider: &Provider) -> (&'static str, Vec<(&'static str, 
 }
 
 pub(super) fn body(request: Request, provider: &Provider) -> Value {
-    let max_tokens = provider.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
+    let max_tokens = provider.max_tokens;
     let mut body = json!({"model": request.model, "max_tokens": max_tokens, "stream": true});
     let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
     for message in request.prompt.messages {

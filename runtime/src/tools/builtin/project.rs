@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
-use jangate_config::{AgentSettings, JanConfig};
+use jangate_config::{AgentSettings, jan_file};
 use jangate_os::{real_path, without_dots};
 
 use super::lookalike::real_spelling;
@@ -33,7 +33,7 @@ impl Project {
         if is_confined && !settings.hosted {
             let own = crate::home()
                 .into_iter()
-                .flat_map(|home| [JanConfig::path(&home), home.join(".local/share/jangate")]);
+                .flat_map(|home| [jan_file::path(&home), home.join(".local/share/jangate")]);
             if own
                 .map(|path| real_path(&path))
                 .any(|path| path.starts_with(&root) || root.starts_with(&path))

@@ -13,7 +13,6 @@ use tokio::time::timeout;
 use crate::sink::Sink;
 use crate::tools::{Consent, MAX_OUTPUT_BYTES, ToolOutput, Toolbox, basic_environment};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 /// A process can be stuck in the kernel, past any signal.
 const END_TIMEOUT: Duration = Duration::from_secs(5);
 /// Files that may hold the operator's credentials, each with the variable that makes its program
@@ -39,7 +38,7 @@ pub(super) async fn run(
 ) -> Result<ToolOutput, String> {
     let mut shell =
         start(command, tools).map_err(|error| format!("the shell cannot be started: {error}"))?;
-    let limit = tools.settings.shell_timeout.map_or(DEFAULT_TIMEOUT, |span| span.0);
+    let limit = tools.settings.shell_timeout;
     let mut output = Output::default();
     let follow = async {
         while let Some(chunk) = shell.read().await {

@@ -22,8 +22,6 @@ use super::http::HttpClient;
 use super::mend::mended_lines;
 use crate::tools::basic_environment;
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(2);
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long after a failed attempt a turn may make the next.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -90,7 +88,7 @@ impl Server {
             self.state.send_replace(State::Connecting { since });
             tokio::spawn(self.clone().run());
         }
-        let deadline = since + self.settings.wait.map_or(DEFAULT_WAIT, |span| span.0);
+        let deadline = since + self.settings.wait;
         let mut state = self.state.subscribe();
         let _ = timeout_at(deadline, state.wait_for(|it| !matches!(it, State::Connecting { .. })))
             .await
@@ -105,7 +103,7 @@ impl Server {
     }
 
     pub(super) fn timeout(&self) -> Duration {
-        self.settings.timeout.map_or(DEFAULT_TIMEOUT, |span| span.0)
+        self.settings.timeout
     }
 
     /// Says what went wrong, without the server's address or secrets.

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use toml_edit::{Array, DocumentMut, Item, Table, value};
 
+use super::ProviderTable;
 use crate::text::{read_toml, typed};
-use crate::{ConfigError, JanConfig, Provider, read_text};
+use crate::{ConfigError, read_text};
 
-/// What is absent or empty stays as it is.
+/// A field that is absent or empty leaves its key unchanged.
 pub struct ProviderEdit {
     pub name: String,
     pub api_key: Option<String>,
@@ -20,7 +21,7 @@ pub struct ProviderEdit {
 impl ProviderEdit {
     /// Returns the file's path. On an error the file is untouched.
     pub fn apply(self, home: &Path) -> Result<PathBuf, ConfigError> {
-        let path = JanConfig::path(home);
+        let path = super::path(home);
         let failed = |why: &dyn std::fmt::Display| ConfigError::at(path.display(), why);
         let mut document = DocumentMut::new();
         if path.exists() {
@@ -46,7 +47,7 @@ impl ProviderEdit {
             .to_string()
             .parse()
             .map_err(|_| "not TOML".to_owned())
-            .and_then(typed::<Provider>);
+            .and_then(typed::<ProviderTable>);
         checked.map_err(|why| ConfigError::at("config set", why))?;
 
         let mut implicit = Table::new();
@@ -58,7 +59,7 @@ impl ProviderEdit {
         let provider =
             provider.ok_or_else(|| failed(&format!("providers.{} must be a table", self.name)))?;
         for (key, mut changed) in changes {
-            // In place, so that the comments around it stay.
+            // The value is replaced in place, so that the comments around it stay.
             let slot = provider.entry(&key).or_insert(Item::None);
             if let (Some(old), Some(new)) = (slot.as_value(), changed.as_value_mut()) {
                 *new.decor_mut() = old.decor().clone();
@@ -70,7 +71,7 @@ impl ProviderEdit {
     }
 }
 
-/// Whole or not at all, readable only by its owner, and through a link if it is one.
+/// Replaces the file atomically, with one that only its owner can read. A symbolic link is followed.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let folder = path.parent().unwrap_or(Path::new("."));

@@ -1,0 +1,157 @@
+//! Jan's `~/.jan/config.toml`, as an import and an export. Only this module knows its layout.
+//!
+//! The gateway exports one into each child's home, and the embedded runtime imports it.
+
+mod edit;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::edit::ProviderEdit;
+use crate::provider_sources::WELL_KNOWN;
+use crate::text::{read_toml, typed};
+use crate::values::DurationText;
+use crate::{
+    AgentSettings, ApiType, ConfigError, DEMO_MODEL, HttpUrl, Provider, Providers, RuntimeConfig,
+    Secret,
+};
+
+/// The keys that concern models and tools. Jan's other keys are ignored.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, expecting = "a table")]
+struct File {
+    default_model: Option<String>,
+    sandbox: Option<bool>,
+    providers: BTreeMap<String, ProviderTable>,
+    jangate: Option<AgentSettings>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, expecting = "a table")]
+struct ProviderTable {
+    base_url: Option<HttpUrl>,
+    api_key: Option<Secret>,
+    models: Vec<String>,
+    api_type: Option<ApiType>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    headers: BTreeMap<String, Secret>,
+    // Only the embedded runtime reads the rest.
+    connect_timeout: Option<DurationText>,
+    stall_timeout: Option<DurationText>,
+    max_retries: Option<u8>,
+    max_tokens: Option<u32>,
+    context_window: Option<u32>,
+}
+
+pub fn path(home: &Path) -> PathBuf {
+    home.join(".jan/config.toml")
+}
+
+/// Reads the file in `home`. A missing file gives the defaults.
+///
+/// Jan accepts providers that jangate cannot use. Those are skipped, unless the default model needs one.
+pub fn import(home: &Path) -> Result<RuntimeConfig, ConfigError> {
+    let path = path(home);
+    if !path.exists() {
+        return Ok(RuntimeConfig::default());
+    }
+    let error = |why: &str| ConfigError::at(path.display(), why);
+    let mut table = read_toml(&path)?;
+    add_known_addresses(&mut table);
+    let skipped = remove_unusable_providers(&mut table);
+    let file: File = typed(table).map_err(|why| error(&why))?;
+
+    let by_name: BTreeMap<String, Provider> =
+        file.providers.into_iter().map(|(name, table)| (name, table.into())).collect();
+    let first_listed = || by_name.values().find_map(|provider| provider.models.first().cloned());
+    let default_model = file.default_model.filter(|model| !model.trim().is_empty());
+    let default_model = default_model.or_else(first_listed).map(|model| model.trim().to_owned());
+    let providers = Providers { by_name, default_model, skipped };
+    let is_served = |model: &str| model == DEMO_MODEL || providers.choose(model).is_some();
+    if !providers.default_model().map_or(!providers.by_name.is_empty(), is_served) {
+        ConfigError::all(providers.skipped.iter().map(|why| error(why)))?;
+    }
+
+    let agent = AgentSettings { sandbox: file.sandbox, ..file.jangate.unwrap_or_default() };
+    agent.check().map_err(|(key, why)| error(&format!("jangate.{key}: {why}")))?;
+    Ok(RuntimeConfig { providers, agent })
+}
+
+/// The text of the file, with the providers' keys in it. `agent` is for the embedded runtime.
+pub fn export(providers: &Providers, agent: Option<&AgentSettings>) -> String {
+    let file = File {
+        default_model: providers.default_model.clone(),
+        sandbox: agent.and_then(|agent| agent.sandbox),
+        providers: providers.by_name.iter().map(|(name, it)| (name.clone(), it.into())).collect(),
+        jangate: agent.cloned(),
+    };
+    toml::to_string(&file).expect("strings, lists and tables are always valid TOML")
+}
+
+impl From<ProviderTable> for Provider {
+    fn from(table: ProviderTable) -> Self {
+        let default = Self::default();
+        Self {
+            base_url: table.base_url,
+            api_key: table.api_key,
+            models: table.models,
+            api_type: table.api_type.unwrap_or(default.api_type),
+            headers: table.headers,
+            connect_timeout: table.connect_timeout.map_or(default.connect_timeout, |it| it.0),
+            stall_timeout: table.stall_timeout.map_or(default.stall_timeout, |it| it.0),
+            max_retries: table.max_retries.unwrap_or(default.max_retries),
+            max_tokens: table.max_tokens.unwrap_or(default.max_tokens),
+            context_window: table.context_window,
+        }
+    }
+}
+
+impl From<&Provider> for ProviderTable {
+    /// Leaves out default values, so that another runtime sees only the keys that the operator set.
+    fn from(provider: &Provider) -> Self {
+        fn changed<T: PartialEq>(value: T, default: T) -> Option<T> {
+            (value != default).then_some(value)
+        }
+        let (provider, default) = (provider.clone(), Provider::default());
+        Self {
+            base_url: provider.base_url,
+            api_key: provider.api_key,
+            models: provider.models,
+            api_type: changed(provider.api_type, default.api_type),
+            headers: provider.headers,
+            connect_timeout: changed(provider.connect_timeout, default.connect_timeout)
+                .map(DurationText),
+            stall_timeout: changed(provider.stall_timeout, default.stall_timeout).map(DurationText),
+            max_retries: changed(provider.max_retries, default.max_retries),
+            max_tokens: changed(provider.max_tokens, default.max_tokens),
+            context_window: provider.context_window,
+        }
+    }
+}
+
+/// Returns the key and the problem of each provider that it removes.
+fn remove_unusable_providers(table: &mut toml::Table) -> Vec<String> {
+    let mut problems = Vec::new();
+    if let Some(toml::Value::Table(providers)) = table.get_mut("providers") {
+        providers.retain(|name, provider| {
+            let alone = toml::Table::from_iter([(name.to_owned(), provider.clone())]);
+            let checked = typed::<BTreeMap<String, ProviderTable>>(alone);
+            checked.map_err(|why| problems.push(format!("providers.{why}"))).is_ok()
+        });
+    }
+    problems
+}
+
+/// A provider whose address is well known needs only a key.
+fn add_known_addresses(table: &mut toml::Table) {
+    for known in WELL_KNOWN {
+        let provider =
+            table.get_mut("providers").and_then(|all| all.get_mut(known.name)?.as_table_mut());
+        if let Some(provider) = provider.filter(|provider| !provider.contains_key("base_url")) {
+            provider.insert("base_url".into(), known.base_url.into());
+            provider.entry("api_type").or_insert(known.api_type.as_str().into());
+        }
+    }
+}
