@@ -214,6 +214,9 @@ pub struct ResumeResult {
     pub highest_request_id: Option<u64>,
     /// The count to go on from. The next frame is number `received + 1`.
     pub received: u64,
+    /// The count at which the replay ends. The other fields describe the lease after that many
+    /// frames, and every later frame is new.
+    pub replay_end: u64,
 }
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]

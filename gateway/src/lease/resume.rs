@@ -201,6 +201,7 @@ impl Lease {
             pending: self.pending.owed_by_client(),
             highest_request_id: self.requests.highest_id,
             received,
+            replay_end: self.outbox.end(),
         }
     }
 }

@@ -246,3 +246,24 @@ async fn users_who_never_acknowledge_give_way_to_one_who_keeps_less() {
     let (mut reloaded, _) = gateway.resume(json!({"leaseId": lease})).await;
     assert_eq!(text(&reloaded.finish_turn().await).len(), 768 << 10);
 }
+
+#[tokio::test]
+async fn the_reply_to_a_resume_says_where_the_replay_ends() {
+    let gateway = Setup::new().start().await;
+    let (mut client, session) = gateway.client_in_session(json!({})).await;
+    let lease = client.resumable().await;
+    let frames = client.turn(&session, "one two three").await;
+    let count = client.frames_read;
+
+    let attached = client.ok("gateway/resume", json!({"leaseId": lease})).await;
+    assert_eq!((&attached["received"], &attached["replayEnd"]), (&json!(0), &json!(count)));
+    for received in [2, count] {
+        let (_, state) = gateway.resume(json!({"leaseId": lease, "received": received})).await;
+        assert_eq!((&state["received"], &state["replayEnd"]), (&json!(received), &json!(count)));
+    }
+
+    // A reloaded page is sent the turn again, under new counts and without the response.
+    let (mut page, state) = gateway.resume(json!({"leaseId": lease})).await;
+    let replayed = state["replayEnd"].as_u64().unwrap() - state["received"].as_u64().unwrap();
+    assert_eq!((replayed, page.finish_turn().await), (frames.len() as u64, frames));
+}
