@@ -11,17 +11,18 @@ const ACCESS_TYPES: [&str; 3] = ["jwt", "at+jwt", "jose"];
 const TYPE_CLAIMS: [&str; 4] = ["typ", "type", "token_type", "token_use"];
 const OTHER_TYPES: [&str; 4] = ["refresh", "refresh_token", "offline", "logout"];
 
-/// A claim by its whole name, which may be a URL with dots in it, or else by its path.
+/// Finds a claim by its whole name, which may be a URL with dots, or else as a dotted path.
 fn claim<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
     claims.get(name).or_else(|| name.split('.').try_fold(claims, |outer, key| outer.get(key)))
 }
 
-/// A claim's one value, or each of its list.
+/// A claim as a list, whether it holds one value or several.
 fn values(claim: &Value) -> &[Value] {
     claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice)
 }
 
-/// An issuer signs more than access tokens with its keys, and often for the same audience.
+/// Refuses refresh, logout and other tokens that are not access tokens. An issuer signs those with
+/// the same keys, and often for the same audience.
 pub(crate) fn check_type(
     issuer: &Issuer,
     in_header: Option<&str>,
@@ -99,7 +100,7 @@ pub(crate) fn identity(issuer: &Issuer, claims: &Value) -> Result<Identity, Reje
         ungranted_scopes,
         claims: forwarded.collect(),
         expires_at: claims["exp"].as_f64().unwrap_or_default() as u64,
-        // Entra has its own name for it.
+        // Entra calls the token's id `uti`.
         token_id: text("jti").or_else(|_| text("uti")).ok(),
         token: None,
     })

@@ -1,4 +1,4 @@
-//! The secret that a cluster's nodes know each other by.
+//! The secret with which a cluster's nodes authenticate each other.
 
 use std::path::Path;
 
@@ -18,7 +18,7 @@ impl ClusterKey {
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes())))
     }
 
-    /// The first part says what the proof is for, so that one cannot stand in for another.
+    /// Signs `parts`. The first names the purpose, so that a proof is useless for any other.
     pub fn prove(&self, parts: &[&str]) -> String {
         hex::encode(hmac::sign(&self.0, &message(parts)))
     }

@@ -32,7 +32,7 @@ impl Owner {
 pub struct Identity {
     pub owner: Owner,
     pub scopes: Vec<String>,
-    /// Those that the token names, and that its issuer may not grant.
+    /// Scopes that the token names, but that its issuer may not grant.
     pub ungranted_scopes: Vec<String>,
     /// The issuer's `forward_claims` that the token has.
     pub claims: Map<String, Value>,
@@ -40,7 +40,7 @@ pub struct Identity {
     pub expires_at: u64,
     /// `jti`, by which one token can be revoked.
     pub token_id: Option<String>,
-    /// Only in a cluster, where a request may have to be sent on with it.
+    /// The token itself. It is kept only in a cluster, to forward requests to another node.
     pub token: Option<Secret>,
 }
 

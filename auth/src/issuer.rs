@@ -38,22 +38,36 @@ impl TrustedIssuer {
         Ok(Self { settings, keys: Keys::Fixed(Key::from_secret(&key.secret)?), leeway: 0 })
     }
 
-    pub(crate) fn configured(settings: &Issuer, auth: &Auth) -> Result<Self, String> {
+    /// An error is the key within the issuer's table, and the problem.
+    pub(crate) fn configured(
+        settings: &Issuer,
+        auth: &Auth,
+    ) -> Result<Self, (&'static str, String)> {
         if settings.issuer == LOCAL_ISSUER {
-            return Err(format!(
-                "the issuer `{LOCAL_ISSUER}` is kept for local tokens; use another"
-            ));
+            let why = format!("the issuer `{LOCAL_ISSUER}` is kept for local tokens; use another");
+            return Err(("issuer", why));
         }
         let keys = match (&settings.secret_file, &settings.public_key_file) {
-            (Some(file), _) => Keys::Fixed(
-                Key::from_secret_file(file).map_err(|why| format!("secret_file: {why}"))?,
-            ),
-            (_, Some(file)) => Keys::Fixed(
-                Key::from_pem_file(file).map_err(|why| format!("public_key_file: {why}"))?,
-            ),
-            _ => Keys::Published(Arc::new(PublishedKeys::new(settings, auth)?)),
+            (Some(file), _) => {
+                Keys::Fixed(Key::from_secret_file(file).map_err(|why| ("secret_file", why))?)
+            }
+            (_, Some(file)) => {
+                Keys::Fixed(Key::from_pem_file(file).map_err(|why| ("public_key_file", why))?)
+            }
+            _ => Keys::Published(Arc::new(
+                PublishedKeys::new(settings, auth).map_err(|why| ("issuer", why))?,
+            )),
         };
         Ok(Self { settings: settings.clone(), keys, leeway: CLOCK_SKEW_SECONDS })
+    }
+
+    /// Takes over the keys that `earlier` has fetched, if it is the same issuer.
+    pub(crate) fn keep_fetched_keys(&mut self, earlier: &Self) {
+        if let (Keys::Published(own), Keys::Published(earlier)) = (&mut self.keys, &earlier.keys)
+            && let Some(warmed) = own.with_cache_of(earlier)
+        {
+            *own = Arc::new(warmed);
+        }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -85,7 +99,7 @@ impl TrustedIssuer {
         claims::identity(&self.settings, &token.claims)
     }
 
-    /// Also checks the times.
+    /// Also checks `exp` and `nbf`.
     fn check_signature(
         &self,
         token: &Token,
@@ -114,7 +128,7 @@ impl TrustedIssuer {
         Err(rejected)
     }
 
-    /// A key set for all tenants can hold keys that are for one of them alone.
+    /// A key set that tenants share can bind a key to one tenant, and then it signs for no other.
     fn may_sign(&self, key: &Key, iss: &str) -> bool {
         let (Some(bound_to), tenant @ Some(_)) = (&key.issuer, self.settings.tenant_in(iss)) else {
             return true;

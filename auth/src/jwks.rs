@@ -14,11 +14,12 @@ use crate::keys::Key;
 use crate::token::parse_json;
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(4);
-/// How long a sign-in waits for an issuer that has just been down, when there are keys to go on with.
+/// How long a sign-in waits for an issuer whose last fetch failed, before it uses the cached keys.
 const OUTAGE_WAIT: Duration = Duration::from_secs(1);
 const MAX_DOCUMENT_BYTES: usize = 1024 * 1024;
 const MAX_REDIRECTS: usize = 3;
 
+#[derive(Clone, PartialEq)]
 enum Location {
     KeySet(Url),
     Discovery(Url),
@@ -34,12 +35,14 @@ struct Cache {
     fetching: Option<watch::Receiver<()>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct PublishedKeys {
     issuer: String,
     location: Location,
     refresh: Duration,
     cooldown: Duration,
-    cache: Mutex<Cache>,
+    /// Shared with the same issuer of the config before a reload.
+    cache: Arc<Mutex<Cache>>,
 }
 
 impl PublishedKeys {
@@ -60,16 +63,22 @@ impl PublishedKeys {
             location,
             refresh,
             cooldown,
-            cache: Mutex::default(),
+            cache: Arc::default(),
         })
+    }
+
+    /// These settings with the cache of `earlier`, if both fetch one issuer's keys from one place.
+    pub(crate) fn with_cache_of(&self, earlier: &Self) -> Option<Self> {
+        let is_same = self.issuer == earlier.issuer && self.location == earlier.location;
+        is_same.then(|| Self { cache: earlier.cache.clone(), ..self.clone() })
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The keys, fetched first if they have grown old, so that a withdrawn one is not used even
-    /// once. Also says whether there was such a fetch.
+    /// Returns the keys, and whether the cached ones were too old. Old ones are fetched again
+    /// before use, so that a key which the issuer has withdrawn is not accepted even once.
     pub(crate) async fn current(self: &Arc<Self>) -> (Option<Arc<[Key]>>, bool) {
         let (fetching, is_down) = {
             let mut cache = self.cache();
@@ -91,7 +100,7 @@ impl PublishedKeys {
         (keys, true)
     }
 
-    /// The keys after a fetch, if the cooldown allows one. All who ask meanwhile share it.
+    /// Fetches the keys again, if the cooldown allows it. Concurrent callers share one fetch.
     pub(crate) async fn fresh(self: &Arc<Self>) -> Option<Arc<[Key]>> {
         let fetching = self.start_fetch(&mut self.cache(), self.cooldown);
         self.keys_after(fetching).await

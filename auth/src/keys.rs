@@ -50,7 +50,8 @@ impl Key {
             })
     }
 
-    /// The signing keys of a key set. Any other entry is skipped, and so is a secret, since it is public.
+    /// The signing keys of a JWKS. Other entries are skipped. So are HMAC secrets, since anyone who
+    /// can fetch the set could sign with them.
     pub(crate) fn from_set(set: &Value) -> Option<Vec<Self>> {
         Some(
             set["keys"]
@@ -93,14 +94,15 @@ impl Key {
     }
 }
 
-/// A number's bytes, without leading zeros. Issuers write those, and plain or padded base64 too.
+/// Decodes a JWK number and strips its leading zeros. Some issuers add such zeros, pad the base64,
+/// or use its standard alphabet.
 fn number(text: &str) -> Option<Vec<u8>> {
     let text = text.trim_end_matches('=').replace('+', "-").replace('/', "_");
     let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
     Some(bytes[bytes.iter().position(|byte| *byte != 0)?..].into())
 }
 
-/// A number at its curve's full width, which issuers both exceed and fall short of.
+/// Encodes a coordinate at its curve's exact width. Issuers publish both longer and shorter ones.
 fn coordinate(text: &str, width: usize) -> Option<String> {
     let bytes = number(text)?;
     Some(URL_SAFE_NO_PAD.encode([vec![0; width.checked_sub(bytes.len())?], bytes].concat()))

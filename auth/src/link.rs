@@ -7,12 +7,12 @@ use aws_lc_rs::hmac;
 use crate::LocalKey;
 use crate::local::random;
 
-/// A code is the time of its making, random bytes, and a signature of the two.
+/// A code holds the time when it was made, random bytes, and a signature over both.
 const TIME_BYTES: usize = 8;
 const RANDOM_BYTES: usize = 8;
 
 impl LocalKey {
-    /// A key of its own, so that no code is the signature of a token.
+    /// Derives a separate key, so that a code's signature can never pass as an auth token's.
     fn for_links(&self) -> hmac::Key {
         let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.secret), b"links");
         hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref())
@@ -24,7 +24,7 @@ impl LocalKey {
         Ok(hex::encode(&signed) + &hex::encode(hmac::sign(&self.for_links(), &signed)))
     }
 
-    /// When this key made `code`, and the bytes that tell it from others of that moment.
+    /// Returns the time and the random bytes in `code`, if this key signed it.
     pub fn read_link_code(&self, code: &str) -> Option<(u64, [u8; RANDOM_BYTES])> {
         let bytes = hex::decode(code).ok()?;
         let (signed, signature) = bytes.split_at_checked(TIME_BYTES + RANDOM_BYTES)?;

@@ -42,7 +42,7 @@ pub struct LocalKey {
 }
 
 impl LocalKey {
-    /// In a cluster it comes from the shared secret, so that every node takes the same tokens.
+    /// In a cluster the key is derived from the shared secret, so that all nodes accept its tokens.
     pub fn of_node(server: &Server, cluster: &Cluster) -> Result<Self, KeyError> {
         let Some(path) = &cluster.secret_file else { return Self::open(&server.data_dir) };
         let shared =
@@ -84,7 +84,7 @@ pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
-/// `serve` and `token` may both find no key; the first whole file wins.
+/// `serve` and `token` may race to create the key. The first complete file wins.
 fn create(data_dir: &Path, path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
     let key = KeyFile { version: FORMAT_VERSION, secret: hex::encode(random::<SECRET_BYTES>()?) };

@@ -1,4 +1,4 @@
-//! A token as it arrives, before anything in it is believed.
+//! A token as it arrives, before its signature is checked.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::Rejected;
 
-/// As much as a request's head holds. A frame could bring megabytes.
+/// The size of a request's head. Without this limit, a token in a frame could be megabytes long.
 const MAX_TOKEN_BYTES: usize = 64 * 1024;
 
 pub(crate) struct Token<'a> {
@@ -30,7 +30,7 @@ impl<'a> Token<'a> {
     }
 }
 
-/// Parses what an issuer wrote.
+/// Parses an issuer's JSON, allowing a byte order mark and lone surrogates.
 pub(crate) fn parse_json(mut bytes: Vec<u8>) -> Result<Value, String> {
     json::repair(&mut bytes);
     let text = str::from_utf8(&bytes).map_err(|error| error.to_string())?;

@@ -40,7 +40,7 @@ pub enum Rejected {
 }
 
 impl Rejected {
-    /// What the operator needs to mend it, and the client is not told.
+    /// Details for the operator's log. The client is not told them.
     pub fn cause(&self) -> Option<String> {
         match self {
             Self::UnknownIssuer { expected, received }
@@ -67,8 +67,9 @@ impl Verifier {
     /// Trusts the configured issuers. Reads their keys, and writes nothing.
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
         let issuers = config.auth.issuers.iter().enumerate().map(|(index, issuer)| {
-            TrustedIssuer::configured(issuer, &config.auth)
-                .map_err(|why| config.origins.error(&format!("auth.issuers[{index}]"), why))
+            TrustedIssuer::configured(issuer, &config.auth).map_err(|(key, why)| {
+                config.origins.error(&format!("auth.issuers[{index}].{key}"), why)
+            })
         });
         Ok(Self { issuers: issuers.collect::<Result<_, _>>()? })
     }
@@ -84,9 +85,17 @@ impl Verifier {
         Ok(self)
     }
 
+    /// Takes over the published keys that `earlier` has fetched, so that a reload during an
+    /// issuer's outage locks nobody out.
+    pub fn keep_fetched_keys(&mut self, earlier: &Self) {
+        for issuer in &mut self.issuers {
+            earlier.issuers.iter().for_each(|earlier| issuer.keep_fetched_keys(earlier));
+        }
+    }
+
     pub async fn verify(&self, token: &str) -> Result<Identity, Rejected> {
         let token = Token::read(token.trim())?;
-        // Only picks the key: the issuer is checked again, under the signature.
+        // The unverified `iss` only selects the keys. It is checked again with the signature.
         let iss = &token.issuer;
         let issuer = self.issuers.iter().find(|issuer| issuer.name() == iss);
         let issuer = issuer.or_else(|| self.issuers.iter().find(|issuer| issuer.has_tenant(iss)));
