@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use crate::lines::Lines;
+
 /// One or more problems, a line each.
 #[derive(Debug)]
 pub struct ConfigError(Vec<String>);
@@ -32,6 +34,7 @@ impl std::error::Error for ConfigError {}
 #[derive(Debug, Clone, Default)]
 pub struct Origins {
     pub(crate) file: Option<PathBuf>,
+    pub(crate) lines: Lines,
     pub(crate) overrides: BTreeMap<String, String>,
 }
 
@@ -39,7 +42,10 @@ impl Origins {
     pub fn error(&self, key: &str, problem: impl fmt::Display) -> ConfigError {
         let source = match (self.overrides.get(key), &self.file) {
             (Some(name), _) => name.clone(),
-            (None, Some(file)) => file.display().to_string(),
+            (None, Some(file)) => match self.lines.find(key) {
+                Some(line) => format!("{}:{line}", file.display()),
+                None => file.display().to_string(),
+            },
             (None, None) => "config".into(),
         };
         ConfigError::at(source, format_args!("{key}: {problem}"))

@@ -7,11 +7,13 @@ use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
 use crate::Settings;
+use crate::reload::change_needs;
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/config-reference.md");
 const HEAD: &str = "# Configuration reference\n\n\
     Generated from `config/src/settings.rs` by `JANGATE_UPDATE=1 cargo test`.\n\
-    [Configuration](configuration.md) says where settings come from, and has examples.\n";
+    [Configuration](configuration.md) says where settings come from, and has examples.\n\
+    \"Applied by\" says whether [a reload](operations.md#reloading) applies a change, or only a restart.\n";
 const MIB: u64 = 1 << 20;
 
 fn reference() -> String {
@@ -31,7 +33,7 @@ fn section(page: &mut String, name: &str, schema: &Value) {
         (_, listed @ Value::Object(_)) => (format!("[[{name}]]"), name.into(), listed),
         _ => (format!("[{name}]"), name.into(), schema),
     };
-    table(page, &heading, schema);
+    table(page, &heading, &name, schema);
     for (key, inner) in properties(schema).filter(|(_, it)| holds_tables(it)) {
         section(page, &format!("{name}.{key}"), inner);
     }
@@ -46,15 +48,17 @@ fn holds_tables(schema: &Value) -> bool {
         || schema["additionalProperties"]["properties"].is_object()
 }
 
-fn table(page: &mut String, heading: &str, schema: &Value) {
-    writeln!(page, "\n## `{heading}`\n\n| Key | Default | Meaning |\n| --- | --- | --- |").unwrap();
+fn table(page: &mut String, heading: &str, name: &str, schema: &Value) {
+    const COLUMNS: &str = "| Key | Default | Meaning | Applied by |\n| --- | --- | --- | --- |";
+    writeln!(page, "\n## `{heading}`\n\n{COLUMNS}").unwrap();
     for (key, field) in properties(schema).filter(|(_, field)| !holds_tables(field)) {
         let is_required =
             schema["required"].as_array().is_some_and(|keys| keys.contains(&key.as_str().into()));
         let default = if is_required { "required".into() } else { show(&field["default"]) };
         let meaning =
             field["description"].as_str().unwrap_or_else(|| panic!("`{key}` has no comment"));
-        writeln!(page, "| `{key}` | {default} | {} |", meaning.replace('\n', " ")).unwrap();
+        let (meaning, needs) = (meaning.replace('\n', " "), change_needs(name, key));
+        writeln!(page, "| `{key}` | {default} | {meaning} | {needs} |").unwrap();
     }
 }
 

@@ -5,10 +5,14 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use crate::text::{read_toml, typed};
+use crate::lines::Lines;
+use crate::text::{read_toml_with_text, typed, typed_by_key};
 use crate::{ConfigError, Origins, Settings};
 
 const ENV_PREFIX: &str = "JANGATE_";
+/// The default names of `server.users_dir` and `audit.file`, inside `server.data_dir`.
+pub(crate) const USERS_FOLDER: &str = "users";
+pub(crate) const AUDIT_FILE: &str = "audit.jsonl";
 
 /// A snapshot of environment variables, so that tests need not change the real ones.
 #[derive(Clone, Default)]
@@ -80,10 +84,12 @@ impl Sources {
         // Each layer is checked alone, so that an error names the layer that has it.
         let mut errors = Vec::new();
         if let Some(file) = &self.file {
-            let layer = read_toml(file)?;
+            let (layer, text) = read_toml_with_text(file)?;
+            origins.lines = Lines::of(&text);
             for (section, value) in &layer {
                 let alone = Table::from_iter([(section.clone(), value.clone())]);
-                errors.extend(check(alone).err().map(|why| ConfigError::at(file.display(), why)));
+                let problem = typed_by_key::<Settings>(alone).err();
+                errors.extend(problem.map(|(key, why)| origins.error(&key, why)));
             }
             merge(&mut merged, layer);
         }
@@ -156,12 +162,12 @@ fn anchor_paths(
     }
     anchor("server.data_dir", &mut server.data_dir);
     if server.users_dir.as_os_str().is_empty() {
-        server.users_dir = server.data_dir.join("users");
+        server.users_dir = server.data_dir.join(USERS_FOLDER);
     }
     anchor("server.users_dir", &mut server.users_dir);
     let audit = &mut settings.audit.file;
     match audit.to_str() {
-        Some("") => *audit = server.data_dir.join("audit.jsonl"),
+        Some("") => *audit = server.data_dir.join(AUDIT_FILE),
         Some("-") => {}
         _ => anchor("audit.file", audit),
     }

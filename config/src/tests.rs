@@ -122,7 +122,10 @@ fn an_error_names_the_file_the_key_and_the_fix() {
         ("[profiles.a]\ncommand = ['jan']\nbuiltins = true", "a.builtins", "sandbox = \"none\""),
     ] {
         let error = Folder::new().load(file, &[]).unwrap_err();
-        for part in ["jangate.toml: ", key, fix] {
+        // The key is on the last line, or is missing from the table that starts the file.
+        let lines = [1, file.lines().count()].map(|line| format!("jangate.toml:{line}: "));
+        assert!(lines.iter().any(|line| error.contains(line)), "{error:?} names another line");
+        for part in [key, fix] {
             assert!(error.contains(part), "{part:?} is missing from {error:?}");
         }
     }

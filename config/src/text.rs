@@ -32,19 +32,29 @@ pub fn read_secret(path: &Path) -> Result<Secret, String> {
 }
 
 pub(crate) fn read_toml(path: &Path) -> Result<Table, ConfigError> {
+    read_toml_with_text(path).map(|(table, _)| table)
+}
+
+pub(crate) fn read_toml_with_text(path: &Path) -> Result<(Table, String), ConfigError> {
     let text = read_text(path).map_err(|error| {
         ConfigError::at(path.display(), format_args!("cannot read it: {error}"))
     })?;
     // The parser's own report quotes the line, which may hold a key.
-    text.parse().map_err(|error: toml::de::Error| {
+    let table = text.parse().map_err(|error: toml::de::Error| {
         let offset = error.span().map_or(0, |span| span.start);
         let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
         ConfigError::at(format_args!("{}:{line}", path.display()), error.message())
-    })
+    })?;
+    Ok((table, text))
 }
 
 /// Gives a table its type, or says `key: problem`.
 pub(crate) fn typed<T: DeserializeOwned>(table: Table) -> Result<T, String> {
+    typed_by_key(table).map_err(|(key, problem)| format!("{key}: {problem}"))
+}
+
+/// Like [`typed`], with the key and the problem apart.
+pub(crate) fn typed_by_key<T: DeserializeOwned>(table: Table) -> Result<T, (String, String)> {
     serde_path_to_error::deserialize(Value::Table(table)).map_err(|error| {
         let problem = error.inner().message();
         // serde quotes a value of the wrong type, and that value may be a key.
@@ -56,6 +66,6 @@ pub(crate) fn typed<T: DeserializeOwned>(table: Table) -> Result<T, String> {
             None => problem.replace("unknown field", "unknown key"),
         };
         let problem = problem.replace("expected usize", "expected a whole number, without quotes");
-        format!("{}: {problem}", error.path())
+        (error.path().to_string(), problem)
     })
 }
