@@ -36,7 +36,7 @@ async fn serve(config: Config, flags: &str) -> anyhow::Result<()> {
     let mut hangup =
         io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
     let gateway = Gateway::bind(config).await?;
-    let config = gateway.config();
+    let config = &*gateway.config();
     let data_dir = &config.server.data_dir;
     // Not fatal, so that a gateway can start on a full disk, and its users can make room.
     let _published = address::publish(data_dir, gateway.address(), gateway.admin_address())

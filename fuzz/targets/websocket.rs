@@ -3,7 +3,7 @@
 
 #![no_main]
 
-#[path = "../../gateway/src/transport/ws/decoder.rs"]
+#[path = "../../gateway/src/net/websocket/decoder.rs"]
 mod decoder;
 
 mod lease {

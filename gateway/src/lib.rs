@@ -1,31 +1,41 @@
-//! The gateway: transports in front, a pool of runtime children behind, and leases between them.
+//! The gateway: routes in front, a pool of runtime children behind, and leases between them.
 //!
 //! It reaches every runtime through pipes, the embedded one included.
+//!
+//! The modules are layers, listed here from the top. Each imports only from the groups below its
+//! own, and `tests/layers.rs` holds that.
 
-mod accounts;
-mod admit;
-mod app;
-mod clock;
+mod server;
+
+mod api;
+
+mod leases;
+
+mod pool;
+mod tools;
+
+mod access;
+mod quota;
+
 mod cluster;
-mod drain;
+mod net;
+mod telemetry;
+
+mod clock;
+mod current_config;
 mod frame;
 mod lease;
-mod links;
-mod namesakes;
-mod observe;
 mod offload;
-mod pass;
 mod policy;
-mod pool;
 mod rate;
 mod records;
-mod registry;
-mod revocations;
-mod server;
+mod shutdown;
 mod timer;
-mod toolhosts;
-mod transport;
-mod users;
 
-pub use links::{check_links, console_page, sign_in_link};
+pub use access::{check_links, console_page, sign_in_link};
 pub use server::{Gateway, StartError, check};
+
+fn user(owner: &jangate_auth::Owner) -> jangate_protocol::gateway::User {
+    let jangate_auth::Owner { issuer, tenant, subject } = owner.clone();
+    jangate_protocol::gateway::User { issuer, tenant, subject }
+}

@@ -4,33 +4,29 @@ use std::time::{Duration, Instant};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Rate {
-    /// `None` is no limit.
-    interval: Option<Duration>,
-    /// When all that has been taken will have been earned back.
-    repaid_at: Option<Instant>,
+    /// When the whole allowance will be available again.
+    full_at: Option<Instant>,
 }
 
 impl Rate {
-    /// 0 is no limit.
-    pub(crate) const fn per_minute(limit: u32) -> Self {
-        Self { interval: MINUTE.checked_div(limit), repaid_at: None }
-    }
+    pub(crate) const UNTOUCHED: Self = Self { full_at: None };
 
-    /// Allows it if there is room for one, so that no single thing is too large for ever.
-    pub(crate) fn take(&mut self, count: u32, now: Instant) -> bool {
-        let Some(interval) = self.interval else { return true };
-        let from = self.repaid_at.map_or(now, |at| at.max(now));
+    /// Takes `count` if there is room for one, so that no single large thing is refused for ever.
+    /// A `per_minute` of 0 is no limit.
+    pub(crate) fn take(&mut self, count: u32, per_minute: u32, now: Instant) -> bool {
+        let Some(interval) = MINUTE.checked_div(per_minute) else { return true };
+        let from = self.full_at.map_or(now, |at| at.max(now));
         let has_room = from + interval <= now + MINUTE;
         if has_room {
-            self.repaid_at = Some(from + (interval * count).min(MINUTE));
+            self.full_at = Some(from + (interval * count).min(MINUTE));
         }
         has_room
     }
 
     pub(crate) fn is_untouched(&self, now: Instant) -> bool {
-        self.repaid_at.is_none_or(|at| at <= now)
+        self.full_at.is_none_or(|at| at <= now)
     }
 }
 
@@ -40,9 +36,9 @@ mod tests {
 
     #[test]
     fn a_minutes_worth_comes_at_once_and_then_at_the_rate() {
-        let (mut rate, start) = (Rate::per_minute(6), Instant::now());
+        let (mut rate, start) = (Rate::UNTOUCHED, Instant::now());
         let mut taken = |seconds| {
-            (0..99).filter(|_| rate.take(1, start + Duration::from_secs(seconds))).count()
+            (0..99).filter(|_| rate.take(1, 6, start + Duration::from_secs(seconds))).count()
         };
         assert_eq!([taken(0), taken(9), taken(10), taken(35), taken(1000)], [6, 0, 1, 2, 6]);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Cluster, Node};
 
 pub(crate) enum Claim {
-    /// Also while Valkey is down.
+    /// This node has the name. That is also the answer while Valkey is down.
     Own,
     Of(Node),
     OfLostNode,
@@ -20,7 +20,7 @@ impl Cluster {
             command.arg(&self.own.id).arg("NX").arg("GET").arg("EX").arg(life.as_secs());
         }
         let Some(mut valkey) = self.connection() else { return Claim::Own };
-        let holder = self.note(command.query_async::<Option<String>>(&mut valkey).await).flatten();
+        let holder = self.check(command.query_async::<Option<String>>(&mut valkey).await).flatten();
         match holder.filter(|holder| *holder != self.own.id) {
             None => Claim::Own,
             Some(holder) => {
@@ -29,12 +29,12 @@ impl Cluster {
         }
     }
 
-    /// Only if it is this node's.
+    /// Frees the name, if this node has it.
     pub(crate) async fn release(&self, name: &str) {
         const RELEASE: &str =
             "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
         if let Some(mut valkey) = self.connection() {
-            self.note(
+            self.check(
                 redis::cmd("EVAL")
                     .arg(RELEASE)
                     .arg(1)

@@ -76,7 +76,7 @@ impl Resumed {
                 )
                 .await;
                 let _ = to_node.shutdown().await;
-                // The node ends it, after its last words.
+                // The other node closes the connection, once it has sent its last frames.
                 std::future::pending().await
             };
             let mut from_node = tokio::io::BufReader::with_capacity(TO_CLIENT_BYTES, from_node);

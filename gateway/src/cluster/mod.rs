@@ -1,14 +1,12 @@
-//! More than one node.
+//! Membership of a cluster, and forwarding between its nodes.
 //!
-//! Valkey holds only what the nodes can say again: who is alive, what each user holds and has used,
-//! and the revocations. Frames go from node to node, and never through it.
+//! Valkey holds only what the nodes can write again, and frames go from node to node, never through
+//! it. What a layer shares with other nodes is that layer's own business: see [`SharedState`].
 
 mod claims;
-pub(crate) mod forward;
-pub(crate) mod peer;
-mod shares;
-pub(crate) mod tools;
-mod valkey;
+mod forward;
+mod membership;
+mod peer;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -23,8 +21,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub(crate) use self::claims::Claim;
-pub(crate) use self::shares::{HeldLease, Holding};
-pub(crate) use self::valkey::keep_connected;
+pub(crate) use self::forward::Resumed;
+pub(crate) use self::membership::{ClusterEvent, SharedState};
+pub(crate) use self::peer::{HELLO_ROUTE, PROOF_HEADER};
 
 const NODE_ID_CHARS: usize = 12;
 const MISSED_BEATS: u32 = 5;
@@ -37,7 +36,7 @@ pub(crate) static NODE_ID: LazyLock<String> =
 pub(crate) struct Node {
     pub(crate) id: String,
     address: String,
-    /// Of the two, so that not even a writer to Valkey can choose where requests are sent.
+    /// Signs the id and the address, so that someone who can write to Valkey cannot redirect requests.
     proof: String,
 }
 
@@ -51,7 +50,8 @@ pub(crate) struct Cluster {
     connection: watch::Sender<Option<MultiplexedConnection>>,
     /// The other live nodes, as last known.
     nodes: watch::Sender<BTreeMap<String, Node>>,
-    /// The first and last failure to reach a node. With Valkey down, that stands in for its heartbeat.
+    /// The first and the latest failure to reach each node. While Valkey is down there are no
+    /// heartbeats, so a long outage is how a node is found to be gone.
     outages: DashMap<String, (Instant, Instant)>,
 }
 
@@ -82,15 +82,28 @@ impl Cluster {
         }))
     }
 
-    fn key(&self, name: &str) -> String {
+    /// The full name of a key in Valkey.
+    pub(crate) fn key(&self, name: &str) -> String {
         format!("{}:v1:{name}", self.prefix)
     }
 
-    fn lapse(&self) -> Duration {
+    /// The hash that holds the live nodes.
+    pub(crate) fn nodes_key(&self) -> String {
+        self.key("nodes")
+    }
+
+    /// What is published here reaches every node's [`SharedState`] as [`ClusterEvent::News`].
+    pub(crate) fn news_channel(&self) -> String {
+        self.key("news")
+    }
+
+    /// How long a node may be silent before it counts as gone.
+    pub(crate) fn lapse(&self) -> Duration {
         self.heartbeat * MISSED_BEATS
     }
 
-    fn connection(&self) -> Option<MultiplexedConnection> {
+    /// `None` while Valkey cannot be reached.
+    pub(crate) fn connection(&self) -> Option<MultiplexedConnection> {
         self.connection.borrow().clone()
     }
 
@@ -98,7 +111,7 @@ impl Cluster {
         self.connection.borrow().is_some()
     }
 
-    /// So that a new node knows the revocations before it serves, unless Valkey is down.
+    /// Waits a moment for the first connection, so that a node knows the revocations before it serves.
     pub(crate) async fn wait_for_valkey(&self) {
         const PATIENCE: Duration = Duration::from_secs(3);
         let _ =
@@ -111,7 +124,12 @@ impl Cluster {
         self.nodes.borrow().len()
     }
 
-    /// The other live node that this node's or lease's id names. Its address is never the client's choice.
+    /// The other live nodes by id, and each change to them.
+    pub(crate) fn watch_nodes(&self) -> watch::Receiver<BTreeMap<String, Node>> {
+        self.nodes.subscribe()
+    }
+
+    /// The other live node that a node's or a lease's id names. A client cannot choose its address.
     pub(crate) fn node_of(&self, id: &str) -> Result<Option<Node>, Refusal> {
         let Some(id) = id.get(..NODE_ID_CHARS).filter(|id| *id != self.own.id) else {
             return Ok(None);
@@ -124,7 +142,7 @@ impl Cluster {
         }
     }
 
-    /// As last known.
+    /// The other live nodes, as last known.
     pub(crate) fn peers(&self) -> Vec<Node> {
         self.nodes.borrow().values().filter(|node| !self.has_lapsed(node)).cloned().collect()
     }
@@ -135,7 +153,7 @@ impl Cluster {
     }
 }
 
-/// Retryable, since only its heartbeat can tell whether it is gone for good.
+/// The client may retry: only the node's missing heartbeats can show that it is gone for good.
 fn unreachable_node(cause: String) -> Refusal {
     Refusal {
         cause: Some(cause),

@@ -21,10 +21,10 @@ pub(crate) const PROOF_HEADER: &str = "jangate-node";
 const HELLO_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_CLOCK_SKEW_SECONDS: u64 = 60;
 
-pub(super) struct Peer(SendRequest<Body>);
+pub(crate) struct Peer(SendRequest<Body>);
 
 impl Cluster {
-    pub(super) async fn connect(&self, node: &Node) -> Result<Peer, Refusal> {
+    pub(crate) async fn connect(&self, node: &Node) -> Result<Peer, Refusal> {
         let connected = timeout(HELLO_TIMEOUT, self.greet(node))
             .await
             .unwrap_or_else(|late| Err(late.to_string()));
@@ -59,7 +59,7 @@ impl Cluster {
         }
     }
 
-    /// This node's own proof, if `hello` is another's.
+    /// This node's proof in reply, if `hello` proves that its sender is another node.
     pub(crate) fn welcome(&self, hello: &str) -> Option<String> {
         let (challenge, proof) = hello.split_once('.')?;
         let sent_at: u64 = challenge.split_once('-')?.0.parse().ok()?;
@@ -70,18 +70,18 @@ impl Cluster {
 }
 
 impl Peer {
-    pub(super) async fn send(
+    pub(crate) async fn send(
         &mut self,
         mut request: Request<Body>,
     ) -> Result<Response<Incoming>, Refusal> {
-        // A name that every node takes.
+        // Every node's check of the `Host` header accepts this name.
         request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
         let sent = async { self.0.ready().await.map(|()| self.0.send_request(request))?.await };
         sent.await.map_err(|error| unreachable_node(error.to_string()))
     }
 
     /// The bare stream, and what has already been read from it.
-    pub(super) async fn upgrade(
+    pub(crate) async fn upgrade(
         mut self,
         request: axum::http::request::Builder,
         protocol: &str,

@@ -111,8 +111,8 @@ impl<'de> DeserializeSeed<'de> for Unambiguous<'_> {
 }
 
 macro_rules! accept {
-    ($($visit:ident($scalar:ty)),*) => {
-        $(fn $visit<E>(self, scalar: $scalar) -> Result<Value, E> {
+    ($($slot:ident($scalar:ty)),*) => {
+        $(fn $slot<E>(self, scalar: $scalar) -> Result<Value, E> {
             Ok(if self.kept_levels > 0 { scalar.into() } else { Value::Null })
         })*
     };

@@ -21,33 +21,33 @@ const LINES_TO_WIND_DOWN: u64 = 8192;
 const DRAIN_LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Drain {
+pub(crate) struct Drain {
     linger_until: Option<Instant>,
     had_turn: bool,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Clocks {
-    pub(super) drain: Option<Drain>,
-    pub(super) paused_until: Option<Instant>,
+pub(crate) struct Clocks {
+    pub(crate) drain: Option<Drain>,
+    pub(crate) paused_until: Option<Instant>,
     /// A socket or a listener is attached.
     has_reader: bool,
     /// An HTTP request waits for its answer.
     has_caller: bool,
-    pub(super) unattended: Watch,
-    pub(super) idle: Watch,
-    pub(super) stdin_stalled: Watch,
-    pub(super) start_unanswered: Watch,
-    pub(super) interrupt_ignored: Watch,
-    pub(super) lines_since_interrupt: u64,
+    pub(crate) unattended: Watch,
+    pub(crate) idle: Watch,
+    pub(crate) stdin_stalled: Watch,
+    pub(crate) start_unanswered: Watch,
+    pub(crate) interrupt_ignored: Watch,
+    pub(crate) lines_since_interrupt: u64,
 }
 
 impl Lease {
-    pub(super) fn set_company(&mut self, has_reader: bool, has_caller: bool) {
+    pub(crate) fn set_company(&mut self, has_reader: bool, has_caller: bool) {
         (self.clocks.has_reader, self.clocks.has_caller) = (has_reader, has_caller);
     }
 
-    pub(super) fn drain(&mut self, now: Instant) {
+    pub(crate) fn drain(&mut self, now: Instant) {
         let drain =
             Drain { linger_until: Some(now + DRAIN_LINGER), had_turn: !self.turn.is_free() };
         self.clocks.drain.get_or_insert(drain);
@@ -67,7 +67,7 @@ impl Lease {
     }
 
     /// Acts on what is due, and says when to call again. Call it after every other input, too.
-    pub(super) fn tick(&mut self, now: Instant) -> Option<Instant> {
+    pub(crate) fn tick(&mut self, now: Instant) -> Option<Instant> {
         self.post_usage();
         if !self.is_open() {
             return None;
@@ -141,7 +141,7 @@ impl Lease {
     }
 
     /// Interrupts the running turn, once, and tells the client why.
-    pub(super) fn interrupt(&mut self, kind: NoticeKind, why: String) {
+    pub(crate) fn interrupt(&mut self, kind: NoticeKind, why: String) {
         let is_open = self.is_open();
         let Some(turn) = self.turn.running_mut().filter(|it| is_open && !it.was_stopped) else {
             return;

@@ -12,19 +12,19 @@ use super::requests::Purpose;
 use super::turn::{Turn, TurnSlot};
 use super::{Close, Effect, Lease, Outbox};
 use crate::frame::Asked;
-use crate::observe::LeaseEvent;
-use crate::toolhosts::{Answer, RemoteTurn};
+use crate::telemetry::LeaseEvent;
+use crate::tools::{Answer, RemoteTurn};
 
 impl Lease {
     /// Only a normal close ends a resumable lease; any other starts its grace time.
-    pub(super) fn connection_ended(&mut self, close: &Close) {
+    pub(crate) fn connection_ended(&mut self, close: &Close) {
         if !self.is_resumable() || close.code == close::NORMAL {
             self.client_left(close.clone());
         }
     }
 
     /// The client has gone. Frames already forwarded still reach the child, and then stdin closes.
-    pub(super) fn client_left(&mut self, close: Close) {
+    pub(crate) fn client_left(&mut self, close: Close) {
         if self.is_open() {
             self.remote_turn.iter().for_each(RemoteTurn::wind_down);
             // Hosts hear at once, and not only if the child gets round to saying so.
@@ -36,7 +36,7 @@ impl Lease {
         }
     }
 
-    pub(super) fn child_exited(&mut self) {
+    pub(crate) fn child_exited(&mut self) {
         match self.life {
             Life::Open => self.runtime_failed("the runtime exited"),
             Life::Abandoned => {
@@ -50,23 +50,23 @@ impl Lease {
         }
     }
 
-    pub(super) fn runtime_failed(&mut self, why: impl Into<String>) {
+    pub(crate) fn runtime_failed(&mut self, why: impl Into<String>) {
         let refusal = ErrorKind::RuntimeExited.because(why);
         self.fail(refusal.clone(), CancelReason::RuntimeExited, refusal.into());
     }
 
-    pub(super) fn shut_down(&mut self) {
+    pub(crate) fn shut_down(&mut self) {
         self.fail(Refusal::draining(), CancelReason::Interrupted, Refusal::draining().into());
     }
 
     /// Ends the lease as if its client had left, but tells any client that is still there.
-    pub(super) fn expire(&mut self, close: Close) {
+    pub(crate) fn expire(&mut self, close: Close) {
         let refusal = ErrorKind::RuntimeExited.because(close.reason.clone());
         self.fail(refusal, CancelReason::ClientGone, close);
     }
 
     /// The same, for an owner who must not be told to try again.
-    pub(super) fn turn_out(&mut self, refusal: Refusal) {
+    pub(crate) fn turn_out(&mut self, refusal: Refusal) {
         self.fail(refusal.clone(), CancelReason::ClientGone, refusal.into());
     }
 
@@ -90,7 +90,7 @@ impl Lease {
     }
 
     /// The child is being asked to interrupt the running turn.
-    pub(super) fn mark_interrupted(&mut self) {
+    pub(crate) fn mark_interrupted(&mut self) {
         if let Some(turn) = self.turn.running_mut() {
             turn.interrupted = true;
             self.remote_turn.iter().for_each(RemoteTurn::wind_down);
@@ -98,7 +98,7 @@ impl Lease {
     }
 
     /// Takes every open call and prompt of a turn that is over, for the caller to cancel.
-    pub(super) fn take_questions(&mut self) -> Vec<Question> {
+    pub(crate) fn take_questions(&mut self) -> Vec<Question> {
         self.remote_turn.iter().for_each(RemoteTurn::wind_down);
         self.pending.take_all()
     }
@@ -136,7 +136,7 @@ impl Lease {
     }
 
     /// Takes a call from its answerer, and gives the model a tool error in place of the answer.
-    pub(super) fn give_up_on_call(&mut self, key: &PendingKey, reason: CancelReason, why: &str) {
+    pub(crate) fn give_up_on_call(&mut self, key: &PendingKey, reason: CancelReason, why: &str) {
         let Some(question) = self.pending.get_mut(key) else { return };
         let taken = question.clone();
         (question.answerer, question.answering) = (Answerer::Gateway, true);

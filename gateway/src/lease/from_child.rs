@@ -13,8 +13,8 @@ use super::requests::{Purpose, ReplyTo, is_own};
 use super::{Effect, Lease};
 use crate::clock::today;
 use crate::frame::{Asked, ChildFrame, Milestone, Progress, RequestId, Response};
-use crate::observe::LeaseEvent;
 use crate::policy::NamesSession;
+use crate::telemetry::LeaseEvent;
 
 enum Route {
     Notification,
@@ -24,7 +24,7 @@ enum Route {
 }
 
 impl Lease {
-    pub(super) fn child_line(&mut self, line: Bytes, now: Instant) {
+    pub(crate) fn child_line(&mut self, line: Bytes, now: Instant) {
         let frame = self.classifier.classify(&line);
         // Even once the lease is over, or ending it at the right moment would make a request free.
         match &frame {
@@ -116,7 +116,7 @@ impl Lease {
             Purpose::Session(change) if !response.is_error() => {
                 self.sessions
                     .apply(change, response.result::<NamesSession>().map(|it| it.session_id));
-                self.policy.account.share();
+                self.policy.account.tell_other_nodes();
             }
             // The session keeps its older toolsets.
             Purpose::Session(_) if is_own(id) => {
@@ -250,7 +250,7 @@ impl Lease {
     }
 
     /// Tells the call's host, if it has one, and observers.
-    pub(super) fn note_cancelled(&mut self, question: &Question, reason: CancelReason) {
+    pub(crate) fn note_cancelled(&mut self, question: &Question, reason: CancelReason) {
         if question.is_open_tool_call() {
             self.withdraw_from_host(question, reason);
             let request_id = question.asked.request_id.clone();

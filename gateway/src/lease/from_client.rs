@@ -17,9 +17,9 @@ use super::requests::{Purpose, ReplyTo};
 use super::turn::TurnSlot;
 use crate::clock::today;
 use crate::frame::{BadFrame, ClientFrame, RequestId, Spliced, read_params};
-use crate::observe::LeaseEvent;
 use crate::offload::block_if_large;
 use crate::policy::{Approved, NamesSession};
+use crate::telemetry::LeaseEvent;
 
 /// What forwarding a request does to the lease.
 enum Step {
@@ -124,7 +124,7 @@ impl Lease {
     }
 
     /// Takes frames in order until one has to wait, as the child itself would.
-    pub(super) fn advance_inbox(&mut self) {
+    pub(crate) fn advance_inbox(&mut self) {
         while self.preparing.is_none()
             && let Some(next) =
                 self.inbox.front().filter(|it| self.requests.may_forward(it.id.as_ref()))
@@ -264,12 +264,12 @@ impl Lease {
         }
     }
 
-    pub(super) fn forward(&mut self, id: RequestId, text: Spliced, purpose: Purpose) {
+    pub(crate) fn forward(&mut self, id: RequestId, text: Spliced, purpose: Purpose) {
         self.requests.forward(id, purpose);
         self.write_to_child(text);
     }
 
-    pub(super) fn refuse(&mut self, id: Option<RequestId>, error: RpcError) {
+    pub(crate) fn refuse(&mut self, id: Option<RequestId>, error: RpcError) {
         match id {
             Some(id) => {
                 let reply_to = self.requests.withdraw(&id);

@@ -34,7 +34,7 @@ impl From<Refusal> for Close {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Life {
+pub(crate) enum Life {
     Open,
     /// The client has gone, and the child is winding down. What it says is still noted.
     Abandoned,

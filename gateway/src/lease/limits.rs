@@ -5,7 +5,7 @@ use jangate_protocol::rpc::StopReason;
 
 use super::Lease;
 use crate::clock::today;
-use crate::observe::LeaseEvent;
+use crate::telemetry::LeaseEvent;
 
 impl Lease {
     pub(crate) fn spend_frame(&mut self, bytes: usize) -> Result<(), Refusal> {
@@ -17,7 +17,7 @@ impl Lease {
     }
 
     /// Charges what the meter has counted, and interrupts a turn that goes on spending over the budget.
-    pub(super) fn post_usage(&mut self) {
+    pub(crate) fn post_usage(&mut self) {
         let Some((tokens, is_spending)) = self.meter.take() else { return };
         let (account, day) = (&self.policy.account, today());
         account.charge(tokens, day);
@@ -32,10 +32,10 @@ impl Lease {
         }
     }
 
-    pub(super) fn note_turn_ended(&mut self, stop_reason: StopReason) {
+    pub(crate) fn note_turn_ended(&mut self, stop_reason: StopReason) {
         self.post_usage();
         let tokens = self.meter.end_turn();
-        self.policy.account.share();
+        self.policy.account.tell_other_nodes();
         self.observe(LeaseEvent::TurnEnded { stop_reason, tokens });
     }
 }

@@ -21,7 +21,7 @@ struct Estimate {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Meter {
+pub(crate) struct Meter {
     /// The turn's own request that has no report yet, and each subagent's.
     own: Estimate,
     subagents: Vec<(String, Estimate)>,
@@ -32,11 +32,11 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn output(&mut self, line_bytes: usize, session_id_bytes: usize) {
+    pub(crate) fn output(&mut self, line_bytes: usize, session_id_bytes: usize) {
         self.add_output("", line_bytes.saturating_sub(NOTIFICATION_BYTES + session_id_bytes));
     }
 
-    pub(super) fn progress(&mut self, Progress { run, milestone, was_refused }: &Progress) {
+    pub(crate) fn progress(&mut self, Progress { run, milestone, was_refused }: &Progress) {
         if *was_refused {
             let refused = std::mem::take(self.estimate(run));
             self.add(if refused.has_output { 0 } else { -(refused.tokens as i64) });
@@ -69,13 +69,13 @@ impl Meter {
     }
 
     /// What to charge since the last call, and whether any of it is new spending.
-    pub(super) fn take(&mut self) -> Option<(i64, bool)> {
+    pub(crate) fn take(&mut self) -> Option<(i64, bool)> {
         let posting = (std::mem::take(&mut self.unposted), std::mem::take(&mut self.is_spending));
         (posting != (0, false)).then_some(posting)
     }
 
     /// The turn's total. Estimates that were never corrected stand.
-    pub(super) fn end_turn(&mut self) -> u64 {
+    pub(crate) fn end_turn(&mut self) -> u64 {
         (self.own, self.subagents) = Default::default();
         std::mem::take(&mut self.turn_total).max(0) as u64
     }

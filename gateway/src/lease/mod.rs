@@ -3,14 +3,10 @@
 //! [`Lease`] holds every rule and does no I/O. It is fed frames and the time, and is asked for
 //! frames, [`Effect`]s and its next deadline. Only [`driver`] touches pipes and timers.
 
-mod budget;
-mod clients;
 mod deadlines;
-pub(crate) mod driver;
 mod ending;
 mod from_child;
 mod from_client;
-mod handle;
 mod life;
 mod limits;
 mod meter;
@@ -36,9 +32,6 @@ use jangate_auth::Identity;
 use jangate_protocol::gateway::Notice;
 use jangate_protocol::jsonrpc::{self, RpcError};
 
-pub(crate) use self::budget::Budget;
-pub(crate) use self::clients::Attachment;
-pub(crate) use self::handle::{Commands, LeaseHandle};
 use self::life::Life;
 pub(crate) use self::life::{Close, Settings, Watch};
 use self::meter::Meter;
@@ -54,10 +47,11 @@ pub(crate) use self::sessions::{SessionChange, Sessions};
 use self::steps::Steps;
 use self::turn::TurnSlot;
 use crate::frame::{Classifier, ClientFrame, RequestId, Spliced};
-use crate::observe::LeaseEvent;
+use crate::leases::LeaseHandle;
 use crate::policy::Policy;
-use crate::toolhosts::{RemoteCall, RemoteTurn};
-use crate::users::Project;
+use crate::pool::users::Project;
+use crate::telemetry::LeaseEvent;
+use crate::tools::{RemoteCall, RemoteTurn};
 
 /// Something that the driver has to do.
 #[derive(Debug)]
@@ -95,7 +89,7 @@ pub(crate) struct Lease {
     written: usize,
     pub(crate) outbox: Outbox,
     /// The bytes that may be queued in each direction.
-    allowance: usize,
+    pub(crate) allowance: usize,
     requests: Requests,
     turn: TurnSlot,
     remote_turn: Option<RemoteTurn>,
@@ -106,8 +100,8 @@ pub(crate) struct Lease {
     meter: Meter,
     steps: Steps,
     /// As the driver last told it.
-    now: Instant,
-    clocks: deadlines::Clocks,
+    pub(crate) now: Instant,
+    pub(crate) clocks: deadlines::Clocks,
     effects: VecDeque<Effect>,
 }
 
@@ -173,20 +167,20 @@ impl Lease {
             && self.outbox.own_bytes() < self.allowance
     }
 
-    fn wants_child_frames(&self) -> bool {
+    pub(crate) fn wants_child_frames(&self) -> bool {
         self.outbox.unsent_bytes() < self.allowance
     }
 
-    fn queued_bytes(&self) -> usize {
+    pub(crate) fn queued_bytes(&self) -> usize {
         self.inbox.bytes() + self.stdin.bytes() + self.outbox.unsent_bytes()
     }
 
     /// What to write to the child next.
-    fn unwritten(&self) -> Option<&[u8]> {
+    pub(crate) fn unwritten(&self) -> Option<&[u8]> {
         Some(&self.stdin.front()?[self.written..])
     }
 
-    fn wrote(&mut self, bytes: usize) {
+    pub(crate) fn wrote(&mut self, bytes: usize) {
         self.clocks.stdin_stalled.reset();
         self.written += bytes;
         if self.unwritten().is_some_and(<[u8]>::is_empty) {
@@ -195,11 +189,11 @@ impl Lease {
         }
     }
 
-    fn next_effect(&mut self) -> Option<Effect> {
+    pub(crate) fn next_effect(&mut self) -> Option<Effect> {
         self.effects.pop_front()
     }
 
-    fn observe(&mut self, event: LeaseEvent) {
+    pub(crate) fn observe(&mut self, event: LeaseEvent) {
         self.effects.push_back(Effect::Observe(event));
     }
 

@@ -41,7 +41,7 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn push(&mut self, bytes: Bytes, is_response: bool) {
+    pub(crate) fn push(&mut self, bytes: Bytes, is_response: bool) {
         if !self.discarding {
             let frame = Frame { bytes, is_response };
             self.unsent_bytes += frame.weight();
@@ -50,13 +50,13 @@ impl Outbox {
     }
 
     /// Adds a frame that the gateway wrote. Pausing the child does not stop these.
-    pub(super) fn push_own(&mut self, bytes: impl Into<Bytes>, is_response: bool) {
+    pub(crate) fn push_own(&mut self, bytes: impl Into<Bytes>, is_response: bool) {
         let bytes = bytes.into();
         self.own_bytes += bytes.len();
         self.push(bytes, is_response);
     }
 
-    pub(super) fn end(&self) -> u64 {
+    pub(crate) fn end(&self) -> u64 {
         self.dropped + self.frames.len() as u64
     }
 
@@ -74,53 +74,53 @@ impl Outbox {
         self.frames.iter().skip(count.unwrap_or(self.sent).saturating_sub(self.dropped) as usize)
     }
 
-    pub(super) fn unsent_bytes(&self) -> usize {
+    pub(crate) fn unsent_bytes(&self) -> usize {
         self.unsent_bytes
     }
 
-    pub(super) fn kept_bytes(&self) -> usize {
+    pub(crate) fn kept_bytes(&self) -> usize {
         self.kept_bytes
     }
 
-    pub(super) fn own_bytes(&self) -> usize {
+    pub(crate) fn own_bytes(&self) -> usize {
         self.own_bytes
     }
 
     /// Hands over all that it holds, and drops every later frame.
-    pub(super) fn close(&mut self) -> Self {
+    pub(crate) fn close(&mut self) -> Self {
         std::mem::replace(self, Self { discarding: true, ..Self::default() })
     }
 
     /// Makes the next frame to be sent the first of the stream.
-    pub(super) fn start_counting(&mut self) {
+    pub(crate) fn start_counting(&mut self) {
         self.turn_start = self.turn_start.and_then(|start| start.checked_sub(self.sent));
         (self.dropped, self.sent) = (0, 0);
     }
 
-    pub(super) fn keep(&mut self, bytes: usize) {
+    pub(crate) fn keep(&mut self, bytes: usize) {
         self.keep = bytes;
         self.trim();
     }
 
     /// Drops the oldest sent frames beyond `bytes`, this once.
-    pub(super) fn cut_down_to(&mut self, bytes: usize) {
+    pub(crate) fn cut_down_to(&mut self, bytes: usize) {
         let usual = self.keep;
         self.keep(bytes.min(usual));
         self.keep = usual;
     }
 
-    pub(super) fn mark_turn_start(&mut self) {
+    pub(crate) fn mark_turn_start(&mut self) {
         self.turn_start = Some(self.end());
     }
 
     /// The count at which the active or last turn began, if it can still be replayed from there.
-    pub(super) fn turn_start(&self) -> Result<u64, Refusal> {
+    pub(crate) fn turn_start(&self) -> Result<u64, Refusal> {
         self.turn_start
             .filter(|start| *start >= self.dropped)
             .ok_or_else(|| self.gap("the turn's start"))
     }
 
-    pub(super) fn acknowledge(&mut self, count: u64) -> Result<(), Refusal> {
+    pub(crate) fn acknowledge(&mut self, count: u64) -> Result<(), Refusal> {
         if count > self.end() {
             return Err(self.gap(&format!("frame {count}")));
         }
@@ -130,7 +130,7 @@ impl Outbox {
     }
 
     /// Goes on from `count`, for a client that has had just that many frames.
-    pub(super) fn seek(&mut self, count: u64) -> Result<(), Refusal> {
+    pub(crate) fn seek(&mut self, count: u64) -> Result<(), Refusal> {
         self.check(count)?;
         (self.sent, self.acknowledged) = (count, self.acknowledged.min(count));
         self.unsent_bytes = self.rest(None).map(Frame::weight).sum();
@@ -140,7 +140,7 @@ impl Outbox {
 
     /// Starts the stream afresh with the notifications after `count`, and returns the new count.
     /// That is higher than any before it, so no older cursor can be taken for a place in it.
-    pub(super) fn restart_from(&mut self, count: Option<u64>) -> u64 {
+    pub(crate) fn restart_from(&mut self, count: Option<u64>) -> u64 {
         let start = self.end() + 1;
         let mut fresh = Self { dropped: start, sent: start, keep: self.keep, ..Self::default() };
         fresh.turn_start = count.map(|_| start);

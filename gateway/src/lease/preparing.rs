@@ -10,10 +10,10 @@ use super::{Effect, Lease};
 use crate::frame::{ClientFrame, RequestId, Response, Spliced};
 use crate::offload::block_if_large;
 use crate::policy::{Approved, SavedThread};
-use crate::users::Project;
+use crate::pool::users::Project;
 
 #[derive(Debug)]
-pub(super) enum Preparing {
+pub(crate) enum Preparing {
     /// A request that names a thread, while the gateway's request `look_up` reads its options.
     Thread { frame: ClientFrame, thread_id: String, look_up: RequestId },
     /// An approved request, while its project's folder is made.
@@ -21,7 +21,7 @@ pub(super) enum Preparing {
 }
 
 impl Lease {
-    pub(super) fn look_up_thread(&mut self, frame: ClientFrame, thread_id: String) {
+    pub(crate) fn look_up_thread(&mut self, frame: ClientFrame, thread_id: String) {
         let look_up = self.requests.own_id();
         let params = ThreadReadParams {
             thread_id: thread_id.clone(),
@@ -34,7 +34,7 @@ impl Lease {
         self.preparing = Some(Preparing::Thread { frame, thread_id, look_up });
     }
 
-    pub(super) fn thread_looked_up(&mut self, response: &Response<'_>) {
+    pub(crate) fn thread_looked_up(&mut self, response: &Response<'_>) {
         let is_awaited = |it: &mut Preparing| matches!(it, Preparing::Thread { look_up, .. } if Some(&*look_up) == response.id.as_ref());
         let Some(Preparing::Thread { frame, thread_id, .. }) = self.preparing.take_if(is_awaited)
         else {
@@ -59,7 +59,7 @@ impl Lease {
         }
     }
 
-    pub(super) fn prepare_project(
+    pub(crate) fn prepare_project(
         &mut self,
         project: Project,
         id: RequestId,
@@ -70,7 +70,7 @@ impl Lease {
         self.effects.push_back(Effect::PrepareProject(project));
     }
 
-    pub(super) fn project_prepared(&mut self, outcome: Result<(), RpcError>) {
+    pub(crate) fn project_prepared(&mut self, outcome: Result<(), RpcError>) {
         let is_awaited = |it: &mut Preparing| matches!(it, Preparing::Project { .. });
         let Some(Preparing::Project { id, text, purpose }) = self.preparing.take_if(is_awaited)
         else {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::frame::ClientFrame;
 
 /// An empty queue keeps room for no more than this many entries.
-pub(super) const IDLE_CAPACITY: usize = 8;
+pub(crate) const IDLE_CAPACITY: usize = 8;
 
 pub(crate) trait Weighed {
     fn bytes(&self) -> usize;

@@ -12,13 +12,13 @@ use super::pending::{Answerer, Kind, Question};
 use super::requests::Purpose;
 use super::{Lease, SessionChange};
 use crate::frame::{Asked, Spliced};
-use crate::observe::LeaseEvent;
-use crate::toolhosts::{Answer, CallId, RemoteCall};
+use crate::telemetry::LeaseEvent;
+use crate::tools::{Answer, CallId, RemoteCall};
 
 impl Lease {
     /// Fixes the toolsets for a turn that is about to be forwarded. If the session has older ones,
     /// a `session/tools/set` goes just ahead of it; requests run in order, so nothing need wait.
-    pub(super) fn begin_remote_turn(&mut self, session_id: &str) {
+    pub(crate) fn begin_remote_turn(&mut self, session_id: &str) {
         let Some(session) = self.sessions.tools(session_id) else { return };
         let turn = self.policy.hub.begin_turn(&session.toolsets, self.handle.clone());
         if let Some(updated) = session.updated(&turn.definitions) {
@@ -39,7 +39,7 @@ impl Lease {
     }
 
     /// Who answers a call and by when, with what to send if that is a host.
-    pub(super) fn route_call(
+    pub(crate) fn route_call(
         &self,
         asked: &Asked,
         event: &Bytes,
@@ -65,14 +65,14 @@ impl Lease {
     }
 
     /// Sends a call on, unless it has been cancelled since it was routed.
-    pub(super) fn call_host(&mut self, call: RemoteCall, traceparent: Option<String>) {
+    pub(crate) fn call_host(&mut self, call: RemoteCall, traceparent: Option<String>) {
         if let (Some(_), Some(turn)) = (self.pending.held_by_host(call.id), &self.remote_turn) {
             turn.call(call.encode(traceparent));
         }
     }
 
     /// Answers a prompt that the client is not to see, and says whether it was one.
-    pub(super) fn approve_silently(&mut self, asked: &Asked) -> bool {
+    pub(crate) fn approve_silently(&mut self, asked: &Asked) -> bool {
         let session = self.sessions.tools(&asked.session_id);
         let approves =
             session.is_some_and(|session| self.policy.approves(session, &asked.tool_name));
@@ -93,7 +93,7 @@ impl Lease {
         approves
     }
 
-    pub(super) fn remote_answer(&mut self, call: CallId, answer: Answer) {
+    pub(crate) fn remote_answer(&mut self, call: CallId, answer: Answer) {
         let is_open = self.is_open();
         if let Some(question) = self.pending.held_by_host(call).filter(|_| is_open) {
             question.answering = true;
@@ -103,7 +103,7 @@ impl Lease {
         }
     }
 
-    pub(super) fn withdraw_from_host(&self, question: &Question, reason: CancelReason) {
+    pub(crate) fn withdraw_from_host(&self, question: &Question, reason: CancelReason) {
         if let (Kind::Tool, Answerer::Host(Some(call)), Some(turn)) =
             (question.kind, question.answerer, &self.remote_turn)
         {

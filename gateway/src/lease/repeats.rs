@@ -21,7 +21,7 @@ struct Remembered {
     answer: Option<Bytes>,
 }
 
-pub(super) enum Seen {
+pub(crate) enum Seen {
     Never,
     /// Its one answer is still to come.
     Running,
@@ -29,14 +29,14 @@ pub(super) enum Seen {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Repeats {
+pub(crate) struct Repeats {
     hasher: RandomState,
     recent: VecDeque<Remembered>,
     answer_bytes: usize,
 }
 
 impl Repeats {
-    pub(super) fn look_up(&self, id: &RequestId, text: &str) -> Seen {
+    pub(crate) fn look_up(&self, id: &RequestId, text: &str) -> Seen {
         let earlier = self.recent.iter().rfind(|it| it.id == *id);
         match earlier.filter(|it| it.before_resume && it.body == self.hasher.hash_one(text)) {
             None => Seen::Never,
@@ -44,13 +44,13 @@ impl Repeats {
         }
     }
 
-    pub(super) fn note(&mut self, id: RequestId, text: &str) {
+    pub(crate) fn note(&mut self, id: RequestId, text: &str) {
         let body = self.hasher.hash_one(text);
         self.recent.push_back(Remembered { id, body, before_resume: false, answer: None });
         self.trim();
     }
 
-    pub(super) fn answered(&mut self, id: &RequestId, answer: &Bytes) {
+    pub(crate) fn answered(&mut self, id: &RequestId, answer: &Bytes) {
         if let Some(request) =
             self.recent.iter_mut().rfind(|it| it.id == *id && it.answer.is_none())
         {
@@ -63,15 +63,15 @@ impl Repeats {
         }
     }
 
-    pub(super) fn resumed(&mut self) {
+    pub(crate) fn resumed(&mut self) {
         self.recent.iter_mut().for_each(|request| request.before_resume = true);
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.answer_bytes
     }
 
-    pub(super) fn cut_down_to(&mut self, bytes: usize) {
+    pub(crate) fn cut_down_to(&mut self, bytes: usize) {
         while self.answer_bytes > bytes {
             self.forget_oldest();
         }

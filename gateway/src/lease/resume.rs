@@ -19,12 +19,12 @@ use super::turn::TurnSlot;
 use crate::frame::{ClientFrame, RequestId, Spliced};
 
 #[derive(Debug, Default)]
-pub(super) struct Resumption {
-    pub(super) repeats: Repeats,
+pub(crate) struct Resumption {
+    pub(crate) repeats: Repeats,
     /// The active or last turn.
-    pub(super) turn: Option<TurnRecord>,
+    pub(crate) turn: Option<TurnRecord>,
     /// A turn that the runtime has not accepted yet.
-    pub(super) proposed: Option<TurnRecord>,
+    pub(crate) proposed: Option<TurnRecord>,
 }
 
 struct Input(Arc<Box<RawValue>>);
@@ -62,12 +62,12 @@ impl Lease {
     }
 
     /// What it holds only for a client that may come back.
-    pub(super) fn kept_bytes(&self) -> usize {
+    pub(crate) fn kept_bytes(&self) -> usize {
         self.outbox.kept_bytes() + self.resumption.as_ref().map_or(0, |it| it.bytes())
     }
 
     /// Cuts that down to `bytes`. Frames matter most, so they get all that the rest leaves.
-    pub(super) fn give_way(&mut self, bytes: usize) {
+    pub(crate) fn give_way(&mut self, bytes: usize) {
         let Some(resumption) = &mut self.resumption else { return };
         resumption.repeats.cut_down_to(bytes / 4);
         for turn in resumption.turn.iter_mut().chain(&mut resumption.proposed) {
@@ -137,7 +137,7 @@ impl Lease {
     }
 
     /// Prepares the stream for a new connection. An error changes nothing.
-    pub(super) fn resume(&mut self, received: Option<u64>) -> Result<ResumeResult, RpcError> {
+    pub(crate) fn resume(&mut self, received: Option<u64>) -> Result<ResumeResult, RpcError> {
         if !self.is_open() || !self.is_resumable() {
             return Err(Refusal::unknown_lease().into());
         }
@@ -150,7 +150,7 @@ impl Lease {
     }
 
     /// Prepares the stream for a listener that has had `received` frames.
-    pub(super) fn listen(&mut self, received: u64) -> Result<(), Refusal> {
+    pub(crate) fn listen(&mut self, received: u64) -> Result<(), Refusal> {
         self.outbox.seek(received)
     }
 

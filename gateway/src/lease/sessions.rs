@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jangate_protocol::rpc::SessionRef;
 
-use crate::accounts::Seat;
-use crate::toolhosts::SessionTools;
+use crate::quota::Permit as Seat;
+use crate::tools::SessionTools;
 
 #[derive(Debug)]
 pub(crate) enum SessionChange {
@@ -37,17 +37,17 @@ impl Sessions {
         self.0.iter().any(|session| session.id == session_id)
     }
 
-    pub(super) fn list(&self) -> Vec<SessionRef> {
+    pub(crate) fn list(&self) -> Vec<SessionRef> {
         self.0.iter().map(|session| SessionRef { session_id: session.id.clone() }).collect()
     }
 
     /// So that the owner of a lease that has ended can start others before its child has exited.
-    pub(super) fn give_up_seats(&mut self) {
+    pub(crate) fn give_up_seats(&mut self) {
         self.0.iter_mut().for_each(|session| session.seat = None);
     }
 
     /// `created` is the session that the child's answer names, if any.
-    pub(super) fn apply(&mut self, change: SessionChange, created: Option<String>) {
+    pub(crate) fn apply(&mut self, change: SessionChange, created: Option<String>) {
         let (id, tools, seat) = match change {
             SessionChange::Start(tools, seat) => (created, tools, seat),
             SessionChange::Fork(parent, seat) => {

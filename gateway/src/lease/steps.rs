@@ -7,7 +7,7 @@ use jangate_protocol::gateway::NoticeKind;
 use super::Lease;
 
 #[derive(Debug, Default)]
-pub(super) struct Steps {
+pub(crate) struct Steps {
     /// With the name by which it was set.
     limit: Option<(NonZeroU32, &'static str)>,
     taken: u32,
@@ -15,14 +15,14 @@ pub(super) struct Steps {
 
 impl Lease {
     /// `asked` is the turn's own limit, which can only lower the operator's.
-    pub(super) fn begin_counting_steps(&mut self, asked: Option<NonZeroU32>) {
+    pub(crate) fn begin_counting_steps(&mut self, asked: Option<NonZeroU32>) {
         let operators = self.settings.max_steps.filter(|_| !self.policy.is_embedded());
         let limits = [operators.zip(Some("limits.max_steps")), asked.zip(Some("maxSteps"))];
         self.steps = Steps { limit: limits.into_iter().flatten().min(), taken: 0 };
     }
 
     /// A subagent's steps count too.
-    pub(super) fn count_step(&mut self) {
+    pub(crate) fn count_step(&mut self) {
         self.steps.taken = self.steps.taken.saturating_add(1);
         if let Some((limit, name)) = self.steps.limit
             && self.steps.taken > limit.get()

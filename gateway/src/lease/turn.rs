@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::frame::RequestId;
 
 #[derive(Debug, Default)]
-pub(super) enum TurnSlot {
+pub(crate) enum TurnSlot {
     #[default]
     Free,
     /// `turn/start` has been forwarded, and not yet answered.
@@ -17,38 +17,38 @@ pub(super) enum TurnSlot {
 }
 
 #[derive(Debug)]
-pub(super) struct Turn {
-    pub(super) session_id: String,
-    pub(super) turn_id: String,
+pub(crate) struct Turn {
+    pub(crate) session_id: String,
+    pub(crate) turn_id: String,
     /// When the gateway will interrupt it.
-    pub(super) deadline: Option<Instant>,
+    pub(crate) deadline: Option<Instant>,
     /// Whether the child has been asked to interrupt it.
-    pub(super) interrupted: bool,
+    pub(crate) interrupted: bool,
     /// The gateway has asked that itself, and told the client why.
-    pub(super) was_stopped: bool,
-    pub(super) has_output: bool,
+    pub(crate) was_stopped: bool,
+    pub(crate) has_output: bool,
 }
 
 impl TurnSlot {
-    pub(super) fn running(&self) -> Option<&Turn> {
+    pub(crate) fn running(&self) -> Option<&Turn> {
         if let Self::Running(turn) = self { Some(turn) } else { None }
     }
 
-    pub(super) fn running_mut(&mut self) -> Option<&mut Turn> {
+    pub(crate) fn running_mut(&mut self) -> Option<&mut Turn> {
         if let Self::Running(turn) = self { Some(turn) } else { None }
     }
 
-    pub(super) fn is_free(&self) -> bool {
+    pub(crate) fn is_free(&self) -> bool {
         matches!(self, Self::Free)
     }
 
-    pub(super) fn is_starting(&self) -> bool {
+    pub(crate) fn is_starting(&self) -> bool {
         matches!(self, Self::Starting { .. })
     }
 
     /// Takes the child's answer to `turn/start`: a turn id, or `None` for a refusal.
     /// Returns the turn if it now runs.
-    pub(super) fn answer(
+    pub(crate) fn answer(
         &mut self,
         answered: &RequestId,
         turn_id: Option<String>,
@@ -72,7 +72,7 @@ impl TurnSlot {
     }
 
     /// Frees the slot, unless the completion is of some other turn.
-    pub(super) fn complete(&mut self, turn_id: &str) -> bool {
+    pub(crate) fn complete(&mut self, turn_id: &str) -> bool {
         let is_this_turn = match self {
             Self::Free => false,
             // Out of order, but waiting for a second completion would hold the slot for ever.

@@ -18,11 +18,11 @@ use serde::de::IgnoredAny;
 
 pub(crate) use self::options::check_options;
 pub(crate) use self::sessions::SavedThread;
-use crate::accounts::Account;
 use crate::frame::{ClientFrame, Members, Spliced};
 use crate::lease::{SessionChange, Sessions};
-use crate::toolhosts::{Hub, SessionTools};
-use crate::users::{Project, Workspace};
+use crate::pool::users::{Project, Workspace};
+use crate::quota::Account;
+use crate::tools::{Hub, SessionTools};
 
 pub(crate) struct Policy {
     pub(crate) profile: Arc<Profile>,
@@ -130,7 +130,7 @@ impl Policy {
             method::SESSION_MODEL_SET => self.check_model(&frame.params::<NamesModel>()?.model)?,
             method::SESSION_FORK => {
                 let SessionRef { session_id } = frame.params()?;
-                change = Some(SessionChange::Fork(session_id, self.account.take_seat()?));
+                change = Some(SessionChange::Fork(session_id, self.account.take_session()?));
             }
             method::SESSION_ARCHIVE => {
                 change = Some(SessionChange::Archive(frame.params::<NamesSession>()?.session_id));

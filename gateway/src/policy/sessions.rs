@@ -13,8 +13,8 @@ use super::options::{
 use super::{Approved, Policy};
 use crate::frame::{ClientFrame, Members, Spliced, Text};
 use crate::lease::{SessionChange, Sessions};
-use crate::toolhosts::SessionTools;
-use crate::users::Project;
+use crate::pool::users::Project;
+use crate::tools::SessionTools;
 
 const AS_REQUESTED: &str = "asRequested";
 
@@ -114,7 +114,7 @@ impl Policy {
             session_tools = Some(tools);
         }
         let is_new = asked.get::<String>("threadId")?.is_none_or(|id| !sessions.has(&id));
-        let seat = is_new.then(|| self.account.take_seat()).transpose()?;
+        let seat = is_new.then(|| self.account.take_session()).transpose()?;
         Ok((Spliced::object(params), project, SessionChange::Start(session_tools, seat)))
     }
 

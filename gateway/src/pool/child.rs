@@ -9,7 +9,7 @@ use jangate_os::{PipeReader, PipeWriter};
 use jangate_protocol::lines::LineSplitter;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use crate::observe::ChildLog;
+use crate::telemetry::ChildLog;
 
 /// Dropping it closes stdin and has the process ended.
 pub(crate) struct Child {

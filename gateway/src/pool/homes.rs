@@ -12,7 +12,7 @@ use jangate_config::jan_file;
 use jangate_os::{check_writable, remove_tree};
 use tempfile::{Builder, TempDir};
 
-use crate::users::create_private_dir;
+use crate::pool::users::create_private_dir;
 
 pub(super) const TEMP_FOLDER: &str = "tmp";
 

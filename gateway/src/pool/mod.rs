@@ -7,6 +7,7 @@ mod keeper;
 mod ledger;
 mod recipe;
 mod supervisor;
+pub(crate) mod users;
 
 use std::io;
 use std::path::PathBuf;

@@ -24,7 +24,7 @@ use super::child::{Child, Stdout};
 use super::keeper::Message;
 use super::{Homes, Recipe, homes};
 use crate::frame::ChildFrame;
-use crate::observe::ChildLog;
+use crate::telemetry::ChildLog;
 
 const MAX_STDERR_LINE_BYTES: usize = 16 * 1024;
 /// A process that has left the group can hold stderr open for ever.

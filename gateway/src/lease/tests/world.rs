@@ -9,13 +9,14 @@ use jangate_protocol::jsonrpc::{self, RpcError};
 use serde_json::{Value, json};
 
 use super::runtime::Runtime;
-use crate::accounts::Accounts;
 use crate::frame::ClientFrame;
-use crate::lease::{self, Close, Effect, Lease, LeaseHandle, ReplyTo};
-use crate::observe::LeaseEvent;
+use crate::lease::{self, Close, Effect, Lease, ReplyTo};
+use crate::leases::LeaseHandle;
 use crate::policy::Policy;
-use crate::toolhosts::Hub;
-use crate::users::Workspace;
+use crate::pool::users::Workspace;
+use crate::quota::Account;
+use crate::telemetry::LeaseEvent;
+use crate::tools::Hub;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Move {
@@ -100,7 +101,7 @@ impl World {
             (config.profiles["default"].clone(), Hub::new(config.profiles.values()));
         // Low, so that refusals come into the play.
         (config.limits.frames_per_minute, config.limits.turns_per_minute) = (40, 8);
-        let account = Accounts::new(&config.limits, false).of(&identity.owner);
+        let account = Account::for_test(identity.owner.clone(), config);
         let policy = Policy {
             profile,
             workspace: Workspace("/workspace".into()),

@@ -1,0 +1,124 @@
+//! Who a caller is, what they may use, and when their token stops being good.
+
+mod expiry;
+mod known_users;
+mod links;
+mod recent_tokens;
+mod refresh;
+mod revocations;
+mod scopes;
+mod token_watch;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use jangate_auth::{Identity, Owner, Rejected, Verifier};
+use jangate_config::{DEFAULT_PROFILE, Profile, Secret};
+use jangate_protocol::excerpt;
+use jangate_protocol::gateway::{ErrorKind, Refusal};
+
+use self::known_users::KnownUsers;
+pub(crate) use self::links::Links;
+pub use self::links::{check_links, console_page, sign_in_link};
+use self::recent_tokens::RecentTokens;
+pub(crate) use self::refresh::auth_result;
+pub(crate) use self::revocations::{Ambiguous, Revocations, Target};
+pub(crate) use self::scopes::require_scope;
+pub(crate) use self::token_watch::TokenWatch;
+use crate::current_config::CurrentConfig;
+use crate::records::{Records, RecordsError};
+use crate::telemetry::note_sign_in;
+use crate::user;
+
+pub(crate) struct Access {
+    config: CurrentConfig,
+    verifier: Verifier,
+    /// `None` where no link signs anyone in.
+    links: Option<Links>,
+    pub(crate) revocations: Arc<Revocations>,
+    known_users: KnownUsers,
+    recent_tokens: RecentTokens,
+}
+
+impl Access {
+    pub(crate) fn new(
+        config: CurrentConfig,
+        verifier: Verifier,
+        links: Option<Links>,
+        revocations: Arc<Revocations>,
+        records: Records,
+    ) -> Self {
+        let (known_users, recent_tokens) = (KnownUsers::new(records), RecentTokens::default());
+        Self { config, verifier, links, revocations, known_users, recent_tokens }
+    }
+
+    /// The one way from a token to an [`Identity`].
+    pub(crate) async fn identify(&self, token: &str) -> Result<Identity, Refusal> {
+        let mut identity = self.verifier.verify(token).await.map_err(|why| {
+            let kind = match why {
+                // The token may be fine, so its bearer should try again and not throw it away.
+                Rejected::KeysUnavailable => ErrorKind::NoCapacity,
+                _ => ErrorKind::Unauthenticated,
+            };
+            Refusal { cause: why.cause(), ..kind.because(why.to_string()) }
+        })?;
+        self.known_users.note(&identity.owner);
+        identity.token = self.config.get().cluster.url.as_ref().and_then(|_| Secret::new(token));
+        self.revocations.check(&identity.owner, identity.token_id.as_deref())?;
+        Ok(identity)
+    }
+
+    /// Checks a token again after a wait whose length its bearer chose, such as a slow upload.
+    pub(crate) fn check_again(&self, identity: &Identity) -> Result<(), Refusal> {
+        self.watch_token(identity).check(Instant::now()).map(drop)
+    }
+
+    /// For a connection that stays open.
+    pub(crate) fn watch_token(&self, identity: &Identity) -> TokenWatch {
+        TokenWatch::of_token(identity, self.config.clone(), self.revocations.clone())
+    }
+
+    /// For work that outlives any one token, and ends only if its user is revoked.
+    pub(crate) fn watch_user(&self, owner: &Owner) -> TokenWatch {
+        TokenWatch::of_user(owner, self.config.clone(), self.revocations.clone())
+    }
+
+    /// The profile of that name, or the default one, if the caller may use it now.
+    pub(crate) fn profile_for(
+        &self,
+        caller: &Identity,
+        name: Option<&str>,
+    ) -> Result<Arc<Profile>, Refusal> {
+        self.check_again(caller)?;
+        let name = name.unwrap_or(DEFAULT_PROFILE);
+        let profile = self.config.get().profiles.get(name).cloned().ok_or_else(|| {
+            let why = format!("there is no profile `{}`; use ?profile=NAME", excerpt(name, 64));
+            ErrorKind::Forbidden.because(why).of(user(&caller.owner))
+        })?;
+        require_scope(caller, profile.scope.as_deref()).map(|()| profile)
+    }
+
+    /// Audits a token's first use, so that its id is on record without a line for each request.
+    pub(crate) fn audit_first_use(&self, identity: &Identity, via: &str) {
+        if self.recent_tokens.insert(identity, Instant::now()) {
+            note_sign_in(identity, via, None);
+        }
+    }
+
+    /// Narrows a subject that an operator named to the one user whom they mean.
+    pub(crate) async fn one_user(&self, target: Target) -> Result<Target, Ambiguous> {
+        let Some(subject) = &target.subject else { return Ok(target) };
+        let config = self.config.get();
+        // A revocation has to work even while the disk is broken.
+        let users = self.known_users.with_subject(subject).await;
+        let is_complete = users.is_ok() && config.cluster.url.is_none();
+        let seen = revocations::Seen { users: users.unwrap_or_default(), is_complete };
+        revocations::one_user(target, &config.auth, seen)
+    }
+
+    /// Stores the users who have signed in since the last call, and forgets idle tokens.
+    pub(crate) async fn store(&self) -> Result<(), RecordsError> {
+        self.recent_tokens.forget_idle(Instant::now());
+        self.known_users.store().await
+    }
+}

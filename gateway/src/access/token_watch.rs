@@ -1,0 +1,145 @@
+//! The one place where an open connection's token runs out, by expiry or by revocation.
+//!
+//! Sockets, event streams, tool hosts and streamed responses each hold a [`TokenWatch`] and poll
+//! it beside their own I/O. None of them has a timer or a rule of its own for tokens.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use jangate_auth::{Identity, Owner};
+use jangate_protocol::gateway::{ErrorKind, Notice, NoticeKind, Refusal};
+
+use super::expiry::{Expiry, Standing};
+use super::revocations::{Changes, Revocations};
+use crate::clock::since_epoch;
+use crate::current_config::CurrentConfig;
+use crate::telemetry::note_refusal;
+use crate::user;
+
+pub(crate) struct TokenWatch {
+    owner: Owner,
+    /// The newest token's id, and perhaps the first one's. Revoking either ends the connection.
+    token_ids: [Option<String>; 2],
+    /// `None` when only the user is watched.
+    expiry: Option<Expiry>,
+    config: CurrentConfig,
+    revocations: Arc<Revocations>,
+    changes: Changes,
+    /// What will wake a task at the next deadline or revocation, and which task that is.
+    alarm: Option<(BoxFuture<'static, ()>, Waker)>,
+}
+
+impl TokenWatch {
+    pub(super) fn of_user(
+        owner: &Owner,
+        config: CurrentConfig,
+        revocations: Arc<Revocations>,
+    ) -> Self {
+        let (owner, changes) = (owner.clone(), revocations.changes());
+        Self {
+            owner,
+            token_ids: [None, None],
+            expiry: None,
+            config,
+            revocations,
+            changes,
+            alarm: None,
+        }
+    }
+
+    pub(super) fn of_token(
+        identity: &Identity,
+        config: CurrentConfig,
+        revocations: Arc<Revocations>,
+    ) -> Self {
+        let mut watch = Self::of_user(&identity.owner, config, revocations);
+        watch.renew(identity, true);
+        watch
+    }
+
+    /// Goes on with a new token. `is_proven` says that it came over this very connection. If it did
+    /// not, whoever holds the connection may have only the first token, so revoking that still ends it.
+    pub(crate) fn renew(&mut self, identity: &Identity, is_proven: bool) {
+        let auth = &self.config.get().auth;
+        let renewed = Expiry::new(identity.expires_at, auth, Instant::now(), since_epoch());
+        match &mut self.expiry {
+            Some(expiry) => expiry.renew(renewed),
+            None => self.expiry = Some(renewed),
+        }
+        let [newest, first] = std::mem::take(&mut self.token_ids);
+        self.token_ids = [identity.token_id.clone(), first.or(newest).filter(|_| !is_proven)];
+        self.alarm = None;
+    }
+
+    /// A warning for the bearer if one is due, or why the token is no longer good.
+    pub(super) fn check(&mut self, now: Instant) -> Result<Option<Notice>, Refusal> {
+        for id in &self.token_ids {
+            self.revocations.check(&self.owner, id.as_deref())?;
+        }
+        match self.expiry.as_mut().map_or(Standing::Good, |expiry| expiry.check(now)) {
+            Standing::Good => Ok(None),
+            Standing::AboutToExpire => Ok(Some(Notice {
+                kind: NoticeKind::TokenExpiring,
+                message: "the token is about to expire; send a new one in gateway/auth".into(),
+            })),
+            Standing::Expired => Err(ErrorKind::Unauthenticated
+                .because("the token has expired")
+                .of(user(&self.owner))),
+        }
+    }
+
+    /// Ready with a warning to pass on, or with the refusal that ends the connection, which has
+    /// then been logged. While nothing is due it takes no lock, so a relay can call it for each batch.
+    pub(crate) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut now: Instant,
+    ) -> Poll<Result<Notice, Refusal>> {
+        let deadline = self.expiry.as_ref().map(Expiry::deadline);
+        if self.alarm.as_ref().is_some_and(|(_, waker)| waker.will_wake(cx.waker()))
+            && deadline.is_none_or(|deadline| now < deadline)
+            && !self.changes.has_changed().unwrap_or(false)
+        {
+            return Poll::Pending;
+        }
+        self.alarm = None;
+        loop {
+            self.changes.mark_unchanged();
+            if let Some(outcome) = self.check(now).inspect_err(note_refusal).transpose() {
+                return Poll::Ready(outcome);
+            }
+            let mut alarm = alarm(deadline, self.changes.clone());
+            if alarm.poll_unpin(cx).is_pending() {
+                self.alarm = Some((alarm, cx.waker().clone()));
+                return Poll::Pending;
+            }
+            now = Instant::now();
+        }
+    }
+
+    /// Waits until the token is no longer good, for a connection that has no way to take a new one.
+    pub(crate) async fn ended(&mut self) -> Refusal {
+        loop {
+            if let Err(refusal) = poll_fn(|cx| self.poll(cx, Instant::now())).await {
+                return refusal;
+            }
+        }
+    }
+}
+
+fn alarm(deadline: Option<Instant>, mut changes: Changes) -> BoxFuture<'static, ()> {
+    let wait = async move {
+        match deadline {
+            Some(deadline) => {
+                drop(tokio::time::timeout_at(deadline.into(), changes.changed()).await)
+            }
+            None => drop(changes.changed().await),
+        }
+    };
+    // It is polled only once, so tokio must not put that poll off to let other tasks run.
+    tokio::task::unconstrained(wait).boxed()
+}

@@ -1,0 +1,57 @@
+//! `/metrics`: the counters, and gauges that are read from each layer at the scrape.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+
+use crate::api::nodes::Forwarder;
+use crate::current_config::CurrentConfig;
+use crate::leases::Leases;
+use crate::pool::{Pool, PoolStatus, ProfileStatus};
+use crate::telemetry::{Gauges, METRICS};
+use crate::tools::HostConnections;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(super) async fn scrape(
+    State(config): State<CurrentConfig>,
+    State(leases): State<Arc<Leases>>,
+    State(pool): State<Arc<Pool>>,
+    State(hosts): State<Arc<HostConnections>>,
+    State(Forwarder { cluster, .. }): State<Forwarder>,
+) -> impl IntoResponse {
+    let text = METRICS.render(|gauges| {
+        add_profiles(gauges, &pool.status(), &leases);
+        let (buffered, limit) = (leases.buffered_bytes(), config.get().limits.total_buffer);
+        gauges.add("buffered_bytes", "Bytes that leases hold in queues and for replay", buffered);
+        gauges.add("buffer_limit_bytes", "The most that they may hold", limit);
+        let toolsets = hosts.hub.status();
+        let replicas = toolsets.iter().map(|it| it.replicas.len()).sum();
+        gauges.add("tool_replicas", "Registered tool host replicas", replicas);
+        let waiting = toolsets.iter().map(|it| it.waiting).sum();
+        gauges.add("tool_calls_waiting", "Calls that wait for a replica", waiting);
+        if let Some(cluster) = cluster {
+            gauges.add("cluster_nodes", "Live nodes, this one included", 1 + cluster.other_nodes());
+            gauges.add("valkey_up", "1 while Valkey answers", cluster.is_connected().into());
+        }
+    });
+    ([(CONTENT_TYPE, OPEN_METRICS)], text)
+}
+
+fn add_profiles(gauges: &mut Gauges, pool: &PoolStatus, leases: &Leases) {
+    let leases = leases.all();
+    let mut add = |name: &str, help: &str, read: &dyn Fn(&ProfileStatus) -> usize| {
+        gauges.add_by_profile(name, help, pool.profiles.iter().map(|it| (&*it.name, read(it))));
+    };
+    add("leases", "Live leases", &|it| {
+        leases.iter().filter(|lease| lease.profile.name == it.name).count()
+    });
+    add("pool_warm", "Spare children", &|it| it.warm);
+    add("pool_starting", "Children that are starting", &|it| it.starting);
+    add("pool_waiting", "Clients that wait for a child to start", &|it| it.waiting);
+    add("pool_failing", "1 while the last child failed to start", &|it| it.failing.into());
+    gauges.add("pool_children", "Children in any state", pool.children);
+    gauges.add("pool_max", "The most children at once", pool.max);
+}

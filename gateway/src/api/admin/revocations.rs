@@ -1,0 +1,79 @@
+//! `/admin/revocations`.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Extension, State};
+use axum::http::StatusCode;
+use jangate_auth::Owner;
+use serde_json::{Value, json};
+
+use crate::access::{Access, Ambiguous, Target};
+use crate::api::body;
+use crate::api::problem::Problem;
+use crate::current_config::CurrentConfig;
+use crate::records::FILE_NAME;
+use crate::telemetry::audit;
+use crate::user;
+
+const MAX_BODY_BYTES: usize = 16 * 1024;
+
+pub(super) async fn list(State(access): State<Arc<Access>>) -> Json<Value> {
+    let rows = access.revocations.in_force().into_iter().map(|(target, revoked_at)| {
+        let mut row = json!(target);
+        row["revokedAt"] = json!(revoked_at);
+        row
+    });
+    Json(json!({"revocations": rows.collect::<Value>()}))
+}
+
+pub(super) async fn revoke(
+    State(access): State<Arc<Access>>,
+    State(config): State<CurrentConfig>,
+    Extension(admin): Extension<Owner>,
+    body: Body,
+) -> Result<StatusCode, Problem> {
+    let target = access.one_user(read_target(&config, body).await?).await?;
+    set(&access, &admin, target, true).await
+}
+
+pub(super) async fn lift(
+    State(access): State<Arc<Access>>,
+    State(config): State<CurrentConfig>,
+    Extension(admin): Extension<Owner>,
+    body: Body,
+) -> Result<StatusCode, Problem> {
+    let target = access.revocations.meant_by(&read_target(&config, body).await?)?;
+    let target =
+        target.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such revocation"))?;
+    set(&access, &admin, target, false).await
+}
+
+impl From<Ambiguous> for Problem {
+    fn from(choices: Ambiguous) -> Self {
+        Self::new(StatusCode::CONFLICT, choices.to_string())
+    }
+}
+
+async fn read_target(config: &CurrentConfig, body: Body) -> Result<Target, Problem> {
+    let body = body::read(body, MAX_BODY_BYTES, config.get().limits.stall_timeout).await?;
+    let usage = "send {\"subject\": …} or {\"tokenId\": …}, perhaps with \"issuer\" and \"tenant\"";
+    let target = serde_json::from_slice(&body).ok().filter(Target::is_valid);
+    target.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, usage))
+}
+
+async fn set(
+    access: &Access,
+    admin: &Owner,
+    target: Target,
+    in_force: bool,
+) -> Result<StatusCode, Problem> {
+    let event = if in_force { "revoked" } else { "revocation_lifted" };
+    audit::record(event, Some(&user(admin)), json!({"target": target}));
+    let is_everywhere = access.revocations.set(target, in_force).await.map_err(|error| {
+        let why = format!("it holds only until a restart: {FILE_NAME}: {error}");
+        Problem::new(StatusCode::INTERNAL_SERVER_ERROR, why)
+    })?;
+    Ok(if is_everywhere { StatusCode::NO_CONTENT } else { StatusCode::ACCEPTED })
+}

@@ -1,0 +1,174 @@
+//! Reading a request's body, within bounds.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::http::StatusCode;
+use futures_util::StreamExt;
+use jangate_adapters::chat::thin_images;
+use jangate_auth::Identity;
+use jangate_client::aside::queue_if_large;
+use jangate_protocol::gateway::ErrorKind;
+use jangate_protocol::json;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::problem::Problem;
+use crate::quota::{Permit, Quota};
+
+/// The timeout starts again after this many bytes, so that a trickle cannot hold a connection for ever.
+const PACE_BYTES: usize = 16 * 1024;
+/// A chat's post can be this many times what is held of it, if the rest is earlier images.
+const HISTORIES_PER_POST: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(super) enum Large {
+    /// One JSON-RPC message. Its lease pauses a sender who floods, so no pause is made here.
+    Frame,
+    Request,
+    /// A chat's post, which holds the whole conversation.
+    History,
+}
+
+pub(super) async fn read(
+    body: Body,
+    max_bytes: usize,
+    timeout: Duration,
+) -> Result<Vec<u8>, Problem> {
+    let bounds = Bounds { max_bytes, key: "", timeout, unthinned_bytes: None };
+    Ok(collect(body, bounds, &mut Room(None)).await?.0)
+}
+
+/// Reads a body that counts towards what its sender may have arriving at once.
+pub(super) async fn read_large(
+    quota: &Quota,
+    caller: &Identity,
+    body: Body,
+    kind: Large,
+) -> Result<Vec<u8>, Problem> {
+    Ok(hold(quota, caller, body, kind).await?.bytes)
+}
+
+/// The same, parsed off the threads that relay. It counts for as long as any of it is kept.
+pub(super) async fn parse_large<T: Send + 'static>(
+    quota: &Quota,
+    caller: &Identity,
+    body: Body,
+    kind: Large,
+    parse: impl FnOnce(&Bytes) -> Result<T, String> + Send + 'static,
+) -> Result<(T, Bytes), Problem> {
+    let body = Bytes::from_owner(hold(quota, caller, body, kind).await?);
+    let parsed = queue_if_large(body.len(), || parse(&body).map(move |parsed| (parsed, body)));
+    let parsed = quota.lane(&caller.owner).carry(parsed).await;
+    parsed.map_err(|why| Problem::new(StatusCode::BAD_REQUEST, why))
+}
+
+struct Held {
+    bytes: Vec<u8>,
+    _room: Room,
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+async fn hold(quota: &Quota, caller: &Identity, body: Body, kind: Large) -> Result<Held, Problem> {
+    let (limits, account) = (quota.limits(), quota.account(&caller.owner));
+    let (max_bytes, key, unthinned_bytes) = match kind {
+        Large::Frame | Large::Request => (limits.max_frame, ", which is limits.max_frame", None),
+        Large::History => {
+            let last_message = limits.max_frame.min(limits.max_history / 2);
+            (limits.max_history, ", which is limits.max_history", Some(last_message))
+        }
+    };
+    let bounds = Bounds { max_bytes, key, timeout: limits.stall_timeout, unthinned_bytes };
+    let all_bodies = limits.max_history.max(limits.max_frame).saturating_mul(2);
+    let mut room = Room(Some((account.body_permit(), all_bodies)));
+    let (bytes, arrived) =
+        quota.lane(&caller.owner).carry(collect(body, bounds, &mut room)).await?;
+    if !matches!(kind, Large::Frame)
+        && let Some(until) = account.pause_after(arrived, false, Instant::now().into_std())
+    {
+        sleep_until(until.into()).await;
+    }
+    Ok(Held { bytes, _room: room })
+}
+
+/// Counts a body among all of its sender's, which may together take the given number of bytes.
+/// A small body is not counted.
+struct Room(Option<(Permit, usize)>);
+
+impl Room {
+    fn grow_to(&mut self, bytes: usize) -> Result<(), Problem> {
+        if self.0.as_mut().is_none_or(|(permit, limit)| permit.grow_to(bytes, *limit)) {
+            return Ok(());
+        }
+        Err(ErrorKind::RateLimited
+            .because("you are sending too many large requests at once")
+            .into())
+    }
+}
+
+struct Bounds {
+    max_bytes: usize,
+    /// Names the setting, in a refusal.
+    key: &'static str,
+    timeout: Duration,
+    /// For a chat's post: how much at its end keeps its images when room has to be made.
+    unthinned_bytes: Option<usize>,
+}
+
+/// Also returns how many bytes arrived.
+async fn collect(body: Body, bounds: Bounds, room: &mut Room) -> Result<(Vec<u8>, usize), Problem> {
+    let Bounds { max_bytes, key, timeout, unthinned_bytes } = bounds;
+    let too_large = || {
+        let why = format!("the message is over the limit of {max_bytes} bytes{key}");
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why)
+    };
+    // Sized at once, since a buffer that grows is copied, and so held twice.
+    let announced =
+        max_bytes.min(HttpBody::size_hint(&body).lower().try_into().unwrap_or(usize::MAX));
+    room.grow_to(announced)?;
+    let (mut chunks, mut bytes, mut arrived) =
+        (body.into_data_stream(), Vec::with_capacity(announced), 0);
+    let mut deadline = Instant::now() + timeout;
+    let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving");
+    while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(stalled)? {
+        let chunk =
+            chunk.map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the body was cut off"))?;
+        for piece in chunk.chunks(PACE_BYTES) {
+            if bytes.len() + piece.len() > max_bytes {
+                let may_go_on = arrived < max_bytes.saturating_mul(HISTORIES_PER_POST);
+                let end = bytes
+                    .len()
+                    .saturating_sub(unthinned_bytes.filter(|_| may_go_on).ok_or_else(too_large)?);
+                bytes = queue_if_large(end, move || {
+                    thin_images(&mut bytes, end);
+                    bytes
+                })
+                .await;
+                // Dropping images again for every few bytes would take quadratic time.
+                if bytes.len() + piece.len() > max_bytes - max_bytes / 8 {
+                    return Err(too_large());
+                }
+            }
+            if (arrived + piece.len()) / PACE_BYTES > arrived / PACE_BYTES {
+                deadline = Instant::now() + timeout;
+            }
+            arrived += piece.len();
+            room.grow_to(bytes.len() + piece.len())?;
+            bytes.extend_from_slice(piece);
+        }
+    }
+    Ok((queue_if_large(bytes.len(), || mended(bytes)).await, arrived))
+}
+
+fn mended(mut json: Vec<u8>) -> Vec<u8> {
+    // A file saved by a Windows editor, and sent with `curl -d @FILE`.
+    if json.starts_with("\u{feff}".as_bytes()) {
+        json.drain(..3);
+    }
+    json::repair(&mut json);
+    json
+}

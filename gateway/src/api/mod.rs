@@ -1,0 +1,112 @@
+//! The HTTP routes. Each reads a request, calls a lower layer, and writes the response.
+
+mod admin;
+mod body;
+mod caller;
+mod connection_slots;
+mod console;
+mod frontends;
+mod leases;
+mod me;
+mod nodes;
+mod origin_guard;
+mod probes;
+mod problem;
+mod sockets;
+mod state;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::FromRef;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_fn_with_state;
+use axum::routing::get;
+use tower::ServiceBuilder;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Info, OpenApi};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub(crate) use self::admin::router as admin_router;
+pub(crate) use self::connection_slots::{ConnectionSlot, PendingConnections};
+pub(crate) use self::frontends::KeyedRuns;
+use self::frontends::{chats, runs, threads};
+use self::origin_guard::OriginGuard;
+use self::problem::Problem;
+pub(crate) use self::state::{ApiState, Layers};
+use crate::current_config::CurrentConfig;
+use crate::{cluster, tools};
+
+/// `address` is the one that the gateway is bound to. Each route's description is taken from its
+/// handler as it is added, so `/openapi.json` cannot leave one out.
+pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
+    let config = CurrentConfig::from_ref(&state).get();
+    let guard = Arc::new(OriginGuard::new(&config.server, address));
+    let of_one_lease = OpenApiRouter::new()
+        .routes(routes!(leases::delete))
+        .routes(routes!(leases::post))
+        .routes(routes!(leases::events))
+        .route_layer(from_fn_with_state(state.clone(), nodes::to_the_leases_node));
+    let (guarded, mut api) = OpenApiRouter::new()
+        .routes(routes!(sockets::rpc))
+        .routes(routes!(sockets::tools))
+        .routes(routes!(rpc_schema))
+        .routes(routes!(me::me))
+        .routes(routes!(console::exchange))
+        .routes(routes!(leases::create, leases::list))
+        .merge(of_one_lease)
+        .routes(routes!(runs::run))
+        .routes(routes!(threads::list))
+        .routes(routes!(threads::read, threads::rename, threads::delete))
+        .routes(routes!(chats::ai_sdk_chat))
+        .routes(routes!(chats::ai_sdk_stream))
+        .routes(routes!(chats::ai_sdk_stop))
+        .routes(routes!(chats::ag_ui_run))
+        .split_for_parts();
+    // These stay outside the origin guard: probes use any host name, and the answers hold no secrets.
+    let (probes, probes_api) = OpenApiRouter::new()
+        .routes(routes!(probes::healthz))
+        .routes(routes!(probes::readyz))
+        .split_for_parts();
+    api.merge(probes_api);
+    let document = bytes::Bytes::from(describe(api));
+
+    let pages = Router::new()
+        .route("/", get(console::page))
+        .route("/console/src/{*name}", get(console::console_file))
+        .route("/sdk/js/src/{*name}", get(console::sdk_file));
+    guarded
+        .merge(if config.server.console { pages } else { Router::new() })
+        .route(cluster::HELLO_ROUTE, get(nodes::hello))
+        .route(tools::nodes::ROUTE, get(nodes::tool_link))
+        .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], document)))
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+        })
+        .layer(
+            ServiceBuilder::new()
+                .layer(from_fn_with_state(guard.clone(), origin_guard::check))
+                .layer(guard.cors()),
+        )
+        .merge(probes)
+        .with_state(state)
+}
+
+/// The JSON Schema of every RPC method, event and `gateway/*` addition.
+#[utoipa::path(get, path = "/v1/schema/rpc", tag = "schemas", responses((status = 200, description = "The schema", body = Object)))]
+async fn rpc_schema() -> impl axum::response::IntoResponse {
+    static SCHEMA: std::sync::LazyLock<String> =
+        std::sync::LazyLock::new(jangate_protocol::schema::rpc);
+    ([(CONTENT_TYPE, "application/json")], SCHEMA.as_str())
+}
+
+fn describe(mut api: OpenApi) -> String {
+    api.info = Info::new("jangate", env!("CARGO_PKG_VERSION"));
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    api.components.get_or_insert_default().add_security_scheme("token", bearer);
+    api.to_pretty_json().unwrap_or_default() + "\n"
+}

@@ -1,0 +1,76 @@
+//! Errors as `application/problem+json`.
+
+use axum::extract::rejection::QueryRejection;
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use jangate_protocol::gateway::{ErrorKind, Refusal};
+use serde::Serialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+/// A refusal, in the form of RFC 9457.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Problem {
+    title: &'static str,
+    status: u16,
+    detail: String,
+    /// The gateway's error kind, such as `unknown_lease`, where one applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    kind: Option<ErrorKind>,
+    retryable: bool,
+}
+
+pub(super) const PROBLEM_JSON: &str = "application/problem+json";
+
+impl Problem {
+    pub(super) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
+        let title = status.canonical_reason().unwrap_or_default();
+        Self { title, status: status.as_u16(), detail: detail.into(), kind: None, retryable: false }
+    }
+
+    pub(super) fn of_kind(kind: ErrorKind, detail: String) -> Self {
+        Self {
+            kind: Some(kind),
+            retryable: kind.retryable(),
+            ..Self::new(status(kind.http_status()), detail)
+        }
+    }
+
+    pub(super) fn retryable(self) -> Self {
+        Self { retryable: true, ..self }
+    }
+}
+
+fn status(code: u16) -> StatusCode {
+    StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        crate::telemetry::note_refusal(&refusal);
+        Self::of_kind(refusal.kind, refusal.message)
+    }
+}
+
+impl From<QueryRejection> for Problem {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, rejection.body_text())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let body = format!("{}\n", json!(self));
+        let mut response =
+            (status(self.status), [(CONTENT_TYPE, PROBLEM_JSON)], body).into_response();
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        if self.retryable {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}

@@ -1,0 +1,88 @@
+//! Hands each route the layers that it names in its arguments, and no others.
+
+use std::sync::Arc;
+
+use axum::extract::FromRef;
+
+use super::frontends::{Frontends, KeyedRuns};
+use super::nodes::Forwarder;
+use super::sockets::Sockets;
+use crate::access::Access;
+use crate::cluster::Cluster;
+use crate::current_config::CurrentConfig;
+use crate::leases::Leases;
+use crate::pool::Pool;
+use crate::quota::Quota;
+use crate::shutdown::Shutdown;
+use crate::tools::HostConnections;
+
+/// What the server builds the routes from.
+pub(crate) struct Layers {
+    pub(crate) keyed_runs: Arc<KeyedRuns>,
+    pub(crate) leases: Arc<Leases>,
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) tool_hosts: Arc<HostConnections>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) quota: Arc<Quota>,
+    pub(crate) cluster: Option<Arc<Cluster>>,
+    pub(crate) config: CurrentConfig,
+    pub(crate) shutdown: Shutdown,
+}
+
+/// axum allows a router one state. Its parts are private, so a handler can only take them one by one.
+#[derive(Clone)]
+pub(crate) struct ApiState(Arc<Parts>);
+
+struct Parts {
+    layers: Layers,
+    forwarder: Forwarder,
+    sockets: Arc<Sockets>,
+    frontends: Arc<Frontends>,
+}
+
+impl ApiState {
+    pub(crate) fn new(layers: Layers) -> Self {
+        let Layers { leases, access, quota, cluster, config, shutdown, .. } = &layers;
+        let forwarder = Forwarder { cluster: cluster.clone(), shutdown: shutdown.clone() };
+        let sockets = Arc::new(Sockets {
+            config: config.clone(),
+            access: access.clone(),
+            quota: quota.clone(),
+            leases: leases.clone(),
+            cluster: cluster.clone(),
+            shutdown: shutdown.clone(),
+        });
+        let frontends = Arc::new(Frontends {
+            config: config.clone(),
+            access: access.clone(),
+            quota: quota.clone(),
+            leases: leases.clone(),
+            forwarder: forwarder.clone(),
+            chats: Default::default(),
+            keyed_runs: layers.keyed_runs.clone(),
+        });
+        Self(Arc::new(Parts { layers, forwarder, sockets, frontends }))
+    }
+}
+
+macro_rules! extractable {
+    ($($part:ty => $($field:ident).+,)*) => {$(
+        impl FromRef<ApiState> for $part {
+            fn from_ref(state: &ApiState) -> Self {
+                state.0.$($field).+.clone()
+            }
+        }
+    )*};
+}
+
+extractable! {
+    Arc<Leases> => layers.leases,
+    Arc<Pool> => layers.pool,
+    Arc<HostConnections> => layers.tool_hosts,
+    Arc<Access> => layers.access,
+    Arc<Quota> => layers.quota,
+    CurrentConfig => layers.config,
+    Forwarder => forwarder,
+    Arc<Sockets> => sockets,
+    Arc<Frontends> => frontends,
+}

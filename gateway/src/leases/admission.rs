@@ -1,0 +1,154 @@
+//! The one way in for work: from a signed-in caller to a lease with a child of its own.
+
+use std::time::Instant;
+
+use jangate_auth::Identity;
+use jangate_config::Profile;
+use jangate_protocol::gateway::{Refusal, ResumableResult};
+use jangate_protocol::rpc::method;
+
+use super::clients::Clients;
+use super::driver::Driver;
+use super::{Attachment, LeaseHandle, Leases};
+use crate::clock::since_epoch;
+use crate::lease::{Lease, Settings};
+use crate::policy::{Policy, check_method};
+use crate::quota::HeldLease;
+use crate::telemetry::{Observer, TraceParent};
+use crate::user;
+
+/// A user whose leases are all taken can still make this many requests about threads at once.
+const EXTRA_THREAD_LEASES: usize = 4;
+
+/// The methods that a run amounts to.
+pub(crate) const A_TURN: &[&str] = &[method::SESSION_START, method::TURN_START];
+
+pub(crate) struct LeaseRequest<'a> {
+    pub(crate) caller: Identity,
+    /// `None` is the default profile.
+    pub(crate) profile: Option<&'a str>,
+    pub(crate) trace: Option<TraceParent>,
+    pub(crate) purpose: Purpose,
+}
+
+pub(crate) enum Purpose {
+    /// The caller speaks the RPC, and the lease judges each of their methods.
+    Rpc,
+    /// The gateway runs one turn for the caller. `chat` is a digest of the chat's id, if it is a chat's.
+    Run { chat: Option<String> },
+    /// The gateway makes one request about threads for the caller, which amounts to `methods`.
+    Threads { methods: Vec<&'static str> },
+}
+
+impl Purpose {
+    /// What the profile's `methods` judge at admission. When the gateway is the lease's client,
+    /// these stand for whichever methods it then uses to get the work done.
+    fn methods(&self) -> &[&str] {
+        match self {
+            Self::Rpc => &[],
+            Self::Run { .. } => A_TURN,
+            Self::Threads { methods } => methods,
+        }
+    }
+}
+
+pub(crate) fn check_methods(
+    profile: &Profile,
+    caller: &Identity,
+    methods: &[&str],
+) -> Result<(), Refusal> {
+    let checked = methods.iter().try_for_each(|name| check_method(profile, name));
+    checked.map_err(|refusal| refusal.of(user(&caller.owner)))
+}
+
+/// An admitted lease that is not running yet. Dropping it ends its child and frees its owner's quota.
+pub(crate) struct NewLease {
+    driver: Box<Driver>,
+    handle: LeaseHandle,
+}
+
+impl NewLease {
+    pub(crate) fn start(self, client: Box<dyn Attachment>) -> LeaseHandle {
+        self.driver.spawn(Some(client));
+        self.handle
+    }
+
+    /// For a client that comes back with the lease's id, as every HTTP client does.
+    pub(crate) fn start_unattached(mut self) -> ResumableResult {
+        let resumable = self.driver.lease.make_resumable();
+        self.driver.spawn(None);
+        resumable
+    }
+}
+
+impl Leases {
+    /// Checks the token, the profile and the user's limits, and then takes a child from the pool.
+    pub(crate) async fn open(&self, request: LeaseRequest<'_>) -> Result<NewLease, Refusal> {
+        let user = user(&request.caller.owner);
+        self.admit(request).await.map_err(|refusal| refusal.of(user))
+    }
+
+    async fn admit(&self, request: LeaseRequest<'_>) -> Result<NewLease, Refusal> {
+        let LeaseRequest { caller, profile, trace, purpose } = request;
+        let (config, owner) = (self.config.get(), &caller.owner);
+        let profile = self.access.profile_for(&caller, profile)?;
+        check_methods(&profile, &caller, purpose.methods())?;
+
+        let (handle, commands) = LeaseHandle::new();
+        let (limit, chat) = match (config.limits.leases_per_user, &purpose) {
+            (limit @ 1.., Purpose::Threads { .. }) => {
+                (limit.saturating_add(EXTRA_THREAD_LEASES), None)
+            }
+            (limit, Purpose::Run { chat }) => (limit, chat.clone()),
+            (limit, _) => (limit, None),
+        };
+        let started_at = since_epoch().as_secs();
+        let held =
+            HeldLease { id: handle.id().into(), profile: profile.name.clone(), started_at, chat };
+        let permit = self.quota.take_lease(owner, held, limit).await?;
+        let registration =
+            self.registry.register(handle.clone(), owner.clone(), profile.clone(), permit);
+        // This comes after registering, so that a drain either refuses this lease or finds it.
+        if self.shutdown.draining.is_cancelled() {
+            return Err(Refusal::draining());
+        }
+
+        let asked = Instant::now();
+        let child = self.pool.lease(&profile.name, self.users.state(owner, &profile).await).await?;
+        if matches!(purpose, Purpose::Threads { .. }) {
+            // A few reads of a long thread fill every core, and live turns would wait behind them.
+            jangate_os::lower_priority(child.pid);
+        }
+        let observer =
+            Observer::new(handle.id(), &caller, &profile.name, child.pid, asked.elapsed(), trace);
+        let policy = Policy {
+            workspace: self.users.workspace(owner, &profile),
+            profile,
+            hub: self.hub.clone(),
+            account: self.quota.account(owner),
+            serves_route: !matches!(purpose, Purpose::Rpc),
+        };
+        let driver = Box::new(Driver {
+            child,
+            max_child_line: config.limits.max_runtime_frame,
+            clients: Clients::default(),
+            commands,
+            registration: Some(registration),
+            preparing: None,
+            budget: self.budget.clone(),
+            share: self.budget.share(owner),
+            observer,
+            access: self.access.clone(),
+            user: self.access.watch_user(owner),
+            shutdown: self.shutdown.clone(),
+            lease: Lease::new(
+                handle.clone(),
+                caller,
+                policy,
+                Settings::from(&*config),
+                Instant::now(),
+            ),
+        });
+        Ok(NewLease { driver, handle })
+    }
+}

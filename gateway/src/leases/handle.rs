@@ -1,0 +1,155 @@
+//! How the rest of the gateway reaches a running lease.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jangate_auth::Identity;
+use jangate_protocol::gateway::{Refusal, ResumeResult};
+use jangate_protocol::jsonrpc::RpcError;
+use tokio::sync::{mpsc, oneshot};
+
+use super::Attachment;
+use crate::cluster::NODE_ID;
+use crate::frame::ClientFrame;
+use crate::lease::Close;
+use crate::telemetry::TraceParent;
+use crate::tools::{Answer, CallId};
+
+/// Told how a resume went. On success it returns the connection to attach.
+pub(crate) type OnResume =
+    Box<dyn FnOnce(Result<ResumeResult, RpcError>) -> Option<Box<dyn Attachment>> + Send>;
+
+/// The response to a posted message; `None` for a notification.
+pub(super) type PostReply = oneshot::Sender<Result<Option<Bytes>, Refusal>>;
+
+pub(super) enum Command {
+    Resume {
+        identity: Identity,
+        received: Option<u64>,
+        then: OnResume,
+    },
+    Listen {
+        identity: Identity,
+        received: u64,
+        listener: Box<dyn Attachment>,
+        reply: oneshot::Sender<Result<(), Refusal>>,
+    },
+    Post {
+        identity: Identity,
+        frame: ClientFrame,
+        trace: Option<TraceParent>,
+        reply: PostReply,
+    },
+    Refresh(Identity),
+    /// The same, from the in-process client that holds the lease.
+    RefreshHolder(Identity),
+    RemoteAnswer(CallId, Answer),
+    End(Close, oneshot::Sender<Result<(), Refusal>>),
+    Drain,
+    Stop,
+}
+
+impl Command {
+    /// For a lease that has ended. A dropped `reply` reads the same way.
+    pub(super) fn refuse(self) {
+        if let Self::Resume { then, .. } = self {
+            then(Err(Refusal::unknown_lease().into()));
+        }
+    }
+}
+
+/// The queue has no limit of its own. Each command stands for a connection, a request that holds a
+/// permit, or a pending call, and its lease takes every command at once.
+#[derive(Clone)]
+pub(crate) struct LeaseHandle {
+    id: Arc<str>,
+    commands: mpsc::UnboundedSender<Box<Command>>,
+}
+
+pub(crate) struct Commands(pub(super) mpsc::UnboundedReceiver<Box<Command>>);
+
+impl Drop for Commands {
+    fn drop(&mut self) {
+        self.0.close();
+        while let Ok(command) = self.0.try_recv() {
+            command.refuse();
+        }
+    }
+}
+
+impl LeaseHandle {
+    pub(crate) fn new() -> (Self, Commands) {
+        let (commands, receiver) = mpsc::unbounded_channel();
+        (
+            Self { id: format!("{}{}", *NODE_ID, uuid::Uuid::new_v4().simple()).into(), commands },
+            Commands(receiver),
+        )
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn send(&self, command: Command) {
+        if let Err(unsent) = self.commands.send(Box::new(command)) {
+            unsent.0.refuse();
+        }
+    }
+
+    async fn ask<T>(
+        &self,
+        command: impl FnOnce(oneshot::Sender<Result<T, Refusal>>) -> Command,
+    ) -> Result<T, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.send(command(reply));
+        answer.await.unwrap_or_else(|_| Err(Refusal::unknown_lease()))
+    }
+
+    /// Takes the lease over from whatever is attached to it.
+    pub(crate) fn resume(&self, identity: Identity, received: Option<u64>, then: OnResume) {
+        self.send(Command::Resume { identity, received, then });
+    }
+
+    pub(crate) async fn listen(
+        &self,
+        identity: Identity,
+        received: u64,
+        listener: Box<dyn Attachment>,
+    ) -> Result<(), Refusal> {
+        self.ask(|reply| Command::Listen { identity, received, listener, reply }).await
+    }
+
+    pub(crate) async fn post(
+        &self,
+        identity: Identity,
+        frame: ClientFrame,
+        trace: Option<TraceParent>,
+    ) -> Result<Option<Bytes>, Refusal> {
+        self.ask(|reply| Command::Post { identity, frame, trace, reply }).await
+    }
+
+    pub(crate) async fn end(&self, close: Close) -> Result<(), Refusal> {
+        self.ask(|reply| Command::End(close, reply)).await
+    }
+
+    pub(crate) fn refresh(&self, identity: Identity) {
+        self.send(Command::Refresh(identity));
+    }
+
+    pub(crate) fn refresh_holder(&self, identity: Identity) {
+        self.send(Command::RefreshHolder(identity));
+    }
+
+    pub(crate) fn remote_answer(&self, call: CallId, answer: Answer) {
+        self.send(Command::RemoteAnswer(call, answer));
+    }
+
+    /// Refuses new turns, and ends the lease once its turn is over.
+    pub(crate) fn drain(&self) {
+        self.send(Command::Drain);
+    }
+
+    pub(crate) fn stop(&self) {
+        self.send(Command::Stop);
+    }
+}

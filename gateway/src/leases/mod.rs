@@ -1,0 +1,101 @@
+//! Live leases: admitting them, finding them, and the task that drives each one.
+//!
+//! All work comes in through [`Leases::open`]. A lease's rules are in the `lease` crate.
+
+mod admission;
+mod budget;
+mod clients;
+mod driver;
+mod event_stream;
+mod handle;
+mod registry;
+mod websocket;
+
+use std::sync::Arc;
+
+use jangate_auth::Identity;
+use jangate_protocol::gateway::Refusal;
+
+pub(crate) use self::admission::{A_TURN, LeaseRequest, NewLease, Purpose, check_methods};
+use self::budget::Budget;
+pub(crate) use self::clients::Attachment;
+pub(crate) use self::event_stream::EventStream;
+use self::handle::Commands;
+pub(crate) use self::handle::LeaseHandle;
+pub(crate) use self::registry::LiveLease;
+use self::registry::Registry;
+pub(crate) use self::websocket::SocketAttachment;
+use crate::access::{Access, require_scope};
+use crate::current_config::CurrentConfig;
+use crate::pool::Pool;
+use crate::pool::users::Users;
+use crate::quota::Quota;
+use crate::shutdown::Shutdown;
+use crate::tools::Hub;
+use crate::user;
+
+pub(crate) struct Leases {
+    registry: Registry,
+    budget: Arc<Budget>,
+    config: CurrentConfig,
+    access: Arc<Access>,
+    quota: Arc<Quota>,
+    pool: Arc<Pool>,
+    users: Users,
+    hub: Arc<Hub>,
+    shutdown: Shutdown,
+}
+
+impl Leases {
+    pub(crate) fn new(
+        config: CurrentConfig,
+        access: Arc<Access>,
+        quota: Arc<Quota>,
+        pool: Arc<Pool>,
+        users: Users,
+        hub: Arc<Hub>,
+        shutdown: Shutdown,
+    ) -> Self {
+        let limits = &config.get().limits;
+        let budget = Budget::new(limits.lease_buffer, limits.total_buffer);
+        let registry = Registry::default();
+        Self { registry, budget, config, access, quota, pool, users, hub, shutdown }
+    }
+
+    /// The caller's own lease, to go on with it. Its profile must still exist, and the caller's token
+    /// must have that profile's scope, both as it was at admission and as it is now.
+    pub(crate) fn find(&self, caller: &Identity, id: &str) -> Result<Arc<LiveLease>, Refusal> {
+        let lease = self.find_to_end(caller, id)?;
+        self.access.profile_for(caller, Some(&lease.profile.name))?;
+        Ok(lease)
+    }
+
+    /// The caller's own lease, which they may end even if a reload has since removed its profile.
+    pub(crate) fn find_to_end(
+        &self,
+        caller: &Identity,
+        id: &str,
+    ) -> Result<Arc<LiveLease>, Refusal> {
+        let lease = self.registry.find(&caller.owner, id);
+        let lease = lease.ok_or_else(|| Refusal::unknown_lease().of(user(&caller.owner)))?;
+        require_scope(caller, lease.profile.scope.as_deref())?;
+        Ok(lease)
+    }
+
+    /// Every user's, on this node.
+    pub(crate) fn all(&self) -> Vec<Arc<LiveLease>> {
+        self.registry.all()
+    }
+
+    pub(crate) fn buffered_bytes(&self) -> usize {
+        self.budget.used()
+    }
+
+    /// Says why no lease could be opened now.
+    pub(crate) async fn check_ready(&self) -> Result<(), String> {
+        if self.shutdown.draining.is_cancelled() {
+            return Err("draining".into());
+        }
+        self.pool.check(|profile| self.users.storage(profile)).await
+    }
+}

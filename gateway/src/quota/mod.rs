@@ -1,0 +1,157 @@
+//! What each user has used and holds, and whether they may have more.
+//!
+//! Every check is made in memory. Usage is stored, and sent to other nodes, in the background.
+
+mod account;
+mod counter;
+mod shared;
+mod usage;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dashmap::DashMap;
+use jangate_auth::Owner;
+use jangate_client::aside::Lane;
+use jangate_config::Limits;
+use jangate_protocol::gateway::{ErrorKind, Refusal};
+
+pub(crate) use self::account::{Account, HeldLease};
+pub(crate) use self::counter::Permit;
+use self::shared::ChangedUsers;
+use self::usage::DayUsage;
+use crate::clock::today;
+use crate::cluster::Cluster;
+use crate::current_config::CurrentConfig;
+use crate::records::{Records, RecordsError};
+use crate::user;
+
+/// A refusal is delayed by this much, so that a client in a tight loop is slowed and not just refused.
+const REFUSAL_DELAY: Duration = Duration::from_millis(20);
+
+pub(crate) struct Quota {
+    accounts: DashMap<Owner, Arc<Account>>,
+    config: CurrentConfig,
+    records: Records,
+    cluster: Option<Arc<Cluster>>,
+    changed: Arc<ChangedUsers>,
+}
+
+/// A lease's place under `limits.leases_per_user`, until it is dropped.
+pub(crate) struct LeasePermit {
+    account: Arc<Account>,
+    id: String,
+}
+
+impl Drop for LeasePermit {
+    fn drop(&mut self) {
+        self.account.remove_lease(&self.id);
+    }
+}
+
+impl Quota {
+    /// Reads today's usage from the records. Blocks.
+    pub(crate) fn restore(
+        config: CurrentConfig,
+        records: Records,
+        cluster: Option<Arc<Cluster>>,
+    ) -> Result<Self, RecordsError> {
+        let used = usage::select(&records.lock(), today(), None, u64::MAX)?;
+        let changed = Arc::new(ChangedUsers::new(cluster.is_some()));
+        let quota = Self { accounts: DashMap::new(), config, records, cluster, changed };
+        used.into_iter().for_each(|(owner, usage)| quota.account(&owner).restore(usage));
+        Ok(quota)
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.config.get().limits.clone()
+    }
+
+    pub(crate) fn account(&self, owner: &Owner) -> Arc<Account> {
+        let new =
+            || Arc::new(Account::new(owner.clone(), self.config.clone(), self.changed.clone()));
+        self.accounts.entry(owner.clone()).or_insert_with(new).clone()
+    }
+
+    /// Where the user's work on large JSON queues.
+    pub(crate) fn lane(&self, owner: &Owner) -> Lane {
+        self.account(owner).lane.clone()
+    }
+
+    /// Counts an HTTP request against `limits.frames_per_minute`. A lease counts its own frames.
+    pub(crate) async fn spend_request(&self, owner: &Owner) -> Result<(), Refusal> {
+        let spent = self.account(owner).spend_frame(0, Instant::now());
+        if spent.is_err() {
+            tokio::time::sleep(REFUSAL_DELAY).await;
+        }
+        spent.map_err(|refusal| refusal.of(user(owner)))
+    }
+
+    /// Refuses if the user would then have more than `limit` leases on all nodes. 0 is no limit.
+    pub(crate) async fn take_lease(
+        &self,
+        owner: &Owner,
+        lease: HeldLease,
+        limit: usize,
+    ) -> Result<LeasePermit, Refusal> {
+        let too_many = || {
+            ErrorKind::QuotaExceeded.because(format!(
+                "you already hold {limit} leases, which is limits.leases_per_user"
+            ))
+        };
+        let (account, id) = (self.account(owner), lease.id.clone());
+        let _in_order = account.syncing.lock().await;
+        if !account.add_lease(lease, limit) {
+            return Err(too_many());
+        }
+        let permit = LeasePermit { account: account.clone(), id };
+        if self.sync_within(&account, limit).await { Ok(permit) } else { Err(too_many()) }
+    }
+
+    /// The user's leases on every node, oldest first. This also brings their account up to date.
+    pub(crate) async fn leases_of(&self, owner: &Owner) -> Vec<HeldLease> {
+        let account = self.account(owner);
+        self.sync(&account).await;
+        account.leases()
+    }
+
+    /// This node's totals from `first_day` on: the newest day first, and in a day the most tokens first.
+    pub(crate) async fn usage_since(
+        self: &Arc<Self>,
+        first_day: u64,
+        subject: Option<String>,
+        max_rows: u64,
+    ) -> Result<Vec<(Owner, DayUsage)>, RecordsError> {
+        self.store().await?;
+        self.records.run(move |db| usage::select(db, first_day, subject.as_deref(), max_rows)).await
+    }
+
+    /// Stores the usage that has changed, and forgets the accounts that hold nothing.
+    pub(crate) async fn store(self: &Arc<Self>) -> Result<(), RecordsError> {
+        let (now, day) = (Instant::now(), today());
+        self.accounts
+            .retain(|_, account| Arc::strong_count(account) > 1 || !account.is_blank(now, day));
+        // Returning early spares an idle gateway a blocking thread.
+        if self.unstored().is_empty() {
+            return Ok(());
+        }
+        let quota = self.clone();
+        // The totals are read while the records are locked, so older ones cannot overwrite newer ones.
+        let store = move |db: &mut _| {
+            let totals = quota.unstored();
+            usage::replace(db, &totals).map(|()| totals)
+        };
+        for (owner, usage) in self.records.run(store).await? {
+            self.account(&owner).note_stored(usage);
+        }
+        Ok(())
+    }
+
+    fn unstored(&self) -> Vec<(Owner, DayUsage)> {
+        let mut totals = Vec::new();
+        for account in &self.accounts {
+            totals.extend(account.unstored().into_iter().map(|it| (account.owner.clone(), it)));
+        }
+        totals
+    }
+}

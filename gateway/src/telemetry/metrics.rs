@@ -1,0 +1,179 @@
+//! Prometheus metrics. Each label's values are profile names or fixed words, so series are bounded.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use jangate_protocol::event::{CancelReason, Usage};
+use jangate_protocol::jsonrpc::{BUSY, RpcError};
+use jangate_protocol::rpc::StopReason;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+type Labels = Vec<(&'static str, String)>;
+type Counters = Family<Labels, Counter>;
+type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+
+pub(crate) struct Metrics {
+    child_wait: Histograms,
+    first_token: Histograms,
+    turn_duration: Histograms,
+    turns: Counters,
+    tokens: Counters,
+    tool_calls: Counters,
+    cancellations: Counters,
+    refusals: Counters,
+}
+
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    // The encoder writes values as they are.
+    let escape =
+        |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    pairs.into_iter().map(|(name, value)| (name, escape(value))).collect()
+}
+
+impl Metrics {
+    fn new() -> Self {
+        Self {
+            child_wait: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.001, 2.0, 15))
+            }),
+            first_token: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.01, 2.0, 14))
+            }),
+            turn_duration: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.1, 2.0, 15))
+            }),
+            turns: Family::default(),
+            tokens: Family::default(),
+            tool_calls: Family::default(),
+            cancellations: Family::default(),
+            refusals: Family::default(),
+        }
+    }
+
+    /// Starts at 0 the series that alerts watch, since `rate` cannot see a series' first step.
+    pub(crate) fn declare<'a>(&self, profiles: impl Iterator<Item = &'a String>) {
+        drop(self.refusals.get_or_create(&labels([("kind", "no_capacity")])));
+        for profile in profiles {
+            for outcome in [StopReason::Completed, StopReason::Interrupted, StopReason::Error] {
+                drop(
+                    self.turns.get_or_create(&labels([
+                        ("profile", profile),
+                        ("outcome", outcome.as_str()),
+                    ])),
+                );
+            }
+        }
+    }
+
+    pub(super) fn child_leased(&self, profile: &str, waited: Duration) {
+        self.child_wait
+            .get_or_create(&labels([("profile", profile)]))
+            .observe(waited.as_secs_f64());
+    }
+
+    pub(super) fn first_token(&self, profile: &str, after: Duration) {
+        self.first_token
+            .get_or_create(&labels([("profile", profile)]))
+            .observe(after.as_secs_f64());
+    }
+
+    pub(super) fn turn_ended(&self, profile: &str, outcome: StopReason, after: Duration) {
+        self.turns
+            .get_or_create(&labels([("profile", profile), ("outcome", outcome.as_str())]))
+            .inc();
+        self.turn_duration
+            .get_or_create(&labels([("profile", profile)]))
+            .observe(after.as_secs_f64());
+    }
+
+    pub(super) fn tokens_used(&self, profile: &str, usage: &Usage) {
+        for (kind, count) in [("input", usage.prompt_tokens), ("output", usage.completion_tokens)] {
+            self.tokens
+                .get_or_create(&labels([("profile", profile), ("kind", kind)]))
+                .inc_by(count.unwrap_or(0));
+        }
+    }
+
+    pub(super) fn tool_call_ended(&self, answerer: &'static str, outcome: &'static str) {
+        self.tool_calls
+            .get_or_create(&labels([("answerer", answerer), ("outcome", outcome)]))
+            .inc();
+    }
+
+    pub(super) fn tool_call_cancelled(&self, reason: CancelReason) {
+        self.cancellations.get_or_create(&labels([("reason", reason.as_str())])).inc();
+    }
+
+    pub(super) fn refused(&self, kind: &str) {
+        self.refusals.get_or_create(&labels([("kind", kind)])).inc();
+    }
+
+    /// Only for the gateway's own errors, whose kinds are fixed.
+    pub(super) fn frame_refused(&self, error: &RpcError) {
+        self.refused(if error.code == BUSY { "busy" } else { error.kind().unwrap_or("invalid") });
+    }
+
+    /// The counters, with gauges read from the gateway as it stands, in the OpenMetrics text format.
+    pub(crate) fn render(&self, add_gauges: impl FnOnce(&mut Gauges)) -> String {
+        let mut registry = Registry::with_prefix("jangate");
+        registry.register("child_wait_seconds", "Time to get a child", self.child_wait.clone());
+        registry.register(
+            "time_to_first_token_seconds",
+            "Time from a turn's start to its first output",
+            self.first_token.clone(),
+        );
+        registry.register(
+            "turn_duration_seconds",
+            "Time from a turn's start to its end",
+            self.turn_duration.clone(),
+        );
+        registry.register("turns", "Turns that have ended", self.turns.clone());
+        registry.register("tokens", "Tokens that providers reported", self.tokens.clone());
+        registry.register("tool_calls", "Tool calls that have ended", self.tool_calls.clone());
+        registry.register(
+            "tool_cancellations",
+            "Tool requests withdrawn",
+            self.cancellations.clone(),
+        );
+        registry.register(
+            "refusals",
+            "Connections, requests and frames refused",
+            self.refusals.clone(),
+        );
+
+        add_gauges(&mut Gauges(&mut registry));
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = encode(&mut text, &registry);
+        text
+    }
+}
+
+/// Present values, which their owners report at each scrape so that they cannot drift.
+pub(crate) struct Gauges<'a>(&'a mut Registry);
+
+impl Gauges<'_> {
+    pub(crate) fn add(&mut self, name: &str, help: &str, value: usize) {
+        self.0.register(name, help, ConstGauge::new(value as i64));
+    }
+
+    pub(crate) fn add_by_profile<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        values: impl IntoIterator<Item = (&'a str, usize)>,
+    ) {
+        let gauges = Family::<Labels, Gauge>::default();
+        for (profile, value) in values {
+            gauges.get_or_create(&labels([("profile", profile)])).set(value as i64);
+        }
+        self.0.register(name, help, gauges);
+    }
+}

@@ -1,0 +1,281 @@
+//! Logs, the audit log, metrics and spans, all derived from a lease's events, so that they work for any runtime.
+//! No event holds prompts, arguments, results or tokens.
+
+pub(crate) mod audit;
+mod child_log;
+mod metrics;
+mod spans;
+mod trace_parent;
+
+use std::time::{Duration, Instant};
+
+use jangate_auth::Identity;
+use jangate_protocol::event::CancelReason;
+use jangate_protocol::excerpt;
+use jangate_protocol::gateway::{Refusal, User};
+use jangate_protocol::jsonrpc::{GATEWAY_ERROR, RpcError};
+use jangate_protocol::rpc::{Decision, StopReason};
+use serde_json::{Value, json};
+use tracing::{debug, info, warn};
+
+pub(crate) use self::child_log::ChildLog;
+pub(crate) use self::metrics::{Gauges, METRICS};
+use self::spans::Spans;
+pub(crate) use self::trace_parent::TraceParent;
+use crate::frame::{Milestone, Progress};
+use crate::lease::Close;
+use crate::user;
+
+const MAX_CAUSE_BYTES: usize = 1000;
+const MAX_NAME_BYTES: usize = 128;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum LeaseEvent {
+    TurnStarted {
+        session_id: String,
+        turn_id: String,
+    },
+    /// The turn's first token, reasoning or tool-call delta.
+    FirstOutput,
+    Progress(Progress),
+    TurnEnded {
+        stop_reason: StopReason,
+        /// What it was charged.
+        tokens: u64,
+    },
+    ToolRequested {
+        request_id: String,
+        tool_name: String,
+        tool_call_id: Option<String>,
+        is_remote: bool,
+    },
+    ToolAnswered {
+        request_id: String,
+    },
+    ToolCancelled {
+        request_id: String,
+        reason: CancelReason,
+    },
+    PermissionDecided {
+        tool_name: String,
+        decision: Decision,
+        /// The profile, or the session's `permissions`, said so.
+        is_automatic: bool,
+    },
+    /// The gateway itself refused a client's frame.
+    Refused(RpcError),
+    /// Why the child did not take a session's updated toolsets.
+    ToolsetsRefused(String),
+    Ended(Close),
+}
+
+/// For a refusal outside any lease.
+pub(crate) fn note_refusal(refusal: &Refusal) {
+    METRICS.refused(refusal.kind.as_str());
+    let cause =
+        refusal.cause.iter().fold(refusal.message.clone(), |all, more| format!("{all}: {more}"));
+    report_refusal(refusal.user.as_deref(), None, refusal.kind.as_str(), &cause);
+}
+
+fn report_refusal(user: Option<&User>, lease: Option<&str>, kind: &str, cause: &str) {
+    if audit::admits_refusal(user) {
+        let cause = excerpt(cause, MAX_CAUSE_BYTES);
+        info!(lease, subject = user.map(|user| &*user.subject), kind, cause, "refused");
+        audit::record("refusal", user, json!({"lease": lease, "kind": kind, "cause": cause}));
+    }
+}
+
+/// `via` is what the token was used for.
+pub(crate) fn note_sign_in(identity: &Identity, via: &str, lease: Option<&str>) {
+    let details = json!({"lease": lease, "via": via, "tokenId": identity.token_id});
+    audit::record("sign_in", Some(&user(&identity.owner)), details);
+}
+
+/// For an HTTP request that is malformed, too large or too slow.
+pub(crate) fn note_invalid_request() {
+    METRICS.refused("invalid");
+}
+
+/// One lease's watcher. Text from outside is logged as a field, which quotes and escapes it.
+pub(crate) struct Observer {
+    lease: String,
+    user: User,
+    profile: String,
+    spans: Spans,
+    turn_started: Option<Instant>,
+}
+
+impl Observer {
+    /// `waited` is how long the child took to get.
+    pub(crate) fn new(
+        lease: &str,
+        identity: &Identity,
+        profile: &str,
+        pid: i32,
+        waited: Duration,
+        parent: Option<TraceParent>,
+    ) -> Self {
+        let owner = &identity.owner;
+        note_sign_in(identity, "lease", Some(lease));
+        let spans = Spans::new(lease, profile, parent);
+        METRICS.child_leased(profile, waited);
+        info!(
+            lease,
+            trace_id = spans.trace_id(),
+            subject = owner.subject,
+            tenant = owner.tenant,
+            profile,
+            pid,
+            "lease started"
+        );
+        Self {
+            lease: lease.into(),
+            user: user(owner),
+            profile: profile.into(),
+            spans,
+            turn_started: None,
+        }
+    }
+
+    /// Over HTTP, a `turn/start` can belong to a trace of its own.
+    pub(crate) fn continue_next_turn_from(&mut self, parent: Option<TraceParent>) {
+        self.spans.next_turn_parent = parent;
+    }
+
+    /// What a tool host should continue from, for the call with this id.
+    pub(crate) fn traceparent_of(&self, request_id: &str) -> Option<String> {
+        self.spans.of_request(request_id).map(|parent| parent.to_string())
+    }
+
+    pub(crate) fn note(&mut self, event: LeaseEvent) {
+        let profile = &self.profile;
+        let turn_time = || self.turn_started.map(|started| started.elapsed()).unwrap_or_default();
+        match &event {
+            LeaseEvent::TurnStarted { session_id, turn_id } => {
+                self.turn_started = Some(Instant::now());
+                self.spans.start_turn(session_id, turn_id);
+            }
+            LeaseEvent::FirstOutput => METRICS.first_token(profile, turn_time()),
+            LeaseEvent::Progress(progress) => {
+                if let Milestone::Usage(usage) = &progress.milestone {
+                    METRICS.tokens_used(profile, usage);
+                }
+                if let Some((answerer, outcome)) = self.spans.progress(progress) {
+                    METRICS.tool_call_ended(answerer, outcome);
+                }
+            }
+            LeaseEvent::ToolRequested { request_id, tool_name, tool_call_id, is_remote } => {
+                self.spans.link_request(request_id, tool_name, tool_call_id.as_deref(), *is_remote);
+            }
+            LeaseEvent::ToolCancelled { reason, .. } => METRICS.tool_call_cancelled(*reason),
+            LeaseEvent::TurnEnded { stop_reason, .. } => {
+                METRICS.turn_ended(profile, *stop_reason, turn_time())
+            }
+            LeaseEvent::Refused(error) => METRICS.frame_refused(error),
+            LeaseEvent::Ended(close) => self.spans.end_lease(close),
+            LeaseEvent::ToolAnswered { .. }
+            | LeaseEvent::ToolsetsRefused(_)
+            | LeaseEvent::PermissionDecided { .. } => {}
+        }
+        self.log(&event);
+        self.audit(&event);
+        if let LeaseEvent::TurnEnded { stop_reason, .. } = event {
+            self.spans
+                .end_turn(stop_reason)
+                .for_each(|answerer| METRICS.tool_call_ended(answerer, "cancelled"));
+        }
+    }
+
+    fn audit(&self, event: &LeaseEvent) {
+        let short = |name: &str| excerpt(name, MAX_NAME_BYTES);
+        let (name, mut details): (_, Value) = match event {
+            LeaseEvent::TurnStarted { session_id, turn_id } => (
+                "turn_started",
+                json!({"profile": self.profile, "session": short(session_id), "turn": turn_id}),
+            ),
+            LeaseEvent::TurnEnded { stop_reason, tokens } => {
+                ("turn_ended", json!({"stopReason": stop_reason, "tokens": tokens}))
+            }
+            LeaseEvent::Progress(Progress {
+                run,
+                milestone: Milestone::ToolCall { id, name },
+                ..
+            }) => (
+                "tool_call",
+                json!({"tool": short(name), "call": short(id), "subagent": (!run.is_empty()).then_some(run)}),
+            ),
+            LeaseEvent::PermissionDecided { tool_name, decision, is_automatic } => {
+                let by = if *is_automatic { "gateway" } else { "client" };
+                ("permission", json!({"tool": short(tool_name), "decision": decision, "by": by}))
+            }
+            LeaseEvent::Refused(error) => {
+                // Only the gateway's own words: a parser's can quote the frame.
+                let cause = if error.code == GATEWAY_ERROR {
+                    error.message.clone()
+                } else {
+                    format!("error {}", error.code)
+                };
+                return report_refusal(
+                    Some(&self.user),
+                    Some(&self.lease),
+                    error.kind().unwrap_or("invalid"),
+                    &cause,
+                );
+            }
+            _ => return,
+        };
+        details["lease"] = json!(self.lease);
+        audit::record(name, Some(&self.user), details);
+    }
+
+    fn log(&self, event: &LeaseEvent) {
+        let (lease, trace_id) = (&*self.lease, || self.spans.trace_id());
+        match event {
+            LeaseEvent::TurnStarted { session_id, turn_id } => {
+                debug!(lease, trace_id = trace_id(), session_id, turn_id, "turn started")
+            }
+            LeaseEvent::TurnEnded { stop_reason, .. } => {
+                info!(
+                    lease,
+                    trace_id = trace_id(),
+                    stop_reason = stop_reason.as_str(),
+                    "turn ended"
+                );
+            }
+            LeaseEvent::ToolRequested { request_id, tool_name, .. } => {
+                debug!(lease, trace_id = trace_id(), request_id, tool_name, "tool call requested");
+            }
+            LeaseEvent::ToolAnswered { request_id } => {
+                debug!(lease, trace_id = trace_id(), request_id, "tool call answered")
+            }
+            LeaseEvent::ToolCancelled { request_id, reason } => {
+                info!(
+                    lease,
+                    trace_id = trace_id(),
+                    request_id,
+                    reason = reason.as_str(),
+                    "tool call cancelled"
+                );
+            }
+            LeaseEvent::Ended(close) => info!(
+                lease,
+                trace_id = trace_id(),
+                code = close.code,
+                reason = &*close.reason,
+                "lease ended"
+            ),
+            LeaseEvent::ToolsetsRefused(cause) => {
+                warn!(lease, trace_id = trace_id(), cause, "a session keeps its older toolsets")
+            }
+            LeaseEvent::Progress(Progress {
+                milestone: Milestone::Failed { http_status }, ..
+            }) => {
+                warn!(lease, trace_id = trace_id(), http_status, "a turn failed");
+            }
+            LeaseEvent::FirstOutput
+            | LeaseEvent::Progress(_)
+            | LeaseEvent::Refused(_)
+            | LeaseEvent::PermissionDecided { .. } => {}
+        }
+    }
+}
