@@ -1,37 +1,38 @@
 //! What forwarding costs a stream, and what a turn costs Valkey.
 
 use std::io::{BufRead, Write};
-use std::net::SocketAddr;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use jangate_harness::free_address;
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::peer::dial;
-use crate::process::{self, Running};
-use crate::target::{Gateway, HIGH_LIMITS, free_address, listening, synthetic_child};
+use crate::process;
+use crate::target::{Gateway, HIGH_LIMITS, synthetic_child};
 use crate::workloads::{flood_rate, stream_tokens};
-use crate::{Plan, medians, table_head, verdict};
+use crate::{Plan, block_on, medians, table_head, verdict};
 
 const FORWARDED_GOAL: f64 = 0.5;
 /// Between turns, so that one's news is not merged with the next's.
 const PAUSE: Duration = Duration::from_millis(5);
 
 pub(crate) struct Valkey {
-    process: Running,
-    address: SocketAddr,
+    running: jangate_harness::Valkey,
     folder: TempDir,
+}
+
+impl Drop for Valkey {
+    fn drop(&mut self) {
+        block_on(self.running.kill());
+    }
 }
 
 impl Valkey {
     pub(crate) fn start() -> Result<Self> {
-        let (folder, address) = (TempDir::new()?, free_address()?);
-        let mut command = Command::new("valkey-server");
-        command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""]);
-        let process = listening(command.current_dir(folder.path()).stdout(Stdio::null()), address)?;
-        Ok(Self { process, address, folder })
+        let running = block_on(jangate_harness::Valkey::start(free_address()));
+        Ok(Self { running, folder: TempDir::new()? })
     }
 
     /// Their heartbeat is so slow that it adds nothing to what is measured.
@@ -42,15 +43,11 @@ impl Valkey {
         config: &str,
         child: &[String],
     ) -> Result<Vec<Gateway>> {
-        let (address, secret) = (self.address, self.folder.path().join("secret"));
+        let (address, secret) = (self.running.address, self.folder.path().join("secret"));
         std::fs::write(&secret, "a secret for as long as this benchmark runs")?;
         let node = |_| {
-            let own = free_address()?;
-            let config = format!(
-                "{config}server.listen = '{own}'
-                 cluster = {{url = 'redis://{address}', advertise = '{own}', secret_file = {secret:?}, heartbeat = '10m'}}"
-            );
-            Gateway::start(plan, &config, child)
+            let setup = Gateway::setup(plan, config, child).node(free_address(), address, &secret);
+            Gateway::start_with(setup.set("cluster.heartbeat", "10m"))
         };
         (0..count).map(node).collect()
     }
@@ -70,7 +67,7 @@ impl Cluster {
 
     /// Those inside scripts included.
     fn commands(&self) -> Result<f64> {
-        let mut valkey = dial(self.valkey.address)?;
+        let mut valkey = dial(self.valkey.running.address)?;
         valkey.get_mut().write_all(b"INFO stats\r\n")?;
         let mut lines = valkey.lines().map_while(Result::ok);
         lines
@@ -83,7 +80,7 @@ impl Cluster {
         let (mut peer, _other) = (self.nodes[0].connect()?, self.nodes[1].connect()?);
         peer.start_session()?;
         std::thread::sleep(PAUSE * 20);
-        let cpu = || process::cpu_seconds(self.valkey.process.0.id()) * 1e6;
+        let cpu = || process::cpu_seconds(self.valkey.running.pid as u32) * 1e6;
         let before = [self.commands()?, cpu()];
         for _ in 0..turns {
             stream_tokens(&mut peer, tokens, 0)?;

@@ -22,9 +22,11 @@ mod threads;
 mod workloads;
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
 
 /// Each prints its table, and says whether its goals are met.
 type Benchmark = fn(&Plan) -> Result<bool>;
@@ -96,7 +98,7 @@ fn main() -> Result<()> {
     }
     process::raise_descriptor_limit()?;
     let jangate = jangate.unwrap_or(std::env::current_exe()?.with_file_name("jangate"));
-    let plan = Plan { jangate, runs, is_quick: quick, workload };
+    let plan = Plan { jangate: std::path::absolute(jangate)?, runs, is_quick: quick, workload };
     let mut missed = Vec::new();
     for (name, run) in BENCHMARKS {
         if (only.is_empty() || only.iter().any(|it| it == name)) && !run(&plan).context(name)? {
@@ -105,6 +107,15 @@ fn main() -> Result<()> {
     }
     ensure!(missed.is_empty() || !check, "a goal was missed in: {}", missed.join(", "));
     Ok(())
+}
+
+/// Runs the harness's asynchronous code. It gets one thread, since it shares the cores with what is measured.
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        runtime.expect("tokio cannot start")
+    });
+    RUNTIME.block_on(work)
 }
 
 fn verdict(goal: &str, is_met: bool) -> bool {

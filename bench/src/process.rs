@@ -46,16 +46,7 @@ pub(crate) fn cpu_seconds(pid: u32) -> f64 {
 
 /// Zombies included.
 pub(crate) fn children(parent: u32) -> Vec<u32> {
-    let is_child = |pid: &u32| {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-        stat.rsplit_once(") ").and_then(|(_, rest)| rest.split(' ').nth(1)?.parse().ok())
-            == Some(parent)
-    };
-    let entries = fs::read_dir("/proc").into_iter().flatten();
-    entries
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .filter(is_child)
-        .collect()
+    jangate_harness::process::children(parent as i32).into_iter().map(|pid| pid as u32).collect()
 }
 
 /// What each open descriptor points to.

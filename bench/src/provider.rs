@@ -1,23 +1,20 @@
-//! A scripted model server. Each token says when it was written.
-//!
-//! One thread writes all streams, since it shares the cores with what is measured.
+//! Has the scripted provider stream tokens at a steady pace. Each token says when it was written.
 
 use std::collections::VecDeque;
-use std::io::{BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::SocketAddr;
 use std::sync::LazyLock;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use jangate_harness::Exchange;
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
 
-use crate::milliseconds_since;
-use crate::peer::{Peer, read_head};
+use crate::peer::Peer;
+use crate::{block_on, milliseconds_since};
 
 pub(crate) const TOKEN_PAUSE: Duration = Duration::from_millis(20);
-const HEAD: &str =
-    "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
-const LAST: &str = r#"{"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}"#;
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// It serves until the benchmark ends.
@@ -31,16 +28,12 @@ pub(crate) fn age(text: &str) -> Result<f64> {
 impl Provider {
     /// Each reply has this many tokens, 50 a second, and the first at once.
     pub(crate) fn start(tokens: u32) -> Result<Self> {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        let (address, (asked, requests)) = (listener.local_addr()?, mpsc::channel());
-        std::thread::spawn(move || write_replies(&requests, tokens));
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let asked = asked.clone();
-                std::thread::spawn(move || read_requests(&stream, &asked));
-            }
-        });
-        Ok(Self(address))
+        block_on(async {
+            let provider = jangate_harness::Provider::start().await;
+            let address = provider.address;
+            tokio::spawn(write_replies(provider, Timer::new()?, tokens));
+            Ok(Self(address))
+        })
     }
 
     pub(crate) fn config(&self) -> String {
@@ -53,39 +46,52 @@ impl Provider {
     }
 }
 
-fn read_requests(stream: &TcpStream, asked: &Sender<TcpStream>) -> Result<()> {
-    stream.set_nodelay(true)?;
-    let mut requests = BufReader::new(stream);
+async fn write_replies(
+    mut provider: jangate_harness::Provider,
+    mut timer: Timer,
+    tokens: u32,
+) -> Result<()> {
+    // Each reply with when its next token is due, and how many it has had.
+    let mut replies = VecDeque::<(Instant, Exchange, u32)>::new();
     loop {
-        let head = read_head(&mut requests)?;
-        let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
-        let length = length.context("no request")?.parse()?;
-        std::io::copy(&mut requests.by_ref().take(length), &mut std::io::sink())?;
-        asked.send(stream.try_clone()?)?;
+        let first_due = replies.front().map(|(due, ..)| *due);
+        let next = tokio::select! {
+            (reply, _) = provider.next_unparsed() => Some((Instant::now(), reply, 0)),
+            waited = timer.wait_until(first_due) => waited.map(|()| replies.pop_front())?,
+        };
+        let Some((due, mut reply, written)) = next else { continue };
+        reply.token(&format!("{:.3} ", milliseconds_since(*EPOCH)));
+        if written + 1 == tokens {
+            reply.finish_with("stop", None);
+        } else {
+            replies.push_back((due + TOKEN_PAUSE, reply, written + 1));
+        }
+        // Lets the token reach its socket before the next one is given its time.
+        tokio::task::yield_now().await;
     }
 }
 
-fn write_replies(requests: &Receiver<TcpStream>, tokens: u32) {
-    let chunk = |data: &str| format!("{:x}\r\ndata: {data}\n\n\r\n", data.len() + 8);
-    let mut replies = VecDeque::<(Instant, TcpStream, u32)>::new();
-    loop {
-        let wait = replies.front().map(|(due, ..)| due.saturating_duration_since(Instant::now()));
-        let next = match requests.recv_timeout(wait.unwrap_or(Duration::MAX)) {
-            Ok(stream) => Some((Instant::now(), stream, 0)),
-            Err(RecvTimeoutError::Timeout) => replies.pop_front(),
-            Err(RecvTimeoutError::Disconnected) => None,
-        };
-        let Some((due, mut stream, written)) = next else { return };
-        let now = milliseconds_since(*EPOCH);
-        let mut text = if written == 0 { HEAD.to_owned() } else { String::new() };
-        text +=
-            &chunk(&format!(r#"{{"choices":[{{"index":0,"delta":{{"content":"{now:.3} "}}}}]}}"#));
-        let is_last = written + 1 == tokens;
-        if is_last {
-            text = text + &chunk(LAST) + &chunk("[DONE]") + "0\r\n\r\n";
+/// Tokio's own timer ticks once a millisecond, and so would send the streams' tokens in bursts.
+/// This is a kernel timer, which is read like a pipe: a read returns once it has expired.
+struct Timer(pipe::Receiver);
+
+impl Timer {
+    fn new() -> Result<Self> {
+        let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
+        let timer = time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
+        Ok(Self(pipe::Receiver::from_owned_fd_unchecked(timer)?))
+    }
+
+    /// With no time given, it waits for ever.
+    async fn wait_until(&mut self, due: Option<Instant>) -> Result<()> {
+        let Some(due) = due else { return std::future::pending().await };
+        let wait = due.saturating_duration_since(Instant::now());
+        if !wait.is_zero() {
+            let once =
+                Itimerspec { it_interval: Duration::ZERO.try_into()?, it_value: wait.try_into()? };
+            time::timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &once)?;
+            self.0.read_u64().await?;
         }
-        if stream.write_all(text.as_bytes()).is_ok() && !is_last {
-            replies.push_back((due + TOKEN_PAUSE, stream, written + 1));
-        }
+        Ok(())
     }
 }

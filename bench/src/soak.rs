@@ -75,7 +75,7 @@ fn at_rest(plan: &Plan, gateway: &Gateway) -> Result<[f64; 4]> {
     // Longer than a closing socket lingers, and a large heap is trimmed only every 10 seconds.
     std::thread::sleep(Duration::from_secs(plan.size(15, 5)) + SETTLING_TIME);
     let mut homes = 0;
-    for folder in std::fs::read_dir(gateway.home.path().join(".local/share/jangate/run"))? {
+    for folder in std::fs::read_dir(gateway.home().join(".local/share/jangate/run"))? {
         homes += std::fs::read_dir(folder?.path())?.count();
     }
     let [children, descriptors, homes] =

@@ -1,16 +1,15 @@
 //! The things that are measured.
 
-use std::io::{BufRead, BufReader};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result};
-use tempfile::TempDir;
+use jangate_harness::{Setup, free_localhost_address};
 
 use crate::peer::Peer;
 use crate::process::{Running, wait_until};
-use crate::{Plan, process};
+use crate::{Plan, block_on, process};
 
 /// Limits are checked as ever, but are too high to be met by the one user who does everything.
 pub(crate) const HIGH_LIMITS: &str = "
@@ -44,12 +43,8 @@ pub(crate) fn synthetic_child(start_delay_ms: u64) -> Result<Vec<String>> {
     ])
 }
 
-pub(crate) fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
-}
-
 /// Runs a server, and waits until it listens.
-pub(crate) fn listening(command: &mut Command, address: SocketAddr) -> Result<Running> {
+fn listening(command: &mut Command, address: SocketAddr) -> Result<Running> {
     let name = command.get_program().display().to_string();
     let server =
         Running(command.spawn().with_context(|| format!("cannot run {name}; install it"))?);
@@ -58,7 +53,7 @@ pub(crate) fn listening(command: &mut Command, address: SocketAddr) -> Result<Ru
 
 impl Target {
     pub(crate) fn start(plan: &Plan, bridge: Bridge, start_delay_ms: u64) -> Result<Self> {
-        let (child, address) = (synthetic_child(start_delay_ms)?, free_address()?);
+        let (child, address) = (synthetic_child(start_delay_ms)?, free_localhost_address());
         let (program, args) = match bridge {
             Bridge::Pipes => return Ok(Self::Pipes(child)),
             Bridge::Jangate => return Gateway::start(plan, HIGH_LIMITS, &child).map(Self::Jangate),
@@ -110,16 +105,21 @@ impl Target {
 
 /// With sign-in, policy, metrics and the audit log on.
 pub(crate) struct Gateway {
-    process: Running,
+    running: Box<jangate_harness::Gateway>,
     pub(crate) address: SocketAddr,
     pub(crate) token: String,
-    binary: PathBuf,
-    pub(crate) home: TempDir,
 }
 
-pub(crate) fn isolated(binary: &Path, home: &Path) -> Command {
-    let mut command = Command::new(binary);
-    command.env_clear().env("HOME", home).env("RUST_LOG", "off");
+impl Drop for Gateway {
+    /// Waits, so that its exit does not fall into the next measurement.
+    fn drop(&mut self) {
+        block_on(self.running.kill());
+    }
+}
+
+pub(crate) fn isolated(program: &Path, home: &Path) -> Command {
+    let mut command = jangate_harness::isolated(program, home).into_std();
+    command.env("RUST_LOG", "off");
     command
 }
 
@@ -127,52 +127,35 @@ impl Gateway {
     pub(crate) const SPARES: usize = 4;
 
     /// `config` has dotted keys. With no `child`, it runs the embedded runtime.
+    pub(crate) fn setup(plan: &Plan, config: &str, child: &[String]) -> Setup {
+        let child: Vec<&str> = child.iter().map(String::as_str).collect();
+        let setup = Setup::of(&plan.jangate).env("RUST_LOG", "off").with_admin();
+        setup.config(config).set("profiles.default.toolsets", "bench").args(&["--"]).args(&child)
+    }
+
     pub(crate) fn start(plan: &Plan, config: &str, child: &[String]) -> Result<Self> {
-        let (home, binary) = (TempDir::new()?, plan.jangate.clone());
-        let defaults = [
-            "server.listen = '127.0.0.1:0'",
-            "server.admin_listen = '127.0.0.1:0'",
-            "profiles.default.toolsets = ['bench']",
-        ];
-        let defaults = defaults
-            .iter()
-            .filter(|line| line.split(' ').next().is_some_and(|key| !config.contains(key)));
-        let file = home.path().join("config.toml");
-        std::fs::write(
-            &file,
-            defaults.fold(config.to_owned(), |config, line| config + "\n" + line),
-        )?;
-        let mut command = isolated(&binary, home.path());
-        let spawned = command
-            .env("JANGATE_CONFIG", file)
-            .args(["serve", "--"])
-            .args(child)
-            .stdout(Stdio::piped())
-            .spawn();
-        let mut process =
-            Running(spawned.with_context(|| format!("cannot run {}", binary.display()))?);
-        let mut line = String::new();
-        BufReader::new(process.0.stdout.take().context("no stdout")?).read_line(&mut line)?;
-        let address = line
-            .trim()
-            .strip_prefix("listening on http://")
-            .context("jangate did not start")?
-            .parse()?;
-        let mut gateway = Self { process, address, token: String::new(), binary, home };
-        gateway.token = gateway.token_for("bench")?;
+        Self::start_with(Self::setup(plan, config, child))
+    }
+
+    pub(crate) fn start_with(setup: Setup) -> Result<Self> {
+        let running = block_on(jangate_harness::Gateway::start(setup))
+            .map_err(|log| anyhow::anyhow!("jangate did not start: {log}"))?;
+        let mut gateway =
+            Self { address: running.address, running: Box::new(running), token: String::new() };
+        gateway.token = gateway.token_for("bench");
         Ok(gateway)
     }
 
-    pub(crate) fn token_for(&self, subject: &str) -> Result<String> {
-        let mut command = isolated(&self.binary, self.home.path());
-        command.env("JANGATE_CONFIG", self.home.path().join("config.toml"));
-        let signed =
-            command.args(["token", "--subject", subject, "--scope", "tools:bench"]).output()?;
-        Ok(String::from_utf8(signed.stdout)?.trim().to_owned())
+    fn token_for(&self, subject: &str) -> String {
+        block_on(self.running.token_for(subject, &["--scope", "tools:bench"]))
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        self.running.home()
     }
 
     pub(crate) fn pid(&self) -> u32 {
-        self.process.0.id()
+        self.running.pid as u32
     }
 
     pub(crate) fn open(&self, route: &str) -> Result<Peer> {
@@ -184,7 +167,7 @@ impl Gateway {
     }
 
     pub(crate) fn connect_as(&self, subject: &str) -> Result<Peer> {
-        Peer::socket(self.address, "/v1/rpc", &self.token_for(subject)?)
+        Peer::socket(self.address, "/v1/rpc", &self.token_for(subject))
     }
 
     /// A sum over the gateway and its children.

@@ -74,8 +74,7 @@ async fn chat_says_why_it_cannot_connect() {
         "--token",
     );
 
-    process::signal(gateway.pid, Signal::KILL);
-    gateway.exited().await;
+    gateway.kill().await;
     assert_has(run(gateway.home(), &["chat", "hi"]).await.2, "jangate serve");
 }
 

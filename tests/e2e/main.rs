@@ -88,7 +88,7 @@ mod protocol {
 #[path = "protocol"]
 #[allow(clippy::duplicate_mod)]
 mod protocol_through_gateway {
-    type Runtime = crate::support::Harness<true>;
+    type Runtime = crate::support::RuntimeUnderTest<true>;
     mod gateway_differences;
     mod host_tools;
     mod sessions;

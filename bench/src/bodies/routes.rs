@@ -130,7 +130,7 @@ impl Site {
     /// Puts the body where the route takes it from, if that is not the network.
     pub(super) fn prepare(&self, body: &Body) -> Result<()> {
         if !self.route.has_real_child() {
-            let file = self.nodes[0].home.path().join(LINE_FILE);
+            let file = self.nodes[0].home().join(LINE_FILE);
             body.with_id(SESSION, |pieces| std::fs::write(file, pieces.concat() + "\n"))?;
         } else if matches!(self.route, Route::Reads(_)) {
             let (mut peer, _) = self.session(json!({"threadId": THREAD}))?;
@@ -235,7 +235,7 @@ impl Site {
     }
 
     fn order_for_child(&self, order: &str) -> String {
-        format!("{order} {}", self.nodes[0].home.path().join(LINE_FILE).display())
+        format!("{order} {}", self.nodes[0].home().join(LINE_FILE).display())
     }
 
     fn child_to_streams(&self) -> Result<bool> {

@@ -27,8 +27,7 @@ pub fn on_a_small_disk() -> Setup {
 }
 
 async fn stop(mut gateway: Gateway) {
-    process::signal(gateway.pid, rustix::process::Signal::TERM);
-    assert!(gateway.exited().await.success());
+    assert!(gateway.stop().await.success());
 }
 
 #[tokio::test]

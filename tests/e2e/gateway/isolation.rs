@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use crate::support::*;
 
 fn home_of(child: i32) -> PathBuf {
-    process::environment(child).into_iter().find(|(name, _)| name == "HOME").unwrap().1.into()
+    process::variable(child, "HOME").into()
 }
 
 #[tokio::test]

@@ -1,7 +1,5 @@
 //! The admin listener, `jangate admin`, readiness and health.
 
-use rustix::process::Signal;
-
 use crate::support::*;
 
 #[tokio::test]
@@ -75,8 +73,7 @@ async fn readiness_fails_while_no_child_can_start_and_recovers_with_no_traffic()
 
     std::fs::write(gateway.home().join("mended"), "").unwrap();
     soon("readiness", async { while gateway.get(gateway.url("/readyz")).await.0 != 200 {} }).await;
-    process::signal(gateway.pid, Signal::KILL);
-    gateway.exited().await;
+    gateway.kill().await;
     assert_eq!(run(gateway.home(), &["health"]).await.0, 1);
 }
 

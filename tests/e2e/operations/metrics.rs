@@ -1,7 +1,5 @@
 //! Metrics: their values, their labels, and real Prometheus.
 
-use std::time::Duration;
-
 use crate::support::*;
 
 /// A gateway on which everything that is counted has happened, with one lease still open.
@@ -71,7 +69,7 @@ async fn prometheus_scrapes_them_and_has_data_for_every_panel_and_alert() {
         "scrape_configs": [{"job_name": "jangate", "static_configs": [{"targets": [target]}]}],
     });
     std::fs::write(gateway.home().join("prometheus.yml"), config.to_string()).unwrap();
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = free_localhost_address();
     let mut command = isolated("prometheus", gateway.home());
     command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", "--log.level=error"]);
     let _prometheus = command.arg(format!("--web.listen-address={address}")).spawn().unwrap();
@@ -87,12 +85,8 @@ async fn prometheus_scrapes_them_and_has_data_for_every_panel_and_alert() {
                 .to_owned(),
         )
     };
-    soon("two scrapes", async {
-        while first_value("rate(jangate_turns_total[1m])").await.is_none() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-    })
-    .await;
+    let has_rate = async || first_value("rate(jangate_turns_total[1m])").await.is_some();
+    until_it_says("two scrapes", has_rate).await;
     assert_eq!(first_value(r#"sum(jangate_tokens_total)"#).await.as_deref(), Some("27"));
 
     let dashboard: Value =

@@ -7,7 +7,6 @@ use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
-use rustix::process::Signal;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
@@ -24,18 +23,11 @@ struct Collector(mpsc::UnboundedReceiver<(HeaderMap, Bytes)>);
 
 impl Collector {
     async fn start(setup: Setup) -> (Self, Gateway) {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let (sender, exports) = mpsc::unbounded_channel();
         let receive =
             async move |headers: HeaderMap, body: Bytes| drop(sender.send((headers, body)));
-        tokio::spawn(
-            axum::serve(
-                listener,
-                axum::Router::new().route("/v1/traces", axum::routing::post(receive)),
-            )
-            .into_future(),
-        );
+        let routes = axum::Router::new().route("/v1/traces", axum::routing::post(receive));
+        let endpoint = format!("http://{}", serve(routes).await);
         let setup = setup
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)
             .env("OTEL_BSP_SCHEDULE_DELAY", "20");
@@ -236,8 +228,7 @@ async fn a_collector_that_never_answers_holds_up_neither_turns_nor_the_exit() {
         assert_eq!(text(&client.turn(&session, "more").await), "more");
     }
     drop(client);
-    process::signal(gateway.pid, Signal::TERM);
-    assert!(gateway.exited().await.success());
+    assert!(gateway.stop().await.success());
 }
 
 #[tokio::test]

@@ -24,7 +24,14 @@ async fn start(flags: &[&str]) -> Runtime {
     .await
 }
 
-impl Runtime {
+trait StreamJson {
+    async fn records_until(&mut self, tag: &str) -> Vec<Value>;
+    async fn record(&mut self, tag: &str) -> Value;
+    async fn input(&mut self, record: Value);
+    async fn exit_code(&mut self) -> i32;
+}
+
+impl StreamJson for Runtime {
     async fn records_until(&mut self, tag: &str) -> Vec<Value> {
         let mut records: Vec<Value> = Vec::new();
         while records.last().is_none_or(|record| record["type"] != tag) {

@@ -100,7 +100,7 @@ async fn a_call_that_hangs_times_out_and_is_cancelled_at_the_server() {
 
 #[tokio::test]
 async fn servers_that_are_down_or_slow_cost_only_their_tools() {
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = free_localhost_address();
     let config = format!(
         "[profiles.default.mcp]\nmissing.command = ['no-such-program']\nquits.command = ['true']\n\
          slow = {{ command = ['sleep', '1000'], wait = '100ms' }}\nclosed.url = 'http://{closed}/mcp?key=url-secret'"
@@ -159,9 +159,7 @@ async fn a_server_on_loopback_is_reached_past_a_proxy_and_its_broken_text_is_men
         std::future::ready(scripted_answer(&session, &headers, &request))
     };
     let routes = axum::Router::new().route("/mcp", axum::routing::post(answer));
-    let server = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = server.local_addr().unwrap();
-    tokio::spawn(axum::serve(server, routes).into_future());
+    let address = serve(routes).await;
     let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     proxy.set_nonblocking(true).unwrap();
 

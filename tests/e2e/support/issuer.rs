@@ -5,13 +5,12 @@ use std::sync::{Arc, Mutex};
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::{KeyPair as RsaPair, KeySize};
 use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair};
-use axum::http::{StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use base64::Engine;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, EncodingKey, Header, get_current_timestamp};
-use tokio::net::TcpListener;
 
-use super::{Value, json};
+use super::{Value, json, serve};
 
 pub struct SigningKey {
     pub header: Header,
@@ -70,11 +69,10 @@ pub struct Issuer {
 
 impl Issuer {
     pub async fn start(keys: Value) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
         let published = Arc::new(Mutex::new(Published { keys: Some(keys), fetches: 0 }));
-        let (base, state) = (url.clone(), published.clone());
-        let handler = async move |uri: Uri| {
+        let state = published.clone();
+        let handler = async move |uri: Uri, headers: HeaderMap| {
+            let base = format!("http://{}", headers["host"].to_str().unwrap());
             if let Some(path) = uri.path().strip_suffix("/.well-known/openid-configuration") {
                 // An issuer with no path has a trailing slash, as Auth0's does.
                 let issuer = format!("{base}{}", if path.is_empty() { "/" } else { path });
@@ -90,7 +88,7 @@ impl Issuer {
                 .map(|keys| json!({"keys": keys}).to_string())
                 .ok_or(StatusCode::BAD_GATEWAY)
         };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(handler)).into_future());
+        let url = format!("http://{}", serve(axum::Router::new().fallback(handler)).await);
         Self { url, published }
     }
 

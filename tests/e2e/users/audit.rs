@@ -1,12 +1,9 @@
 //! The audit log.
 
-use rustix::process::Signal;
-
 use crate::support::*;
 
 async fn stop_and_read(mut gateway: Gateway, name: &str) -> (String, Vec<Value>) {
-    process::signal(gateway.pid, Signal::TERM);
-    gateway.exited().await;
+    gateway.stop().await;
     let text = std::fs::read_to_string(gateway.data_dir().join(name)).unwrap();
     let lines = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     (text, lines)

@@ -2,24 +2,19 @@
 
 use axum::http::HeaderMap;
 use jsonwebtoken::Algorithm::ES256;
-use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
 use crate::support::*;
 
 /// A server that takes any request, and passes its headers on.
 async fn sink() -> (String, mpsc::UnboundedReceiver<HeaderMap>) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
     let (sender, requests) = mpsc::unbounded_channel();
     let receive = async move |headers: HeaderMap| drop(sender.send(headers));
-    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(receive)).into_future());
-    (url, requests)
+    (format!("http://{}", serve(axum::Router::new().fallback(receive)).await), requests)
 }
 
 async fn first_childs_variable(gateway: &Gateway, name: &str) -> String {
-    let variables = process::environment(gateway.child(1).await);
-    variables.into_iter().find(|(it, _)| it == name).expect(name).1
+    process::variable(gateway.child(1).await, name)
 }
 
 #[tokio::test]

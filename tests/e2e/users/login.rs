@@ -190,10 +190,8 @@ async fn an_issuers_json_is_mended_and_bounded() {
     let key = SigningKey::new(ES256, "k");
     let set = |note: &str| format!("\u{feff}{{\"note\": {note}, \"keys\": [{}]}}", key.jwk);
     let (cut, dense) = (set(r#""cut \ud83d""#), set(&format!("[{}0]", "0,".repeat(200_000))));
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap();
     let routes = axum::Router::new().route("/cut", get(cut)).route("/dense", get(dense));
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    let address = serve(routes).await;
     let tables = ["cut", "dense"].map(|name| {
         format!("[[auth.issuers]]\nissuer = '{name}'\naudience = 'a'\njwks_url = 'http://{address}/{name}'\nsubject_claim = 'id'\n")
     });

@@ -1,5 +1,6 @@
 //! Ordinary tools in the confined shell.
 
+use super::ShellChecks;
 use crate::support::*;
 
 async fn assert_prints(bench: &mut Workbench, commands: &[(&str, &str)]) {

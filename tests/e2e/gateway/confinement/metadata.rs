@@ -8,6 +8,7 @@ use rustix::process::Signal;
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
+use super::ShellChecks;
 use crate::support::*;
 
 const IS_X86: bool = cfg!(target_arch = "x86_64");

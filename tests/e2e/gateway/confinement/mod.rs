@@ -21,7 +21,12 @@ async fn gateways(setup: impl Fn() -> Setup) -> [(Gateway, bool); 2] {
     ]
 }
 
-impl Workbench {
+trait ShellChecks {
+    async fn can(&mut self, command: &str) -> bool;
+    async fn folder(&mut self) -> PathBuf;
+}
+
+impl ShellChecks for Workbench {
     async fn can(&mut self, command: &str) -> bool {
         self.shell(&format!("{command} && echo {SUCCEEDED}")).await.contains(SUCCEEDED)
     }
@@ -41,8 +46,7 @@ async fn keys_config_threads_and_other_users_files_are_out_of_reach() {
             (gateway.workbench("alice").await, gateway.workbench("bob").await);
         bob.call("write", json!({"path": "diary", "content": "private"})).await;
         let child = gateway.child(1).await;
-        let home =
-            process::environment(child).into_iter().find(|(name, _)| name == "HOME").unwrap().1;
+        let home = process::variable(child, "HOME");
         let thread =
             format!("../../state/share/jangate/threads/{}.jsonl", alice.session.as_str().unwrap());
         let targets = [

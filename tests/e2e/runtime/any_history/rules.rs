@@ -142,38 +142,21 @@ fn anthropic(body: &Value) -> Result<(), &'static str> {
     Ok(())
 }
 
-/// Streams a reply in the API of the request. Without `finish` it is left open.
+/// Streams a reply. Without `finish` it is left open.
 pub fn reply(
     request: &mut Exchange,
     text: &str,
     calls: &[(String, &str, &str)],
     finish: Option<&str>,
 ) {
-    if request.body["model"] != "signing" {
-        if request.body["model"] == "blind" {
-            request.delta(json!({"reasoning_content": "Hm."}));
-        }
-        request.token(text);
-        for (index, (id, name, arguments)) in calls.iter().enumerate() {
-            request.delta(json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]}));
-        }
-        if let Some(reason) = finish {
-            request
-                .chunk(json!({"choices": [{"delta": {}, "finish_reason": reason}]}))
-                .raw("data: [DONE]\n\n");
-        }
-        return;
+    if request.body["model"] == "blind" || request.body["model"] == "signing" {
+        request.think("Hm.");
     }
-    let start = |index: usize, block| json!({"type": "content_block_start", "index": index, "content_block": block});
-    request.chunk(start(0, json!({"type": "thinking", "thinking": "Hm.", "signature": "signed"})));
-    request.chunk(start(1, json!({"type": "text", "text": text})));
-    for (index, (id, name, arguments)) in calls.iter().enumerate() {
-        request.chunk(start(index + 2, json!({"type": "tool_use", "id": id, "name": name})));
-        request.chunk(json!({"type": "content_block_delta", "index": index + 2, "delta": {"partial_json": arguments}}));
+    request.token(text);
+    for (id, name, arguments) in calls {
+        request.tool_call(id, name, arguments);
     }
     if let Some(reason) = finish {
-        let reason = if reason == "length" { "max_tokens" } else { "end_turn" };
-        request.chunk(json!({"type": "message_delta", "delta": {"stop_reason": reason}}));
-        request.chunk(json!({"type": "message_stop"}));
+        request.finish_with(reason, None);
     }
 }

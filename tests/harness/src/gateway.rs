@@ -1,105 +1,44 @@
-//! A running `jangate serve`, with a home of its own.
+//! A running `jangate serve`, and the ways to reach it.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 
-use tempfile::TempDir;
+use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::TcpStream;
-use tokio::process::{Child, ChildStdout, Command};
+use tokio::process::{Child, ChildStdout};
 use tokio::sync::watch;
+use tokio_tungstenite::tungstenite::Error;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::tungstenite::{Error, http};
 
-use super::{Peer, Provider, Value, isolated, jangate, soon};
+use crate::{HttpLease, Peer, Setup, Value, http, outcome, soon};
 
-pub struct Setup {
-    pub home: TempDir,
-    config: String,
-    env: Vec<(String, String)>,
-    args: Vec<String>,
-    /// What to run in place of this build's `jangate serve`.
-    launcher: Vec<String>,
+/// Killed when dropped.
+pub struct Gateway {
+    process: Child,
+    /// What it prints after the line that gives its address.
+    pub stdout: Lines<BufReader<ChildStdout>>,
+    pub pid: i32,
+    pub address: SocketAddr,
+    /// An auth token for the subject `alice`.
+    pub token: String,
+    log: watch::Receiver<Vec<String>>,
+    setup: Setup,
 }
 
-impl Setup {
-    /// The default config, but with one spare child.
-    pub fn new() -> Self {
-        let setup = Self {
-            home: TempDir::new().unwrap(),
-            config: String::new(),
-            env: vec![],
-            args: vec![],
-            launcher: vec![],
-        };
-        setup.set("pool.warm", "1").env("RUST_LOG", "trace").env("TOKIO_WORKER_THREADS", "2")
-    }
-
-    pub fn config(mut self, toml: &str) -> Self {
-        self.config += &format!("{toml}\n");
-        self
-    }
-
-    /// Sets a config key through its environment variable.
-    pub fn set(self, key: &str, value: &str) -> Self {
-        self.env(&format!("JANGATE_{}", key.to_uppercase().replace('.', "__")), value)
-    }
-
-    pub fn env(mut self, name: &str, value: &str) -> Self {
-        self.env.push((name.into(), value.into()));
-        self
-    }
-
-    pub fn args(mut self, args: &[&str]) -> Self {
-        self.args.extend(args.iter().map(|arg| arg.to_string()));
-        self
-    }
-
-    pub fn launcher(self, launcher: Vec<String>) -> Self {
-        Self { launcher, ..self }.set("server.listen", "127.0.0.1:0")
-    }
-
-    pub fn without_rates(self) -> Self {
-        self.set("limits.frames_per_minute", "0").set("limits.turns_per_minute", "0")
-    }
-
-    pub fn with_admin(self) -> Self {
-        self.set("server.admin_listen", "127.0.0.1:0")
-    }
-
-    pub fn provider(self, provider: &Provider) -> Self {
-        self.config(&provider.table()).set("profiles.default.model", "p/m")
-    }
-
-    /// Fronts a shell script, which gets the gateway's home as `$0`.
-    pub fn script(self, script: &str) -> Self {
-        let home = self.home.path().to_str().unwrap().to_owned();
-        let made_up = "*,marker,flood,big,slow,anything,behind,last,old,new,x/new";
-        self.set("profiles.default.methods", made_up)
-            .args(&["--models", "*", "--", "sh", "-c", script, &home])
-    }
-
-    pub fn command(&self) -> Command {
-        std::fs::write(self.home.path().join("jangate.toml"), &self.config).unwrap();
-        let (program, args) = match self.launcher.split_first() {
-            Some((program, args)) => (&**program, args.iter().map(String::as_str).collect()),
-            None => (
-                super::binary(),
-                vec!["serve", "--config", "jangate.toml", "--listen", "127.0.0.1:0"],
-            ),
-        };
-        let mut command = isolated(program, self.home.path());
-        command.args(args);
-        command.args(&self.args).envs(self.env.clone());
-        command
-    }
-
-    pub async fn start(self) -> Gateway {
-        let mut process =
-            self.command().stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (lines, log) = watch::channel(Vec::new());
+impl Gateway {
+    /// Returns once it listens. If it exits first, the error is its log.
+    ///
+    /// The log is also copied to stderr, which test runners show for a test that fails.
+    pub async fn start(setup: Setup) -> Result<Self, String> {
+        let mut command = setup.command();
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = command.spawn().map_err(|error| {
+            format!("cannot run {}: {error}", command.as_std().get_program().display())
+        })?;
+        let (lines, mut log) = watch::channel(Vec::new());
         let mut stderr = BufReader::new(process.stderr.take().unwrap()).lines();
         tokio::spawn(async move {
             while let Ok(Some(line)) = stderr.next_line().await {
@@ -108,30 +47,17 @@ impl Setup {
             }
         });
         let mut stdout = BufReader::new(process.stdout.take().unwrap()).lines();
-        let line = soon("the address", stdout.next_line()).await.unwrap().expect("serve failed");
+        let Some(line) = soon("the address", stdout.next_line()).await.unwrap() else {
+            soon("the end of the log", async { while log.changed().await.is_ok() {} }).await;
+            return Err(log.borrow().join("\n"));
+        };
         let address = line.strip_prefix("listening on http://").unwrap().parse().unwrap();
         let pid = process.id().unwrap() as i32;
-        let mut gateway =
-            Gateway { process, stdout, pid, address, token: String::new(), log, setup: self };
+        let mut gateway = Self { process, stdout, pid, address, token: String::new(), log, setup };
         gateway.token = gateway.token_for("alice", &[]).await;
-        gateway
+        Ok(gateway)
     }
-}
 
-/// Killed when dropped.
-pub struct Gateway {
-    process: Child,
-    /// After its first line.
-    pub stdout: Lines<BufReader<ChildStdout>>,
-    pub pid: i32,
-    pub address: SocketAddr,
-    /// For the subject `alice`.
-    pub token: String,
-    log: watch::Receiver<Vec<String>>,
-    setup: Setup,
-}
-
-impl Gateway {
     pub fn home(&self) -> &Path {
         self.setup.home.path()
     }
@@ -145,18 +71,19 @@ impl Gateway {
     }
 
     pub fn admin_url(&self, route: &str) -> String {
-        let note: Value =
+        let addresses: Value =
             serde_json::from_slice(&std::fs::read(self.data_dir().join("address.json")).unwrap())
                 .unwrap();
-        format!("http://{}{route}", note["admin"].as_str().unwrap())
+        format!("http://{}{route}", addresses["admin"].as_str().unwrap())
     }
 
+    /// The status and the body, with no auth token.
     pub async fn get(&self, url: String) -> (u16, String) {
-        let response = super::http().get(url).send().await.unwrap();
+        let response = http().get(url).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
     }
 
-    /// The status, and the body or null.
+    /// The status, and the body, which is null unless it is JSON.
     pub async fn request(
         &self,
         method: &str,
@@ -164,14 +91,9 @@ impl Gateway {
         token: &str,
         body: Value,
     ) -> (u16, Value) {
-        let request =
-            super::http().request(method.parse().unwrap(), self.url(route)).bearer_auth(token);
-        super::HttpLease::outcome(if body.is_null() {
-            request
-        } else {
-            request.body(body.to_string())
-        })
-        .await
+        let request = http().request(method.parse().unwrap(), self.url(route)).bearer_auth(token);
+        HttpLease::outcome(if body.is_null() { request } else { request.body(body.to_string()) })
+            .await
     }
 
     /// The value of a metric that has no labels.
@@ -186,30 +108,22 @@ impl Gateway {
         self.request("GET", "/v1/me", token, Value::Null).await.1
     }
 
-    fn cli(&self) -> Command {
-        let mut command = jangate(self.home());
-        command.envs(
-            self.setup.env.iter().filter(|(name, _)| name.starts_with("JANGATE_CLUSTER")).cloned(),
-        );
-        command
-    }
-
     /// What `jangate admin` prints.
     pub async fn admin(&self, args: &[&str]) -> String {
-        let (code, stdout, stderr) = super::outcome(self.cli().arg("admin").args(args)).await;
+        let (code, stdout, stderr) = outcome(self.setup.cli().arg("admin").args(args)).await;
         assert_eq!(code, 0, "{stderr}");
         stdout
     }
 
     pub async fn token_for(&self, subject: &str, flags: &[&str]) -> String {
-        let mut command = self.cli();
+        let mut command = self.setup.cli();
         let output =
             command.args(["token", "--subject", subject]).args(flags).output().await.unwrap();
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap().trim().into()
     }
 
-    /// An error is the HTTP status and the problem document.
+    /// Opens a WebSocket. A refusal is the HTTP status and the problem document.
     pub async fn upgrade(
         &self,
         route: &str,
@@ -226,10 +140,7 @@ impl Gateway {
         match soon("the upgrade", connecting).await {
             Ok((socket, _)) => Ok(Peer::on_socket(socket)),
             Err(Error::Http(response)) => {
-                assert_eq!(
-                    response.headers()[http::header::CONTENT_TYPE],
-                    "application/problem+json"
-                );
+                assert_eq!(response.headers()["content-type"], "application/problem+json");
                 let problem = serde_json::from_slice(response.body().as_ref().unwrap()).unwrap();
                 Err((response.status().as_u16(), problem))
             }
@@ -249,7 +160,7 @@ impl Gateway {
         self.try_connect("/v1/rpc", &self.token_for(subject, &[]).await).await.unwrap()
     }
 
-    /// A new connection of alice's that has resumed a lease, with the gateway's reply.
+    /// Resumes one of alice's leases on a new connection, and returns the gateway's reply too.
     pub async fn resume(&self, params: Value) -> (Peer, Value) {
         let mut peer = self.try_connect("/v1/rpc?resume=1", &self.token).await.unwrap();
         let state = peer.ok("gateway/resume", params).await;
@@ -266,7 +177,7 @@ impl Gateway {
         self.log.borrow().join("\n")
     }
 
-    /// Waits for the `nth` log line, from 1, that holds `part`.
+    /// Waits for the `nth` log line that contains `part`, counting from 1.
     pub async fn logged(&self, nth: usize, part: &str) -> String {
         let find =
             |lines: &Vec<String>| lines.iter().filter(|it| it.contains(part)).nth(nth - 1).cloned();
@@ -279,14 +190,32 @@ impl Gateway {
         self.logged(nth, "lease started").await.rsplit_once("pid=").unwrap().1.parse().unwrap()
     }
 
+    /// Waits for its exit, with no time limit.
+    pub async fn wait(&mut self) -> ExitStatus {
+        self.process.wait().await.unwrap()
+    }
+
     pub async fn exited(&mut self) -> ExitStatus {
-        soon("the gateway's exit", self.process.wait()).await.unwrap()
+        soon("the gateway's exit", self.wait()).await
+    }
+
+    /// Ends it as a crash would.
+    pub async fn kill(&mut self) -> ExitStatus {
+        self.process.start_kill().unwrap();
+        self.exited().await
+    }
+
+    /// Has it drain and exit, as a deploy would.
+    pub async fn stop(&mut self) -> ExitStatus {
+        crate::process::signal(self.pid, Signal::TERM);
+        self.exited().await
     }
 
     /// Kills it, and gives its setup back, with `config` as the whole of its file.
     pub async fn reconfigured(mut self, config: &str) -> Setup {
-        self.process.kill().await.unwrap();
-        Setup { config: config.into(), ..self.setup }
+        self.kill().await;
+        self.setup.config = config.into();
+        self.setup
     }
 
     /// Starts a new gateway in this one's home, once this one has exited.

@@ -7,14 +7,15 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::{Gateway, Peer, Provider, Setup, isolated};
+use crate::{Gateway, Peer, Provider, Setup, binary, isolated};
 
-pub type Runtime = Harness<false>;
+pub type Runtime = RuntimeUnderTest<false>;
 
-pub struct Harness<const THROUGH_GATEWAY: bool> {
+/// The flag lets the protocol's tests run both ways.
+pub struct RuntimeUnderTest<const THROUGH_GATEWAY: bool> {
     pub peer: Peer,
     pub provider: Provider,
-    /// Only on pipes.
+    /// `None` behind a gateway, which owns the process.
     pub process: Option<Child>,
     pub home: TempDir,
     _gateway: Option<Gateway>,
@@ -30,11 +31,11 @@ impl FillingDisk {
     }
 }
 
-/// The words before `rpc` or `run`.
+/// The runtime's command line, up to `rpc` or `run`. `JANGATE_TEST_RUNTIME` names another runtime.
 fn agent_words() -> Vec<String> {
     match std::env::var("JANGATE_TEST_RUNTIME") {
         Ok(command) => command.split_whitespace().map(String::from).collect(),
-        Err(_) => vec![super::binary().into(), "agent".into()],
+        Err(_) => vec![binary().into(), "agent".into()],
     }
 }
 
@@ -50,13 +51,14 @@ pub fn on_pipes(command: &mut Command) -> (Peer, Child) {
     (Peer::on_pipes(process.stdin.take().unwrap(), process.stdout.take().unwrap()), process)
 }
 
+/// Writes the runtime's config file, in Jan's format.
 pub fn configure(home: &Path, config: &str) {
     std::fs::create_dir_all(home.join(".jan")).unwrap();
     std::fs::write(home.join(".jan/config.toml"), config).unwrap();
 }
 
-impl<const THROUGH_GATEWAY: bool> Harness<THROUGH_GATEWAY> {
-    /// Before the handshake.
+impl<const THROUGH_GATEWAY: bool> RuntimeUnderTest<THROUGH_GATEWAY> {
+    /// Starts a runtime, and leaves the handshake to the test.
     pub async fn spawn() -> Self {
         if !THROUGH_GATEWAY {
             return Self::on_pipes("rpc", &[], |_| {}).await;
@@ -85,6 +87,7 @@ impl<const THROUGH_GATEWAY: bool> Harness<THROUGH_GATEWAY> {
         Self { peer, provider, process: Some(process), home, _gateway: None }
     }
 
+    /// Starts a runtime, and does the handshake.
     pub async fn ready() -> Self {
         let mut runtime = Self::spawn().await;
         runtime.peer.handshake().await;
@@ -100,7 +103,7 @@ impl<const THROUGH_GATEWAY: bool> Harness<THROUGH_GATEWAY> {
 
     pub async fn sibling_on_a_disk_that_fills(&self) -> (Peer, FillingDisk) {
         // With the signal ignored, a write past the file size limit fails as one on a full disk does.
-        let script = ["-c", "trap '' XFSZ; exec \"$0\" agent rpc", super::binary()];
+        let script = ["-c", "trap '' XFSZ; exec \"$0\" agent rpc", binary()];
         let (mut peer, process) = on_pipes(isolated("sh", self.home.path()).args(script));
         peer.handshake().await;
         (peer, FillingDisk(process))

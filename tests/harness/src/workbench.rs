@@ -1,12 +1,8 @@
-//! Calling tools through the demo model, and Node programs that the tests run.
+//! Calling built-in tools through the demo model.
 
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::path::Path;
 
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Child;
-
-use super::{Gateway, Peer, Setup, Value, events, isolated, json, soon};
+use crate::{Gateway, Peer, Setup, Value, events, json};
 
 /// A session with built-in tools on the demo model.
 pub struct Workbench {
@@ -27,7 +23,7 @@ impl Workbench {
         self.peer.start_turn(&self.session, format!("/call {tool} {args}")).await;
     }
 
-    /// The frames of a turn that makes one call, with every prompt allowed.
+    /// The frames of a turn that makes one call, with every permission request allowed.
     pub async fn frames(&mut self, tool: &str, args: Value) -> Vec<Value> {
         self.start(tool, args).await;
         let mut frames: Vec<Value> = Vec::new();
@@ -41,7 +37,7 @@ impl Workbench {
         frames
     }
 
-    /// What the model is told.
+    /// Calls a tool, and returns the result that the model gets.
     pub async fn call(&mut self, tool: &str, args: Value) -> String {
         events(&self.frames(tool, args).await, "tool_result")[0]["content"].as_str().unwrap().into()
     }
@@ -61,18 +57,4 @@ impl Gateway {
     pub async fn workbench(&self, subject: &str) -> Workbench {
         Workbench::new(self.connect_as(subject).await, "work").await
     }
-}
-
-pub fn in_repository(path: &str) -> PathBuf {
-    super::repository().join(path)
-}
-
-/// Starts a server in `tests/node`, and returns it with the first line that it prints.
-pub async fn node_server(script: &str, args: &[&str]) -> (Child, String) {
-    let mut command = isolated("node", &in_repository("tests/node"));
-    let mut server = command.arg(script).args(args).stdout(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(server.stdout.take().unwrap()).lines();
-    let first = soon(script, lines.next_line()).await.unwrap().expect("the server exited");
-    tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
-    (server, first)
 }

@@ -2,7 +2,7 @@
 
 use reqwest::{Method, RequestBuilder, Response};
 
-use super::{Value, http, json, soon};
+use crate::{Value, http, json, soon};
 
 #[derive(Clone)]
 pub struct HttpLease {
@@ -26,7 +26,7 @@ impl HttpLease {
         http().request(method, format!("{}{route}", self.url)).bearer_auth(&self.token)
     }
 
-    /// The status, and the body or null.
+    /// Sends any request. Returns the status, and the body, which is null unless it is JSON.
     pub async fn outcome(request: RequestBuilder) -> (u16, Value) {
         let response = soon("a response", request.send()).await.unwrap();
         let status = response.status().as_u16();
@@ -53,7 +53,7 @@ impl HttpLease {
         response.get("result").unwrap_or_else(|| panic!("{method}: {response}")).clone()
     }
 
-    /// The handshake, a session, and the start of a turn. Returns the session's id.
+    /// Does the handshake, and starts a session and a turn. Returns the session's id.
     pub async fn start_turn(&self, options: Value, input: &str) -> Value {
         self.ok(
             "initialize",

@@ -5,9 +5,9 @@ use std::fs::File;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::unix::pipe;
 
-use super::{Gateway, Peer, Setup, Value, json, soon};
+use crate::{Gateway, Peer, Setup, Value, json, soon};
 
-/// The start of any shell script that is to become warm.
+/// Answers the request with which the pool checks a new child. A script must start with this to be leased.
 pub const ANSWER_PROBE: &str =
     r#"read -r probe; echo '{"jsonrpc":"2.0","id":"jangate:probe","result":{}}'"#;
 
@@ -41,7 +41,7 @@ impl Gateway {
         Puppet { pid, stdin: BufReader::new(stdin).lines(), stdout }
     }
 
-    /// The first lease, with the turn `T` of the session `S` running.
+    /// The client and child of the first lease, with the turn `T` of the session `S` running.
     pub async fn puppet_in_turn(&self) -> (Peer, Puppet) {
         let (mut client, mut child) = (self.connect().await, self.puppet(1).await);
         child.accept_turn(&mut client).await;

@@ -1,6 +1,6 @@
 //! Tool hosts for the toolset `crm`, and clients of it.
 
-use super::{Gateway, Peer, Setup, Value, json};
+use crate::{Gateway, Peer, Setup, Value, json};
 
 pub fn read_tool(name: &str) -> Value {
     json!({"name": name, "capability": "read"})
@@ -18,7 +18,7 @@ impl Gateway {
         self.try_connect("/v1/tools", &token).await.unwrap()
     }
 
-    /// A host that has registered `crm`, by default with the one tool `lookup`.
+    /// A tool host that has registered `crm`, by default with the one tool `lookup`.
     pub async fn host(&self, mut registration: Value) -> Peer {
         registration["toolset"] = json!("crm");
         registration

@@ -15,7 +15,7 @@ pub fn is_running(pid: i32) -> bool {
     stat(pid).is_some_and(|(state, _)| state != 'Z')
 }
 
-/// Zombies included.
+/// Includes children that have exited and are not yet reaped.
 pub fn children(parent: i32) -> Vec<i32> {
     let entries = fs::read_dir("/proc").unwrap();
     let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
@@ -40,6 +40,11 @@ pub fn environment(pid: i32) -> Vec<(String, String)> {
     let raw = fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
     let pairs = raw.split('\0').filter_map(|pair| pair.split_once('='));
     pairs.map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+/// The value of a variable that the process was started with.
+pub fn variable(pid: i32, name: &str) -> String {
+    environment(pid).into_iter().find(|(it, _)| it == name).expect(name).1
 }
 
 pub fn signal(pid: i32, signal: Signal) {

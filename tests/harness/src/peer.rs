@@ -10,7 +10,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
-use super::{Value, json, soon};
+use crate::{Value, json, soon};
 
 enum Wire {
     Pipes(Option<ChildStdin>, Box<Lines<BufReader<ChildStdout>>>),
@@ -199,7 +199,7 @@ impl Peer {
         self.ok("permission/respond", answer).await;
     }
 
-    /// Handshake, session and turn on the demo model.
+    /// Checks that the connection works, with a handshake, a session and a turn on the demo model.
     pub async fn assert_echoes(&mut self) {
         self.handshake().await;
         let session = self.session(json!({})).await;
@@ -238,7 +238,7 @@ impl Peer {
     }
 }
 
-/// The frames' methods without `item/`, with repeats folded.
+/// The frames' methods without `item/`, with each run of the same method shown once.
 pub fn tags(frames: &[Value]) -> String {
     let methods = frames.iter().map(|frame| frame["method"].as_str().unwrap_or("response"));
     let mut tags: Vec<&str> = methods.map(|method| method.trim_start_matches("item/")).collect();
@@ -250,6 +250,7 @@ pub fn events<'a>(frames: &'a [Value], tag: &str) -> Vec<&'a Value> {
     frames.iter().map(|frame| &frame["params"]["event"]).filter(|it| it["type"] == tag).collect()
 }
 
+/// The text that the model streamed.
 pub fn text(frames: &[Value]) -> String {
     events(frames, "token").iter().map(|token| token["text"].as_str().unwrap()).collect()
 }

@@ -1,22 +1,57 @@
 //! Three real nodes and real Valkey, behind nginx.
 
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::Stdio;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::{Gateway, Setup, eventually, free_address, nginx, outcome, process, until_it_says};
+use crate::{Gateway, Setup, eventually, free_address, nginx, outcome, process, until_it_says};
+
+/// Killed when dropped. It keeps nothing on disk, so each start is empty.
+pub struct Valkey {
+    pub address: SocketAddr,
+    pub pid: i32,
+    process: Child,
+    _folder: TempDir,
+}
+
+impl Valkey {
+    pub async fn start(address: SocketAddr) -> Self {
+        let (folder, mut command) = (TempDir::new().unwrap(), Command::new("valkey-server"));
+        command.args(["--bind", &address.ip().to_string(), "--port", &address.port().to_string()]);
+        command.args(["--save", "", "--protected-mode", "no"]).current_dir(folder.path());
+        command.stdout(Stdio::null()).kill_on_drop(true);
+        let process = command.spawn().expect("valkey-server is not installed");
+        eventually("Valkey", || TcpStream::connect(address).is_ok()).await;
+        Self { address, pid: process.id().unwrap() as i32, process, _folder: folder }
+    }
+
+    pub async fn kill(&mut self) {
+        self.process.kill().await.unwrap();
+    }
+}
+
+impl Setup {
+    /// Makes it a node at `address`, of the cluster that uses this Valkey and secret.
+    pub fn node(self, address: SocketAddr, valkey: SocketAddr, secret_file: &Path) -> Self {
+        self.listen(address)
+            .set("cluster.url", &format!("redis://{valkey}/"))
+            .set("cluster.advertise", &address.to_string())
+            .set("cluster.secret_file", secret_file.to_str().unwrap())
+    }
+}
 
 pub struct Cluster {
     pub nodes: Vec<Gateway>,
-    /// nginx's, which takes the nodes in turn.
+    /// The URL of nginx, which sends requests to the nodes in turn.
     pub url: String,
-    /// The shared volume.
+    /// The volume that the nodes share.
     pub folder: TempDir,
     pub valkey_address: SocketAddr,
-    valkey: Option<Child>,
+    valkey: Option<Valkey>,
     _nginx: Child,
 }
 
@@ -44,16 +79,13 @@ impl Cluster {
         cluster
     }
 
+    /// Makes `setup` one more node of this cluster.
     pub fn join(&self, setup: Setup, address: SocketAddr) -> Setup {
-        let shared = |name: &str| self.folder.path().join(name).to_str().unwrap().to_owned();
+        let shared = self.folder.path();
         setup
-            .launcher([super::binary(), "serve", "--config", "jangate.toml"].map(Into::into).into())
+            .node(address, self.valkey_address, &shared.join("secret"))
             .with_admin()
-            .set("server.listen", &address.to_string())
-            .set("server.users_dir", &shared("users"))
-            .set("cluster.url", &format!("redis://{}/", self.valkey_address))
-            .set("cluster.advertise", &address.to_string())
-            .set("cluster.secret_file", &shared("secret"))
+            .set("server.users_dir", shared.join("users").to_str().unwrap())
             .set("cluster.heartbeat", "500ms")
     }
 
@@ -68,32 +100,23 @@ impl Cluster {
         }
     }
 
-    /// It keeps nothing on disk, so each start is empty.
     pub async fn start_valkey(&mut self) {
-        let (address, mut command) = (self.valkey_address, Command::new("valkey-server"));
-        command.args(["--bind", &address.ip().to_string(), "--port", &address.port().to_string()]);
-        command.args(["--save", "", "--protected-mode", "no"]).current_dir(self.folder.path());
-        self.valkey = Some(
-            command
-                .stdout(Stdio::null())
-                .kill_on_drop(true)
-                .spawn()
-                .expect("valkey-server is not installed"),
-        );
-        eventually("Valkey", || TcpStream::connect(address).is_ok()).await;
+        self.valkey = Some(Valkey::start(self.valkey_address).await);
     }
 
     pub fn signal_valkey(&self, signal: Signal) {
-        process::signal(self.valkey.as_ref().unwrap().id().unwrap() as i32, signal);
+        process::signal(self.valkey.as_ref().unwrap().pid, signal);
     }
 
+    /// Returns once every node has noticed.
     pub async fn kill_valkey(&mut self) {
-        self.valkey.take().unwrap().kill().await.unwrap();
+        self.valkey.take().unwrap().kill().await;
         for node in &self.nodes {
             until_it_says("Valkey to be missed", async || node.gauge("valkey_up").await == 0).await;
         }
     }
 
+    /// What `valkey-cli` prints.
     pub async fn valkey(&self, args: &[&str]) -> String {
         let url = format!("redis://{}", self.valkey_address);
         outcome(Command::new("valkey-cli").args(["-u", &url]).args(args)).await.1

@@ -1,24 +1,17 @@
 //! Real nginx, with its default settings plus the upgrade headers.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
-use std::sync::atomic::{AtomicU16, Ordering};
 
 use tokio::process::{Child, Command};
 
-use super::{Gateway, eventually};
+use crate::{Gateway, eventually, free_localhost_address};
 
-/// On a loopback address of its own, so that no other socket takes the port while it is unused.
-pub fn free_address() -> SocketAddr {
-    static MADE: AtomicU16 = AtomicU16::new(0);
-    let [high, low] = (257 + MADE.fetch_add(1, Ordering::Relaxed)).to_be_bytes();
-    TcpListener::bind((Ipv4Addr::new(127, 9, high, low), 0)).unwrap().local_addr().unwrap()
-}
-
-/// Round robin over `upstreams`, until the process is dropped. `listen` ends that directive, and may add others.
+/// Proxies to `upstreams` in turn, until the process is dropped. `listen` is added to the end of
+/// the `listen` directive, and may go on with more directives.
 pub async fn nginx(folder: &Path, upstreams: &[SocketAddr], listen: &str) -> (Child, SocketAddr) {
-    // The test certificate names this address.
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // The test certificate names 127.0.0.1.
+    let address = free_localhost_address();
     let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|it| format!("{it}_temp_path {it};"))
         .join(" ");
