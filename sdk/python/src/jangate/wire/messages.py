@@ -2,6 +2,25 @@
 
 from typing import Literal, NotRequired, TypeAlias, TypedDict
 
+Role: TypeAlias = Literal["user", "assistant", "tool", "system"]
+
+
+Origin: TypeAlias = Literal["steer", "note"]
+
+
+CallStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
+
+
+TurnEnd: TypeAlias = Literal["completed", "max_steps", "interrupted", "error", "length"]
+
+
+ToolCallKind: TypeAlias = Literal["function"]
+
+
+class FunctionCall(TypedDict):
+    name: str
+    arguments: str
+
 
 class TextPart(TypedDict):
     type: Literal["text"]
@@ -11,6 +30,20 @@ class TextPart(TypedDict):
 class ImageUrl(TypedDict):
     url: str
     detail: NotRequired[str | None]
+
+
+class EarlierCall(TypedDict):
+    id: str
+    name: str
+    arguments: str
+    status: CallStatus
+    result: str
+
+
+class ToolCall(TypedDict):
+    id: str
+    type: NotRequired[ToolCallKind]
+    function: FunctionCall
 
 
 class ImageUrlPart(TypedDict):
@@ -24,6 +57,20 @@ Part: TypeAlias = TextPart | ImageUrlPart
 Content: TypeAlias = str | list[Part]
 
 
+class ThreadMessage(TypedDict):
+    role: Role
+    id: NotRequired[str | None]
+    content: NotRequired[Content | None]
+    origin: NotRequired[Origin | None]
+    earlier_calls: NotRequired[list[EarlierCall]]
+    reasoning_content: NotRequired[str | None]
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str | None]
+    status: NotRequired[CallStatus | None]
+    stop_reason: NotRequired[TurnEnd | None]
+    error: NotRequired[str | None]
+
+
 class SystemMessage(TypedDict):
     role: Literal["system"]
     content: Content
@@ -32,20 +79,6 @@ class SystemMessage(TypedDict):
 class UserMessage(TypedDict):
     role: Literal["user"]
     content: Content
-
-
-ToolCallKind: TypeAlias = Literal["function"]
-
-
-class FunctionCall(TypedDict):
-    name: str
-    arguments: str
-
-
-class ToolCall(TypedDict):
-    id: str
-    type: NotRequired[ToolCallKind]
-    function: FunctionCall
 
 
 class AssistantMessage(TypedDict):
@@ -61,37 +94,3 @@ class ToolMessage(TypedDict):
 
 
 Message: TypeAlias = SystemMessage | UserMessage | AssistantMessage | ToolMessage
-
-
-Role: TypeAlias = Literal["user", "assistant", "tool", "system"]
-
-
-Origin: TypeAlias = Literal["steer", "note"]
-
-
-CallStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
-
-
-class EarlierCall(TypedDict):
-    id: str
-    name: str
-    arguments: str
-    status: CallStatus
-    result: str
-
-
-TurnEnd: TypeAlias = Literal["completed", "max_steps", "interrupted", "error", "length"]
-
-
-class ThreadMessage(TypedDict):
-    role: Role
-    id: NotRequired[str | None]
-    content: NotRequired[Content | None]
-    origin: NotRequired[Origin | None]
-    earlier_calls: NotRequired[list[EarlierCall]]
-    reasoning_content: NotRequired[str | None]
-    tool_calls: NotRequired[list[ToolCall]]
-    tool_call_id: NotRequired[str | None]
-    status: NotRequired[CallStatus | None]
-    stop_reason: NotRequired[TurnEnd | None]
-    error: NotRequired[str | None]

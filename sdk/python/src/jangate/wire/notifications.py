@@ -2,15 +2,16 @@
 
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
+
+class Caller(TypedDict):
+    issuer: str
+    tenant: NotRequired[str | None]
+    subject: str
+    scopes: list[str]
+    claims: dict[str, Any]
+
+
 StopReason: TypeAlias = Literal["completed", "interrupted", "error"]
-
-
-class TurnCompleted(TypedDict):
-    sessionId: str
-    turnId: str
-    stopReason: StopReason
-    error: NotRequired[str | None]
-    backupThreadId: NotRequired[str | None]
 
 
 NoticeKind: TypeAlias = Literal[
@@ -24,14 +25,14 @@ NoticeKind: TypeAlias = Literal[
 ]
 
 
+class TurnCompleted(TypedDict):
+    sessionId: str
+    turnId: str
+    stopReason: StopReason
+    error: NotRequired[str | None]
+    backupThreadId: NotRequired[str | None]
+
+
 class Notice(TypedDict):
     kind: NoticeKind
     message: str
-
-
-class Caller(TypedDict):
-    issuer: str
-    tenant: NotRequired[str | None]
-    subject: str
-    scopes: list[str]
-    claims: dict[str, Any]

@@ -5,43 +5,6 @@ from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 from .messages import Content, Origin, ThreadMessage
 
 
-class Implementation(TypedDict):
-    name: str
-    version: str
-
-
-class InitializeParams(TypedDict):
-    protocolVersion: int
-    clientInfo: Implementation
-    capabilities: NotRequired[Any]
-
-
-Capability: TypeAlias = Literal["read", "actuator"]
-
-
-class ToolDeclaration(TypedDict):
-    name: str
-    description: NotRequired[str | None]
-    parameters: NotRequired[Any]
-    capability: NotRequired[Capability | None]
-
-
-Permissions: TypeAlias = Literal["jan", "host"]
-
-
-class SessionStartParams(TypedDict):
-    cwd: NotRequired[str | None]
-    model: NotRequired[str | None]
-    ephemeral: NotRequired[bool]
-    tools: NotRequired[list[ToolDeclaration]]
-    builtins: NotRequired[bool | None]
-    subagents: NotRequired[bool | None]
-    systemPrompt: NotRequired[str | None]
-    permissions: NotRequired[Permissions]
-    threadId: NotRequired[str | None]
-    toolsets: NotRequired[list[str]]
-
-
 class SessionResumeParams(TypedDict):
     sessionId: str
 
@@ -50,22 +13,9 @@ class SessionRef(TypedDict):
     sessionId: str
 
 
-class ToolsSetParams(TypedDict):
-    sessionId: str
-    tools: list[ToolDeclaration]
-
-
 class ModelSetParams(TypedDict):
     sessionId: str
     model: str
-
-
-class HistorySetParams(TypedDict):
-    sessionId: str
-    keep: int
-    expect: NotRequired[int | None]
-    messages: NotRequired[list[ThreadMessage]]
-    backup: NotRequired[bool]
 
 
 class ThreadListParams(TypedDict):
@@ -89,41 +39,9 @@ class ThreadRef(TypedDict):
     threadId: str
 
 
-class HistoryChange(TypedDict):
-    keep: int
-    expect: NotRequired[int | None]
-    messages: NotRequired[list[ThreadMessage]]
-    backup: NotRequired[bool]
-
-
-class TurnStartParams(TypedDict):
-    sessionId: str
-    input: Content
-    messageId: NotRequired[str | None]
-    origin: NotRequired[Origin | None]
-    maxSteps: NotRequired[int | None]
-    history: NotRequired[HistoryChange | None]
-
-
 class TurnSteerParams(TypedDict):
     sessionId: str
     input: str
-
-
-class ToolRespondParams(TypedDict):
-    requestId: str
-    content: Content
-    isError: NotRequired[bool]
-    details: NotRequired[dict[str, Any] | None]
-
-
-Decision: TypeAlias = Literal["allow_once", "deny", "allow_always"]
-
-
-class PermissionRespondParams(TypedDict):
-    requestId: str
-    decision: Decision
-    reason: NotRequired[str | None]
 
 
 class AuthParams(TypedDict):
@@ -143,8 +61,90 @@ class ResumeParams(TypedDict):
     received: NotRequired[int | None]
 
 
+class Implementation(TypedDict):
+    name: str
+    version: str
+
+
+Permissions: TypeAlias = Literal["jan", "host"]
+
+
+Decision: TypeAlias = Literal["allow_once", "deny", "allow_always"]
+
+
+Capability: TypeAlias = Literal["read", "actuator"]
+
+
+class InitializeParams(TypedDict):
+    protocolVersion: int
+    clientInfo: Implementation
+    capabilities: NotRequired[Any]
+
+
+class PermissionRespondParams(TypedDict):
+    requestId: str
+    decision: Decision
+    reason: NotRequired[str | None]
+
+
+class ToolDeclaration(TypedDict):
+    name: str
+    description: NotRequired[str | None]
+    parameters: NotRequired[Any]
+    capability: NotRequired[Capability | None]
+
+
+class SessionStartParams(TypedDict):
+    cwd: NotRequired[str | None]
+    model: NotRequired[str | None]
+    ephemeral: NotRequired[bool]
+    tools: NotRequired[list[ToolDeclaration]]
+    builtins: NotRequired[bool | None]
+    subagents: NotRequired[bool | None]
+    systemPrompt: NotRequired[str | None]
+    permissions: NotRequired[Permissions]
+    threadId: NotRequired[str | None]
+    toolsets: NotRequired[list[str]]
+
+
+class ToolsSetParams(TypedDict):
+    sessionId: str
+    tools: list[ToolDeclaration]
+
+
 class RegisterParams(TypedDict):
     toolset: str
     tools: list[ToolDeclaration]
     maxConcurrent: NotRequired[int | None]
     timeoutSeconds: NotRequired[float | None]
+
+
+class ToolRespondParams(TypedDict):
+    requestId: str
+    content: Content
+    isError: NotRequired[bool]
+    details: NotRequired[dict[str, Any] | None]
+
+
+class HistorySetParams(TypedDict):
+    sessionId: str
+    keep: int
+    expect: NotRequired[int | None]
+    messages: NotRequired[list[ThreadMessage]]
+    backup: NotRequired[bool]
+
+
+class HistoryChange(TypedDict):
+    keep: int
+    expect: NotRequired[int | None]
+    messages: NotRequired[list[ThreadMessage]]
+    backup: NotRequired[bool]
+
+
+class TurnStartParams(TypedDict):
+    sessionId: str
+    input: Content
+    messageId: NotRequired[str | None]
+    origin: NotRequired[Origin | None]
+    maxSteps: NotRequired[int | None]
+    history: NotRequired[HistoryChange | None]

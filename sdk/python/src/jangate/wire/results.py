@@ -6,70 +6,10 @@ from .messages import ThreadMessage
 from .params import Implementation, SessionRef
 
 
-class Capabilities(TypedDict):
-    session: bool
-    turn: bool
-    toolCallIds: bool
-    threads: bool
-
-
-class ContentCaps(TypedDict):
-    mime_types: list[str]
-    max_image_bytes: int
-    max_message_image_bytes: int
-    max_images: int
-    max_line_bytes: int
-    max_echo_bytes: int
-
-
-class InitializeResult(TypedDict):
-    protocolVersion: int
-    serverInfo: Implementation
-    capabilities: Capabilities
-    input_content_parts: ContentCaps
-
-
-class FunctionSpec(TypedDict):
-    name: str
-    description: str
-    parameters: Any
-
-
-class FunctionToolSpec(TypedDict):
-    type: Literal["function"]
-    function: FunctionSpec
-
-
-ToolSpec: TypeAlias = FunctionToolSpec
-
-
-class SessionStartResult(TypedDict):
-    sessionId: str
-    model: NotRequired[str]
-    tools: NotRequired[list[str]]
-    toolSpecs: NotRequired[list[ToolSpec]]
-
-
-class SessionSummary(TypedDict):
-    id: str
-    model: str
-    turns: int
-    hostTools: int
-
-
-class SessionListResult(TypedDict):
-    sessions: list[SessionSummary]
-
-
 class SessionResumeResult(TypedDict):
     sessionId: str
     model: str
     turns: int
-
-
-class ToolView(TypedDict):
-    tools: NotRequired[list[str]]
-    toolSpecs: NotRequired[list[ToolSpec]]
 
 
 class ModelSetResult(TypedDict):
@@ -90,29 +30,6 @@ class ThreadSummary(TypedDict):
     turns: int
 
 
-class DamagedFile(TypedDict):
-    file: str
-    error: str
-
-
-class ThreadListResult(TypedDict):
-    threads: list[ThreadSummary]
-    nextCursor: NotRequired[str | None]
-    damaged: list[DamagedFile]
-
-
-class ThreadReadResult(TypedDict):
-    threadId: str
-    title: str
-    model: str
-    createdAt: int
-    updatedAt: int
-    turns: int
-    options: dict[str, Any]
-    messages: list[ThreadMessage]
-    nextOffset: NotRequired[int | None]
-
-
 class TurnStartResult(TypedDict):
     turnId: str
 
@@ -130,10 +47,68 @@ class ResumableResult(TypedDict):
     graceSeconds: int
 
 
+class RegisterResult(TypedDict):
+    toolset: str
+    tools: list[str]
+    maxConcurrent: int
+    timeoutSeconds: float
+
+
+class Capabilities(TypedDict):
+    session: bool
+    turn: bool
+    toolCallIds: bool
+    threads: bool
+
+
+class ContentCaps(TypedDict):
+    mime_types: list[str]
+    max_image_bytes: int
+    max_message_image_bytes: int
+    max_images: int
+    max_line_bytes: int
+    max_echo_bytes: int
+
+
+class SessionSummary(TypedDict):
+    id: str
+    model: str
+    turns: int
+    hostTools: int
+
+
+class DamagedFile(TypedDict):
+    file: str
+    error: str
+
+
 class TurnRecord(TypedDict):
     sessionId: str
     turnId: NotRequired[str | None]
     input: NotRequired[Any]
+
+
+class FunctionSpec(TypedDict):
+    name: str
+    description: str
+    parameters: Any
+
+
+class InitializeResult(TypedDict):
+    protocolVersion: int
+    serverInfo: Implementation
+    capabilities: Capabilities
+    input_content_parts: ContentCaps
+
+
+class SessionListResult(TypedDict):
+    sessions: list[SessionSummary]
+
+
+class ThreadListResult(TypedDict):
+    threads: list[ThreadSummary]
+    nextCursor: NotRequired[str | None]
+    damaged: list[DamagedFile]
 
 
 class ResumeResult(TypedDict):
@@ -147,8 +122,33 @@ class ResumeResult(TypedDict):
     received: int
 
 
-class RegisterResult(TypedDict):
-    toolset: str
-    tools: list[str]
-    maxConcurrent: int
-    timeoutSeconds: float
+class FunctionToolSpec(TypedDict):
+    type: Literal["function"]
+    function: FunctionSpec
+
+
+ToolSpec: TypeAlias = FunctionToolSpec
+
+
+class SessionStartResult(TypedDict):
+    sessionId: str
+    model: NotRequired[str]
+    tools: NotRequired[list[str]]
+    toolSpecs: NotRequired[list[ToolSpec]]
+
+
+class ToolView(TypedDict):
+    tools: NotRequired[list[str]]
+    toolSpecs: NotRequired[list[ToolSpec]]
+
+
+class ThreadReadResult(TypedDict):
+    threadId: str
+    title: str
+    model: str
+    createdAt: int
+    updatedAt: int
+    turns: int
+    options: dict[str, Any]
+    messages: list[ThreadMessage]
+    nextOffset: NotRequired[int | None]
