@@ -2,10 +2,12 @@ from __future__ import annotations
 
 import enum
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import pytest
+from pydantic import Field
 
 from jangate import ToolContext, tool
 from jangate._tools import Tool, toolbox
@@ -85,6 +87,45 @@ async def test_a_tool_gets_the_types_that_it_names() -> None:
     assert await Tool(forecast).run(args, context) == ((Unit.KELVIN,), context)
 
 
+@dataclass
+class Trip:
+    stops: list[Place]
+    note: Annotated[str, "For the driver"] = "none"
+
+
+async def test_notes_and_typed_dicts_work_at_any_depth() -> None:
+    def plan(
+        trip: Trip | None,
+        tags: Iterable[Annotated[str, {"maxLength": 3}]],
+        seats: Annotated[int, Field(gt=0)] = 1,
+        unit: Unit | None = None,
+        password: str = "hunter2",
+    ) -> Any:
+        return trip, tags
+
+    made = Tool(plan)
+    schemas = made.declaration["parameters"]["properties"]
+    assert schemas["trip"]["properties"]["note"]["description"] == "For the driver"
+    assert schemas["trip"]["properties"]["stops"]["items"]["required"] == ["city"]
+    assert schemas["tags"]["items"] == {"type": "string", "maxLength": 3}
+    assert schemas["seats"] == {"type": "integer", "exclusiveMinimum": 0}
+    assert schemas["unit"] == {"type": ["string", "null"], "enum": ["c", "k", None]}
+    assert "hunter2" not in str(made.declaration)
+    args = {"trip": {"stops": [{"city": "Oslo"}]}, "tags": ["a"]}
+    assert await made.run(args, ToolContext("", "")) == (Trip([{"city": "Oslo"}]), ["a"])
+
+
+async def test_a_type_may_contain_itself() -> None:
+    def climb(tree: Tree) -> Tree:
+        return tree
+
+    made = Tool(climb)
+    assert made.declaration["parameters"]["properties"] == {"tree": {"$ref": "#/$defs/Tree"}}
+    assert made.declaration["parameters"]["$defs"]["Tree"]["required"] == ["children"]
+    args: Any = {"tree": {"children": [{"children": []}]}}
+    assert await made.run(args, ToolContext("", "")) == Tree([Tree([])])
+
+
 def test_overrides_work_on_methods_and_partials() -> None:
     class Counter:
         @tool(name="count_up", capability="read")
@@ -107,10 +148,10 @@ def test_overrides_work_on_methods_and_partials() -> None:
 
 
 def test_what_cannot_be_declared_is_refused() -> None:
-    def climb(tree: Tree) -> None: ...
+    def climb(tree: functools.partial[int]) -> None: ...
     def spread(**words: str) -> None: ...
 
-    with pytest.raises(TypeError, match="`tree` of the tool `climb`"):
+    with pytest.raises(TypeError, match="`climb`: .* `tree`"):
         Tool(climb)
     with pytest.raises(TypeError, match="`words`"):
         Tool(spread)

@@ -1,12 +1,11 @@
 """Runs one tool call, and sees that it gets an answer whatever the tool does."""
 
 import asyncio
-import dataclasses
-import datetime
-import enum
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
+
+from pydantic_core import to_jsonable_python
 
 from ._errors import JangateError
 from ._link import Frame, Params
@@ -87,16 +86,4 @@ def _as_result(value: Any) -> ToolResult:
         return value
     if isinstance(value, str):
         return ToolResult(value)
-    return ToolResult(json.dumps(value, ensure_ascii=False, default=_as_json))
-
-
-def _as_json(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return dataclasses.asdict(value)
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, set | frozenset):
-        return list(value)
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    raise TypeError(f"a {type(value).__name__} is not JSON")
+    return ToolResult(json.dumps(value, ensure_ascii=False, default=to_jsonable_python))

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar, cast, get_args, overload
 
+from pydantic import ValidationError
+
+from ._arguments import Arguments
 from ._docstrings import parse_docstring
-from ._hints import Shape, object_of, shape_of
 from ._tasks import call
 from .wire.messages import Content
 from .wire.notifications import Caller
@@ -29,10 +31,10 @@ class ToolContext:
     turn_id: str
     # The subagent that calls, if one does.
     run_id: str | None = None
-    # Only a tool host is told these two.
+    # These two are set only in a tool host.
     caller: Caller | None = None
     traceparent: str | None = None
-    # For sync tools, whose threads cannot be stopped from outside.
+    # Set when the call is withdrawn. A sync tool must watch it, since a thread cannot be cancelled.
     cancelled: threading.Event = field(default_factory=threading.Event)
 
 
@@ -86,7 +88,8 @@ def tool(
             return await original(*args, **kwargs)
 
         wrapper = async_tool if inspect.iscoroutinefunction(original) else sync_tool
-        wrapper.__name__ = ""  # Not a tool's name, should the original have none.
+        # If the original has no name, the tool must not take the wrapper's.
+        wrapper.__name__ = ""
         functools.update_wrapper(wrapper, original)
         setattr(wrapper, _OVERRIDES, getattr(original, _OVERRIDES, {}) | overrides)
         return wrapper
@@ -97,19 +100,17 @@ def tool(
 class Tool:
     def __init__(self, function: ToolFunction) -> None:
         overrides = getattr(function, _OVERRIDES, {})
-        self.name: str = overrides.get("name", getattr(function, "__name__", ""))
+        self.name: str = overrides.get("name", getattr(function, "__name__", "")).strip()
         if self.name in ("", "<lambda>"):
             raise TypeError(f"{function!r} has no name; give it one with tool(name=...)")
         self._function = function
         parameters = inspect.signature(function, eval_str=True).parameters.values()
         self._context_names = [it.name for it in parameters if _is_context(it.annotation)]
         description, notes = parse_docstring(_docstring(function))
-        if "parameters" in overrides:
-            self._shape = Shape(overrides["parameters"])
-        else:
-            shown = [it for it in parameters if it.name not in self._context_names]
-            self._shape = self._derive(shown, notes)
-        derived = {"name": self.name, "description": description, "parameters": self._shape.schema}
+        shown = [it for it in parameters if it.name not in self._context_names]
+        self._arguments = None if "parameters" in overrides else self._derive(shown, notes)
+        schema = self._arguments.schema if self._arguments else None
+        derived = {"name": self.name, "description": description, "parameters": schema}
         self.declaration = cast(ToolDeclaration, derived | overrides)
 
     @property
@@ -118,31 +119,35 @@ class Tool:
 
     @property
     def advertised_name(self) -> str:
-        """As the model and prompts have it: respelled if a provider would refuse it."""
-        name = self.name.strip()
+        """The name that the model and prompts use. It is respelled if a provider would refuse it."""
+        name = self.name
         if re.fullmatch(r"[\w-]{1,58}", name, re.ASCII) and "__" not in name:
             return f"host__{name}"
         stem = "_".join(re.findall(r"[A-Za-z0-9-]+", name)) or "tool"
         return f"host__{stem[:49].rstrip('_')}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
     async def run(self, args: Any, context: ToolContext) -> Any:
-        arguments = self._shape.load(args or {}) | dict.fromkeys(self._context_names, context)
-        return await call(self._function, **arguments)
+        try:
+            arguments = self._arguments.load(args or {}) if self._arguments else args or {}
+        except ValidationError as error:
+            # The runtime has checked the schema, but not formats or a model's own validators.
+            faults = [f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors()]
+            raise ToolError(f"invalid arguments: {'; '.join(faults)}") from None
+        return await call(self._function, **arguments | dict.fromkeys(self._context_names, context))
 
-    def _derive(self, parameters: list[inspect.Parameter], notes: dict[str, str]) -> Shape:
-        fields = {}
-        for parameter in parameters:
-            hint = Any if parameter.annotation is parameter.empty else parameter.annotation
-            try:
-                if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                    raise TypeError("it cannot be passed by its name")
-                fields[parameter.name] = shape = shape_of(hint)
-            except TypeError as error:
-                where = f"the parameter `{parameter.name}` of the tool `{self.name}`"
-                raise TypeError(f"{where}: {error}; use tool(parameters=...)") from None
-            if parameter.name in notes:
-                shape.schema.setdefault("description", notes[parameter.name])
-        return object_of(fields, [it.name for it in parameters if it.default is it.empty])
+    def _derive(self, parameters: list[inspect.Parameter], notes: dict[str, str]) -> Arguments:
+        hints = {it.name: Any if it.annotation is it.empty else it.annotation for it in parameters}
+        try:
+            for it in parameters:
+                if it.kind not in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY):
+                    raise TypeError(f"the parameter `{it.name}` cannot be passed by its name")
+            arguments = Arguments(hints, [it.name for it in parameters if it.default is it.empty])
+        except TypeError as error:
+            raise TypeError(f"the tool `{self.name}`: {error}; use tool(parameters=...)") from error
+        for name, schema in arguments.schema["properties"].items():
+            if name in notes:
+                schema.setdefault("description", notes[name])
+        return arguments
 
 
 def toolbox(functions: Iterable[ToolFunction]) -> dict[str, Tool]:
