@@ -1,13 +1,13 @@
 import { asJangateError, closedError, connectionLost, hasKind, ignore, Unsent } from "./errors.js";
 import { encode } from "./frames.js";
 import { OpenRequests } from "./open-requests.js";
-import { after, backoff, pause } from "./waiting.js";
+import { after, backoff, deferred, pause } from "./waiting.js";
 
 /** @import { JangateError } from "./errors.js" */
 /** @import { Gateway } from "./gateway.js" */
 /** @import { Socket } from "./socket.js" */
-/** @import { Timer } from "./waiting.js" */
-/** @import { Requests, Responses } from "./wire.js" */
+/** @import { Deferred, Timer } from "./waiting.js" */
+/** @import { Requests, Responses, ResumeResult } from "./wire.js" */
 
 /** @typedef {{ receive: (method: string, params: any) => void, fail: (error: JangateError) => void }} TurnListener */
 
@@ -24,6 +24,9 @@ export class Lease {
   /** @type {Map<string, TurnListener>} */
   #turns = new Map();
   #received = 0;
+  #replayEnd = 0;
+  /** @type {Deferred<void>} */
+  #replayed = deferred();
   /** @type {Timer} */
   #ackTimer;
   #shortLivedSockets = 0;
@@ -61,6 +64,23 @@ export class Lease {
     return !this.isOver && !this.#isRetired;
   }
 
+  /** Whether the frame that is being read was sent before this client took the lease over. */
+  get isReplaying() {
+    return this.#received <= this.#replayEnd;
+  }
+
+  /**
+   * Attaches a socket that has taken the lease over. Resolves once the replay has been read, or the lease has ended.
+   * @param {Socket} socket
+   * @param {ResumeResult} state
+   */
+  replay(socket, state) {
+    this.#replayEnd = state.replayEnd;
+    if (state.replayEnd === state.received) this.#replayed.resolve();
+    this.attach(socket, state);
+    return this.#replayed.promise;
+  }
+
   /** @param {Socket} socket @param {{ received: number, highestRequestId?: number | null }} state */
   attach(socket, { received, highestRequestId }) {
     if (this.isOver) return void socket.close();
@@ -76,7 +96,7 @@ export class Lease {
    * @template {keyof Requests} Method
    * @param {Method} method
    * @param {Requests[Method]} params
-   * @param {(result: Responses[Method]) => void} [onResult] Runs before the next frame is read, which `await` may not.
+   * @param {(result: Responses[Method]) => void} [onResult] Runs before the next frame is read. Code after an `await` may run too late.
    * @returns {Promise<Responses[Method]>}
    */
   async request(method, params, onResult) {
@@ -94,7 +114,7 @@ export class Lease {
   /** Lets what is running finish, and then closes. */
   retire() {
     this.#isRetired = true;
-    this.#closeIfSpent();
+    this.#closeIfFinished();
   }
 
   /** @param {JangateError} reason */
@@ -110,7 +130,7 @@ export class Lease {
   /** @param {any} frame */
   #receive(frame) {
     if (this.isOver) return;
-    this.#received++;
+    if (++this.#received === this.#replayEnd) this.#replayed.resolve();
     this.#acknowledgeSoon();
     if (frame.method) {
       const turnId = frame.params?.turnId;
@@ -120,7 +140,7 @@ export class Lease {
     } else {
       this.#requests.answer(frame);
     }
-    this.#closeIfSpent();
+    this.#closeIfFinished();
   }
 
   #acknowledgeSoon() {
@@ -130,7 +150,7 @@ export class Lease {
     });
   }
 
-  #closeIfSpent() {
+  #closeIfFinished() {
     if (this.#isRetired && this.#turns.size === 0 && this.#requests.isEmpty) this.close(closedError("lease"));
   }
 
@@ -167,6 +187,7 @@ export class Lease {
   /** @param {JangateError} error */
   #end(error) {
     this.#failure = error;
+    this.#replayed.resolve();
     this.#socket = undefined;
     clearTimeout(this.#ackTimer);
     this.#requests.failAll(error);

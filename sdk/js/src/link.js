@@ -15,7 +15,7 @@ const MAX_OPERATIONS = 1024;
 export class Link {
   /** @type {Map<string, SessionState>} */
   sessions = new Map();
-  /** Those that have not ended. @type {Set<TurnRun>} */
+  /** The turns that have not ended. @type {Set<TurnRun>} */
   turns = new Set();
   /** The last is the current one. The others are finishing their turns. @type {Lease[]} */
   #leases = [];
@@ -60,7 +60,7 @@ export class Link {
   }
 
   /**
-   * Runs an operation on the current lease, and again on a new one if it was turned away unheard.
+   * Runs an operation on the current lease, and again on a new one if the gateway never ran it.
    * @template T
    * @param {(lease: Lease) => Promise<T>} operation
    */

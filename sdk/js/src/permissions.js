@@ -1,6 +1,6 @@
 // Permission prompts: who decides, and what the model is told.
 
-import { deliver, ownDeclaration } from "./tools.js";
+import { deliver, findAdvertised } from "./tools.js";
 
 /** @import { Handlers } from "./options.js" */
 /** @import { Decision, PermissionRequest, PermissionRespondParams } from "./wire.js" */
@@ -19,12 +19,12 @@ export async function answerPrompt(handlers, request, signal, respond) {
   const requestId = request.request_id ?? "";
   const { decision, reason } = await decide(handlers, request, signal);
   const refusal = await deliver(() => respond({ requestId, decision, reason }), signal);
-  // Jan takes no reason, and a denial must arrive whatever becomes of its reason.
+  // Jan refuses any reason and the gateway a huge one, so then the denial is sent without it.
   return refusal && reason !== undefined ? deliver(() => respond({ requestId, decision }), signal) : refusal;
 }
 
 /**
- * Anything but a clear yes is a no.
+ * Denies the call unless the handler gives one of the answers that allow it.
  * @param {Handlers} handlers
  * @param {PermissionRequest} request
  * @param {AbortSignal} signal
@@ -33,7 +33,7 @@ export async function answerPrompt(handlers, request, signal, respond) {
 async function decide({ tools = {}, onPermission }, request, signal) {
   try {
     if (!onPermission) {
-      const own = ownDeclaration(tools, request.tool_name);
+      const own = await findAdvertised(tools, request.tool_name ?? "");
       return own && own.capability !== "actuator" ? { decision: "allow_once" } : { decision: "deny", reason: NO_HANDLER };
     }
     const choice = await onPermission(request, { signal });
@@ -42,7 +42,7 @@ async function decide({ tools = {}, onPermission }, request, signal) {
     const isDenial = typeof choice === "object" && choice?.decision === "deny";
     return { decision: "deny", reason: isDenial ? choice.reason : undefined };
   } catch (error) {
-    if (!signal.aborted) console.error("jangate: onPermission failed, so the call is denied:", error);
+    if (!signal.aborted) console.error("jangate: deciding on a prompt failed, so the call is denied:", error);
     return { decision: "deny" };
   }
 }

@@ -1,5 +1,5 @@
 import { answerPrompt } from "./permissions.js";
-import { answerCall, failure, ownDeclaration, runCall } from "./tools.js";
+import { answerCall, declare, failure, runCall } from "./tools.js";
 
 /** @import { Lease } from "./lease.js" */
 /** @import { Handlers } from "./options.js" */
@@ -26,15 +26,11 @@ export class Questions {
     this.#onStuck = onStuck;
   }
 
-  get ids() {
-    return [...this.#open.keys()];
-  }
-
   get isAttended() {
     return this.#handlers !== undefined;
   }
 
-  /** The page before a reload may have begun these, so of their calls only reads are run. @param {string[]} ids */
+  /** Takes what was pending at a reload. The old page may have begun those calls, so only reads are run. @param {string[]} ids */
   inherit(ids) {
     this.#inherited = new Set(ids);
   }
@@ -52,26 +48,28 @@ export class Questions {
       this.observe(event.event, lease, event.run_id);
     } else if (event.type === "tool_request" || event.type === "permission_request") {
       const id = event.request_id ?? "";
+      // A replayed call or prompt that is not pending was answered before the reload.
+      if (lease.isReplaying && !this.#inherited.has(id)) return;
       const open = { question: event, lease, runId, withdrawal: new AbortController() };
       this.#open.set(id, open);
       if (this.#handlers) this.#answer(id, open, this.#handlers);
     } else if (event.type === "tool_request_cancelled") {
-      this.withdraw(event.request_id);
+      this.#withdraw(event.request_id);
     } else if (event.type === "subagent_end") {
       // Prompts have no cancellation of their own.
-      for (const [id, open] of this.#open) if (open.runId === event.run_id) this.withdraw(id);
+      for (const [id, open] of this.#open) if (open.runId === event.run_id) this.#withdraw(id);
     }
   }
 
   /** @param {string} id */
-  withdraw(id) {
+  #withdraw(id) {
     this.#open.get(id)?.withdrawal.abort();
     this.#open.delete(id);
   }
 
   close() {
     this.#isClosed = true;
-    for (const id of this.ids) this.withdraw(id);
+    for (const id of [...this.#open.keys()]) this.#withdraw(id);
   }
 
   /** @param {string} id @param {OpenQuestion} open @param {Handlers} handlers */
@@ -87,7 +85,7 @@ export class Questions {
 
   /** @param {ToolRequest} call @param {Handlers} handlers @param {AbortSignal} signal */
   #run(call, { tools = {} }, signal) {
-    const isRead = () => ownDeclaration(tools, `host__${call.tool_name}`)?.capability === "read";
+    const isRead = () => declare(tools).find(({ name }) => name === call.tool_name)?.capability === "read";
     return this.#inherited.has(call.request_id) && !isRead() ? failure(MAY_HAVE_RUN) : runCall(tools, call, { signal });
   }
 }

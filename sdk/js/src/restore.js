@@ -1,6 +1,6 @@
 // Takes over the lease, and the turn, that the page had before it was reloaded.
 
-import { hasKind, ignore, JangateError } from "./errors.js";
+import { hasKind, JangateError } from "./errors.js";
 import { Lease, RESUME_PATH } from "./lease.js";
 import { SessionState } from "./session-state.js";
 import { TurnRun } from "./turn-run.js";
@@ -37,9 +37,9 @@ export async function restore(link) {
       await socket.close();
       return null;
     }
-    lease.attach(socket, state);
+    const replayed = lease.replay(socket, state);
     link.adopt(lease);
-    if (run) await forgetAnswered(run, lease);
+    await replayed;
     return run ? { run, active: Boolean(state.activeTurn), place } : null;
   } catch (error) {
     if (!hasKind(error, "unknown_lease", "replay_gap", "forbidden", "draining", "runtime_exited")) throw error;
@@ -52,23 +52,11 @@ export async function restore(link) {
 /** @param {Socket} socket @param {string} leaseId */
 async function takeOver(socket, leaseId) {
   const state = await socket.call("gateway/resume", { leaseId });
-  // If the runtime went on to refuse that turn, nothing would say so.
+  // Without this count, a call that was answered before the reload would run again.
+  if (state.replayEnd === undefined) throw new JangateError("the gateway is older than this SDK", { kind: "replay_gap" });
+  // If the runtime went on to refuse that turn, no frame would say so.
   if (state.activeTurn && !state.activeTurn.turnId) {
     throw new JangateError("the runtime has not accepted the turn yet", { kind: "timeout", retryable: true });
   }
   return { socket, state };
-}
-
-/**
- * Nothing marks the end of a replay, so a call that is not in the first `pending` may be old or new.
- * Any answer in the stream comes after the replay, and a second `pending` settles all that came before it.
- * @param {TurnRun} run
- * @param {Lease} lease
- */
-async function forgetAnswered(run, lease) {
-  await lease.request("session/list", {}).catch(ignore);
-  const asked = run.questions.ids;
-  if (asked.length === 0) return;
-  const { pending } = await lease.request("gateway/resume", { leaseId: lease.id });
-  for (const id of asked) if (!pending.includes(id)) run.questions.withdraw(id);
 }

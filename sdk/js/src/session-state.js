@@ -1,5 +1,5 @@
 import { closedError, ignore, JangateError } from "./errors.js";
-import { declareOwn } from "./tools.js";
+import { declare } from "./tools.js";
 
 /** @import { Lease } from "./lease.js" */
 /** @import { Link } from "./link.js" */
@@ -11,14 +11,14 @@ import { declareOwn } from "./tools.js";
  * @typedef {{ params: SessionStartParams, isResumed: boolean }} Recipe
  */
 
-/** The workings of a session, which follows its client from lease to lease. `Session` is its face to the app. */
+/** A session's state, which is opened again on each new lease. `Session` is the public API over it. */
 export class SessionState {
   id = "";
   /** @type {Handlers} */
   handlers = {};
   #link;
   /** @type {{ lease: Lease, ready: Promise<void> } | undefined} */
-  #home;
+  #opened;
   #isClosed = false;
 
   /** @param {Link} link @param {Recipe} recipe */
@@ -41,14 +41,14 @@ export class SessionState {
   static restored(link, id, recipe, lease) {
     const session = new SessionState(link, recipe);
     session.id = id;
-    session.#home = { lease, ready: Promise.resolve() };
+    session.#opened = { lease, ready: Promise.resolve() };
     link.sessions.set(id, session);
     return session;
   }
 
   /** @param {Handlers} handlers */
   setHandlers(handlers) {
-    if (handlers.tools) this.recipe.params.tools = declareOwn(handlers.tools);
+    if (handlers.tools) this.recipe.params.tools = declare(handlers.tools);
     this.handlers = handlers;
   }
 
@@ -60,10 +60,10 @@ export class SessionState {
   async run(operation) {
     if (this.#isClosed) throw closedError("session");
     return this.#link.run(async (lease) => {
-      if (this.#home?.lease !== lease) this.#home = { lease, ready: this.#openOn(lease) };
-      const home = this.#home;
-      await home.ready.catch((error) => {
-        if (this.#home === home) this.#home = undefined;
+      if (this.#opened?.lease !== lease) this.#opened = { lease, ready: this.#openOn(lease) };
+      const opened = this.#opened;
+      await opened.ready.catch((error) => {
+        if (this.#opened === opened) this.#opened = undefined;
         throw error;
       });
       return operation(lease);
@@ -79,7 +79,7 @@ export class SessionState {
     if (this.#link.sessions.get(this.id) !== this) return;
     this.forget();
     // If the lease has gone, so has the session.
-    await this.#home?.lease.request("session/archive", { sessionId: this.id }).catch(ignore);
+    await this.#opened?.lease.request("session/archive", { sessionId: this.id }).catch(ignore);
   }
 
   /** For a session that the runtime no longer has, and that must not be opened again. */

@@ -13,7 +13,9 @@ const MAX_ERROR_LENGTH = 16 * 1024;
 
 /** @param {Tools<any>} tools @returns {ToolDeclaration[]} */
 export function declare(tools) {
-  return Object.entries(tools).map(([name, tool]) => {
+  return Object.entries(tools).map(([key, tool]) => {
+    // The runtime trims names, and its calls have the trimmed one.
+    const name = key.trim();
     if (typeof tool === "function") return { name };
     if (typeof tool?.run !== "function") throw invalidTools(`the tool ${name} must be a function, or have a function run`);
     const { description, parameters, capability } = tool;
@@ -22,17 +24,26 @@ export function declare(tools) {
 }
 
 /**
- * The runtime respells other names, and their prompts could then not be told from a remote tool's.
+ * Finds the tool that a prompt names. Prompts have the model's name for it, which the runtime respells if a provider
+ * would refuse the declared one.
  * @param {Tools} tools
+ * @param {string} advertisedName
  */
-export function declareOwn(tools) {
-  const awkward = Object.keys(tools).find((name) => !/^[\w-]{1,58}$/.test(name) || name.includes("__"));
-  if (awkward === undefined) return declare(tools);
-  throw invalidTools(`the tool name "${awkward}" must be up to 58 letters, digits, hyphens and single underscores`);
+export async function findAdvertised(tools, advertisedName) {
+  for (const declaration of declare(tools)) {
+    if (await isAdvertisedAs(declaration.name, advertisedName)) return declaration;
+  }
 }
 
-/** @param {Tools} tools @param {string | undefined} advertisedName */
-export const ownDeclaration = (tools, advertisedName) => declare(tools).find(({ name }) => `host__${name}` === advertisedName);
+/** @param {string} name @param {string} advertisedName */
+async function isAdvertisedAs(name, advertisedName) {
+  if (/^[\w-]{1,58}$/.test(name) && !name.includes("__")) return advertisedName === `host__${name}`;
+  const stem = (name.match(/[A-Za-z0-9-]+/g)?.join("_") ?? "tool").slice(0, 49).replace(/_$/, "");
+  // A page on plain HTTP has no `crypto.subtle`, so the hash is left until it is needed.
+  if (!advertisedName.startsWith(`host__${stem}_`)) return false;
+  const digest = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(name));
+  return advertisedName === `host__${stem}_${new DataView(digest).getUint32(0).toString(16).padStart(8, "0")}`;
+}
 
 /** @param {string} content @returns {Outcome} */
 export const failure = (content) => ({ content, isError: true });
@@ -46,8 +57,8 @@ export const failure = (content) => ({ content, isError: true });
  * @returns {Promise<Outcome>}
  */
 export async function runCall(tools, { tool_name: name, args }, context) {
-  if (!Object.hasOwn(tools, name)) return failure(`this client has no tool named ${name}`);
-  const tool = tools[name];
+  const [, tool] = Object.entries(tools).find(([key]) => key.trim() === name) ?? [];
+  if (!tool) return failure(`this client has no tool named ${name}`);
   let result;
   try {
     result = await (typeof tool === "function" ? tool(args ?? {}, context) : tool.run(args ?? {}, context));

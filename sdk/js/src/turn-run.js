@@ -11,7 +11,7 @@ import { deferred } from "./waiting.js";
 /** @import { Deferred } from "./waiting.js" */
 /** @import { Content, Event, StopReason, TurnCompleted, Usage } from "./wire.js" */
 
-/** The workings of a turn, from `turn/start` to `turn/completed`. `Turn` is its face to the app. */
+/** A turn's state, from `turn/start` to `turn/completed`. `Turn` is the public API over it. */
 export class TurnRun {
   events = new EventQueue();
   questions = new Questions((error) => this.#giveUp(error));

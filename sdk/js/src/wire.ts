@@ -76,6 +76,24 @@ export type ToolSpec = {
   function: FunctionSpec;
 };
 export type StopReason = "completed" | "interrupted" | "error";
+/**
+ * Why a turn failed.
+ */
+export type FailureKind =
+  | "max_steps"
+  | "context_overflow"
+  | "content_refused"
+  | "images_refused"
+  | "rate_limited"
+  | "provider_unavailable"
+  | "provider_account"
+  | "provider_error"
+  | "misconfigured"
+  | "not_saved"
+  | "internal"
+  | "runtime_exited"
+  | "draining"
+  | "other";
 export type NoticeKind =
   | "turn_timeout"
   | "tool_timeout"
@@ -772,6 +790,11 @@ export interface ResumeResult {
    * The count to go on from. The next frame is number `received + 1`.
    */
   received: number;
+  /**
+   * The count at which the replay ends. The other fields describe the lease after that many
+   * frames, and every later frame is new.
+   */
+  replayEnd: number;
 }
 export interface TurnRecord {
   sessionId: string;
@@ -803,6 +826,10 @@ export interface TurnCompleted {
   turnId: string;
   stopReason: StopReason;
   error?: string | null;
+  /**
+   * Set with `error`, by the embedded runtime and the gateway.
+   */
+  kind?: FailureKind | null;
   /**
    * The thread that holds the history which this turn replaced, if a backup was asked for.
    */

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 from ._answers import Request, answer_call
 from ._link import Frame
@@ -13,14 +13,14 @@ from ._tasks import spawn
 from ._tools import Tool
 
 
-class Inheritance(Protocol):
-    """What is known of the requests of a turn that another process began."""
+@dataclass(frozen=True)
+class Replay:
+    """The frames of a turn that another process began, which a takeover receives again."""
 
-    # Open at the takeover, so that the other process may have begun them.
-    pending: set[str]
-
-    def doubt(self, request_id: str) -> asyncio.Future[set[str]] | None:
-        """None if a request that has just arrived is certainly open; else the ids that are."""
+    # The calls and prompts that were open at the takeover. The replay's others are answered.
+    pending: frozenset[str] = frozenset()
+    # Whether the frame that is being read belongs to the replay.
+    is_running: Callable[[], bool] = field(default=lambda: False)
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Handlers:
 
 
 class Calls:
-    def __init__(self, handlers: Handlers, request: Request, inherited: Inheritance | None) -> None:
+    def __init__(self, handlers: Handlers, request: Request, replay: Replay) -> None:
         self._tools, self._on_permission = handlers.tools, handlers.on_permission
-        self._request, self._inherited = request, inherited
+        self._request, self._replay = request, replay
         # By subagent and request id.
         self._open: dict[tuple[str | None, str], asyncio.Task[None]] = {}
         # By subagent and call id, until the call has its result.
@@ -48,7 +48,7 @@ class Calls:
             case "tool_result":
                 self._arguments.pop((run_id, event["id"]), None)
             case "tool_request":
-                is_old = bool(self._inherited and event["request_id"] in self._inherited.pending)
+                is_old = event["request_id"] in self._replay.pending
                 work = partial(
                     answer_call, self._tools, params, self._request, may_have_begun=is_old
                 )
@@ -76,12 +76,12 @@ class Calls:
     def _start(
         self, run_id: str | None, request_id: str, work: Callable[[], Coroutine[Any, Any, None]]
     ) -> None:
-        open_ids = self._inherited.doubt(request_id) if self._inherited else None
+        if self._replay.is_running() and request_id not in self._replay.pending:
+            return
 
         async def run() -> None:
             try:
-                if open_ids is None or request_id in await asyncio.shield(open_ids):
-                    await work()
+                await work()
             finally:
                 self._open.pop((run_id, request_id), None)
 

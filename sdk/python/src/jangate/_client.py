@@ -8,7 +8,7 @@ from weakref import WeakSet
 from ._backoff import retry
 from ._calls import Handlers
 from ._endpoint import Endpoint, Token
-from ._keeper import Keeper
+from ._lease_supply import LeaseSupply
 from ._link import Params
 from ._permissions import PermissionHandler
 from ._session import Session, SessionOptions, start_params
@@ -23,24 +23,24 @@ class Client:
 
     def __init__(self, url: str, token: Token, options: ConnectOptions) -> None:
         settings = Settings(**options)
-        self._keeper = Keeper(Endpoint(url, token, settings.ssl), settings)
+        self._supply = LeaseSupply(Endpoint(url, token, settings.ssl), settings)
         self._sessions: WeakSet[Session] = WeakSet()
-        self.threads = Threads(self._keeper, self._forget_thread)
+        self.threads = Threads(self._supply, self._forget_thread)
 
     @property
     def lease_id(self) -> str | None:
         """What `take_over` needs. None between one lease and the next."""
-        lease = self._keeper.current
+        lease = self._supply.current
         return lease.id if lease else None
 
     async def me(self) -> Me:
         """The user's identity, profiles, models, limits and usage."""
-        endpoint, seconds = self._keeper.endpoint, self._keeper.settings.reconnect_timeout
+        endpoint, seconds = self._supply.endpoint, self._supply.settings.reconnect_timeout
         return cast(Me, await retry(lambda: endpoint.get("/v1/me"), seconds))
 
     async def request(self, method: str, params: Params | None = None) -> Any:
         """Calls any method. Start turns with `Session.send`, which answers their calls."""
-        return await self._keeper.request(method, params or {})
+        return await self._supply.request(method, params or {})
 
     async def session(
         self,
@@ -52,7 +52,7 @@ class Client:
         """Starts a session. On a saved thread, an option that is left out keeps its saved value."""
         handlers = Handlers(toolbox(tools or ()), on_permission)
         params = start_params(options)
-        session = Session(self._keeper, handlers, params=params, declares_tools=tools is not None)
+        session = Session(self._supply, handlers, params=params, declares_tools=tools is not None)
         return await self._open(session)
 
     async def resume_session(
@@ -66,7 +66,7 @@ class Client:
         """Goes on with a saved thread, with the options of its last turn but for those given."""
         handlers = Handlers(toolbox(tools or ()), on_permission)
         session = Session(
-            self._keeper,
+            self._supply,
             handlers,
             session_id=thread_id,
             model=model or "",
@@ -76,14 +76,14 @@ class Client:
 
     async def close(self) -> None:
         """Ends the lease. Whatever is pending fails with the kind `closed`."""
-        await self._keeper.close()
+        await self._supply.close()
 
     async def detach(self) -> None:
         """Like `close`, but the lease and its turn go on, for `take_over`."""
-        await self._keeper.close(keep_lease=True)
+        await self._supply.close(keep_lease=True)
 
     async def _open(self, session: Session) -> Session:
-        await self._keeper.run(session._open_on)
+        await self._supply.run(session._open_on)
         self._sessions.add(session)
         return session
 
@@ -91,7 +91,7 @@ class Client:
         # Otherwise its session would bring the thread back on the next lease.
         for session in self._sessions:
             session._is_closed |= session.id == thread_id
-        if lease := self._keeper.current:
+        if lease := self._supply.current:
             lease.sessions.pop(thread_id, None)
 
 
@@ -102,7 +102,7 @@ async def connect(
     """Signs in and takes a lease. A token function is called whenever a token is needed."""
     client = Client(url, token, options)
     try:
-        await client._keeper.start()
+        await client._supply.start()
         yield client
     finally:
         await client.close()

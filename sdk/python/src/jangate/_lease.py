@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, Self
 
 from ._backoff import Backoff, retry
@@ -29,9 +30,9 @@ from .wire.results import ResumeResult
 _ACK_AFTER_FRAMES = 256
 _ACK_AFTER_BYTES = 1024 * 1024
 _HELLO = {"protocolVersion": 1, "clientInfo": {"name": "jangate-python", "version": __version__}}
-# The gateway answers all that it has read before these closes, so the rest never ran.
+# Before these closes the gateway answers every request that it has read, so the others never ran.
 _ORDERLY_ENDS = {"draining", "idle", "runtime_exited"}
-# Unlike a gateway that stays away, a lease that is gone can be replaced.
+# The gateway is reachable but the lease is lost, so a new lease can replace it.
 _GONE_ENDS = {"unknown_lease", "replay_gap"}
 _RESUMABLE_ENDS = {"connection_lost", "unauthenticated", "too_large", "rate_limited", "no_capacity"}
 
@@ -65,14 +66,15 @@ class Lease:
         self.end: JangateError | None = None
         self.is_retired = False
         self.listener: Listener | None = None
-        # For each live session, the handle whose options it has.
+        # By id, the `Session` object that last opened each live session.
         self.sessions: dict[str, object] = {}
         self._endpoint, self._settings = endpoint, settings
         self._link: Link | None = link
         self._link_changed = asyncio.Event()
         self._ids = itertools.count(highest_id + 1)
         self._requests: dict[int, _Request] = {}
-        self._received = self._acked = received
+        # How many frames have arrived, with the one that is being read.
+        self.received = self._acked = received
         self._unacked_bytes = 0
         self._reader = spawn(self._run(link))
 
@@ -111,7 +113,7 @@ class Lease:
         return await within(self._settings.request_timeout, self.submit(method, params, on_result))
 
     def retire(self) -> None:
-        """It gets no more work, and closes once what it has is done."""
+        """Gives the lease no more work, and closes it once its requests and its turn have ended."""
         self.is_retired = True
         if not (self.end or self._requests or self.listener):
             self._finish(closed())
@@ -129,7 +131,7 @@ class Lease:
         await asyncio.wait([self._reader])
 
     async def _ask_gateway(self, method: str, params: Params) -> Any:
-        """Replies to these are not replayed, but the requests can safely be repeated."""
+        """A `gateway/*` reply is not replayed, so the request is repeated after a lost socket."""
 
         async def attempt() -> Any:
             while not (self._link or self.end):
@@ -150,13 +152,13 @@ class Lease:
         backoff = Backoff()
         try:
             while True:
-                received_before = self._received
+                received_before = self.received
                 loss = await link.read(self._receive)
                 self._link = None
                 if self.end or loss.kind not in _RESUMABLE_ENDS:
                     break
                 log.info("resuming the lease: %s", loss)
-                if self._received > received_before:
+                if self.received > received_before:
                     backoff.reset()
                 await backoff.pause_if_flapping(link.opened_at)
                 link = await self._resume(loss)
@@ -168,13 +170,14 @@ class Lease:
             self._finish(closed())
 
     async def _resume(self, loss: JangateError) -> Link:
-        params = {"leaseId": self.id, "received": self._received}
-        link, state = await resume(self._endpoint, self._settings, params)
+        params = {"leaseId": self.id, "received": self.received}
+        attempt = partial(resume, self._endpoint, self._settings, params)
+        link, state = await retry(attempt, self._settings.reconnect_timeout)
         highest_id = state.get("highestRequestId") or 0
         missed = {key: it for key, it in self._requests.items() if key > highest_id}
         posted = [it for it in missed.values() if it.was_posted]
         if loss.kind == "too_large" and posted:
-            # Sent again, it would close this socket too.
+            # The largest request closed the last socket, and would close this one too.
             fail(max(posted, key=lambda it: len(it.frame)).answer, loss)
         for request_id, request in missed.items():
             if request.answer.done():
@@ -187,7 +190,7 @@ class Lease:
         return link
 
     def _receive(self, frame: Frame, size: int) -> None:
-        self._received += 1
+        self.received += 1
         self._unacked_bytes += size
         method = frame.get("method")
         if method is None:
@@ -200,7 +203,7 @@ class Lease:
                 self.listener = None
             listener.receive(method, frame.get("params", {}), size)
         if (
-            self._received - self._acked >= _ACK_AFTER_FRAMES
+            self.received - self._acked >= _ACK_AFTER_FRAMES
             or self._unacked_bytes >= _ACK_AFTER_BYTES
         ):
             self._acknowledge()
@@ -208,11 +211,11 @@ class Lease:
             self.retire()
 
     def _acknowledge(self) -> None:
-        self._acked, self._unacked_bytes = self._received, 0
+        self._acked, self._unacked_bytes = self.received, 0
         if self._link:
             # Nobody waits for the reply: an ack that is lost costs only memory.
             with suppress(JangateError):
-                self._link.submit("gateway/ack", {"received": self._received}).cancel()
+                self._link.submit("gateway/ack", {"received": self.received}).cancel()
 
     def _finish(
         self, error: JangateError, never_ran: Callable[[_Request], bool] = lambda _: False
@@ -232,8 +235,6 @@ class Lease:
 async def resume(
     endpoint: Endpoint, settings: Settings, params: Params
 ) -> tuple[Link, ResumeResult]:
-    async def attempt() -> tuple[Link, ResumeResult]:
-        link = await Link.open(endpoint, "/v1/rpc", {"resume": "1"}, settings.on_notice)
-        return link, await link.greet("gateway/resume", params)
-
-    return await retry(attempt, settings.reconnect_timeout)
+    """Connects once, and resumes. The frames that follow the reply are left unread."""
+    link = await Link.open(endpoint, "/v1/rpc", {"resume": "1"}, settings.on_notice)
+    return link, await link.greet("gateway/resume", params)

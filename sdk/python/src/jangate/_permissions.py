@@ -46,7 +46,7 @@ async def answer_prompt(
     answer = {"requestId": prompt["request_id"]}
     if isinstance(decision, Denial):
         reason, decision = str(decision.reason), "deny"
-        # Jan takes no reason, and a denial must arrive whatever becomes of its reason.
+        # Jan refuses any reason and the gateway a huge one, so then the denial is sent without it.
         with suppress(JangateError):
             await request("permission/respond", answer | {"decision": decision, "reason": reason})
             return

@@ -7,8 +7,8 @@ from typing import Any, TypedDict, TypeVar
 
 from ._calls import Handlers
 from ._errors import JangateError, NeverRanError
-from ._keeper import Keeper
 from ._lease import Lease
+from ._lease_supply import LeaseSupply
 from ._link import Params
 from ._tools import declarations
 from ._turn import Turn
@@ -56,7 +56,7 @@ class Session:
 
     def __init__(
         self,
-        keeper: Keeper,
+        supply: LeaseSupply,
         handlers: Handlers,
         *,
         params: dict[str, Any] | None = None,
@@ -66,7 +66,7 @@ class Session:
     ) -> None:
         self.id = session_id
         self.model = model
-        self._keeper, self._handlers = keeper, handlers
+        self._supply, self._handlers = supply, handlers
         # None if the options are those saved with the thread.
         self._params = params
         self._declares_tools = declares_tools
@@ -112,7 +112,7 @@ class Session:
 
     async def close(self) -> None:
         """Frees the live session. Its saved thread stays."""
-        lease = self._keeper.current
+        lease = self._supply.current
         if not self._is_closed and lease and lease.sessions.get(self.id) is self:
             with suppress(NeverRanError):
                 await lease.request("session/archive", {"sessionId": self.id})
@@ -120,7 +120,7 @@ class Session:
         self._is_closed = True
 
     def _new_turn(self, input: Content | None) -> Turn:
-        return Turn(self.id, input, self._handlers, self._keeper.settings.max_unread_bytes)
+        return Turn(self.id, input, self._handlers, self._supply.settings.max_unread_bytes)
 
     async def _request(self, method: str, params: Params) -> Any:
         own_params = {"sessionId": self.id, **params}
@@ -134,7 +134,7 @@ class Session:
             await self._open_on(lease)
             return await work(lease)
 
-        return await self._keeper.run(open_then_work)
+        return await self._supply.run(open_then_work)
 
     async def _open_on(self, lease: Lease) -> None:
         async with self._opening:

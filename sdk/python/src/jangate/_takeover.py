@@ -1,23 +1,24 @@
 """Going on with a lease that another process held."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Unpack
 
-from ._calls import Handlers
+from ._backoff import retry
+from ._calls import Handlers, Replay
 from ._client import Client
-from ._endpoint import Token
+from ._endpoint import Endpoint, Token
 from ._errors import JangateError
 from ._lease import Lease, resume
-from ._link import within
+from ._link import Link
 from ._permissions import PermissionHandler
 from ._session import Session
-from ._settings import ConnectOptions
+from ._settings import ConnectOptions, Settings
 from ._tools import ToolFunction, toolbox
 from ._turn import Turn
-from .wire.results import ResumeResult, SessionSummary
+from .wire.results import ResumeResult
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ async def take_over(
     try:
         takeover = await _take(client, lease_id, handlers)
     except BaseException:
-        await client.detach()  # So that it can be tried again.
+        await client.detach()  # Keeps the lease, so that the app can try again.
         raise
     try:
         yield takeover
@@ -53,69 +54,56 @@ async def take_over(
 
 
 async def _take(client: Client, lease_id: str, handlers: Handlers) -> Takeover:
-    keeper = client._keeper
-    link, state = await resume(keeper.endpoint, keeper.settings, {"leaseId": lease_id})
+    supply = client._supply
+    attempt = partial(_resume_from_turn_start, supply.endpoint, supply.settings, lease_id)
+    link, state = await retry(attempt, supply.settings.reconnect_timeout)
     # New ids go on from the old, or a later resume could not tell which requests arrived.
     highest_id = state.get("highestRequestId") or 0
-    lease = Lease(keeper.endpoint, keeper.settings, link, lease_id, state["received"], highest_id)
-    keeper.adopt(lease)
+    lease = Lease(supply.endpoint, supply.settings, link, lease_id, state["received"], highest_id)
+    supply.adopt(lease)
 
     sessions = {}
     for session_id in (it["sessionId"] for it in state["sessions"]):
-        session = Session(keeper, handlers, session_id=session_id, declares_tools=False)
+        session = Session(supply, handlers, session_id=session_id, declares_tools=False)
         session._mark_open(lease)
         client._sessions.add(session)
         sessions[session_id] = session
 
-    replay = _Replay(lease, state, keeper.settings.request_timeout)
     turn = None
-    if record := state.get("activeTurn") or state.get("lastTurn"):
-        unread = keeper.settings.max_unread_bytes
+    record = state.get("activeTurn") or state.get("lastTurn")
+    if record and (turn_id := record.get("turnId")):
+        unread = supply.settings.max_unread_bytes
         turn = Turn(record["sessionId"], record.get("input"), handlers, unread)
-        turn._follow(lease, record.get("turnId"), replay)
-    for summary in await replay.wait_for_end():
-        if summary["id"] in sessions:
-            sessions[summary["id"]].model = summary["model"]
-    if turn and not turn.done:
-        await replay.settle(turn)
+        replay = Replay(frozenset(state["pending"]), lambda: lease.received <= state["replayEnd"])
+        turn._follow(lease, turn_id, replay)
+    await _fill_in_models(lease, sessions)
     return Takeover(client, sessions, turn)
 
 
-class _Replay:
-    """Tells answered calls from open ones.
+async def _resume_from_turn_start(
+    endpoint: Endpoint, settings: Settings, lease_id: str
+) -> tuple[Link, ResumeResult]:
+    link, state = await resume(endpoint, settings, {"leaseId": lease_id})
+    active = state.get("activeTurn")
+    if "replayEnd" not in state:
+        link.drop()
+        raise JangateError("the gateway is older than this SDK", kind="protocol_error")
+    if active and not active.get("turnId"):
+        # If the runtime went on to refuse that turn, no frame would say so.
+        link.drop()
+        why = "the runtime has not accepted the turn yet"
+        raise JangateError(why, kind="timeout", retryable=True)
+    return link, state
 
-    `pending` cannot list a call that comes just after the resume, and nothing marks where the
-    replay ends. The reply to a request does, since it is queued behind it. For the calls before
-    that reply, the gateway is asked once more.
-    """
 
-    def __init__(self, lease: Lease, state: ResumeResult, timeout: float) -> None:
-        self._lease, self._timeout = lease, timeout
-        self.pending = set(state["pending"])
-        self._marker = lease.submit("session/list", {})
-        self._pending_later: asyncio.Future[set[str]] = asyncio.get_running_loop().create_future()
-
-    def doubt(self, request_id: str) -> asyncio.Future[set[str]] | None:
-        is_open = request_id in self.pending or self._marker.done()
-        return None if is_open else self._pending_later
-
-    async def wait_for_end(self) -> list[SessionSummary]:
-        try:
-            return list((await within(self._timeout, self._marker))["sessions"])
-        except JangateError as error:
-            # A profile may not allow the method. Its refusal marks the place as well.
-            if error.kind != "forbidden" or self._lease.end:
-                raise
-            return []
-
-    async def settle(self, turn: Turn) -> None:
-        state: ResumeResult = await self._lease.request(
-            "gateway/resume", {"leaseId": self._lease.id}
-        )
-        self._pending_later.set_result(set(state["pending"]))
-        if not state.get("activeTurn"):
-            # Either its end is on the way, or the runtime refused the old process's `turn/start`.
-            with suppress(JangateError):
-                await self._lease.request("session/list", {})
-            self._lease.listener = None
-            turn._transcript.fail(JangateError("the turn never started", kind="turn_ended"))
+async def _fill_in_models(lease: Lease, sessions: dict[str, Session]) -> None:
+    try:
+        listed = (await lease.request("session/list", {}))["sessions"]
+    except JangateError as error:
+        # A profile may forbid the method, and its sessions work without their models' names.
+        if error.kind == "forbidden" and not lease.end:
+            return
+        raise
+    for summary in listed:
+        if summary["id"] in sessions:
+            sessions[summary["id"]].model = summary["model"]

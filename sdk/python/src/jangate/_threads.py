@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import cast
 
-from ._keeper import Keeper
+from ._lease_supply import LeaseSupply
 from .wire.results import ThreadListResult, ThreadReadResult, ThreadSummary
 
 
 class Threads:
-    def __init__(self, keeper: Keeper, on_deleted: Callable[[str], None]) -> None:
-        self._request = keeper.request
+    def __init__(self, supply: LeaseSupply, on_deleted: Callable[[str], None]) -> None:
+        self._request = supply.request
         self._on_deleted = on_deleted
 
     async def list(

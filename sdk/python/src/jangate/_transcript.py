@@ -26,9 +26,9 @@ class TurnResult:
 
 
 class Transcript:
-    """Reading never waits for the app, which may itself be waiting for a reply behind the events.
+    """Holds a turn's unread events, up to a cap. Passing the cap fails the iterator, not the turn.
 
-    So the unread events have a cap, and passing it fails the iterator and not the turn.
+    The socket cannot be paused instead, since the app may be waiting for a reply behind the events.
     """
 
     def __init__(self, max_unread_bytes: int) -> None:
@@ -46,7 +46,6 @@ class Transcript:
     def receive(self, method: str, params: Frame, size: int) -> None:
         if self._outcome:
             return
-        self.turn_id = params.get("turnId", self.turn_id)
         if method == "turn/completed":
             self.complete(params["stopReason"], params.get("error"), params.get("backupThreadId"))
         elif method.startswith("item/"):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TypeAlias
 
-from ._calls import Calls, Handlers, Inheritance
+from ._calls import Calls, Handlers, Replay
 from ._errors import JangateError, closed
 from ._lease import Lease
 from ._link import Params
@@ -99,11 +99,11 @@ class Turn:
     async def _offer(self, options: Params, lease: Lease) -> None:
         def on_accepted(result: Any) -> None:
             if self.done:
-                # It was given up on, so nobody would answer its calls.
+                # The app has already seen this turn fail, so nobody would answer its calls.
                 with suppress(JangateError):
                     lease.submit("turn/interrupt", {"sessionId": self.session_id}).cancel()
             else:
-                self._follow(lease, result["turnId"])
+                self._follow(lease, result["turnId"], Replay())
 
         self._is_offered = True
         try:
@@ -116,10 +116,8 @@ class Turn:
         finally:
             self._is_offered = False
 
-    def _follow(
-        self, lease: Lease, turn_id: str | None, inherited: Inheritance | None = None
-    ) -> None:
+    def _follow(self, lease: Lease, turn_id: str, replay: Replay) -> None:
         self._lease = lease
         self._transcript.turn_id = turn_id
-        self._transcript.calls = Calls(self._handlers, lease.request, inherited)
+        self._transcript.calls = Calls(self._handlers, lease.request, replay)
         lease.listener = self._transcript

@@ -14,6 +14,24 @@ class Caller(TypedDict):
 StopReason: TypeAlias = Literal["completed", "interrupted", "error"]
 
 
+FailureKind: TypeAlias = Literal[
+    "max_steps",
+    "context_overflow",
+    "content_refused",
+    "images_refused",
+    "rate_limited",
+    "provider_unavailable",
+    "provider_account",
+    "provider_error",
+    "misconfigured",
+    "not_saved",
+    "internal",
+    "runtime_exited",
+    "draining",
+    "other",
+]
+
+
 NoticeKind: TypeAlias = Literal[
     "turn_timeout",
     "tool_timeout",
@@ -30,6 +48,7 @@ class TurnCompleted(TypedDict):
     turnId: str
     stopReason: StopReason
     error: NotRequired[str | None]
+    kind: NotRequired[FailureKind | None]
     backupThreadId: NotRequired[str | None]
 
 

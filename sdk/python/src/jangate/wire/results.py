@@ -120,6 +120,7 @@ class ResumeResult(TypedDict):
     pending: list[str]
     highestRequestId: NotRequired[int | None]
     received: int
+    replayEnd: int
 
 
 class FunctionToolSpec(TypedDict):

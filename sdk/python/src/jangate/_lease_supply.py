@@ -14,11 +14,11 @@ from ._tasks import notify, spawn
 
 T = TypeVar("T")
 _TRY_ELSEWHERE = {"draining", "no_capacity"}
-# After these, a new lease would go against someone's decision.
+# Another process or the operator ended the lease on purpose, so no new one is taken.
 _FINAL_ENDS = {"taken_over", "forbidden"}
 
 
-class Keeper:
+class LeaseSupply:
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
         self.endpoint, self.settings = endpoint, settings
         # The last is current. Earlier ones are retired, and may still be running a turn.
@@ -76,7 +76,7 @@ class Keeper:
             return self.current
         if (end := self._leases[-1].end) and end.kind in _FINAL_ENDS:
             raise end
-        # Shared, so that callers who arrive together take one lease and not one each.
+        # Callers that arrive together wait for one task, so that they take only one lease.
         if self._opening is None or self._opening.done():
             self._opening = spawn(self._replace(deadline))
         opening = self._opening
@@ -92,7 +92,7 @@ class Keeper:
         try:
             lease = await retry(self._open, seconds)
         except JangateError as error:
-            return error  # Not raised, since all who waited may have left.
+            return error  # Raising would log an error if no caller is still waiting.
         self.adopt(lease)
         return lease
 
