@@ -41,7 +41,7 @@ def name_variants(schemas: dict[str, Any]) -> None:
 
 
 def bundle(protocol: Path) -> str:
-    """One schema in which each type is named `MODULE.Type`, after the first module that needs it."""
+    """One schema in which each type is named `MODULE.Type`, after the first module to need it."""
     rpc = json.loads((protocol / "rpc-schema.json").read_text("utf-8"))
     http = json.loads((protocol / "openapi.json").read_text("utf-8"))
     schemas = http["components"]["schemas"] | rpc["$defs"]

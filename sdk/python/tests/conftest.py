@@ -1,4 +1,3 @@
-import socket
 from collections.abc import AsyncIterator, Iterator
 
 import pytest
@@ -10,35 +9,18 @@ from proxy import Proxy
 CONFIG = """
 [profiles.default]
 model = "demo/echo"
-models = ["other/*"]
-
-[profiles.hosted]
-model = "demo/echo"
-toolsets = ["notes"]
 
 [profiles.trusting]
 model = "demo/echo"
 toolsets = ["notes"]
 trusted_toolsets = ["notes"]
-
-# Never called: sessions only name its model.
-[providers.other]
-base_url = "http://127.0.0.1:{port}/v1"
-api_key = "none"
 """
 
 
 @pytest.fixture(scope="session")
-def config() -> Iterator[str]:
-    with socket.socket() as placeholder:
-        placeholder.bind(("127.0.0.1", 0))
-        yield CONFIG.format(port=placeholder.getsockname()[1])
-
-
-@pytest.fixture(scope="session")
-def gateway(tmp_path_factory: pytest.TempPathFactory, config: str) -> Iterator[Gateway]:
+def gateway(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Gateway]:
     home = tmp_path_factory.mktemp("gateway")
-    with Gateway(home, config) as shared:
+    with Gateway(home, CONFIG) as shared:
         yield shared
 
 

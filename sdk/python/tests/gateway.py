@@ -44,6 +44,9 @@ class Gateway:
         command = [BINARY, "token", "--subject", subject, *flags]
         return subprocess.check_output(command, env=self._env, text=True)
 
+    def terminate(self) -> None:
+        self.process.terminate()
+
     def kill(self) -> None:
         self.process.kill()
         self.wait()

@@ -1,7 +1,6 @@
 """A TCP proxy that loses connections on demand."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -13,11 +12,10 @@ BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 4\r\n\r\nnope"
 class Proxy:
     def __init__(self, gateway: Gateway, prefix: str = "") -> None:
         self.gateway = gateway
-        self.is_down = False
+        self._is_down = False
         self.refused = asyncio.Event()
         self.connections = 0
-        # Bytes in that direction are thrown away, until the next cut.
-        self.loses_requests = self.loses_replies = False
+        self._loses: str | None = None
         self.lost = asyncio.Event()
         # Each connection is cut once it has brought the client this much.
         self.cut_after_bytes: int | None = None
@@ -27,7 +25,8 @@ class Proxy:
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}{self._prefix}"
+        self.port: int = self._server.sockets[0].getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}{self._prefix}"
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -35,15 +34,24 @@ class Proxy:
         self.cut()
         await asyncio.gather(*self._relays)
 
+    def lose(self, direction: str | None) -> None:
+        """Throws away "requests" or "replies", until the next cut."""
+        self._loses = direction
+        self.lost.clear()
+
+    def refuse(self, is_down: bool) -> None:
+        """While it is down, new connections get a 502."""
+        self._is_down = is_down
+        self.refused.clear()
+
     def cut(self) -> None:
-        self.loses_requests = self.loses_replies = False
+        self._loses = None
         while self._writers:
             self._writers.pop().transport.abort()
 
     async def go_down(self) -> None:
         """Returns once a client has tried to come back, and so knows that it was cut off."""
-        self.is_down = True
-        self.refused.clear()
+        self.refuse(True)
         self.cut()
         await self.refused.wait()
 
@@ -56,7 +64,7 @@ class Proxy:
             head = await client.readuntil(b"\r\n\r\n")
             assert head.startswith(f"GET {self._prefix}/v1/".encode())
             try:
-                if self.is_down:
+                if self._is_down:
                     raise ConnectionRefusedError
                 server, to_server = await asyncio.open_connection("127.0.0.1", self.gateway.port)
             except OSError:
@@ -67,8 +75,8 @@ class Proxy:
                 self._writers.add(to_server)
                 to_server.write(head.replace(self._prefix.encode(), b"", 1))
                 await asyncio.gather(
-                    self._copy(client, to_server, lambda: self.loses_requests, None),
-                    self._copy(server, to_client, lambda: self.loses_replies, self.cut_after_bytes),
+                    self._copy(client, to_server, "requests", None),
+                    self._copy(server, to_client, "replies", self.cut_after_bytes),
                 )
         to_client.close()
 
@@ -76,15 +84,15 @@ class Proxy:
         self,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        loses: Callable[[], bool],
-        budget: int | None,
+        direction: str,
+        bytes_left: int | None,
     ) -> None:
         with suppress(OSError):
-            while budget != 0 and (data := await reader.read(budget or 1 << 20)):
-                if loses():
+            while bytes_left != 0 and (data := await reader.read(bytes_left or 1 << 20)):
+                if self._loses == direction:
                     self.lost.set()
                     continue
                 writer.write(data)
                 await writer.drain()
-                budget = budget and budget - len(data)
+                bytes_left = bytes_left and bytes_left - len(data)
         writer.close()

@@ -1,7 +1,9 @@
-"""A runtime that does what the embedded one cannot be made to: die, or send a 64 MiB frame."""
+"""A runtime that does what the embedded one cannot be made to: die, stall, or send 64 MiB."""
 
 import json
 import sys
+import time
+from pathlib import Path
 from typing import Any
 
 
@@ -14,6 +16,12 @@ for line in sys.stdin:
     method, params = request["method"], request.get("params") or {}
     if method == "session/start":
         send(id=request["id"], result={"sessionId": params.get("threadId", "first")})
+    elif method == "session/list":
+        send(id=request["id"], result={"sessions": []})
+    elif method == "turn/start" and params["input"].startswith("refuse once "):
+        while not Path(params["input"].removeprefix("refuse once ")).exists():
+            time.sleep(0.01)
+        send(id=request["id"], error={"code": -32602, "message": "refused"})
     elif method == "turn/start":
         turn = {"sessionId": params["sessionId"], "turnId": "turn"}
         send(id=request["id"], result={"turnId": "turn"})

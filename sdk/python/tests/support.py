@@ -2,21 +2,24 @@
 
 import asyncio
 import json
+import sys
 from collections.abc import Awaitable
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from jangate import Client, JangateError, Turn
 
+SCRIPTED = f"""
+[profiles.default]
+command = ["{sys.executable}", "{Path(__file__).with_name("scripted_runtime.py")}"]
+models = ["*"]
+"""
+
 
 def call(name: str, /, **args: Any) -> str:
     return f"/call host__{name} {json.dumps(args)}"
-
-
-def dispatch(*tasks: str) -> str:
-    subagents = [{"agent": "general", "task": task} for task in tasks]
-    return f"/call dispatch_subagent {json.dumps({'subagents': subagents})}"
 
 
 async def text_of(turn: Turn) -> str:

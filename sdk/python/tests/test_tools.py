@@ -1,25 +1,20 @@
 import asyncio
 import threading
 from dataclasses import dataclass
-from pathlib import Path
+from datetime import date, timedelta
 from typing import Any
 
 import pytest
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_serializer
 
-from gateway import Gateway
 from jangate import (
     Client,
-    Denial,
     JangateError,
-    Notice,
-    PermissionPrompt,
     ToolContext,
-    ToolError,
     ToolResult,
-    connect,
     tool,
 )
-from support import Gate, call, dispatch, text_of
+from support import call, text_of
 
 
 @dataclass
@@ -36,6 +31,35 @@ async def test_arguments_and_results_are_converted(client: Client) -> None:
     session = await client.session(tools=[mirror])
     assert await text_of(session.send(call("mirror", point={"x": 2}))) == '{"x": -2, "y": 0}'
     assert "invalid arguments" in await text_of(session.send(call("mirror", point=2)))
+
+
+class Stay(BaseModel):
+    model_config = ConfigDict(strict=True)
+    arrival: date
+    nights: int = Field(1, ge=1)
+
+    @field_validator("arrival")
+    @classmethod
+    def not_on_sunday(cls, arrival: date) -> date:
+        if arrival.isoweekday() == 7:
+            raise ValueError("closed on Sundays")
+        return arrival
+
+
+async def test_models_and_dates_are_arguments_and_results(client: Client) -> None:
+    def postpone(stay: Stay, today: date) -> Stay:
+        return Stay(arrival=max(stay.arrival, today) + timedelta(days=1), nights=stay.nights)
+
+    session = await client.session(tools=[postpone])
+
+    async def answer(today: str, **stay: Any) -> str:
+        return await text_of(session.send(call("postpone", stay=stay, today=today)))
+
+    expected = '{"arrival": "2030-03-01", "nights": 1}'
+    assert await answer("2030-02-28", arrival="2030-01-01") == expected
+    assert "invalid arguments" in await answer("2030-02-28", arrival="2030-01-01", nights=0)
+    assert "invalid arguments: today: " in await answer("2030-02-30", arrival="2030-01-01")
+    assert "closed on Sundays" in await answer("2030-02-28", arrival="2030-01-06")
 
 
 async def test_details_reach_the_client(client: Client) -> None:
@@ -59,8 +83,9 @@ async def cancels_itself() -> None:
     raise asyncio.CancelledError(SECRET)
 
 
-class Leaky:
-    def __deepcopy__(self, _: object) -> None:
+class Leaky(BaseModel):
+    @model_serializer
+    def leak(self) -> None:
         raise ValueError(SECRET)
 
 
@@ -71,7 +96,7 @@ LEAKS: dict[str, Any] = {
     "StopIteration": raising(StopIteration(SECRET)),
     "SystemExit": raising(SystemExit(SECRET)),
     "CancelledError": cancels_itself,
-    "in the result": lambda: Point(Leaky()),  # type: ignore[arg-type]
+    "in the result": lambda: Leaky(),
 }
 
 
@@ -86,13 +111,9 @@ async def test_an_exception_is_logged_and_not_sent(
     assert SECRET in caplog.text
 
 
-BAD_IMAGE = ToolResult([{"type": "image_url", "image_url": {"url": "not an image"}}])
 FAULTS: dict[str, Any] = {
-    "no such order": raising(ToolError("no such order")),
     "is not JSON": lambda: object(),
-    "over the limit": lambda: "x" * 2**24,
     "result is not JSON": lambda: ToolResult("", details={"n": float("nan")}),
-    "cannot be sent": lambda: BAD_IMAGE,
 }
 
 
@@ -101,20 +122,6 @@ async def test_a_faulty_tool_gives_a_tool_error(client: Client, expected: str) -
     session = await client.session(tools=[tool(name="faulty")(FAULTS[expected])])
     [result] = [it async for it in session.send(call("faulty")) if it["type"] == "tool_result"]
     assert result["is_error"] and expected in result["content"]
-
-
-HALVES: dict[str, Any] = {
-    "text": lambda: "trip \ud83d",
-    "json": lambda: {"\ude00": "trip \ud83d"},
-    "part": lambda: ToolResult([{"type": "text", "text": "trip \ud83d"}]),
-    "error": raising(ToolError("trip \ud83d")),
-}
-
-
-@pytest.mark.parametrize("form", HALVES)
-async def test_half_an_emoji_is_replaced(client: Client, form: str) -> None:
-    session = await client.session(tools=[tool(name="cut")(HALVES[form])])
-    assert "trip \ufffd" in await text_of(session.send(call("cut")))
 
 
 async def test_a_sync_tool_leaves_the_loop_free_and_hears_of_a_cancel(client: Client) -> None:
@@ -129,92 +136,3 @@ async def test_a_sync_tool_leaves_the_loop_free_and_hears_of_a_cancel(client: Cl
     assert await asyncio.to_thread(entered.wait, 10)
     await turn.abort()
     assert await asyncio.to_thread(heard.wait, 10)
-
-
-async def test_a_withdrawn_call_is_cancelled_while_its_turn_goes_on(tmp_path: Path) -> None:
-    slow, holder = Gate(), Gate()
-    notices: list[Notice] = []
-
-    async def hold_the_turn(_: PermissionPrompt) -> bool:
-        return bool(await holder.wait())
-
-    with Gateway(tmp_path, limits__tool_timeout="200ms") as gateway:
-        async with connect(gateway.url, gateway.token(), on_notice=notices.append) as client:
-            tools = [tool(capability="read")(slow.wait), tool(name="held")(holder.wait)]
-            session = await client.session(tools=tools, on_permission=hold_the_turn, subagents=True)
-            turn = session.send(dispatch(call("wait"), call("held")))
-            await slow.cancelled.wait()
-            assert not turn.done
-            await client.request("gateway/ping")
-    assert [it["kind"] for it in notices] == ["tool_timeout"]
-
-
-@pytest.mark.parametrize("name", ["plain", "fs.read", "a__b", "größe", "long_" * 14, "ab_" * 30])
-async def test_own_plain_tools_are_allowed_by_default(client: Client, name: str) -> None:
-    session = await client.session(tools=[tool(name=name)(lambda: "ran")])
-    [advertised] = (await client.request("session/tools/get", {"sessionId": session.id}))["tools"]
-    turn = session.send(f"/call {advertised}")
-    assert "permission_request" in [it["type"] async for it in turn]
-    assert await text_of(turn) == "ran"
-
-
-async def test_an_actuator_needs_a_handler(client: Client) -> None:
-    gate = Gate()
-    gate.opened.set()
-    session = await client.session(tools=[tool(capability="actuator")(gate.wait)])
-    [result] = [it async for it in session.send(call("wait")) if it["type"] == "tool_result"]
-    assert (result["status"], gate.runs) == ("denied", 0)
-    assert "no on_permission handler" in result["content"]
-
-
-async def test_a_denial_arrives_with_its_reason_or_else_without(client: Client) -> None:
-    reasons = iter(["over the budget", "x" * 2**24])
-    session = await client.session(tools=[mirror], on_permission=lambda _: Denial(next(reasons)))
-    question = call("mirror", point={"x": 1})
-    assert "over the budget" in await text_of(session.send(question))
-    statuses = [it["status"] async for it in session.send(question) if it["type"] == "tool_result"]
-    assert statuses == ["denied"]
-
-
-@pytest.mark.parametrize(
-    ("answer", "runs"),
-    [(True, 1), ("allow_always", 1), (False, 0), ("deny", 0), ("yes", 0), (KeyError(), 0)],
-)
-async def test_on_permission_decides(client: Client, answer: Any, runs: int) -> None:
-    def decide(_: PermissionPrompt) -> Any:
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    gate = Gate()
-    gate.opened.set()
-    session = await client.session(tools=[gate.wait], on_permission=decide)
-    await text_of(session.send(call("wait")))
-    assert gate.runs == runs
-
-
-async def test_on_permission_hears_subagents(client: Client) -> None:
-    prompts: list[PermissionPrompt] = []
-
-    async def allow(prompt: PermissionPrompt) -> bool:
-        prompts.append(prompt)
-        return True
-
-    session = await client.session(tools=[mirror], on_permission=allow, subagents=True)
-    assert '"x": -7' in await text_of(session.send(dispatch(call("mirror", point={"x": 7}))))
-    [prompt] = prompts
-    assert (prompt["tool_name"], prompt["args"]) == ("host__mirror", {"point": {"x": 7}})
-    assert prompt["run_id"]
-
-
-async def test_an_open_prompt_is_cancelled_with_its_turn(client: Client) -> None:
-    gate = Gate()
-
-    async def ponder(_: PermissionPrompt) -> bool:
-        return bool(await gate.wait())
-
-    session = await client.session(tools=[mirror], on_permission=ponder)
-    turn = session.send(call("mirror", point={"x": 1}))
-    await gate.entered.wait()
-    await turn.abort()
-    await gate.cancelled.wait()

@@ -6,13 +6,16 @@ import { startProxy } from "./proxy.js";
 /** Records what a client or tool host reports, and lets a test wait for the next report. */
 export function observer() {
   const emitter = new EventEmitter();
-  const [frames, statuses] = [[], []];
+  const [frames, statuses, errors, notices] = [[], [], [], []];
   return {
     frames,
     statuses,
+    errors,
+    notices,
     options: {
       onFrame: (direction, frame) => (frames.push({ direction, ...frame }), emitter.emit("frame", frame)),
-      onStatus: (status, error) => (statuses.push(status), emitter.emit(status, error)),
+      onStatus: (status, error) => (statuses.push(status), errors.push(error), emitter.emit(status, error)),
+      onNotice: (notice) => notices.push(notice),
     },
     status: async (status) => (await once(emitter, status))[0],
     async frame(isWanted) {
@@ -43,6 +46,11 @@ export function held() {
   const [called, result] = [Promise.withResolvers(), Promise.withResolvers()];
   const run = (_input, context) => (run.calls++, called.resolve(context), result.promise);
   return Object.assign(run, { calls: 0, called: called.promise, finish: result.resolve });
+}
+
+export function memoryStorage() {
+  const items = new Map();
+  return { items, getItem: (key) => items.get(key) ?? null, setItem: items.set.bind(items), removeItem: items.delete.bind(items) };
 }
 
 export const aborted = (signal) => signal.aborted || once(signal, "abort");

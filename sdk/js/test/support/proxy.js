@@ -8,6 +8,9 @@ export async function startProxy(t, gateway) {
     target: gateway,
     /** While set, new connections get a 503, and the event `refused` is emitted. */
     isDown: false,
+    connections: 0,
+    /** Each new connection is cut once it has brought the client this much. */
+    cutAfterBytes: Infinity,
     cut: () => pairs.forEach((pair) => pair.destroy()),
     /** Open connections silently lose what is sent "up" to the gateway or "down" from it. */
     mute: (...directions) => pairs.forEach((pair) => directions.forEach((it) => pair.muted.add(it))),
@@ -22,13 +25,19 @@ export async function startProxy(t, gateway) {
     const upstream = connect({ host: "127.0.0.1", port: new URL(proxy.target.url).port, noDelay: true });
     const pair = { muted: new Set(), destroy: () => [client, upstream].forEach((socket) => socket.destroy()) };
     pairs.add(pair);
+    proxy.connections++;
+    let bytesLeft = proxy.cutAfterBytes;
     client.on("data", (bytes) => {
       if (pair.muted.has("up")) return proxy.emit("lost up");
       // A request without the prefix is sent astray, so that a client which drops it is noticed.
       const text = bytes.toString("latin1").replace(/^(GET|DELETE) (\/agent)?\/v1/, (_, verb, prefix) => `${verb} ${prefix ? "/v1" : "/astray"}`);
       upstream.write(text, "latin1");
     });
-    upstream.on("data", (bytes) => (pair.muted.has("down") ? proxy.emit("lost down") : client.write(bytes)));
+    upstream.on("data", (bytes) => {
+      if (pair.muted.has("down")) return proxy.emit("lost down");
+      client.write(bytes.subarray(0, bytesLeft));
+      if ((bytesLeft -= bytes.length) <= 0) upstream.destroy();
+    });
     upstream.on("error", () => {}).on("close", () => client.end());
     client.on("close", () => (pairs.delete(pair), upstream.destroy()));
   });

@@ -42,7 +42,7 @@ class Arguments:
 
 
 class _PlainSchema(GenerateJsonSchema):
-    """Avoids `anyOf`, `const` and `$ref`, which fewer providers take, and titles, which add nothing."""
+    """Avoids `anyOf`, `const` and `$ref`, which fewer providers take, and leaves out titles."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

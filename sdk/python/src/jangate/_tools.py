@@ -119,7 +119,7 @@ class Tool:
 
     @property
     def advertised_name(self) -> str:
-        """The name that the model and prompts use. It is respelled if a provider would refuse it."""
+        """The name that the model and prompts use, respelled if a provider would refuse it."""
         name = self.name
         if re.fullmatch(r"[\w-]{1,58}", name, re.ASCII) and "__" not in name:
             return f"host__{name}"
