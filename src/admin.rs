@@ -1,6 +1,7 @@
 //! `jangate admin`.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use reqwest::Method;
@@ -9,15 +10,23 @@ use serde_json::Value;
 use crate::args::{AdminArgs, AdminCommand};
 use crate::local::{self, Listener};
 
+/// Longer than the gateway's own limit on a reload, so that its error is the one that is shown.
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
+
 pub(crate) fn run(
     AdminArgs { command, url, token, json, location }: AdminArgs,
 ) -> anyhow::Result<()> {
-    let (mut url, token) = local::destination(Listener::Admin, url, token, location)?;
+    let (listener, timeout) = match command {
+        AdminCommand::Reload => (Listener::AdminBeforeReload, RELOAD_TIMEOUT),
+        _ => (Listener::Admin, local::HTTP_TIMEOUT),
+    };
+    let (mut url, token) = local::destination(listener, url, token, location)?;
     let (method, route): (_, &[&str]) = match &command {
         AdminCommand::Leases => (Method::GET, &["leases"]),
         AdminCommand::End { lease_id } => (Method::DELETE, &["leases", lease_id]),
         AdminCommand::ToolHosts => (Method::GET, &["tool-hosts"]),
         AdminCommand::Pool => (Method::GET, &["pool"]),
+        AdminCommand::Reload => (Method::POST, &["reload"]),
         AdminCommand::Usage { days, subject } => {
             url.query_pairs_mut()
                 .append_pair("days", &days.to_string())
@@ -30,9 +39,8 @@ pub(crate) fn run(
     };
     let not_http = |()| anyhow!("--url must start with http:// or https://");
     url.path_segments_mut().map_err(not_http)?.pop_if_empty().push("admin").extend(route);
-    let mut request = local::http_client(&url, local::HTTP_TIMEOUT)?
-        .request(method, url)
-        .bearer_auth(token.trim());
+    let mut request =
+        local::http_client(&url, timeout)?.request(method, url).bearer_auth(token.trim());
     if let AdminCommand::Revoke(target) | AdminCommand::Unrevoke(target) = &command {
         request = request.body(serde_json::to_string(target)?);
     }
@@ -49,6 +57,7 @@ pub(crate) fn run(
             String::new()
         }
         _ if json => format!("{body:#}\n"),
+        AdminCommand::Reload => describe_reload(&body),
         AdminCommand::Leases => table(
             rows(&body["leases"]),
             &["leaseId", "profile", "subject", "tenant", "issuer", "ageSeconds"],
@@ -71,6 +80,22 @@ pub(crate) fn run(
         }
     };
     Ok(io::stdout().write_all(report.as_bytes())?)
+}
+
+fn describe_reload(report: &Value) -> String {
+    let texts = |key: &str| rows(&report[key]).filter_map(Value::as_str).collect::<Vec<_>>();
+    let mut text = "the config is reloaded\n".to_owned();
+    for (key, label) in [
+        ("profilesAdded", "profiles added"),
+        ("profilesRemoved", "profiles removed"),
+        ("restartNeeded", "needs a restart"),
+    ] {
+        if !texts(key).is_empty() {
+            text += &format!("{label}: {}\n", texts(key).join(", "));
+        }
+    }
+    text.extend(texts("warnings").iter().map(|warning| format!("warning: {warning}\n")));
+    text
 }
 
 fn rows(list: &Value) -> impl Iterator<Item = &Value> {

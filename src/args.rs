@@ -201,6 +201,8 @@ pub(crate) enum AdminCommand {
     ToolHosts,
     /// Show the pool
     Pool,
+    /// Read the config file and the key files again
+    Reload,
     /// Show tokens and turns, by user and day
     Usage {
         /// How many days, ending with today

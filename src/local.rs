@@ -17,6 +17,8 @@ pub(crate) const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) enum Listener {
     Main,
     Admin,
+    /// The admin listener of a gateway that may not be running on its config file yet.
+    AdminBeforeReload,
 }
 
 /// Fills in the address and the token that the flags leave out.
@@ -33,7 +35,7 @@ pub(crate) fn destination(
     let addresses = address::local(&settings.server);
     let (address, scopes) = match listener {
         Listener::Main => (Some(addresses.address), Vec::new()),
-        Listener::Admin => (addresses.admin, vec!["admin".into()]),
+        Listener::Admin | Listener::AdminBeforeReload => (addresses.admin, vec!["admin".into()]),
     };
     let url = match url {
         Some(url) => {
@@ -47,7 +49,12 @@ pub(crate) fn destination(
             format!("http://{address}").parse()?
         }
     };
-    let sign = || token::sign(&settings, jangate_auth::LOCAL_SUBJECT, &scopes, TOKEN_TTL);
+    // If the file has only just turned local tokens off, the gateway still accepts them.
+    let sign = match listener {
+        Listener::AdminBeforeReload => token::sign_unchecked,
+        _ => token::sign,
+    };
+    let sign = || sign(&settings, jangate_auth::LOCAL_SUBJECT, &scopes, TOKEN_TTL);
     Ok((url, token.map_or_else(sign, Ok).context("no --token was given, and none can be made")?))
 }
 

@@ -3,9 +3,9 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use jangate_config::Config;
+use jangate_config::{Config, Sources};
 use jangate_gateway::Gateway;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::ServeArgs;
 use crate::{address, console, logging};
@@ -23,19 +23,20 @@ pub(crate) fn run(args: ServeArgs) -> anyhow::Result<()> {
         .thread_keep_alive(IDLE_THREAD_LIFE)
         .enable_all()
         .build()?;
-    let served = runtime.block_on(serve(config, &flags));
+    let served = runtime.block_on(serve(config, sources, &flags));
     // A blocking task on a hung disk must not hold up the exit.
     runtime.shutdown_timeout(Duration::from_millis(200));
     served
 }
 
-async fn serve(config: Config, flags: &str) -> anyhow::Result<()> {
+async fn serve(config: Config, sources: Sources, flags: &str) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    // A closed terminal stops the gateway cleanly. Under `nohup` there is none, and SIGHUP stays ignored.
-    let mut hangup =
-        io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
-    let gateway = Gateway::bind(config).await?;
+    // With a terminal, SIGHUP means that it has closed, and stops the gateway. Without one it reloads.
+    let hangup = Some(signal(SignalKind::hangup())?);
+    let (mut terminal_closed, mut reload) =
+        if io::stderr().is_terminal() { (hangup, None) } else { (None, hangup) };
+    let gateway = Gateway::bind(config, sources).await?;
     let config = &*gateway.config();
     let data_dir = &config.server.data_dir;
     // Not fatal, so that a gateway can start on a full disk, and its users can make room.
@@ -58,13 +59,21 @@ async fn serve(config: Config, flags: &str) -> anyhow::Result<()> {
     if let Some(line) = console::announcement(config, gateway.address(), flags) {
         let _ = writeln!(io::stdout(), "{line}");
     }
-    let signals = async || {
+    let stop_signals = async || {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
-            Some(()) = async { hangup.as_mut()?.recv().await } => {}
+            () = next(&mut terminal_closed) => {}
         }
     };
-    gateway.run(signals).await;
+    gateway.run(stop_signals, async || next(&mut reload).await).await;
     Ok(())
+}
+
+/// Waits for ever if there is no such signal.
+async fn next(signal: &mut Option<Signal>) {
+    match signal {
+        Some(signal) => drop(signal.recv().await),
+        None => std::future::pending().await,
+    }
 }

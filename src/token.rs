@@ -26,5 +26,15 @@ pub(crate) fn sign(
         let why = "local tokens are off; set it to true, or get a token from an issuer";
         return Err(settings.origins.error("auth.local", why).into());
     }
+    sign_unchecked(settings, subject, scopes, ttl)
+}
+
+/// Signs even if `settings` turn local tokens off.
+pub(crate) fn sign_unchecked(
+    settings: &Settings,
+    subject: &str,
+    scopes: &[String],
+    ttl: Duration,
+) -> anyhow::Result<String> {
     Ok(LocalKey::of_node(&settings.server, &settings.cluster)?.sign(subject, scopes, ttl)?)
 }

@@ -42,12 +42,17 @@ pub struct LocalKey {
 }
 
 impl LocalKey {
-    /// In a cluster the key is derived from the shared secret, so that all nodes accept its tokens.
+    /// The key that a node with these settings uses.
     pub fn of_node(server: &Server, cluster: &Cluster) -> Result<Self, KeyError> {
         let Some(path) = &cluster.secret_file else { return Self::open(&server.data_dir) };
         let shared =
             ClusterKey::open(path).map_err(|problem| KeyError { path: path.clone(), problem })?;
-        Ok(Self { secret: shared.prove(&["local tokens"]).into() })
+        Ok(Self::of_cluster(&shared))
+    }
+
+    /// Derives the key from a cluster's secret, so that all nodes accept the same tokens.
+    pub fn of_cluster(shared: &ClusterKey) -> Self {
+        Self { secret: shared.prove(&["local tokens"]).into() }
     }
 
     /// Reads the key in `data_dir`, making one first if there is none.

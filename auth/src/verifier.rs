@@ -74,14 +74,9 @@ impl Verifier {
         Ok(Self { issuers: issuers.collect::<Result<_, _>>()? })
     }
 
-    /// Also trusts the data folder's own key, made if need be, unless the config turns that off.
-    pub fn with_local_key(mut self, config: &Config) -> Result<Self, ConfigError> {
-        if config.auth.accepts_local_tokens() {
-            let key = LocalKey::of_node(&config.server, &config.cluster)
-                .map_err(|error| error.to_string());
-            let issuer = key.and_then(|key| TrustedIssuer::local(&key));
-            self.issuers.push(issuer.map_err(|why| config.origins.error("server.data_dir", why))?);
-        }
+    /// Also trusts the tokens that `key` signs.
+    pub fn with_local_key(mut self, key: &LocalKey) -> Result<Self, String> {
+        self.issuers.push(TrustedIssuer::local(key)?);
         Ok(self)
     }
 

@@ -27,8 +27,10 @@ tests:
       - { series: 'jangate_buffer_limit_bytes{instance="well"}', values: 100x20 }
       - { series: 'jangate_valkey_up{instance="sick"}', values: 0x20 }
       - { series: 'jangate_valkey_up{instance="well"}', values: 1x20 }
+      - { series: 'jangate_config_last_reload_successful{instance="sick"}', values: 0x20 }
+      - { series: 'jangate_config_last_reload_successful{instance="well"}', values: 1x20 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 18m
         exp_samples:
-          - { labels: '{instance="sick"}', value: 8 }
+          - { labels: '{instance="sick"}', value: 9 }

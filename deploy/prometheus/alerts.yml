@@ -45,3 +45,8 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations: { summary: Over 80% of limits.total_buffer is in use }
+      - alert: JangateReloadFailed
+        expr: jangate_config_last_reload_successful == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "The last reload failed, and the next start may fail too; the log has the cause" }

@@ -3,7 +3,7 @@
 //! Reaping inside the gateway would steal its own children's exit statuses. So process 1 does
 //! nothing else, and the gateway runs as its child.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
@@ -16,6 +16,9 @@ pub fn run_as_init() -> io::Result<ExitCode> {
         let mut child_ended = signal(SignalKind::child())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut hangup = signal(SignalKind::hangup())?;
+        // With a terminal the gateway would stop at SIGHUP, which process 1 is expected to ignore.
+        let reloads = !io::stderr().is_terminal();
         // In a group of its own, so that Ctrl-C does not reach it twice and cut its drain short.
         let gateway = Command::new(std::env::current_exe()?)
             .args(std::env::args_os().skip(1))
@@ -37,6 +40,7 @@ pub fn run_as_init() -> io::Result<ExitCode> {
                 _ = child_ended.recv() => {}
                 _ = terminate.recv() => kill_process(gateway, Signal::TERM)?,
                 _ = interrupt.recv() => kill_process(gateway, Signal::INT)?,
+                _ = hangup.recv(), if reloads => kill_process(gateway, Signal::HUP)?,
             }
         }
     })

@@ -71,6 +71,7 @@ mod operations {
     mod deploy_files;
     mod metrics;
     mod packages;
+    mod reload;
     mod traces;
 }
 

@@ -45,21 +45,21 @@ pub fn sign_in_link(server: &Server, address: SocketAddr) -> Result<String, Stri
     Ok(format!("{}#code={code}", console_page(server, address)))
 }
 
-pub(crate) struct Links {
-    key: LocalKey,
+/// The codes that have been used. It outlasts a reload, so that none works a second time.
+pub(super) struct Links {
     /// Older codes are refused, since they may have been used before a restart.
     started_at: u64,
     used: Mutex<HashSet<(u64, [u8; 8])>>,
 }
 
 impl Links {
-    pub(crate) fn new(key: LocalKey, now: Duration) -> Self {
-        Self { key, started_at: now.as_millis() as u64, used: Mutex::default() }
+    pub(super) fn new(now: Duration) -> Self {
+        Self { started_at: now.as_millis() as u64, used: Mutex::default() }
     }
 
-    fn redeem(&self, code: &str, now: Duration) -> bool {
+    fn redeem(&self, key: &LocalKey, code: &str, now: Duration) -> bool {
         let earliest = self.started_at.max(now.saturating_sub(CODE_LIFE).as_millis() as u64);
-        let Some(code) = self.key.read_link_code(code) else { return false };
+        let Some(code) = key.read_link_code(code) else { return false };
         let mut used = self.used.lock().unwrap_or_else(PoisonError::into_inner);
         used.retain(|(made_at, _)| *made_at >= earliest);
         code.0 >= earliest && used.insert(code)
@@ -69,8 +69,10 @@ impl Links {
 impl Access {
     /// Trades a link's code for a token, or `None` if the code is not good.
     pub(crate) fn redeem_link(&self, code: &str) -> Option<Result<String, String>> {
-        let links = self.links.as_ref().filter(|links| links.redeem(code, since_epoch()))?;
-        Some(links.key.sign(LOCAL_SUBJECT, &[], TOKEN_LIFE).map_err(|error| error.to_string()))
+        let keys = self.keys();
+        let key =
+            keys.for_links.as_ref().filter(|key| self.links.redeem(key, code, since_epoch()))?;
+        Some(key.sign(LOCAL_SUBJECT, &[], TOKEN_LIFE).map_err(|error| error.to_string()))
     }
 }
 
@@ -83,13 +85,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let key = |name| LocalKey::open(&folder.path().join(name)).unwrap();
         let now = Duration::from_secs(5000);
-        let links = Links::new(key("own"), now);
+        let (links, own) = (Links::new(now), key("own"));
         let code = |name, made_at| key(name).link_code(made_at).unwrap();
         let good = code("own", 5_000_000);
-        assert!(!links.redeem(&good, now + CODE_LIFE + Duration::from_millis(1)));
-        assert!(links.redeem(&good, now + CODE_LIFE));
+        assert!(!links.redeem(&own, &good, now + CODE_LIFE + Duration::from_millis(1)));
+        assert!(links.redeem(&own, &good, now + CODE_LIFE));
         for bad in [good.to_uppercase(), good, code("own", 4_999_999), code("other", 5_000_000)] {
-            assert!(!links.redeem(&bad, now));
+            assert!(!links.redeem(&own, &bad, now));
         }
     }
 }

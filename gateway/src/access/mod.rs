@@ -1,6 +1,7 @@
 //! Who a caller is, what they may use, and when their token stops being good.
 
 mod expiry;
+mod keys;
 mod known_users;
 mod links;
 mod recent_tokens;
@@ -12,19 +13,22 @@ mod token_watch;
 use std::sync::Arc;
 use std::time::Instant;
 
-use jangate_auth::{Identity, Owner, Rejected, Verifier};
+use jangate_auth::{Identity, Owner, Rejected};
 use jangate_config::{DEFAULT_PROFILE, Profile, Secret};
 use jangate_protocol::excerpt;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
+use tokio::sync::watch;
 
+pub(crate) use self::keys::Keys;
 use self::known_users::KnownUsers;
-pub(crate) use self::links::Links;
+use self::links::Links;
 pub use self::links::{check_links, console_page, sign_in_link};
 use self::recent_tokens::RecentTokens;
 pub(crate) use self::refresh::auth_result;
 pub(crate) use self::revocations::{Ambiguous, Revocations, Target};
 pub(crate) use self::scopes::require_scope;
 pub(crate) use self::token_watch::TokenWatch;
+use crate::clock::since_epoch;
 use crate::current_config::CurrentConfig;
 use crate::records::{Records, RecordsError};
 use crate::telemetry::note_sign_in;
@@ -32,9 +36,8 @@ use crate::user;
 
 pub(crate) struct Access {
     config: CurrentConfig,
-    verifier: Verifier,
-    /// `None` where no link signs anyone in.
-    links: Option<Links>,
+    keys: watch::Sender<Arc<Keys>>,
+    links: Links,
     pub(crate) revocations: Arc<Revocations>,
     known_users: KnownUsers,
     recent_tokens: RecentTokens,
@@ -43,18 +46,18 @@ pub(crate) struct Access {
 impl Access {
     pub(crate) fn new(
         config: CurrentConfig,
-        verifier: Verifier,
-        links: Option<Links>,
+        keys: Keys,
         revocations: Arc<Revocations>,
         records: Records,
     ) -> Self {
         let (known_users, recent_tokens) = (KnownUsers::new(records), RecentTokens::default());
-        Self { config, verifier, links, revocations, known_users, recent_tokens }
+        let (keys, links) = (watch::Sender::new(Arc::new(keys)), Links::new(since_epoch()));
+        Self { config, keys, links, revocations, known_users, recent_tokens }
     }
 
     /// The one way from a token to an [`Identity`].
     pub(crate) async fn identify(&self, token: &str) -> Result<Identity, Refusal> {
-        let mut identity = self.verifier.verify(token).await.map_err(|why| {
+        let mut identity = self.keys().verifier.verify(token).await.map_err(|why| {
             let kind = match why {
                 // The token may be fine, so its bearer should try again and not throw it away.
                 Rejected::KeysUnavailable => ErrorKind::NoCapacity,
@@ -89,13 +92,25 @@ impl Access {
         caller: &Identity,
         name: Option<&str>,
     ) -> Result<Arc<Profile>, Refusal> {
+        let find = |name: &str| self.config.get().profiles.get(name).cloned();
+        self.find_profile(caller, name, find, |profile| profile)
+    }
+
+    /// Like [`Self::profile_for`], among the profiles that `find` knows.
+    pub(crate) fn find_profile<P>(
+        &self,
+        caller: &Identity,
+        name: Option<&str>,
+        find: impl FnOnce(&str) -> Option<Arc<P>>,
+        settings_of: fn(&P) -> &Profile,
+    ) -> Result<Arc<P>, Refusal> {
         self.check_again(caller)?;
         let name = name.unwrap_or(DEFAULT_PROFILE);
-        let profile = self.config.get().profiles.get(name).cloned().ok_or_else(|| {
+        let profile = find(name).ok_or_else(|| {
             let why = format!("there is no profile `{}`; use ?profile=NAME", excerpt(name, 64));
             ErrorKind::Forbidden.because(why).of(user(&caller.owner))
         })?;
-        require_scope(caller, profile.scope.as_deref()).map(|()| profile)
+        require_scope(caller, settings_of(&profile).scope.as_deref()).map(|()| profile)
     }
 
     /// Audits a token's first use, so that its id is on record without a line for each request.

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Request, State};
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, ETAG, IF_NONE_MATCH, REFERRER_POLICY,
     X_CONTENT_TYPE_OPTIONS,
 };
 use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use jangate_protocol::gateway::ErrorKind;
 use rust_embed::{Embed, EmbeddedFile};
@@ -53,6 +54,18 @@ pub(super) async fn sdk_file(
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     serve(Sdk::get(&name).filter(|_| name.ends_with(".js")), &headers)
+}
+
+/// With `server.console` off, the console's routes answer as if they did not exist.
+pub(super) async fn only_while_on(
+    State(config): State<CurrentConfig>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    if !config.get().server.console {
+        return Err(Problem::new(StatusCode::NOT_FOUND, "there is no such route"));
+    }
+    Ok(next.run(request).await)
 }
 
 fn serve(file: Option<EmbeddedFile>, request: &HeaderMap) -> Result<Response, Problem> {

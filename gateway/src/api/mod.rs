@@ -30,6 +30,7 @@ use utoipa::openapi::{Info, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub(crate) use self::admin::reload::{ReloadError, ReloadQueue, ReloadReport, ReloadRequest};
 pub(crate) use self::admin::router as admin_router;
 pub(crate) use self::connection_slots::{ConnectionSlot, PendingConnections};
 pub(crate) use self::frontends::KeyedRuns;
@@ -43,8 +44,8 @@ use crate::{cluster, tools};
 /// `address` is the one that the gateway is bound to. Each route's description is taken from its
 /// handler as it is added, so `/openapi.json` cannot leave one out.
 pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
-    let config = CurrentConfig::from_ref(&state).get();
-    let guard = Arc::new(OriginGuard::new(&config.server, address));
+    let config = CurrentConfig::from_ref(&state);
+    let guard = Arc::new(OriginGuard::new(config.clone(), address));
     let of_one_lease = OpenApiRouter::new()
         .routes(routes!(leases::delete))
         .routes(routes!(leases::post))
@@ -77,9 +78,10 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
     let pages = Router::new()
         .route("/", get(console::page))
         .route("/console/src/{*name}", get(console::console_file))
-        .route("/sdk/js/src/{*name}", get(console::sdk_file));
+        .route("/sdk/js/src/{*name}", get(console::sdk_file))
+        .route_layer(from_fn_with_state(config, console::only_while_on));
     guarded
-        .merge(if config.server.console { pages } else { Router::new() })
+        .merge(pages)
         .route(cluster::HELLO_ROUTE, get(nodes::hello))
         .route(tools::nodes::ROUTE, get(nodes::tool_link))
         .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], document)))
@@ -89,8 +91,8 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         })
         .layer(
             ServiceBuilder::new()
-                .layer(from_fn_with_state(guard.clone(), origin_guard::check))
-                .layer(guard.cors()),
+                .layer(from_fn_with_state(guard, origin_guard::check))
+                .layer(origin_guard::cors()),
         )
         .merge(probes)
         .with_state(state)

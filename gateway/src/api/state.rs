@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::FromRef;
 
+use super::ReloadQueue;
 use super::frontends::{Frontends, KeyedRuns};
 use super::nodes::Forwarder;
 use super::sockets::Sockets;
@@ -26,6 +27,7 @@ pub(crate) struct Layers {
     pub(crate) quota: Arc<Quota>,
     pub(crate) cluster: Option<Arc<Cluster>>,
     pub(crate) config: CurrentConfig,
+    pub(crate) reloads: ReloadQueue,
     pub(crate) shutdown: Shutdown,
 }
 
@@ -82,6 +84,7 @@ extractable! {
     Arc<Access> => layers.access,
     Arc<Quota> => layers.quota,
     CurrentConfig => layers.config,
+    ReloadQueue => layers.reloads,
     Forwarder => forwarder,
     Arc<Sockets> => sockets,
     Arc<Frontends> => frontends,

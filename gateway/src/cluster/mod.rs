@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
-use jangate_auth::ClusterKey;
+use jangate_auth::{ClusterKey, LocalKey};
 use jangate_config::{Config, ConfigError};
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 use redis::aio::MultiplexedConnection;
@@ -80,6 +80,15 @@ impl Cluster {
             nodes: watch::Sender::default(),
             outages: DashMap::new(),
         }))
+    }
+
+    /// The key of the local tokens that every node accepts.
+    pub(crate) fn local_key(&self) -> LocalKey {
+        LocalKey::of_cluster(&self.key)
+    }
+
+    pub(crate) fn has_secret_of(&self, other: &Self) -> bool {
+        self.key.accepts(&["same secret"], &other.key.prove(&["same secret"]))
     }
 
     /// The full name of a key in Valkey.

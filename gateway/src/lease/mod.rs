@@ -49,7 +49,7 @@ use self::turn::TurnSlot;
 use crate::frame::{Classifier, ClientFrame, RequestId, Spliced};
 use crate::leases::LeaseHandle;
 use crate::policy::Policy;
-use crate::pool::users::Project;
+use crate::pool::Project;
 use crate::telemetry::LeaseEvent;
 use crate::tools::{RemoteCall, RemoteTurn};
 

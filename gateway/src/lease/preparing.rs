@@ -10,7 +10,7 @@ use super::{Effect, Lease};
 use crate::frame::{ClientFrame, RequestId, Response, Spliced};
 use crate::offload::block_if_large;
 use crate::policy::{Approved, SavedThread};
-use crate::pool::users::Project;
+use crate::pool::Project;
 
 #[derive(Debug)]
 pub(crate) enum Preparing {

@@ -91,7 +91,10 @@ impl Leases {
     async fn admit(&self, request: LeaseRequest<'_>) -> Result<NewLease, Refusal> {
         let LeaseRequest { caller, profile, trace, purpose } = request;
         let (config, owner) = (self.config.get(), &caller.owner);
-        let profile = self.access.profile_for(&caller, profile)?;
+        // The profile comes from the pool, so that the lease's policy and its child are one version.
+        let find = |name: &str| self.pool.profile(name);
+        let pooled = self.access.find_profile(&caller, profile, find, |it| it.profile())?;
+        let profile = pooled.profile().clone();
         check_methods(&profile, &caller, purpose.methods())?;
 
         let (handle, commands) = LeaseHandle::new();
@@ -114,7 +117,8 @@ impl Leases {
         }
 
         let asked = Instant::now();
-        let child = self.pool.lease(&profile.name, self.users.state(owner, &profile).await).await?;
+        let state = pooled.users.state(owner, |alias| self.registry.has_owner(alias)).await;
+        let child = self.pool.lease(&pooled, state).await?;
         if matches!(purpose, Purpose::Threads { .. }) {
             // A few reads of a long thread fill every core, and live turns would wait behind them.
             jangate_os::lower_priority(child.pid);
@@ -122,7 +126,7 @@ impl Leases {
         let observer =
             Observer::new(handle.id(), &caller, &profile.name, child.pid, asked.elapsed(), trace);
         let policy = Policy {
-            workspace: self.users.workspace(owner, &profile),
+            workspace: pooled.users.workspace(owner),
             profile,
             hub: self.hub.clone(),
             account: self.quota.account(owner),
@@ -130,7 +134,7 @@ impl Leases {
         };
         let driver = Box::new(Driver {
             child,
-            max_child_line: config.limits.max_runtime_frame,
+            max_child_line: pooled.max_child_line(),
             clients: Clients::default(),
             commands,
             registration: Some(registration),

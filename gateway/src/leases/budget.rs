@@ -22,8 +22,8 @@ const NOT_ASKED: usize = usize::MAX;
 
 #[derive(Debug)]
 pub(crate) struct Budget {
-    per_lease: usize,
-    total: usize,
+    per_lease: AtomicUsize,
+    total: AtomicUsize,
     /// What cannot be taken away: queues, and each lease's guaranteed replay.
     fixed: AtomicUsize,
     /// The rest of what is kept for replay.
@@ -43,7 +43,13 @@ struct Keeper {
 impl Budget {
     pub(crate) fn new(per_lease: usize, total: usize) -> Arc<Self> {
         let (fixed, spare, keepers) = Default::default();
-        Arc::new(Self { per_lease, total, fixed, spare, keepers })
+        Arc::new(Self { per_lease: per_lease.into(), total: total.into(), fixed, spare, keepers })
+    }
+
+    pub(crate) fn set_limits(&self, per_lease: usize, total: usize) {
+        self.per_lease.store(per_lease, Relaxed);
+        self.total.store(total, Relaxed);
+        self.make_room();
     }
 
     pub(crate) fn used(&self) -> usize {
@@ -60,8 +66,8 @@ impl Budget {
 
     /// Cuts the largest users down to one level, and within each of them the largest leases.
     fn make_room(&self) {
-        let room =
-            self.total.saturating_sub(self.fixed.load(Relaxed)).max(self.total / REPLAY_PART);
+        let total = self.total.load(Relaxed);
+        let room = total.saturating_sub(self.fixed.load(Relaxed)).max(total / REPLAY_PART);
         if self.spare.load(Relaxed) <= room {
             return;
         }
@@ -136,8 +142,9 @@ impl Share {
     /// What this holder may queue in each direction just now.
     pub(super) fn allowance(&self) -> usize {
         let Budget { per_lease, total, fixed, .. } = &*self.budget;
+        let (per_lease, total) = (per_lease.load(Relaxed), total.load(Relaxed));
         let is_spent = fixed.load(Relaxed) >= total - total / REPLAY_PART;
-        if is_spent { GUARANTEED_BYTES.min(*per_lease) } else { *per_lease }
+        if is_spent { GUARANTEED_BYTES.min(per_lease) } else { per_lease }
     }
 
     /// What the holder has to cut its kept bytes down to, if it has been asked since the last call.

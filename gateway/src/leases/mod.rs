@@ -14,6 +14,7 @@ mod websocket;
 use std::sync::Arc;
 
 use jangate_auth::Identity;
+use jangate_config::Limits;
 use jangate_protocol::gateway::Refusal;
 
 pub(crate) use self::admission::{A_TURN, LeaseRequest, NewLease, Purpose, check_methods};
@@ -28,7 +29,6 @@ pub(crate) use self::websocket::SocketAttachment;
 use crate::access::{Access, require_scope};
 use crate::current_config::CurrentConfig;
 use crate::pool::Pool;
-use crate::pool::users::Users;
 use crate::quota::Quota;
 use crate::shutdown::Shutdown;
 use crate::tools::Hub;
@@ -41,7 +41,6 @@ pub(crate) struct Leases {
     access: Arc<Access>,
     quota: Arc<Quota>,
     pool: Arc<Pool>,
-    users: Users,
     hub: Arc<Hub>,
     shutdown: Shutdown,
 }
@@ -52,14 +51,13 @@ impl Leases {
         access: Arc<Access>,
         quota: Arc<Quota>,
         pool: Arc<Pool>,
-        users: Users,
         hub: Arc<Hub>,
         shutdown: Shutdown,
     ) -> Self {
         let limits = &config.get().limits;
         let budget = Budget::new(limits.lease_buffer, limits.total_buffer);
         let registry = Registry::default();
-        Self { registry, budget, config, access, quota, pool, users, hub, shutdown }
+        Self { registry, budget, config, access, quota, pool, hub, shutdown }
     }
 
     /// The caller's own lease, to go on with it. Its profile must still exist, and the caller's token
@@ -87,6 +85,10 @@ impl Leases {
         self.registry.all()
     }
 
+    pub(crate) fn set_buffer_limits(&self, limits: &Limits) {
+        self.budget.set_limits(limits.lease_buffer, limits.total_buffer);
+    }
+
     pub(crate) fn buffered_bytes(&self) -> usize {
         self.budget.used()
     }
@@ -96,6 +98,6 @@ impl Leases {
         if self.shutdown.draining.is_cancelled() {
             return Err("draining".into());
         }
-        self.pool.check(|profile| self.users.storage(profile)).await
+        self.pool.check().await
     }
 }

@@ -52,6 +52,10 @@ impl Registry {
         self.0.get(id).filter(|lease| lease.owner == *owner).map(|lease| lease.clone())
     }
 
+    pub(super) fn has_owner(&self, owner: &Owner) -> bool {
+        self.0.iter().any(|lease| lease.owner == *owner)
+    }
+
     pub(super) fn all(&self) -> Vec<Arc<LiveLease>> {
         self.0.iter().map(|lease| lease.clone()).collect()
     }

@@ -20,7 +20,7 @@ pub(crate) use self::options::check_options;
 pub(crate) use self::sessions::SavedThread;
 use crate::frame::{ClientFrame, Members, Spliced};
 use crate::lease::{SessionChange, Sessions};
-use crate::pool::users::{Project, Workspace};
+use crate::pool::{Project, Workspace};
 use crate::quota::Account;
 use crate::tools::{Hub, SessionTools};
 

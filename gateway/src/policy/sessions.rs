@@ -13,7 +13,7 @@ use super::options::{
 use super::{Approved, Policy};
 use crate::frame::{ClientFrame, Members, Spliced, Text};
 use crate::lease::{SessionChange, Sessions};
-use crate::pool::users::Project;
+use crate::pool::Project;
 use crate::tools::SessionTools;
 
 const AS_REQUESTED: &str = "asRequested";

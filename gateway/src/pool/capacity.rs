@@ -1,14 +1,22 @@
-//! How many children the limit on open files allows.
+//! How many children there may be, and the slots that keep leases within that number.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use jangate_config::{Config, ConfigError};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 const DEFAULT_MAX: usize = 1024;
 /// The socket, three pipes, and the handle that reports the child's exit.
 const DESCRIPTORS_PER_LEASE: u64 = 5;
 const OTHER_DESCRIPTORS: u64 = 64;
+const MIN_WAITING_CLIENTS: usize = 16;
 
-/// Raises the limit, and returns `pool.max`. The default shrinks to fit; a set value must fit.
-pub(crate) fn max_children(config: &Config) -> Result<usize, ConfigError> {
+/// Raises the limit on open files, and returns `pool.max`. The default shrinks to fit that limit,
+/// and a configured value that does not fit is an error.
+pub(super) fn max_children(config: &Config) -> Result<usize, ConfigError> {
     let limit = jangate_os::raise_descriptor_limit();
     let fits = limit.saturating_sub(OTHER_DESCRIPTORS) / DESCRIPTORS_PER_LEASE;
     let fits = usize::try_from(fits).unwrap_or(usize::MAX);
@@ -21,5 +29,51 @@ pub(crate) fn max_children(config: &Config) -> Result<usize, ConfigError> {
                  {limit}; set it to {fits} or less, or raise `ulimit -Hn`"
             ),
         )),
+    }
+}
+
+/// A lease's right to one child. It is free again once that child has been reaped.
+pub(super) type Slot = OwnedSemaphorePermit;
+
+pub(super) struct Slots {
+    max: AtomicUsize,
+    free: Arc<Semaphore>,
+    /// One permit for each client that may wait for a slot. Others are refused at once.
+    waiting: Arc<Semaphore>,
+}
+
+impl Slots {
+    pub(super) fn new(max: usize) -> Self {
+        let [free, waiting] = [max, max_waiting(max)].map(|it| Arc::new(Semaphore::new(it)));
+        Self { max: max.into(), free, waiting }
+    }
+
+    pub(super) async fn take(&self, wait: Duration) -> Option<Slot> {
+        if let Ok(slot) = self.free.clone().try_acquire_owned() {
+            return Some(slot);
+        }
+        let _waiting = self.waiting.try_acquire().ok()?;
+        timeout(wait, self.free.clone().acquire_owned()).await.ok()?.ok()
+    }
+
+    /// Slots beyond a lower maximum stay with their leases, and go as those end.
+    pub(super) fn resize(&self, max: usize) {
+        let before = self.max.swap(max, Ordering::Relaxed);
+        resize(&self.free, before, max);
+        resize(&self.waiting, max_waiting(before), max_waiting(max));
+    }
+}
+
+fn max_waiting(max_children: usize) -> usize {
+    MIN_WAITING_CLIENTS.max(max_children / 8)
+}
+
+fn resize(semaphore: &Arc<Semaphore>, from: usize, to: usize) {
+    semaphore.add_permits(to.saturating_sub(from));
+    let excess = from.saturating_sub(to);
+    if let Ok(in_use @ 1..) = u32::try_from(excess - semaphore.forget_permits(excess)) {
+        // The semaphore is fair, so these are taken back before any later client gets one.
+        let returned = semaphore.clone().acquire_many_owned(in_use);
+        tokio::spawn(async { returned.await.map(OwnedSemaphorePermit::forget) });
     }
 }

@@ -7,11 +7,12 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use jangate_os::{PipeReader, PipeWriter};
 use jangate_protocol::lines::LineSplitter;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
+use super::capacity::Slot;
 use crate::telemetry::ChildLog;
 
-/// Dropping it closes stdin and has the process ended.
+/// Dropping it closes stdin, and the supervisor then ends the process.
 pub(crate) struct Child {
     pub(crate) pid: i32,
     /// Set it to `None` to close it.
@@ -20,20 +21,16 @@ pub(crate) struct Child {
     pub(super) number: u64,
     pub(super) home: PathBuf,
     pub(super) exited: oneshot::Receiver<()>,
-    /// Hands the child's place in the pool to the supervisor, to free once the child is reaped.
-    pub(super) release: Option<oneshot::Sender<Option<OwnedSemaphorePermit>>>,
-    pub(super) place: Option<OwnedSemaphorePermit>,
+    /// Passes the lease's slot to the supervisor, which frees it once the child is reaped.
+    pub(super) release: Option<oneshot::Sender<Option<Slot>>>,
+    pub(super) slot: Option<Slot>,
 }
 
 impl Child {
-    pub(super) fn hold(&mut self, place: OwnedSemaphorePermit) {
-        self.place = Some(place);
-    }
-
-    /// Starts the wait after which the child is signalled.
+    /// Starts `pool.exit_grace`, after which the supervisor sends SIGTERM.
     pub(crate) fn release(&mut self) {
         if let Some(supervisor) = self.release.take() {
-            let _ = supervisor.send(self.place.take());
+            let _ = supervisor.send(self.slot.take());
         }
     }
 
@@ -54,10 +51,10 @@ impl Drop for Child {
 }
 
 pub(crate) struct Stdout {
-    /// `None` after its end.
+    /// `None` once the stream has ended.
     pipe: Option<PipeReader>,
     pub(crate) lines: LineSplitter,
-    /// For lines that are not passed on.
+    /// Logs the lines that are not frames.
     pub(crate) log: ChildLog,
 }
 

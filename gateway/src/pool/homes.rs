@@ -12,11 +12,11 @@ use jangate_config::jan_file;
 use jangate_os::{check_writable, remove_tree};
 use tempfile::{Builder, TempDir};
 
-use crate::pool::users::create_private_dir;
+use super::users::create_private_dir;
 
 pub(super) const TEMP_FOLDER: &str = "tmp";
 
-/// Where in a home a runtime keeps what should last, and the owner's folder for each.
+/// The folders of a home that must outlast the lease, each with its name in the owner's state.
 const STATE_FOLDERS: [(&str, &str); 4] = [
     (".jan/projects", "projects"),
     (".jan/worktrees", "worktrees"),
@@ -24,14 +24,15 @@ const STATE_FOLDERS: [(&str, &str); 4] = [
     (".cache", "cache"),
 ];
 
-/// In memory, so that leases can start while the disk is full.
+/// Homes go here, into memory, while the disk is full.
 pub(super) const FALLBACK_ROOT: &str = "/dev/shm";
 const FALLBACK_TIME: Duration = Duration::from_secs(300);
 const LOCK_TRIES: u32 = 100;
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
 const PREFIX: &str = "jangate-homes-";
 
-/// A folder of homes. It stays locked while this process lives.
+/// A folder of homes. It stays locked while this process lives, which tells other gateways that
+/// it is not abandoned.
 struct Root {
     folder: TempDir,
     _lock: File,
@@ -40,7 +41,8 @@ struct Root {
 impl Root {
     /// Also removes the homes that a killed gateway left, since they hold provider keys.
     fn open(parent: &Path) -> io::Result<Self> {
-        // Held until the new folder is locked, so that a gateway starting alongside leaves it be.
+        // The parent stays locked until the new folder is. Otherwise a gateway that starts at the
+        // same time could remove the new folder as abandoned.
         let starting = File::open(parent)?;
         // Anyone can lock a shared folder, so the wait has a bound.
         for _ in 0..LOCK_TRIES {
@@ -59,7 +61,7 @@ impl Root {
 
     fn create_home(&self, child: u64, config: &str) -> io::Result<PathBuf> {
         let home = self.folder.path().join(child.to_string());
-        furnish(&home, config).inspect_err(|_| remove(&home)).map(|()| home)
+        populate(&home, config).inspect_err(|_| remove(&home)).map(|()| home)
     }
 }
 
@@ -132,7 +134,8 @@ impl Homes {
         self.on_disk.as_ref().is_some_and(|root| home.starts_with(&root.folder))
     }
 
-    /// For a while, since each home that is removed makes room for the next, but not for its links.
+    /// Sends new homes to memory for some minutes. Trying the disk each time would loop: removing
+    /// a home frees just enough room for the next home, but not for its links.
     pub(super) fn avoid_disk(&self) {
         let now = Instant::now();
         if self.fallback().used_until.replace(now + FALLBACK_TIME).is_none_or(|until| until < now) {
@@ -145,7 +148,7 @@ impl Homes {
     }
 }
 
-fn furnish(home: &Path, config: &str) -> io::Result<()> {
+fn populate(home: &Path, config: &str) -> io::Result<()> {
     for folder in [".jan", ".local", TEMP_FOLDER] {
         create_private_dir(&home.join(folder))?;
     }
@@ -154,7 +157,8 @@ fn furnish(home: &Path, config: &str) -> io::Result<()> {
     file.write_all(config.as_bytes())
 }
 
-/// A started child cannot be given another home, but it opens its files by path, on demand.
+/// Turns the state folders in `home` into links to the owner's. A running child cannot be given
+/// another `HOME`, but it opens its files by path when it needs them.
 pub(super) fn link_state(home: &Path, state: &Path) -> io::Result<()> {
     for (in_home, in_state) in STATE_FOLDERS {
         let (link, target) = (home.join(in_home), state.join(in_state));
@@ -168,9 +172,9 @@ pub(super) fn link_state(home: &Path, state: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Removes the links, not what they point to.
+/// Removes a home. It does not follow the links into the owner's state.
 pub(super) fn remove(home: &Path) {
-    // First, since it holds keys, and the rest can be large.
+    // The config file goes first, since it holds keys and the rest can take long.
     let _ = fs::remove_file(jan_file::path(home));
     if let Err(error) = remove_tree(home)
         && error.kind() != io::ErrorKind::NotFound

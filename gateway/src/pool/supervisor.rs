@@ -14,15 +14,17 @@ use jangate_protocol::lines::{Line, LineSplitter};
 use jangate_protocol::rpc::{Empty, method};
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStderr;
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error};
 
+use super::capacity::Slot;
 use super::child::{Child, Stdout};
-use super::keeper::Message;
-use super::{Homes, Recipe, homes};
+use super::manager::Message;
+use super::{Homes, PooledProfile, homes};
+use crate::current_config::CurrentConfig;
 use crate::frame::ChildFrame;
 use crate::telemetry::ChildLog;
 
@@ -30,88 +32,88 @@ const MAX_STDERR_LINE_BYTES: usize = 16 * 1024;
 /// A process that has left the group can hold stderr open for ever.
 const LAST_STDERR_WAIT: Duration = Duration::from_millis(100);
 
-/// What starting a child takes.
-pub(super) struct Nursery {
-    pub(super) recipes: Vec<Recipe>,
+/// What all supervisors use.
+pub(super) struct Shared {
     pub(super) homes: Arc<Homes>,
     pub(super) spawner: Spawner,
-    pub(super) keeper: mpsc::Sender<Message>,
-    pub(super) stopping: CancellationToken,
-    pub(super) settings: jangate_config::Pool,
-    pub(super) max_line: usize,
+    pub(super) config: CurrentConfig,
+    pub(super) manager: mpsc::Sender<Message>,
 }
 
-impl Nursery {
-    /// Tells the keeper `Started`, and later `Gone`, exactly once each.
-    pub(super) async fn raise(self: Arc<Self>, shelf: usize, number: u64) {
-        let nursery = self.clone();
-        let create =
-            move || nursery.homes.create(number, &nursery.recipes[shelf].profile.child_config());
-        let place = match spawn_blocking(create).await.unwrap_or_else(|it| Err(it.into())) {
-            Ok(home) => self.run_in(home, shelf, number).await,
-            Err(cause) => self.report_failure(shelf, &cause.to_string()).await,
+pub(super) struct Supervisor {
+    pub(super) shared: Arc<Shared>,
+    pub(super) profile: Arc<PooledProfile>,
+    pub(super) number: u64,
+    /// Ends a child that is still starting, at a reload or a drain. A warm child ignores it.
+    pub(super) unwanted: CancellationToken,
+}
+
+impl Supervisor {
+    /// Sends the manager exactly one of `Started` and `FailedToStart`, and later `Reaped`.
+    pub(super) async fn run(self) {
+        let (homes, profile) = (self.shared.homes.clone(), self.profile.profile().clone());
+        let number = self.number;
+        let created = spawn_blocking(move || homes.create(number, &profile.child_config())).await;
+        let slot = match created.unwrap_or_else(|stopped| Err(stopped.into())) {
+            Ok(home) => self.run_in(home).await,
+            Err(cause) => self.report_failure(&cause.to_string()).await,
         };
-        let _ = self.keeper.send(Message::Gone { number }).await;
-        drop(place);
+        self.tell(Message::Reaped { number }).await;
+        drop(slot);
     }
 
-    async fn run_in(
-        &self,
-        home: PathBuf,
-        shelf: usize,
-        number: u64,
-    ) -> Option<OwnedSemaphorePermit> {
-        let place = match self.spawner.spawn(self.recipes[shelf].launch(&home, &self.spawner)).await
-        {
-            Ok(spawned) => self.supervise(shelf, number, &home, spawned).await,
-            Err(cause) => self.report_failure(shelf, &cause.to_string()).await,
+    async fn tell(&self, message: Message) {
+        let _ = self.shared.manager.send(message).await;
+    }
+
+    async fn run_in(&self, home: PathBuf) -> Option<Slot> {
+        let spawner = &self.shared.spawner;
+        let slot = match spawner.spawn(self.profile.spec.launch(&home, spawner)).await {
+            Ok(spawned) => self.supervise(&home, spawned).await,
+            Err(cause) => self.report_failure(&cause.to_string()).await,
         };
         let _ = spawn_blocking(move || homes::remove(&home)).await;
-        place
+        slot
     }
 
-    async fn report_failure<T>(&self, shelf: usize, cause: &str) -> Option<T> {
-        if !self.stopping.is_cancelled() {
-            error!(profile = self.recipes[shelf].profile.name, cause, "the runtime did not start");
+    /// Returns no slot, since a child that failed to start was never leased.
+    async fn report_failure(&self, cause: &str) -> Option<Slot> {
+        if !self.unwanted.is_cancelled() {
+            error!(profile = self.profile.profile().name, cause, "the runtime did not start");
         }
-        let _ = self.keeper.send(Message::Started { shelf, child: None }).await;
+        self.tell(Message::FailedToStart { number: self.number }).await;
         None
     }
 
-    /// Returns once nothing is left of the child, with the place that its lease held.
-    async fn supervise(
-        &self,
-        shelf: usize,
-        number: u64,
-        home: &Path,
-        spawned: Spawned,
-    ) -> Option<OwnedSemaphorePermit> {
+    /// Returns once the child's whole process group has ended, with the slot that its lease held.
+    async fn supervise(&self, home: &Path, spawned: Spawned) -> Option<Slot> {
         let Spawned { mut process, stdin, stdout, stderr } = spawned;
-        let pid = process.id();
-        let log = |stream| ChildLog::new(pid, stream, self.recipes[shelf].profile.clone());
+        let (pid, spec) = (process.id(), &self.profile.spec);
+        let log =
+            |stream| ChildLog::new(pid, stream, spec.profile.clone(), self.shared.config.clone());
         let mut logging = tokio::spawn(log_stderr(stderr, log("stderr")));
         let (report_exit, exited) = oneshot::channel();
         let (release, released) = oneshot::channel();
         let mut child = Box::new(Child {
             pid,
             stdin: Some(stdin),
-            stdout: Stdout::new(stdout, self.max_line, log("stdout")),
-            number,
+            stdout: Stdout::new(stdout, spec.max_line, log("stdout")),
+            number: self.number,
             home: home.into(),
             exited,
             release: Some(release),
-            place: None,
+            slot: None,
         });
 
         let mut released = released.fuse();
-        let mut place = None;
+        let mut slot = None;
         match Box::pin(self.warm_up(&mut child, &mut process)).await {
             Ok(()) => {
                 debug!(pid, "a child is warm");
-                let _ = self.keeper.send(Message::Started { shelf, child: Some(child) }).await;
+                self.tell(Message::Started(child)).await;
                 let grace_is_over = async {
-                    place = (&mut released).await.ok().flatten();
-                    sleep(self.settings.exit_grace).await;
+                    slot = (&mut released).await.ok().flatten();
+                    sleep(spec.pool.exit_grace).await;
                 };
                 tokio::select! {
                     status = process.exited() => {
@@ -123,26 +125,26 @@ impl Nursery {
             }
             Err(cause) => {
                 drop(child);
-                place = self.report_failure(shelf, &cause).await;
+                slot = self.report_failure(&cause).await;
             }
         }
-        process.end_group(self.settings.exit_grace).await;
+        process.end_group(spec.pool.exit_grace).await;
         if timeout(LAST_STDERR_WAIT, &mut logging).await.is_err() {
             logging.abort();
         }
-        place.or(released.now_or_never().and_then(Result::ok).flatten())
+        slot.or(released.now_or_never().and_then(Result::ok).flatten())
     }
 
     async fn warm_up(&self, child: &mut Child, process: &mut Process) -> Result<(), String> {
         let answered = probe(child).then(|answered| async move {
-            // If its pipes have closed, its exit status is about to say more.
+            // A child that closed its pipes is probably exiting, and its status is a better cause.
             if !answered {
                 sleep(LAST_STDERR_WAIT).await;
             }
             answered
         });
         tokio::select! {
-            answered = timeout(self.settings.start_timeout, answered) => match answered {
+            answered = timeout(self.profile.spec.pool.start_timeout, answered) => match answered {
                 Ok(true) => Ok(()),
                 Ok(false) => Err("it closed its stdin or stdout".into()),
                 Err(_) => Err("it answered no request within pool.start_timeout".into()),
@@ -151,7 +153,7 @@ impl Nursery {
                 Ok(status) => format!("it ended with {status}"),
                 Err(error) => error.to_string(),
             }),
-            () = self.stopping.cancelled() => Err("the gateway is shutting down".into()),
+            () = self.unwanted.cancelled() => Err("it is no longer needed".into()),
         }
     }
 }

@@ -3,27 +3,27 @@
 mod drain;
 mod housekeeping;
 mod listener;
+mod reload;
 
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use jangate_auth::{LocalKey, Verifier};
-use jangate_config::{Aliases, Config, ConfigError};
+use jangate_auth::Verifier;
+use jangate_config::{Aliases, Config, ConfigError, Sources};
 use jangate_os::Spawner;
 use tokio::task::JoinHandle;
 
 use self::housekeeping::Housekeeping;
 use self::listener::Listener;
-use crate::access::{Access, Links, Revocations, check_links};
-use crate::api::{self, ApiState, KeyedRuns, Layers};
-use crate::clock::since_epoch;
+use self::reload::Reloader;
+use crate::access::{Access, Keys, Revocations};
+use crate::api::{self, ApiState, KeyedRuns, Layers, ReloadQueue};
 use crate::cluster::{Cluster, SharedState};
 use crate::current_config::CurrentConfig;
 use crate::leases::Leases;
-use crate::pool::users::{self, Users};
-use crate::pool::{Homes, Pool, Recipe, max_children};
+use crate::pool::{Homes, Pool, PoolPlan, StoragePlan, check_storages};
 use crate::quota::Quota;
 use crate::records::{self, Records, RecordsError};
 use crate::shutdown::Shutdown;
@@ -40,27 +40,22 @@ pub enum StartError {
 
 /// The parts of a config that only the gateway can check.
 struct Checked {
-    cluster: Option<Cluster>,
-    verifier: Verifier,
-    recipes: Vec<Recipe>,
-    max_children: usize,
+    issuers: Verifier,
+    pool: PoolPlan,
 }
 
 impl Checked {
+    /// Reads key files and looks for commands, and writes nothing.
     fn new(config: &Config) -> Result<Self, ConfigError> {
-        let recipes = config.profiles.values().map(|profile| Recipe::new(profile, config));
-        Ok(Self {
-            cluster: Cluster::new(config)?,
-            verifier: Verifier::new(config)?,
-            recipes: recipes.collect::<Result<_, _>>()?,
-            max_children: max_children(config)?,
-        })
+        Ok(Self { issuers: Verifier::new(config)?, pool: PoolPlan::new(config)? })
     }
 }
 
 /// Checks keys, commands, limits and storages as [`Gateway::bind`] does, and writes nothing.
 pub fn check(config: &Config) -> Result<(), ConfigError> {
-    Checked::new(config).and_then(|_| users::check(config))
+    Cluster::new(config)?;
+    Checked::new(config)?;
+    check_storages(config)
 }
 
 pub struct Gateway {
@@ -68,6 +63,7 @@ pub struct Gateway {
     listener: Listener,
     admin_listener: Option<Listener>,
     routes: ApiState,
+    reloads: ReloadQueue,
     leases: Arc<Leases>,
     housekeeping: Housekeeping,
     shutdown: Shutdown,
@@ -76,29 +72,30 @@ pub struct Gateway {
 
 impl Gateway {
     /// Checks the config, prepares the folders, binds, and starts to warm the pool.
-    pub async fn bind(config: Config) -> Result<Self, StartError> {
-        let Checked { cluster, verifier, recipes, max_children } = Checked::new(&config)?;
-        let (cluster, shutdown) = (cluster.map(Arc::new), Shutdown::default());
-        let (_, current) = CurrentConfig::new(Arc::new(config));
+    ///
+    /// `config` has to come from `sources`, which each reload reads again.
+    pub async fn bind(config: Config, sources: Sources) -> Result<Self, StartError> {
+        let (cluster, shutdown) = (Cluster::new(&config)?.map(Arc::new), Shutdown::default());
+        let checked = Checked::new(&config)?;
+        let (replace_config, current) = CurrentConfig::new(Arc::new(config));
         let config = current.get();
         let server = &config.server;
 
-        let verifier = verifier.with_local_key(&config)?;
+        let keys = Keys::new(checked.issuers, &config, cluster.as_deref())?;
         let homes = Homes::open(&server.data_dir)
             .map_err(|error| unwritable(&config, "server.data_dir", &server.data_dir, error))?;
-        let (access, quota) = open_access_and_quota(&current, verifier, &cluster, &shutdown)?;
+        let (access, quota) = open_access_and_quota(&current, keys, &cluster, &shutdown)?;
         audit::start(&config.audit)
             .map_err(|error| unwritable(&config, "audit.file", &config.audit.file, error))?;
         let listener = Listener::bind(&config, "server.listen", server.listen)?;
         let bind_admin = |address| Listener::bind(&config, "server.admin_listen", address);
         let admin_listener = server.admin_listen.map(bind_admin).transpose()?;
         // This comes last, so that a config which cannot start decides nothing about stored data.
-        let users = Users::open(&config)?;
-        METRICS.declare(config.profiles.keys());
+        let pool = checked.pool.commit(StoragePlan::new(&config)?, &config)?;
+        METRICS.config_loaded(config.profiles.keys());
 
         let (spawner, draining) = (Spawner::start()?, shutdown.draining.clone());
-        let (pool, pool_task) =
-            Pool::start(&config, recipes, max_children, homes, spawner, draining);
+        let (pool, pool_task) = Pool::start(pool, homes, spawner, current.clone(), draining);
         let (pool, hub) = (Arc::new(pool), Hub::new(config.profiles.values()));
         let tool_hosts = Arc::new(HostConnections {
             hub: hub.clone(),
@@ -113,11 +110,22 @@ impl Gateway {
             access.clone(),
             quota.clone(),
             pool.clone(),
-            users,
-            hub,
+            hub.clone(),
             shutdown.clone(),
         ));
         let keyed_runs = Arc::new(KeyedRuns::default());
+        let (reloads, reload_requests) = ReloadQueue::new();
+        let reloader = Reloader {
+            sources,
+            config: replace_config,
+            access: access.clone(),
+            pool: pool.clone(),
+            leases: leases.clone(),
+            hub,
+            cluster: cluster.clone(),
+            draining: shutdown.draining.clone(),
+        };
+        tokio::spawn(reloader.run(reload_requests));
 
         if let Some(cluster) = &cluster {
             let shared: Vec<Arc<dyn SharedState>> = vec![access.revocations.clone(), quota.clone()];
@@ -142,8 +150,10 @@ impl Gateway {
                 quota,
                 cluster,
                 config: current.clone(),
+                reloads: reloads.clone(),
                 shutdown: shutdown.clone(),
             }),
+            reloads,
             config: current,
             listener,
             admin_listener,
@@ -165,8 +175,24 @@ impl Gateway {
         self.config.get()
     }
 
-    /// Serves until the first of `signals`, and then drains. A second one cuts the drain short.
-    pub async fn run(self, mut signals: impl AsyncFnMut()) {
+    /// Serves until the first of `stop_signals`, and then drains. A second one cuts the drain short.
+    /// Each of `reload_signals` reloads the config.
+    pub async fn run(self, stop_signals: impl AsyncFnMut(), mut reload_signals: impl AsyncFnMut()) {
+        let reloads = self.reloads.clone();
+        let reload_at_each_signal = async {
+            loop {
+                reload_signals().await;
+                // The reloader logs the outcome.
+                let _ = reloads.reload(None).await;
+            }
+        };
+        tokio::select! {
+            () = self.serve_and_drain(stop_signals) => {}
+            () = reload_at_each_signal => {}
+        }
+    }
+
+    async fn serve_and_drain(self, mut signals: impl AsyncFnMut()) {
         let Self {
             config,
             listener,
@@ -176,6 +202,7 @@ impl Gateway {
             housekeeping,
             shutdown,
             pool_task,
+            ..
         } = self;
         if let Some(listener) = admin_listener {
             let router = api::admin_router(routes.clone(), listener.address);
@@ -198,22 +225,18 @@ impl Gateway {
 /// Reads what earlier runs stored. Starting without it would forget revocations, so damage is an error.
 fn open_access_and_quota(
     current: &CurrentConfig,
-    verifier: Verifier,
+    keys: Keys,
     cluster: &Option<Arc<Cluster>>,
     shutdown: &Shutdown,
 ) -> Result<(Arc<Access>, Arc<Quota>), ConfigError> {
     let config = current.get();
     let Config { server, auth, origins, .. } = &*config;
-    let takes_links = check_links(server, auth, &config.cluster).is_ok();
-    let key = takes_links.then(|| LocalKey::open(&server.data_dir)).transpose();
-    let key = key.map_err(|why| origins.error("server.data_dir", why))?;
-    let links = key.map(|key| Links::new(key, since_epoch()));
     let restore = || {
         let (records, aliases) = (Records::open(&server.data_dir)?, Aliases::new(&auth.issuers));
         let quota = Quota::restore(current.clone(), records.clone(), cluster.clone())?;
         let revocations =
             Revocations::restore(aliases, records.clone(), cluster.clone(), shutdown.clone())?;
-        let access = Access::new(current.clone(), verifier, links, Arc::new(revocations), records);
+        let access = Access::new(current.clone(), keys, Arc::new(revocations), records);
         Ok((Arc::new(access), Arc::new(quota)))
     };
     restore().map_err(|why: RecordsError| {

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use jangate_config::Audit;
@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 
 use crate::rate::Rate;
 
+const STDOUT: &str = "-";
 const QUEUED_LINES: usize = 8192;
 const OLDER_FILES: u32 = 5;
 const REFUSALS_PER_MINUTE: u32 = 600;
@@ -30,26 +31,64 @@ enum Job {
     Flush(oneshot::Sender<()>),
 }
 
-static JOBS: OnceLock<SyncSender<Job>> = OnceLock::new();
+static WRITER: RwLock<Writer> = RwLock::new(Writer(None));
 /// Lines that were left out, and are not yet owned up to.
 static LOST: AtomicU64 = AtomicU64::new(0);
 
-pub(crate) fn start(settings: &Audit) -> io::Result<()> {
-    if settings.enabled {
-        let mut log =
-            Log { path: settings.file.clone(), max_size: settings.max_size as u64, file: None };
-        log.write("")?;
+/// The queue of the thread that writes one audit file, or `None` while the log is off. Once this is
+/// dropped, the thread writes what is queued and ends.
+pub(crate) struct Writer(Option<SyncSender<Job>>);
+
+impl Writer {
+    /// Checks that the file can be written, without making it. Blocks.
+    pub(crate) fn new(settings: &Audit) -> io::Result<Self> {
+        if !settings.enabled {
+            return Ok(Self(None));
+        }
+        let path = settings.file.clone();
+        if path != Path::new(STDOUT) {
+            match (File::options().append(true).open(&path), path.parent()) {
+                (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
+                    tempfile::tempfile_in(folder)?
+                }
+                (opened, _) => opened?,
+            };
+        }
+        let mut log = Log { path, max_size: settings.max_size as u64, file: None };
         let (jobs, queue) = sync_channel(QUEUED_LINES);
         std::thread::Builder::new().name("audit".into()).spawn(move || log.run(&queue))?;
-        let _ = JOBS.set(jobs);
+        Ok(Self(Some(jobs)))
     }
-    Ok(())
+
+    /// Sends all later lines to this writer.
+    pub(crate) fn install(self) {
+        let mut installed = WRITER.write().unwrap_or_else(PoisonError::into_inner);
+        if installed.0.is_none() {
+            // Nothing is lost from a log that is off.
+            LOST.store(0, Ordering::Relaxed);
+        }
+        *installed = self;
+    }
+}
+
+/// Makes the file, and starts to write to it. Blocks.
+pub(crate) fn start(settings: &Audit) -> io::Result<()> {
+    if settings.enabled {
+        Log { path: settings.file.clone(), max_size: settings.max_size as u64, file: None }
+            .write("")?;
+    }
+    Writer::new(settings).map(Writer::install)
+}
+
+/// Whether the job was queued. `None` while the log is off.
+fn try_send(job: impl FnOnce() -> Job) -> Option<bool> {
+    let writer = WRITER.read().unwrap_or_else(PoisonError::into_inner);
+    writer.0.as_ref().map(|jobs| jobs.try_send(job()).is_ok())
 }
 
 /// Never waits: a slow disk loses lines, and the log says how many.
 pub(crate) fn record(event: &str, user: Option<&User>, details: Value) {
-    if JOBS.get().is_some_and(|jobs| jobs.try_send(Job::Line(line(event, user, details))).is_err())
-    {
+    if try_send(|| Job::Line(line(event, user, details))) == Some(false) {
         LOST.fetch_add(1, Ordering::Relaxed);
     }
 }
@@ -74,7 +113,7 @@ pub(super) fn admits_refusal(user: Option<&User>) -> bool {
 /// Waits until what has been recorded is written.
 pub(crate) async fn flush() {
     let (done, flushed) = oneshot::channel();
-    if JOBS.get().is_some_and(|jobs| jobs.try_send(Job::Flush(done)).is_ok()) {
+    if try_send(|| Job::Flush(done)) == Some(true) {
         let _ = flushed.await;
     }
 }
@@ -134,7 +173,7 @@ impl Log {
     }
 
     fn write(&mut self, text: &str) -> io::Result<()> {
-        if self.path == Path::new("-") {
+        if self.path == Path::new(STDOUT) {
             return io::stdout().write_all(text.as_bytes());
         }
         let mut file = match self.file.take().filter(|_| self.path.exists()) {

@@ -13,6 +13,8 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::clock::since_epoch;
+
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 type Labels = Vec<(&'static str, String)>;
@@ -28,6 +30,10 @@ pub(crate) struct Metrics {
     tool_calls: Counters,
     cancellations: Counters,
     refusals: Counters,
+    reloads: Counters,
+    last_reload_successful: Gauge,
+    config_loaded_at: Gauge,
+    keys_awaiting_restart: Gauge,
 }
 
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
@@ -54,11 +60,22 @@ impl Metrics {
             tool_calls: Family::default(),
             cancellations: Family::default(),
             refusals: Family::default(),
+            reloads: Family::default(),
+            last_reload_successful: Gauge::default(),
+            config_loaded_at: Gauge::default(),
+            keys_awaiting_restart: Gauge::default(),
         }
     }
 
-    /// Starts at 0 the series that alerts watch, since `rate` cannot see a series' first step.
-    pub(crate) fn declare<'a>(&self, profiles: impl Iterator<Item = &'a String>) {
+    /// Notes that a config with these profiles is now in force, at the start or after a reload.
+    ///
+    /// It also starts at 0 the series that alerts watch, since `rate` cannot see a series' first step.
+    pub(crate) fn config_loaded<'a>(&self, profiles: impl Iterator<Item = &'a String>) {
+        self.last_reload_successful.set(1);
+        self.config_loaded_at.set(since_epoch().as_secs() as i64);
+        for outcome in ["ok", "failed"] {
+            drop(self.reloads.get_or_create(&labels([("outcome", outcome)])));
+        }
         drop(self.refusals.get_or_create(&labels([("kind", "no_capacity")])));
         for profile in profiles {
             for outcome in [StopReason::Completed, StopReason::Interrupted, StopReason::Error] {
@@ -70,6 +87,16 @@ impl Metrics {
                 );
             }
         }
+    }
+
+    pub(crate) fn reloaded(&self, keys_awaiting_restart: usize) {
+        self.reloads.get_or_create(&labels([("outcome", "ok")])).inc();
+        self.keys_awaiting_restart.set(keys_awaiting_restart as i64);
+    }
+
+    pub(crate) fn reload_failed(&self) {
+        self.reloads.get_or_create(&labels([("outcome", "failed")])).inc();
+        self.last_reload_successful.set(0);
     }
 
     pub(super) fn child_leased(&self, profile: &str, waited: Duration) {
@@ -147,6 +174,22 @@ impl Metrics {
             "Connections, requests and frames refused",
             self.refusals.clone(),
         );
+        registry.register("config_reloads", "Reloads of the config", self.reloads.clone());
+        for (name, help, gauge) in [
+            (
+                "config_last_reload_successful",
+                "0 if the last reload failed",
+                &self.last_reload_successful,
+            ),
+            ("config_loaded_timestamp_seconds", "When the config was read", &self.config_loaded_at),
+            (
+                "config_keys_awaiting_restart",
+                "Changed keys not in force",
+                &self.keys_awaiting_restart,
+            ),
+        ] {
+            registry.register(name, help, gauge.clone());
+        }
 
         add_gauges(&mut Gauges(&mut registry));
         let mut text = String::new();

@@ -32,6 +32,13 @@ struct Toolset {
     waiting: VecDeque<(TurnId, RemoteCall)>,
 }
 
+impl Toolset {
+    /// The version that each replica has registered.
+    fn connected(&self) -> Vec<Arc<Definition>> {
+        self.replicas.iter().map(|it| it.registration.definition.clone()).collect()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Board {
     /// Hosts that are on their way to another node, with their toolsets.
@@ -102,10 +109,7 @@ impl Board {
         let definition = registration.definition.clone();
         let groups = || groups.iter().filter(|group| group.contains(&definition.toolset));
         // Against every version that is connected, since any of them can become the newest again.
-        let connected = |toolset: &Toolset| {
-            toolset.replicas.iter().map(|it| it.registration.definition.clone()).collect()
-        };
-        groups().try_for_each(|group| self.check_fit(&definition, group, connected))?;
+        groups().try_for_each(|group| self.check_fit(&definition, group, Toolset::connected))?;
         for group in groups() {
             if self
                 .check_fit(&definition, group, |toolset| vec![toolset.definition.clone()])
@@ -134,6 +138,21 @@ impl Board {
         });
         self.hosts_changed();
         Ok(())
+    }
+
+    /// Whether the connected versions of these toolsets can all be in one session.
+    pub(super) fn check_group(&self, group: &[String]) -> Result<(), RpcError> {
+        let toolsets = group.iter().filter_map(|name| self.toolsets.get(name));
+        (toolsets.flat_map(Toolset::connected))
+            .try_for_each(|version| self.check_fit(&version, group, Toolset::connected))
+    }
+
+    /// If the toolsets in a new group clash, forgets those that have no host any more.
+    pub(super) fn forget_clashing_toolsets(&mut self, group: &[String]) {
+        let newest = |toolset: &Toolset| vec![toolset.definition.clone()];
+        if self.definitions(group).iter().any(|it| self.check_fit(it, group, newest).is_err()) {
+            self.toolsets.retain(|name, it| !group.contains(name) || !it.replicas.is_empty());
+        }
     }
 
     fn check_fit(

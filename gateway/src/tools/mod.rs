@@ -18,7 +18,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use jangate_config::Profile;
+use jangate_config::{Config, ConfigError, Profile};
 use jangate_protocol::event::CancelReason;
 use jangate_protocol::jsonrpc::RpcError;
 use tokio::sync::mpsc;
@@ -46,18 +46,35 @@ struct State {
     board: Board,
     hosts: HashMap<HostId, mpsc::Sender<ToHost>>,
     turns: HashMap<TurnId, LeaseHandle>,
+    /// Each profile's toolsets. Within one, tool names must not clash.
+    groups: Vec<Vec<String>>,
 }
 
 pub(crate) struct Hub {
     state: Mutex<State>,
-    /// Each profile's toolsets. Within one, tool names must not clash.
-    groups: Vec<Vec<String>>,
 }
 
 impl Hub {
     pub(crate) fn new<'a>(profiles: impl Iterator<Item = &'a Arc<Profile>>) -> Arc<Self> {
         let groups = profiles.map(|profile| profile.toolsets.clone()).collect();
-        Arc::new(Self { state: Mutex::default(), groups })
+        Arc::new(Self { state: Mutex::new(State { groups, ..State::default() }) })
+    }
+
+    /// Refuses a config that puts connected toolsets which do not fit together into one profile.
+    pub(crate) fn check_groups(&self, config: &Config) -> Result<(), ConfigError> {
+        config.profiles.values().try_for_each(|profile| {
+            self.with(|state| state.board.check_group(&profile.toolsets)).map_err(|clash| {
+                let why = format!("its connected toolsets do not fit together: {}", clash.message);
+                config.origins.error(&format!("profiles.{}.toolsets", profile.name), why)
+            })
+        })
+    }
+
+    pub(crate) fn set_groups<'a>(&self, profiles: impl Iterator<Item = &'a Arc<Profile>>) {
+        self.with(|state| {
+            state.groups = profiles.map(|profile| profile.toolsets.clone()).collect();
+            state.groups.iter().for_each(|group| state.board.forget_clashing_toolsets(group));
+        });
     }
 
     fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -123,7 +140,7 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn register(&self, registration: Registration) -> Result<(), RpcError> {
-        self.hub.with(|state| state.board.register(self.id, registration, &self.hub.groups))
+        self.hub.with(|state| state.board.register(self.id, registration, &state.groups))
     }
 
     pub(crate) fn answer(&self, answer: Answer) -> Result<(), RpcError> {

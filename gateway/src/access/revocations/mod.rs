@@ -63,6 +63,11 @@ impl Revocations {
         Ok(())
     }
 
+    /// Wakes every [`super::TokenWatch`], since a revocation may now cover more of a user's names.
+    pub(super) fn set_aliases(&self, aliases: Aliases) {
+        self.table.send_modify(|table| table.aliases = aliases);
+    }
+
     pub(super) fn changes(&self) -> Changes {
         self.table.subscribe()
     }

@@ -26,7 +26,9 @@ impl Target {
     }
 
     fn covers(&self, owner: &Owner, aliases: &Aliases) -> bool {
-        self.issuer.as_ref().is_none_or(|issuer| aliases.resolve(issuer) == owner.issuer)
+        // An owner who signed in before a reload can have a name that has since become an alias.
+        let is_owners = |issuer: &String| aliases.resolve(issuer) == aliases.resolve(&owner.issuer);
+        self.issuer.as_ref().is_none_or(is_owners)
             && (self.tenant.is_none() || self.tenant == owner.tenant)
     }
 }
@@ -45,7 +47,7 @@ pub(in crate::access) struct Table {
     /// By subject or token id.
     by_name: HashMap<String, Vec<Revocation>>,
     /// A revocation that names an issuer holds under each of that issuer's names.
-    aliases: Aliases,
+    pub(super) aliases: Aliases,
 }
 
 impl Table {

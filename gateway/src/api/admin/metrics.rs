@@ -1,5 +1,6 @@
 //! `/metrics`: the counters, and gauges that are read from each layer at the scrape.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -41,13 +42,14 @@ pub(super) async fn scrape(
 }
 
 fn add_profiles(gauges: &mut Gauges, pool: &PoolStatus, leases: &Leases) {
+    // A profile that a reload has removed is listed for as long as it has leases.
     let leases = leases.all();
+    let mut counts: BTreeMap<&str, usize> = pool.profiles.iter().map(|it| (&*it.name, 0)).collect();
+    leases.iter().for_each(|lease| *counts.entry(&lease.profile.name).or_default() += 1);
+    gauges.add_by_profile("leases", "Live leases", counts);
     let mut add = |name: &str, help: &str, read: &dyn Fn(&ProfileStatus) -> usize| {
         gauges.add_by_profile(name, help, pool.profiles.iter().map(|it| (&*it.name, read(it))));
     };
-    add("leases", "Live leases", &|it| {
-        leases.iter().filter(|lease| lease.profile.name == it.name).count()
-    });
     add("pool_warm", "Spare children", &|it| it.warm);
     add("pool_starting", "Children that are starting", &|it| it.starting);
     add("pool_waiting", "Clients that wait for a child to start", &|it| it.waiting);

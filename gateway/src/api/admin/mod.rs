@@ -2,6 +2,7 @@
 
 mod leases;
 mod metrics;
+pub(super) mod reload;
 mod revocations;
 mod usage;
 
@@ -12,7 +13,7 @@ use axum::extract::{FromRef, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
-use axum::routing::{delete, get};
+use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
@@ -28,13 +29,14 @@ use crate::tools::HostConnections;
 const SCOPE: &str = "admin";
 
 pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
-    let config = CurrentConfig::from_ref(&state).get();
+    let config = CurrentConfig::from_ref(&state);
     let revocations = get(revocations::list).post(revocations::revoke).delete(revocations::lift);
     let router = Router::new()
         .route("/admin/leases", get(leases::list))
         .route("/admin/leases/{id}", delete(leases::end))
         .route("/admin/tool-hosts", get(tool_hosts))
         .route("/admin/pool", get(pool))
+        .route("/admin/reload", post(reload::reload))
         .route("/admin/usage", get(usage::list))
         .route("/admin/revocations", revocations)
         .route_layer(from_fn_with_state(state.clone(), only_admins))
@@ -45,7 +47,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
     if !address.ip().is_loopback() {
         return router;
     }
-    let guard = Arc::new(OriginGuard::new(&config.server, address));
+    let guard = Arc::new(OriginGuard::new(config, address));
     router.layer(from_fn_with_state(guard, origin_guard::check))
 }
 

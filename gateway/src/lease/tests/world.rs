@@ -13,7 +13,7 @@ use crate::frame::ClientFrame;
 use crate::lease::{self, Close, Effect, Lease, ReplyTo};
 use crate::leases::LeaseHandle;
 use crate::policy::Policy;
-use crate::pool::users::Workspace;
+use crate::pool::Workspace;
 use crate::quota::Account;
 use crate::telemetry::LeaseEvent;
 use crate::tools::Hub;
@@ -94,7 +94,10 @@ impl World {
                 .unwrap()
                 .sign("a", &[], Duration::from_secs(60))
                 .unwrap();
-            let verifier = Verifier::new(&config).unwrap().with_local_key(&config).unwrap();
+            let verifier = Verifier::new(&config)
+                .unwrap()
+                .with_local_key(&LocalKey::open(data.path()).unwrap())
+                .unwrap();
             futures_util::FutureExt::now_or_never(verifier.verify(&token)).unwrap().unwrap()
         });
         let (profile, hub) =

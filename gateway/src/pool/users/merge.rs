@@ -18,14 +18,14 @@ const MAX_PART_BYTES: usize = 120;
 /// Where in a user's state the embedded runtime keeps its threads, each named by its file.
 const THREADS: &str = "share/jangate/threads";
 const THREAD_EXTENSION: &str = ".jsonl";
-/// SQLite would apply these to whichever database they lie beside.
+/// These must stay with their database: SQLite would apply them to any other of the same name.
 const SIDE_FILES: [&str; 3] = ["-journal", "-wal", "-shm"];
 
 /// What happens to a file whose name is taken.
 #[derive(Clone, Copy, PartialEq)]
 enum Clash {
     Renamed,
-    /// Unless it is a thread. A runtime would misread its other files under a new name.
+    /// It stays behind, unless it is a thread. A runtime would not find its other files by a new name.
     Left,
 }
 
@@ -44,7 +44,7 @@ pub(super) fn users_folders(from: &Path, to: &Path) -> io::Result<()> {
             continue;
         }
         if to.try_exists()? {
-            // No link that a tool makes meanwhile can lead out of these.
+            // A `Dir` follows no link that leads out of it, even one that a tool makes meanwhile.
             let open = |path| Dir::open_ambient_dir(path, ambient_authority());
             move_entries(&open(&from)?, &open(&to)?, clash, Path::new(""))?;
             let _ = fs::remove_dir(from);
@@ -65,7 +65,7 @@ fn move_entries(from: &Dir, to: &Dir, clash: Clash, path: &Path) -> io::Result<(
     let names = from.entries()?.map(|entry| Ok(entry?.file_name()));
     for name in names.collect::<io::Result<Vec<_>>>()? {
         match move_entry(from, to, clash, path, &name) {
-            // What a tool made read-only is kept with the rest.
+            // A folder that a tool made read-only stays behind, and ends up in `unmerged`.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
             moved => moved?,
         }
@@ -73,10 +73,10 @@ fn move_entries(from: &Dir, to: &Dir, clash: Clash, path: &Path) -> io::Result<(
     Ok(())
 }
 
-/// `path` leads to both folders, from the tops of the two trees.
+/// `path` is where `from` and `to` both lie, relative to the tops of their trees.
 fn move_entry(from: &Dir, to: &Dir, clash: Clash, path: &Path, name: &OsStr) -> io::Result<()> {
     let is_folder = |of: &Dir| of.symlink_metadata(name).is_ok_and(|it| it.is_dir());
-    // Two repositories do not make one.
+    // Mixing the files of two git repositories would damage both.
     let may_join =
         path.components().count() < MAX_DEPTH && !has(from, Path::new(name).join(".git"));
     if is_folder(from) && is_folder(to) && may_join {
@@ -90,7 +90,7 @@ fn move_entry(from: &Dir, to: &Dir, clash: Clash, path: &Path, name: &OsStr) -> 
     let new_name = match (clash, thread) {
         (Clash::Renamed, _) => free_name(to, name),
         (Clash::Left, Some(id)) => {
-            // A name that starts so is the hash of an id, and the new one has to be an id itself.
+            // A leading `~` marks the hash of a thread's id. The new name must be a plain id.
             let id = cut(id.trim_start_matches('~').as_ref());
             first_free(to, name, |number| format!("{id}-{number}{THREAD_EXTENSION}"))
         }

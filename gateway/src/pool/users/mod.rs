@@ -13,17 +13,17 @@ mod record;
 mod storages;
 mod workspace;
 
-use std::collections::HashMap;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jangate_auth::Owner;
-use jangate_config::{Aliases, Config, ConfigError, Profile};
+use jangate_config::Aliases;
 
-pub(crate) use self::record::check;
+pub(crate) use self::record::{StoragePlan, check_storages};
 pub(crate) use self::workspace::{Project, Workspace};
 
 const STATE: &str = "state";
@@ -31,11 +31,12 @@ const WORKSPACE: &str = "workspace";
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
-pub(crate) fn create_private_dir(path: &Path) -> io::Result<()> {
+pub(super) fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Keeps other nodes out until it is dropped. NFS locks only a file that is open for writing.
+/// Locks `path` against other nodes until the file is dropped. It is opened for writing, which NFS
+/// requires for a lock.
 fn lock(path: &Path) -> io::Result<File> {
     let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
     let deadline = Instant::now() + LOCK_WAIT;
@@ -53,35 +54,40 @@ fn lock(path: &Path) -> io::Result<File> {
     }
 }
 
-pub(crate) struct Users {
-    /// The folder of each profile's storage, by the profile's name.
-    storages: HashMap<String, PathBuf>,
-    aliases: Aliases,
+/// The users' folders in one storage.
+pub(crate) struct UserFolders {
+    storage: Arc<Path>,
+    aliases: Arc<Aliases>,
 }
 
-impl Users {
-    /// Blocks.
-    pub(crate) fn open(config: &Config) -> Result<Self, ConfigError> {
-        Ok(Self { storages: record::settle(config)?, aliases: Aliases::new(&config.auth.issuers) })
+impl UserFolders {
+    pub(super) fn new(storage: &Path, aliases: Arc<Aliases>) -> Self {
+        Self { storage: storage.into(), aliases }
     }
 
-    /// Where the folders of that profile's users lie.
-    pub(crate) fn storage(&self, profile: &str) -> PathBuf {
-        self.storages[profile].clone()
+    pub(super) fn storage(&self) -> Arc<Path> {
+        self.storage.clone()
     }
 
-    fn folder(&self, owner: &Owner, profile: &Profile) -> PathBuf {
-        self.storages[&profile.name].join(owner.digest())
+    fn folder(&self, owner: &Owner) -> PathBuf {
+        self.storage.join(owner.digest())
     }
 
-    /// Also brings in what the user stored under their issuer's other names.
-    pub(crate) async fn state(&self, owner: &Owner, profile: &Profile) -> PathBuf {
-        let own = self.folder(owner, profile);
+    /// Returns the user's state folder, after moving in what they stored under their issuer's
+    /// other names.
+    ///
+    /// A lease from before the reload that added `same_as` still uses the old name's folder. While
+    /// `has_lease` says so, the move is left to a later lease.
+    pub(crate) async fn state(&self, owner: &Owner, has_lease: impl Fn(&Owner) -> bool) -> PathBuf {
+        let own = self.folder(owner);
         for issuer in self.aliases.of(&owner.issuer, owner.tenant.as_deref()) {
-            let (from, to) =
-                (self.folder(&Owner { issuer, ..owner.clone() }, profile), own.clone());
+            let alias = Owner { issuer, ..owner.clone() };
+            if has_lease(&alias) {
+                continue;
+            }
+            let (from, to) = (self.folder(&alias), own.clone());
             let _ = tokio::task::spawn_blocking(move || {
-                // The next lease goes on from where this stopped.
+                // After an error, the user's next lease goes on from where this merge stopped.
                 if let Err(error) = merge::users_folders(&from, &to) {
                     tracing::error!(%error, ?from, ?to, "cannot join a user's two folders");
                 }
@@ -91,7 +97,7 @@ impl Users {
         own.join(STATE)
     }
 
-    pub(crate) fn workspace(&self, owner: &Owner, profile: &Profile) -> Workspace {
-        Workspace(self.folder(owner, profile).join(WORKSPACE))
+    pub(crate) fn workspace(&self, owner: &Owner) -> Workspace {
+        Workspace(self.folder(owner).join(WORKSPACE))
     }
 }

@@ -8,15 +8,15 @@ use jangate_config::Storage;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// The layout of a storage's folder, and the folder of the first one.
+/// The version of a storage's layout. The first storage lies in a folder of this name.
 pub(super) const LAYOUT: &str = "v1";
 const MAX_STEM_CHARS: usize = 40;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Storages {
-    /// By name, each relative to `users_dir`.
+    /// Each storage's folder, relative to `users_dir`, by the storage's name.
     pub(super) folders: BTreeMap<String, String>,
-    /// The storage that each profile had at its last start.
+    /// The storage that each profile had at the last start or reload.
     pub(super) profiles: BTreeMap<String, String>,
 }
 
@@ -33,7 +33,7 @@ pub(super) enum Undecided {
 }
 
 impl Storages {
-    /// What these become for the profiles in `wanted`.
+    /// The next record, for the profiles in `wanted`.
     pub(super) fn for_profiles(
         &self,
         wanted: &Wanted,
@@ -46,7 +46,8 @@ impl Storages {
             let first = match old_data_profile.and_then(|profile| wanted.get(profile)) {
                 Some(chosen) => &*chosen.name,
                 None if names.len() > 1 && has_data(LAYOUT) => return Err(Undecided::OldData),
-                // A node of an earlier release shows this folder to all, so it had best need no scope.
+                // A node of an earlier release shows `v1` to every profile, so the unscoped
+                // storage is the safest owner.
                 None => &Storage::new(None, None).name,
             };
             let first = names.get(first).or(names.first());
@@ -71,7 +72,8 @@ impl Storages {
                     left: (*left).clone(),
                 });
             }
-            // To give a name to a scope's storage keeps its data, where that can mean one thing.
+            // Naming a scope's storage keeps its data, if all its profiles move to the same new
+            // name and no other storage's profiles do.
             let is_naming = Storage::follows_a_scope(left)
                 && !Storage::follows_a_scope(&entered.name)
                 && !self.folders.get(&entered.name).is_some_and(|folder| has_data(folder))
@@ -90,7 +92,7 @@ impl Storages {
         Ok(next)
     }
 
-    /// It follows from the name, so that a lost record finds it again.
+    /// The folder is derived from the name, so that it is found again if the record is lost.
     fn new_folder(&self, name: &str) -> String {
         let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
         let stem: String = name.chars().take(MAX_STEM_CHARS).map(plain).collect();
@@ -111,7 +113,11 @@ mod tests {
 
     /// Starts with profiles written as `NAME`, `NAME@SCOPE` or `NAME=STORAGE`.
     /// Each of `before`'s storages holds data, as `v1` does.
-    fn start(before: &Storages, profiles: &str, heir: Option<&str>) -> Result<Storages, Undecided> {
+    fn start(
+        before: &Storages,
+        profiles: &str,
+        chosen: Option<&str>,
+    ) -> Result<Storages, Undecided> {
         let profiles =
             profiles.split(' ').map(|it| match (it.split_once('='), it.split_once('@')) {
                 (Some((name, storage)), _) => (name, Storage::new(Some(storage), None)),
@@ -122,7 +128,7 @@ mod tests {
         let wanted = profiles.iter().map(|(name, storage)| (*name, storage)).collect();
         let has_data =
             |folder: &str| folder == LAYOUT || before.folders.values().any(|it| it == folder);
-        before.for_profiles(&wanted, heir, has_data)
+        before.for_profiles(&wanted, chosen, has_data)
     }
 
     fn after(starts: &[&str]) -> Result<Storages, Undecided> {
@@ -134,8 +140,8 @@ mod tests {
     }
 
     #[test]
-    fn old_data_is_adopted_only_where_its_heir_is_plain() {
-        let first = |profiles, heir| start(&Storages::default(), profiles, heir);
+    fn old_data_is_adopted_only_where_its_owner_is_clear() {
+        let first = |profiles, chosen| start(&Storages::default(), profiles, chosen);
         for one_storage in ["a b", "a@hr b@hr", "a=all b=all", "a@hr b=scope:hr"] {
             let storages = first(one_storage, None).unwrap();
             assert_eq!([folder(&storages, "a"), folder(&storages, "b")], [LAYOUT; 2]);

@@ -16,16 +16,19 @@ use crate::policy::frontend_tools;
 const ALLOWED_ENV: &str = "PATH LANG LC_ALL TZ SSL_CERT_FILE SSL_CERT_DIR \
     HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy";
 
-pub(crate) struct Recipe {
+pub(super) struct ChildSpec {
     pub(super) profile: Arc<Profile>,
-    /// `None` is this very binary.
+    pub(super) pool: jangate_config::Pool,
+    /// The longest line that the child may print.
+    pub(super) max_line: usize,
+    /// `None` stands for the gateway's own binary.
     program: Option<PathBuf>,
     args: Vec<OsString>,
     env: BTreeMap<OsString, OsString>,
 }
 
-impl Recipe {
-    pub(crate) fn new(profile: &Arc<Profile>, config: &Config) -> Result<Self, ConfigError> {
+impl ChildSpec {
+    pub(super) fn new(profile: &Arc<Profile>, config: &Config) -> Result<Self, ConfigError> {
         let (program, args) = match &profile.command {
             None => (None, vec!["agent".into(), "rpc".into()]),
             Some((program, args)) => {
@@ -48,11 +51,12 @@ impl Recipe {
         let mut env =
             names.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
         keep_loopback_off_the_proxy(&mut env);
-        Ok(Self { profile: profile.clone(), program, args, env })
+        let (pool, max_line) = (config.pool.clone(), config.limits.max_runtime_frame);
+        Ok(Self { profile: profile.clone(), pool, max_line, program, args, env })
     }
 
     pub(super) fn launch(&self, home: &Path, spawner: &Spawner) -> Launch {
-        // Last, so that `pass_env` cannot take a child out of its private home.
+        // These come last, so that `pass_env` cannot take a child out of its private home.
         let own: [(OsString, OsString); 3] = [
             ("HOME".into(), home.into()),
             ("TMPDIR".into(), home.join(super::homes::TEMP_FOLDER).into()),
@@ -66,7 +70,8 @@ impl Recipe {
     }
 }
 
-/// Another runtime would send a model server's requests on this machine to the proxy.
+/// Adds loopback to `NO_PROXY`. Without that, another runtime would reach a model server on this
+/// machine through the proxy.
 fn keep_loopback_off_the_proxy(env: &mut BTreeMap<OsString, OsString>) {
     let names = ["NO_PROXY", "no_proxy"].map(OsString::from);
     let has_proxy = env.keys().any(|name| {
@@ -81,7 +86,7 @@ fn keep_loopback_off_the_proxy(env: &mut BTreeMap<OsString, OsString>) {
     }
 }
 
-/// Refuses a profile whose shell would not be kept from other users and from the gateway's secrets.
+/// Refuses a profile whose shell could read other users' files or the gateway's secrets.
 fn check_confinement(profile: &Profile, config: &Config) -> Result<(), ConfigError> {
     let Some(shell) = profile.confined_shell() else { return Ok(()) };
     let refuse =

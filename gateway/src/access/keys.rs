@@ -1,0 +1,53 @@
+//! The keys that tokens and sign-in links are checked with. A reload replaces them as a whole.
+
+use std::sync::Arc;
+
+use jangate_auth::{LocalKey, Verifier};
+use jangate_config::{Aliases, Config, ConfigError};
+
+use super::{Access, check_links};
+use crate::cluster::Cluster;
+
+pub(crate) struct Keys {
+    pub(super) verifier: Verifier,
+    /// `None` where no link signs anyone in.
+    pub(super) for_links: Option<LocalKey>,
+}
+
+impl Keys {
+    /// Adds the local key to the issuers' keys, and makes it first if there is none. Blocks.
+    ///
+    /// In a cluster that key comes from the secret that the node started with, like its peers'.
+    pub(crate) fn new(
+        issuers: Verifier,
+        config: &Config,
+        cluster: Option<&Cluster>,
+    ) -> Result<Self, ConfigError> {
+        if !config.auth.accepts_local_tokens() {
+            return Ok(Self { verifier: issuers, for_links: None });
+        }
+        let unusable = |why: String| config.origins.error("server.data_dir", why);
+        let key = match cluster {
+            Some(cluster) => cluster.local_key(),
+            None => {
+                LocalKey::open(&config.server.data_dir).map_err(|why| unusable(why.to_string()))?
+            }
+        };
+        let verifier = issuers.with_local_key(&key).map_err(unusable)?;
+        let takes_links = check_links(&config.server, &config.auth, &config.cluster).is_ok();
+        Ok(Self { verifier, for_links: takes_links.then_some(key) })
+    }
+}
+
+impl Access {
+    pub(super) fn keys(&self) -> Arc<Keys> {
+        self.keys.borrow().clone()
+    }
+
+    /// Changes to the keys and issuers of a reloaded config. Open connections keep their tokens.
+    pub(crate) fn apply(&self, mut keys: Keys, config: &Config) {
+        keys.verifier.keep_fetched_keys(&self.keys().verifier);
+        self.revocations.set_aliases(Aliases::new(&config.auth.issuers));
+        self.keys.send_replace(Arc::new(keys));
+    }
+}

@@ -1,0 +1,72 @@
+//! What the pool takes from a config: checked first, and then in force until the next reload.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jangate_config::{Aliases, Config, ConfigError, Profile};
+
+use super::capacity::max_children;
+use super::spec::ChildSpec;
+use super::users::{StoragePlan, UserFolders};
+
+/// A config whose commands and limits have been checked. Making one writes nothing.
+pub(crate) struct PoolPlan {
+    specs: Vec<ChildSpec>,
+    max: usize,
+}
+
+impl PoolPlan {
+    /// Blocks.
+    pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
+        let specs = config.profiles.values().map(|profile| ChildSpec::new(profile, config));
+        Ok(Self { specs: specs.collect::<Result<_, _>>()?, max: max_children(config)? })
+    }
+
+    /// Records the storages on disk, and gives each profile its own. Blocks.
+    pub(crate) fn commit(
+        self,
+        storages: StoragePlan,
+        config: &Config,
+    ) -> Result<PoolSetup, ConfigError> {
+        let folders = storages.commit(config)?;
+        let aliases = Arc::new(Aliases::new(&config.auth.issuers));
+        let profiles = self.specs.into_iter().map(|spec| {
+            let name = spec.profile.name.clone();
+            let users = UserFolders::new(&folders[&name], aliases.clone());
+            (name, Arc::new(PooledProfile { spec, users }))
+        });
+        Ok(PoolSetup { profiles: profiles.collect(), warm: config.pool.warm, max: self.max })
+    }
+}
+
+pub(crate) struct PoolSetup {
+    pub(super) profiles: BTreeMap<String, Arc<PooledProfile>>,
+    pub(super) warm: usize,
+    pub(super) max: usize,
+}
+
+/// One version of a profile. Each reload makes a new one, and a lease keeps the one it began with.
+///
+/// A lease takes its policy, its child and its folders from the same value, so that a reload
+/// during admission cannot give it parts of two versions.
+pub(crate) struct PooledProfile {
+    pub(super) spec: ChildSpec,
+    pub(crate) users: UserFolders,
+}
+
+impl PooledProfile {
+    pub(crate) fn profile(&self) -> &Arc<Profile> {
+        &self.spec.profile
+    }
+
+    pub(crate) fn max_child_line(&self) -> usize {
+        self.spec.max_line
+    }
+}
+
+/// The profile's name, which all its versions share.
+impl AsRef<str> for PooledProfile {
+    fn as_ref(&self) -> &str {
+        &self.spec.profile.name
+    }
+}
