@@ -2,13 +2,11 @@
 
 #![no_main]
 
-#[path = "../../runtime/src/provider/sse.rs"]
-mod sse;
-
 use bytes::Bytes;
+use jangate_protocol::sse::SseParser;
 
 fn events(stream: &[u8], read_size: usize) -> Vec<Vec<u8>> {
-    let (mut parser, mut events) = (sse::SseParser::default(), Vec::new());
+    let (mut parser, mut events) = (SseParser::default(), Vec::new());
     for read in stream.chunks(read_size) {
         let mut read = Bytes::copy_from_slice(read);
         events.extend(std::iter::from_fn(|| parser.next(&mut read).expect("within the limit")));

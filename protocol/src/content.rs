@@ -7,6 +7,8 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::jsonrpc::RpcError;
+
 pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 pub const MAX_IMAGES: usize = 8;
 pub const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024;
@@ -25,6 +27,60 @@ pub fn result_text(mut content: String, is_error: bool) -> String {
         content.drain(..ERROR_PREFIX.len());
     }
     content
+}
+
+/// Why content is refused.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ContentError {
+    BlankInput,
+    BlankParts,
+    TooManyImages {
+        count: usize,
+    },
+    ImageTooLarge {
+        bytes: usize,
+    },
+    /// Each image is within its cap, but together they are not.
+    ImagesTooLarge {
+        bytes: usize,
+    },
+    NotDataUrl,
+    UnknownImageType,
+    NotBase64(base64::DecodeError),
+    EmptyImage,
+}
+
+impl std::fmt::Display for ContentError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::BlankInput => f.write_str("input must not be blank"),
+            Self::BlankParts => f.write_str("content parts need non-blank text or an image"),
+            Self::TooManyImages { count } => {
+                write!(f, "{count} images are over the limit of {MAX_IMAGES}")
+            }
+            Self::ImageTooLarge { bytes } => {
+                write!(f, "an image of {bytes} bytes is over the limit of {MAX_IMAGE_BYTES}")
+            }
+            Self::ImagesTooLarge { bytes } => write!(
+                f,
+                "the images total {bytes} bytes, over the limit of {MAX_MESSAGE_IMAGE_BYTES}"
+            ),
+            Self::NotDataUrl => f.write_str("an image must be a base64 data: URL"),
+            Self::UnknownImageType => {
+                write!(f, "an image's type must be one of {}", IMAGE_TYPES.join(", "))
+            }
+            Self::NotBase64(error) => write!(f, "an image is not base64: {error}"),
+            Self::EmptyImage => f.write_str("an image has no data"),
+        }
+    }
+}
+
+impl std::error::Error for ContentError {}
+
+impl From<ContentError> for RpcError {
+    fn from(error: ContentError) -> Self {
+        Self::invalid_params(error.to_string())
+    }
 }
 
 /// The caps, as the handshake announces them.
@@ -73,7 +129,7 @@ pub struct ImageUrl {
     pub detail: Option<String>,
 }
 
-// By hand, because serde would first parse an enum's JSON into a tree, at many times its size.
+// Not derived: for these enums serde would first build a tree, at many times the JSON's size.
 impl<'de> Deserialize<'de> for Content {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor;
@@ -157,7 +213,7 @@ impl Content {
         }
     }
 
-    /// Its text, or a word for its images if it has only those.
+    /// Its text, or [`IMAGE_ONLY`] if it has nothing but images.
     pub fn plain(&self) -> String {
         match self.text() {
             text if text.is_empty() && self.images().next().is_some() => IMAGE_ONLY.into(),
@@ -188,33 +244,31 @@ impl Content {
     }
 
     /// Checks a user's message, which may not be blank.
-    pub fn check_as_input(&self) -> Result<(), String> {
+    pub fn check_as_input(&self) -> Result<(), ContentError> {
         match self {
-            Self::Text(text) if text.trim().is_empty() => Err("input must not be blank".into()),
+            Self::Text(text) if text.trim().is_empty() => Err(ContentError::BlankInput),
             _ => self.check_parts(),
         }
     }
 
     /// Checks a parts array against the caps. A plain string always passes.
-    pub fn check_parts(&self) -> Result<(), String> {
+    pub fn check_parts(&self) -> Result<(), ContentError> {
         if matches!(self, Self::Text(_)) {
             return Ok(());
         }
         let count = self.images().count();
         if count == 0 && self.text().trim().is_empty() {
-            return Err("content parts need non-blank text or an image".into());
+            return Err(ContentError::BlankParts);
         }
         if count > MAX_IMAGES {
-            return Err(format!("{count} images are over the limit of {MAX_IMAGES}"));
+            return Err(ContentError::TooManyImages { count });
         }
         let mut total = 0;
         for image in self.images() {
             total += image.decode()?.bytes.len();
         }
         if total > MAX_MESSAGE_IMAGE_BYTES {
-            return Err(format!(
-                "the images total {total} bytes, over the limit of {MAX_MESSAGE_IMAGE_BYTES}"
-            ));
+            return Err(ContentError::ImagesTooLarge { bytes: total });
         }
         Ok(())
     }
@@ -242,35 +296,33 @@ impl ImageUrl {
         Self { url: format!("data:{mime_type};base64,{base64}"), detail: None }
     }
 
-    /// Its type and its base64. Labels are often wrong, so one counts only if the bytes do not tell.
-    pub fn split(&self) -> Result<(&'static str, &str), String> {
+    /// The image's type and its base64, without a copy. The type that the URL names is often
+    /// wrong, so it is used only if the first bytes are of no known type.
+    pub fn split(&self) -> Result<(&'static str, &str), ContentError> {
         let (label, data) = self
             .url
             .strip_prefix("data:")
             .and_then(|rest| rest.split_once(";base64,"))
-            .ok_or("an image must be a base64 data: URL")?;
+            .ok_or(ContentError::NotDataUrl)?;
         let start = STANDARD.decode(data.get(..32).unwrap_or(data)).unwrap_or_default();
         let mime_type = image_type(&start)
             .or_else(|| IMAGE_TYPES.into_iter().find(|known| known.eq_ignore_ascii_case(label)))
-            .ok_or_else(|| format!("an image's type must be one of {}", IMAGE_TYPES.join(", ")))?;
+            .ok_or(ContentError::UnknownImageType)?;
         Ok((mime_type, data))
     }
 
-    /// `sha256:` and the hash of its base64, which stands for it whatever its label.
+    /// `sha256:` and the hash of the base64. It identifies the image, whatever type the URL names.
     pub fn digest(&self) -> String {
         let data = self.url.split_once(',').map_or(&*self.url, |(_, data)| data);
         format!("sha256:{}", hex::encode(Sha256::digest(data)))
     }
 
-    pub fn decode(&self) -> Result<Image, String> {
+    pub fn decode(&self) -> Result<Image, ContentError> {
         let (mime_type, data) = self.split()?;
-        let bytes =
-            STANDARD.decode(data).map_err(|error| format!("an image is not base64: {error}"))?;
+        let bytes = STANDARD.decode(data).map_err(ContentError::NotBase64)?;
         match bytes.len() {
-            0 => Err("an image has no data".into()),
-            len if len > MAX_IMAGE_BYTES => {
-                Err(format!("an image of {len} bytes is over the limit of {MAX_IMAGE_BYTES}"))
-            }
+            0 => Err(ContentError::EmptyImage),
+            len if len > MAX_IMAGE_BYTES => Err(ContentError::ImageTooLarge { bytes: len }),
             _ => Ok(Image { mime_type, bytes }),
         }
     }
@@ -293,9 +345,21 @@ mod tests {
         let max = MAX_IMAGE_BYTES;
         assert_eq!(images(&[1; 8]).check_parts(), Ok(()));
         assert_eq!(images(&[max, max]).check_parts(), Ok(()));
-        assert!(images(&[1; 9]).check_parts().unwrap_err().contains("9 images"));
-        assert!(images(&[max + 1]).check_parts().unwrap_err().contains("an image of 5242881"));
-        assert!(images(&[max, max, 1]).check_parts().unwrap_err().contains("total 10485761"));
+        assert!(images(&[1; 9]).check_parts().unwrap_err().to_string().contains("9 images"));
+        assert!(
+            images(&[max + 1])
+                .check_parts()
+                .unwrap_err()
+                .to_string()
+                .contains("an image of 5242881")
+        );
+        assert!(
+            images(&[max, max, 1])
+                .check_parts()
+                .unwrap_err()
+                .to_string()
+                .contains("total 10485761")
+        );
     }
 
     #[test]
@@ -313,9 +377,15 @@ mod tests {
             ("data:image/png,raw", "data: URL"),
             ("data:image/svg+xml;base64,AAAA", "type must be"),
             ("data:image/png;base64,!!", "not base64"),
+            // Browsers accept these, but the URL is sent to providers as it is.
+            ("data:image/png;base64,AA AA", "not base64"),
+            ("data:image/png;base64,AA%41A", "not base64"),
+            ("data:image/png;base64,AAAA#top", "not base64"),
+            ("data:image/png;base64,AAA", "not base64"),
             ("data:image/png;base64,", "no data"),
         ] {
-            let error = ImageUrl { url: url.into(), detail: None }.decode().unwrap_err();
+            let error =
+                ImageUrl { url: url.into(), detail: None }.decode().unwrap_err().to_string();
             assert!(error.contains(cause), "{url}: {error}");
         }
     }

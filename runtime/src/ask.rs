@@ -5,7 +5,7 @@ use jangate_protocol::tools::ToolSpec;
 
 use crate::history::Prompt;
 use crate::provenance;
-use crate::provider::{Cause, Model, Payload, ProviderError, Reply, Request, retry};
+use crate::provider::{ErrorKind, Model, Payload, ProviderError, Reply, Request, retry};
 use crate::turn::Turn;
 
 /// `messages_updated` carries the whole history, and has to fit a gateway's default line cap.
@@ -39,7 +39,7 @@ impl Turn {
         let provenance = provenance::of(&request, model, &self.session_id, self.events.run_id());
         if provenance.body_bytes > MAX_REQUEST_BYTES {
             let message = format!("the request would be over {MAX_REQUEST_BYTES} bytes");
-            return Err(ProviderError { message, cause: Cause::Size });
+            return Err(ProviderError::new(ErrorKind::ContextOverflow, message));
         }
         let encoded = Encoded { payload: model.encode(request), provenance, is_shown };
         let max_attempts = 1 + u32::from(model.max_retries());
@@ -50,7 +50,7 @@ impl Turn {
                 Err(error) if may_retry && !has_output && attempt < max_attempts => error,
                 outcome => return outcome,
             };
-            let Some(delay) = retry::delay(error.cause, attempt) else { return Err(error) };
+            let Some(delay) = retry::delay(&error, attempt) else { return Err(error) };
             attempt += 1;
             let (delay_ms, reason) = (delay.as_millis() as u64, error.message);
             self.events.emit(Event::Retry { attempt, max_attempts, delay_ms, reason }).await;
@@ -66,7 +66,8 @@ impl Turn {
         has_output: &mut bool,
     ) -> Result<Reply, ProviderError> {
         self.events.emit(Event::RequestProvenance(encoded.provenance.clone())).await;
-        let mut stream = model.open(&encoded.payload, &self.session_id).await?;
+        let mut stream =
+            model.open(&crate::session::HTTP_CLIENTS, &encoded.payload, &self.session_id).await?;
         while let Some(delta) = stream.next().await? {
             *has_output = true;
             if let Event::Token { text } = &delta {

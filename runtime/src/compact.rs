@@ -8,7 +8,7 @@ use jangate_protocol::excerpt;
 
 use crate::ask::Question;
 use crate::history::{Entry, History, Prompt, Summary};
-use crate::provider::{Cause, Model, ProviderError, Reply};
+use crate::provider::{ErrorKind, Model, ProviderError, Reply};
 use crate::transcript::Transcript;
 use crate::turn::Turn;
 
@@ -58,7 +58,7 @@ impl Turn {
             let fewest = fewest_tokens(&question.prompt);
             let overflow = match self.ask(model, question, draft).await {
                 Ok(reply) => return Ok(self.checked_for_a_cut(reply, fewest).await),
-                Err(error) if error.cause == Cause::Size && draft.is_empty() => error,
+                Err(error) if error.kind == ErrorKind::ContextOverflow && draft.is_empty() => error,
                 Err(error) => return Err(error),
             };
             let Some(count) =
@@ -139,7 +139,8 @@ impl Turn {
         let mut size =
             window.map_or(LONGEST_PIECE, |tokens| tokens.clamp(SHORTEST_PIECE, LONGEST_PIECE));
         let (mut rest, limit) = (&*whole, self.options.tools.settings.max_steps as usize);
-        let too_long = |message| Err(ProviderError { message, cause: Cause::Size });
+        let too_long =
+            |message: String| Err(ProviderError::new(ErrorKind::ContextOverflow, message));
         while !rest.is_empty() {
             if limit > 0 && longest / size >= limit {
                 return too_long(format!(
@@ -175,13 +176,16 @@ impl Turn {
             let mut answer = String::new();
             match self.ask(model, question, &mut answer).await {
                 Ok(_) if answer.trim().is_empty() => {
-                    return Err("the model gave an empty summary".to_owned().into());
+                    return Err(ProviderError::new(
+                        ErrorKind::Unusable,
+                        "the model gave an empty summary",
+                    ));
                 }
                 Ok(_) => {
                     summary = excerpt(answer.trim(), MAX_SUMMARY_BYTES.min(size));
                     rest = &rest[piece.len()..];
                 }
-                Err(error) if error.cause == Cause::Size && size > SHORTEST_PIECE => {
+                Err(error) if error.kind == ErrorKind::ContextOverflow && size > SHORTEST_PIECE => {
                     size = (size.min(piece.len() + so_far.len()) / 2).max(SHORTEST_PIECE);
                 }
                 Err(error) => return Err(error),

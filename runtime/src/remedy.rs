@@ -4,7 +4,7 @@ use jangate_protocol::event::Event;
 use sha2::{Digest, Sha256};
 
 use crate::history::{History, Remedy};
-use crate::provider::{Cause, Model, Payload, ProviderError, Reply, Request};
+use crate::provider::{ErrorKind, Model, Payload, ProviderError, Reply, Request};
 use crate::transcript::Transcript;
 use crate::turn::Turn;
 
@@ -20,18 +20,21 @@ impl Turn {
             Err(error) if transcript.draft.is_empty() => error,
             outcome => return outcome,
         };
-        let remedies = match refusal.cause {
-            Cause::Content | Cause::Crash => Remedy::each(&model.name(), &refusal.message),
-            Cause::Images => vec![Remedy::of_images(&model.name())],
-            Cause::Passing(_) | Cause::Circumstance | Cause::Size => return Err(refusal),
+        let remedies = match refusal.kind {
+            ErrorKind::ContentRefused | ErrorKind::ServerError | ErrorKind::BrokenStream => {
+                Remedy::each(&model.name(), &refusal.message)
+            }
+            ErrorKind::ImagesRefused => vec![Remedy::of_images(&model.name())],
+            _ => return Err(refusal),
         };
         let is_refusal = |error: &ProviderError, transcript: &Transcript| {
-            matches!(error.cause, Cause::Content | Cause::Images | Cause::Crash)
+            (matches!(error.kind, ErrorKind::ContentRefused | ErrorKind::ImagesRefused)
+                || error.kind.is_crash())
                 && transcript.draft.is_empty()
         };
         // A crash has been retried already, and further waits would let a recovery pass for a cure.
-        let may_retry = refusal.cause != Cause::Crash;
-        let mut may_be_chance = refusal.cause == Cause::Content;
+        let may_retry = !refusal.kind.is_crash();
+        let mut may_be_chance = refusal.kind == ErrorKind::ContentRefused;
         let mut tried = vec![request_hash(model, &transcript.history)];
         for remedy in remedies {
             let hash =

@@ -1,6 +1,6 @@
 //! A session: its options and its conversation.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jangate_config::{DEMO_MODEL, Providers, RuntimeConfig, jan_file};
 use jangate_protocol::jsonrpc::{self, RpcError};
@@ -9,13 +9,16 @@ use jangate_protocol::tools::ToolSpec;
 use serde_json::{Map, Value, json};
 
 use crate::conversation::Conversation;
-use crate::provider::Model;
+use crate::provider::{HttpClients, Model};
 use crate::store::{self, Store, StoreError};
-use crate::tools::{Project, Toolbox};
+use crate::tools::{AnyTool, Project, ToolResources, Toolbox, client_tools};
 
 const DEFAULT_SYSTEM_PROMPT: &str =
     "You are a helpful assistant. When you have tools, use them where they help you to answer.";
 const MAX_MODEL_BYTES: usize = 512;
+
+pub(crate) static HTTP_CLIENTS: LazyLock<HttpClients> = LazyLock::new(HttpClients::default);
+static TOOL_RESOURCES: LazyLock<ToolResources> = LazyLock::new(ToolResources::of_this_process);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PromptSource {
@@ -55,13 +58,14 @@ pub(crate) struct Options {
 impl Options {
     /// The tools that a turn advertises.
     pub(crate) fn specs(&self) -> Vec<ToolSpec> {
-        let mut specs = self.tools.own_specs();
+        let mut specs = self.tools.specs();
+        specs.truncate(specs.len() - self.tools.client_specs().len());
         let delegation = self.subagents.then(crate::subagents::specs).into_iter().flatten();
         specs.extend(
             delegation
                 .filter(|ToolSpec::Function { function }| self.delegates_with(&function.name)),
         );
-        specs.extend(self.tools.host_specs());
+        specs.extend(self.tools.client_specs());
         specs
     }
 
@@ -92,7 +96,7 @@ impl Options {
     pub(crate) fn view(&self) -> ToolView {
         let tools =
             self.specs().into_iter().map(|ToolSpec::Function { function }| function.name).collect();
-        ToolView { tools, tool_specs: self.tools.host_specs() }
+        ToolView { tools, tool_specs: self.tools.client_specs() }
     }
 }
 
@@ -122,7 +126,7 @@ impl Session {
         if system_prompt.trim().is_empty() {
             return Err(RpcError::invalid_params("systemPrompt must not be blank"));
         }
-        let host_tools = Toolbox::declare(params.tools)?;
+        let host_tools = declare(params.tools)?;
         let RuntimeConfig { providers, agent: settings } = load_config()?;
         let model = match &params.model {
             Some(model) => model_name(model)?,
@@ -130,8 +134,8 @@ impl Session {
         };
         let builtins = params.builtins.unwrap_or(true);
         let is_confined = builtins && sandbox.or(settings.sandbox).unwrap_or(false);
-        let project =
-            Project::new(&cwd, &settings, is_confined).map_err(RpcError::invalid_params)?;
+        let project = Project::new(&cwd, &settings, is_confined, crate::home().as_deref())
+            .map_err(|error| RpcError::invalid_params(error.to_string()))?;
         let prompt_source = match params.system_prompt {
             None => PromptSource::Default,
             Some(_) if settings.has_fixed_prompt => PromptSource::Profile,
@@ -143,7 +147,7 @@ impl Session {
             system_prompt: system_prompt.into(),
             prompt_source,
             max_total_steps: settings.max_steps,
-            tools: Arc::new(Toolbox::new(host_tools, builtins, project, settings)),
+            tools: Arc::new(Toolbox::new(host_tools, builtins, project, settings, &TOOL_RESOURCES)),
             permissions: params.permissions,
             is_cautious: true,
             subagents: params.subagents.unwrap_or(builtins),
@@ -177,8 +181,7 @@ impl Session {
     ) -> Result<(), RpcError> {
         let changes =
             as_requested.unwrap_or_else(|| Map::from_iter([("tools".into(), json!(declarations))]));
-        self.options.tools =
-            Arc::new(self.options.tools.with_host_tools(Toolbox::declare(declarations)?));
+        self.options.tools = Arc::new(self.options.tools.with_client_tools(declare(declarations)?));
         Arc::make_mut(&mut self.options.requested)
             .extend(changes.into_iter().filter(|(key, _)| key == "tools"));
         Ok(())
@@ -223,6 +226,10 @@ pub(crate) fn with_saved_options(
         }
     }
     jsonrpc::params(Value::Object(given))
+}
+
+fn declare(declarations: Vec<Value>) -> Result<Vec<AnyTool>, RpcError> {
+    client_tools(declarations).map_err(|error| RpcError::invalid_tools(error.to_string()))
 }
 
 fn model_name(model: &str) -> Result<String, RpcError> {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::history::{Answer, End, Entry, History, Refusal, Refused};
 use crate::host::Host;
-use crate::provider::{Cause, Model, ProviderError, Reply};
+use crate::provider::{ErrorKind, Model, ProviderError, Reply};
 use crate::session::Options;
 use crate::sink::Sink;
 use crate::steering::Steering;
@@ -70,8 +70,12 @@ impl Outcome {
             Self::Interrupted => (TurnEnd::Interrupted, None),
         };
         let refused = match self {
-            Self::Failed(ProviderError { cause: Cause::Images, .. }) => Some(Refused::Images),
-            Self::Failed(ProviderError { cause: Cause::Size, .. }) => Some(Refused::Size),
+            Self::Failed(ProviderError { kind: ErrorKind::ImagesRefused, .. }) => {
+                Some(Refused::Images)
+            }
+            Self::Failed(ProviderError { kind: ErrorKind::ContextOverflow, .. }) => {
+                Some(Refused::Size)
+            }
             Self::Completed { .. } if reason == TurnEnd::Error => Some(Refused::Text),
             _ => None,
         };
@@ -113,8 +117,8 @@ impl Turn {
         crew: &mut Crew<'_>,
     ) -> Result<Outcome, ProviderError> {
         if self.events.run_id().is_none() {
-            for text in self.options.tools.connect().await {
-                self.events.emit(Event::Notice { text }).await;
+            for error in self.options.tools.connect().await {
+                self.events.emit(Event::Notice { text: error.to_string() }).await;
             }
         }
         let mut tools = ToolRunner::new(&self.options, &self.host, &self.events);
@@ -136,7 +140,7 @@ impl Turn {
                 .collect();
             let answer = Answer {
                 author: Some(model.name()),
-                calls: calls.iter().map(Call::for_history).collect(),
+                calls: calls.iter().map(|call| call.raw().clone().into()).collect(),
                 reasoning: extra,
                 prompt_cut_to,
                 ..Answer::default()

@@ -197,7 +197,8 @@ impl Conversation {
 
 pub(super) fn check_question(question: &ThreadMessage, max_bytes: usize) -> Result<(), String> {
     let Some(content) = &question.content else { return Ok(()) };
-    check_length("a message", content, max_bytes).and_then(|()| content.check_as_input())
+    check_length("a message", content, max_bytes)
+        .and_then(|()| content.check_as_input().map_err(|it| it.to_string()))
 }
 
 fn check_length(what: &str, content: &Content, max_bytes: usize) -> Result<(), String> {
@@ -223,7 +224,7 @@ pub(super) fn sendable(mut step: ThreadMessage) -> ThreadMessage {
     if step.role == Role::Tool
         && let Some(content) = &step.content
         && let Err(why) = check_length("a result", content, MAX_MESSAGE_BYTES)
-            .and_then(|()| content.check_parts())
+            .and_then(|()| content.check_parts().map_err(|it| it.to_string()))
     {
         (step.content, step.status) = (Some(Content::Text(why)), Some(CallStatus::Error));
     }

@@ -49,7 +49,7 @@ impl Answer {
         if !content.get().starts_with('"') {
             let sample = json::read(content.get(), usize::MAX);
             let Sample(parts) = sample.map_err(|why| refuse("content", why))?;
-            Content::Parts(parts).check_parts().map_err(RpcError::invalid_params)?;
+            Content::Parts(parts).check_parts()?;
         }
         let [before_id, after_id] = params.around(request_id).map(Spliced::from);
         Ok(Self { request_id: id, before_id, after_id })

@@ -89,7 +89,10 @@ impl ActiveTurn {
                 let why =
                     "the turn crashed; archive this session, and resume its thread".to_owned();
                 Ending {
-                    outcome: Outcome::Failed(why.into()),
+                    outcome: Outcome::Failed(crate::provider::ProviderError::new(
+                        crate::provider::ErrorKind::Unusable,
+                        why,
+                    )),
                     unsaved: None,
                     has_replaced: false,
                     backup_thread_id: None,

@@ -53,7 +53,7 @@ impl Entry {
         origin: Option<Origin>,
         id: Option<String>,
     ) -> Result<Self, String> {
-        content.check_as_input()?;
+        content.check_as_input().map_err(|error| error.to_string())?;
         Self::input(content, origin).named(id)
     }
 
@@ -76,7 +76,7 @@ impl TryFrom<ThreadMessage> for Entry {
             Role::System => return Err("a system message cannot be set; use systemPrompt".into()),
             Role::User => {
                 let content = content.unwrap_or_else(|| "".into());
-                content.check_as_input()?;
+                content.check_as_input().map_err(|error| error.to_string())?;
                 Body::Input(Input { content, origin, earlier_calls })
             }
             Role::Assistant if content.iter().any(|it| it.images().next().is_some()) => {
@@ -93,7 +93,7 @@ impl TryFrom<ThreadMessage> for Entry {
             Role::Tool => {
                 let call_id = message.tool_call_id.ok_or("a tool message needs tool_call_id")?;
                 let content = content.unwrap_or_else(|| "".into());
-                content.check_parts()?;
+                content.check_parts().map_err(|error| error.to_string())?;
                 let status = message.status.unwrap_or(CallStatus::Ok);
                 Body::Result(CallResult { call_id, content, status })
             }

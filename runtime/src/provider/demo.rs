@@ -1,12 +1,13 @@
-//! `demo/echo`: an offline stand-in for trying clients and tools. It is not a language model.
+//! `demo/echo`: an offline fake model for trying clients and tools. It is not a language model.
 //!
 //! It streams its input back. Given `/call NAME JSON` it calls that tool, and repeats the result.
 
 use jangate_protocol::event::{Event, FunctionCall, Message, ToolCall, Usage};
 
-use super::{Reply, new_call_id};
+use super::Reply;
+use super::api::new_call_id;
 
-pub(crate) struct Echo {
+pub(super) struct Echo {
     text: String,
     streamed: usize,
     call_deltas: std::vec::IntoIter<Event>,

@@ -1,4 +1,4 @@
-//! A streaming HTTP request to a provider, and its failures in words fit for the client.
+//! A streaming HTTP request to a provider.
 
 use std::error::Error;
 use std::pin::Pin;
@@ -8,96 +8,142 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use jangate_config::{HttpUrl, Provider};
 use jangate_protocol::excerpt;
+use jangate_protocol::sse::SseParser;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response, redirect};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
-use super::sse::SseParser;
-use super::{Cause, ProviderError};
+use super::api::Route;
+use super::error::{StreamError, message_in};
+use super::{ErrorKind, ProviderError};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_STREAM_BYTES: usize = 256 * 1024 * 1024;
 const MAX_ERROR_BODY_BYTES: usize = 64 * 1024;
 const MAX_ERROR_BYTES: usize = 2000;
 
-/// Describes failures without the provider's address or keys.
-struct Blame {
+/// A process's HTTP clients, kept so that requests reuse their connections.
+#[derive(Default)]
+pub(crate) struct HttpClients(Mutex<Vec<(ClientSettings, Client)>>);
+
+/// The base URL and the connect timeout.
+type ClientSettings = (String, Duration);
+
+impl HttpClients {
+    /// Built on first use. Loading root certificates costs time and memory, so plain HTTP skips it.
+    fn get(&self, provider: &Provider, url: &HttpUrl) -> reqwest::Result<Client> {
+        let connect = provider.connect_timeout;
+        let wanted = (url.join("").to_string(), connect);
+        let mut clients = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, client)) = clients.iter().find(|(settings, _)| *settings == wanted) {
+            return Ok(client.clone());
+        }
+        let builder = crate::net::client_for(&wanted.0)
+            .user_agent(concat!("jangate/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(connect)
+            // A redirect would take custom headers, which may be keys, to another host.
+            .redirect(redirect::Policy::none());
+        let client = if url.is_https() { builder } else { builder.tls_certs_only([]) }.build()?;
+        clients.push((wanted, client.clone()));
+        Ok(client)
+    }
+}
+
+/// A provider, with the name that its errors are reported under.
+struct Endpoint {
     name: String,
     provider: Provider,
 }
 
-impl Blame {
+impl Endpoint {
     fn stall_timeout(&self) -> Duration {
         self.provider.stall_timeout
     }
 
-    fn failure(&self, why: &str) -> ProviderError {
-        let masked = self.provider.mask(why.to_owned());
-        format!("provider `{}`: {}", self.name, excerpt(&masked, MAX_ERROR_BYTES)).into()
+    /// Masks the provider's address and keys, since clients read the message.
+    fn error(&self, kind: ErrorKind, why: &str) -> ProviderError {
+        let why = excerpt(&self.provider.mask(why.to_owned()), MAX_ERROR_BYTES);
+        ProviderError::new(kind, format!("provider `{}`: {why}", self.name))
     }
 
-    fn transport(&self, what: &str, error: reqwest::Error) -> ProviderError {
+    fn connection_error(&self, what: &str, error: reqwest::Error) -> ProviderError {
         let error = error.without_url();
         let root_cause =
             std::iter::successors(Some(&error as &dyn Error), |&it| it.source()).last();
-        let failure = self.failure(&format!("{what}: {}", root_cause.unwrap_or(&error)));
-        ProviderError { cause: Cause::Passing(None), ..failure }
+        self.error(ErrorKind::Unreachable, &format!("{what}: {}", root_cause.unwrap_or(&error)))
+    }
+
+    /// For a response that is not an event stream.
+    async fn response_error(&self, response: Response) -> ProviderError {
+        let (status, retry_after) = (response.status(), retry_after(response.headers()));
+        let body = timeout(self.stall_timeout(), read_start(response)).await;
+        let message = message_in(&body.unwrap_or_default());
+        let kind = ErrorKind::of_response(status.as_u16(), &message, retry_after.is_some());
+        let note = if status.is_success() { ", but not an event stream" } else { "" };
+        let why = format!("HTTP {status}{note}: {message}");
+        ProviderError { retry_after, ..self.error(kind, why.trim_end_matches([':', ' '])) }
+    }
+
+    /// The provider's configured headers override the API's.
+    fn headers(&self, route: &Route) -> Result<HeaderMap, ProviderError> {
+        let mut map = HeaderMap::new();
+        map.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        map.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+        let of_api = route.headers.iter().map(|(name, value)| (*name, &**value));
+        let configured = self.provider.headers.iter().map(|(name, it)| (&**name, it.expose()));
+        for (name, value) in of_api.chain(configured) {
+            let (Ok(key), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
+            else {
+                let why = format!("its `{name}` header has a character that HTTP does not allow");
+                return Err(self.error(ErrorKind::Misconfigured, &why));
+            };
+            map.insert(key, value);
+        }
+        Ok(map)
     }
 }
 
-pub(crate) struct EventSource {
-    blame: Blame,
+/// The server-sent events of one response.
+pub(super) struct EventSource {
+    endpoint: Endpoint,
     response: Response,
     parser: SseParser,
     unparsed: Bytes,
     received: usize,
-    /// Kept, because moving a timer later costs less than making one for each token.
+    /// One timer for the whole stream, because resetting it costs less than making one for each token.
     stall: Pin<Box<Sleep>>,
 }
 
 impl EventSource {
-    /// Posts `body` to `path` under the provider's address. Its own headers override `headers`.
     pub(super) async fn post(
+        clients: &HttpClients,
         name: &str,
         provider: &Provider,
-        path: &str,
-        headers: &[(&str, String)],
+        route: &Route,
         body: Bytes,
     ) -> Result<Self, ProviderError> {
-        let blame = Blame { name: name.to_owned(), provider: provider.clone() };
-        let base_url =
-            provider.base_url.as_ref().ok_or_else(|| blame.failure("it has no base_url"))?;
-        let own_headers = provider.headers.iter().map(|(name, value)| (&**name, value.expose()));
-        let headers = headers.iter().map(|(name, value)| (*name, &**value)).chain(own_headers);
-        let request = client(provider, base_url)
-            .map_err(|error| blame.transport("cannot set up HTTP", error))?
-            .post(base_url.join(path))
-            .headers(header_map(headers).map_err(|why| blame.failure(&why))?)
+        let endpoint = Endpoint { name: name.to_owned(), provider: provider.clone() };
+        let Some(base_url) = &provider.base_url else {
+            return Err(endpoint.error(ErrorKind::Misconfigured, "it has no base_url"));
+        };
+        let request = clients
+            .get(provider, base_url)
+            .map_err(|error| endpoint.connection_error("cannot set up HTTP", error))?
+            .post(base_url.join(&route.path))
+            .headers(endpoint.headers(route)?)
             .body(body);
-
-        // A stall is not retried, which would only multiply the wait.
-        let response = timeout(blame.stall_timeout(), request.send())
+        let response = timeout(endpoint.stall_timeout(), request.send())
             .await
-            .map_err(|_| blame.failure("cannot be reached: it timed out"))?
-            .map_err(|it| blame.transport("cannot be reached", it))?;
+            .map_err(|_| endpoint.error(ErrorKind::TimedOut, "cannot be reached: it timed out"))?
+            .map_err(|error| endpoint.connection_error("cannot be reached", error))?;
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let is_document = content_type.is_some_and(|it| it.contains("json") || it.contains("html"));
-        let status = response.status();
-        if !status.is_success() || is_document {
-            let note = if status.is_success() { ", but not an event stream" } else { "" };
-            let wait = retry_after(response.headers());
-            let start = timeout(blame.stall_timeout(), read_start(response)).await;
-            let words = error_words(&start.unwrap_or_default());
-            let why = format!("HTTP {status}{note}: {words}");
-            let failure = blame.failure(why.trim_end_matches([':', ' ']));
-            return Err(ProviderError {
-                cause: Cause::of_status(status.as_u16(), &words, wait),
-                ..failure
-            });
+        if !response.status().is_success() || is_document {
+            return Err(endpoint.response_error(response).await);
         }
         Ok(Self {
-            stall: Box::pin(sleep(blame.stall_timeout())),
-            blame,
+            stall: Box::pin(sleep(endpoint.stall_timeout())),
+            endpoint,
             response,
             parser: SseParser::default(),
             unparsed: Bytes::new(),
@@ -107,38 +153,40 @@ impl EventSource {
 
     /// The data of the next event. Keep-alive comments do not hold off the stall timeout.
     pub(super) async fn next(&mut self) -> Result<Option<Vec<u8>>, ProviderError> {
-        if let Some(deadline) = Instant::now().checked_add(self.blame.stall_timeout()) {
+        if let Some(deadline) = Instant::now().checked_add(self.endpoint.stall_timeout()) {
             self.stall.as_mut().reset(deadline);
         }
         loop {
             let parsed = self.parser.next(&mut self.unparsed);
-            if let Some(data) = parsed.map_err(|why| self.failure(&why))? {
+            if let Some(data) = parsed
+                .map_err(|it| self.endpoint.error(ErrorKind::Unusable, &format!("it sent {it}")))?
+            {
                 return Ok(Some(data));
             }
             let chunk = tokio::select! {
                 biased;
-                () = &mut self.stall => return Err(self.failure("the stream timed out")),
+                () = &mut self.stall => {
+                    return Err(self.endpoint.error(ErrorKind::TimedOut, "the stream timed out"));
+                }
                 chunk = self.response.chunk() => chunk,
             };
             match chunk {
                 Ok(Some(chunk)) => self.unparsed = chunk,
                 Ok(None) => return Ok(self.parser.finish()),
-                Err(error) => return Err(self.blame.transport("the stream broke off", error)),
+                Err(error) => {
+                    return Err(self.endpoint.connection_error("the stream broke off", error));
+                }
             }
             self.received += self.unparsed.len();
             if self.received > MAX_STREAM_BYTES {
-                return Err(self.failure(&format!("its reply is over {MAX_STREAM_BYTES} bytes")));
+                let why = format!("its reply is over {MAX_STREAM_BYTES} bytes");
+                return Err(self.endpoint.error(ErrorKind::Unusable, &why));
             }
         }
     }
 
-    fn failure(&self, why: &str) -> ProviderError {
-        self.blame.failure(why)
-    }
-
-    /// For a stream that reports an error, or is cut short.
-    pub(super) fn broken(&self, why: &str) -> ProviderError {
-        ProviderError { cause: Cause::of_broken_stream(why), ..self.failure(why) }
+    pub(super) fn stream_error(&self, error: &StreamError) -> ProviderError {
+        self.endpoint.error(error.kind(), &error.to_string())
     }
 
     /// Reads the end of the body in the background, so that the connection can be used again.
@@ -165,40 +213,7 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
-/// Built on first use. Loading root certificates costs time and memory, so plain HTTP skips it.
-fn client(provider: &Provider, url: &HttpUrl) -> reqwest::Result<Client> {
-    type Settings = (String, Duration);
-    static CLIENTS: Mutex<Vec<(Settings, Client)>> = Mutex::new(Vec::new());
-    let connect = provider.connect_timeout;
-    let wanted = (url.join("").to_string(), connect);
-    let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, client)) = clients.iter().find(|(settings, _)| *settings == wanted) {
-        return Ok(client.clone());
-    }
-    let builder = crate::net::client_for(&wanted.0)
-        .user_agent(concat!("jangate/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(connect)
-        // A redirect would take custom headers, which may be keys, to another host.
-        .redirect(redirect::Policy::none());
-    let client = if url.is_https() { builder } else { builder.tls_certs_only([]) }.build()?;
-    clients.push((wanted, client.clone()));
-    Ok(client)
-}
-
-fn header_map<'a>(headers: impl Iterator<Item = (&'a str, &'a str)>) -> Result<HeaderMap, String> {
-    let mut map = HeaderMap::new();
-    map.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    map.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
-    for (name, value) in headers {
-        let (Ok(key), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
-        else {
-            return Err(format!("its `{name}` header has a character that HTTP does not allow"));
-        };
-        map.insert(key, value);
-    }
-    Ok(map)
-}
-
+/// The start of the body, which is enough for an error's message.
 async fn read_start(mut response: Response) -> Vec<u8> {
     let mut body = Vec::new();
     while body.len() < MAX_ERROR_BODY_BYTES
@@ -209,12 +224,25 @@ async fn read_start(mut response: Response) -> Vec<u8> {
     body
 }
 
-/// The message in an error body, or else the body itself.
-pub(super) fn error_words(body: &[u8]) -> String {
-    let text = jangate_protocol::json::repaired(String::from_utf8_lossy(body).into());
-    let json = jangate_protocol::json::tree(&text).unwrap_or_default();
-    ["/error/message", "/0/error/message", "/error", "/message", "/detail"]
-        .into_iter()
-        .find_map(|place| json.pointer(place)?.as_str())
-        .map_or_else(|| text.trim().to_owned(), String::from)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wait(headers: &[(&'static str, &str)]) -> Option<Duration> {
+        let header = |&(name, value): &(&'static str, &str)| {
+            (HeaderName::from_static(name), HeaderValue::try_from(value).unwrap())
+        };
+        retry_after(&headers.iter().map(header).collect())
+    }
+
+    #[test]
+    fn a_requested_wait_is_read_in_each_form_and_nonsense_is_ignored() {
+        let millis = |count| Some(Duration::from_millis(count));
+        assert_eq!(wait(&[("retry-after", "1.5")]), millis(1500));
+        assert_eq!(wait(&[("retry-after", "9"), ("retry-after-ms", "250")]), millis(250));
+        assert_eq!(wait(&[("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")]), millis(0));
+        for nonsense in ["soon", "-1", "NaN", "1e99"] {
+            assert_eq!(wait(&[("retry-after", nonsense)]), None, "{nonsense}");
+        }
+    }
 }

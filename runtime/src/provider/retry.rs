@@ -2,21 +2,57 @@
 
 use std::time::Duration;
 
-use super::Cause;
+use super::ProviderError;
 
 const FIRST_DELAY: Duration = Duration::from_millis(250);
-/// A provider that asks for more gets no retry: the user is better served by its words.
+/// If a provider asks for a longer wait, the user gets its error at once instead.
 const MAX_DELAY: Duration = Duration::from_secs(60);
 
-/// The wait after the `failures`th failure, if another try is worth it.
-pub(crate) fn delay(cause: Cause, failures: u32) -> Option<Duration> {
-    let asked = match cause {
-        Cause::Passing(asked) => asked,
-        Cause::Crash => None,
-        _ => return None,
-    };
-    let backoff = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(failures - 1)).min(MAX_DELAY / 2);
-    // Spread out, so that a node's children do not all come back at once.
+/// The wait after the `failures`th failure, or `None` if another attempt is not worth making.
+pub(crate) fn delay(error: &ProviderError, failures: u32) -> Option<Duration> {
+    if !error.kind.is_transient() && !error.kind.is_crash() {
+        return None;
+    }
+    let doubled = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1)));
+    // Up to half as much again, so that a node's children do not all retry at once.
     let jitter = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 512.0;
-    Some(asked.unwrap_or(backoff.mul_f64(1.0 + jitter))).filter(|delay| *delay <= MAX_DELAY)
+    let backoff = doubled.min(MAX_DELAY / 2).mul_f64(1.0 + jitter);
+    Some(error.retry_after.unwrap_or(backoff)).filter(|delay| *delay <= MAX_DELAY)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::provider::ErrorKind::{self, *};
+
+    fn millis(kind: ErrorKind, retry_after: Option<u64>, failures: u32) -> Option<u128> {
+        let retry_after = retry_after.map(Duration::from_secs);
+        let error = ProviderError { retry_after, ..ProviderError::new(kind, "") };
+        delay(&error, failures).map(|it| it.as_millis())
+    }
+
+    #[test]
+    fn the_wait_doubles_up_to_a_limit() {
+        for kind in [Unreachable, RateLimited, Unavailable, ServerError, BrokenStream] {
+            for (failures, least) in [(1, 250), (2, 500), (3, 1000), (8, 30_000), (256, 30_000)] {
+                let wait = millis(kind, None, failures).unwrap();
+                assert!((least..least * 3 / 2).contains(&wait), "{kind:?} {failures}: {wait}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_providers_own_wait_is_used_unless_it_is_too_long() {
+        assert_eq!(millis(RateLimited, Some(0), 3), Some(0));
+        assert_eq!(millis(RateLimited, Some(60), 1), Some(60_000));
+        assert_eq!(millis(RateLimited, Some(61), 1), None);
+    }
+
+    #[test]
+    fn a_failure_that_would_come_again_is_not_retried() {
+        let refusals = [ContentRefused, ImagesRefused, ContextOverflow];
+        for kind in [Misconfigured, TimedOut, Account, Unusable].into_iter().chain(refusals) {
+            assert_eq!(millis(kind, Some(1), 1), None, "{kind:?}");
+        }
+    }
 }

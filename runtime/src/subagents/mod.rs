@@ -69,7 +69,7 @@ impl<'a> Crew<'a> {
     pub(crate) async fn call(&mut self, tool: &str, args: &Value) -> Result<String, String> {
         for ToolSpec::Function { function } in specs() {
             if function.name == tool {
-                validate::check(&function.parameters, args)?;
+                validate::check(&function.parameters, args).map_err(|error| error.to_string())?;
             }
         }
         let text = |key: &str| args[key].as_str().unwrap_or_default().to_owned();
@@ -139,11 +139,15 @@ impl<'a> Crew<'a> {
         let Turn { session_id, options, host, events, requests, .. } = self.parent;
         let inherited =
             (options.prompt_source == PromptSource::Profile).then_some(&*options.system_prompt);
+        let tools = match job.agent.as_str() {
+            "explore" => Arc::new(options.tools.read_only()),
+            _ => options.tools.clone(),
+        };
         let options = Options {
             system_prompt: definitions::system_prompt(inherited, brief).into(),
             tools: job
                 .allowed_tools
-                .map_or_else(|| options.tools.clone(), |names| Arc::new(options.tools.only(names))),
+                .map_or_else(|| tools.clone(), |names| Arc::new(tools.only(names))),
             subagents: false,
             saves_late_steers: false,
             ..options.clone()

@@ -162,3 +162,22 @@ async fn a_parent_lists_messages_and_stops_its_subagents() {
     assert_eq!(peer.event("tool_request_cancelled").await["request_id"], held["request_id"]);
     assert!(peer.event("subagent_end").await["error"].is_string());
 }
+
+#[tokio::test]
+async fn explore_has_only_the_tools_that_change_nothing() {
+    let mut runtime = Runtime::ready().await;
+    let tools = json!([read_tool("look"), {"name": "act"}]);
+    let options = json!({"builtins": true, "systemPrompt": "parent", "tools": tools});
+    let session = runtime.peer.session(options).await;
+    let Runtime { peer, provider, .. } = &mut runtime;
+    peer.start_turn(&session, "go").await;
+    let jobs = json!({"subagents": [{"agent": "explore", "task": "look around"}]});
+    provider.next().await.call(&[("dispatch_subagent", &jobs.to_string())]);
+    let mut requests = vec![provider.next().await, provider.next().await];
+    requests.sort_by_key(|it| it.body["messages"][0]["content"] == "parent");
+
+    let asked = requests.remove(0).call(&[("shell", r#"{"command":"true"}"#)]);
+    let offered = asked["tools"].as_array().unwrap().iter().map(|it| &it["function"]["name"]);
+    assert_eq!(offered.collect::<Vec<_>>(), ["read", "ls", "find", "grep", "host__look"]);
+    assert_has(&provider.next().await.body["messages"][3]["content"], "no tool named `shell`");
+}

@@ -131,7 +131,7 @@ impl Server {
             method::TURN_INTERRUPT => drop(self.turn_of(&raw.read::<SessionRef>()?.session_id)?),
             method::TOOL_RESPOND => {
                 let answer: ToolRespondParams = raw.read_unlimited()?;
-                answer.content.check_parts().map_err(RpcError::invalid_params)?;
+                answer.content.check_parts()?;
                 let request_id = answer.request_id.clone();
                 if !self.host.calls.answer(&request_id, answer) {
                     return Err(RpcError::not_pending(&request_id));
@@ -177,7 +177,7 @@ impl Server {
     fn steer(&mut self, params: TurnSteerParams) -> Result<(), RpcError> {
         let turn = self.turn_of(&params.session_id)?;
         let input = Content::Text(params.input);
-        input.check_as_input().map_err(RpcError::invalid_params)?;
+        input.check_as_input()?;
         turn.steering.offer(input).map_err(|why| match why {
             NotTaken::Full => RpcError::busy("too many steers wait for the next step"),
             NotTaken::TurnHasEnded => RpcError::invalid_params(NO_RUNNING_TURN),

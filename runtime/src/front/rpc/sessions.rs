@@ -152,7 +152,7 @@ impl Sessions {
             id: id.clone(),
             model: session.options.model.clone(),
             turns: session.conversation.turns,
-            host_tools: session.options.tools.host_tool_count(),
+            host_tools: session.options.tools.client_tool_count(),
         });
         SessionListResult { sessions: sessions.collect() }
     }

@@ -21,7 +21,7 @@ pub use self::setup::RunSettings;
 use super::active_turn::{ActiveTurn, Ending};
 use super::input::Input;
 use crate::host::Host;
-use crate::provider::Cause;
+use crate::provider::ErrorKind;
 use crate::steering::NotTaken;
 use crate::turn::Outcome;
 
@@ -141,7 +141,7 @@ impl Run {
                 let message = text.map(Content::Text).xor(content.map(Content::Parts));
                 let message =
                     message.ok_or("a user record needs exactly one of text and content")?;
-                message.check_as_input()?;
+                message.check_as_input().map_err(|error| error.to_string())?;
                 self.turn.steering.offer(message).map_err(|why| match why {
                     NotTaken::Full => "too many messages wait for the next step",
                     NotTaken::TurnHasEnded => TOO_LATE,
@@ -154,7 +154,7 @@ impl Run {
             }
             InputRecord::Permission { request_id, .. } => return Err(not_pending(&request_id)),
             InputRecord::ToolResult { request_id, content, is_error, details } => {
-                content.check_parts()?;
+                content.check_parts().map_err(|error| error.to_string())?;
                 let answer = ToolRespondParams {
                     request_id: request_id.clone(),
                     content,
@@ -204,7 +204,7 @@ impl Run {
             Outcome::OutOfSteps(_) => {
                 ("error", "the model was still calling tools at --max-turns".into(), OUT_OF_STEPS)
             }
-            Outcome::Failed(error) if error.cause == Cause::Size => {
+            Outcome::Failed(error) if error.kind == ErrorKind::ContextOverflow => {
                 ("context_overflow", error.message, FAILED)
             }
             Outcome::Failed(error) => ("upstream_error", error.message, FAILED),

@@ -6,14 +6,16 @@ use jangate_protocol::event::{Event, FunctionCall, ToolCall, Usage};
 use serde_json::{Map, Value};
 
 use super::THINKING;
-use crate::provider::http::error_words;
-use crate::provider::{Assemble, CUT_SHORT, MAX_TOOL_CALLS, Reply, new_call_id};
+use crate::provider::Reply;
+use crate::provider::api::{Assemble, MAX_TOOL_CALLS, new_call_id};
+use crate::provider::error::StreamError;
 
 #[derive(Default)]
-pub(crate) struct Assembler {
+pub(super) struct Assembler {
     deltas: VecDeque<Event>,
     /// Each with its block's index, and the input that the block started with.
     calls: Vec<(Value, Value, ToolCall)>,
+    /// Each thinking block, after its index.
     thinking: Vec<(Value, Value)>,
     /// Counts are cumulative, and each event repeats only some.
     usage: Map<String, Value>,
@@ -68,7 +70,7 @@ impl Assembler {
         }
     }
 
-    /// This API counts cached tokens apart from `input_tokens`; chat completions counts them in.
+    /// This API leaves cached tokens out of `input_tokens`, but our `prompt_tokens` includes them.
     fn usage(&self) -> Option<Usage> {
         let count = |key| self.usage.get(key).and_then(Value::as_u64);
         let (cached_tokens, cache_write_tokens) =
@@ -89,12 +91,11 @@ impl Assembler {
 }
 
 impl Assemble for Assembler {
-    fn accept(&mut self, data: &[u8]) -> Result<(), String> {
-        let event: Map<String, Value> = serde_json::from_slice(data)
-            .map_err(|error| format!("it sent an event that cannot be read: {error}"))?;
+    fn accept(&mut self, data: &[u8]) -> Result<(), StreamError> {
+        let event: Map<String, Value> = serde_json::from_slice(data)?;
         let mut event = Value::Object(event);
         if !event["error"].is_null() {
-            return Err(error_words(data));
+            return Err(StreamError::reported(data));
         }
         let counts = [&event["usage"], &event["message"]["usage"]]
             .into_iter()
@@ -109,7 +110,7 @@ impl Assemble for Assembler {
             Some("content_block_start")
                 if self.calls.len() + self.thinking.len() >= MAX_TOOL_CALLS =>
             {
-                return Err(format!("it made over {MAX_TOOL_CALLS} tool calls in one reply"));
+                return Err(StreamError::TooManyCalls);
             }
             Some("content_block_start") => {
                 self.start_block(event["index"].take(), event["content_block"].take())
@@ -135,9 +136,9 @@ impl Assemble for Assembler {
         self.done
     }
 
-    fn finish(self: Box<Self>) -> Result<Reply, String> {
+    fn finish(self: Box<Self>) -> Result<Reply, StreamError> {
         let stop_reason =
-            match self.stop_reason.as_deref().filter(|_| self.done).ok_or(CUT_SHORT)? {
+            match self.stop_reason.as_deref().filter(|_| self.done).ok_or(StreamError::CutShort)? {
                 "end_turn" | "stop_sequence" => "stop",
                 "tool_use" => "tool_calls",
                 "max_tokens" => "length",
@@ -162,5 +163,46 @@ impl Assemble for Assembler {
             extra,
             prompt_cut_to: None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn assemble(events: &[Value]) -> Result<Reply, StreamError> {
+        let mut assembler = Box::new(Assembler::default());
+        events.iter().try_for_each(|event| assembler.accept(event.to_string().as_bytes()))?;
+        assembler.finish()
+    }
+
+    #[test]
+    fn a_reply_has_its_calls_and_counts_cached_tokens_but_only_once_it_is_whole() {
+        let usage = json!({"input_tokens": 2, "cache_read_input_tokens": 30});
+        let block = json!({"type": "tool_use", "id": "a", "name": "f", "input": {}});
+        let events = [
+            json!({"type": "message_start", "message": {"usage": usage}}),
+            json!({"type": "content_block_start", "index": 0, "content_block": block}),
+            json!({"type": "content_block_delta", "index": 0, "delta": {"partial_json": "{\"n\""}}),
+            json!({"type": "content_block_delta", "index": 0, "delta": {"partial_json": ":1}"}}),
+            json!({"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 5}}),
+            json!({"type": "message_stop"}),
+        ];
+        let reply = assemble(&events).unwrap();
+        assert_eq!(reply.stop_reason, "tool_calls");
+        assert_eq!(reply.tool_calls[0].function.arguments, "{\"n\":1}");
+        let usage = reply.usage.unwrap();
+        assert_eq!((usage.prompt_tokens, usage.total_tokens), (Some(32), Some(37)));
+        for count in 0..events.len() {
+            assert!(matches!(assemble(&events[..count]), Err(StreamError::CutShort)));
+        }
+    }
+
+    #[test]
+    fn an_error_event_gives_the_providers_message() {
+        let outcome = assemble(&[json!({"type": "error", "error": {"message": "Overloaded"}})]);
+        assert!(matches!(outcome, Err(StreamError::Reported(message)) if message == "Overloaded"));
     }
 }

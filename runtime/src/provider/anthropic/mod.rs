@@ -8,23 +8,35 @@ use jangate_protocol::event::{Message, ToolCall};
 use jangate_protocol::tools::ToolSpec;
 use serde_json::{Value, json};
 
-pub(super) use self::assembler::Assembler;
+use self::assembler::Assembler;
 use super::Request;
+use super::api::{Api, Assemble, Route};
 
 /// The key under which an assistant message keeps its signed thinking blocks.
 const THINKING: &str = "thinking_blocks";
 
-/// The path under the provider's address, and the headers.
-pub(super) fn address(provider: &Provider) -> (&'static str, Vec<(&'static str, String)>) {
-    let mut headers = vec![("anthropic-version", "2023-06-01".to_owned())];
-    headers.extend(provider.api_key.as_ref().map(|key| ("x-api-key", key.expose().to_owned())));
-    // Jan's addresses end in /v1, and those meant for Anthropic's own SDKs do not.
-    let has_version =
-        provider.base_url.as_ref().is_some_and(|url| url.join("").path().ends_with("/v1/"));
-    (if has_version { "messages" } else { "v1/messages" }, headers)
+pub(super) struct Messages;
+
+impl Api for Messages {
+    fn route(&self, provider: &Provider) -> Route {
+        let mut headers = vec![("anthropic-version", "2023-06-01".to_owned())];
+        headers.extend(provider.api_key.as_ref().map(|key| ("x-api-key", key.expose().to_owned())));
+        // Jan's addresses end in /v1, and those meant for Anthropic's own SDKs do not.
+        let has_version =
+            provider.base_url.as_ref().is_some_and(|url| url.join("").path().ends_with("/v1/"));
+        Route { path: if has_version { "messages" } else { "v1/messages" }.into(), headers }
+    }
+
+    fn body(&self, request: Request, provider: &Provider) -> Value {
+        body(request, provider)
+    }
+
+    fn assembler(&self) -> Box<dyn Assemble> {
+        Box::<Assembler>::default()
+    }
 }
 
-pub(super) fn body(request: Request, provider: &Provider) -> Value {
+fn body(request: Request, provider: &Provider) -> Value {
     let max_tokens = provider.max_tokens;
     let mut body = json!({"model": request.model, "max_tokens": max_tokens, "stream": true});
     let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();

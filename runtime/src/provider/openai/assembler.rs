@@ -6,8 +6,9 @@ use jangate_protocol::event::{Event, ToolCall, Usage};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::provider::http::error_words;
-use crate::provider::{Assemble, CUT_SHORT, MAX_TOOL_CALLS, Reply, new_call_id};
+use crate::provider::Reply;
+use crate::provider::api::{Assemble, MAX_TOOL_CALLS, new_call_id};
+use crate::provider::error::StreamError;
 
 // Every field is optional, because servers send `null` for any of them.
 #[derive(Deserialize)]
@@ -52,7 +53,7 @@ struct FunctionDelta {
 }
 
 #[derive(Default)]
-pub(crate) struct Assembler {
+pub(super) struct Assembler {
     deltas: VecDeque<Event>,
     /// Each call with the index that it came under.
     calls: Vec<(Option<i64>, ToolCall)>,
@@ -65,33 +66,32 @@ pub(crate) struct Assembler {
 }
 
 impl Assemble for Assembler {
-    fn accept(&mut self, data: &[u8]) -> Result<(), String> {
+    fn accept(&mut self, data: &[u8]) -> Result<(), StreamError> {
         if data.trim_ascii() == b"[DONE]" {
             self.done = true;
             return Ok(());
         }
-        let chunk: Chunk = serde_json::from_slice(data)
-            .map_err(|error| format!("it sent a chunk that cannot be read: {error}"))?;
+        let chunk: Chunk = serde_json::from_slice(data)?;
         if chunk.error.is_some() || chunk.object.as_deref() == Some("error") {
-            return Err(error_words(data));
+            return Err(StreamError::reported(data));
         }
         self.usage = chunk.usage.as_ref().map(usage).or(self.usage);
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
         if choice.error.is_some()
             || matches!(choice.finish_reason.as_deref(), Some("error" | "abort"))
         {
-            let words = choice.error.map(|error| error_words(error.to_string().as_bytes()));
-            return Err(words.unwrap_or_else(|| "it ended the reply with an error".into()));
+            let reported = choice.error.map(|it| StreamError::reported(it.to_string().as_bytes()));
+            return Err(reported.unwrap_or(StreamError::Aborted));
         }
         self.has_choice = true;
-        self.finish_reason = filled(choice.finish_reason).or(self.finish_reason.take());
+        self.finish_reason = non_empty(choice.finish_reason).or(self.finish_reason.take());
         let Some(delta) = choice.delta else { return Ok(()) };
         self.reasoning_content += delta.reasoning_content.as_deref().unwrap_or_default();
         delta.reasoning_details.into_iter().flatten().for_each(|detail| self.accept_detail(detail));
-        let reasoning = filled(delta.reasoning_content).or(filled(delta.reasoning));
+        let reasoning = non_empty(delta.reasoning_content).or(non_empty(delta.reasoning));
         self.deltas.extend(reasoning.map(|text| Event::Reasoning { text }));
         self.deltas.extend(
-            filled(delta.content).or(filled(delta.refusal)).map(|text| Event::Token { text }),
+            non_empty(delta.content).or(non_empty(delta.refusal)).map(|text| Event::Token { text }),
         );
         delta.tool_calls.into_iter().flatten().try_for_each(|call| self.accept_call(call))
     }
@@ -104,16 +104,16 @@ impl Assemble for Assembler {
         self.done
     }
 
-    fn finish(self: Box<Self>) -> Result<Reply, String> {
+    fn finish(self: Box<Self>) -> Result<Reply, StreamError> {
         let stop_reason = self
             .finish_reason
             .or((self.done && self.has_choice).then(|| "stop".into()))
-            .ok_or(CUT_SHORT)?;
+            .ok_or(StreamError::CutShort)?;
         let mut extra = Map::new();
         if !self.reasoning_details.is_empty() {
             extra.insert("reasoning_details".into(), self.reasoning_details.into());
         }
-        // Servers that send this want it back with the calls that it led to, and only then.
+        // Servers that send this want it back, but only on a message that has tool calls.
         if !self.reasoning_content.is_empty() && !self.calls.is_empty() {
             extra.insert("reasoning_content".into(), self.reasoning_content.into());
         }
@@ -123,14 +123,14 @@ impl Assemble for Assembler {
 }
 
 impl Assembler {
-    fn accept_call(&mut self, delta: CallDelta) -> Result<(), String> {
+    fn accept_call(&mut self, delta: CallDelta) -> Result<(), StreamError> {
         let CallDelta { index, id, function, mut extra } = delta;
         let FunctionDelta { name, arguments } = function.unwrap_or_default();
-        let (id, name) = (filled(id), filled(name));
+        let (id, name) = (non_empty(id), non_empty(name));
         // Some servers repeat the index or leave it out, so an id decides where there is one.
         let known = self.calls.iter().rposition(|(its_index, call)| {
             let same_index = index.is_none() || index == *its_index;
-            // With no id at all, a name after whole arguments starts the next call.
+            // Without an id, a name that comes after complete arguments starts a new call.
             let is_next = id.is_none()
                 && name.is_some()
                 && serde_json::from_str::<Map<_, _>>(&call.function.arguments).is_ok();
@@ -138,7 +138,7 @@ impl Assembler {
         });
         let position = known.unwrap_or(self.calls.len());
         if position == MAX_TOOL_CALLS {
-            return Err(format!("it made over {MAX_TOOL_CALLS} tool calls in one reply"));
+            return Err(StreamError::TooManyCalls);
         }
         if known.is_none() {
             let id = id.unwrap_or_else(new_call_id);
@@ -156,7 +156,7 @@ impl Assembler {
             Value::String(fragment) => fragment,
             whole => whole.to_string(),
         });
-        if let Some(delta) = filled(arguments) {
+        if let Some(delta) = non_empty(arguments) {
             call.function.arguments.push_str(&delta);
             self.deltas.push_back(Event::ToolCallArgsDelta { id: call.id.clone(), delta });
         }
@@ -186,7 +186,7 @@ impl Assembler {
     }
 }
 
-fn filled(text: Option<String>) -> Option<String> {
+fn non_empty(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.is_empty())
 }
 

@@ -1,24 +1,32 @@
-//! The chat-completions API, as OpenAI and its many imitators serve it.
+//! The chat-completions API, as OpenAI and compatible servers speak it.
 
 mod assembler;
 
 use jangate_config::Provider;
 use serde_json::{Value, json};
 
-pub(super) use self::assembler::Assembler;
+use self::assembler::Assembler;
 use super::Request;
+use super::api::{Api, Assemble, Route};
 
-/// The path under the provider's address, and the headers.
-pub(super) fn address(provider: &Provider) -> (&'static str, Vec<(&'static str, String)>) {
-    let key = provider.api_key.as_ref().filter(|key| !key.expose().is_empty());
-    let authorization = key.map(|key| ("authorization", format!("Bearer {}", key.expose())));
-    ("chat/completions", authorization.into_iter().collect())
-}
+pub(super) struct ChatCompletions;
 
-pub(super) fn body(mut request: Request) -> Value {
-    request.prompt.move_tool_images();
-    let mut body = request.body();
-    body["stream"] = json!(true);
-    body["stream_options"] = json!({"include_usage": true});
-    body
+impl Api for ChatCompletions {
+    fn route(&self, provider: &Provider) -> Route {
+        let key = provider.api_key.as_ref().filter(|key| !key.expose().is_empty());
+        let authorization = key.map(|key| ("authorization", format!("Bearer {}", key.expose())));
+        Route { path: "chat/completions".into(), headers: authorization.into_iter().collect() }
+    }
+
+    fn body(&self, mut request: Request, _: &Provider) -> Value {
+        request.prompt.move_tool_images();
+        let mut body = request.body();
+        body["stream"] = json!(true);
+        body["stream_options"] = json!({"include_usage": true});
+        body
+    }
+
+    fn assembler(&self) -> Box<dyn Assemble> {
+        Box::<Assembler>::default()
+    }
 }

@@ -1,4 +1,6 @@
-//! Names that look the same. A model types a plain space where macOS wrote U+202F.
+//! Finds a file by a name that only looks like its own.
+//!
+//! For example, a model types a plain space where macOS put U+202F in a screenshot's name.
 
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
@@ -7,7 +9,8 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::Dir;
 use unicode_normalization::UnicodeNormalization;
 
-use super::read::MAX_ENTRIES;
+use super::project::MAX_FOLDER_ENTRIES;
+use crate::tools::ToolError;
 
 /// A name as one would type it after seeing it.
 pub(super) fn as_typed(name: &OsStr) -> String {
@@ -23,7 +26,7 @@ pub(super) fn as_typed(name: &OsStr) -> String {
     name.to_string_lossy().chars().filter_map(plain).nfc().collect()
 }
 
-/// With all but ASCII spelled out as JSON would, so that the model can copy it into a call.
+/// The name in quotes, with JSON escapes for all but ASCII, so that the model can copy it into a call.
 pub(super) fn spelled_out(name: &OsStr) -> String {
     let spell = |unit: u16| match u8::try_from(unit) {
         Ok(byte @ b' '..=b'~') => char::from(byte).to_string(),
@@ -33,7 +36,7 @@ pub(super) fn spelled_out(name: &OsStr) -> String {
 }
 
 /// Replaces each name in `path` that does not exist with the one name that looks like it.
-pub(super) fn real_spelling(base: &Dir, path: &Path) -> Result<PathBuf, String> {
+pub(super) fn real_spelling(base: &Dir, path: &Path) -> Result<PathBuf, ToolError> {
     let is_missing =
         |path: &Path| base.symlink_metadata(path).is_err_and(|it| it.kind() == ErrorKind::NotFound);
     if !is_missing(path) {
@@ -47,7 +50,7 @@ pub(super) fn real_spelling(base: &Dir, path: &Path) -> Result<PathBuf, String> 
         }
         let typed = as_typed(name);
         let entries = base.read_dir(Path::new(".").join(&real)).into_iter().flatten().flatten();
-        let others = entries.take(MAX_ENTRIES).map(|entry| entry.file_name());
+        let others = entries.take(MAX_FOLDER_ENTRIES).map(|entry| entry.file_name());
         let mut alike: Vec<OsString> = others.filter(|it| as_typed(it) == typed).take(5).collect();
         alike.sort_unstable();
         match &alike[..] {
@@ -60,11 +63,11 @@ pub(super) fn real_spelling(base: &Dir, path: &Path) -> Result<PathBuf, String> 
             [only] => real.push(only),
             _ => {
                 let choices: Vec<String> = alike.iter().map(|it| spelled_out(it)).collect();
-                return Err(format!(
+                return Err(ToolError::Refused(format!(
                     "{} does not exist, but these names look like it: {}",
                     name.display(),
                     choices.join(", ")
-                ));
+                )));
             }
         }
     }

@@ -12,8 +12,24 @@ use jangate_config::{AgentSettings, jan_file};
 use jangate_os::{real_path, without_dots};
 
 use super::lookalike::real_spelling;
+use crate::tools::ToolError;
+use crate::tools::approval::Target;
 
 pub(super) const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
+/// A folder's further entries are not looked at.
+pub(super) const MAX_FOLDER_ENTRIES: usize = 50_000;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ProjectError {
+    #[error("cwd `{cwd}`: {error}")]
+    NoFolder { cwd: String, error: io::Error },
+    #[error(
+        "a confined project cannot hold this runtime's config or threads; choose a folder of its own"
+    )]
+    OverlapsRuntimeFiles,
+    #[error("the shell cannot be confined: {0}")]
+    CannotConfine(io::Error),
+}
 
 pub(crate) struct Project {
     pub(super) root: PathBuf,
@@ -22,33 +38,34 @@ pub(crate) struct Project {
 }
 
 impl Project {
+    /// `home` is the folder under which this runtime keeps its config and threads.
     pub(crate) fn new(
         cwd: &str,
         settings: &AgentSettings,
         is_confined: bool,
-    ) -> Result<Self, String> {
+        home: Option<&Path>,
+    ) -> Result<Self, ProjectError> {
         let root = if settings.hosted { Ok(cwd.into()) } else { Path::new(cwd).canonicalize() };
-        let root = root.map_err(|error| format!("cwd `{cwd}`: {error}"))?;
-        // The gateway has checked both, at its start.
+        let root = root.map_err(|error| ProjectError::NoFolder { cwd: cwd.into(), error })?;
+        // A gateway makes both of these checks once, when it starts.
         if is_confined && !settings.hosted {
-            let own = crate::home()
+            let runtime_files = home
                 .into_iter()
-                .flat_map(|home| [jan_file::path(&home), home.join(".local/share/jangate")]);
-            if own
+                .flat_map(|home| [jan_file::path(home), home.join(".local/share/jangate")]);
+            if runtime_files
                 .map(|path| real_path(&path))
                 .any(|path| path.starts_with(&root) || root.starts_with(&path))
             {
-                return Err("a confined project cannot hold this runtime's config or threads; choose a folder of its own".into());
+                return Err(ProjectError::OverlapsRuntimeFiles);
             }
             if !settings.denies("shell") {
-                jangate_os::check_confinement()
-                    .map_err(|why| format!("the shell cannot be confined: {why}"))?;
+                jangate_os::check_confinement().map_err(ProjectError::CannotConfine)?;
             }
         }
         Ok(Self { root, is_confined, scratch: OnceLock::new() })
     }
 
-    /// What its threads and its memory are filed under.
+    /// The key under which the project's threads and memory are stored.
     pub(crate) fn name(&self) -> String {
         self.root.to_string_lossy().into_owned()
     }
@@ -65,8 +82,9 @@ impl Project {
         Ok(self.scratch.get_or_init(|| made.keep()))
     }
 
-    pub(super) fn locate(&self, path: &str) -> Result<Place, String> {
-        // Confined, no link is looked at here: `Dir` refuses to follow one out, with no race.
+    pub(super) fn locate(&self, path: &str) -> Result<Place, ToolError> {
+        // A confined project's links are not resolved here, since one could change before its use.
+        // Instead `Dir` refuses to follow a link that leads out.
         let full = if self.is_confined {
             without_dots(&self.root.join(path))
         } else {
@@ -74,12 +92,14 @@ impl Project {
         };
         let (base, is_outside) = match full.starts_with(&self.root) {
             true => (&*self.root, false),
-            false if self.is_confined => return Err(format!("{path} is outside the project")),
+            false if self.is_confined => {
+                return Err(ToolError::Refused(format!("{path} is outside the project")));
+            }
             false => (Path::new("/"), true),
         };
         let folder = jangate_os::open_folder_without_links(base);
-        let folder =
-            folder.map_err(|error| format!("the project's folder cannot be opened: {error}"))?;
+        let folder = folder
+            .map_err(|error| ToolError::io("the project's folder cannot be opened", error))?;
         let path = full.strip_prefix(base).ok().filter(|path| !path.as_os_str().is_empty());
         let (base, typed) = (Dir::from_std_file(folder.into()), path.unwrap_or(".".as_ref()));
         let path = real_spelling(&base, typed)?;
@@ -95,11 +115,11 @@ impl Drop for Project {
     }
 }
 
-/// A path beneath a folder that it cannot leave.
+/// A path beneath an open folder. No use of it can leave that folder.
 pub(super) struct Place {
     pub(super) base: Dir,
     pub(super) path: PathBuf,
-    /// Then `base` is the root of the file system.
+    /// It is outside the project, and `base` is the root of the file system.
     pub(super) is_outside: bool,
     /// Its last name only looks like the one that was asked for.
     pub(super) is_lookalike: bool,
@@ -112,8 +132,13 @@ impl Place {
         format!("{}{}", if self.is_outside { "/" } else { "" }, path.display())
     }
 
-    pub(super) fn failed(&self, error: io::Error) -> String {
-        format!("{self}: {error}")
+    /// An error that is this path followed by `problem`, such as "does not exist".
+    pub(super) fn refusal(&self, problem: impl fmt::Display) -> ToolError {
+        ToolError::Refused(format!("{self} {problem}"))
+    }
+
+    pub(super) fn target(&self, diff: Option<String>) -> Target {
+        Target::File { path: self.to_string(), is_outside: self.is_outside, diff }
     }
 }
 

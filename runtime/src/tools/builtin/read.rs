@@ -1,56 +1,62 @@
-//! `read` and `ls`.
+//! The `read` tool.
+
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jangate_protocol::content::{Content, ImageUrl, Part, image_type};
-use jangate_protocol::excerpt;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::json;
 
-use super::project::{Place, read_file};
+use super::listing::Listing;
+use super::project::{Place, Project, read_file};
 use super::text_file::TextFile;
-use crate::tools::{MAX_OUTPUT_BYTES, ToolOutput};
+use super::{READS_FILES, plan_read};
+use crate::tools::{Definition, Plan, Tool, ToolError, ToolOutput};
 
-pub(super) const MAX_ENTRIES: usize = 50_000;
+pub(super) struct Read(pub(super) Arc<Project>);
 
-/// Lines of output, up to the limit.
-#[derive(Default)]
-pub(super) struct Listing {
-    text: String,
-    is_full: bool,
+/// The numbers are floats because JSON Schema counts `2.0` and `1e30` as integers.
+#[derive(Deserialize)]
+pub(super) struct Args {
+    path: String,
+    offset: Option<f64>,
+    limit: Option<f64>,
 }
 
-impl Listing {
-    /// False if there was no room.
-    pub(super) fn add(&mut self, line: &str) -> bool {
-        let line = excerpt(line, MAX_OUTPUT_BYTES - 8);
-        self.is_full |= self.text.len() + line.len() >= MAX_OUTPUT_BYTES;
-        if !self.is_full {
-            self.text.extend([&line, "\n"]);
-        }
-        !self.is_full
+impl Tool for Read {
+    type Args = Args;
+
+    fn definition(&self) -> Definition {
+        Definition::new(
+            "read",
+            "Read a text file or an image. Paths are relative to the project. `offset` is the first line, from 1.",
+            json!({
+                "path": {"type": "string", "minLength": 1},
+                "offset": {"type": "integer", "minimum": 1},
+                "limit": {"type": "integer", "minimum": 1},
+            }),
+            &["path"],
+            READS_FILES,
+        )
     }
 
-    /// `rest` says how to get what did not fit.
-    pub(super) fn finish(mut self, if_empty: &str, rest: &str) -> ToolOutput {
-        match (self.is_full, self.text.is_empty()) {
-            (true, _) => self.text += &format!("(there is more; {rest})"),
-            (false, true) => self.text = if_empty.into(),
-            (false, false) => {}
-        }
-        Ok(self.text).into()
+    async fn plan(&self, Args { path, offset, limit }: Args) -> Result<Plan, ToolError> {
+        let offset = offset.map_or(1, |number| number as usize);
+        let limit = limit.map_or(usize::MAX, |number| number as usize);
+        plan_read(&self.0, path, move |place| read(place, offset, limit)).await
     }
 }
 
-pub(super) fn file(place: &Place, args: &Value) -> Result<ToolOutput, String> {
-    let bytes = read_file(&place.base, &place.path).map_err(|error| place.failed(error))?;
+fn read(place: &Place, offset: usize, limit: usize) -> Result<ToolOutput, ToolError> {
+    let bytes = read_file(&place.base, &place.path).map_err(|error| ToolError::io(place, error))?;
     if let Some(kind) = image_type(&bytes) {
         let image_url = ImageUrl::new(kind, &STANDARD.encode(&bytes));
         let content = Content::Parts(vec![Part::ImageUrl { image_url }]);
-        return content.check_parts().map(|()| ToolOutput::new(content, false));
+        content.check_parts()?;
+        return Ok(ToolOutput::new(content, false));
     }
-    let file = TextFile::decode(&bytes).map_err(|what| format!("{place} is {what}"))?;
-    let number = |key: &str| args[key].as_f64().map(|number| number as usize);
-    let (offset, limit) = (number("offset").unwrap_or(1), number("limit").unwrap_or(usize::MAX));
+    let file = TextFile::decode(&bytes).map_err(|what| place.refusal(format!("is {what}")))?;
     let (skipped, lines) = (offset.saturating_sub(1), file.text.lines().count());
     let mut listing = Listing::default();
     let wanted = file.text.lines().skip(skipped).take(limit);
@@ -60,22 +66,9 @@ pub(super) fn file(place: &Place, args: &Value) -> Result<ToolOutput, String> {
         listing.text +=
             &format!("(not all of this file is {encoding}; \u{fffd} stands for the rest)\n");
     } else if shown > 0 && skipped + shown == lines && !file.text.ends_with('\n') {
-        // So that what is read and written back gains no line end.
+        // Otherwise a file that is read and written back would gain a final line end.
         listing.text.pop();
     }
     let if_empty = format!("(the file has {lines} lines)");
     Ok(listing.finish(&if_empty, &format!("read on with offset {}", offset.saturating_add(shown))))
-}
-
-pub(super) fn folder(place: &Place, _: &Value) -> Result<ToolOutput, String> {
-    let entries = place.base.read_dir(&place.path).map_err(|error| place.failed(error))?;
-    let name = |entry: cap_std::fs::DirEntry| {
-        let mark = if entry.file_type().is_ok_and(|kind| kind.is_dir()) { "/" } else { "" };
-        format!("{}{mark}", entry.file_name().display())
-    };
-    let mut names: Vec<String> = entries.flatten().take(MAX_ENTRIES).map(name).collect();
-    names.sort_unstable();
-    let mut listing = Listing::default();
-    names.iter().all(|name| listing.add(name));
-    Ok(listing.finish("(the folder is empty)", "use find"))
 }

@@ -1,100 +1,148 @@
-//! `shell`.
+//! The `shell` tool.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use jangate_config::AgentSettings;
 use jangate_os::{Confinement, RunningShell, ShellCommand};
 use jangate_protocol::event::Event;
+use jangate_protocol::threads::CallStatus;
+use serde::Deserialize;
+use serde_json::json;
 use tokio::time::timeout;
 
-use crate::sink::Sink;
-use crate::tools::{Consent, MAX_OUTPUT_BYTES, ToolOutput, Toolbox, basic_environment};
+use super::Project;
+use crate::tools::approval::Target;
+use crate::tools::resources::Environment;
+use crate::tools::{
+    Change, Context, Definition, Effects, MAX_OUTPUT_BYTES, Outcome, Plan, Reach, Tool, ToolError,
+    ToolOutput,
+};
 
-/// A process can be stuck in the kernel, past any signal.
+/// The wait for a command to end is bounded, because no signal ends a process stuck in the kernel.
 const END_TIMEOUT: Duration = Duration::from_secs(5);
-/// Files that may hold the operator's credentials, each with the variable that makes its program
-/// do without. Otherwise a file that exists and cannot be read stops the program.
+/// Files that a confined command cannot read, since they may hold the operator's credentials.
+/// Git would stop at that, so each comes with the variable and value that make git skip it.
 const SYSTEM_SETTINGS: [(&str, &str, &str); 2] = [
     ("/etc/gitconfig", "GIT_CONFIG_NOSYSTEM", "1"),
     ("/etc/gitattributes", "GIT_ATTR_NOSYSTEM", "1"),
 ];
 
-/// A program's name says nothing of what it will do, so a grant covers the whole command only.
-pub(super) fn consent(command: &str) -> Consent {
-    let mut consent =
-        Consent::new("shell", "exec", "exec", format!("exec {command}"), "exactly this command");
-    consent.prompt.command = Some(command.into());
-    consent
+#[derive(Clone)]
+pub(super) struct Shell {
+    program: PathBuf,
+    project: Arc<Project>,
+    settings: Arc<AgentSettings>,
+    environment: Environment,
 }
 
-pub(super) async fn run(
+#[derive(Deserialize)]
+pub(super) struct Args {
     command: String,
-    id: &str,
-    tools: &Toolbox,
-    events: &Sink,
-) -> Result<ToolOutput, String> {
-    let mut shell =
-        start(command, tools).map_err(|error| format!("the shell cannot be started: {error}"))?;
-    let limit = tools.settings.shell_timeout;
-    let mut output = Output::default();
-    let follow = async {
-        while let Some(chunk) = shell.read().await {
-            if let Some(delta) = output.add(&chunk) {
-                events.emit(Event::ToolOutputDelta { id: id.into(), delta }).await;
-            }
-        }
-    };
-    let is_late = timeout(limit, follow).await.is_err();
-    let verdict = match timeout(END_TIMEOUT, shell.end()).await {
-        _ if is_late => {
-            format!("the command was stopped after {}", humantime::format_duration(limit))
-        }
-        Ok(Ok(0)) => return Ok(Ok(output.into_text()).into()),
-        Ok(Ok(code)) => format!("the command exited with code {code}"),
-        _ => "the command's end could not be awaited".into(),
-    };
-    Err(format!("{verdict}\n{}", output.into_text()))
 }
 
-fn start(command: String, tools: &Toolbox) -> io::Result<RunningShell> {
-    let Toolbox { project, settings, .. } = tools;
-    let mut env: Vec<(OsString, OsString)> = basic_environment().collect();
-    let mut confinement = None;
-    if project.is_confined {
-        let scratch = project.scratch()?;
-        env.extend(["HOME", "TMPDIR"].map(|name| (name.into(), scratch.into())));
-        env.push(("PATH".into(), confined_search_path(&settings.readable)));
-        env.extend(confined_settings(&settings.readable));
-        confinement = Some(Confinement {
-            scratch: scratch.into(),
-            network: settings.network,
-            readable: settings.readable.clone(),
-        });
+impl Tool for Shell {
+    type Args = Args;
+
+    fn definition(&self) -> Definition {
+        Definition::new(
+            "shell",
+            "Run a shell command in the project. It has no input, and background processes end with it.",
+            json!({"command": {"type": "string", "minLength": 1}}),
+            &["command"],
+            Effects::new(Reach::Project, Change::Unknown),
+        )
     }
-    let shell = jangate_os::find_shell().ok_or(io::ErrorKind::NotFound)?;
-    ShellCommand { shell, command: command.into(), project: project.root.clone(), confinement }
-        .start(env)
+
+    async fn plan(&self, Args { command }: Args) -> Result<Plan, ToolError> {
+        let (shell, target) = (self.clone(), Target::Command(command.clone()));
+        Ok(Plan::new(|context| shell.run(command, context)).with_target(target))
+    }
 }
 
-/// What everyday tools have to be told, to work with so few rights.
+impl Shell {
+    /// `None` on a system with no shell, such as a minimal container.
+    pub(super) fn new(
+        project: &Arc<Project>,
+        settings: &Arc<AgentSettings>,
+        environment: &Environment,
+    ) -> Option<Self> {
+        Some(Self {
+            program: jangate_os::find_shell()?,
+            project: project.clone(),
+            settings: settings.clone(),
+            environment: environment.clone(),
+        })
+    }
+
+    async fn run(self, command: String, context: Context) -> Result<Outcome, ToolError> {
+        let mut shell =
+            self.start(command).map_err(|it| ToolError::io("the shell cannot be started", it))?;
+        let limit = self.settings.shell_timeout;
+        let mut output = Output::default();
+        let follow = async {
+            while let Some(chunk) = shell.read().await {
+                if let Some(delta) = output.add(&chunk) {
+                    let id = context.call_id.clone();
+                    context.events.emit(Event::ToolOutputDelta { id, delta }).await;
+                }
+            }
+        };
+        let timed_out = timeout(limit, follow).await.is_err();
+        let failure = match timeout(END_TIMEOUT, shell.end()).await {
+            _ if timed_out => {
+                format!("the command was stopped after {}", humantime::format_duration(limit))
+            }
+            Ok(Ok(0)) => return Ok(ToolOutput::text(output.into_text()).into()),
+            Ok(Ok(code)) => format!("the command exited with code {code}"),
+            _ => "the command's end could not be awaited".into(),
+        };
+        let text = format!("{failure}\n{}", output.into_text());
+        Ok(ToolOutput::failure(CallStatus::Error, text).into())
+    }
+
+    fn start(&self, command: String) -> io::Result<RunningShell> {
+        let Self { program, project, settings, environment } = self;
+        let mut env = environment.to_vec();
+        let mut confinement = None;
+        if project.is_confined {
+            let scratch = project.scratch()?;
+            env.extend(["HOME", "TMPDIR"].map(|name| (name.into(), scratch.into())));
+            env.push(("PATH".into(), confined_search_path(environment, &settings.readable)));
+            env.extend(confined_settings(&settings.readable));
+            confinement = Some(Confinement {
+                scratch: scratch.into(),
+                network: settings.network,
+                readable: settings.readable.clone(),
+            });
+        }
+        let (shell, project) = (program.clone(), project.root.clone());
+        ShellCommand { shell, command: command.into(), project, confinement }.start(env)
+    }
+}
+
+/// Variables that let git and tar work in a confined shell.
 fn confined_settings(granted: &[PathBuf]) -> impl Iterator<Item = (OsString, OsString)> {
     let is_withheld = |file: &str| !granted.iter().any(|it| Path::new(file).starts_with(it));
     let withheld = SYSTEM_SETTINGS.into_iter().filter(move |(file, ..)| is_withheld(file));
-    // Under a gateway that runs as root, tar would try to give files away, and fail.
+    // Under a gateway that runs as root, tar would try to change files' owners, and fail.
     let settings =
         withheld.map(|(_, name, value)| (name, value)).chain([("TAR_OPTIONS", "--no-same-owner")]);
     settings.map(|(name, value)| (name.into(), value.into()))
 }
 
-/// A shell takes the first program that it finds, even one that it is not allowed to run.
-fn confined_search_path(granted: &[PathBuf]) -> OsString {
+/// `PATH` without the folders that a confined shell cannot read. A shell tries only the first
+/// program that it finds, even if it is not allowed to run that one.
+fn confined_search_path(environment: &Environment, granted: &[PathBuf]) -> OsString {
     let readable: Vec<PathBuf> =
         jangate_os::system_paths().chain(granted.iter().cloned()).collect();
-    let inherited = std::env::var_os("PATH").unwrap_or_default();
-    let usable = std::env::split_paths(&inherited)
+    let inherited = environment.iter().filter(|(name, _)| name == "PATH");
+    let usable = inherited
+        .flat_map(|(_, folders)| std::env::split_paths(folders))
         .filter(|folder| readable.iter().any(|it| folder.starts_with(it)));
     std::env::join_paths(usable.chain(["/usr/bin".into(), "/bin".into()])).unwrap_or_default()
 }
@@ -110,7 +158,7 @@ struct Output {
 }
 
 impl Output {
-    /// Returns the text to stream, which ends with the head.
+    /// Returns the new text to stream to the client. Only `head` is streamed.
     fn add(&mut self, chunk: &[u8]) -> Option<String> {
         const HALF: usize = MAX_OUTPUT_BYTES / 2;
         let (for_head, for_tail) = chunk.split_at(chunk.len().min(HALF - self.head.len()));
@@ -136,5 +184,22 @@ impl Output {
         } else {
             String::from_utf8_lossy(&self.head).into_owned()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_output_keeps_both_ends_and_streams_only_whole_characters() {
+        let mut output = Output::default();
+        assert_eq!(output.add(b"a\xc3").as_deref(), Some("a"));
+        assert_eq!(output.add(b"\xa9").as_deref(), Some("é"));
+        output.add(&vec![b'x'; MAX_OUTPUT_BYTES]);
+        assert_eq!(output.add(b"end"), None);
+        let text = output.into_text();
+        assert!(text.starts_with("aéx") && text.ends_with("xend"));
+        assert!(text.contains("x\n(6 bytes are left out)\nx"));
     }
 }

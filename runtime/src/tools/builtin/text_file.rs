@@ -1,4 +1,4 @@
-//! A file's text, and how to save other text in the same form.
+//! Decodes a text file, and encodes new text with the same encoding and line ends.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -9,37 +9,47 @@ use similar::{Algorithm, DiffOp, capture_diff_slices_deadline};
 
 /// How much of a file's start is looked at to tell text from other data.
 const SAMPLE_CHARS: usize = 8192;
-/// After this, a diff is still right but may be longer than it has to be.
+/// How long to look for the shortest diff. After that, a longer one is used.
 pub(super) const DIFF_TIME: Duration = Duration::from_secs(1);
+
+/// What a file is, if it is not text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(super) enum NotText {
+    #[error("a PDF, not a text file")]
+    Pdf,
+    #[error("an image, not a text file")]
+    Image,
+    #[error("not a text file")]
+    Binary,
+}
 
 #[derive(Default)]
 pub(super) struct TextFile<'a> {
     pub(super) text: Cow<'a, str>,
-    /// U+FFFD stands for some of its bytes, so saving its text would lose them.
+    /// Some bytes could not be decoded, so saving `text` would lose them.
     pub(super) is_lossy: bool,
-    /// What its byte order mark says. With none, it is UTF-8.
+    /// The encoding that its byte order mark names. A file with no mark is UTF-8.
     marked_as: Option<&'static Encoding>,
 }
 
 impl<'a> TextFile<'a> {
-    /// An error says what the file is instead.
-    pub(super) fn decode(bytes: &'a [u8]) -> Result<Self, &'static str> {
+    pub(super) fn decode(bytes: &'a [u8]) -> Result<Self, NotText> {
         if bytes.starts_with(b"%PDF-") {
-            return Err("a PDF, not a text file");
+            return Err(NotText::Pdf);
         }
         if image_type(bytes).is_some() {
-            return Err("an image, not a text file");
+            return Err(NotText::Image);
         }
         let (text, _, is_lossy) = UTF_8.decode(bytes);
         let is_data = |c| c == '\0' || is_lossy && matches!(c, '\x01'..='\x06' | '\x0e'..='\x19');
         if text.chars().take(SAMPLE_CHARS).any(is_data) {
-            return Err("not a text file");
+            return Err(NotText::Binary);
         }
         Ok(Self { text, is_lossy, marked_as: Encoding::for_bom(bytes).map(|(it, _)| it) })
     }
 
-    /// For a diff, so that it shows that something is replaced.
-    pub(super) fn standing_for(what: &str) -> Self {
+    /// Stands for a file that is not text, so that a diff shows that something is replaced.
+    pub(super) fn placeholder(what: NotText) -> Self {
         Self { text: format!("({what})\n").into(), ..Self::default() }
     }
 
@@ -47,11 +57,11 @@ impl<'a> TextFile<'a> {
         self.marked_as.unwrap_or(UTF_8).name()
     }
 
-    /// `text` in this file's encoding, with its mark.
+    /// `text` in this file's encoding, with its byte order mark if it had one.
     pub(super) fn encode(&self, text: &str) -> Vec<u8> {
         let Some(encoding) = self.marked_as else { return text.into() };
         let text = format!("\u{feff}{}", text.strip_prefix('\u{feff}').unwrap_or(text));
-        // encoding_rs only reads UTF-16.
+        // encoding_rs decodes UTF-16, but cannot encode it.
         match encoding {
             it if it == UTF_16LE => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             it if it == UTF_16BE => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
@@ -60,7 +70,7 @@ impl<'a> TextFile<'a> {
     }
 
     /// Gives `text`, whose lines end in LF, this file's line ends. Where the file has both kinds,
-    /// a line that stays keeps its own, and a new one gets the commoner.
+    /// a line that stays keeps its own, and a new one gets the more common kind.
     pub(super) fn with_line_ends(&self, text: &str) -> String {
         let (crlf, all) = (self.text.matches("\r\n").count(), self.text.matches('\n').count());
         if crlf == 0 {
@@ -79,7 +89,7 @@ impl<'a> TextFile<'a> {
             if let DiffOp::Equal { old_index, new_index, len }
             | DiffOp::Replace { old_index, new_index, old_len: len, .. } = step
             {
-                // A last line that had no end has none to keep.
+                // The old last line may have had no line end to keep.
                 let len = len.min(step.new_range().len()).min(all.saturating_sub(old_index));
                 gets_crlf[new_index..][..len].copy_from_slice(&had_crlf[old_index..][..len]);
             }

@@ -1,4 +1,6 @@
-//! The requests of MCP's streamable HTTP. rmcp's own client parses answers before they can be mended.
+//! The HTTP client for MCP's streamable HTTP transport.
+//!
+//! rmcp has one, but it parses an answer before we could repair it.
 
 use std::collections::HashMap;
 use std::io;
@@ -16,7 +18,7 @@ use rmcp::transport::streamable_http_client::{
 };
 use sse_stream::{Sse, SseStream};
 
-use super::mend::{mended, mended_lines, too_long};
+use super::repair::{repaired, repaired_lines, too_long};
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 type Failure = StreamableHttpError<io::Error>;
@@ -57,7 +59,7 @@ impl StreamableHttpClient for HttpClient {
         let status = response.status();
         if !status.is_success() {
             let said = body(response).await.unwrap_or_default();
-            // An error that names no request would leave the call waiting.
+            // Only an error with the request's id is passed on. Any other would leave the call waiting.
             return match (serde_json::from_str::<ServerJsonRpcMessage>(&said), &message) {
                 (Ok(JsonRpcMessage::Error(error)), JsonRpcMessage::Request(request))
                     if error.id.as_ref() == Some(&request.id) =>
@@ -126,7 +128,7 @@ fn refused(status: StatusCode, said: &str) -> Failure {
     Failure::UnexpectedServerResponse(format!("HTTP {status}: {said}").into())
 }
 
-/// The address may hold a key.
+/// Drops the URL from the error, because it may hold a key.
 fn failed(error: reqwest::Error) -> io::Error {
     io::Error::other(error.without_url())
 }
@@ -148,12 +150,12 @@ async fn body(mut response: Response) -> io::Result<String> {
         }
         body.extend_from_slice(&chunk);
     }
-    Ok(mended(&body))
+    Ok(repaired(&body))
 }
 
 fn events(response: Response) -> Events {
     let mut in_event = 0;
-    let lines = mended_lines(response.bytes_stream().map_err(failed)).map(move |line| {
+    let lines = repaired_lines(response.bytes_stream().map_err(failed)).map(move |line| {
         let line = line?;
         match line[..] {
             [b'\n'] => in_event = 0,

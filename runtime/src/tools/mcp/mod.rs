@@ -1,7 +1,7 @@
 //! The tools of MCP servers.
 
 mod http;
-mod mend;
+mod repair;
 mod server;
 
 use std::sync::Arc;
@@ -9,44 +9,77 @@ use std::sync::Arc;
 use jangate_protocol::content::{Content, ImageUrl, Part};
 use jangate_protocol::excerpt;
 use jangate_protocol::tools::{FunctionSpec, prefixed_name};
-use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, ResourceContents, Tool};
+use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, ResourceContents};
 use rmcp::{Peer, RoleClient};
 use serde_json::Value;
+use tokio::time::timeout;
 
-pub(super) use self::server::Server;
-use super::{MAX_OUTPUT_BYTES, ToolOutput};
+pub(super) use self::server::{McpError, Server, Servers};
+use super::{
+    Change, Definition, Effects, MAX_OUTPUT_BYTES, Plan, Reach, Tool, ToolError, ToolOutput,
+};
 
-pub(super) struct McpTool {
-    pub(super) function: FunctionSpec,
-    own_name: String,
+struct McpTool {
+    /// As the server listed it, not as the model sees it.
+    listed_name: String,
+    definition: Definition,
     server: Arc<Server>,
     peer: Peer<RoleClient>,
 }
 
 impl McpTool {
-    fn new(server: &Arc<Server>, peer: &Peer<RoleClient>, tool: Tool) -> Self {
-        let function = FunctionSpec {
-            name: prefixed_name(&format!("mcp__{}__", server.name), &tool.name),
-            description: tool.description.unwrap_or_default().into(),
-            parameters: Value::Object((*tool.input_schema).clone()),
-        };
-        Self { function, own_name: tool.name.into(), server: server.clone(), peer: peer.clone() }
-    }
-
-    /// Dropping the call tells the server that it is cancelled.
-    pub(super) async fn call(&self, args: &Value) -> Result<ToolOutput, String> {
-        let args = args.as_object().ok_or("the arguments must be an object")?;
-        let request =
-            CallToolRequestParams::new(self.own_name.clone()).with_arguments(args.clone());
-        match tokio::time::timeout(self.server.timeout(), self.peer.call_tool(request)).await {
-            Ok(Ok(result)) => output(result),
-            Ok(Err(error)) => Err(self.server.blame(&format!("failed: {error}"))),
-            Err(_) => Err(self.server.blame("did not answer in time; the call may still have run")),
+    fn new(server: &Arc<Server>, peer: &Peer<RoleClient>, listed: rmcp::model::Tool) -> Self {
+        let effects = effects(&listed);
+        let function = Arc::new(FunctionSpec {
+            name: prefixed_name(&format!("mcp__{}__", server.name), &listed.name),
+            description: listed.description.unwrap_or_default().into(),
+            parameters: Value::Object(Arc::unwrap_or_clone(listed.input_schema)),
+        });
+        Self {
+            listed_name: listed.name.into(),
+            definition: Definition { function, effects },
+            server: server.clone(),
+            peer: peer.clone(),
         }
     }
 }
 
-fn output(result: CallToolResult) -> Result<ToolOutput, String> {
+impl Tool for McpTool {
+    type Args = Value;
+
+    fn definition(&self) -> Definition {
+        self.definition.clone()
+    }
+
+    async fn plan(&self, args: Value) -> Result<Plan, ToolError> {
+        let request = CallToolRequestParams::new(self.listed_name.clone());
+        let (server, peer) = (self.server.clone(), self.peer.clone());
+        Ok(Plan::new(|_| async move {
+            let Value::Object(args) = args else {
+                return Err(ToolError::Refused("the arguments must be an object".into()));
+            };
+            // Dropping this future tells the server that the call is cancelled.
+            let call = peer.call_tool(request.with_arguments(args));
+            let result = timeout(server.timeout(), call)
+                .await
+                .map_err(|_| server.error("did not answer in time; the call may still have run"))?
+                .map_err(|error| server.error(&format!("failed: {error}")))?;
+            Ok(output(result)?.into())
+        }))
+    }
+}
+
+fn effects(tool: &rmcp::model::Tool) -> Effects {
+    let hints = tool.annotations.as_ref();
+    let is_read_only = hints.is_some_and(|it| it.read_only_hint == Some(true));
+    Effects {
+        reach: Reach::McpServer,
+        change: if is_read_only { Change::Nothing } else { Change::Unknown },
+        is_idempotent: hints.is_some_and(|it| it.idempotent_hint == Some(true)),
+    }
+}
+
+fn output(result: CallToolResult) -> Result<ToolOutput, ToolError> {
     let (mut texts, mut images) = (Vec::new(), Vec::new());
     for block in result.content {
         match block {
@@ -77,4 +110,27 @@ fn output(result: CallToolResult) -> Result<ToolOutput, String> {
     };
     content.check_parts()?;
     Ok(ToolOutput::new(content, result.is_error == Some(true)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn effects_follow_the_servers_hints_and_assume_nothing_without_them() {
+        for (hints, is_read_only, is_repeatable) in [
+            (json!(null), false, false),
+            (json!({"readOnlyHint": false, "idempotentHint": false}), false, false),
+            (json!({"readOnlyHint": true}), true, false),
+            (json!({"idempotentHint": true}), false, true),
+        ] {
+            let listed = json!({"name": "t", "inputSchema": {}, "annotations": hints});
+            let effects = effects(&serde_json::from_value(listed).unwrap());
+            assert_eq!(effects.is_read_only(), is_read_only, "{hints}");
+            assert_eq!(effects.is_repeatable(), is_repeatable, "{hints}");
+            assert!(!effects.runs_in_parallel(), "{hints}");
+        }
+    }
 }

@@ -1,8 +1,8 @@
-//! Which checks are too small to be worth a process.
+//! Estimates whether a check is cheap enough to make in this process.
 
 use serde_json::Value;
 
-/// Without these, each part of a schema meets each part of the arguments about once.
+/// Without these keywords, a check costs at most about the schema's size times the arguments' size.
 const UNBOUNDED: [&str; 7] = [
     "$ref",
     "$dynamicRef",
@@ -13,15 +13,15 @@ const UNBOUNDED: [&str; 7] = [
     "unevaluatedProperties",
 ];
 const MAX_SCHEMA_WEIGHT: usize = 1000;
-const MAX_MEETINGS: usize = 50_000;
+const MAX_COST: usize = 50_000;
 const MAX_SCHEMA_DEPTH: usize = 16;
-/// Text of this length weighs as much as a value.
+/// Text of this length counts as one more JSON value.
 const BYTES_PER_VALUE: usize = 64;
 
 pub(super) fn is_surely_small(schema: &Value, args: &Value) -> bool {
     let of_schema = weight(schema);
     of_schema <= MAX_SCHEMA_WEIGHT
-        && of_schema.saturating_mul(weight(args)) <= MAX_MEETINGS
+        && of_schema.saturating_mul(weight(args)) <= MAX_COST
         && is_plain(schema, 0)
 }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use jangate_protocol::excerpt;
 use jsonschema::error::ValidationErrorKind::{AnyOf, OneOfNotValid};
 use jsonschema::{Draft, ValidationError, Validator};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -17,66 +18,79 @@ pub const CHECK_ARG: &str = "__check";
 
 const CPU_SECONDS: u64 = 2;
 const MEMORY_MIB: u64 = 256;
-/// On a busy node, those seconds of CPU take much longer.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// Generous, because on a busy node two seconds of CPU take much longer than two seconds.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
 const MAX_REPORTED: usize = 5;
 const MAX_REPORT_BYTES: usize = 600;
 const MAX_QUOTED_BYTES: usize = 80;
 
-/// For a schema that a client, a tool host or an MCP server declared. A few lines of one can take
-/// hours or overflow the stack, so any that might is checked in a process of its own.
-pub(crate) async fn check_declared(schema: &Value, args: &Value) -> Result<(), String> {
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub(crate) enum ArgumentError {
+    #[error("invalid arguments: {0}")]
+    Mismatch(String),
+    #[error("the tool's schema cannot be used: {0}")]
+    UnusableSchema(String),
+    #[error(
+        "the call was not made: its arguments cannot be checked against the tool's schema \
+         within {CPU_SECONDS} seconds and {MEMORY_MIB} MiB"
+    )]
+    TooCostly,
+    /// The process that makes the check could not be run.
+    #[error("the arguments cannot be checked: {0}")]
+    CheckFailed(String),
+}
+
+/// For a schema from a client, a tool host or an MCP server. Even a short one can take hours or
+/// overflow the stack, so any that might is checked in a separate process with limits.
+pub(super) async fn check_untrusted(schema: &Value, args: &Value) -> Result<(), ArgumentError> {
     if cost::is_surely_small(schema, args) {
         return check(schema, args);
     }
     let input = format!("{schema}\n{args}");
-    match timeout(PATIENCE, jangate_os::run_bounded(CHECK_ARG, input.as_bytes())).await {
-        Ok(Ok(Some(verdict))) if verdict.is_empty() => Ok(()),
-        Ok(Ok(Some(verdict))) => Err(String::from_utf8_lossy(&verdict).into_owned()),
-        Ok(Err(error)) => Err(format!("the arguments cannot be checked: {error}")),
-        Ok(Ok(None)) | Err(_) => Err(format!(
-            "the call was not made: its arguments cannot be checked against the tool's schema \
-             within {CPU_SECONDS} seconds and {MEMORY_MIB} MiB"
-        )),
+    match timeout(CHECK_TIMEOUT, jangate_os::run_bounded(CHECK_ARG, input.as_bytes())).await {
+        Ok(Ok(Some(verdict))) => serde_json::from_slice(&verdict)
+            .unwrap_or_else(|error| Err(ArgumentError::CheckFailed(error.to_string()))),
+        Ok(Err(error)) => Err(ArgumentError::CheckFailed(error.to_string())),
+        Ok(Ok(None)) | Err(_) => Err(ArgumentError::TooCostly),
     }
 }
 
-/// Reads a schema and arguments, and prints what is wrong with the arguments.
+/// The separate process: reads a schema and arguments from stdin, and prints its verdict as JSON.
 pub fn run_check() -> io::Result<()> {
     jangate_os::bound_this_process(CPU_SECONDS, MEMORY_MIB << 20)?;
     let input = io::read_to_string(io::stdin())?;
     let (schema, args) = input.split_once('\n').ok_or(io::ErrorKind::InvalidInput)?;
     let verdict = check(&serde_json::from_str(schema)?, &serde_json::from_str(args)?);
     let mut stdout = io::stdout();
-    stdout.write_all(verdict.err().unwrap_or_default().as_bytes())?;
+    serde_json::to_writer(&mut stdout, &verdict)?;
     stdout.flush()
 }
 
-/// With no bound on its cost, so for this runtime's own schemas.
-pub(crate) fn check(schema: &Value, args: &Value) -> Result<(), String> {
+/// Nothing bounds the cost of this check, so call it directly only with this runtime's own schemas.
+pub(crate) fn check(schema: &Value, args: &Value) -> Result<(), ArgumentError> {
     let draft = match Draft::default().detect(schema) {
         Draft::Unknown => Draft::default(),
         known => known,
     };
-    let validator = compile(schema, draft)
-        .or_else(|_| compile(&usable::part_of(schema, draft), draft))
-        .map_err(|why| format!("the tool's schema cannot be used: {why}"))?;
+    let validator =
+        compile(schema, draft).or_else(|_| compile(&usable::part_of(schema, draft), draft))?;
     if validator.is_valid(args) {
         return Ok(());
     }
     let reports = validator.iter_errors(args).take(MAX_REPORTED);
     let reports: Vec<String> = reports.map(|it| excerpt(&report(&it), MAX_REPORT_BYTES)).collect();
-    Err(format!("invalid arguments: {}", reports.join("; ")))
+    Err(ArgumentError::Mismatch(reports.join("; ")))
 }
 
-/// Nothing is fetched. `format` is only a hint, since generators and validators disagree on it.
-fn compile(schema: &Value, draft: Draft) -> Result<Validator, String> {
+/// No `$ref` is fetched. `format` is not checked, since generators and validators disagree on it.
+fn compile(schema: &Value, draft: Draft) -> Result<Validator, ArgumentError> {
     let options = jsonschema::options().with_draft(draft).offline().should_validate_formats(false);
-    options.build(schema).map_err(|error| excerpt(&error.to_string(), MAX_REPORT_BYTES))
+    let built = options.build(schema);
+    built.map_err(|it| ArgumentError::UnusableSchema(excerpt(&it.to_string(), MAX_REPORT_BYTES)))
 }
 
-/// Says what each of several choices lacks, so that the model can correct the call.
+/// For `anyOf` and `oneOf`, says why each choice failed, so that the model can correct the call.
 fn report(error: &ValidationError<'_>) -> String {
     let path = error.instance_path();
     match error.kind() {
@@ -104,7 +118,7 @@ mod tests {
     #[track_caller]
     fn assert_tells_apart(schema: &Value, good: Value, bad: Value) {
         assert_eq!(check(schema, &json!({"x": good})), Ok(()), "{schema}");
-        let error = check(schema, &json!({"x": bad})).unwrap_err();
+        let error = check(schema, &json!({"x": bad})).unwrap_err().to_string();
         assert!(error.starts_with("invalid arguments: args/x"), "{schema}: {error}");
     }
 
@@ -184,7 +198,10 @@ mod tests {
         ] {
             let schema = json!({"required": ["x"], "properties": {"x": schema}});
             assert_eq!(check(&schema, &json!({"x": {"a": 1}})), Ok(()), "{schema}");
-            assert!(check(&schema, &json!({})).unwrap_err().contains("\"x\""), "{schema}");
+            assert!(
+                check(&schema, &json!({})).unwrap_err().to_string().contains("\"x\""),
+                "{schema}"
+            );
         }
     }
 
@@ -192,7 +209,7 @@ mod tests {
     fn a_report_names_each_choice_and_is_not_crowded_out_by_the_value() {
         let schema =
             json!({"anyOf": [{"required": ["id"]}, {"properties": {"a": {"maxLength": 1}}}]});
-        let error = check(&schema, &json!({"a": "long".repeat(1000)})).unwrap_err();
+        let error = check(&schema, &json!({"a": "long".repeat(1000)})).unwrap_err().to_string();
         assert!(error.contains("\"id\" is a required property, or args/a: "), "{error}");
         assert!(error.ends_with("is longer than 1 character)"), "{error}");
     }

@@ -1,7 +1,7 @@
 //! The part of a schema that can be checked, when the whole does not compile.
 //!
-//! Any object is accepted as a tool's schema, and real ones have slips such as `required: true`,
-//! or a `$ref` to another document. Leaving those out must never refuse arguments.
+//! Any object is accepted as a tool's schema, and real ones have mistakes such as `required: true`,
+//! or a `$ref` to another document. Leaving those out must never make the schema stricter.
 
 use jsonschema::Draft;
 use percent_encoding::percent_decode_str;
@@ -11,7 +11,7 @@ use super::compile;
 
 pub(super) fn part_of(schema: &Value, draft: Draft) -> Value {
     let (once, _) = Pruner { root: schema, draft }.schema(schema);
-    // A `$ref` may have pointed at what was left out.
+    // The second pass drops each `$ref` whose target the first pass left out.
     Pruner { root: &once, draft }.schema(&once).0
 }
 
@@ -20,7 +20,7 @@ struct Pruner<'a> {
     draft: Draft,
 }
 
-/// What is kept, and whether that surely means the same.
+/// The part that is kept, and whether it is sure to accept exactly what the original did.
 type Pruned = (Value, bool);
 
 impl Pruner<'_> {
@@ -73,7 +73,7 @@ impl Pruner<'_> {
         }
     }
 
-    /// `None` leaves it out.
+    /// `None` if the keyword has to be left out.
     fn keyword(&self, keyword: &str, value: &Value) -> Option<Pruned> {
         let is_valid = |value: &Value| compile(&json!({keyword: value}), self.draft).is_ok();
         match (keyword, value) {

@@ -1,4 +1,4 @@
-//! Mends what a server sends before rmcp parses it, since rmcp drops a message that it cannot parse.
+//! Repairs what a server sends before rmcp parses it, since rmcp drops a message that it cannot parse.
 
 use std::io;
 
@@ -8,7 +8,7 @@ use jangate_protocol::lines::{Line, LineSplitter};
 use jangate_protocol::{MAX_LINE_BYTES, json};
 
 /// Half a surrogate pair, escaped or raw, becomes U+FFFD.
-pub(super) fn mended(json: &[u8]) -> String {
+pub(super) fn repaired(json: &[u8]) -> String {
     json::repaired(String::from_utf8_lossy(json).into_owned())
 }
 
@@ -16,8 +16,8 @@ pub(super) fn too_long() -> io::Error {
     io::Error::other(format!("it sent a message of over {MAX_LINE_BYTES} bytes"))
 }
 
-/// The same stream, a mended line at a time.
-pub(super) fn mended_lines(
+/// The same stream, a repaired line at a time.
+pub(super) fn repaired_lines(
     chunks: impl Stream<Item = io::Result<Bytes>>,
 ) -> impl Stream<Item = io::Result<Bytes>> {
     let state = (Box::pin(chunks.fuse()), LineSplitter::new(MAX_LINE_BYTES), Bytes::new());
@@ -32,6 +32,6 @@ pub(super) fn mended_lines(
                 },
             }
         };
-        Ok(line.map(|line| ((mended(&line) + "\n").into(), (chunks, lines, chunk))))
+        Ok(line.map(|line| ((repaired(&line) + "\n").into(), (chunks, lines, chunk))))
     })
 }

@@ -1,10 +1,22 @@
-//! Server-sent events, reduced to their data, with a bound on each.
+//! Parses a model provider's server-sent events. It keeps only their data, and bounds its size.
 
 use bytes::Bytes;
-use jangate_protocol::MAX_LINE_BYTES;
-use jangate_protocol::lines::{Line, LineSplitter};
 
-pub(super) struct SseParser {
+use crate::MAX_LINE_BYTES;
+use crate::lines::{Line, LineSplitter};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct EventTooLong;
+
+impl std::fmt::Display for EventTooLong {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "an event of over {MAX_LINE_BYTES} bytes")
+    }
+}
+
+impl std::error::Error for EventTooLong {}
+
+pub struct SseParser {
     lines: LineSplitter,
     data: Vec<u8>,
 }
@@ -17,7 +29,7 @@ impl Default for SseParser {
 
 impl SseParser {
     /// The data of the next whole event in `input`; `None` once `input` is used up.
-    pub(super) fn next(&mut self, input: &mut Bytes) -> Result<Option<Vec<u8>>, String> {
+    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Vec<u8>>, EventTooLong> {
         while let Some(line) = self.lines.next(input) {
             match line {
                 Line::Complete(line) if line.is_empty() => {
@@ -28,14 +40,14 @@ impl SseParser {
                 Line::Complete(line) if self.data.len() + line.len() <= MAX_LINE_BYTES => {
                     self.add_field(&line);
                 }
-                _ => return Err(format!("it sent an event of over {MAX_LINE_BYTES} bytes")),
+                _ => return Err(EventTooLong),
             }
         }
         Ok(None)
     }
 
-    /// At the end of the stream: a last event that had no blank line after it.
-    pub(super) fn finish(&mut self) -> Option<Vec<u8>> {
+    /// Call at the end of the stream. Returns the last event if no blank line followed it.
+    pub fn finish(&mut self) -> Option<Vec<u8>> {
         if let Some(line) = self.lines.finish() {
             self.add_field(&line);
         }
@@ -44,7 +56,7 @@ impl SseParser {
 
     fn add_field(&mut self, line: &[u8]) {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-        // llama.cpp has reported mid-stream failures in a field of its own.
+        // Some versions of llama.cpp report a failure in a non-standard `error` field.
         if let Some(error) = line.strip_prefix(b"error:") {
             self.data = [b"{\"error\":", error, b"}"].concat();
         } else if let Some(data) = line.strip_prefix(b"data:") {
@@ -76,5 +88,18 @@ mod tests {
             let events: Vec<_> = events.iter().map(|e| str::from_utf8(e).unwrap().trim()).collect();
             assert_eq!(events, ["é1", "2\n 3", "last"]);
         }
+    }
+
+    #[test]
+    fn an_event_is_bounded_even_if_each_of_its_lines_is_short() {
+        let (mut parser, line) = (SseParser::default(), format!("data:{}\n", "x".repeat(1 << 20)));
+        let outcomes = (0..17).map(|_| parser.next(&mut line.clone().into()));
+        assert_eq!(outcomes.take_while(|it| *it == Ok(None)).count(), 15);
+    }
+
+    #[test]
+    fn an_error_field_becomes_data() {
+        let data = SseParser::default().next(&mut "error: {\"code\":1}\n\n".into());
+        assert_eq!(data, Ok(Some(br#"{"error": {"code":1}}"#.into())));
     }
 }
