@@ -1,4 +1,4 @@
-//! `jangate agent`: the embedded runtime's commands, with Jan's flags.
+//! `jangate agent`: the embedded runtime's commands, and `jangate cli agent`, which is Jan's spelling of them.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -11,11 +11,11 @@ use jangate_protocol::schema;
 use jangate_runtime::{Format, RunSettings};
 
 #[derive(Subcommand)]
-pub(crate) enum AgentCommand {
+pub(crate) enum AgentCommand<Flags: RunFlags = RunArgs> {
     /// Serve JSON-RPC on stdin and stdout
     Rpc,
     /// Run one task
-    Run(Box<RunArgs>),
+    Run(Box<Flags>),
     /// Print the JSON Schema of the RPC
     RpcSchema(Out),
     /// Print the JSON Schema of stream-json
@@ -92,6 +92,13 @@ pub(crate) struct RunArgs {
     /// Do not, whatever the config says
     #[arg(long)]
     no_sandbox: bool,
+}
+
+// Jan's programs may pass these, so `cli agent` says why it refuses them.
+#[derive(clap::Args)]
+pub(crate) struct JanRunArgs {
+    #[command(flatten)]
+    common: RunArgs,
     #[arg(long = "no-worktree", hide = true)]
     _no_worktree: bool,
     #[arg(long, hide = true)]
@@ -102,13 +109,17 @@ pub(crate) struct RunArgs {
     max_budget_usd: Option<String>,
 }
 
-/// `has_jans_defaults` is for `cli agent`, which Jan's programs run.
-pub(crate) fn run(command: AgentCommand, has_jans_defaults: bool) -> anyhow::Result<ExitCode> {
+/// The flags of `run`, which differ between `agent` and `cli agent`.
+pub(crate) trait RunFlags: clap::Args {
+    fn settings(self) -> Result<RunSettings, &'static str>;
+}
+
+pub(crate) fn run(command: AgentCommand<impl RunFlags>) -> anyhow::Result<ExitCode> {
     const CLOSED: &str = "cannot write to stdout";
     match command {
         AgentCommand::Rpc => return Ok(jangate_runtime::serve_rpc().context(CLOSED)?.into()),
         AgentCommand::Run(args) => {
-            let settings = args.settings(has_jans_defaults).unwrap_or_else(|why| {
+            let settings = args.settings().unwrap_or_else(|why| {
                 clap::Error::raw(ErrorKind::ArgumentConflict, format!("{why}\n")).exit()
             });
             return Ok(jangate_runtime::run(settings).context(CLOSED)?.into());
@@ -129,30 +140,28 @@ impl Out {
     }
 }
 
-impl RunArgs {
-    fn settings(self, has_jans_defaults: bool) -> Result<RunSettings, &'static str> {
+impl RunFlags for JanRunArgs {
+    fn settings(self) -> Result<RunSettings, &'static str> {
+        if self.worktree {
+            Err("--worktree is not supported; pass a checkout of your own as --project")
+        } else if self.allow_escalation {
+            Err("--allow-escalation is not supported")
+        } else if self.max_budget_usd.is_some() {
+            Err("--max-budget-usd is not supported, as no prices are known; use --max-turns")
+        } else {
+            Ok(RunSettings { has_jans_defaults: true, ..self.common.settings()? })
+        }
+    }
+}
+
+impl RunFlags for RunArgs {
+    fn settings(self) -> Result<RunSettings, &'static str> {
         let reads_records = self.input_format == InputFormat::StreamJson;
-        let refusals = [
-            (
-                self.worktree,
-                "--worktree is not supported; pass a checkout of your own as --project",
-            ),
-            (self.allow_escalation, "--allow-escalation is not supported"),
-            (
-                self.max_budget_usd.is_some(),
-                "--max-budget-usd is not supported, as no prices are known; use --max-turns",
-            ),
-            (
-                reads_records && self.output_format != OutputFormat::StreamJson,
-                "--input-format stream-json needs --output-format stream-json",
-            ),
-            (
-                self.host_tools.is_some() && !reads_records,
-                "--host-tools needs --input-format stream-json",
-            ),
-        ];
-        if let Some((_, why)) = refusals.into_iter().find(|(applies, _)| *applies) {
-            return Err(why);
+        if reads_records && self.output_format != OutputFormat::StreamJson {
+            return Err("--input-format stream-json needs --output-format stream-json");
+        }
+        if self.host_tools.is_some() && !reads_records {
+            return Err("--host-tools needs --input-format stream-json");
         }
         let format = match self.output_format {
             OutputFormat::Text => Format::Text,
@@ -176,7 +185,7 @@ impl RunArgs {
             resume: self.resume.or(self.continues.then_some(None)),
             fork: self.fork_session,
             sandbox: (self.sandbox || self.no_sandbox).then_some(self.sandbox),
-            has_jans_defaults,
+            has_jans_defaults: false,
         })
     }
 }

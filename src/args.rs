@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use jangate_config::{Environment, Sources};
 use url::Url;
 
-use crate::agent::AgentCommand;
+use crate::agent::{AgentCommand, JanRunArgs};
 use crate::config_set::SetArgs;
 use crate::connect::ConnectArgs;
 
@@ -59,7 +59,7 @@ pub(crate) enum ConfigCommand {
 pub(crate) enum CliCommand {
     /// Run the embedded runtime
     #[command(subcommand)]
-    Agent(AgentCommand),
+    Agent(AgentCommand<JanRunArgs>),
 }
 
 /// Where a gateway's settings and files are.

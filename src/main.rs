@@ -62,8 +62,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             connect::run(connect::ConnectArgs::parse_from(["jangate connect"]))?;
         }
         Command::Connect(args) => connect::run(args)?,
-        Command::Agent(command) => return agent::run(command, false),
-        Command::Cli(CliCommand::Agent(command)) => return agent::run(command, true),
+        Command::Agent(command) => return agent::run(command),
+        Command::Cli(CliCommand::Agent(command)) => return agent::run(command),
         Command::Serve(_) if std::process::id() == 1 => return Ok(jangate_os::run_as_init()?),
         Command::Serve(args) => serve::run(args)?,
         Command::Token(args) => token::run(args)?,

@@ -1,4 +1,4 @@
-//! Work whose cost an outsider decides runs in a process of its own, where the kernel bounds it.
+//! Runs work in a separate process with limits on CPU and memory, for input that could make it costly.
 
 use std::io;
 use std::process::Stdio;
@@ -9,8 +9,8 @@ use tokio::process::Command;
 
 use crate::spawner::own_binary;
 
-/// Runs this binary with `arg` and `input`, and returns what it prints, or `None` if it was ended
-/// first. Dropping the future kills it.
+/// Runs this binary with `arg` and `input`, and returns what it prints, or `None` if it failed or
+/// was killed. Dropping the future kills it.
 pub async fn run_bounded(arg: &str, input: &[u8]) -> io::Result<Option<Vec<u8>>> {
     let mut worker = Command::new(own_binary()?)
         .arg(arg)
@@ -21,14 +21,14 @@ pub async fn run_bounded(arg: &str, input: &[u8]) -> io::Result<Option<Vec<u8>>>
         .kill_on_drop(true)
         .spawn()?;
     if let Some(mut stdin) = worker.stdin.take() {
-        // If it has gone, its status says so.
+        // A failed write means that the worker has exited, which its status shows below.
         let _ = stdin.write_all(input).await;
     }
     let output = worker.wait_with_output().await?;
     Ok(output.status.success().then_some(output.stdout))
 }
 
-/// For the process that [`run_bounded`] starts. Past either limit, it is ended.
+/// The process that [`run_bounded`] starts calls this. It dies if it passes either limit.
 pub fn bound_this_process(cpu_seconds: u64, memory_bytes: u64) -> io::Result<()> {
     let limits =
         [(Resource::Core, 0), (Resource::Cpu, cpu_seconds), (Resource::Data, memory_bytes)];

@@ -34,14 +34,14 @@ impl Process {
         self.group.as_raw_nonzero().get()
     }
 
-    /// Waits for the child itself to exit, whoever still holds its pipes. Cancel safe.
+    /// Waits for the child itself to exit, even if a grandchild still holds its pipes. Cancel safe.
     pub async fn exited(&mut self) -> io::Result<ExitStatus> {
         self.child.wait().await
     }
 
     /// Sends SIGTERM to whatever is left of the group, SIGKILL after `grace`, and reaps the child.
     pub async fn end_group(&mut self, grace: Duration) {
-        // A group's id is not reused while it has members, so this cannot hit a stranger.
+        // A group's id is not reused while it has members, so this cannot signal an unrelated process.
         if kill_process_group(self.group, Signal::TERM).is_ok()
             && timeout(grace, self.group_is_empty()).await.is_err()
         {
@@ -82,12 +82,12 @@ pub fn find_program(program: &Path) -> Option<PathBuf> {
     std::path::absolute(found?).ok()
 }
 
-/// Has a child's processes give way to others for the CPU, for good. They still get about a tenth
-/// of a usual process's share, so a full machine does not starve them.
+/// Permanently lowers the CPU priority of a child's process group. The group still gets about a
+/// tenth of the time of a normal process, so a busy machine does not starve it.
 pub fn lower_priority(child: i32) {
     const NICENESS: i32 = 10;
     if let Some(group) = Pid::from_raw(child) {
-        // It fails only if they have exited, or are that low already.
+        // This fails only if the processes have exited, or already have a lower priority.
         let _ = setpriority_pgrp(Some(group), NICENESS);
     }
 }

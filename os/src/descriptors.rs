@@ -4,17 +4,14 @@ use std::sync::OnceLock;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// macOS reports no hard limit, yet refuses a soft limit above this.
-const WHEN_UNLIMITED: u64 = 10_240;
-
 /// Raises this process's limit on open files as far as it may go, and returns that limit.
 pub fn raise_descriptor_limit() -> u64 {
     let inherited = inherited_descriptor_limit();
-    let wanted = getrlimit(Resource::Nofile).maximum.unwrap_or(WHEN_UNLIMITED);
+    let wanted = getrlimit(Resource::Nofile).maximum.unwrap_or(inherited);
     if wanted > inherited && set_descriptor_limit(wanted).is_ok() { wanted } else { inherited }
 }
 
-/// The limit before it was raised. Children get it back: a huge one breaks `select` and
+/// The limit before it was raised. Children get it back: a huge limit breaks `select` and
 /// slows programs that close every possible descriptor.
 pub(crate) fn inherited_descriptor_limit() -> u64 {
     static INHERITED: OnceLock<u64> = OnceLock::new();

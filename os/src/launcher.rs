@@ -1,4 +1,4 @@
-//! The step between spawning and the child's own program.
+//! Prepares a newly spawned process, and then execs the child's own program in it.
 //!
 //! A `pre_exec` hook could do the same work, but needs `unsafe` and forces a `fork` of the whole
 //! gateway. Instead the gateway spawns its own binary, which prepares itself and then execs.
@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::process::{Command, ExitCode};
 
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 
 use crate::descriptors::{inherited_descriptor_limit, set_descriptor_limit};
 
@@ -24,7 +24,7 @@ pub(crate) fn launcher_args() -> [String; 3] {
     [LAUNCHER_ARG.into(), std::process::id().to_string(), inherited_descriptor_limit().to_string()]
 }
 
-/// Becomes the program in `args`, which are those after [`LAUNCHER_ARG`]. Returns only on failure.
+/// Execs the program in `args`, the arguments after [`LAUNCHER_ARG`]. Returns only on failure.
 pub fn run_launcher(args: impl Iterator<Item = OsString>) -> ExitCode {
     let Err(error) = prepare_and_exec(args);
     eprintln!("cannot start the runtime: {error}");
@@ -36,7 +36,7 @@ fn prepare_and_exec(mut args: impl Iterator<Item = OsString>) -> io::Result<Infa
     let (Some(parent), Some(descriptors), Some(program)) = (number(), number(), args.next()) else {
         return Err(io::Error::other("the launcher's arguments are incomplete"));
     };
-    die_with_parent()?;
+    set_parent_process_death_signal(Some(Signal::KILL))?;
     if u64::from(parent_id()) != parent {
         return Err(io::Error::other("the gateway has already exited"));
     }
@@ -45,16 +45,4 @@ fn prepare_and_exec(mut args: impl Iterator<Item = OsString>) -> io::Result<Infa
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     let error = Command::new(&program).args(args).exec();
     Err(io::Error::new(error.kind(), format!("{}: {error}", program.display())))
-}
-
-#[cfg(target_os = "linux")]
-fn die_with_parent() -> io::Result<()> {
-    use rustix::process::{Signal, set_parent_process_death_signal};
-    Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
-}
-
-/// Elsewhere a child notices the gateway's death by the end of its stdin.
-#[cfg(not(target_os = "linux"))]
-fn die_with_parent() -> io::Result<()> {
-    Ok(())
 }

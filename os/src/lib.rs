@@ -1,6 +1,11 @@
 //! Launching, confining and ending child processes.
 //!
-//! This is the only crate with Linux-specific code, and each such piece has a fallback.
+//! This is the only crate with Linux-specific code.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!(
+    "jangate runs only on Linux. On another system, use a container or a virtual machine."
+);
 
 mod bounded;
 mod child;

@@ -7,38 +7,33 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{Access, CWD, Mode, OFlags, access, openat};
 use rustix::io::Errno;
 
-/// Passing through a folder needs no right to list it.
-#[cfg(target_os = "linux")]
-pub(crate) const PASSING: OFlags = OFlags::PATH;
-#[cfg(not(target_os = "linux"))]
-pub(crate) const PASSING: OFlags = OFlags::RDONLY;
-
-/// The flag with which opening a FIFO does not wait for its other end.
+/// An `open` flag, so that opening a FIFO does not wait for its other end.
 pub const OPEN_WITHOUT_WAITING: i32 = OFlags::NONBLOCK.bits() as i32;
 
 /// Fails if any part of the absolute `path` is a symbolic link.
 pub fn open_folder_without_links(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut folder = openat(CWD, "/", flags | PASSING, Mode::empty())?;
+    // With `O_PATH`, passing through a folder needs no right to list it.
+    let mut folder = openat(CWD, "/", flags | OFlags::PATH, Mode::empty())?;
     for name in path.iter().skip(1) {
-        folder = openat(&folder, name, flags | PASSING, Mode::empty())?;
+        folder = openat(&folder, name, flags | OFlags::PATH, Mode::empty())?;
     }
     Ok(openat(&folder, ".", flags, Mode::empty())?)
 }
 
-/// For calls that take only a path. It leads to the open file, whatever has become of its name.
+/// A path to an open file, for calls that take only a path. It works even if the file was renamed.
 pub(crate) fn path_of_descriptor(file: &OwnedFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-/// Whether this process may add to a folder, making it first if need be. It changes nothing.
+/// Checks that this process could add a file to `folder`, or create `folder`. It changes nothing.
 pub fn check_writable(folder: &Path) -> io::Result<()> {
     let mut verdicts =
         folder.ancestors().map(|it| access(it.join("."), Access::WRITE_OK | Access::EXEC_OK));
     Ok(verdicts.find(|verdict| *verdict != Err(Errno::NOENT)).unwrap_or(Err(Errno::NOENT))?)
 }
 
-/// Resolves `..` by the text alone.
+/// Resolves `..` without looking at the file system.
 pub fn without_dots(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut clean, part| {
         match part {
@@ -49,7 +44,7 @@ pub fn without_dots(path: &Path) -> PathBuf {
     })
 }
 
-/// With links resolved, as far as the path exists.
+/// The absolute path, with symbolic links resolved in the part of it that exists.
 pub fn real_path(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let resolved = path

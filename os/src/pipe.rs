@@ -17,7 +17,7 @@ const CHUNK_BYTES: usize = 64 * 1024;
 /// The most that an unprivileged process can make a pipe hold.
 const MAX_PIPE_BYTES: usize = 1024 * 1024;
 
-/// Reads what is there; empty at the end of the stream.
+/// Reads the bytes that are available. An empty result is the end of the stream.
 ///
 /// The read goes to the stack and is copied out at its exact size, so that an idle stream holds
 /// no buffer and queued bytes can be counted exactly.
@@ -50,8 +50,8 @@ impl PipeReader {
         pipe::Receiver::from_owned_fd(stdout.into_owned_fd()?).map(Self)
     }
 
-    /// Like [`poll_chunk`], but a short read is taken to have emptied the pipe. That saves the
-    /// read that would only say so, which is a quarter of a token's system calls.
+    /// Like [`poll_chunk`], but it assumes that a short read has emptied the pipe. That saves the
+    /// extra read that would return `WouldBlock`, which is a quarter of a token's system calls.
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
         loop {
             ready!(self.0.poll_read_ready(cx))?;
@@ -91,7 +91,7 @@ pub fn stdin() -> Box<dyn AsyncRead + Send + Unpin> {
     }
 }
 
-/// This process's stdout, on the same terms as [`stdin`].
+/// This process's stdout, polled directly or through a thread, like [`stdin`].
 pub fn stdout() -> Box<dyn AsyncWrite + Send + Unpin> {
     match io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd) {
         Ok(pipe) => Box::new(pipe),

@@ -52,7 +52,7 @@ impl Spawner {
         std::thread::Builder::new().name("spawner".into()).spawn(move || {
             while let Some((launch, reply)) = queue.blocking_recv() {
                 let _runtime = runtime.enter();
-                // If nobody is waiting any more, dropping the child kills it.
+                // If the caller has stopped waiting, dropping the child kills it.
                 let _ = reply.send(spawn(Command::new(&launcher), launch));
             }
         })?;
@@ -96,5 +96,5 @@ fn spawn(mut launcher: Command, launch: Launch) -> io::Result<Spawned> {
 /// Prefers `/proc/self/exe`, which still works after an upgrade has replaced the file on disk.
 pub(crate) fn own_binary() -> io::Result<PathBuf> {
     let link = PathBuf::from("/proc/self/exe");
-    if cfg!(target_os = "linux") && link.exists() { Ok(link) } else { std::env::current_exe() }
+    if link.exists() { Ok(link) } else { std::env::current_exe() }
 }

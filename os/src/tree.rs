@@ -1,4 +1,4 @@
-//! Removing a folder that a tool has had its way with.
+//! Removing a folder whose depth, modes and links a tool has chosen.
 
 use std::ffi::{CStr, CString};
 use std::io;
@@ -9,19 +9,19 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, Stat, chmod, fstat, openat, unlinkat};
 use rustix::io::Errno;
 
-use crate::paths::{PASSING, path_of_descriptor};
+use crate::paths::path_of_descriptor;
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// A folder on the way down, whose files are gone.
+/// A folder whose files are removed, and whose subfolders are still to be.
 struct Level {
     name: CString,
     status: Stat,
     subfolders: Vec<CString>,
 }
 
-/// Like `remove_dir_all`, it follows no link. But no mode stops it, and no depth: it holds one
-/// folder open at a time, and does not recurse.
+/// Like `remove_dir_all`, it follows no link. It also removes folders whose mode locks their owner
+/// out, and trees of any depth: it holds one folder open at a time, and does not recurse.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     let (mut folder, top) = enter(CWD, CString::new(path.as_os_str().as_bytes())?)?;
     let mut levels = vec![top];
@@ -42,9 +42,9 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     std::fs::remove_dir(path)
 }
 
-/// Opens a folder, and removes all from it but folders.
+/// Opens a folder, and removes everything in it except its subfolders.
 fn enter(parent: impl AsFd, name: CString) -> io::Result<(OwnedFd, Level)> {
-    let place = openat(parent, &name, FOLDER | PASSING, Mode::empty())?;
+    let place = openat(parent, &name, FOLDER | OFlags::PATH, Mode::empty())?;
     let status = fstat(&place)?;
     if !Mode::from_raw_mode(status.st_mode).contains(Mode::RWXU) {
         chmod(path_of_descriptor(&place), Mode::RWXU)?;
@@ -57,8 +57,7 @@ fn enter(parent: impl AsFd, name: CString) -> io::Result<(OwnedFd, Level)> {
         if name != c"." && name != c".." {
             match unlinkat(&folder, name, AtFlags::empty()) {
                 Ok(()) | Err(Errno::NOENT) => {}
-                // Systems differ in how they refuse to unlink a folder.
-                Err(Errno::ISDIR | Errno::PERM) => subfolders.push(name.into()),
+                Err(Errno::ISDIR) => subfolders.push(name.into()),
                 Err(error) => return Err(error.into()),
             }
         }

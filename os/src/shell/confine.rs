@@ -14,14 +14,14 @@ use rustix::process::{
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
-use super::{Confinement, deputy, syscalls};
+use super::{Confinement, syscall_filter, syscall_proxy};
 use crate::open_folder_without_links;
 
-/// The first that can keep signals in: Linux 6.12.
+/// The first Landlock version that can restrict signals. It came with Linux 6.12.
 const NEEDED: ABI = ABI::V6;
 
-/// Not all of `/usr` or `/etc`, where configs and keys are often kept. Not all of `/proc`, where
-/// other processes' command lines are.
+/// Only listed parts of `/usr`, `/etc` and `/proc` are readable. The rest holds configs, keys and
+/// other processes' command lines.
 const PROGRAM_ROOTS: [&str; 3] = ["/", "/usr", "/usr/local"];
 const PROGRAM_FOLDERS: &str = "bin sbin lib lib32 lib64 libexec share include";
 const IN_ETC: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d passwd group nsswitch.conf \
@@ -58,19 +58,19 @@ fn ruleset() -> Result<RulesetCreated, RulesetError> {
     strict().handle_access(AccessFs::from_all(NEEDED))?.scope(Scope::from_all(NEEDED))?.create()
 }
 
-/// Tries it out, on a thread that then ends.
+/// Checks that this kernel can confine a command, by confining a temporary thread.
 pub fn check_confinement() -> io::Result<()> {
     let trial = std::thread::Builder::new().spawn(|| {
         ruleset().and_then(RulesetCreated::restrict_self).map_err(|_| {
             io::Error::other("this kernel lacks Landlock ABI 6 (Linux 6.12), or has it turned off")
         })?;
-        deputy::check()?;
-        syscalls::restrict(false)
+        syscall_proxy::check()?;
+        syscall_filter::restrict(false)
     })?;
     trial.join().unwrap_or_else(|_| Err(io::Error::other("the trial of confinement crashed")))
 }
 
-/// Moves into the project, and gives up everything else for good.
+/// Changes into the project, and permanently gives up access to everything else.
 pub(super) fn enter(project: &Path, confinement: &Confinement) -> io::Result<()> {
     let project = open_folder_without_links(project)?;
     fchdir(&project)?;
@@ -95,24 +95,24 @@ pub(super) fn enter(project: &Path, confinement: &Confinement) -> io::Result<()>
     // This also sets no_new_privs, so that root does not get its capabilities back at exec.
     restrict().map_err(io::Error::other)?;
     drop_capabilities()?;
-    syscalls::restrict(confinement.network)
+    syscall_filter::restrict(confinement.network)
 }
 
-/// Those of this thread.
+/// Drops the calling thread's capabilities. Other threads keep theirs.
 pub(super) fn drop_capabilities() -> io::Result<()> {
     let none = CapabilitySet::empty();
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
     Ok(set_capabilities(None, sets)?)
 }
 
-/// Proof that this process can signal only what it starts from now on, and has a deputy for that.
+/// Proof that this process can signal only the processes that it starts from now on.
 #[derive(Clone, Copy)]
-pub(super) struct Family(());
+pub(super) struct SignalScope(());
 
-impl Family {
-    pub(super) fn found(project: &Path, confinement: &Confinement) -> io::Result<Self> {
+impl SignalScope {
+    pub(super) fn enter() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
-        let parent = getppid().ok_or_else(|| io::Error::other("the warden has no parent"))?;
+        let parent = getppid().ok_or_else(|| io::Error::other("the supervisor has no parent"))?;
         test_kill_process(parent)?;
         // Early kernels let no file move between folders unless every ruleset says that it may.
         let moves = PathBeneath::new(PathFd::new("/").map_err(io::Error::other)?, AccessFs::Refer);
@@ -121,15 +121,15 @@ impl Family {
             rules.add_rule(moves)?.restrict_self()
         };
         restrict().map_err(io::Error::other)?;
-        // `kill` depends on this, so it is seen to hold and not taken on trust.
+        // Without the scope, `kill_all` would kill every process of this user, so check that it works.
         match test_kill_process(parent) {
-            Err(Errno::PERM) => deputy::appoint(project, &confinement.scratch).map(Self),
+            Err(Errno::PERM) => Ok(Self(())),
             _ => Err(io::Error::other("the kernel does not keep signals in")),
         }
     }
 
-    /// `kill(-1)` reaches the whole family in one step, which neither `setsid` nor forking outruns.
-    pub(super) fn kill(self) {
+    /// `kill(-1)` reaches every descendant in one step, so none can escape by `setsid` or by forking.
+    pub(super) fn kill_all(self) {
         let _ = kill_process_group(Pid::INIT, Signal::KILL);
     }
 }

@@ -1,20 +1,16 @@
-//! Running a shell command so that nothing of it outlives the call.
+//! Running a shell command so that none of its processes outlives the call.
 //!
-//! The caller spawns its own binary as a *warden*, which starts the command and ends all that the
-//! command has started once it exits, or once the warden's stdin closes. That happens however the
-//! caller goes, `kill -9` included. A confined command passes through one more step, which gives
-//! up its rights and then execs the shell, and the warden keeps a *deputy* for it.
+//! The caller spawns its own binary as a *supervisor*, which starts the command. The supervisor kills
+//! every process of the command when the command exits, or when the supervisor's stdin closes. That
+//! stdin closes however the caller ends, `kill -9` included.
+//!
+//! A confined command starts through one more step, which gives up its rights and then execs the
+//! shell. A thread of the supervisor, the *syscall proxy*, makes a few system calls on its behalf.
 
-#[cfg(target_os = "linux")]
 mod confine;
-#[cfg(not(target_os = "linux"))]
-#[path = "unsupported.rs"]
-mod confine;
-#[cfg(target_os = "linux")]
-mod deputy;
-#[cfg(target_os = "linux")]
-mod syscalls;
-mod warden;
+mod supervisor;
+mod syscall_filter;
+mod syscall_proxy;
 
 use std::ffi::OsString;
 use std::io;
@@ -25,7 +21,7 @@ use bytes::Bytes;
 use tokio::process::{Child, ChildStdin, Command};
 
 pub use self::confine::{check_confinement, system_paths};
-pub use self::warden::run_shell_step;
+pub use self::supervisor::run_shell_step;
 use crate::spawner::own_binary;
 use crate::{PipeReader, find_program};
 
@@ -54,25 +50,26 @@ pub fn find_shell() -> Option<PathBuf> {
 }
 
 impl ShellCommand {
-    /// Starts it with just this environment. The running binary must hand [`SHELL_ARG`] on.
+    /// Starts the command with only this environment. The running binary must hand
+    /// [`SHELL_ARG`] to [`run_shell_step`].
     pub fn start(&self, env: Vec<(OsString, OsString)>) -> io::Result<RunningShell> {
-        let mut warden = Command::new(own_binary()?)
-            .args([SHELL_ARG, warden::WARDEN])
+        let mut supervisor = Command::new(own_binary()?)
+            .args([SHELL_ARG, supervisor::SUPERVISE])
             .args(self.to_args())
             .env_clear()
             .envs(env)
-            // Out of the caller's group, whose end the warden has to outlive.
+            // The supervisor must survive the killing of the caller's group, to clean up after it.
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .spawn()?;
         let output =
-            warden.stdout.take().ok_or_else(|| io::Error::other("the shell has no pipe"))?;
+            supervisor.stdout.take().ok_or_else(|| io::Error::other("the shell has no pipe"))?;
         Ok(RunningShell {
-            leash: warden.stdin.take(),
+            supervisor_stdin: supervisor.stdin.take(),
             output: Some(PipeReader::new(output)?),
-            warden,
+            supervisor,
         })
     }
 
@@ -99,8 +96,9 @@ impl ShellCommand {
 
 /// Dropping it ends the command.
 pub struct RunningShell {
-    warden: Child,
-    leash: Option<ChildStdin>,
+    supervisor: Child,
+    /// Closing it tells the supervisor to kill the command.
+    supervisor_stdin: Option<ChildStdin>,
     output: Option<PipeReader>,
 }
 
@@ -111,7 +109,7 @@ impl RunningShell {
         let chunk = tokio::select! {
             biased;
             // An unconfined daemon can hold the pipe open for ever.
-            _ = self.warden.wait() => self.output.take()?.take_leftovers(),
+            _ = self.supervisor.wait() => self.output.take()?.take_leftovers(),
             chunk = std::future::poll_fn(|cx| output.poll_chunk(cx)) => chunk.ok()?,
         };
         Some(chunk).filter(|chunk| !chunk.is_empty())
@@ -119,7 +117,7 @@ impl RunningShell {
 
     /// Ends what is left of the command, and returns its exit code.
     pub async fn end(mut self) -> io::Result<i32> {
-        self.leash = None;
-        Ok(self.warden.wait().await?.code().unwrap_or(-1))
+        self.supervisor_stdin = None;
+        Ok(self.supervisor.wait().await?.code().unwrap_or(-1))
     }
 }

@@ -1,6 +1,6 @@
-//! The thread whose call is held: its memory, and the files that it means.
+//! Reads the memory and opens the files of the thread whose call is held.
 //!
-//! All goes through `/proc`, since containers refuse `pidfd_getfd`.
+//! Everything goes through `/proc`, since containers refuse `pidfd_getfd`.
 
 use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::listener::{Call, Listener};
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
-/// With these a program names its own descriptors, as libc does to change a file but not a link.
+/// Paths by which a program names its own descriptors. libc uses them to avoid following a link.
 const OWN_DESCRIPTORS: [&[u8]; 3] = [b"/proc/self/fd/", b"/proc/thread-self/fd/", b"/dev/fd/"];
 
 pub(super) struct Caller {
@@ -35,7 +35,7 @@ impl Caller {
         self.memory.read_exact_at(into, address).map_err(|_| Errno::FAULT)
     }
 
-    /// A C string no longer than a path, without its end.
+    /// Reads a C string of at most `PATH_MAX` bytes, without its NUL.
     pub(super) fn text(&self, address: u64) -> Result<Vec<u8>, Errno> {
         let mut buffer = [0; libc::PATH_MAX as usize];
         // The read is short if the string lies near the end of its mapping.
@@ -44,7 +44,7 @@ impl Caller {
         Ok(buffer[..end].to_vec())
     }
 
-    /// What one of its descriptors stands for, or `AT_FDCWD`.
+    /// Opens the file behind one of the caller's descriptors, or its working folder for `AT_FDCWD`.
     pub(super) fn file(&self, descriptor: RawFd) -> Result<OwnedFd, Errno> {
         let link = match descriptor {
             libc::AT_FDCWD => "cwd".into(),
@@ -53,10 +53,10 @@ impl Caller {
         openat(&self.folder, link, PATH_ONLY, Mode::empty()).map_err(|_| Errno::BADF)
     }
 
-    /// What `path` means to it, from its descriptor `start`.
+    /// Opens `path` as the caller would, relative to its descriptor `start`.
     pub(super) fn find(&self, start: RawFd, path: &[u8], follows: bool) -> Result<OwnedFd, Errno> {
         let flags = if follows { PATH_ONLY } else { PATH_ONLY | OFlags::NOFOLLOW };
-        // Here, any other link in `/proc/self` would lead to the warden's files.
+        // Here, any other link in `/proc/self` would lead to the supervisor's files.
         let resolve = ResolveFlags::NO_MAGICLINKS;
         match through_descriptor(path) {
             Some((descriptor, b"")) if follows => self.file(descriptor),

@@ -11,12 +11,12 @@ use seccompiler::SeccompCmpOp::{Eq, MaskedEq};
 
 use super::caller::Caller;
 use super::listener::{Answer, Call};
-use crate::shell::syscalls::{Rules, rule};
+use crate::shell::syscall_filter::{Rules, rule};
 
 const SHARED: &[u8] = b"/dev/shm/";
 const IN_SCRATCH: &str = ".shm";
 
-/// With the indexes of its arguments.
+/// The fields are indexes into the call's arguments.
 #[derive(Clone, Copy)]
 enum Operation {
     /// The flags follow the path.
@@ -44,7 +44,8 @@ const CALLS: &[(i64, Operation)] = &[
     (libc::SYS_unlink, Operation::Unlink { path: 0 }),
 ];
 
-/// A filter cannot read paths. It holds the calls that are shaped like libc's, which few others are.
+/// A filter cannot read paths. So it holds the calls whose other arguments match those that libc
+/// passes for shared memory. Few other calls do.
 pub(super) fn calls() -> Result<Rules, BackendError> {
     let rules = |operation| match operation {
         Operation::Open { path } => {
@@ -84,7 +85,7 @@ pub(super) fn redirect(call: &Call, caller: &Caller, scratch: &OwnedFd) -> Optio
     })
 }
 
-/// The deputy is not confined, so it follows no link that the command may have left.
+/// The syscall proxy is not confined, so it follows no link that the command may have left.
 fn folder(scratch: &OwnedFd) -> Result<OwnedFd, Errno> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     match mkdirat(scratch, IN_SCRATCH, Mode::RWXU) {

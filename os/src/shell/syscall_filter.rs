@@ -1,4 +1,4 @@
-//! seccomp: what Landlock does not cover.
+//! A seccomp filter that refuses the system calls which Landlock does not cover.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -50,8 +50,9 @@ const ONLY_ON_SELF: [i64; 5] = [
 
 const IOPRIO_WHO_PROCESS: u64 = 1;
 const SOCKET_TYPE_MASK: u64 = 0xf;
-/// From here on lie `setxattrat` and `file_setattr`, which would get around the deputy, whatever
-/// later kernels add, and x86-64's second table of all calls. Programs fall back to older ones.
+/// Calls from this number up are refused, and programs fall back to older calls. That covers
+/// `setxattrat` and `file_setattr`, which would bypass the syscall proxy, x86-64's x32 table, and
+/// whatever later kernels add.
 const FIRST_UNKNOWN_CALL: u32 = 463;
 const F_SET_RW_HINT: i32 = 1036;
 
@@ -102,11 +103,11 @@ fn refused(network: bool) -> Result<Rules, BackendError> {
     );
     let new_user = libc::CLONE_NEWUSER as u64;
     calls.insert(libc::SYS_clone, vec![rule(&[(0, MaskedEq(new_user), new_user)])?]);
-    // On a file that is only readable, these would hold up, watch or mark it for others.
+    // These would let a command block, watch or mark a file that it may only read.
     let commands = [libc::F_SETLEASE, libc::F_NOTIFY, F_SET_RW_HINT];
     let commands = commands.map(|command| rule(&[(1, Eq, command as u64)]));
     calls.insert(libc::SYS_fcntl, commands.into_iter().collect::<Result<_, _>>()?);
-    // Were the deputy gone, a listener of the command's own could let held calls through.
+    // If the syscall proxy died, the command could let its held calls through with its own listener.
     let listens = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     calls.insert(libc::SYS_seccomp, vec![rule(&[(1, MaskedEq(listens), listens)])?]);
     Ok(calls)

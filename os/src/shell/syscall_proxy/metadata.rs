@@ -28,12 +28,12 @@ enum Target {
     At(Option<usize>),
 }
 
-/// What the arguments after those say.
+/// What the remaining arguments change.
 #[derive(Clone, Copy)]
 enum Change {
     Mode,
     Owner,
-    /// A fraction of a second counts this many nanoseconds. `utime` has none.
+    /// The nanoseconds in one unit of the time's fraction. `utime` takes whole seconds.
     Times(Option<i64>),
     SetAttribute,
     RemoveAttribute,
@@ -93,7 +93,7 @@ impl Request {
         if !tops.contains(&place) {
             return self.apply(caller, &file);
         }
-        // No later command could start in a folder that its owner is locked out of, to mend it.
+        // The owner keeps its rights on these two folders. Without them no later command could start.
         let mode = || fs::fstat(&file).map(|status| Mode::from_raw_mode(status.st_mode));
         let owners_rights = mode()? & Mode::RWXU;
         self.apply(caller, &file)?;
@@ -116,7 +116,7 @@ impl Request {
         if !(AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH).contains(flags) {
             return Err(Errno::INVAL);
         }
-        // This is how libc makes `futimens`.
+        // libc implements `futimens` as `utimensat` with a null path.
         if second == 0 && start >= 0 && matches!(self.change, Change::Times(_)) {
             return caller.file(start);
         }
@@ -151,7 +151,7 @@ impl Request {
     }
 }
 
-/// Where the kernel says that the file is. No link has a part in that.
+/// The file's real path, as the kernel reports it, with no symbolic link in it.
 fn place_of(file: &OwnedFd) -> Result<PathBuf, Errno> {
     let place = fs::readlink(path_of_descriptor(file), Vec::new())?;
     Ok(OsString::from_vec(place.into_bytes()).into())

@@ -1,4 +1,4 @@
-//! The process that watches over one shell command.
+//! The process that starts one shell command, and kills what is left of it afterwards.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -9,17 +9,17 @@ use std::process::{Command, ExitCode, Stdio};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 
-use super::{SHELL_ARG, ShellCommand, confine};
+use super::{SHELL_ARG, ShellCommand, confine, syscall_proxy};
 use crate::launcher::CANNOT_RUN;
 use crate::spawner::own_binary;
 
-pub(super) const WARDEN: &str = "warden";
+pub(super) const SUPERVISE: &str = "supervise";
 const CONFINE: &str = "confine";
 
-/// Runs the step that `args`, which are those after [`SHELL_ARG`], name.
+/// Runs the step named by `args`, the arguments after [`SHELL_ARG`].
 pub fn run_shell_step(mut args: impl Iterator<Item = OsString>) -> ExitCode {
     let outcome = match (args.next(), ShellCommand::from_args(args)) {
-        (Some(step), Some(command)) if step == WARDEN => watch(&command),
+        (Some(step), Some(command)) if step == SUPERVISE => supervise(&command),
         (Some(step), Some(command)) if step == CONFINE => become_shell(&command),
         _ => Err(io::Error::other("the arguments are incomplete")),
     };
@@ -37,9 +37,12 @@ fn become_shell(command: &ShellCommand) -> io::Result<u8> {
     Err(Command::new(&command.shell).arg("-c").arg(&command.command).exec())
 }
 
-fn watch(command: &ShellCommand) -> io::Result<u8> {
-    let found = |confinement| confine::Family::found(&command.project, confinement);
-    let family = command.confinement.as_ref().map(found).transpose()?;
+fn supervise(command: &ShellCommand) -> io::Result<u8> {
+    let mut scope = None;
+    if let Some(confinement) = &command.confinement {
+        scope = Some(confine::SignalScope::enter()?);
+        syscall_proxy::start(&command.project, &confinement.scratch)?;
+    }
     let shell = Command::new(own_binary()?)
         .args([SHELL_ARG, CONFINE])
         .args(command.to_args())
@@ -48,8 +51,8 @@ fn watch(command: &ShellCommand) -> io::Result<u8> {
         .stderr(io::stdout().as_fd().try_clone_to_owned()?)
         .spawn()
         .map(|shell| Pid::from_child(&shell))?;
-    let end_all = move || match family {
-        Some(family) => family.kill(),
+    let end_all = move || match scope {
+        Some(scope) => scope.kill_all(),
         None => drop(kill_process_group(shell, Signal::KILL)),
     };
     let on_hang_up = std::thread::Builder::new().spawn(move || {

@@ -1,8 +1,8 @@
-//! The warden's thread that makes some system calls on a confined command's behalf.
+//! The supervisor's thread that makes some system calls on a confined command's behalf.
 //!
-//! Landlock does not judge changes of a mode, owner, time or attribute, and without a mount
+//! Landlock does not restrict changes of a mode, owner, time or attribute, and without a mount
 //! namespace a command can have no `/dev/shm` of its own. So seccomp holds those calls, and the
-//! deputy decides. It acts on its own copy of the arguments, which the command cannot alter.
+//! syscall proxy decides. It acts on its own copy of the arguments, which the command cannot alter.
 
 mod caller;
 mod listener;
@@ -19,25 +19,25 @@ use rustix::io::Errno;
 use self::caller::Caller;
 use self::listener::{Answer, Call, Listener};
 use super::confine::drop_capabilities;
-use super::syscalls::Rules;
+use super::syscall_filter::Rules;
 use crate::open_folder_without_links;
 
-/// The folders that are the command's own.
+/// The folders that the command may change.
 struct Folders {
     project: OwnedFd,
     scratch: OwnedFd,
 }
 
-/// From here on, the deputy answers for this thread and all that it starts.
-pub(super) fn appoint(project: &Path, scratch: &Path) -> io::Result<()> {
+/// Starts the proxy. It then answers the held calls of this thread and of all that this thread starts.
+pub(super) fn start(project: &Path, scratch: &Path) -> io::Result<()> {
     let folders = Folders {
         project: open_folder_without_links(project)?,
         scratch: open_folder_without_links(scratch)?,
     };
-    // The deputy starts first, so that it is not held itself.
+    // The proxy's thread starts before the filter is installed, so that its own calls are not held.
     let (hand_over, handed) = mpsc::sync_channel(1);
     std::thread::Builder::new().spawn(move || {
-        // If it ends, the listener closes, and every held call fails.
+        // If this thread ends, the listener closes, and every held call fails.
         let listener = handed.recv().map_err(io::Error::other)?;
         drop_capabilities()?;
         serve(&listener, &folders)
@@ -45,7 +45,7 @@ pub(super) fn appoint(project: &Path, scratch: &Path) -> io::Result<()> {
     hand_over.send(hold_calls()?).map_err(io::Error::other)
 }
 
-/// Says why a deputy could not work here. Call it on a thread that then ends.
+/// Checks that the proxy can work here. It installs a filter, so call it on a temporary thread.
 pub(super) fn check() -> io::Result<()> {
     let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     if matches!(yama.trim(), "2" | "3") {

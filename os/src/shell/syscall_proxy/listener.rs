@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use rustix::io::Errno;
 use seccompiler::SeccompAction;
 
-use crate::shell::syscalls::{Rules, compile};
+use crate::shell::syscall_filter::{Rules, compile};
 
 /// Wakes each side on the other's core, which makes a round trip several times quicker.
 const SYNC_WAKE_UP: libc::c_ulong = 1;
@@ -30,7 +30,7 @@ pub(super) enum Answer {
         file: OwnedFd,
         closes_on_exec: bool,
     },
-    /// The kernel makes the call after all.
+    /// The kernel runs the call as usual.
     Proceed,
 }
 
@@ -43,7 +43,7 @@ impl From<Result<(), Errno>> for Answer {
 impl Listener {
     /// Holds these calls, of this thread and all that it starts.
     pub(super) fn install(calls: Rules) -> io::Result<Self> {
-        // seccompiler has no such action, so another stands in for it.
+        // seccompiler cannot emit `USER_NOTIF`, so compile with `Trace` and then replace that.
         let mut program = compile(calls, SeccompAction::Trace(0)).map_err(io::Error::other)?;
         for step in &mut program {
             if (u32::from(step.code), step.k) == (libc::BPF_RET, libc::SECCOMP_RET_TRACE) {
@@ -52,7 +52,7 @@ impl Listener {
         }
         let program =
             libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
-        // Once a call is taken up, no signal makes the caller repeat it.
+        // Once the proxy has received a call, a signal must not make the caller repeat it.
         let flags =
             libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
         // SAFETY: the kernel only reads the program, whose steps are laid out as it expects.
@@ -81,7 +81,7 @@ impl Listener {
         })
     }
 
-    /// While it is, its thread's id cannot have passed to another process.
+    /// While a call is waiting, its thread's id cannot have been reused by another process.
     pub(super) fn is_waiting(&self, call: &Call) -> bool {
         self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.id }).is_ok()
     }
@@ -93,14 +93,14 @@ impl Listener {
             Answer::Failed(error) => (-error.raw_os_error(), 0),
             Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Opened { file, closes_on_exec } => {
-                let mut gift = libc::seccomp_notif_addfd {
+                let mut new_descriptor = libc::seccomp_notif_addfd {
                     id: call.id,
                     flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
                     srcfd: file.as_raw_fd() as u32,
                     newfd: 0,
                     newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
                 };
-                match self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut gift) {
+                match self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut new_descriptor) {
                     Ok(()) => return,
                     Err(error) => (-error.raw_os_error(), 0),
                 }
