@@ -17,9 +17,9 @@ pub struct Auth {
     /// head has as long from its first byte.
     #[serde(deserialize_with = "duration")]
     pub timeout: Duration,
-    /// The most connections that have not signed in. One more closes the oldest.
+    /// The most connections that have not signed in. Beyond that, the oldest is closed.
     pub max_pending: usize,
-    /// How long before its token expires a connection is warned, but at most half of the time that it had left.
+    /// How long before its token expires a connection is warned. At most half of the token's remaining life is used.
     #[serde(deserialize_with = "duration")]
     pub expiry_warning: Duration,
     /// How long a connection outlives its token.
@@ -31,7 +31,7 @@ pub struct Auth {
     /// The least time between two fetches, however many tokens name unknown keys.
     #[serde(deserialize_with = "duration")]
     pub jwks_cooldown: Duration,
-    /// Others whose tokens are accepted.
+    /// The external issuers whose tokens are accepted.
     pub issuers: Vec<Issuer>,
 }
 

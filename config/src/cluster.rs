@@ -18,7 +18,7 @@ pub struct Cluster {
     pub advertise: String,
     /// A file with at least 32 bytes that all nodes share, and nobody else knows.
     pub secret_file: Option<PathBuf>,
-    /// How often a node says that it is alive. After five missed times it counts as gone.
+    /// How often a node reports that it is alive. After five missed heartbeats it counts as gone.
     #[serde(deserialize_with = "duration")]
     pub heartbeat: Duration,
     /// The start of each key in Valkey, so that clusters can share one.
@@ -48,8 +48,8 @@ impl Cluster {
         let has_port =
             self.address().rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         if self.url.is_none() {
-            let is_meant = !self.advertise.is_empty() || self.secret_file.is_some();
-            is_meant.then_some((
+            let has_other_keys = !self.advertise.is_empty() || self.secret_file.is_some();
+            has_other_keys.then_some((
                 "cluster.url",
                 "missing; give Valkey's address, like \"redis://valkey:6379\"",
             ))

@@ -1,4 +1,4 @@
-//! Whether an entry of `deny` can match a tool. One that cannot would withhold nothing, unnoticed.
+//! Checks that each entry of `deny` can match a tool, since a misspelt entry would silently allow it.
 
 /// The embedded runtime's own tools.
 const OWN_TOOLS: [&str; 11] = [
@@ -19,15 +19,15 @@ const MAX_NAME_BYTES: usize = 64;
 
 pub(crate) fn check(pattern: &str, mcp_servers: &[&str]) -> Result<(), String> {
     let stem = pattern.strip_suffix('*').unwrap_or(pattern);
-    let is_open = stem.len() < pattern.len();
+    let is_wildcard = stem.len() < pattern.len();
     if stem.contains('*') {
         return Err("* can only end a pattern, as in \"mcp__*\"".into());
     }
-    let begins = |name: &str| is_open && name.starts_with(stem);
+    let matches_prefix = |name: &str| is_wildcard && name.starts_with(stem);
     let prefixes = mcp_servers.iter().map(|server| format!("mcp__{server}__"));
     let prefixes: Vec<_> = prefixes.chain([HOST_PREFIX.into()]).collect();
     let kinds = prefixes.iter().map(String::as_str).chain(["mcp__"]);
-    if OWN_TOOLS.contains(&pattern) || OWN_TOOLS.into_iter().chain(kinds).any(begins) {
+    if OWN_TOOLS.contains(&pattern) || OWN_TOOLS.into_iter().chain(kinds).any(matches_prefix) {
         return Ok(());
     }
     let is_advertised = |name: &str| {

@@ -30,7 +30,7 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
-/// Which variable or flag set which key. Every other key is the file's.
+/// Which variable or flag set each key. Every other key comes from the file.
 #[derive(Debug, Clone, Default)]
 pub struct Origins {
     pub(crate) file: Option<PathBuf>,
@@ -51,7 +51,7 @@ impl Origins {
         ConfigError::at(source, format_args!("{key}: {problem}"))
     }
 
-    /// Makes `path` absolute. One from the file is relative to the file's folder.
+    /// Makes `path` absolute. A path from the config file is relative to the file's folder.
     pub(crate) fn anchor(&self, key: &str, path: &Path, home: Option<&Path>) -> PathBuf {
         let folder = self.file.as_deref().and_then(Path::parent);
         let path = match (path.strip_prefix("~"), home, folder) {

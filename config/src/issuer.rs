@@ -1,4 +1,4 @@
-//! An `[[auth.issuers]]` table, and the names that its users go by.
+//! An `[[auth.issuers]]` table, and which issuer its users are stored under.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::values::one_or_more;
 use crate::{HttpUrl, matches};
 
-/// Stands for the tenant in an issuer's name. Entra's own documents spell it so.
+/// The placeholder for the tenant in an issuer's name, spelt as in Microsoft Entra's documents.
 const TENANT: &str = "{tenantid}";
 const ANY_TENANT: &str = "*";
 
@@ -22,7 +22,7 @@ pub struct Issuer {
     /// What the token's audience must be or contain. Of a list, any one will do.
     #[serde(deserialize_with = "one_or_more")]
     pub audience: Vec<String>,
-    /// Another listed issuer, whose users this one's are.
+    /// Another listed issuer. A subject is the same user under both.
     pub same_as: Option<String>,
     /// Where its keys are published.
     pub jwks_url: Option<HttpUrl>,
@@ -64,7 +64,7 @@ fn is_privileged(scope: &str) -> bool {
     scope == "admin" || scope.starts_with("tools:")
 }
 
-/// An issuer's name, with its place for a tenant filled.
+/// An issuer's name, with `{tenantid}` replaced by `tenant`.
 pub fn for_tenant(name: &str, tenant: Option<&str>) -> String {
     tenant.map_or_else(|| name.into(), |tenant| name.replace(TENANT, tenant))
 }
@@ -96,7 +96,7 @@ impl Issuer {
         !is_privileged(scope) || self.grants.iter().any(|pattern| matches(pattern, scope))
     }
 
-    /// What is wrong with it, as one of `all`.
+    /// What is wrong with this table, if anything. `all` is every listed issuer.
     pub(crate) fn contradiction(&self, all: &[Self]) -> Option<String> {
         let keys =
             [self.jwks_url.is_some(), self.public_key_file.is_some(), self.secret_file.is_some()];
@@ -143,7 +143,7 @@ impl Issuer {
     }
 }
 
-/// The issuers that are named as the same as another.
+/// The issuers that have `same_as`.
 #[derive(Debug, Clone, Default)]
 pub struct Aliases(Vec<Issuer>);
 
@@ -158,7 +158,7 @@ impl Aliases {
         aliases.map(move |it| for_tenant(&it.issuer, tenant))
     }
 
-    /// The name that the users of `issuer` go by.
+    /// The issuer that the users of `issuer` are stored under.
     pub fn resolve(&self, issuer: &str) -> String {
         let named = self.0.iter().find_map(|it| match it.tenant_in(issuer) {
             None if it.issuer != issuer => None,

@@ -14,7 +14,7 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// A proxy's loopback is not ours, so every HTTP client reaches these directly.
+/// A proxy would send these addresses to its own machine, so HTTP clients must not use one for them.
 pub fn bypasses_proxy(url: &Url) -> bool {
     is_loopback(url) || url.domain().is_some_and(|name| name.ends_with(".localhost"))
 }

@@ -176,7 +176,7 @@ impl Profile {
         jan_file::export(&self.providers, self.agent.as_ref())
     }
 
-    /// The settings of a shell that the kernel has to confine, if sessions can have one.
+    /// The agent's settings, if its sessions have a shell that the kernel must confine.
     pub fn confined_shell(&self) -> Option<&AgentSettings> {
         let agent = self.agent.as_ref().filter(|_| self.builtins)?;
         (agent.sandbox == Some(true) && !agent.denies("shell")).then_some(agent)
@@ -211,7 +211,7 @@ impl Profile {
             .collect()
     }
 
-    /// What an operator should know of a profile that is valid, but probably not what they want.
+    /// A warning for a profile that is valid, but probably not what the operator wants.
     pub fn warning(&self) -> Option<String> {
         match (&self.command, self.model.as_deref()) {
             (None, Some(DEMO_MODEL)) => Some(format!(

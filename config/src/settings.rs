@@ -56,8 +56,8 @@ pub struct Server {
     pub data_dir: PathBuf,
     /// Users' workspaces and state. The default is `users` in `data_dir`.
     pub users_dir: PathBuf,
-    /// The profile whose storage takes what a release without storages left in `users_dir`. It is
-    /// needed once, and only if profiles differ in their storage.
+    /// The profile that gets the data which an earlier release, without storages, left in `users_dir`.
+    /// It is needed once, and only if profiles differ in their storage.
     pub old_data_profile: Option<String>,
     /// Whether the providers in `~/.jan/config.toml` serve all users, when no other is set. By
     /// default they do only on loopback, with no issuer and no `public_url` elsewhere.
@@ -71,7 +71,7 @@ pub struct Server {
     /// How long a peer may stay silent after a ping.
     #[serde(deserialize_with = "duration")]
     pub ping_timeout: Duration,
-    /// How long after SIGTERM the process has exited, whatever still runs.
+    /// The longest time from SIGTERM to the exit. Whatever still runs then is ended.
     #[serde(deserialize_with = "duration")]
     pub drain_timeout: Duration,
 }
@@ -182,9 +182,9 @@ pub struct Limits {
     /// What one lease queues in each direction before the gateway stops reading.
     #[serde(deserialize_with = "size")]
     pub lease_buffer: usize,
-    /// What all leases together hold. Once queues fill three quarters of it, each is held to 64 KiB.
-    /// Of frames kept for replay, those of the users who keep the most go first. One frame in each
-    /// direction comes on top.
+    /// What all leases together hold. Once queues fill three quarters of it, each queue is limited to 64 KiB.
+    /// Frames kept for replay are dropped first for the users who keep the most. A lease may hold
+    /// one more frame in each direction.
     #[serde(deserialize_with = "size")]
     pub total_buffer: usize,
 }
@@ -290,7 +290,7 @@ impl Default for ProviderSettings {
 pub(crate) struct ProfileSettings {
     /// A scope that a token needs to use this profile.
     pub(crate) scope: Option<String>,
-    /// Profiles with one name here share each user's threads, files and memory. The default is
+    /// Profiles with the same value share each user's threads, files and memory. The default is
     /// `"scope:SCOPE"`, or with no scope `"unscoped"`.
     pub(crate) storage: Option<String>,
     /// The runtime's program and arguments, when it is not the embedded one.
@@ -417,7 +417,7 @@ impl Default for Audit {
 pub struct FrontendTool {
     /// The name of a tool that chat frontends run. It is allowed whatever `client_tools` says.
     pub name: String,
-    /// What the model is told of it.
+    /// The description that the model sees.
     pub description: Option<String>,
     /// A JSON Schema for its arguments.
     pub parameters: Option<serde_json::Value>,

@@ -117,7 +117,7 @@ fn check(layer: Table) -> Result<(), String> {
     typed::<Settings>(layer).map(drop)
 }
 
-/// A variable has no type, so take the first reading that its key accepts:
+/// A variable has no type, so use the first interpretation that its key accepts:
 /// plain text, a TOML value, or a comma-separated list.
 fn read_variable(key: &str, text: &str) -> Value {
     let as_toml = text.parse::<Value>().ok();

@@ -3,11 +3,11 @@
 const UNSCOPED: &str = "unscoped";
 const SCOPE_PREFIX: &str = "scope:";
 
-/// Profiles whose storages have one name see the same data.
+/// Profiles whose storages have the same name see the same data.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Storage {
     pub name: String,
-    /// The profile's `storage` gave the name, and not its `scope`.
+    /// Whether the name comes from the profile's `storage` key, rather than from its `scope`.
     pub is_stated: bool,
 }
 
@@ -21,7 +21,7 @@ impl Storage {
         Self { name, is_stated: stated.is_some() }
     }
 
-    /// Whether a profile gets the storage `name` by its scope alone.
+    /// Whether `name` is one that a profile without a `storage` key gets from its scope.
     pub fn follows_a_scope(name: &str) -> bool {
         name == UNSCOPED || name.starts_with(SCOPE_PREFIX)
     }

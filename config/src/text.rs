@@ -1,4 +1,4 @@
-//! Reading files as editors and shells really save them.
+//! Reading config and secret files, in the encodings that editors and shells save them in.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -48,7 +48,7 @@ pub(crate) fn read_toml_with_text(path: &Path) -> Result<(Table, String), Config
     Ok((table, text))
 }
 
-/// Gives a table its type, or says `key: problem`.
+/// Deserializes a table. An error reads `key: problem`.
 pub(crate) fn typed<T: DeserializeOwned>(table: Table) -> Result<T, String> {
     typed_by_key(table).map_err(|(key, problem)| format!("{key}: {problem}"))
 }

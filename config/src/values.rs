@@ -1,4 +1,4 @@
-//! Single values that check themselves as they are read.
+//! The types of single config values, which are validated as they are deserialized.
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
