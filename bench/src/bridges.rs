@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use self::Goal::{AtLeast, AtMost, Unset};
+use crate::baseline::{Better, Comparison};
 use crate::target::{Bridge, Target};
 use crate::{Plan, medians, table_head, verdict, workloads};
 
@@ -61,7 +62,7 @@ const WORKLOADS: [Workload; 8] = [
 ];
 
 /// To three significant digits, or more if it is large.
-fn figure(value: f64) -> String {
+pub(crate) fn figure(value: f64) -> String {
     if value.is_nan() {
         String::new()
     } else {
@@ -126,16 +127,32 @@ pub(crate) fn compare(plan: &Plan) -> Result<bool> {
     Ok(verdict("each of those", are_met))
 }
 
-/// The client never acknowledges, so the replay buffer is always full.
-pub(crate) fn compare_resumable(plan: &Plan) -> Result<bool> {
-    let rate = |is_resumable| {
-        let target = Target::start(plan, Bridge::Jangate, 0)?;
-        let mut peer = target.in_session()?;
-        if is_resumable {
-            peer.call("gateway/resumable", json!({}))?;
+/// The workloads above, on jangate alone.
+pub(crate) fn relay_workloads() -> impl Iterator<Item = Comparison> {
+    WORKLOADS.iter().map(|workload| {
+        let better = |goal| if matches!(goal, AtLeast(_)) { Better::More } else { Better::Less };
+        Comparison {
+            rows: workload.rows.iter().map(|&(name, goal)| (name, better(goal))).collect(),
+            run: Box::new(|plan| {
+                let target = Target::start(plan, Bridge::Jangate, workload.start_delay_ms)?;
+                Ok((workload.run)(plan, &target)?.into())
+            }),
         }
-        workloads::flood_rate(plan, &mut peer)
-    };
+    })
+}
+
+/// Thousands of frames a second. The client never acknowledges, so a replay buffer is always full.
+pub(crate) fn gateway_flood(plan: &Plan, is_resumable: bool) -> Result<f64> {
+    let target = Target::start(plan, Bridge::Jangate, 0)?;
+    let mut peer = target.in_session()?;
+    if is_resumable {
+        peer.call("gateway/resumable", json!({}))?;
+    }
+    workloads::flood_rate(plan, &mut peer)
+}
+
+pub(crate) fn compare_resumable(plan: &Plan) -> Result<bool> {
+    let rate = |is_resumable| gateway_flood(plan, is_resumable);
     let runs: Vec<_> =
         (0..plan.runs).map(|_| Ok([rate(false)?, rate(true)?])).collect::<Result<_>>()?;
     let [plain, resumable] = medians(&runs);

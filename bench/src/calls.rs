@@ -13,8 +13,13 @@ use crate::{Plan, median, verdict};
 /// As a multiple of the time of a call that the client answers.
 const GOAL: f64 = 2.0;
 
-pub(crate) fn compare(plan: &Plan) -> anyhow::Result<bool> {
-    let (runs, calls) = (plan.runs, plan.size(5000, 20));
+fn calls_in_a_row(plan: &Plan) -> u32 {
+    plan.size(5000, 20)
+}
+
+/// The median microseconds of a call that the client answers, and of one that a tool host does.
+pub(crate) fn time_calls(plan: &Plan, runs: u32) -> anyhow::Result<[f64; 2]> {
+    let calls = calls_in_a_row(plan);
     let gateway = Gateway::start(plan, "", &synthetic_child(0)?)?;
     let mut host = gateway.open("/v1/tools")?;
     host.call(
@@ -32,8 +37,12 @@ pub(crate) fn compare(plan: &Plan) -> anyhow::Result<bool> {
     }
     // This fails, by its read timeout, if any routed call did not reach the host.
     host.join().map_err(|_| anyhow!("the host panicked"))??;
+    Ok([median(own), median(routed)])
+}
 
-    let (own, routed) = (median(own), median(routed));
+pub(crate) fn compare(plan: &Plan) -> anyhow::Result<bool> {
+    let (runs, calls) = (plan.runs, calls_in_a_row(plan));
+    let [own, routed] = time_calls(plan, runs)?;
     println!("Tool calls: {calls} in a row, median of {runs} interleaved runs\n");
     println!("| Answered by | µs a call | × the client |\n| --- | --- | --- |");
     println!(

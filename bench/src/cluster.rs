@@ -102,13 +102,13 @@ impl Cluster {
     }
 }
 
+/// Thousands of frames a second, through a node that does not hold the lease.
+pub(crate) fn forwarded_flood(plan: &Plan) -> Result<f64> {
+    Cluster::start(plan, 2)?.flood_through(plan, 1)
+}
+
 pub(crate) fn compare(plan: &Plan) -> Result<bool> {
-    let run = |_| {
-        Ok([
-            Cluster::start(plan, 2)?.flood_through(plan, 0)?,
-            Cluster::start(plan, 2)?.flood_through(plan, 1)?,
-        ])
-    };
+    let run = |_| Ok([Cluster::start(plan, 2)?.flood_through(plan, 0)?, forwarded_flood(plan)?]);
     let [local, forwarded] = medians(&(0..plan.runs).map(run).collect::<Result<Vec<_>>>()?);
     table_head("Cluster: the token flood, in k frames/s", &["Local", "Forwarded", "Ratio"]);
     println!("| {local:.0} | {forwarded:.0} | {:.2} |\n", forwarded / local);

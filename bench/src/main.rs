@@ -1,5 +1,6 @@
 //! Measures the gateway beside other bridges, and under load. Only ratios within one run mean anything.
 
+mod baseline;
 mod bodies;
 mod bridges;
 mod calls;
@@ -52,6 +53,9 @@ struct Args {
     /// The gateway to measure [default: the `jangate` beside this program]
     #[arg(long)]
     jangate: Option<PathBuf>,
+    /// Instead of the benchmarks, compare the gateway with this other build of it on every relay workload
+    #[arg(long, value_name = "FILE", conflicts_with = "only")]
+    baseline: Option<PathBuf>,
     /// How many interleaved runs to take the median of
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
@@ -61,7 +65,7 @@ struct Args {
     /// Run only these
     #[arg(long, value_delimiter = ',', value_parser = BENCHMARKS.map(|(name, _)| name))]
     only: Vec<String>,
-    /// Of `bridges` and `bodies`, run only the workloads or routes whose names hold this
+    /// Of `bridges`, `bodies` and `--baseline`, run only the workloads or routes whose names hold this
     #[arg(long, default_value = "")]
     workload: String,
     /// Fail if a goal is missed
@@ -78,6 +82,7 @@ enum Role {
     Child { start_delay_ms: u64 },
 }
 
+#[derive(Clone)]
 struct Plan {
     jangate: PathBuf,
     runs: u32,
@@ -92,13 +97,21 @@ impl Plan {
 }
 
 fn main() -> Result<()> {
-    let Args { jangate, runs, quick, only, workload, check, role } = Args::parse();
+    let Args { jangate, baseline, runs, quick, only, workload, check, role } = Args::parse();
     if let Some(Role::Child { start_delay_ms }) = role {
         return child::run(start_delay_ms);
     }
     process::raise_descriptor_limit()?;
     let jangate = jangate.unwrap_or(std::env::current_exe()?.with_file_name("jangate"));
     let plan = Plan { jangate: std::path::absolute(jangate)?, runs, is_quick: quick, workload };
+    if let Some(baseline) = baseline {
+        let is_met = baseline::compare(
+            &plan,
+            &Plan { jangate: std::path::absolute(baseline)?, ..plan.clone() },
+        )?;
+        ensure!(is_met || !check, "a workload got worse");
+        return Ok(());
+    }
     let mut missed = Vec::new();
     for (name, run) in BENCHMARKS {
         if (only.is_empty() || only.iter().any(|it| it == name)) && !run(&plan).context(name)? {

@@ -24,17 +24,29 @@ pub(crate) fn compare(plan: &Plan) -> Result<bool> {
     Ok(compare_at(plan, streams / 2, tokens)? & compare_at(plan, streams, tokens)?)
 }
 
+/// The median, p99 and first token's delay in ms, and the CPU of the gateway and its children in µs a token.
+pub(crate) fn through_gateway(
+    plan: &Plan,
+    provider: &Provider,
+    streams: usize,
+    tokens: u32,
+) -> Result<([f64; 3], f64)> {
+    let gateway = Gateway::start(plan, &(provider.config() + HIGH_LIMITS), &[])?;
+    let mut clients = in_sessions(&gateway, streams)?;
+    let cpu_seconds = || gateway.with_children(|pid| Ok(process::cpu_seconds(pid)));
+    let before = cpu_seconds()?;
+    let delays = listen::through_gateway(&mut clients)?;
+    Ok((delays, (cpu_seconds()? - before) * 1e6 / f64::from(tokens) / streams as f64))
+}
+
 fn compare_at(plan: &Plan, streams: usize, tokens: u32) -> Result<bool> {
     let provider = Provider::start(tokens)?;
     let (mut direct, mut through, mut cpu) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..plan.runs {
         direct.push(listen::directly(&provider, streams)?);
-        let gateway = Gateway::start(plan, &(provider.config() + HIGH_LIMITS), &[])?;
-        let mut clients = in_sessions(&gateway, streams)?;
-        let cpu_seconds = || gateway.with_children(|pid| Ok(process::cpu_seconds(pid)));
-        let before = cpu_seconds()?;
-        through.push(listen::through_gateway(&mut clients)?);
-        cpu.push((cpu_seconds()? - before) * 1e6 / f64::from(tokens) / streams as f64);
+        let (delays, cpu_per_token) = through_gateway(plan, &provider, streams, tokens)?;
+        through.push(delays);
+        cpu.push(cpu_per_token);
     }
     let (direct, through) = (medians(&direct), medians(&through));
     table_head(
