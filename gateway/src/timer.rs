@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use tokio::time::Sleep;
 
-/// Ready at `deadline`, or earlier: deadlines mostly move later, and waking early now and then
-/// beats resetting the timer each time.
+/// Ready at `deadline`, or earlier: deadlines mostly move later, and an early wake-up now and then
+/// costs less than resetting the timer each time.
 pub(crate) fn poll_deadline(
     mut timer: Pin<&mut Sleep>,
     deadline: Instant,

@@ -22,7 +22,7 @@ const STDOUT: &str = "-";
 const QUEUED_LINES: usize = 8192;
 const OLDER_FILES: u32 = 5;
 const REFUSALS_PER_MINUTE: u32 = 600;
-/// Users are hashed into this many allowances, under a key that nobody knows.
+/// Users share this many rate limits. The hash is keyed at random, so nobody can choose whose limit they share.
 const SLOTS: usize = 4096;
 const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -32,7 +32,7 @@ enum Job {
 }
 
 static WRITER: RwLock<Writer> = RwLock::new(Writer(None));
-/// Lines that were left out, and are not yet owned up to.
+/// How many lines were dropped since the log last reported that.
 static LOST: AtomicU64 = AtomicU64::new(0);
 
 /// The queue of the thread that writes one audit file, or `None` while the log is off. Once this is

@@ -96,7 +96,7 @@ pub(crate) fn note_invalid_request() {
     METRICS.refused("invalid");
 }
 
-/// One lease's watcher. Text from outside is logged as a field, which quotes and escapes it.
+/// Turns one lease's events into logs, audit lines, metrics and spans. Text from outside is logged as a field, which quotes and escapes it.
 pub(crate) struct Observer {
     lease: String,
     user: User,

@@ -13,9 +13,9 @@ use super::TraceParent;
 use crate::frame::{Milestone, Progress};
 use crate::lease::Close;
 
-/// A child that opens more than this in one turn, without ending them, gets no more.
+/// The most spans that one turn may have open, so that a child which never ends its calls cannot use up memory.
 const MAX_OPEN: usize = 1024;
-/// Names and ids come from models and children.
+/// Names and ids come from models and children, so they are cut to this length.
 const MAX_NAME_BYTES: usize = 128;
 
 pub(super) struct Spans {
@@ -54,7 +54,7 @@ fn short(text: &str) -> String {
     excerpt(text, MAX_NAME_BYTES)
 }
 
-/// With no message, since a provider's or a tool's words can quote the prompt.
+/// The span gets no error message, since a provider's or a tool's could quote the prompt.
 fn fail(span: &Span, kind: &'static str) {
     span.set_attribute("error.type", kind);
     span.set_status(Status::error(""));
@@ -107,7 +107,7 @@ impl Spans {
         Progress { run, milestone, .. }: &Progress,
     ) -> Option<(&'static str, &'static str)> {
         let turn = self.turn.as_mut()?;
-        // Whatever a run says next, its provider request is over, unless this is what names it.
+        // Any event from a run ends its open provider request, except the event that describes that request.
         let open = turn.requests.extract_if(.., |request| request.run == *run).next();
         match milestone {
             Milestone::Step => turn.open_request(run, None, false),
@@ -156,7 +156,7 @@ impl Spans {
         None
     }
 
-    /// Jan's requests do not name their call, so then the oldest call to that tool is taken.
+    /// Jan's `tool_request` has no call id. In that case it is matched to the oldest call of that tool.
     pub(super) fn link_request(
         &mut self,
         request_id: &str,

@@ -1,7 +1,6 @@
 //! Turns a client's bytes into WebSocket messages. No I/O.
 //!
-//! tungstenite parses the headers. Its own reader is not used, because it keeps the largest buffer
-//! that it ever needed, and reserves whatever a header announces.
+//! A header alone reserves no memory, whatever length it announces.
 
 use std::io::Cursor;
 
@@ -14,7 +13,7 @@ use crate::lease::Close;
 
 const MAX_HEADER_BYTES: usize = 14;
 const MAX_CONTROL_BYTES: u64 = 125;
-/// Once this small a share of a frame has come, room is made for all of it. Growing step by step
+/// Once one part in this many of a frame has come, room is made for all of it. Growing step by step
 /// would copy it several times, and leave each smaller copy in memory.
 const MAX_RESERVED_PER_BYTE: usize = 32;
 /// Stands for a close frame without a code, and is never sent.

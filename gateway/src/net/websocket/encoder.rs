@@ -9,8 +9,8 @@ use crate::frame::Spliced;
 use crate::lease::Close;
 
 const BATCH_BYTES: usize = 128 * 1024;
-/// Pings ride along in a backlog, so that a slow reader's pongs show its progress. The socket
-/// does not: it can hold megabytes, and says nothing until a third of them have gone.
+/// A ping is put into a backlog after this many bytes, so that a slow reader's pongs show its progress.
+/// The socket cannot show it: it holds megabytes, and becomes writable only once a third has been read.
 const BYTES_PER_PING: usize = 256 * 1024;
 const MAX_REASON_BYTES: usize = 123;
 
@@ -43,7 +43,7 @@ impl Encoder {
         self.ahead.extend(text.into_writes());
     }
 
-    /// The gateway sends none, but the Autobahn suite wants its own echoed.
+    /// The gateway sends no binary messages. The Autobahn suite's echo test needs this.
     #[cfg(test)]
     pub(super) fn binary(&mut self, data: &[u8]) {
         append_frame(&mut self.urgent, 0x82, data);

@@ -42,14 +42,14 @@ impl Heartbeat {
     }
 
     pub(super) fn wrote(&mut self) {
-        // A full socket drains only if the peer reads. Its pong is then merely late.
+        // If a full socket has taken more bytes, the peer is reading, and its pong is only late.
         if self.blocked.is_running() {
             self.heard();
         }
         self.blocked.reset();
     }
 
-    /// Whether to send a ping now, or why to give the peer up.
+    /// Whether to send a ping now. An error is the reason to close the connection.
     pub(super) fn check(&mut self, now: Instant) -> Result<bool, Close> {
         let silent = self.unanswered.has_run(self.ping_timeout, now);
         if self.blocked.has_run(self.stall_timeout, now) || silent && self.blocked.is_running() {

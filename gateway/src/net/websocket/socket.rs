@@ -129,7 +129,7 @@ impl Socket {
         chunk.map(|chunk| chunk.ok().filter(|chunk| !chunk.is_empty()))
     }
 
-    /// Says that the gateway is not reading just now, so the peer's silence means nothing.
+    /// Call this while the gateway itself is not reading, so that the peer is not timed out for silence.
     pub(crate) fn excuse_silence(&mut self) {
         self.heartbeat.heard();
     }
@@ -167,7 +167,7 @@ impl Socket {
         self.heartbeat.deadline()
     }
 
-    /// Once what is queued is sent: the stream, and what has been read of it past the last message.
+    /// Sends what is queued. Then returns the bare stream, and the bytes read after the last message.
     pub(crate) async fn into_stream(mut self) -> Option<(TcpStream, Bytes)> {
         let sent = poll_fn(|cx| match self.flush(cx, std::iter::empty(), Instant::now()) {
             Ok(_) if !self.encoder.unwritten(&mut std::iter::empty()).is_empty() => Poll::Pending,
