@@ -33,7 +33,7 @@ export function setUpAccount(me, profile, { onSignOut, onProfile }) {
   byId("profile-field").hidden = me.profiles.length < 2;
   const change = async () => {
     const chosen = picker.value;
-    // A change that goes ahead loads the page anew.
+    // A confirmed change reloads the page. Until then, the picker shows the profile in use.
     picker.value = profile;
     await onProfile(chosen);
   };

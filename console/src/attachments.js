@@ -34,7 +34,7 @@ export class Attachments {
   async add(files) {
     for (const file of files) {
       const url = this.#objection(file) ? "" : await readDataUrl(file);
-      // Asked again, because another paste may have landed during the read.
+      // The limits are checked again, because another paste may have landed during the read.
       const objection = this.#objection(file);
       if (objection || !url) showNotice(`${file.name} was not attached: ${objection ?? "there was no room"}.`);
       else this.#show({ url, size: file.size }, file.name);

@@ -122,7 +122,7 @@ export class Composer {
   #keepDraft() {
     this.#box.style.height = "auto";
     this.#box.style.height = `${this.#box.scrollHeight}px`;
-    // A longer one could fill the storage that the lease is kept in.
+    // A longer draft could fill sessionStorage, where the SDK also saves the lease's id.
     tab.draft.set(this.#box.value.length < 100_000 ? this.#box.value : null);
   }
 }

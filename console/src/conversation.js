@@ -104,7 +104,7 @@ export class Conversation {
     this.#isReopened = profile.threads;
     models.prefer(session.model);
     this.#clear();
-    // A gateway that is short of room forgets the question, which then cannot be asked again.
+    // The gateway drops a turn's input when its buffer is full, and then the turn cannot be retried.
     const exchange = new Exchange(restored.messageId, restored.input || null, this.#approvals);
     const ended = this.#begin(exchange, Promise.resolve(turn));
     if (!profile.threads) return;
@@ -151,7 +151,7 @@ export class Conversation {
 
   close() {
     this.#isClosed = true;
-    // It may be gone already, with its thread or its lease.
+    // The session may already have ended with its thread or its lease.
     this.#live?.session.close().catch(() => {});
   }
 

@@ -2,7 +2,7 @@ import { askForText } from "./dialogs.js";
 import { typedById } from "./dom.js";
 import { showNotice } from "./notices.js";
 
-/** A pattern is never a model's name. */
+/** The value of the option that asks for a name. No model can be called `*`. */
 const OTHER = "*";
 
 /** Lists the profile's named models, and takes any name that its patterns allow. */

@@ -11,7 +11,7 @@ const inspectorCovers = matchMedia("(max-width: 1100px)");
 /** @param {Panel} panel */
 const isOpen = (panel) => byId(`open-${panel}`).ariaExpanded === "true";
 
-/** What is covered must not take focus. */
+/** Keeps focus out of the parts of the page that an open panel covers. */
 function arrange() {
   const isDrawerOut = sidebarCovers.matches && isOpen("sidebar");
   const isAllCovered = inspectorCovers.matches && isOpen("inspector");

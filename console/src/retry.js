@@ -15,14 +15,14 @@ import { JangateError } from "../../sdk/js/src/index.js";
 /** The thread ends with a turn that this page has not shown. */
 class StalePage extends Error {}
 
-/** The runtime finds it out, if the thread changes after the page has looked. @param {unknown} error */
+/** Whether the thread has changed since the page read it, as the page or the runtime found. @param {unknown} error */
 export const isStale = (error) => error instanceof StalePage || (error instanceof JangateError && error.kind === "history_changed");
 
 /** @param {ThreadMessage} message */
 export const isQuestion = ({ role, origin }) => role === "user" && !origin;
 
 /**
- * A steer that no model answered. One from an attempt that was not saved follows the old turn's end.
+ * Whether a message is a steer that no model answered. An unsaved attempt leaves its steer after the old turn's end.
  * @param {ThreadMessage[]} messages
  * @param {number} index
  */
@@ -54,6 +54,6 @@ export function replacement(saved, { attempts, earlier, hasBegun }) {
   const last = saved[keep]?.id ?? undefined;
   if (last && attempts.includes(last)) return { keep, expect };
   if (last && !earlier.includes(last)) throw new StalePage();
-  // The session still holds what a full disk refused. It is dropped only if it is this turn alone.
+  // After a failed save, the session has messages that the thread lacks. They are dropped only if all are this turn's.
   return hasBegun && last === earlier.at(-1) ? { keep: expect, expect } : undefined;
 }

@@ -40,7 +40,7 @@ async function adopt(token) {
   return me;
 }
 
-/** Also takes it out of the address bar and the history. */
+/** Reads the sign-in code from the link, and removes it from the address bar and the history. */
 function takeCode() {
   const code = new URLSearchParams(location.hash.slice(1)).get("code");
   if (code !== null) history.replaceState(null, "", location.pathname + location.search);

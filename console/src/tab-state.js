@@ -15,7 +15,7 @@ export const tab = {
   profile: slot("profile"),
   thread: slot("thread"),
   draft: slot("draft"),
-  /** Whose draft, thread and lease these are. */
+  /** The user to whom the saved draft, thread and lease belong. */
   user: slot("user"),
   signInReason: slot("signInReason"),
 };

@@ -72,5 +72,5 @@ function App({ saved }) {
 const thread = await fetch(`${gateway}/v1/threads/${id}?format=ai-sdk`, { headers });
 const root = createRoot(/** @type {HTMLElement} */ (document.getElementById("app")));
 const { messages = [], detail } = await thread.json();
-// The posted history wins, so a thread that could not be read must not pass for an empty one.
+// A post replaces the saved history, so a thread that could not be read must not be shown as empty.
 root.render(thread.ok || thread.status === 404 ? <App saved={messages} /> : <p role="alert">{detail}</p>);

@@ -4,7 +4,7 @@ import { branch } from "./tree.js";
 /** @import { Branch } from "./tree.js" */
 /** @typedef {(lines: string[], start: number, depth: number) => {tree: Branch, end: number} | null} Reader */
 
-/** Each level reads its lines again, so this is what keeps the time linear. */
+/** Each level of nesting parses its lines again, so a cap on depth keeps the time linear. */
 const MAX_DEPTH = 8;
 const FENCE = /^( {0,3})(`{3,}|~{3,})/;
 const HEADING = /^ {0,3}(#{1,6})[ \t]/;

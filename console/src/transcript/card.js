@@ -30,7 +30,7 @@ export class Card {
     this.isFinished = tone !== "busy" && tone !== "waiting";
   }
 
-  /** Opens it, unless the reader has chosen. */
+  /** Opens the card, unless the reader has opened or closed it by hand. */
   reveal() {
     if (!this.#isReadersChoice && !this.element.open) this.element.open = true;
   }

@@ -9,7 +9,7 @@ export function textOf(content) {
 }
 
 /**
- * The same images, with other words.
+ * Replaces the text of a message, and keeps its images.
  * @param {Content} content
  * @param {string} text
  * @returns {Content}

@@ -31,7 +31,7 @@ export class Exchange {
   }
 
   /**
-   * Takes away the attempts that this one has replaced, and brings back the one that it has not.
+   * Removes the earlier attempts that this one replaced, and shows again any that the thread kept.
    * @param {ThreadMessage[] | null} saved the thread after this attempt, if that is known
    */
   settle(saved) {

@@ -1,4 +1,4 @@
-// Draws saved messages, by telling them as the events that they once were.
+// Draws saved messages by turning them back into a turn's events.
 
 import { element } from "../dom.js";
 import { isQuestion, startsTurn } from "../retry.js";

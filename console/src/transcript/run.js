@@ -102,7 +102,7 @@ export class Run {
     this.#calls.get(callId)?.finish(result);
   }
 
-  /** Whatever is still open will hear no more. */
+  /** Closes the open text, approvals and cards, since no more events will come. */
   end() {
     this.#endProse();
     for (const card of this.#requestIds.keys()) this.#withdrawApproval(card);

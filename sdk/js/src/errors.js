@@ -81,6 +81,6 @@ export function ignore() {}
  * @param {((...args: Args) => unknown) | undefined} observer
  * @param {Args} args
  */
-export function tell(observer, ...args) {
+export function notify(observer, ...args) {
   if (observer) (async () => observer(...args))().catch((error) => console.error("jangate: a callback failed:", error));
 }

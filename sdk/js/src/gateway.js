@@ -1,4 +1,4 @@
-import { connectionLost, hasKind, JangateError, messageOf, tell } from "./errors.js";
+import { connectionLost, hasKind, JangateError, messageOf, notify } from "./errors.js";
 import { Socket } from "./socket.js";
 import { retry, within } from "./waiting.js";
 
@@ -39,7 +39,7 @@ export class Gateway {
     const isNews = this.#status ? status !== this.#status && this.#status !== "closed" : status === "connected";
     if (!isNews) return;
     this.#status = status;
-    tell(this.#onStatus, status, error);
+    notify(this.#onStatus, status, error);
   }
 
   /** @param {JangateError} reason */
@@ -102,7 +102,7 @@ export class Gateway {
    * @param {(error: JangateError) => void} [onRetry]
    */
   #persist(attempt, timeout, onRetry) {
-    // A function may have handed out a stale token, and gets one more chance.
+    // A token function may have returned a stale token, so it is asked once more.
     let spareTokens = typeof this.#token === "function" ? 1 : 0;
     const when = (/** @type {JangateError} */ error) => {
       const isWorthIt = hasKind(error, "unauthenticated") ? spareTokens-- > 0 : error.retryable;

@@ -35,7 +35,7 @@ export class Link {
     signal.addEventListener("abort", () => {
       for (const turn of this.turns) turn.fail(signal.reason);
       for (const lease of this.#leases) lease.close(signal.reason);
-      // After any other ending, a reload may yet find the lease.
+      // Only `close` ends the lease for certain. After any other error, a reload may still resume it.
       if (hasKind(signal.reason, "closed")) this.saved.clear();
     });
   }

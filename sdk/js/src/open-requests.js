@@ -16,7 +16,7 @@ import { after, deferred } from "./waiting.js";
  * @property {Timer} [timer]
  */
 
-/** A request that keeps being lost with its socket may be what breaks it. */
+/** A request may itself be what breaks the socket, so it is sent only this many times. */
 const MAX_SENDS = 8;
 
 /** A lease's unanswered requests, which outlive its sockets. */
@@ -70,7 +70,7 @@ export class OpenRequests {
     for (const { timer } of this.#open.values()) clearTimeout(timer);
   }
 
-  /** For a close that says a frame was too large, but not which. @param {JangateError} error */
+  /** Fails the largest request. The close code 1009 does not say which frame was too large. @param {JangateError} error */
   failLargest(error) {
     const [largest] = [...this.#open].sort(([, a], [, b]) => b.text.length - a.text.length);
     if (largest) this.#fail(largest[0], error);

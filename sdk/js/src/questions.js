@@ -56,7 +56,7 @@ export class Questions {
     } else if (event.type === "tool_request_cancelled") {
       this.#withdraw(event.request_id);
     } else if (event.type === "subagent_end") {
-      // Prompts have no cancellation of their own.
+      // No event withdraws a prompt, so a subagent's end withdraws those that it asked.
       for (const [id, open] of this.#open) if (open.runId === event.run_id) this.#withdraw(id);
     }
   }

@@ -4,7 +4,7 @@
 /** @typedef {{ messageId?: string, keep?: number }} TurnPlace Where a turn goes in its thread, as far as `send` was told. */
 /** @typedef {{ leaseId: string, recipes: Record<string, Recipe>, lastTurn?: { id: string, place: TurnPlace } }} Saved */
 
-/** What outlives a page. Storage can be full, blocked or damaged, which costs only the resume. */
+/** The state that survives a reload. If storage is full, blocked or damaged, the page just starts anew. */
 export class SavedState {
   #storage;
   #key;

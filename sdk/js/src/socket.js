@@ -1,4 +1,4 @@
-import { closedError, connectionLost, errorFromClose, errorFromRpc, ignore, tell } from "./errors.js";
+import { closedError, connectionLost, errorFromClose, errorFromRpc, ignore, notify } from "./errors.js";
 import { decode, encode, redacted } from "./frames.js";
 import { deferred, within } from "./waiting.js";
 
@@ -82,7 +82,7 @@ export class Socket {
   send(text) {
     if (this.#failure) return;
     this.#webSocket.send(text);
-    if (this.#gateway.onFrame) tell(this.#gateway.onFrame, "out", redacted(text));
+    if (this.#gateway.onFrame) notify(this.#gateway.onFrame, "out", redacted(text));
   }
 
   /**
@@ -130,7 +130,7 @@ export class Socket {
     const frame = decode(data);
     if (!frame) return this.drop(connectionLost("the gateway sent a frame that is not JSON"));
     this.#silentRounds = 0;
-    tell(this.#gateway.onFrame, "in", frame);
+    notify(this.#gateway.onFrame, "in", frame);
     if (typeof frame.id === "string") {
       const call = this.#calls.get(frame.id);
       if (frame.error) call?.reject(errorFromRpc(frame.error));
@@ -138,7 +138,7 @@ export class Socket {
     } else if (frame.method === "gateway/notice") {
       // If this fails, the gateway closes with 4401, and reconnecting asks for a token again.
       if (frame.params.kind === "token_expiring") this.#refreshToken().catch(ignore);
-      tell(this.#gateway.onNotice, frame.params);
+      notify(this.#gateway.onNotice, frame.params);
     } else if (this.#listener) {
       this.#listener.onFrame(frame);
     } else if (this.#early.push(frame) > MAX_EARLY_FRAMES) {

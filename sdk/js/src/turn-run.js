@@ -114,7 +114,7 @@ export class TurnRun {
     this.#lease?.request("turn/interrupt", { sessionId: this.session.id }).catch((error) => this.fail(error));
   }
 
-  /** The runtime would wait for ever for an answer that cannot be given. @param {unknown} error */
+  /** Stops the turn, since the runtime would wait for ever for an answer that cannot be sent. @param {unknown} error */
   #giveUp(error) {
     if (this.#isOver) return;
     this.#interrupt();

@@ -1,4 +1,4 @@
-// Waits that end: by a deadline, or by a signal.
+// Timers, retries and waits, each bounded by a deadline or an abort signal.
 
 import { ignore, JangateError, timedOut } from "./errors.js";
 
@@ -18,7 +18,7 @@ export const after = (ms, action) => setTimeout(action, Math.min(ms, LONGEST_TIM
  */
 
 /**
- * A promise that nobody has to wait for.
+ * A promise with its `resolve` and `reject`. Its rejection is never reported as unhandled.
  * @template T
  * @returns {Deferred<T>}
  */

@@ -37,7 +37,7 @@ class Backoff:
 async def retry(
     attempt: Callable[[], Awaitable[T]],
     seconds: float | None,
-    is_passing: Callable[[JangateError], bool] = lambda error: error.retryable,
+    is_transient: Callable[[JangateError], bool] = lambda error: error.retryable,
 ) -> T:
     """When the time is up, raises the last attempt's error."""
     backoff = Backoff()
@@ -48,7 +48,7 @@ async def retry(
                 try:
                     return await attempt()
                 except JangateError as error:
-                    if not is_passing(error):
+                    if not is_transient(error):
                         raise
                     log.info("trying again: %s", error)
                     last_error = error

@@ -16,7 +16,7 @@ _CLOSE_KINDS = {
     4409: ("taken_over", False),
     4429: ("rate_limited", True),
 }
-_PASSING_STATUSES = {408, 429, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 429, 502, 503, 504}
 
 
 class JangateError(Exception):
@@ -74,10 +74,10 @@ def from_http(status: int, body: bytes | bytearray | None) -> JangateError:
         problem = json.loads(body or b"")
         detail, retryable = problem["detail"], problem["retryable"]
     except (ValueError, TypeError, KeyError):
-        # A proxy's page, and not the gateway's problem document.
-        passing = status in _PASSING_STATUSES
-        kind = "unavailable" if passing else "http_error"
-        return JangateError(f"HTTP status {status}", kind=kind, code=status, retryable=passing)
+        # The body is a proxy's error page, not the gateway's problem document.
+        transient = status in _TRANSIENT_STATUSES
+        kind = "unavailable" if transient else "http_error"
+        return JangateError(f"HTTP status {status}", kind=kind, code=status, retryable=transient)
     return JangateError(
         detail, kind=problem.get("kind"), code=status, retryable=retryable, data=problem
     )

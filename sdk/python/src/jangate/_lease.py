@@ -83,9 +83,9 @@ class Lease:
         query = {"profile": settings.profile} if settings.profile else {}
         link = await Link.open(endpoint, "/v1/rpc", query, settings.on_notice)
         # The handshake comes first, so that a lease which is lost during it ends at once.
-        await link.greet("initialize", _HELLO)
+        await link.request_first("initialize", _HELLO)
         link.post(encode(None, "initialized", {}))
-        lease = await link.greet("gateway/resumable", {})
+        lease = await link.request_first("gateway/resumable", {})
         return cls(endpoint, settings, link, lease["leaseId"])
 
     def submit(
@@ -143,10 +143,10 @@ class Lease:
             assert self._link
             return await self._link.request(method, params)
 
-        def is_passing(error: JangateError) -> bool:
+        def is_transient(error: JangateError) -> bool:
             return error.kind == "connection_lost" and not self.end
 
-        return await retry(attempt, self._settings.request_timeout, is_passing)
+        return await retry(attempt, self._settings.request_timeout, is_transient)
 
     async def _run(self, link: Link) -> None:
         backoff = Backoff()
@@ -237,4 +237,4 @@ async def resume(
 ) -> tuple[Link, ResumeResult]:
     """Connects once, and resumes. The frames that follow the reply are left unread."""
     link = await Link.open(endpoint, "/v1/rpc", {"resume": "1"}, settings.on_notice)
-    return link, await link.greet("gateway/resume", params)
+    return link, await link.request_first("gateway/resume", params)

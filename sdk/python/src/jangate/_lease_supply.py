@@ -33,10 +33,10 @@ class LeaseSupply:
 
     async def start(self) -> None:
         # A wrong address, a broken token function or a full quota is reported at once.
-        def is_passing(error: JangateError) -> bool:
+        def is_transient(error: JangateError) -> bool:
             return error.kind in _TRY_ELSEWHERE or error.kind == "unavailable"
 
-        self.adopt(await retry(self._open, self.settings.reconnect_timeout, is_passing))
+        self.adopt(await retry(self._open, self.settings.reconnect_timeout, is_transient))
 
     def adopt(self, lease: Lease) -> None:
         self._leases = [*(it for it in self._leases if not it.end), lease]

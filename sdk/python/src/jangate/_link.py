@@ -30,7 +30,7 @@ def encode(request_id: int | str | None, method: str, params: Params) -> bytes:
     frame = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": dict(params)}
     if request_id is None:
         del frame["id"]
-    # The gateway could not parse NaN, nor say which request had it.
+    # NaN is refused here, since the gateway could not parse the frame to find its id.
     text = json.dumps(frame, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     # Text that was cut inside an emoji is common, and its half character becomes U+FFFD.
     encoded = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
@@ -66,7 +66,7 @@ async def within(seconds: float, answer: asyncio.Future[Any]) -> Any:
 
 
 class Link:
-    """Its own requests have string ids, which keeps their replies out of a lease's count."""
+    """One socket. Its own requests have string ids, so that a lease does not count their replies."""
 
     def __init__(
         self, endpoint: Endpoint, socket: ClientConnection, token: str, on_notice: NoticeListener
@@ -76,7 +76,7 @@ class Link:
         self._on_notice = on_notice
         self._ids = (f"link-{number}" for number in itertools.count(1))
         self._answers: dict[str, asyncio.Future[Any]] = {}
-        # As long as the open requests at most, and those are capped.
+        # It holds at most one frame for each open request, and those are capped.
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
         self._writer = spawn(self._write())
         self._refresher: asyncio.Task[None] | None = None
@@ -106,8 +106,8 @@ class Link:
     async def request(self, method: str, params: Params) -> Any:
         return await within(STEP_TIMEOUT, self.submit(method, params))
 
-    async def greet(self, method: str, params: Params) -> Any:
-        """A request before `read`, which leaves all that follows its reply unread.
+    async def request_first(self, method: str, params: Params) -> Any:
+        """Makes a request before `read` starts, and leaves the frames after its reply unread.
 
         Any failure drops the socket.
         """
@@ -169,12 +169,12 @@ class Link:
         if answer := self._answers.pop(frame.get("id", ""), None):
             settle(answer, frame)
         elif frame.get("method") == "gateway/notice":
-            self._heed(frame["params"])
+            self._on_gateway_notice(frame["params"])
         else:
             return frame, len(text)
         return None
 
-    def _heed(self, notice: Notice) -> None:
+    def _on_gateway_notice(self, notice: Notice) -> None:
         if notice["kind"] == "token_expiring" and self._endpoint.can_refresh:
             if self._refresher:
                 self._refresher.cancel()

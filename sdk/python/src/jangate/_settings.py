@@ -1,4 +1,4 @@
-"""What a client's parts share."""
+"""The options of `connect`, and their defaults."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Settings:
     ssl: SSLContext | None = None
     # The gateway's default `resume.grace`.
     reconnect_timeout: float = 120
-    # Longer than that, so that a request outlasts an outage which the lease does.
+    # Longer than `reconnect_timeout`, so that a request survives any outage that its lease does.
     request_timeout: float = 180
     max_unread_bytes: int = 256 * 1024 * 1024
     on_notice: NoticeListener = None

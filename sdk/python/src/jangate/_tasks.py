@@ -49,7 +49,7 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 
 def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    # Not the loop's small executor: stuck tools would starve DNS look-ups, and block the exit.
+    # In the loop's small executor, stuck tools would starve DNS look-ups and block the exit.
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
     outcome.set_running_or_notify_cancel()
 

@@ -41,7 +41,7 @@ class ToolHost:
 
     async def _register(self) -> Link:
         link = await Link.open(self._endpoint, "/v1/tools", {}, None)
-        await link.greet("gateway/tools/register", self._registration)
+        await link.request_first("gateway/tools/register", self._registration)
         self._link = link
         return link
 
