@@ -14,7 +14,7 @@ pub fn parse<'a, T: Deserialize<'a>>(object: &'a [u8]) -> Result<T, String> {
     jangate_protocol::json::read(as_object(object)?, MAX_VALUES)
 }
 
-/// serde would also read a struct from a list, by position.
+/// Refuses a list, which serde would otherwise read into a struct by position.
 fn as_object(json: &[u8]) -> Result<&str, &'static str> {
     let text = str::from_utf8(json).map_err(|_| "the body is not UTF-8")?;
     Some(text).filter(|text| text.trim_start().starts_with('{')).ok_or("expected a JSON object")
@@ -24,10 +24,10 @@ pub(crate) fn read<'a, T: Deserialize<'a>>(json: &'a RawValue) -> Result<T, Stri
     jangate_protocol::json::read(json.get(), MAX_VALUES)
 }
 
-/// A chat's messages, each still text.
+/// A chat's messages, each still unparsed.
 pub(crate) type Messages<'a> = List<&'a RawValue, MAX_VALUES>;
 
-/// [`parse`] for a chat's whole post, all of whose lists are a [`List`] and so bound themselves.
+/// [`parse`] with no limit on values, for a type whose lists are all [`List`]s with limits of their own.
 pub(crate) fn parse_post<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, String> {
     jangate_protocol::json::read(as_object(body)?, usize::MAX)
 }
@@ -35,7 +35,7 @@ pub(crate) fn parse_post<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, St
 /// The most parts, calls or other items that are held at once.
 pub(crate) const MAX_ITEMS: usize = 10_000;
 
-/// A list that is refused as soon as it is too long, since each item takes more room than `{}`.
+/// A list that is refused as soon as it is too long. A parsed item takes far more memory than `{}`.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct List<T, const MAX: usize = MAX_ITEMS>(pub(crate) Vec<T>);
 
@@ -78,7 +78,7 @@ impl<'de, T: Deserialize<'de>, const MAX: usize> Deserialize<'de> for List<T, MA
     }
 }
 
-/// Hands over a list's items one at a time, so it can have any number.
+/// Parses a list's items one at a time, so the list can have any length.
 pub(crate) fn for_each<'a, T: Deserialize<'a>>(
     list: &'a RawValue,
     take: impl FnMut(T) -> Result<(), String>,
@@ -100,7 +100,7 @@ pub(crate) fn for_each<'a, T: Deserialize<'a>>(
             Ok(())
         }
     }
-    // serde's own error would quote a string whole.
+    // Checked here because serde's error would quote the whole of a long string.
     let json = Some(list.get()).filter(|json| json.starts_with('[')).ok_or("expected a list")?;
     let mut parser = serde_json::Deserializer::from_str(json);
     parser.deserialize_seq(Visitor(take, PhantomData)).map_err(|error| error.to_string())
@@ -158,7 +158,7 @@ pub(crate) fn as_value(text: &str) -> TextOrJson<'_> {
     json.flatten().map_or(TextOrJson::Text(text), TextOrJson::Json)
 }
 
-/// An object with one more member, which is written from where it lies.
+/// Adds a member to an object without copying its value, as `json!` would.
 pub(crate) fn with(
     object: impl Serialize,
     key: &'static str,

@@ -1,23 +1,20 @@
-//! Other HTTP protocols, translated onto a [`jangate_client::Client`].
+//! Codecs between other HTTP protocols and runs: a foreign request in, a run's events out.
 //!
-//! Each is an ordinary client of a lease, so sign-in, policy, limits and turn rules stay there.
-//! The gateway adds the routes.
+//! Nothing here does I/O, waits or reads a clock. The gateway's `runs` layer drives the turn, and
+//! calls a codec through the traits in [`run`].
 
 pub mod ag_ui;
 pub mod ai_sdk;
 pub mod chat;
-mod feed;
 mod json;
 mod messages;
-mod options;
+pub mod params;
 pub mod run;
-pub mod threads;
+pub mod stream_json;
+#[cfg(test)]
+mod testing;
 
 pub use self::json::parse;
-
-const CLIENT_NAME: &str = "jangate-http";
-/// The `code` of the error event with which a turn ends at its step limit.
-const MAX_STEPS: &str = "max_steps";
 
 fn new_id(prefix: &str) -> String {
     format!("{prefix}_{}", uuid::Uuid::new_v4().simple())

@@ -1,12 +1,17 @@
-//! Making a thread's messages from what a frontend holds. No I/O.
+//! Making a thread's messages from what a frontend holds.
 
-use jangate_protocol::content::{Content, DENIED, ERROR_PREFIX, ImageUrl, Part};
+use jangate_protocol::content::{Content, DENIED, ImageUrl, Part};
 use jangate_protocol::event::{FunctionCall, ToolCall};
 use jangate_protocol::threads::{CallStatus, Origin, Role, ThreadMessage};
 
-/// How an image's URL begins when it only names an image that the thread holds.
-pub(crate) const DIGEST: &str = "sha256:";
+use crate::new_id;
+
+/// Starts the URL that stands for an image which the thread already holds.
+pub(crate) const DIGEST_PREFIX: &str = "sha256:";
+/// The text of a result whose status is `interrupted`.
 pub(crate) const UNFINISHED: &str = "the turn ended before this call did";
+/// Starts the id of a note about what the app shows, so that a later post can find the last one.
+const CONTEXT_ID: &str = "context";
 
 pub(crate) fn question(id: Option<String>, content: Content) -> ThreadMessage {
     ThreadMessage { id, ..ThreadMessage::new(Role::User, Some(content)) }
@@ -17,7 +22,19 @@ pub(crate) fn note(text: String) -> ThreadMessage {
     ThreadMessage { origin: Some(Origin::Note), ..question(None, Content::Text(text)) }
 }
 
-/// `None` if it has nothing to say.
+/// A note about what the app shows. `write` appends the details.
+pub(crate) fn context_note(write: impl FnOnce(&mut String)) -> ThreadMessage {
+    let mut text = String::from("What the app shows the user now:\n");
+    write(&mut text);
+    ThreadMessage { id: Some(new_id(CONTEXT_ID)), ..note(text) }
+}
+
+pub(crate) fn is_context_note(message: &ThreadMessage) -> bool {
+    message.origin == Some(Origin::Note)
+        && message.id.as_ref().is_some_and(|id| id.starts_with(CONTEXT_ID))
+}
+
+/// `None` if there is neither text nor a call.
 pub(crate) fn reply(
     id: Option<String>,
     text: String,
@@ -36,9 +53,6 @@ pub(crate) fn call(id: String, name: String, arguments: String) -> ToolCall {
 }
 
 pub(crate) fn result(call_id: String, status: CallStatus, content: Content) -> ThreadMessage {
-    // Not every frontend posts a status back, so the gateway has to know its own words.
-    let is_unfinished = matches!(&content, Content::Text(text) if text.strip_prefix(ERROR_PREFIX).unwrap_or(text) == UNFINISHED);
-    let status = if is_unfinished { CallStatus::Interrupted } else { status };
     ThreadMessage {
         tool_call_id: Some(call_id),
         status: Some(status),
@@ -50,8 +64,6 @@ pub(crate) fn result(call_id: String, status: CallStatus, content: Content) -> T
 pub(crate) fn denial(reason: Option<&str>) -> Content {
     Content::Text(match reason.filter(|reason| !reason.trim().is_empty()) {
         None => DENIED.into(),
-        // An export gives the whole sentence as the reason.
-        Some(reason) if reason.starts_with(DENIED) => reason.into(),
         Some(reason) => format!("{DENIED}: {reason}"),
     })
 }
@@ -60,7 +72,7 @@ pub(crate) fn image(url: String) -> Part {
     Part::ImageUrl { image_url: ImageUrl { url, detail: None } }
 }
 
-/// A lone text is a plain string, which every provider takes.
+/// A single text part becomes a plain string, which every provider accepts.
 pub(crate) fn content(mut parts: Vec<Part>) -> Content {
     match &mut parts[..] {
         [Part::Text { text }] => Content::Text(std::mem::take(text)),
@@ -76,7 +88,7 @@ pub(crate) fn into_text(content: Option<Content>) -> String {
     }
 }
 
-/// What the user said, a steer included.
+/// Whether the user wrote it. A steer counts.
 pub(crate) fn is_question(message: &ThreadMessage) -> bool {
     message.role == Role::User && message.origin != Some(Origin::Note)
 }

@@ -1,11 +1,13 @@
 //! Requests and their answers.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use jangate_protocol::PROTOCOL_VERSION;
 use jangate_protocol::content::Content;
+use jangate_protocol::json::encoded_len;
 use jangate_protocol::jsonrpc;
 use jangate_protocol::rpc::{
     Empty, Implementation, InitializeParams, SessionStartResult, ToolView, TurnStartParams,
@@ -15,9 +17,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::aside::{json_len, queue_if_large};
-use crate::incoming::{Incoming, typed};
-use crate::{Error, Link, Turn};
+use crate::incoming::{Incoming, parse};
+use crate::{Error, Link, Offload, Turn, offload};
 
 const MAX_BACKLOG_BYTES: usize = 256 * 1024 * 1024;
 
@@ -25,12 +26,13 @@ pub struct Client {
     /// Whether the runtime announced saved threads.
     pub has_threads: bool,
     link: Link,
+    offload: Option<Arc<dyn Offload>>,
     last_id: u64,
     /// Notifications that came while an answer was awaited, with their sizes.
     backlog: VecDeque<(Incoming, usize)>,
     backlog_bytes: usize,
-    /// Kept here, so that a wait for it can be cancelled.
-    being_read: Option<(BoxFuture<'static, Result<Incoming, Error>>, usize)>,
+    /// The frame that is being parsed, and its size. It is kept here so that a cancelled wait loses nothing.
+    being_parsed: Option<(BoxFuture<'static, Result<Incoming, Error>>, usize)>,
 }
 
 #[derive(Debug, Clone)]
@@ -49,13 +51,23 @@ impl From<SessionStartResult> for Session {
 impl Client {
     /// Does the handshake, introducing the client as `name`.
     pub async fn open(link: Link, name: &str) -> Result<Self, Error> {
+        Self::open_with(link, name, None).await
+    }
+
+    /// The same, for a client that shares its threads with others.
+    pub async fn open_with(
+        link: Link,
+        name: &str,
+        offload: Option<Arc<dyn Offload>>,
+    ) -> Result<Self, Error> {
         let mut client = Self {
             has_threads: false,
             link,
+            offload,
             last_id: 0,
             backlog: VecDeque::new(),
             backlog_bytes: 0,
-            being_read: None,
+            being_parsed: None,
         };
         let params = InitializeParams {
             protocol_version: PROTOCOL_VERSION,
@@ -118,10 +130,10 @@ impl Client {
         params: impl Serialize + Send + 'static,
     ) -> Result<R, Error> {
         let result = self.request_json(method, bytes, params).await?;
-        queue_if_large(result.len(), || typed(result)).await
+        offload::run(self.offload.clone(), result.len(), || parse(result)).await
     }
 
-    /// The result as the runtime wrote it.
+    /// Returns the result's JSON unparsed.
     pub async fn request_json(
         &mut self,
         method: &'static str,
@@ -130,7 +142,9 @@ impl Client {
     ) -> Result<Bytes, Error> {
         self.last_id += 1;
         let id = self.last_id;
-        self.link.send(queue_if_large(bytes, move || encode(id, method, params)).await).await;
+        let frame =
+            offload::run(self.offload.clone(), bytes, move || encode(id, method, params)).await;
+        self.link.send(frame).await;
         loop {
             match self.receive().await? {
                 // With one request at a time, an error without an id can only be about this one.
@@ -155,7 +169,7 @@ impl Client {
         self.link.close().await;
     }
 
-    /// With its size. Cancel safe.
+    /// Also returns the size of the frame. Cancel safe.
     pub(crate) async fn next_frame(&mut self) -> Result<(Incoming, usize), Error> {
         let Some((frame, bytes)) = self.backlog.pop_front() else { return self.receive().await };
         self.backlog_bytes -= bytes;
@@ -163,21 +177,22 @@ impl Client {
     }
 
     async fn receive(&mut self) -> Result<(Incoming, usize), Error> {
-        let (reading, bytes) = match &mut self.being_read {
-            Some(being_read) => being_read,
+        let (parsing, bytes) = match &mut self.being_parsed {
+            Some(being_parsed) => being_parsed,
             none => {
                 let frame = self.link.receive_bytes().await?;
                 let bytes = frame.len();
-                none.insert((Box::pin(queue_if_large(bytes, || Incoming::read(frame))), bytes))
+                let parsing = offload::run(self.offload.clone(), bytes, || Incoming::read(frame));
+                none.insert((Box::pin(parsing), bytes))
             }
         };
-        let (read, bytes) = (reading.await, *bytes);
-        self.being_read = None;
+        let (read, bytes) = (parsing.await, *bytes);
+        self.being_parsed = None;
         Ok((read?, bytes))
     }
 }
 
-/// Into a buffer of its own size, with room for a line feed.
+/// The buffer has the exact size, plus one byte for the line feed that a pipe needs.
 fn encode(id: u64, method: &str, params: impl Serialize) -> String {
     #[derive(Serialize)]
     struct Request<'a, P> {
@@ -187,7 +202,7 @@ fn encode(id: u64, method: &str, params: impl Serialize) -> String {
         params: P,
     }
     let request = Request { jsonrpc: "2.0", id, method, params };
-    let mut text = Vec::with_capacity(json_len(&request) + 1);
+    let mut text = Vec::with_capacity(encoded_len(&request) + 1);
     serde_json::to_writer(&mut text, &request).expect("params have string keys");
     String::from_utf8(text).expect("JSON is UTF-8")
 }

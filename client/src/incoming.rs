@@ -1,4 +1,4 @@
-//! Reading a frame from the runtime, at a cost near its size. No I/O.
+//! Parsing a frame from the runtime, in little more memory than the frame's size. No I/O.
 
 use bytes::Bytes;
 use jangate_protocol::event::Event;
@@ -42,20 +42,20 @@ struct Item<'a> {
     event: &'a RawValue,
 }
 
-fn broken(error: impl ToString) -> Error {
+fn protocol_error(error: impl ToString) -> Error {
     Error::Protocol(error.to_string())
 }
 
-pub(crate) fn typed<T: DeserializeOwned>(text: Bytes) -> Result<T, Error> {
+pub(crate) fn parse<T: DeserializeOwned>(text: Bytes) -> Result<T, Error> {
     let mut text = Vec::from(text);
     json::repair(&mut text);
-    serde_json::from_slice(&text).map_err(broken)
+    serde_json::from_slice(&text).map_err(protocol_error)
 }
 
 impl Incoming {
     pub(crate) fn read(frame: Bytes) -> Result<Self, Error> {
         let Envelope { id, method, params, result, error } =
-            serde_json::from_slice(&frame).map_err(broken)?;
+            serde_json::from_slice(&frame).map_err(protocol_error)?;
         let part = |raw: Option<&RawValue>| {
             raw.map_or(Bytes::from_static(b"null"), |raw| frame.slice_ref(raw.get().as_bytes()))
         };
@@ -65,15 +65,15 @@ impl Incoming {
                     return Ok(Self::Ignored);
                 };
                 let outcome =
-                    if error.is_some() { Err(typed(part(error))?) } else { Ok(part(result)) };
+                    if error.is_some() { Err(parse(part(error))?) } else { Ok(part(result)) };
                 return Ok(Self::Answer { id, outcome });
             }
-            Some(gateway::method::NOTICE) => (None, Update::Notice(typed(part(params))?)),
+            Some(gateway::method::NOTICE) => (None, Update::Notice(parse(part(params))?)),
             Some(method::TURN_COMPLETED) => {
-                let completed: TurnCompleted = typed(part(params))?;
+                let completed: TurnCompleted = parse(part(params))?;
                 (Some(completed.turn_id.clone()), Update::Completed(completed))
             }
-            // It is the whole history, which the thread has.
+            // This repeats the whole history, which can be large and which no caller needs.
             Some("item/messages_updated") => return Ok(Self::Ignored),
             Some(name) if name.starts_with("item/") => {
                 let Some(Ok(Item { turn_id, event })) =
@@ -83,13 +83,13 @@ impl Incoming {
                 };
                 match json::check_values(event.get()) {
                     Ok(()) => {}
-                    // The turn would wait for its answer for ever.
-                    Err(error) if name == "item/tool_request" => return Err(broken(error)),
+                    // If this were skipped, the turn would wait for an answer for ever.
+                    Err(error) if name == "item/tool_request" => return Err(protocol_error(error)),
                     Err(_) => return Ok(Self::Ignored),
                 }
                 let event = part(Some(event));
                 drop(frame);
-                (Some(turn_id), Update::Event(Box::new(typed(event).unwrap_or(Event::Unknown))))
+                (Some(turn_id), Update::Event(Box::new(parse(event).unwrap_or(Event::Unknown))))
             }
             Some(_) => return Ok(Self::Ignored),
         };

@@ -1,9 +1,9 @@
-//! A client for Jan's RPC over a [`Link`]: any duplex of frames.
+//! A client for Jan's RPC over a [`Link`]: any two-way channel of frames.
 
-pub mod aside;
 mod client;
 mod incoming;
 mod link;
+mod offload;
 mod turn;
 mod websocket;
 
@@ -11,9 +11,10 @@ use jangate_protocol::jsonrpc::RpcError;
 
 pub use client::{Client, Session};
 pub use link::{Link, LinkEnd, LinkSender};
+pub use offload::Offload;
 pub use turn::{Turn, Update};
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     /// Nothing answered at the address.
     #[error("cannot connect: {0}")]

@@ -1,4 +1,4 @@
-//! A duplex of frames, whatever carries them.
+//! A two-way channel of frames, whichever transport is behind it.
 
 use bytes::Bytes;
 use tokio::sync::mpsc;
@@ -13,7 +13,7 @@ pub struct Link {
     incoming: mpsc::Receiver<Result<Bytes, Error>>,
 }
 
-/// The carrier's end. To close the link with a reason, send an error.
+/// The transport's end. To close the link with a reason, send an error.
 pub struct LinkEnd {
     pub from_client: mpsc::Receiver<String>,
     pub to_client: mpsc::Sender<Result<Bytes, Error>>,
@@ -49,12 +49,12 @@ impl Link {
         String::from_utf8(frame.into()).map_err(|error| Error::Protocol(error.to_string()))
     }
 
-    /// The same, without a copy.
+    /// [`Self::receive`] without a copy.
     pub(crate) async fn receive_bytes(&mut self) -> Result<Bytes, Error> {
         self.incoming.recv().await.unwrap_or_else(|| Err(Error::Closed("no reason given".into())))
     }
 
-    /// Hangs up, and waits until the carrier has.
+    /// Hangs up, and waits until the transport has closed too.
     pub async fn close(self) {
         let Self { outgoing, mut incoming } = self;
         drop(outgoing);

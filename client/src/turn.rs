@@ -34,7 +34,7 @@ impl<'a> Turn<'a> {
         Ok(self.next_with_size().await?.0)
     }
 
-    /// With the length of the frame that it came in. Cancel safe.
+    /// Also returns the size of the frame that the update came in. Cancel safe.
     pub async fn next_with_size(&mut self) -> Result<(Update, usize), Error> {
         loop {
             if let (Incoming::Update { turn_id, update }, bytes) = self.client.next_frame().await?
@@ -46,11 +46,12 @@ impl<'a> Turn<'a> {
     }
 
     pub async fn decide(&mut self, request_id: String, decision: Decision) -> Result<(), Error> {
-        self.decide_because(PermissionRespondParams { request_id, decision, reason: None }).await
+        self.decide_with_reason(PermissionRespondParams { request_id, decision, reason: None })
+            .await
     }
 
-    /// Only the embedded runtime takes a reason, so no other is sent one.
-    pub async fn decide_because(
+    /// The reason is left out for a runtime without threads, such as Jan, which would refuse it.
+    pub async fn decide_with_reason(
         &mut self,
         mut answer: PermissionRespondParams,
     ) -> Result<(), Error> {

@@ -18,7 +18,7 @@ use crate::{Error, Link, LinkEnd};
 
 /// The gateway may have to start a runtime before it answers.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
-/// A gateway pings well within this.
+/// A gateway pings far more often than this.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_FRAME_BYTES: usize = 256 * 1024 * 1024;
@@ -47,7 +47,7 @@ impl Link {
         match timeout(CONNECT_TIMEOUT, connecting).await {
             Ok(Ok((socket, _))) => {
                 let (link, end) = Self::pair();
-                tokio::spawn(carry(socket, end));
+                tokio::spawn(relay(socket, end));
                 Ok(link)
             }
             Ok(Err(tungstenite::Error::Http(response))) => {
@@ -85,7 +85,7 @@ fn rpc_url(gateway: &Url, profile: Option<&str>) -> Result<Url, Error> {
 }
 
 /// Keeps reading while the client is busy elsewhere, so that pings are answered.
-async fn carry(socket: WebSocketStream<MaybeTlsStream<TcpStream>>, end: LinkEnd) {
+async fn relay(socket: WebSocketStream<MaybeTlsStream<TcpStream>>, end: LinkEnd) {
     let LinkEnd { mut from_client, to_client } = end;
     let (mut sink, mut stream) = socket.split();
     let sending = async {

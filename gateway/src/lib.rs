@@ -5,6 +5,7 @@
 //! The modules are layers, listed here from the top. Each imports only from the groups below its
 //! own, and `tests/layers.rs` holds that.
 
+mod runs;
 mod server;
 
 mod api;

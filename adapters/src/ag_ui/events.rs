@@ -1,17 +1,16 @@
-//! A run's events. A run ends wherever the frontend has to act, so one turn can take several.
+//! AG-UI's events. What it calls a run is one response, so a turn that pauses takes several.
 
+use jangate_protocol::threads::CallStatus;
 use serde_json::{Value, json};
 
-use crate::chat::{Approval, Encoder, Happening, Sse};
+use super::{INTERRUPTED, REPLACES};
+use crate::chat::{Approval, ChatEvent, Encoder, Sse};
 use crate::json::with;
 use crate::new_id;
-
-/// In a message's id, before that of the saved reply which it is to replace. Ids are all that every
-/// frontend posts back.
-pub(super) const REPLACES: &str = "_replaces_";
+use crate::run::{Failure, Outcome};
 
 #[derive(PartialEq)]
-enum Open {
+enum OpenMessage {
     Nothing,
     Text,
     Reasoning(String),
@@ -25,7 +24,7 @@ pub struct Events {
     /// What this run's message ids end with.
     id_suffix: String,
     has_message: bool,
-    open: Open,
+    open: OpenMessage,
     /// The calls whose arguments are on their way, each with whether any have been sent.
     streaming: Vec<(String, bool)>,
 }
@@ -38,20 +37,20 @@ impl Events {
             message_id: new_id("msg"),
             id_suffix: String::new(),
             has_message: false,
-            open: Open::Nothing,
+            open: OpenMessage::Nothing,
             streaming: Vec::new(),
         }
     }
 
-    fn close(&mut self, events: &mut Sse) {
-        match std::mem::replace(&mut self.open, Open::Nothing) {
-            Open::Nothing => {}
-            Open::Text => {
-                events.push(json!({"type": "TEXT_MESSAGE_END", "messageId": self.message_id}))
+    fn close(&mut self, out: &mut Sse) {
+        match std::mem::replace(&mut self.open, OpenMessage::Nothing) {
+            OpenMessage::Nothing => {}
+            OpenMessage::Text => {
+                out.push(json!({"type": "TEXT_MESSAGE_END", "messageId": self.message_id}))
             }
-            Open::Reasoning(id) => {
-                events.push(json!({"type": "REASONING_MESSAGE_END", "messageId": id}));
-                events.push(json!({"type": "REASONING_END", "messageId": id}));
+            OpenMessage::Reasoning(id) => {
+                out.push(json!({"type": "REASONING_MESSAGE_END", "messageId": id}));
+                out.push(json!({"type": "REASONING_END", "messageId": id}));
             }
         }
     }
@@ -71,81 +70,81 @@ fn interrupt(Approval { id, call_id, about, diff }: &Approval) -> Value {
 }
 
 impl Encoder for Events {
-    const STOPS_WHEN_LEFT: bool = true;
     const TRAILER: &str = "";
 
-    fn begin(&mut self, _: &str, events: &mut Sse) {
-        events
-            .push(json!({"type": "RUN_STARTED", "threadId": self.thread_id, "runId": self.run_id}));
+    fn begin(&mut self, _: &str, out: &mut Sse) {
+        out.push(json!({"type": "RUN_STARTED", "threadId": self.thread_id, "runId": self.run_id}));
     }
 
-    fn encode(&mut self, happening: &Happening, _: bool, events: &mut Sse) {
+    fn encode(&mut self, event: &ChatEvent, _: bool, out: &mut Sse) {
         if !matches!(
-            (happening, &self.open),
-            (Happening::Text(_), Open::Text) | (Happening::Reasoning(_), Open::Reasoning(_))
+            (event, &self.open),
+            (ChatEvent::Text(_), OpenMessage::Text)
+                | (ChatEvent::Reasoning(_), OpenMessage::Reasoning(_))
         ) {
-            self.close(events);
+            self.close(out);
         }
-        self.has_message |= matches!(happening, Happening::Text(_) | Happening::CallStarted { .. });
+        self.has_message |= matches!(event, ChatEvent::Text(_) | ChatEvent::CallStarted { .. });
         // Without a message, the next post would read as if the user had deleted the old answer.
-        if happening.ends_response() && !self.has_message && !self.id_suffix.is_empty() {
-            self.encode(&Happening::Step, false, events);
-            events.push(json!({"type": "TEXT_MESSAGE_START", "messageId": self.message_id, "role": "assistant"}));
-            events.push(json!({"type": "TEXT_MESSAGE_END", "messageId": self.message_id}));
+        if event.ends_response() && !self.has_message && !self.id_suffix.is_empty() {
+            self.encode(&ChatEvent::Step, false, out);
+            out.push(json!({"type": "TEXT_MESSAGE_START", "messageId": self.message_id, "role": "assistant"}));
+            out.push(json!({"type": "TEXT_MESSAGE_END", "messageId": self.message_id}));
         }
-        let event = match happening {
-            Happening::Replacing(id) => return self.id_suffix = format!("{REPLACES}{id}"),
-            Happening::Step => return self.message_id = new_id("msg") + &self.id_suffix,
-            Happening::Text(delta) => {
-                if std::mem::replace(&mut self.open, Open::Text) != Open::Text {
-                    events.push(json!({"type": "TEXT_MESSAGE_START", "messageId": self.message_id, "role": "assistant"}));
+        let json = match event {
+            ChatEvent::Replacing(id) => return self.id_suffix = format!("{REPLACES}{id}"),
+            ChatEvent::Step => return self.message_id = new_id("msg") + &self.id_suffix,
+            ChatEvent::Text(delta) => {
+                if std::mem::replace(&mut self.open, OpenMessage::Text) != OpenMessage::Text {
+                    out.push(json!({"type": "TEXT_MESSAGE_START", "messageId": self.message_id, "role": "assistant"}));
                 }
-                return events.push(with(json!({"type": "TEXT_MESSAGE_CONTENT", "messageId": self.message_id}), "delta", delta));
+                return out.push(with(json!({"type": "TEXT_MESSAGE_CONTENT", "messageId": self.message_id}), "delta", delta));
             }
-            Happening::Reasoning(delta) => {
-                let id = if let Open::Reasoning(id) = &self.open { id.clone() } else { new_id("reasoning") };
-                if std::mem::replace(&mut self.open, Open::Reasoning(id.clone())) == Open::Nothing {
-                    events.push(json!({"type": "REASONING_START", "messageId": id}));
-                    events.push(json!({"type": "REASONING_MESSAGE_START", "messageId": id, "role": "reasoning"}));
+            ChatEvent::Reasoning(delta) => {
+                let id = if let OpenMessage::Reasoning(id) = &self.open { id.clone() } else { new_id("reasoning") };
+                if std::mem::replace(&mut self.open, OpenMessage::Reasoning(id.clone())) == OpenMessage::Nothing {
+                    out.push(json!({"type": "REASONING_START", "messageId": id}));
+                    out.push(json!({"type": "REASONING_MESSAGE_START", "messageId": id, "role": "reasoning"}));
                 }
                 json!({"type": "REASONING_MESSAGE_CONTENT", "messageId": id, "delta": delta})
             }
-            Happening::Notice(text) => json!({"type": "CUSTOM", "name": "notice", "value": {"text": text}}),
-            Happening::CallStarted { id, name } => {
+            ChatEvent::Notice(text) => json!({"type": "CUSTOM", "name": "notice", "value": {"text": text}}),
+            ChatEvent::CallStarted { id, name } => {
                 self.streaming.push((id.clone(), false));
                 json!({"type": "TOOL_CALL_START", "toolCallId": id, "toolCallName": name, "parentMessageId": self.message_id})
             }
-            Happening::CallArgs { id, delta } => {
+            ChatEvent::CallArgs { id, delta } => {
                 let Some((_, has_args)) = self.streaming.iter_mut().find(|(open, _)| open == id) else { return };
                 *has_args = true;
                 json!({"type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": delta})
             }
-            Happening::Call { id, args, .. } => {
+            ChatEvent::Call { id, args, .. } => {
                 let Some((_, has_args)) = self.streaming.extract_if(.., |(open, _)| open == id).next() else { return };
                 if !has_args {
-                    events.push(json!({"type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": args}));
+                    out.push(json!({"type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": args}));
                 }
                 json!({"type": "TOOL_CALL_END", "toolCallId": id})
             }
-            Happening::Result { id, status, text, is_from_frontend: false } => {
-                let event = json!({"type": "TOOL_CALL_RESULT", "messageId": new_id("msg"), "toolCallId": id, "role": "tool", "metadata": {"status": status}});
-                return events.push(with(event, "content", text));
+            ChatEvent::Result { id, status, text, is_from_frontend: false } => {
+                let suffix = if *status == CallStatus::Interrupted { INTERRUPTED } else { "" };
+                let event = json!({"type": "TOOL_CALL_RESULT", "messageId": new_id("msg") + suffix, "toolCallId": id, "role": "tool", "metadata": {"status": status}});
+                return out.push(with(event, "content", text));
             }
-            Happening::Approval(_) | Happening::Decided { .. } | Happening::Result { .. } => return,
-            Happening::Pause { approvals, calls } if approvals.is_empty() => self.finished(json!({"type": "success", "pendingToolCallIds": calls})),
-            Happening::Pause { approvals, .. } => {
+            ChatEvent::Approval(_) | ChatEvent::Decided { .. } | ChatEvent::Result { .. } => return,
+            ChatEvent::Pause { approvals, calls } if approvals.is_empty() => self.finished(json!({"type": "success", "pendingToolCallIds": calls})),
+            ChatEvent::Pause { approvals, .. } => {
                 self.finished(json!({"type": "interrupt", "interrupts": approvals.iter().map(interrupt).collect::<Value>()}))
             }
-            Happening::Finished { usage, backup_thread_id, .. } => {
+            ChatEvent::Ended(Outcome::Completed { usage, backup_thread_id, .. }) => {
                 let counts = [("inputTokens", usage.prompt_tokens), ("outputTokens", usage.completion_tokens), ("totalTokens", usage.total_tokens)];
                 let mut finished = self.finished(json!({"type": "success"}));
                 finished["usage"] = json!([counts.into_iter().filter_map(|(name, count)| Some((name, count?))).collect::<Value>()]);
                 backup_thread_id.iter().for_each(|id| finished["metadata"] = json!({"backupThreadId": id}));
                 finished
             }
-            Happening::Stopped => self.finished(json!({"type": "cancelled"})),
-            Happening::Failed { kind, message } => json!({"type": "RUN_ERROR", "message": message, "code": kind.as_deref().unwrap_or("error")}),
+            ChatEvent::Ended(Outcome::Stopped) => self.finished(json!({"type": "cancelled"})),
+            ChatEvent::Ended(Outcome::Failed(Failure { kind, message, .. })) => json!({"type": "RUN_ERROR", "message": message, "code": kind.as_deref().unwrap_or("error")}),
         };
-        events.push(event);
+        out.push(json);
     }
 }

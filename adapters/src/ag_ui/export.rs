@@ -6,10 +6,11 @@ use jangate_protocol::threads::CallStatus;
 use serde::Serialize;
 use serde_json::json;
 
+use super::INTERRUPTED;
+use crate::chat::{MessageList, MessageWriter};
 use crate::json::with;
-use crate::threads::{Dialect, MessageList};
 
-pub(crate) static DIALECT: Dialect = Dialect { question, reply, result };
+pub(crate) static MESSAGE_WRITER: MessageWriter = MessageWriter { question, reply, result };
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
@@ -51,7 +52,14 @@ fn reply(list: &mut MessageList, id: &str, text: &str, calls: &[ToolCall]) {
     list.open(with(message, "toolCalls", calls.collect::<Vec<_>>()));
 }
 
-fn result(list: &mut MessageList, id: &str, call: &ToolCall, status: CallStatus, text: &str) {
+fn result(
+    list: &mut MessageList,
+    id: Option<&str>,
+    call: &ToolCall,
+    status: CallStatus,
+    text: &str,
+) {
+    let id = id.map_or_else(|| format!("{}{INTERRUPTED}", call.id), String::from);
     let message = with(json!({"id": id, "role": "tool", "toolCallId": call.id}), "content", text);
     match status {
         CallStatus::Ok => list.open(message),

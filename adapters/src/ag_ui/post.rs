@@ -11,12 +11,12 @@ use jangate_protocol::tools::{Capability, MAX_HOST_TOOLS};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Events;
-use super::events::REPLACES;
-use crate::chat::{Answer, CONTEXT_START, Codec, Conversation, Exchange, Intent, Post, Steps};
+use super::{Events, INTERRUPTED, REPLACES};
+use crate::chat::{Conversation, Exchange, Intent, MessageReader, Post, Steps};
 use crate::json::{self, List, MAX_ITEMS, Messages, as_text, parse, parse_post};
-use crate::messages::{self, DIGEST};
-use crate::options::FrontendTool;
+use crate::messages::{self, DIGEST_PREFIX};
+use crate::params::FrontendTool;
+use crate::run::Answer;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -115,7 +115,7 @@ impl PostedPart {
         match (&*self.kind, self.source.unwrap_or_default()) {
             ("text", _) => Ok(Part::Text { text: self.text.unwrap_or_default() }),
             ("image", Source { kind, mime_type, value })
-                if kind == "data" && !value.starts_with(DIGEST) =>
+                if kind == "data" && !value.starts_with(DIGEST_PREFIX) =>
             {
                 Ok(messages::image(
                     ["data:", &mime_type.unwrap_or_default(), ";base64,", &value].concat(),
@@ -145,17 +145,20 @@ impl Posted<'_> {
     }
 
     fn into_result(mut self) -> Option<ThreadMessage> {
-        /// As the gateway's own events and exports have it.
+        /// What the gateway's own events and exports put on a tool message.
         #[derive(Deserialize)]
         struct Metadata {
             status: CallStatus,
         }
-        let told = self.metadata.and_then(|it| parse::<Metadata>(it.get().as_bytes()).ok());
+        let metadata = self.metadata.and_then(|it| parse::<Metadata>(it.get().as_bytes()).ok());
+        let is_interrupted = self.id.as_ref().is_some_and(|id| id.ends_with(INTERRUPTED));
+        let known_status =
+            metadata.map(|it| it.status).or(is_interrupted.then_some(CallStatus::Interrupted));
         let (status, content) = match self.error.take().map_or_else(|| self.content(), Err) {
-            Ok(content) => (told.map_or(CallStatus::Ok, |it| it.status), content),
+            Ok(content) => (known_status.unwrap_or(CallStatus::Ok), content),
             Err(why) => {
-                let told = told.map(|it| it.status).filter(|status| *status != CallStatus::Ok);
-                (told.unwrap_or(CallStatus::Error), Content::Text(why))
+                let failure = known_status.filter(|status| *status != CallStatus::Ok);
+                (failure.unwrap_or(CallStatus::Error), Content::Text(why))
             }
         };
         Some(ThreadMessage { id: self.id, ..messages::result(self.tool_call_id?, status, content) })
@@ -202,7 +205,7 @@ fn exchange(posted: &[&[u8]]) -> Result<Exchange, String> {
     Ok(steps.finish(exchange))
 }
 
-static CODEC: Codec = Codec {
+static MESSAGE_READER: MessageReader = MessageReader {
     system_text: |message| Ok(parse::<Posted>(message)?.content.map(as_text).unwrap_or_default()),
     exchange,
 };
@@ -219,6 +222,16 @@ fn tools(posted: &RawValue) -> Result<Vec<FrontendTool>, String> {
     Ok(tools.into_iter().map(declare).collect())
 }
 
+fn context_note(items: List<Context>) -> ThreadMessage {
+    messages::context_note(|text| {
+        for Context { description, value } in items {
+            let value = as_text(value);
+            text.reserve(description.len() + value.len() + ": \n".len());
+            text.extend([&description, ": ", &value, "\n"]);
+        }
+    })
+}
+
 pub fn read(body: &Bytes) -> Result<(Post, Events), String> {
     let Input {
         thread_id,
@@ -230,16 +243,10 @@ pub fn read(body: &Bytes) -> Result<(Post, Events), String> {
         resume,
     } = parse_post(body)?;
     let Conversation { system_prompt, history, question, mut answers, .. } =
-        Conversation::read(body, messages.into_iter(), &CODEC)?;
+        Conversation::read(body, messages.into_iter(), &MESSAGE_READER)?;
     answers.extend(resume.into_iter().flatten().map(Resume::into_answer));
     let props = forwarded_props.map_or("{}", RawValue::get).as_bytes();
     let in_props = |why| format!("forwardedProps: {why}");
-    let mut shown = String::from(CONTEXT_START);
-    for Context { description, value } in context.into_iter().flatten() {
-        let value = as_text(value);
-        shown.reserve(description.len() + value.len() + ": \n".len());
-        shown.extend([&description, ": ", &value, "\n"]);
-    }
     let post = Post {
         chat_id: thread_id.clone(),
         profile: parse::<Props>(props).map_err(in_props)?.profile,
@@ -248,9 +255,9 @@ pub fn read(body: &Bytes) -> Result<(Post, Events), String> {
         tools: posted_tools.map_or(Ok(Vec::new()), tools).map_err(|why| format!("tools: {why}"))?,
         history,
         is_whole: true,
-        // AG-UI does not say. A question that comes again under its id is known without being told.
+        // AG-UI has no such field. A regenerate still shows, as a question repeated under its id.
         intent: Intent::Send,
-        context: (shown != CONTEXT_START).then(|| messages::note(shown)),
+        context: context.filter(|items| !items.0.is_empty()).map(context_note),
         question,
         answers,
         continued_id: None,

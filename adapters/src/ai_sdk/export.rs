@@ -6,10 +6,11 @@ use jangate_protocol::threads::CallStatus;
 use serde::Serialize;
 use serde_json::json;
 
+use super::status_metadata;
+use crate::chat::{MessageList, MessageWriter};
 use crate::json::{as_value, with};
-use crate::threads::{Dialect, MessageList};
 
-pub(crate) static DIALECT: Dialect = Dialect { question, reply, result };
+pub(crate) static MESSAGE_WRITER: MessageWriter = MessageWriter { question, reply, result };
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -35,7 +36,7 @@ fn question(list: &mut MessageList, id: &str, content: &Content) {
     list.open(with(json!({"id": id, "role": "user"}), "parts", parts));
 }
 
-/// Each call is written with its result.
+/// Writes no calls: each is one part with its result, which `result` writes.
 fn reply(list: &mut MessageList, id: &str, text: &str, _: &[ToolCall]) {
     let step = json!({"type": "step-start"});
     match list.takes_parts() {
@@ -47,7 +48,13 @@ fn reply(list: &mut MessageList, id: &str, text: &str, _: &[ToolCall]) {
     }
 }
 
-fn result(list: &mut MessageList, _: &str, call: &ToolCall, status: CallStatus, text: &str) {
+fn result(
+    list: &mut MessageList,
+    _: Option<&str>,
+    call: &ToolCall,
+    status: CallStatus,
+    text: &str,
+) {
     let state = match status {
         CallStatus::Ok => "output-available",
         CallStatus::Denied => "output-denied",
@@ -56,8 +63,8 @@ fn result(list: &mut MessageList, _: &str, call: &ToolCall, status: CallStatus, 
     let kind = format!("tool-{}", call.function.name);
     let mut part =
         json!({"type": kind, "toolCallId": call.id, "state": state, "providerExecuted": true});
-    if status == CallStatus::Interrupted {
-        part["callProviderMetadata"] = json!({"jangate": {"status": status}});
+    if matches!(status, CallStatus::Denied | CallStatus::Interrupted) {
+        part["callProviderMetadata"] = status_metadata(status);
     }
     let part = with(part, "input", as_value(&call.function.arguments));
     match status {

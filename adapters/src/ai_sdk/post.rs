@@ -9,11 +9,12 @@ use jangate_protocol::tools::{Capability, MAX_HOST_TOOLS};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::chat::{Answer, Codec, Conversation, Exchange, Intent, Post, Steps};
+use crate::chat::{Conversation, Exchange, Intent, MessageReader, Post, Steps};
 use crate::json::{self, List, Members, Messages, as_text, parse, parse_post};
-use crate::messages::{self, DIGEST};
+use crate::messages::{self, DIGEST_PREFIX};
 use crate::new_id;
-use crate::options::FrontendTool;
+use crate::params::FrontendTool;
+use crate::run::Answer;
 
 /// An app may add keys of its own to the body.
 #[derive(Deserialize)]
@@ -74,7 +75,9 @@ struct UiPart<'a> {
     output: Option<&'a RawValue>,
     error_text: Option<String>,
     approval: Option<Box<Approval>>,
+    /// An export puts the status here, and a stream in the next field.
     call_provider_metadata: Option<ProviderMetadata>,
+    result_provider_metadata: Option<ProviderMetadata>,
 }
 
 #[derive(Deserialize)]
@@ -103,20 +106,26 @@ impl UiPart<'_> {
 
     fn result(&mut self) -> Option<(CallStatus, Content)> {
         let approval = self.approval.as_deref();
+        let metadata = [&self.result_provider_metadata, &self.call_provider_metadata];
+        let known_status =
+            metadata.into_iter().find_map(|it| Some(it.as_ref()?.jangate.as_ref()?.status));
         match self.state.as_deref().unwrap_or_default() {
             "output-available" => Some((
                 CallStatus::Ok,
                 Content::Text(as_text(self.output.unwrap_or(RawValue::NULL))),
             )),
             "output-error" => {
-                let own = self.call_provider_metadata.as_ref().and_then(|it| it.jangate.as_ref());
                 let why = Content::Text(self.error_text.take().unwrap_or_default());
-                Some((own.map_or(CallStatus::Error, |own| own.status), why))
+                Some((known_status.unwrap_or(CallStatus::Error), why))
             }
-            state if state == "output-denied" || approval?.approved == Some(false) => Some((
-                CallStatus::Denied,
-                messages::denial(approval.and_then(|it| it.reason.as_deref())),
-            )),
+            state if state == "output-denied" || approval?.approved == Some(false) => {
+                let text = match approval.and_then(|it| it.reason.as_deref()) {
+                    // An export gives the saved result's whole text as the reason.
+                    Some(text) if known_status == Some(CallStatus::Denied) => text.into(),
+                    reason => messages::denial(reason),
+                };
+                Some((CallStatus::Denied, text))
+            }
             _ => None,
         }
     }
@@ -140,7 +149,7 @@ impl UiPart<'_> {
                 let image_url = ImageUrl { url: self.url.unwrap_or_default(), detail: None };
                 Some(
                     match label.starts_with("image/")
-                        || image_url.url.starts_with(DIGEST)
+                        || image_url.url.starts_with(DIGEST_PREFIX)
                         || image_url.split().is_ok()
                     {
                         true => Ok(Part::ImageUrl { image_url }),
@@ -178,7 +187,7 @@ impl Step {
         Steps::check_size(self.calls.len() + self.results.len())
     }
 
-    /// The message's `id` goes to its first reply.
+    /// One posted message becomes several replies, and only the first takes its `id`.
     fn end(self, id: &mut Option<String>, steps: &mut Steps) -> Result<(), String> {
         let Some(reply) = messages::reply(None, self.text, self.calls) else { return Ok(()) };
         let step = steps.next();
@@ -219,7 +228,7 @@ impl<'a> UiMessage<'a> {
     }
 }
 
-static CODEC: Codec = Codec {
+static MESSAGE_READER: MessageReader = MessageReader {
     system_text: |message| {
         let parts = parse::<UiMessage>(message)?.all_parts()?.into_iter();
         Ok(parts.filter(|part| part.kind == "text").filter_map(|part| part.text).collect())
@@ -262,7 +271,7 @@ pub fn read(body: &Bytes) -> Result<Post, String> {
         parse_post(body)?;
     let is_whole = messages.is_some();
     let Conversation { system_prompt, history, question, answers, continued_id } =
-        Conversation::read(body, messages.into_iter().flatten().chain(message), &CODEC)?;
+        Conversation::read(body, messages.into_iter().flatten().chain(message), &MESSAGE_READER)?;
     let intent = match (&question, message_id) {
         _ if trigger.as_deref() == Some("regenerate-message") => Intent::Regenerate,
         (Some(_), Some(_)) if !is_whole => {

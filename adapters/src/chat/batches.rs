@@ -1,24 +1,24 @@
-//! Messages on their way to a thread, as lists that each fit a frame. No I/O.
+//! Messages to add to a thread, encoded as JSON lists that each fit in one frame.
 
-use jangate_client::aside::json_len;
+use jangate_protocol::json::encoded_len;
 use jangate_protocol::threads::ThreadMessage;
 use serde_json::value::RawValue;
 
 use crate::json;
 
-/// A batch is larger only if it is one message.
+/// Only a list of a single message can be larger.
 pub(super) const BATCH_BYTES: usize = 256 * 1024;
 
 #[derive(Default)]
 pub(super) struct Batches {
-    /// The JSON of each list, but for its closing bracket.
+    /// The JSON of each list, without its closing bracket.
     lists: Vec<Vec<u8>>,
     count: usize,
 }
 
 impl Batches {
     pub(super) fn push(&mut self, message: &ThreadMessage) {
-        let list = self.with_room_for(json_len(message));
+        let list = self.with_room_for(encoded_len(message));
         json::write(list, message);
         self.count += 1;
     }
@@ -51,7 +51,7 @@ impl Batches {
         self.lists.iter().map(Vec::len).sum()
     }
 
-    /// At least one, which may be empty.
+    /// Returns at least one list, which may be empty.
     pub(super) fn into_lists(mut self) -> Vec<Box<RawValue>> {
         if self.lists.is_empty() {
             self.lists.push(vec![b'[']);

@@ -1,52 +1,49 @@
-//! A turn's events as a frontend can take them, and when it has to be asked. No I/O.
+//! When a frontend is shown each tool call, and when it has to be asked.
 //!
-//! A frontend answers only once its response has ended, and only once every call that it has been
-//! shown is settled or is its own to answer. The runtime, though, announces all of a step's calls
-//! and then asks about one at a time. So only a step's first call is shown as it streams, and each
-//! other when its moment comes.
+//! A frontend answers only after its response has ended, and only if every call that it was shown
+//! has a result or is its own to answer. The runtime, though, announces all of a step's calls and
+//! then asks about one at a time. So only a step's first call is shown as it streams. Each other
+//! call is shown when the runtime asks about it, or reports its result.
 
 use std::collections::HashMap;
 
 use jangate_protocol::content::{Content, result_text};
 use jangate_protocol::event::{Event, PermissionRequest, ToolRequest};
-use jangate_protocol::rpc::{Decision, PermissionRespondParams, ToolRespondParams};
+use jangate_protocol::rpc::ToolRespondParams;
 use jangate_protocol::threads::CallStatus;
 use jangate_protocol::tools::{Capability, advertised_name};
 use serde_json::Value;
 
-use super::{Answer, Approval, Happening};
+use super::{Approval, ChatEvent};
 use crate::messages::{UNFINISHED, shown_name};
 use crate::new_id;
-use crate::options::FrontendTool;
-
-pub(super) enum Reply {
-    Decide(PermissionRespondParams),
-    Respond(ToolRespondParams),
-}
-
-impl Reply {
-    fn decide(request_id: String, is_approved: bool, reason: Option<String>) -> Self {
-        let decision = if is_approved { Decision::AllowOnce } else { Decision::Deny };
-        Self::Decide(PermissionRespondParams {
-            request_id,
-            decision,
-            reason: reason.filter(|_| !is_approved),
-        })
-    }
-}
+use crate::params::FrontendTool;
+use crate::run::{Answer, Reply};
 
 #[derive(PartialEq)]
 enum State {
+    /// Its arguments are still arriving.
     Streaming,
+    /// It is the runtime's turn to ask about it, run it, or report its result.
     Queued,
+    /// With the id of the runtime's request.
     AwaitsApproval(Approval, String),
+    /// With the id of the runtime's request.
     AwaitsResult(String),
     Denied,
 }
 
+/// How the runtime's events name a call.
+#[derive(PartialEq)]
+struct CallKey {
+    /// The run id of the subagent that made the call, if one did.
+    subagent: Option<String>,
+    provider_id: String,
+}
+
 struct Call {
-    /// The subagent's run, and the provider's id, which is not unique.
-    key: (String, String),
+    key: CallKey,
+    /// The id that the frontend is shown. Unlike the provider's, it is unique.
     id: String,
     name: String,
     args: Value,
@@ -61,21 +58,22 @@ struct Call {
 
 #[derive(Default)]
 pub(super) struct Calls {
-    /// The frontend's own tools, by advertised name: each one's own name, and what it can do.
-    own_tools: HashMap<String, (String, Capability)>,
+    /// The name and capability of each of the frontend's tools, by its advertised name.
+    frontend_tools: HashMap<String, (String, Capability)>,
     open: Vec<Call>,
     /// Some tool may need an approval.
     may_ask: bool,
+    /// The frontend has been told to run a call of the current step.
     step_has_handover: bool,
     is_paused: bool,
-    pub(super) happenings: Vec<Happening>,
+    pub(super) events: Vec<ChatEvent>,
     pub(super) replies: Vec<Reply>,
 }
 
 impl Calls {
-    pub(super) fn new(own_tools: &[FrontendTool]) -> Self {
+    pub(super) fn new(frontend_tools: &[FrontendTool]) -> Self {
         Self {
-            own_tools: own_tools
+            frontend_tools: frontend_tools
                 .iter()
                 .map(|it| (advertised_name(&it.name), (it.name.clone(), it.capability)))
                 .collect(),
@@ -83,47 +81,52 @@ impl Calls {
         }
     }
 
-    pub(super) fn session_has(&mut self, tools: &[String]) {
-        self.may_ask = !tools.iter().all(|name| self.is_own_and_unasked(name));
+    pub(super) fn set_session_tools(&mut self, tools: &[String]) {
+        self.may_ask = !tools.iter().all(|name| self.is_run_without_approval(name));
     }
 
     pub(super) fn event(&mut self, event: Event) {
         match event {
             Event::Step { .. } => self.begin_step(),
-            Event::Token { text } => self.happenings.push(Happening::Text(text)),
-            Event::Reasoning { text } => self.happenings.push(Happening::Reasoning(text)),
-            Event::Notice { text } => self.happenings.push(Happening::Notice(text)),
+            Event::Token { text } => self.events.push(ChatEvent::Text(text)),
+            Event::Reasoning { text } => self.events.push(ChatEvent::Reasoning(text)),
+            Event::Notice { text } => self.events.push(ChatEvent::Notice(text)),
             Event::ToolCallStarted { id, name } => {
-                let is_first = self.open.iter().all(|call| !call.key.0.is_empty());
-                let index = self.add((String::new(), id), name);
-                // The frontend's own calls run last, and must not be left in a step before an approval's.
-                if is_first && !(self.may_ask && self.is_own_and_unasked(&self.open[index].name)) {
+                let is_first = self.open.iter().all(|call| call.key.subagent.is_some());
+                let index = self.add(CallKey { subagent: None, provider_id: id }, name);
+                // The frontend's own calls run last, so they must not be shown before an approval.
+                if is_first
+                    && !(self.may_ask && self.is_run_without_approval(&self.open[index].name))
+                {
                     self.announce(index);
                 }
             }
             Event::ToolCallArgsDelta { id, delta } => {
                 let streams = |call: &&Call| {
-                    call.is_shown && call.state == State::Streaming && call.key.1 == id
+                    call.is_shown && call.state == State::Streaming && call.key.provider_id == id
                 };
                 if let Some(call) = self.open.iter().find(streams) {
-                    self.happenings.push(Happening::CallArgs { id: call.id.clone(), delta });
+                    self.events.push(ChatEvent::CallArgs { id: call.id.clone(), delta });
                 }
             }
-            Event::Subagent { run_id, event, .. } => self.call_event(run_id, *event),
+            Event::Subagent { run_id, event, .. } => self.call_event(Some(run_id), *event),
             Event::SubagentEnd { run_id, .. } => {
-                while let Some(index) = self.open.iter().position(|call| call.key.0 == run_id) {
+                let subagent = Some(run_id);
+                while let Some(index) =
+                    self.open.iter().position(|call| call.key.subagent == subagent)
+                {
                     self.settle(index, CallStatus::Interrupted, "the subagent has ended".into());
                 }
             }
-            event => self.call_event(String::new(), event),
+            event => self.call_event(None, event),
         }
-        self.pause_if_stuck();
+        self.pause_if_waiting();
     }
 
-    fn call_event(&mut self, run: String, event: Event) {
+    fn call_event(&mut self, subagent: Option<String>, event: Event) {
         match event {
             Event::ToolCall { id, name, args } => {
-                let key = (run, id);
+                let key = CallKey { subagent, provider_id: id };
                 let streamed = self
                     .open
                     .iter()
@@ -133,7 +136,7 @@ impl Calls {
                 if self.open[index].is_shown {
                     self.show(
                         index,
-                        self.is_own_and_unasked(&self.open[index].name)
+                        self.is_run_without_approval(&self.open[index].name)
                             && self.open[index].args.is_object(),
                     );
                 }
@@ -147,40 +150,43 @@ impl Calls {
                 diff,
                 ..
             }) => {
-                let Some(index) = self.queued(&run, tool_call_id.as_deref(), &tool_name) else {
-                    return self.replies.push(Reply::decide(request_id, false, None));
+                let Some(index) =
+                    self.queued(subagent.as_deref(), tool_call_id.as_deref(), &tool_name)
+                else {
+                    return self.replies.push(Reply::permission(request_id, false, None));
                 };
-                // A frontend judges by the last step whether to post, so an approval gets one to itself.
-                let has_company =
+                // A frontend looks only at the last step to decide whether to post, so an approval
+                // gets a step of its own.
+                let step_has_other_calls =
                     self.step_has_handover || self.open.iter().any(|call| call.is_shown);
-                if has_company && !self.open[index].is_shown {
+                if step_has_other_calls && !self.open[index].is_shown {
                     self.begin_step();
                 }
-                self.reveal(index, false);
+                self.show_if_hidden(index, false);
                 let approval = Approval {
                     id: new_id("approval"),
                     call_id: self.open[index].id.clone(),
                     about: command.or(path),
                     diff,
                 };
-                self.happenings.push(Happening::Approval(approval.clone()));
+                self.events.push(ChatEvent::Approval(approval.clone()));
                 self.open[index].state = State::AwaitsApproval(approval, request_id);
             }
             Event::ToolRequest(ToolRequest {
                 request_id, tool_name, run_id, tool_call_id, ..
             }) => {
                 let found = self.queued(
-                    &run_id.unwrap_or_default(),
+                    run_id.as_deref(),
                     tool_call_id.as_deref(),
                     &advertised_name(&tool_name),
                 );
                 let Some(index) = found else {
-                    return self.replies.push(Reply::Respond(ToolRespondParams::error(
+                    return self.replies.push(Reply::Tool(ToolRespondParams::error(
                         &request_id,
                         "the call was never announced",
                     )));
                 };
-                self.reveal(index, true);
+                self.show_if_hidden(index, true);
                 if !self.open[index].is_handed_over {
                     self.show(index, true);
                 }
@@ -188,10 +194,10 @@ impl Calls {
                 self.respond_if_answered(index);
             }
             Event::ToolResult { id, content, is_error, status, .. } => {
-                let key = (run, id);
+                let key = CallKey { subagent, provider_id: id };
                 let Some(index) = self.open.iter().position(|call| call.key == key) else { return };
-                if key.0.is_empty() {
-                    self.reveal(index, false);
+                if key.subagent.is_none() {
+                    self.show_if_hidden(index, false);
                 }
                 // Only the embedded runtime gives a status.
                 let status = status.unwrap_or(match self.open[index].state {
@@ -205,7 +211,7 @@ impl Calls {
         }
     }
 
-    /// Takes what a frontend has posted. False if it is paused, and none of this was awaited.
+    /// Takes posted answers. Returns false if the turn is paused and waits for none of them.
     pub(super) fn answer(&mut self, answers: Vec<Answer>) -> bool {
         let replies_before = self.replies.len();
         for answer in answers {
@@ -216,13 +222,12 @@ impl Calls {
                             continue;
                         };
                         if approval.id == id {
-                            self.replies.push(Reply::decide(
+                            self.replies.push(Reply::permission(
                                 request_id.clone(),
                                 is_approved,
                                 reason.take(),
                             ));
-                            self.happenings
-                                .push(Happening::Decided { id: id.clone(), is_approved });
+                            self.events.push(ChatEvent::Decided { id: id.clone(), is_approved });
                             call.state = if is_approved { State::Queued } else { State::Denied };
                         }
                     }
@@ -240,12 +245,12 @@ impl Calls {
         }
         self.is_paused &= self.replies.len() == replies_before;
         let goes_on = !self.is_paused;
-        self.pause_if_stuck();
+        self.pause_if_waiting();
         goes_on
     }
 
-    /// So that no frontend is left with a call that is still running.
-    pub(super) fn end(&mut self) {
+    /// Ends every open call, so that the frontend shows none as still running.
+    pub(super) fn interrupt_all(&mut self) {
         while let Some(call) = self.open.first() {
             if call.is_shown && call.state == State::Streaming {
                 self.show(0, false);
@@ -256,10 +261,10 @@ impl Calls {
 
     fn begin_step(&mut self) {
         self.step_has_handover = false;
-        self.happenings.push(Happening::Step);
+        self.events.push(ChatEvent::Step);
     }
 
-    fn add(&mut self, key: (String, String), name: String) -> usize {
+    fn add(&mut self, key: CallKey, name: String) -> usize {
         let (id, state) = (new_id("call"), State::Streaming);
         self.open.push(Call {
             key,
@@ -275,38 +280,40 @@ impl Calls {
         self.open.len() - 1
     }
 
-    /// Jan's requests do not name their call, so then the oldest call to that tool is taken.
-    fn queued(&self, run: &str, id: Option<&str>, name: &str) -> Option<usize> {
+    /// Finds the call that a request is about. Jan's requests have no `id`, and mean the oldest call.
+    fn queued(&self, subagent: Option<&str>, id: Option<&str>, name: &str) -> Option<usize> {
         self.open.iter().position(|call| {
             call.state == State::Queued
-                && call.key.0 == run
-                && id.map_or(call.name == name && !call.is_answered, |id| call.key.1 == id)
+                && call.key.subagent.as_deref() == subagent
+                && id
+                    .map_or(call.name == name && !call.is_answered, |id| call.key.provider_id == id)
         })
     }
 
-    fn is_own_and_unasked(&self, name: &str) -> bool {
-        self.own_tools.get(name).is_some_and(|(_, capability)| *capability == Capability::Read)
+    /// Whether it is one of the frontend's tools, and needs no approval.
+    fn is_run_without_approval(&self, name: &str) -> bool {
+        self.frontend_tools.get(name).is_some_and(|(_, capability)| *capability == Capability::Read)
     }
 
-    fn name(&self, index: usize) -> String {
+    fn shown_name(&self, index: usize) -> String {
         let advertised = &self.open[index].name;
-        self.own_tools.get(advertised).map_or(shown_name(advertised), |(name, _)| name).into()
+        self.frontend_tools.get(advertised).map_or(shown_name(advertised), |(name, _)| name).into()
     }
 
     fn announce(&mut self, index: usize) {
         self.open[index].is_shown = true;
-        self.happenings.push(Happening::CallStarted {
+        self.events.push(ChatEvent::CallStarted {
             id: self.open[index].id.clone(),
-            name: self.name(index),
+            name: self.shown_name(index),
         });
     }
 
     fn show(&mut self, index: usize, is_for_frontend: bool) {
-        let name = self.name(index);
+        let name = self.shown_name(index);
         let Call { id, args, is_handed_over, .. } = &mut self.open[index];
         *is_handed_over = is_for_frontend;
         self.step_has_handover |= is_for_frontend;
-        self.happenings.push(Happening::Call {
+        self.events.push(ChatEvent::Call {
             id: id.clone(),
             name,
             args: args.to_string(),
@@ -314,7 +321,7 @@ impl Calls {
         });
     }
 
-    fn reveal(&mut self, index: usize, is_for_frontend: bool) {
+    fn show_if_hidden(&mut self, index: usize, is_for_frontend: bool) {
         if !self.open[index].is_shown {
             self.announce(index);
             self.show(index, is_for_frontend);
@@ -328,7 +335,7 @@ impl Calls {
         {
             let (is_error, content) = (result.is_err(), result.unwrap_or_else(Content::Text));
             let request_id = request_id.clone();
-            self.replies.push(Reply::Respond(ToolRespondParams {
+            self.replies.push(Reply::Tool(ToolRespondParams {
                 request_id,
                 content,
                 is_error,
@@ -341,16 +348,11 @@ impl Calls {
     fn settle(&mut self, index: usize, status: CallStatus, text: String) {
         let Call { id, is_shown, is_answered, .. } = self.open.remove(index);
         if is_shown {
-            self.happenings.push(Happening::Result {
-                id,
-                status,
-                text,
-                is_from_frontend: is_answered,
-            });
+            self.events.push(ChatEvent::Result { id, status, text, is_from_frontend: is_answered });
         }
     }
 
-    fn pause_if_stuck(&mut self) {
+    fn pause_if_waiting(&mut self) {
         let approval = |call: &Call| {
             if let State::AwaitsApproval(it, _) = &call.state { Some(it.clone()) } else { None }
         };
@@ -358,22 +360,22 @@ impl Calls {
         let approvals: Vec<Approval> = self.open.iter().filter_map(approval).collect();
         let calls: Vec<String> =
             self.open.iter().filter(awaits_result).map(|call| call.id.clone()).collect();
-        // Calls that need no approval run together, so the others among them are waited for.
-        let holds_up_its_run = |asked: &Call| {
-            !self.is_own_and_unasked(&asked.name)
+        // Calls that need no approval run together. Pause only when the frontend has all that remain.
+        let blocks_its_agent = |asked: &Call| {
+            !self.is_run_without_approval(&asked.name)
                 || self
                     .open
                     .iter()
-                    .filter(|it| it.key.0 == asked.key.0)
+                    .filter(|it| it.key.subagent == asked.key.subagent)
                     .all(|it| awaits_result(&it))
         };
-        let is_stuck =
-            !approvals.is_empty() || self.open.iter().filter(awaits_result).any(holds_up_its_run);
+        let is_waiting =
+            !approvals.is_empty() || self.open.iter().filter(awaits_result).any(blocks_its_agent);
         let is_mid_call =
             self.open.iter().any(|call| call.is_shown && call.state == State::Streaming);
-        if is_stuck && !is_mid_call && !self.is_paused {
-            self.happenings.push(Happening::Pause { approvals, calls });
+        if is_waiting && !is_mid_call && !self.is_paused {
+            self.events.push(ChatEvent::Pause { approvals, calls });
         }
-        self.is_paused = is_stuck && (self.is_paused || !is_mid_call);
+        self.is_paused = is_waiting && (self.is_paused || !is_mid_call);
     }
 }

@@ -1,43 +1,41 @@
-//! As much of a saved thread as it takes to compare a posted history with it. No I/O.
+//! A saved thread, reduced to what is needed to compare a posted history with it.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jangate_protocol::content::{Content, Part};
 use jangate_protocol::event::ToolCall;
+use jangate_protocol::json::Fingerprint;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage, TurnEnd};
 
-use super::CONTEXT_START;
-use super::likeness::{self, hash};
-use crate::messages::{DIGEST, is_question, status};
+use super::fingerprints;
+use crate::messages::{DIGEST_PREFIX, is_context_note, is_question, status};
 
-pub(super) struct Outline {
+pub struct Outline {
     /// The first has no question.
-    pub(super) exchanges: Vec<Saved>,
+    pub(super) exchanges: Vec<SavedExchange>,
     pub(super) messages: usize,
-    /// Each message's position, by the hash of its id.
-    pub(super) positions: HashMap<u64, usize>,
-    /// The notes about what the app shows: each one's position, and the hash of its text.
-    pub(super) contexts: Vec<(usize, u64)>,
+    /// Each message's position, by the fingerprint of its id.
+    pub(super) positions: HashMap<Fingerprint, usize>,
+    /// The notes about what the app shows: each one's position, and the fingerprint of its text.
+    pub(super) contexts: Vec<(usize, Fingerprint)>,
     /// The last reply's position and id.
     pub(super) last_reply: Option<(usize, String)>,
-    /// Some question is under an id that a frontend gave it.
-    pub(super) has_frontend_ids: bool,
 }
 
 /// A question and all that answered it.
 #[derive(Default)]
-pub(super) struct Saved {
+pub(super) struct SavedExchange {
     pub(super) start: usize,
-    question: Option<Asked>,
+    question: Option<QuestionKey>,
     /// The text of all its replies, without the white space, which frontends trim.
     pub(super) answer: String,
     pub(super) calls: Vec<SavedCall>,
     /// Where its last reply's calls start in `calls`.
     last_step: usize,
-    /// Those that ran in other attempts.
+    /// Calls that ran in other attempts at this question.
     pub(super) earlier_calls: Vec<SavedCall>,
-    /// The frontend is shown calls of subagents, which are in no thread.
+    /// If so, the frontend was also shown the subagents' calls, which no thread holds.
     pub(super) has_subagents: bool,
     pub(super) end: Option<TurnEnd>,
 }
@@ -45,36 +43,37 @@ pub(super) struct Saved {
 pub(super) struct SavedCall {
     pub(super) id: String,
     pub(super) name: String,
-    pub(super) likeness: u64,
+    pub(super) fingerprint: Fingerprint,
     pub(super) status: Option<CallStatus>,
-    /// The likeness of its result.
-    pub(super) said: Option<u64>,
-    /// That of its result, or of its reply if it has none.
+    /// The fingerprint of its result.
+    pub(super) result: Option<Fingerprint>,
+    /// The position of its result, or of its reply if it has no result.
     pub(super) position: usize,
 }
 
 impl SavedCall {
+    /// Whether a result can still arrive for it.
     pub(super) fn is_open(&self) -> bool {
         self.status.is_none_or(|status| status == CallStatus::Interrupted)
     }
 }
 
-/// What a question is known by.
+/// What a posted question is matched with a saved one by.
 #[derive(Clone, Copy)]
-pub(super) struct Asked {
-    id: Option<u64>,
+pub(super) struct QuestionKey {
+    id: Option<Fingerprint>,
     text: u64,
-    images: Option<u64>,
+    images: Option<Fingerprint>,
 }
 
-impl Asked {
+impl QuestionKey {
     pub(super) fn of(question: &ThreadMessage) -> Self {
         let (mut text, mut images) = (DefaultHasher::new(), Vec::new());
         match &question.content {
             Some(Content::Parts(parts)) => parts.iter().for_each(|part| match part {
                 Part::Text { text: part } if part.trim().is_empty() => {}
                 Part::Text { text: part } => part.trim().hash(&mut text),
-                Part::ImageUrl { image_url } if image_url.url.starts_with(DIGEST) => {
+                Part::ImageUrl { image_url } if image_url.url.starts_with(DIGEST_PREFIX) => {
                     images.push(image_url.url.clone());
                 }
                 Part::ImageUrl { image_url } => images.push(image_url.digest()),
@@ -82,45 +81,42 @@ impl Asked {
             Some(Content::Text(whole)) => whole.trim().hash(&mut text),
             None => {}
         }
-        let images = (!images.is_empty()).then(|| hash(images));
-        Self { id: question.id.as_ref().map(hash), text: text.finish(), images }
+        let images = (!images.is_empty()).then(|| Fingerprint::of(images));
+        Self { id: question.id.as_ref().map(Fingerprint::of), text: text.finish(), images }
     }
 }
 
 impl Default for Outline {
     fn default() -> Self {
         Self {
-            exchanges: vec![Saved::default()],
+            exchanges: vec![SavedExchange::default()],
             messages: 0,
             positions: HashMap::new(),
             contexts: Vec::new(),
             last_reply: None,
-            has_frontend_ids: false,
         }
     }
 }
 
 impl Outline {
-    pub(super) fn push(&mut self, message: ThreadMessage) {
+    pub fn push(&mut self, message: ThreadMessage) {
         let position = self.messages;
         self.messages += 1;
-        self.positions.extend(message.id.as_ref().map(|id| (hash(id), position)));
+        self.positions.extend(message.id.as_ref().map(|id| (Fingerprint::of(id), position)));
         if is_question(&message) {
-            self.has_frontend_ids |=
-                message.id.as_ref().is_some_and(|id| !is_runtimes(id, position));
             let earlier_calls = message.earlier_calls.iter().map(|call| SavedCall {
                 id: call.id.clone(),
                 name: call.name.clone(),
-                likeness: likeness::of_call(&call.name, &call.arguments),
+                fingerprint: fingerprints::of_call(&call.name, &call.arguments),
                 status: Some(call.status),
-                said: Some(likeness::of_text(&call.result)),
+                result: Some(fingerprints::of_text(&call.result)),
                 position,
             });
-            self.exchanges.push(Saved {
+            self.exchanges.push(SavedExchange {
                 start: position,
-                question: Some(Asked::of(&message)),
+                question: Some(QuestionKey::of(&message)),
                 earlier_calls: earlier_calls.collect(),
-                ..Saved::default()
+                ..SavedExchange::default()
             });
         }
         let last = self.exchanges.len() - 1;
@@ -132,17 +128,17 @@ impl Outline {
                 self.last_reply = message.id.map(|id| (position, id));
                 for ToolCall { id, function, .. } in message.tool_calls {
                     saved.has_subagents |= function.name == "dispatch_subagent";
-                    let likeness = likeness::of_call(&function.name, &function.arguments);
+                    let fingerprint = fingerprints::of_call(&function.name, &function.arguments);
                     saved.calls.push(SavedCall {
                         id,
                         name: function.name,
-                        likeness,
+                        fingerprint,
                         status: None,
-                        said: None,
+                        result: None,
                         position,
                     });
                 }
-                saved.answer.extend(message.content.as_ref().map(unspaced));
+                saved.answer.extend(message.content.as_ref().map(without_spaces));
             }
             (Role::Tool, _) => {
                 let is_its = |call: &&mut SavedCall| {
@@ -150,20 +146,24 @@ impl Outline {
                 };
                 if let Some(call) = saved.calls[saved.last_step..].iter_mut().find(is_its) {
                     (call.status, call.position) = (Some(status(&message)), position);
-                    call.said = Some(likeness::of_result(message.content.as_ref()));
+                    call.result = Some(fingerprints::of_result(message.content.as_ref()));
                 }
             }
-            (_, Some(Content::Text(text)))
-                if !is_question(&message) && text.starts_with(CONTEXT_START) =>
-            {
-                self.contexts.push((position, hash(text)));
+            (_, Some(Content::Text(text))) if is_context_note(&message) => {
+                self.contexts.push((position, Fingerprint::of(text)));
             }
             _ => {}
         }
     }
 
-    pub(super) fn last(&self) -> &Saved {
+    pub(super) fn last(&self) -> &SavedExchange {
         &self.exchanges[self.exchanges.len() - 1]
+    }
+
+    /// Whether the thread's last turn was saved before questions kept their frontend's ids. Those
+    /// turns also lack a stop reason.
+    pub(super) fn predates_ids(&self) -> bool {
+        self.last().end.is_none()
     }
 
     /// How many messages come before that exchange.
@@ -172,21 +172,21 @@ impl Outline {
     }
 }
 
-impl Saved {
+impl SavedExchange {
     pub(super) fn answer_start(&self) -> usize {
         self.start + usize::from(self.question.is_some())
     }
 
-    pub(super) fn has_id_of(&self, posted: Asked) -> bool {
+    pub(super) fn has_id_of(&self, posted: QuestionKey) -> bool {
         self.question.is_some_and(|own| own.id.is_some() && own.id == posted.id)
     }
 
-    pub(super) fn has_content_of(&self, posted: Asked) -> bool {
+    pub(super) fn has_content_of(&self, posted: QuestionKey) -> bool {
         self.question.is_some_and(|own| (own.text, own.images) == (posted.text, posted.images))
     }
 
-    /// Under its id, a question is the same without the images that an app leaves out of later posts.
-    pub(super) fn asks(&self, posted: Asked) -> bool {
+    /// Whether it is the same question. If the id matches, the app may have left the images out.
+    pub(super) fn asks(&self, posted: QuestionKey) -> bool {
         self.has_content_of(posted)
             || self.has_id_of(posted)
                 && posted.images.is_none()
@@ -202,15 +202,9 @@ impl Saved {
     }
 }
 
-pub(super) fn unspaced(content: &Content) -> String {
+pub(super) fn without_spaces(content: &Content) -> String {
     match content {
         Content::Text(text) => text.split_whitespace().collect(),
         parts => parts.text().split_whitespace().collect(),
     }
-}
-
-/// The runtime gives a bare UUID, and names the messages of a version 1 file by their position.
-fn is_runtimes(id: &str, position: usize) -> bool {
-    id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
-        || id == format!("m{position}")
 }

@@ -1,25 +1,26 @@
-//! What a frontend has posted, in neither protocol's form. No I/O.
+//! What a frontend has posted, in neither protocol's form.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use jangate_client::aside::json_len;
 use jangate_protocol::MAX_LINE_BYTES;
 use jangate_protocol::content::Content;
+use jangate_protocol::json::encoded_len;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage, TurnEnd};
-use jangate_protocol::tools::ToolDeclaration;
+use jangate_protocol::tools::{ToolDeclaration, advertised_name};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::json;
+use crate::json::{self, with};
 use crate::messages::{into_text, status};
-use crate::options::{FrontendTool, Options};
+use crate::new_id;
+use crate::params::{FrontendTool, Options, SessionStart, Setting};
+use crate::run::Answer;
 
-/// A message's share of one line to the runtime.
+/// The largest message that fits in one line to the runtime, beside the rest of its request.
 pub(super) const MAX_MESSAGE_BYTES: usize = MAX_LINE_BYTES - 4096;
 
-pub(crate) const CONTEXT_START: &str = "What the app shows the user now:\n";
 const MAX_NAME_BYTES: usize = 1024;
 
 pub struct Post {
@@ -37,8 +38,9 @@ pub struct Post {
     /// The note about what the app shows, if it shows anything.
     pub(crate) context: Option<ThreadMessage>,
     /// `None` if this post only brings `answers`.
-    pub(crate) question: Option<Arc<ThreadMessage>>,
-    pub(crate) answers: Vec<Answer>,
+    pub question: Option<Arc<ThreadMessage>>,
+    /// The results and approvals at the end of the post, for a turn that waits for them.
+    pub answers: Vec<Answer>,
     /// The assistant's message that the answers belong to.
     pub(crate) continued_id: Option<String>,
 }
@@ -51,20 +53,15 @@ pub(crate) enum Intent {
     Edit,
 }
 
-pub(crate) enum Answer {
-    Approval { id: String, is_approved: bool, reason: Option<String> },
-    Result { call_id: String, result: Result<Content, String> },
-}
-
 impl Post {
     /// Refuses what no runtime would take, before it is copied any further.
     pub(crate) fn checked(self) -> Result<Self, String> {
         let prompt = self.system_prompt.as_ref().map_or(0, String::len);
-        let tools = json_len(&self.tools) + json_len(&self.options);
+        let tools = encoded_len(&self.tools) + encoded_len(&self.options);
         for (what, bytes, max_bytes) in [
             ("the chat's id", self.chat_id.len(), MAX_NAME_BYTES),
             ("the message's id", self.continued_id.as_ref().map_or(0, String::len), MAX_NAME_BYTES),
-            ("the context", json_len(&self.context), MAX_MESSAGE_BYTES),
+            ("the context", encoded_len(&self.context), MAX_MESSAGE_BYTES),
             ("what the session is to start with", prompt + tools, MAX_MESSAGE_BYTES),
         ] {
             if bytes > max_bytes {
@@ -78,7 +75,49 @@ impl Post {
         self.question.is_some()
     }
 
-    /// They take the place of posted tools of the same names.
+    /// Whether the post needs nothing from a saved thread.
+    pub fn is_first_message(&self) -> bool {
+        self.is_whole && self.history.is_empty()
+    }
+
+    /// The size of the body that it came in.
+    pub fn bytes(&self) -> usize {
+        self.history.bytes()
+    }
+
+    /// The id of the assistant's message that this post continues, or else a new one.
+    pub fn message_id(&self) -> String {
+        self.continued_id.clone().unwrap_or_else(|| new_id("msg"))
+    }
+
+    /// The JSON of the session options that the post asks for, for a profile to judge.
+    pub fn session_options(&self) -> String {
+        let options =
+            with(with(&self.options, "tools", &self.tools), "systemPrompt", &self.system_prompt);
+        let mut text = Vec::with_capacity(encoded_len(&options));
+        json::write(&mut text, &options);
+        String::from_utf8(text).expect("serde writes UTF-8")
+    }
+
+    /// The advertised names of the tools that the frontend runs.
+    pub fn tool_names(&self) -> Vec<String> {
+        self.tools.iter().map(|tool| advertised_name(&tool.name)).collect()
+    }
+
+    /// Moves the options, tools and system prompt out of the post.
+    pub fn take_session_start(&mut self, has_threads: bool) -> SessionStart {
+        let thread_id = has_threads.then(|| self.chat_id.clone());
+        let prompt = self.system_prompt.take();
+        SessionStart {
+            system_prompt_is_posted: has_threads && prompt.is_some(),
+            system_prompt: prompt.map_or(Setting::LeftOut, |it| Setting::Given(Some(it))),
+            // Sent even if empty, because the tools belong to the page and not to the thread.
+            tools: Some(std::mem::take(&mut self.tools)),
+            ..SessionStart::new(std::mem::take(&mut self.options), thread_id)
+        }
+    }
+
+    /// Adds a profile's tools, which replace posted tools of the same names.
     pub fn add_tools(&mut self, tools: impl Iterator<Item = ToolDeclaration>) {
         for tool in tools {
             self.tools.retain(|posted| posted.name != tool.name);
@@ -94,20 +133,22 @@ pub(crate) struct Exchange {
     pub(crate) question: Option<Result<ThreadMessage, String>>,
     /// Replies, each followed by the results of its calls.
     pub(crate) steps: Vec<ThreadMessage>,
-    /// If it is too long to hold, the calls that `steps` lacks. Those then begin with the text so far.
+    /// Set if the answer was too long to hold: how many calls were dropped from its start. The first
+    /// of `steps` then has all of the dropped steps' text.
     pub(crate) unread_calls: Option<usize>,
     pub(crate) approvals: Vec<Answer>,
+    /// The id of the last assistant's message.
     pub(crate) last_id: Option<String>,
     /// It has an assistant's message, if only an empty one.
     pub(crate) has_reply: bool,
-    /// From [`super::Happening::Replacing`], if the answer began with that.
+    /// From [`super::ChatEvent::Replacing`], if the answer began with that.
     pub(crate) replaces: Option<String>,
     /// How its turn ended, if the frontend knows.
     pub(crate) end: Option<TurnEnd>,
 }
 
 /// One protocol's way to read its messages.
-pub(crate) struct Codec {
+pub(crate) struct MessageReader {
     pub(crate) system_text: fn(&[u8]) -> Result<String, String>,
     pub(crate) exchange: fn(&[&[u8]]) -> Result<Exchange, String>,
 }
@@ -119,10 +160,10 @@ pub(crate) struct Transcript {
     messages: Vec<Range<usize>>,
     /// Where each exchange starts in `messages`. The first has no question.
     starts: Vec<usize>,
-    codec: &'static Codec,
+    reader: &'static MessageReader,
 }
 
-/// What a list of posted messages comes to.
+/// A list of posted messages, split into what is new and the history before it.
 pub(crate) struct Conversation {
     pub(crate) system_prompt: Option<String>,
     pub(crate) history: Transcript,
@@ -132,30 +173,30 @@ pub(crate) struct Conversation {
 }
 
 impl Conversation {
-    /// `posted` lie in `body`.
+    /// Each of `posted` must be a slice of `body`.
     pub(crate) fn read<'a>(
         body: &Bytes,
         posted: impl Iterator<Item = &'a RawValue>,
-        codec: &'static Codec,
+        reader: &'static MessageReader,
     ) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Head {
             role: String,
         }
         let mut history =
-            Transcript { body: body.clone(), messages: Vec::new(), starts: vec![0], codec };
+            Transcript { body: body.clone(), messages: Vec::new(), starts: vec![0], reader };
         let mut system_prompt = String::new();
         for (index, message) in posted.map(|raw| raw.get().as_bytes()).enumerate() {
             let wrong = |why| format!("messages[{index}]: {why}");
             match &*json::parse::<Head>(message).map_err(wrong)?.role {
                 "system" | "developer" => {
                     system_prompt += if system_prompt.is_empty() { "" } else { "\n\n" };
-                    system_prompt += &(codec.system_text)(message).map_err(wrong)?;
+                    system_prompt += &(reader.system_text)(message).map_err(wrong)?;
                     continue;
                 }
                 "user" => history.starts.push(history.messages.len()),
                 "assistant" | "tool" => {}
-                // Such as reasoning, which the thread has in its provider's own form.
+                // Other roles, such as reasoning, add nothing to what the thread has.
                 _ => continue,
             }
             let start = message.as_ptr().addr() - body.as_ptr().addr();
@@ -202,7 +243,7 @@ pub(super) fn check_question(question: &ThreadMessage, max_bytes: usize) -> Resu
 }
 
 fn check_length(what: &str, content: &Content, max_bytes: usize) -> Result<(), String> {
-    match json_len(content) {
+    match encoded_len(content) {
         bytes if bytes > max_bytes => {
             Err(format!("{what} of {bytes} bytes is over the limit of {max_bytes}"))
         }
@@ -219,7 +260,8 @@ fn as_answer(step: ThreadMessage) -> Option<Answer> {
     Some(Answer::Result { call_id: step.tool_call_id?, result })
 }
 
-/// A result that the runtime would refuse becomes the call's error, or it would fail every later post.
+/// Turns a result that the runtime would refuse into the call's error. The frontend posts it again
+/// with every message, so refusing it would break the chat for good.
 pub(super) fn sendable(mut step: ThreadMessage) -> ThreadMessage {
     if step.role == Role::Tool
         && let Some(content) = &step.content
@@ -240,13 +282,13 @@ impl Transcript {
         self.messages.is_empty()
     }
 
-    /// At least one, which has no question.
-    pub(super) fn exchanges(&self) -> impl DoubleEndedIterator<Item = Result<Exchange, String>> {
+    /// The first is whatever comes before any question, and is there even if that is nothing.
+    pub(crate) fn exchanges(&self) -> impl DoubleEndedIterator<Item = Result<Exchange, String>> {
         (0..self.starts.len()).map(|index| {
             let end = self.starts.get(index + 1).copied().unwrap_or(self.messages.len());
             let places = &self.messages[self.starts[index]..end];
             let messages: Vec<_> = places.iter().map(|place| &self.body[place.clone()]).collect();
-            (self.codec.exchange)(&messages).map_err(|why| format!("messages: {why}"))
+            (self.reader.exchange)(&messages).map_err(|why| format!("messages: {why}"))
         })
     }
 }

@@ -1,7 +1,7 @@
-//! A posted answer, read within a bound however long its turn was. No I/O.
+//! A posted answer, read within a bound however long its turn was.
 //!
-//! A step takes many times the room of its JSON, and a turn can have any number. So only the last
-//! are held whole. Of those before, the text is enough to know the saved answer by.
+//! A parsed step takes many times the memory of its JSON, and a turn can have any number of steps.
+//! So only the last steps are kept whole. The text of the others is enough to match a saved answer.
 
 use std::collections::VecDeque;
 
@@ -17,10 +17,10 @@ pub(crate) struct Steps {
     /// Each is a reply, followed by the results of its calls.
     held: VecDeque<Vec<ThreadMessage>>,
     parts: usize,
-    /// How many came before those, and their text and calls.
-    passed: usize,
-    passed_text: String,
-    passed_calls: usize,
+    /// How many earlier steps were dropped, their text, and how many calls they had.
+    dropped: usize,
+    dropped_text: String,
+    dropped_calls: usize,
 }
 
 fn parts(message: &ThreadMessage) -> usize {
@@ -29,7 +29,7 @@ fn parts(message: &ThreadMessage) -> usize {
 }
 
 impl Steps {
-    /// For what a single step has to fit.
+    /// Refuses a single step that has too many parts.
     pub(crate) fn check_size(parts: usize) -> Result<(), String> {
         (parts <= MAX_ITEMS)
             .then_some(())
@@ -38,11 +38,11 @@ impl Steps {
 
     /// The number that the next step gets.
     pub(crate) fn next(&self) -> usize {
-        self.passed + self.held.len()
+        self.dropped + self.held.len()
     }
 
     pub(crate) fn holds(&self, step: usize) -> bool {
-        step >= self.passed
+        step >= self.dropped
     }
 
     pub(crate) fn begin(&mut self, reply: ThreadMessage) -> Result<(), String> {
@@ -51,27 +51,27 @@ impl Steps {
     }
 
     pub(crate) fn add_to(&mut self, step: usize, message: ThreadMessage) -> Result<(), String> {
-        if let Some(step) = step.checked_sub(self.passed).and_then(|at| self.held.get_mut(at)) {
+        if let Some(step) = step.checked_sub(self.dropped).and_then(|at| self.held.get_mut(at)) {
             self.parts += parts(&message);
             step.push(message);
         }
         while self.parts > MAX_ITEMS && self.held.len() > 1 {
             let oldest = self.held.pop_front().unwrap_or_default();
             self.parts -= oldest.iter().map(parts).sum::<usize>();
-            self.passed += 1;
+            self.dropped += 1;
             if let Some(reply) = oldest.into_iter().next() {
-                self.passed_calls += reply.tool_calls.len();
-                self.passed_text += &into_text(reply.content);
+                self.dropped_calls += reply.tool_calls.len();
+                self.dropped_text += &into_text(reply.content);
             }
         }
         Self::check_size(self.parts)
     }
 
     pub(crate) fn finish(self, exchange: Exchange) -> Exchange {
-        let before = reply(None, self.passed_text, Vec::new());
+        let before = reply(None, self.dropped_text, Vec::new());
         Exchange {
             steps: before.into_iter().chain(self.held.into_iter().flatten()).collect(),
-            unread_calls: (self.passed > 0).then_some(self.passed_calls),
+            unread_calls: (self.dropped > 0).then_some(self.dropped_calls),
             ..exchange
         }
     }

@@ -5,14 +5,14 @@ use std::time::Duration;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
 use futures_util::StreamExt;
-use jangate_adapters::chat::thin_images;
+use jangate_adapters::chat::replace_images_with_digests;
 use jangate_auth::Identity;
-use jangate_client::aside::queue_if_large;
 use jangate_protocol::gateway::ErrorKind;
 use jangate_protocol::json;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::problem::Problem;
+use crate::offload::WorkQueue;
 use crate::quota::{Permit, Quota};
 
 /// The timeout starts again after this many bytes, so that a trickle cannot hold a connection for ever.
@@ -34,8 +34,8 @@ pub(super) async fn read(
     max_bytes: usize,
     timeout: Duration,
 ) -> Result<Vec<u8>, Problem> {
-    let bounds = Bounds { max_bytes, key: "", timeout, unthinned_bytes: None };
-    Ok(collect(body, bounds, &mut Room(None)).await?.0)
+    let bounds = Bounds { max_bytes, key: "", timeout, bytes_kept_whole: None };
+    Ok(collect(body, bounds, &mut Room(None), &WorkQueue::default()).await?.0)
 }
 
 /// Reads a body that counts towards what its sender may have arriving at once.
@@ -57,8 +57,10 @@ pub(super) async fn parse_large<T: Send + 'static>(
     parse: impl FnOnce(&Bytes) -> Result<T, String> + Send + 'static,
 ) -> Result<(T, Bytes), Problem> {
     let body = Bytes::from_owner(hold(quota, caller, body, kind).await?);
-    let parsed = queue_if_large(body.len(), || parse(&body).map(move |parsed| (parsed, body)));
-    let parsed = quota.lane(&caller.owner).carry(parsed).await;
+    let parsed = quota
+        .work_queue(&caller.owner)
+        .run(body.len(), || parse(&body).map(move |parsed| (parsed, body)))
+        .await;
     parsed.map_err(|why| Problem::new(StatusCode::BAD_REQUEST, why))
 }
 
@@ -75,18 +77,18 @@ impl AsRef<[u8]> for Held {
 
 async fn hold(quota: &Quota, caller: &Identity, body: Body, kind: Large) -> Result<Held, Problem> {
     let (limits, account) = (quota.limits(), quota.account(&caller.owner));
-    let (max_bytes, key, unthinned_bytes) = match kind {
+    let (max_bytes, key, bytes_kept_whole) = match kind {
         Large::Frame | Large::Request => (limits.max_frame, ", which is limits.max_frame", None),
         Large::History => {
             let last_message = limits.max_frame.min(limits.max_history / 2);
             (limits.max_history, ", which is limits.max_history", Some(last_message))
         }
     };
-    let bounds = Bounds { max_bytes, key, timeout: limits.stall_timeout, unthinned_bytes };
+    let bounds = Bounds { max_bytes, key, timeout: limits.stall_timeout, bytes_kept_whole };
     let all_bodies = limits.max_history.max(limits.max_frame).saturating_mul(2);
     let mut room = Room(Some((account.body_permit(), all_bodies)));
     let (bytes, arrived) =
-        quota.lane(&caller.owner).carry(collect(body, bounds, &mut room)).await?;
+        collect(body, bounds, &mut room, &quota.work_queue(&caller.owner)).await?;
     if !matches!(kind, Large::Frame)
         && let Some(until) = account.pause_after(arrived, false, Instant::now().into_std())
     {
@@ -116,12 +118,17 @@ struct Bounds {
     key: &'static str,
     timeout: Duration,
     /// For a chat's post: how much at its end keeps its images when room has to be made.
-    unthinned_bytes: Option<usize>,
+    bytes_kept_whole: Option<usize>,
 }
 
 /// Also returns how many bytes arrived.
-async fn collect(body: Body, bounds: Bounds, room: &mut Room) -> Result<(Vec<u8>, usize), Problem> {
-    let Bounds { max_bytes, key, timeout, unthinned_bytes } = bounds;
+async fn collect(
+    body: Body,
+    bounds: Bounds,
+    room: &mut Room,
+    queue: &WorkQueue,
+) -> Result<(Vec<u8>, usize), Problem> {
+    let Bounds { max_bytes, key, timeout, bytes_kept_whole } = bounds;
     let too_large = || {
         let why = format!("the message is over the limit of {max_bytes} bytes{key}");
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why)
@@ -142,12 +149,13 @@ async fn collect(body: Body, bounds: Bounds, room: &mut Room) -> Result<(Vec<u8>
                 let may_go_on = arrived < max_bytes.saturating_mul(HISTORIES_PER_POST);
                 let end = bytes
                     .len()
-                    .saturating_sub(unthinned_bytes.filter(|_| may_go_on).ok_or_else(too_large)?);
-                bytes = queue_if_large(end, move || {
-                    thin_images(&mut bytes, end);
-                    bytes
-                })
-                .await;
+                    .saturating_sub(bytes_kept_whole.filter(|_| may_go_on).ok_or_else(too_large)?);
+                bytes = queue
+                    .run(end, move || {
+                        replace_images_with_digests(&mut bytes, end);
+                        bytes
+                    })
+                    .await;
                 // Dropping images again for every few bytes would take quadratic time.
                 if bytes.len() + piece.len() > max_bytes - max_bytes / 8 {
                     return Err(too_large());
@@ -161,7 +169,7 @@ async fn collect(body: Body, bounds: Bounds, room: &mut Room) -> Result<(Vec<u8>
             bytes.extend_from_slice(piece);
         }
     }
-    Ok((queue_if_large(bytes.len(), || mended(bytes)).await, arrived))
+    Ok((queue.run(bytes.len(), || mended(bytes)).await, arrived))
 }
 
 fn mended(mut json: Vec<u8>) -> Vec<u8> {

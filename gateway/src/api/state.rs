@@ -5,21 +5,23 @@ use std::sync::Arc;
 use axum::extract::FromRef;
 
 use super::ReloadQueue;
-use super::frontends::{Frontends, KeyedRuns};
 use super::nodes::Forwarder;
+use super::run_routes::RunRoutes;
 use super::sockets::Sockets;
+use super::streaming::Streamer;
 use crate::access::Access;
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
 use crate::leases::Leases;
 use crate::pool::Pool;
 use crate::quota::Quota;
+use crate::runs::Runs;
 use crate::shutdown::Shutdown;
 use crate::tools::HostConnections;
 
 /// What the server builds the routes from.
 pub(crate) struct Layers {
-    pub(crate) keyed_runs: Arc<KeyedRuns>,
+    pub(crate) runs: Arc<Runs>,
     pub(crate) leases: Arc<Leases>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) tool_hosts: Arc<HostConnections>,
@@ -39,7 +41,7 @@ struct Parts {
     layers: Layers,
     forwarder: Forwarder,
     sockets: Arc<Sockets>,
-    frontends: Arc<Frontends>,
+    run_routes: Arc<RunRoutes>,
 }
 
 impl ApiState {
@@ -54,16 +56,14 @@ impl ApiState {
             cluster: cluster.clone(),
             shutdown: shutdown.clone(),
         });
-        let frontends = Arc::new(Frontends {
-            config: config.clone(),
+        let run_routes = Arc::new(RunRoutes {
+            runs: layers.runs.clone(),
             access: access.clone(),
             quota: quota.clone(),
-            leases: leases.clone(),
             forwarder: forwarder.clone(),
-            chats: Default::default(),
-            keyed_runs: layers.keyed_runs.clone(),
+            streamer: Streamer { access: access.clone(), config: config.clone() },
         });
-        Self(Arc::new(Parts { layers, forwarder, sockets, frontends }))
+        Self(Arc::new(Parts { layers, forwarder, sockets, run_routes }))
     }
 }
 
@@ -87,5 +87,5 @@ extractable! {
     ReloadQueue => layers.reloads,
     Forwarder => forwarder,
     Arc<Sockets> => sockets,
-    Arc<Frontends> => frontends,
+    Arc<RunRoutes> => run_routes,
 }

@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jangate_auth::Owner;
-use jangate_client::aside::Lane;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +11,7 @@ use super::counter::{Counter, Permit};
 use super::shared::ChangedUsers;
 use super::usage::DayUsage;
 use crate::current_config::CurrentConfig;
+use crate::offload::WorkQueue;
 use crate::rate::Rate;
 
 /// HTTP connections, tool hosts, and sockets that have yet to resume a lease.
@@ -89,7 +89,7 @@ pub(crate) struct Account {
     sessions: Counter,
     connections: Counter,
     body_bytes: Counter,
-    pub(super) lane: Lane,
+    pub(super) work_queue: WorkQueue,
     state: Mutex<State>,
 }
 
@@ -103,7 +103,7 @@ impl Account {
             sessions: Counter::default(),
             connections: Counter::default(),
             body_bytes: Counter::default(),
-            lane: Lane::default(),
+            work_queue: WorkQueue::default(),
             state: Mutex::default(),
         }
     }

@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use jangate_auth::Owner;
-use jangate_client::aside::Lane;
 use jangate_config::Limits;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 
@@ -23,6 +22,7 @@ use self::usage::DayUsage;
 use crate::clock::today;
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
+use crate::offload::WorkQueue;
 use crate::records::{Records, RecordsError};
 use crate::user;
 
@@ -74,8 +74,8 @@ impl Quota {
     }
 
     /// Where the user's work on large JSON queues.
-    pub(crate) fn lane(&self, owner: &Owner) -> Lane {
-        self.account(owner).lane.clone()
+    pub(crate) fn work_queue(&self, owner: &Owner) -> WorkQueue {
+        self.account(owner).work_queue.clone()
     }
 
     /// Counts an HTTP request against `limits.frames_per_minute`. A lease counts its own frames.

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use crate::access::Access;
-use crate::api::KeyedRuns;
 use crate::quota::Quota;
 use crate::records::{FILE_NAME, RecordsError};
+use crate::runs::Runs;
 
 /// A crash loses at most this much usage.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -17,7 +17,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Housekeeping {
     pub(super) access: Arc<Access>,
     pub(super) quota: Arc<Quota>,
-    pub(super) keyed_runs: Arc<KeyedRuns>,
+    pub(super) runs: Arc<Runs>,
 }
 
 impl Housekeeping {
@@ -25,7 +25,7 @@ impl Housekeeping {
         let mut was_failing = false;
         loop {
             sleep(INTERVAL).await;
-            self.keyed_runs.sweep();
+            self.runs.forget_old_keys();
             let stored = self.store().await;
             if let (Err(error), false) = (&stored, was_failing) {
                 let cause = format!("{FILE_NAME}: {error}");

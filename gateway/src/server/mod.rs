@@ -19,13 +19,14 @@ use self::housekeeping::Housekeeping;
 use self::listener::Listener;
 use self::reload::Reloader;
 use crate::access::{Access, Keys, Revocations};
-use crate::api::{self, ApiState, KeyedRuns, Layers, ReloadQueue};
+use crate::api::{self, ApiState, Layers, ReloadQueue};
 use crate::cluster::{Cluster, SharedState};
 use crate::current_config::CurrentConfig;
 use crate::leases::Leases;
 use crate::pool::{Homes, Pool, PoolPlan, StoragePlan, check_storages};
 use crate::quota::Quota;
 use crate::records::{self, Records, RecordsError};
+use crate::runs::Runs;
 use crate::shutdown::Shutdown;
 use crate::telemetry::{METRICS, audit};
 use crate::tools::{HostConnections, Hub};
@@ -113,7 +114,13 @@ impl Gateway {
             hub.clone(),
             shutdown.clone(),
         ));
-        let keyed_runs = Arc::new(KeyedRuns::default());
+        let runs = Arc::new(Runs::new(
+            current.clone(),
+            quota.clone(),
+            leases.clone(),
+            cluster.clone(),
+            shutdown.clone(),
+        ));
         let (reloads, reload_requests) = ReloadQueue::new();
         let reloader = Reloader {
             sources,
@@ -139,10 +146,10 @@ impl Gateway {
             housekeeping: Housekeeping {
                 access: access.clone(),
                 quota: quota.clone(),
-                keyed_runs: keyed_runs.clone(),
+                runs: runs.clone(),
             },
             routes: ApiState::new(Layers {
-                keyed_runs,
+                runs,
                 leases: leases.clone(),
                 pool,
                 tool_hosts,

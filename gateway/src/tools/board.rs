@@ -4,11 +4,11 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use jangate_protocol::event::CancelReason;
+use jangate_protocol::json::Fingerprint;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::tools::MAX_HOST_TOOLS;
 
 use super::call::{CallId, RemoteCall};
-use super::fingerprint::Fingerprint;
 use super::replica::{Duty, Replica, ReplicaStatus, ToolsetStatus};
 use super::{Answer, Definition, Registration, ToHost};
 

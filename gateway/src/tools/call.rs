@@ -8,11 +8,11 @@ use bytes::Bytes;
 use jangate_auth::Identity;
 use jangate_protocol::event::{CancelReason, Event};
 use jangate_protocol::gateway::Caller;
+use jangate_protocol::json::Fingerprint;
 use jangate_protocol::rpc;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::fingerprint::Fingerprint;
 use crate::frame::{Asked, Spliced};
 use crate::offload::block_if_large;
 

@@ -1,12 +1,12 @@
 //! Tool declarations, checked and kept as text. The gateway never looks into a schema.
 
 use jangate_protocol::json;
+use jangate_protocol::json::Fingerprint;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::tools::{Capability, MAX_HOST_TOOLS, advertised_name, check_declarations};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::fingerprint::Fingerprint;
 use crate::frame::{MAX_BUILT_VALUES, MAX_NAME_BYTES, Text};
 
 /// Declarations are held for every session, and sent with every provider request.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jangate_protocol::gateway::{RegisterParams, RegisterResult};
+use jangate_protocol::json::Fingerprint;
 use jangate_protocol::jsonrpc::RpcError;
 
 use super::declared::{self, Declared};
-use super::fingerprint::Fingerprint;
 
 const DEFAULT_MAX_CONCURRENT: usize = 64;
 const MAX_CONCURRENT: usize = 1024;

@@ -9,7 +9,6 @@ mod call;
 mod connection;
 mod declared;
 mod definition;
-mod fingerprint;
 pub(crate) mod nodes;
 mod replica;
 mod session;

@@ -1,6 +1,7 @@
 //! JSON from outside: mending it, and keeping its cost near its size.
 
 mod bounded;
+mod fingerprint;
 
 use std::borrow::Cow;
 
@@ -11,6 +12,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 pub use self::bounded::{read, try_read};
+pub use self::fingerprint::Fingerprint;
 
 /// The most values that are ever parsed into a tree, where each takes about a hundred bytes.
 pub const MAX_VALUES: usize = 100_000;
@@ -84,6 +86,24 @@ fn after_string(mut rest: &[u8]) -> &[u8] {
 pub fn tree(json: &str) -> serde_json::Result<Value> {
     check_values(json).map_err(de::Error::custom)?;
     serde_json::from_str(json)
+}
+
+/// The length of a value's JSON. A buffer that starts at this size is never copied to grow.
+pub fn encoded_len(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+    impl std::io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    let _ = serde_json::to_writer(&mut counter, value);
+    counter.0
 }
 
 /// An object that is only passed on, so it stays text, on one line.

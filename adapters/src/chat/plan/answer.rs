@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use jangate_protocol::json::Fingerprint;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage};
 
-use crate::chat::likeness;
-use crate::chat::outline::{Saved, SavedCall, unspaced};
+use crate::chat::fingerprints;
+use crate::chat::outline::{SavedCall, SavedExchange, without_spaces};
 use crate::messages::status;
 
 /// A result among the posted steps.
@@ -13,11 +14,11 @@ struct PostedResult {
     step: usize,
     /// Where its call is: the reply's place among the steps, and the call's in the reply.
     call_at: (usize, usize),
-    call: u64,
-    said: u64,
+    call: Fingerprint,
+    result: Fingerprint,
 }
 
-/// All but those that only say that the turn ended first.
+/// The real results among `steps`: an `interrupted` one only says that the turn ended first.
 fn results(steps: &[ThreadMessage]) -> Vec<PostedResult> {
     let (mut calls, mut results) = (HashMap::new(), Vec::new());
     for (index, step) in steps.iter().enumerate() {
@@ -28,8 +29,8 @@ fn results(steps: &[ThreadMessage]) -> Vec<PostedResult> {
             results.push(PostedResult {
                 step: index,
                 call_at: *call_at,
-                call: likeness::of_call(&call.name, &call.arguments),
-                said: likeness::of_result(step.content.as_ref()),
+                call: fingerprints::of_call(&call.name, &call.arguments),
+                result: fingerprints::of_result(step.content.as_ref()),
             });
         }
     }
@@ -41,21 +42,21 @@ pub(super) struct Comparison<'a> {
     pub(super) is_same_answer: bool,
     /// The thread has words or results that the frontend lacks.
     pub(super) is_behind: bool,
-    /// Saved calls that the frontend has another result for, each with that result's place.
+    /// SavedExchange calls that the frontend has another result for, each with that result's place.
     pub(super) other_results: Vec<(&'a SavedCall, usize)>,
 }
 
 /// `steps` lack the first `unread_calls` calls.
 pub(super) fn compare<'a>(
-    saved: &'a Saved,
+    saved: &'a SavedExchange,
     steps: &[ThreadMessage],
     unread_calls: usize,
 ) -> Comparison<'a> {
-    // Some of those may be a subagent's, which the thread does not have.
+    // Some unread calls may be a subagent's, which the thread lacks, so do not skip too many.
     let read_calls = steps.iter().map(|step| step.tool_calls.len()).sum();
     let calls = &saved.calls[unread_calls.min(saved.calls.len().saturating_sub(read_calls))..];
     let replies = steps.iter().filter(|step| step.role == Role::Assistant);
-    let text: String = replies.flat_map(|reply| &reply.content).map(unspaced).collect();
+    let text: String = replies.flat_map(|reply| &reply.content).map(without_spaces).collect();
     let mut posted = results(steps);
     let is_behind = saved.answer.len() > text.len()
         || calls.iter().filter(|call| !call.is_open()).count() > posted.len();
@@ -63,59 +64,60 @@ pub(super) fn compare<'a>(
     // Equal results pair off first, since a model can make one call many times.
     let mut equal = HashMap::<_, Vec<usize>>::new();
     for (index, call) in calls.iter().enumerate().rev() {
-        equal.entry((call.likeness, call.said)).or_default().push(index);
+        equal.entry((call.fingerprint, call.result)).or_default().push(index);
     }
     let mut paired = HashSet::new();
     posted.retain(|result| {
-        let index = equal.get_mut(&(result.call, Some(result.said))).and_then(Vec::pop);
+        let index = equal.get_mut(&(result.call, Some(result.result))).and_then(Vec::pop);
         paired.extend(index);
         index.is_none()
     });
     let mut unpaired = HashMap::<_, Vec<&SavedCall>>::new();
     for (_, call) in calls.iter().enumerate().filter(|(index, _)| !paired.contains(index)) {
-        unpaired.entry(call.likeness).or_default().push(call);
+        unpaired.entry(call.fingerprint).or_default().push(call);
     }
-    let (mut other_results, mut strays) = (Vec::new(), Vec::new());
+    let (mut other_results, mut unknown_calls) = (Vec::new(), Vec::new());
     for result in posted.into_iter().rev() {
         match unpaired.get_mut(&result.call).and_then(Vec::pop) {
             Some(call) => other_results.push((call, result.step)),
-            None => strays.push(result),
+            None => unknown_calls.push(result),
         }
     }
     let is_same_answer = (saved.answer.starts_with(&text)
         || saved.was_cut() && text.starts_with(&saved.answer))
-        && (saved.has_subagents || are_on_record(saved, steps, &strays));
+        && (saved.has_subagents || are_on_record(saved, steps, &unknown_calls));
     Comparison { is_same_answer, is_behind, other_results }
 }
 
-/// Whether the thread knows all that ran in these steps, as calls of an attempt that it did not keep.
-pub(super) fn has_record_of(saved: &Saved, steps: &[ThreadMessage]) -> bool {
+/// Whether every call that ran in these steps is among the question's `earlier_calls`.
+pub(super) fn has_record_of(saved: &SavedExchange, steps: &[ThreadMessage]) -> bool {
     are_on_record(saved, steps, &results(steps))
 }
 
-fn are_on_record(saved: &Saved, steps: &[ThreadMessage], results: &[PostedResult]) -> bool {
-    let known: HashSet<_> = saved.earlier_calls.iter().map(|it| (it.likeness, it.said)).collect();
+fn are_on_record(saved: &SavedExchange, steps: &[ThreadMessage], results: &[PostedResult]) -> bool {
+    let known: HashSet<_> =
+        saved.earlier_calls.iter().map(|it| (it.fingerprint, it.result)).collect();
     results.iter().all(|result| {
         status(&steps[result.step]) == CallStatus::Denied
-            || known.contains(&(result.call, Some(result.said)))
+            || known.contains(&(result.call, Some(result.result)))
     })
 }
 
-/// Gives calls the ids under which they are on record as earlier calls, so that each stays one call.
-/// Returns whether any was on record.
-pub(super) fn take_recorded_ids(saved: &Saved, steps: &mut [ThreadMessage]) -> bool {
+/// Gives posted calls the ids that they have in `earlier_calls`, so that the runtime does not count
+/// them twice. Returns whether it found any.
+pub(super) fn take_recorded_ids(saved: &SavedExchange, steps: &mut [ThreadMessage]) -> bool {
     if saved.earlier_calls.is_empty() {
         return false;
     }
     let mut recorded = HashMap::<_, Vec<&str>>::new();
     for call in saved.earlier_calls.iter().rev() {
-        let said = call.said.filter(|_| !call.is_open());
-        recorded.entry((call.likeness, said)).or_default().push(&call.id);
+        let result = call.result.filter(|_| !call.is_open());
+        recorded.entry((call.fingerprint, result)).or_default().push(&call.id);
     }
     let mut has_taken = false;
-    for PostedResult { step, call_at: (reply, place), call, said } in results(steps) {
-        let mut take = |said| recorded.get_mut(&(call, said)).and_then(Vec::pop);
-        if let Some(id) = take(Some(said)).or_else(|| take(None)) {
+    for PostedResult { step, call_at: (reply, place), call, result } in results(steps) {
+        let mut take = |result| recorded.get_mut(&(call, result)).and_then(Vec::pop);
+        if let Some(id) = take(Some(result)).or_else(|| take(None)) {
             steps[reply].tool_calls[place].id = id.into();
             steps[step].tool_call_id = Some(id.into());
             has_taken = true;

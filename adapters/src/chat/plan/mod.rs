@@ -1,53 +1,75 @@
-//! What a post changes in its chat's saved thread. No I/O.
+//! What a post changes in its chat's saved thread.
 
 mod answer;
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use jangate_protocol::content::Content;
+use jangate_protocol::json::Fingerprint;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage, TurnEnd};
 use jangate_protocol::tools::advertised_name;
 
 use self::answer::{Comparison, has_record_of, take_recorded_ids};
-use super::amending::{Amendment, Amendments};
 use super::batches::Batches;
-use super::likeness::hash;
-use super::outline::{Asked, Outline, SavedCall};
-use super::post::{
-    CONTEXT_START, Exchange, Intent, MAX_MESSAGE_BYTES, Post, check_question, sendable,
-};
+use super::outline::{Outline, QuestionKey, SavedCall};
+use super::post::{Exchange, Intent, MAX_MESSAGE_BYTES, Post, check_question, sendable};
+use super::rewrite::{Edit, Edits, Rewriter};
 use crate::json::MAX_ITEMS;
-use crate::messages::{self, DIGEST, status};
+use crate::messages::{self, DIGEST_PREFIX, status};
 
 const MAX_ID_BYTES: usize = 128;
 const GONE_ON: &str = "this chat has gone on since; reload it";
 
-pub(super) struct Rules {
-    /// The advertised names of all the session's tools, and of the frontend's own.
-    pub(super) tools: Vec<String>,
-    pub(super) own_tools: Vec<String>,
-    pub(super) max_question_bytes: usize,
+/// What the caller's profile and the gateway's limits allow a post.
+pub struct PostLimits {
+    pub max_question_bytes: usize,
     /// Why the caller may not rewrite a history, if they may not.
-    pub(super) rewriting_refusal: Option<RpcError>,
+    pub rewriting_refusal: Option<RpcError>,
 }
 
 #[derive(Default)]
-pub(super) struct Plan {
-    /// How many saved messages stand.
+pub struct Plan {
+    /// How many messages the thread has.
+    pub(super) saved: usize,
+    /// How many of them are kept.
     pub(super) keep: usize,
-    /// To those that stand.
-    pub(super) amendments: Amendments,
-    pub(super) amends_earlier_turn: bool,
-    /// What follows them.
+    /// Changes to those that are kept.
+    edits: Edits,
+    pub(super) edits_earlier_turn: bool,
+    /// The messages that follow those that are kept.
     pub(super) added: Batches,
     pub(super) dropped: Dropped,
+    /// Whether the change should take effect only once the turn has an answer.
+    pub(super) waits_for_answer: bool,
     /// The id to save the post's question under.
     pub(super) question_id: Option<String>,
     /// Where the answer to the last question will start.
     pub(super) answer_start: usize,
-    /// The id of the thread's last reply, if that goes.
+    /// The id of the thread's last reply, if that is dropped.
     pub(super) replaces: Option<String>,
+}
+
+impl Plan {
+    /// A thread can only be cut and added to, so an edit rewrites everything from that message on.
+    /// Push the saved messages at these positions into the rewriter, and call [`Self::add_rewritten`].
+    pub fn take_edits(&mut self) -> Option<(Range<usize>, Rewriter)> {
+        let start = *self.edits.keys().next()?;
+        Some((start..self.keep, Rewriter::new(start, std::mem::take(&mut self.edits))))
+    }
+
+    pub fn add_rewritten(&mut self, rewriter: Rewriter) -> Result<(), RpcError> {
+        self.keep = rewriter.start;
+        let added = std::mem::replace(&mut self.added, rewriter.finish()?);
+        self.added.append(added);
+        Ok(())
+    }
+
+    /// The size of the messages that it adds.
+    pub fn bytes(&self) -> usize {
+        self.added.bytes()
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -56,29 +78,40 @@ pub(super) enum Dropped {
     Nothing,
     /// The last exchange, which the user has asked to replace.
     OnPurpose,
-    /// What the user may never have seen, so the old history is kept as a thread of its own.
+    /// Messages that the user may never have seen, so the old history is kept as a thread of its own.
     WithBackup,
 }
 
 struct Planner<'a> {
     saved: &'a Outline,
     post: &'a Post,
-    rules: &'a Rules,
+    limits: &'a PostLimits,
+    session_tools: &'a [String],
+    frontend_tools: &'a [String],
     plan: Plan,
     /// How many saved exchanges have a question that the post has too.
     agreed: usize,
     has_diverged: bool,
     /// The post has another result for a call that had one.
     changes_result: bool,
-    added_ids: HashSet<u64>,
+    added_ids: HashSet<Fingerprint>,
 }
 
-pub(super) fn plan(saved: &Outline, post: &Post, rules: &Rules) -> Result<Plan, RpcError> {
+/// The tools are given by their advertised names.
+pub fn plan(
+    saved: &Outline,
+    post: &Post,
+    limits: &PostLimits,
+    session_tools: &[String],
+    frontend_tools: &[String],
+) -> Result<Plan, RpcError> {
     let mut planner = Planner {
         saved,
         post,
-        rules,
-        plan: Plan::default(),
+        limits,
+        session_tools,
+        frontend_tools,
+        plan: Plan { saved: saved.messages, ..Plan::default() },
         agreed: 0,
         has_diverged: false,
         changes_result: false,
@@ -94,13 +127,13 @@ pub(super) fn plan(saved: &Outline, post: &Post, rules: &Rules) -> Result<Plan, 
 impl Planner<'_> {
     /// For a post that ends with a question.
     fn ask(&mut self, question: &ThreadMessage) -> Result<(), RpcError> {
-        let (asked, last) = (Asked::of(question), self.saved.last());
+        let (asked, last) = (QuestionKey::of(question), self.saved.last());
         if self.post.is_whole {
             for exchange in self.post.history.exchanges() {
                 self.compare(exchange.map_err(RpcError::invalid_params)?, false)?;
             }
         } else {
-            self.agreed = self.regenerated(asked).unwrap_or(self.saved.exchanges.len());
+            self.agreed = self.regenerated(question).unwrap_or(self.saved.exchanges.len());
         }
         self.diverge(self.saved.before(self.agreed));
         if self.plan.keep < self.saved.messages {
@@ -115,12 +148,14 @@ impl Planner<'_> {
                 self.check_may_rewrite()?;
             }
         }
-        self.plan.question_id = question.id.clone().filter(|id| self.takes_id(id));
-        // One that is only written again, under its id, would not show whether the turn was kept.
-        let goes = |(position, id): &&(usize, String)| {
-            *position >= self.plan.keep && !self.added_ids.contains(&hash(id))
+        self.plan.question_id = question.id.clone().filter(|id| self.claim_id(id));
+        // A reply that is added again keeps its id, so that id cannot show later whether this turn
+        // was kept.
+        let is_dropped = |(position, id): &&(usize, String)| {
+            *position >= self.plan.keep && !self.added_ids.contains(&Fingerprint::of(id))
         };
-        self.plan.replaces = self.saved.last_reply.as_ref().filter(goes).map(|(_, id)| id.clone());
+        self.plan.replaces =
+            self.saved.last_reply.as_ref().filter(is_dropped).map(|(_, id)| id.clone());
         Ok(())
     }
 
@@ -138,15 +173,15 @@ impl Planner<'_> {
             return Err(RpcError::invalid_params(why));
         }
         let last = self.saved.last();
-        // The thread is as it was when this attempt set out to replace its end.
-        let is_awaited = self
+        // The thread still ends with the reply that this attempt was started to replace.
+        let is_unchanged = self
             .saved
             .last_reply
             .as_ref()
             .is_some_and(|(_, id)| Some(id) == posted.replaces.as_ref());
         let is_about_last = match &posted.question {
             Some(Ok(question)) => {
-                let asked = Asked::of(question);
+                let asked = QuestionKey::of(question);
                 last.has_id_of(asked) || last.has_content_of(asked)
             }
             _ => !last.has_question(),
@@ -162,7 +197,7 @@ impl Planner<'_> {
         self.diverge(self.saved.before(self.agreed));
         if self.plan.keep < self.saved.messages {
             let is_about_last = is_in_place_of_last && (is_about_last || !self.post.is_whole);
-            self.plan.dropped = match (is_awaited, is_about_last) {
+            self.plan.dropped = match (is_unchanged, is_about_last) {
                 (true, true) => Dropped::OnPurpose,
                 (false, true) if self.post.is_whole => Dropped::WithBackup,
                 (true, false) => Dropped::WithBackup,
@@ -175,13 +210,16 @@ impl Planner<'_> {
 
     fn finish(mut self) -> Plan {
         self.add_context();
-        let Self { mut plan, saved, changes_result, .. } = self;
+        let Self { mut plan, saved, post, changes_result, .. } = self;
+        // Edits that drop nothing are saved at once, so that a late result outlives a failed turn.
+        plan.waits_for_answer =
+            plan.keep < plan.saved || post.is_new_message() && plan.edits.is_empty();
         if changes_result {
             plan.dropped = Dropped::WithBackup;
         }
-        plan.amends_earlier_turn = plan.amendments.range(..saved.last().start).next().is_some();
-        for (_, amendment) in plan.amendments.range(..plan.answer_start) {
-            if let Amendment::FollowedBy(results) = amendment {
+        plan.edits_earlier_turn = plan.edits.range(..saved.last().start).next().is_some();
+        for (_, edit) in plan.edits.range(..plan.answer_start) {
+            if let Edit::AddResults(results) = edit {
                 plan.answer_start += results.len();
             }
         }
@@ -189,29 +227,29 @@ impl Planner<'_> {
     }
 
     fn check_may_rewrite(&self) -> Result<(), RpcError> {
-        self.rules.rewriting_refusal.clone().map_or(Ok(()), Err)
+        self.limits.rewriting_refusal.clone().map_or(Ok(()), Err)
     }
 
-    /// Where the two agree the saved messages stay, since they hold what no frontend does: signed
-    /// reasoning, notes, images from tools. With `goes_on`, the turn is to go on from these steps.
+    /// Compares one exchange. Where post and thread agree, the saved messages stay, because only they
+    /// have signed reasoning, notes and images from tools. With `goes_on`, the turn continues these steps.
     fn compare(&mut self, mut posted: Exchange, goes_on: bool) -> Result<(), RpcError> {
         let Some(question) = posted.question.take() else {
             return self.compare_answer(posted, goes_on);
         };
         let saved = self.saved.exchanges.get(self.agreed).filter(|_| !self.has_diverged);
         if let (Some(saved), Ok(question)) = (saved, &question)
-            && saved.asks(Asked::of(question))
+            && saved.asks(QuestionKey::of(question))
         {
             return self.compare_answer(posted, goes_on);
         }
         let images = || question.iter().flat_map(|it| &it.content).flat_map(Content::images);
-        if !posted.steps.is_empty() && images().any(|image| image.url.starts_with(DIGEST)) {
+        if !posted.steps.is_empty() && images().any(|image| image.url.starts_with(DIGEST_PREFIX)) {
             return Err(RpcError::invalid_params(
                 "the post is over limits.max_history, and has images that the saved thread does not",
             ));
         }
-        // One that was refused when it was new must not fail every later post too.
-        let max_bytes = self.rules.max_question_bytes.min(MAX_MESSAGE_BYTES);
+        // Skip a question that was refused when it was new, or it would fail every later post too.
+        let max_bytes = self.limits.max_question_bytes.min(MAX_MESSAGE_BYTES);
         if let Some(question) = question.ok().filter(|it| check_question(it, max_bytes).is_ok()) {
             self.diverge(self.saved.before(self.agreed));
             self.add(question);
@@ -220,9 +258,12 @@ impl Planner<'_> {
         if goes_on {
             self.check_may_rewrite()?;
         }
-        // Answers that the caller may not bring are left out, or a crash would fail every later post.
-        if self.has_diverged && self.rules.rewriting_refusal.is_none() {
-            if self.plan.keep <= self.saved.last().start && (goes_on || self.has_lost(&posted)) {
+        // If the caller may not add answers, skip them. To refuse would break any chat whose page
+        // shows an answer that a crash kept from being saved.
+        if self.has_diverged && self.limits.rewriting_refusal.is_none() {
+            if self.plan.keep <= self.saved.last().start
+                && (goes_on || self.is_unsaved_attempt(&posted))
+            {
                 take_recorded_ids(self.saved.last(), &mut posted.steps);
             }
             self.add_answer(posted, goes_on)?;
@@ -230,14 +271,14 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// For the steps under a question that both have.
+    /// Compares the answers to a question that both the post and the thread have.
     fn compare_answer(&mut self, mut posted: Exchange, goes_on: bool) -> Result<(), RpcError> {
         let saved = &self.saved.exchanges[self.agreed];
         self.agreed += 1;
         self.plan.answer_start = saved.answer_start();
         posted.steps = posted.steps.into_iter().map(sendable).collect();
         let is_answered = !saved.answer.is_empty() || !saved.calls.is_empty();
-        if self.has_lost(&posted) {
+        if self.is_unsaved_attempt(&posted) {
             if !goes_on && has_record_of(saved, &posted.steps) {
                 return Ok(());
             }
@@ -245,9 +286,9 @@ impl Planner<'_> {
             let Comparison { is_same_answer, is_behind, other_results } =
                 answer::compare(saved, &posted.steps, posted.unread_calls.unwrap_or(0));
             let is_stale = match is_same_answer {
-                // As after a second tab's answer. To go on from here would run a tool again.
+                // Another tab has answered meanwhile, and going on from here would run a tool again.
                 true => is_behind,
-                // Posted alone, they do not say which question they answer.
+                // Steps that are posted without a history may answer an older question.
                 false => !self.post.is_whole && saved.has_question(),
             };
             if goes_on && is_stale {
@@ -256,7 +297,10 @@ impl Planner<'_> {
             if is_same_answer {
                 let mut steps: Vec<_> = posted.steps.into_iter().map(Some).collect();
                 for (call, step) in other_results.into_iter().rev() {
-                    steps[step].take().into_iter().for_each(|result| self.amend(call, result));
+                    steps[step]
+                        .take()
+                        .into_iter()
+                        .for_each(|result| self.edit_result(call, result));
                 }
                 return Ok(());
             }
@@ -264,70 +308,76 @@ impl Planner<'_> {
         if goes_on {
             self.check_may_rewrite()?;
         }
-        if self.rules.rewriting_refusal.is_none() {
+        if self.limits.rewriting_refusal.is_none() {
             self.diverge(saved.answer_start());
             let is_on_record = take_recorded_ids(saved, &mut posted.steps);
             if saved.has_question() && (is_on_record || goes_on && !saved.calls.is_empty()) {
-                self.plan.amendments.insert(saved.start, Amendment::AskedAgain);
+                self.plan.edits.insert(saved.start, Edit::ClearAttempts);
             }
             self.add_answer(posted, goes_on)?;
         }
         Ok(())
     }
 
-    /// Whether it is an attempt that failed or was stopped, so that what it was to replace has stayed.
-    fn has_lost(&self, posted: &Exchange) -> bool {
-        posted.replaces.as_ref().is_some_and(|id| self.saved.positions.contains_key(&hash(id)))
+    /// Whether the answer is an attempt that failed or was stopped: the reply that it was to replace
+    /// is still in the thread.
+    fn is_unsaved_attempt(&self, posted: &Exchange) -> bool {
+        posted
+            .replaces
+            .as_ref()
+            .is_some_and(|id| self.saved.positions.contains_key(&Fingerprint::of(id)))
     }
 
     /// Takes a result that came late, or that the frontend has changed.
-    fn amend(&mut self, call: &SavedCall, result: ThreadMessage) {
+    fn edit_result(&mut self, call: &SavedCall, result: ThreadMessage) {
         let is_denial = status(&result) == CallStatus::Denied;
         let counts = match call.status {
-            _ if call.is_open() => is_denial || self.rules.own_tools.contains(&call.name),
+            _ if call.is_open() => is_denial || self.frontend_tools.contains(&call.name),
             Some(CallStatus::Denied) => false,
-            _ => !is_denial && self.rules.rewriting_refusal.is_none(),
+            _ => !is_denial && self.limits.rewriting_refusal.is_none(),
         };
         if !counts {
             return;
         }
         self.changes_result |= !call.is_open();
         let result = ThreadMessage { id: None, tool_call_id: Some(call.id.clone()), ..result };
-        match self.plan.amendments.get_mut(&call.position) {
-            Some(Amendment::FollowedBy(results)) => results.push(result),
+        match self.plan.edits.get_mut(&call.position) {
+            Some(Edit::AddResults(results)) => results.push(result),
             _ => {
-                let amendment = match call.status {
-                    Some(_) => Amendment::Result(result),
-                    None => Amendment::FollowedBy(vec![result]),
+                let edit = match call.status {
+                    Some(_) => Edit::ReplaceResult(result),
+                    None => Edit::AddResults(vec![result]),
                 };
-                self.plan.amendments.insert(call.position, amendment);
+                self.plan.edits.insert(call.position, edit);
             }
         }
     }
 
+    /// Records the first place where the post differs from the thread.
     fn diverge(&mut self, keep: usize) {
         if !std::mem::replace(&mut self.has_diverged, true) {
             self.plan.keep = keep;
         }
     }
 
-    /// The exchange that an app which posts no history wants answered again. If the thread has the
-    /// app's ids and not this one, the question never arrived.
-    fn regenerated(&self, asked: Asked) -> Option<usize> {
-        let saved = || self.saved.exchanges.iter();
+    /// For an app that posts no history: the exchange that it wants answered again. If ids can be
+    /// compared and none matches, the question never arrived, and equal text is a coincidence.
+    fn regenerated(&self, question: &ThreadMessage) -> Option<usize> {
+        let (saved, asked) = (|| self.saved.exchanges.iter(), QuestionKey::of(question));
+        let has_only_text = question.id.is_none() || self.saved.predates_ids();
         (self.post.intent == Intent::Regenerate).then_some(())?;
-        saved().rposition(|it| it.has_id_of(asked)).or_else(|| {
-            saved().rposition(|it| !self.saved.has_frontend_ids && it.has_content_of(asked))
-        })
+        saved()
+            .rposition(|it| it.has_id_of(asked))
+            .or_else(|| saved().rposition(|it| has_only_text && it.has_content_of(asked)))
     }
 
-    /// Unless the model has already been told.
+    /// Adds a note about what the app shows, if that has changed since the last note.
     fn add_context(&mut self) {
         let told = self.saved.contexts.iter().rfind(|(position, _)| *position < self.plan.keep);
-        let withdrawal = told.map(|_| messages::note(format!("{CONTEXT_START}Nothing.")));
+        let withdrawal = told.map(|_| messages::context_note(|text| text.push_str("Nothing.")));
         if let Some(note) = self.post.context.as_ref().or(withdrawal.as_ref())
             && let Some(Content::Text(text)) = &note.content
-            && told.is_none_or(|(_, told)| *told != hash(text))
+            && told.is_none_or(|(_, told)| *told != Fingerprint::of(text))
         {
             self.plan.added.push(note);
         }
@@ -339,7 +389,7 @@ impl Planner<'_> {
                 "an answer that the saved thread lacks is over the limit of {MAX_ITEMS} parts"
             )));
         }
-        let end = posted.end.or(self.has_lost(&posted).then_some(TurnEnd::Interrupted));
+        let end = posted.end.or(self.is_unsaved_attempt(&posted).then_some(TurnEnd::Interrupted));
         if let Some(last) = posted.steps.last_mut().filter(|_| !goes_on) {
             last.stop_reason = end;
         }
@@ -349,21 +399,21 @@ impl Planner<'_> {
 
     fn add(&mut self, message: ThreadMessage) {
         let mut message = sendable(message);
-        message.id.take_if(|id| !self.takes_id(id));
+        message.id.take_if(|id| !self.claim_id(id));
         for call in message.tool_calls.iter_mut().map(|call| &mut call.function) {
-            if !self.rules.tools.contains(&call.name) {
+            if !self.session_tools.contains(&call.name) {
                 call.name = advertised_name(&call.name);
             }
         }
         self.plan.added.push(&message);
     }
 
-    /// True once for each id that is fit to save, and that no message which stands has.
-    fn takes_id(&mut self, id: &str) -> bool {
+    /// Claims an id for an added message. False if it is invalid, or another message has it.
+    fn claim_id(&mut self, id: &str) -> bool {
         (1..=MAX_ID_BYTES).contains(&id.len())
             && !id.contains(char::is_control)
-            && self.saved.positions.get(&hash(id)).is_none_or(|at| *at >= self.plan.keep)
-            && self.added_ids.insert(hash(id))
+            && self.saved.positions.get(&Fingerprint::of(id)).is_none_or(|at| *at >= self.plan.keep)
+            && self.added_ids.insert(Fingerprint::of(id))
     }
 }
 

@@ -23,16 +23,19 @@ fn answer(text: &str) -> Value {
 }
 
 fn two_turns() -> Outline {
-    saved(json!([question("q1"), answer("a1"), question("q2"), answer("a2")]))
+    let [a1, a2] = ["a1", "a2"].map(|text| {
+        let mut answer = answer(text);
+        answer["stop_reason"] = json!("completed");
+        answer
+    });
+    saved(json!([question("q1"), a1, question("q2"), a2]))
 }
 
-fn rules(may_rewrite: bool) -> Rules {
-    Rules {
-        tools: vec!["shell".into(), "host__pay".into()],
-        own_tools: vec!["host__pay".into()],
-        max_question_bytes: 1000,
-        rewriting_refusal: (!may_rewrite).then(|| RpcError::invalid_params("may not")),
-    }
+fn plan(saved: &Outline, post: &Post, may_rewrite: bool) -> Result<Plan, RpcError> {
+    let rewriting_refusal = (!may_rewrite).then(|| RpcError::invalid_params("may not"));
+    let limits = PostLimits { max_question_bytes: 1000, rewriting_refusal };
+    let tools = ["shell".into(), "host__pay".into()];
+    super::plan(saved, post, &limits, &tools, &tools[1..])
 }
 
 fn post(mut body: Value) -> Post {
@@ -89,8 +92,8 @@ fn only_what_the_user_asked_to_replace_goes_without_a_backup() {
         (json!({"messages": [question("q3")]}), (0, 0, WithBackup, false)),
     ] {
         let post = post(body.clone());
-        let made = plan(&two_turns(), &post, &rules(true)).unwrap();
-        let is_allowed = plan(&two_turns(), &post, &rules(false)).is_ok();
+        let made = plan(&two_turns(), &post, true).unwrap();
+        let is_allowed = plan(&two_turns(), &post, false).is_ok();
         assert_eq!((made.keep, made.added.count(), made.dropped, is_allowed), expected, "{body}");
     }
 }
@@ -102,7 +105,7 @@ fn a_match_by_text_drops_no_answer_without_a_backup() {
         let thread = saved(json!([said("user", id, "q"), answer("a")]));
         for mut body in [json!({"messages": [asked]}), json!({"message": asked})] {
             body["trigger"] = json!("regenerate-message");
-            let made = plan(&thread, &post(body), &rules(true)).unwrap();
+            let made = plan(&thread, &post(body), true).unwrap();
             assert_eq!(
                 (made.keep, made.dropped, made.question_id),
                 (0, Dropped::WithBackup, Some("y".into()))
@@ -117,7 +120,7 @@ fn a_question_with_no_answer_is_tried_again_under_any_id() {
         let mut asked = question("q");
         asked["id"] = id;
         let post = post(json!({"messages": [asked]}));
-        let made = plan(&saved(json!([question("q")])), &post, &rules(false)).unwrap();
+        let made = plan(&saved(json!([question("q")])), &post, false).unwrap();
         assert_eq!((made.keep, made.dropped), (0, Dropped::OnPurpose));
     }
 }
@@ -132,7 +135,7 @@ fn answers_that_may_not_be_brought_are_left_out() {
         answer("half"),
         question("q3"),
     ];
-    let made = plan(&two_turns(), &post(json!({"messages": messages})), &rules(false)).unwrap();
+    let made = plan(&two_turns(), &post(json!({"messages": messages})), false).unwrap();
     assert_eq!((made.keep, &made.dropped), (4, &Dropped::Nothing));
     assert_eq!(added(made), [json!({"role": "user", "id": "lost", "content": "lost"})]);
 }
@@ -143,7 +146,7 @@ fn an_answer_that_is_brought_keeps_how_it_ended() {
     exported["metadata"] = json!({"stopReason": "length"});
     broken["parts"][0]["state"] = json!("streaming");
     let messages = [question("q1"), exported, question("q2"), broken, question("q3")];
-    let made = plan(&Outline::default(), &post(json!({"messages": messages})), &rules(true));
+    let made = plan(&Outline::default(), &post(json!({"messages": messages})), true);
     let ends: Value = added(made.unwrap()).iter().map(|it| it["stop_reason"].clone()).collect();
     assert_eq!(ends, json!([null, "length", null, "interrupted"]));
 }
@@ -155,8 +158,8 @@ fn a_failed_question_may_be_asked_again_by_anyone_but_not_edited() {
     for thread in [json!([question("q")]), json!([question("q"), cut])] {
         let thread = saved(thread);
         let edit = post(json!({"messages": [said("user", "q", "other")], "messageId": "q"}));
-        assert_eq!(plan(&thread, &edit, &rules(false)).err().unwrap().message, "may not");
-        let made = plan(&thread, &run(json!([question("q")]), json!([])), &rules(false)).unwrap();
+        assert_eq!(plan(&thread, &edit, false).err().unwrap().message, "may not");
+        let made = plan(&thread, &run(json!([question("q")]), json!([])), false).unwrap();
         assert_eq!((made.keep, made.dropped), (0, Dropped::OnPurpose));
     }
 }
@@ -170,7 +173,7 @@ fn an_id_is_saved_once_and_only_if_it_is_fit() {
         .chain(more)
         .chain([said("user", "new", "last")])
         .collect();
-    let made = plan(&two_turns(), &post(json!({"messages": messages})), &rules(true)).unwrap();
+    let made = plan(&two_turns(), &post(json!({"messages": messages})), true).unwrap();
     assert_eq!(made.question_id, None);
     let ids: Value = added(made).iter().map(|message| message["id"].clone()).collect();
     assert_eq!(ids, json!([null, "new", null, null, null]));
@@ -180,7 +183,7 @@ fn an_id_is_saved_once_and_only_if_it_is_fit() {
 fn the_apps_context_is_a_note_that_is_given_when_it_changes() {
     let context = |value| json!([{"description": "Page", "value": value}]);
     let notes = |thread: &Outline, context| {
-        added(plan(thread, &run(json!([question("q")]), context), &rules(false)).unwrap())
+        added(plan(thread, &run(json!([question("q")]), context), false).unwrap())
     };
     let first = notes(&Outline::default(), context("Basket"));
     assert_eq!(first[0]["origin"], "note");
@@ -217,8 +220,8 @@ fn answers(states: [&str; 3]) -> Post {
 #[test]
 fn a_late_result_fills_its_own_call_and_only_a_frontends() {
     let thread = thread_with_calls(["interrupted", "ok", "interrupted"]);
-    let made = plan(&thread, &answers(["output-available"; 3]), &rules(false)).unwrap();
-    let filled: Vec<_> = made.amendments.into_keys().collect();
+    let made = plan(&thread, &answers(["output-available"; 3]), false).unwrap();
+    let filled: Vec<_> = made.edits.into_keys().collect();
     assert_eq!((filled, made.dropped, made.answer_start), (vec![2], Dropped::Nothing, 1));
 }
 
@@ -236,15 +239,15 @@ fn a_result_counts_as_changed_only_if_its_value_is() {
         let post = post(
             json!({"messages": [question("q"), {"role": "assistant", "parts": [part]}, question("q2")]}),
         );
-        let made = plan(&thread, &post, &rules(may_rewrite)).unwrap();
-        assert_eq!((made.amendments.len(), made.dropped), expected, "{output}");
+        let made = plan(&thread, &post, may_rewrite).unwrap();
+        assert_eq!((made.edits.len(), made.dropped), expected, "{output}");
     }
 }
 
 #[test]
 fn answers_that_lack_a_saved_result_are_refused() {
     let late = answers(["output-available", "output-available", "approval-responded"]);
-    let refusal = plan(&thread_with_calls(["ok"; 3]), &late, &rules(true)).err().unwrap();
+    let refusal = plan(&thread_with_calls(["ok"; 3]), &late, true).err().unwrap();
     assert_eq!(refusal.message, GONE_ON);
 }
 
@@ -258,7 +261,43 @@ fn an_image_that_is_only_named_has_to_be_in_the_thread() {
     let thread = saved(json!([asked(&image.digest()), answer("a")]));
     for url in [image.url.clone(), image.digest()] {
         let post = post(json!({"messages": [asked(&url), answer("a"), question("q")]}));
-        assert_eq!(plan(&thread, &post, &rules(false)).unwrap().keep, 2);
-        assert_eq!(plan(&Outline::default(), &post, &rules(true)).is_ok(), url == image.url);
+        assert_eq!(plan(&thread, &post, false).unwrap().keep, 2);
+        assert_eq!(plan(&Outline::default(), &post, true).is_ok(), url == image.url);
     }
+}
+
+#[test]
+fn a_note_that_only_reads_like_the_apps_context_is_not_withdrawn() {
+    let text = "What the app shows the user now:\nA subagent's words";
+    let thread = saved(json!([{"role": "user", "origin": "note", "id": "n", "content": text}]));
+    let made = plan(&thread, &run(json!([question("q")]), json!([])), true).unwrap();
+    assert_eq!(made.added.count(), 0);
+}
+
+#[test]
+fn a_small_change_goes_with_its_turn_and_a_large_one_before_it_with_a_backup() {
+    use crate::chat::ChatStart;
+    let start = |text: &str| {
+        let messages = [question("q1"), said("assistant", "new", text), question("q2")];
+        let post = post(json!({"messages": messages}));
+        ChatStart::new("s".into(), post.question.clone(), plan(&two_turns(), &post, true).unwrap())
+    };
+    let mut small = start("other");
+    assert!(small.next_change().is_none());
+    assert_eq!(small.replaces.as_deref(), Some("a2-id"));
+    let added = json!([{"role": "assistant", "id": "new", "content": "other"}]);
+    let history = json!({"keep": 1, "expect": 4, "messages": added, "backup": true});
+    assert_eq!(
+        json!(small.finish().0),
+        json!({"sessionId": "s", "input": "q2", "messageId": "q2", "history": history})
+    );
+
+    let mut large = start(&"x".repeat(300_000));
+    let change = json!(large.next_change().unwrap().0);
+    assert_eq!(json!([change["keep"], change["expect"], change["backup"]]), json!([1, 4, true]));
+    large.changed(serde_json::from_value(json!({"messages": 2, "backupThreadId": "b"})).unwrap());
+    assert!(large.next_change().is_none());
+    assert_eq!(large.backup_thread_id.as_deref(), Some("b"));
+    let (turn, pending) = large.finish();
+    assert_eq!((turn.history.is_none(), pending.keep), (true, 2));
 }

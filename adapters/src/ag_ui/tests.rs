@@ -1,0 +1,109 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::chat::{ChatRecorder, ChatViewer, Format, Post};
+use crate::run::Opened;
+use crate::testing::{TestRun, exported_calls, posted_results, results_of_exported_calls};
+
+fn post_with(mut body: Value) -> (Post, ChatViewer<Events>) {
+    (body["threadId"], body["runId"]) = (json!("t"), json!("r"));
+    body["tools"] = json!([{"name": "pick"}]);
+    let (post, events) = read(&body.to_string().into()).unwrap();
+    (post, ChatViewer::new(events))
+}
+
+fn question() -> (Post, ChatViewer<Events>) {
+    post_with(json!({"messages": [{"role": "user", "content": "Go"}]}))
+}
+
+#[test]
+fn reasoning_and_text_are_messages_and_a_frontends_call_ends_the_run() {
+    let (post, viewer) = question();
+    let mut run = TestRun::of_chat(&post);
+    run.events(json!([
+        {"type": "step", "index": 1, "max": 0},
+        {"type": "reasoning", "text": "Hm"},
+        {"type": "token", "text": "Hi"},
+        {"type": "tool_call", "id": "a", "name": "host__pick", "args": {"n": 1}},
+        {"type": "tool_request", "request_id": "1", "tool_name": "pick", "tool_call_id": "a"},
+    ]));
+    let expected = r#"
+        data: {"type":"RUN_STARTED","threadId":"t","runId":"r"}
+        data: {"type":"REASONING_START","messageId":"reasoning_1"}
+        data: {"type":"REASONING_MESSAGE_START","messageId":"reasoning_1","role":"reasoning"}
+        data: {"type":"REASONING_MESSAGE_CONTENT","messageId":"reasoning_1","delta":"Hm"}
+        data: {"type":"REASONING_MESSAGE_END","messageId":"reasoning_1"}
+        data: {"type":"REASONING_END","messageId":"reasoning_1"}
+        data: {"type":"TEXT_MESSAGE_START","messageId":"msg_1","role":"assistant"}
+        data: {"type":"TEXT_MESSAGE_CONTENT","messageId":"msg_1","delta":"Hi"}
+        data: {"type":"TEXT_MESSAGE_END","messageId":"msg_1"}
+        data: {"type":"TOOL_CALL_START","toolCallId":"call_1","toolCallName":"pick","parentMessageId":"msg_1"}
+        data: {"type":"TOOL_CALL_ARGS","toolCallId":"call_1","delta":"{\"n\":1}"}
+        data: {"type":"TOOL_CALL_END","toolCallId":"call_1"}
+        data: {"type":"RUN_FINISHED","threadId":"t","runId":"r","outcome":{"type":"success","pendingToolCallIds":["call_1"]}}
+    "#;
+    run.assert_body(viewer, 0, expected);
+}
+
+#[test]
+fn an_approval_is_an_interrupt_that_the_next_run_resumes() {
+    let (post, viewer) = question();
+    let mut run = TestRun::of_chat(&post);
+    run.events(json!([
+        {"type": "tool_call", "id": "a", "name": "shell", "args": {}},
+        {"type": "permission_request", "request_id": "1", "tool_name": "shell", "command": "ls"},
+    ]));
+    let expected = r#"
+        data: {"type":"RUN_STARTED","threadId":"t","runId":"r"}
+        data: {"type":"TOOL_CALL_START","toolCallId":"call_1","toolCallName":"shell","parentMessageId":"msg_1"}
+        data: {"type":"TOOL_CALL_ARGS","toolCallId":"call_1","delta":"{}"}
+        data: {"type":"TOOL_CALL_END","toolCallId":"call_1"}
+        data: {"type":"RUN_FINISHED","threadId":"t","runId":"r","outcome":{"type":"interrupt","interrupts":[{"id":"approval_1","reason":"tool_call","toolCallId":"call_1","message":"Allow this call? ls","responseSchema":{"type":"object","properties":{"approved":{"type":"boolean"}},"required":["approved"]},"metadata":{"about":"ls","diff":null}}]}}
+    "#;
+    run.assert_body(viewer, 0, expected);
+
+    let resume = json!([{"interruptId": run.id("approval_1"), "status": "resolved", "payload": {"approved": true}}]);
+    let (post, viewer) = post_with(json!({"messages": [{"role": "assistant"}], "resume": resume}));
+    let position = run.answer(post.answers).unwrap();
+    assert_eq!(run.replies(), json!([{"requestId": "1", "decision": "allow_once"}]));
+    run.notice("turn_timeout", "too slow");
+    run.end("interrupted", None);
+    let expected = r#"
+        data: {"type":"RUN_STARTED","threadId":"t","runId":"r"}
+        data: {"type":"TOOL_CALL_RESULT","messageId":"msg_2_interrupted","toolCallId":"call_1","role":"tool","metadata":{"status":"interrupted"},"content":"the turn ended before this call did"}
+        data: {"type":"RUN_ERROR","message":"too slow","code":"turn_timeout"}
+    "#;
+    run.assert_body(viewer, position, expected);
+}
+
+#[test]
+fn an_attempt_that_says_nothing_still_leaves_a_message_that_names_what_it_replaces() {
+    let (post, viewer) = question();
+    let opened = Opened { replaces: Some("old".into()), ..Opened::default() };
+    let mut run = TestRun::new(ChatRecorder::new(&post), opened);
+    run.end("interrupted", None);
+    let expected = r#"
+        data: {"type":"RUN_STARTED","threadId":"t","runId":"r"}
+        data: {"type":"TEXT_MESSAGE_START","messageId":"msg_1_replaces_old","role":"assistant"}
+        data: {"type":"TEXT_MESSAGE_END","messageId":"msg_1_replaces_old"}
+        data: {"type":"RUN_FINISHED","threadId":"t","runId":"r","outcome":{"type":"cancelled"}}
+    "#;
+    run.assert_body(viewer, 0, expected);
+}
+
+#[test]
+fn without_metadata_a_posted_status_comes_from_the_id_and_never_from_the_text() {
+    let text = "the turn ended before this call did";
+    let call = |id| json!({"id": id, "function": {"name": "pick", "arguments": "{}"}});
+    let result = |id, call| json!({"role": "tool", "id": id, "toolCallId": call, "content": text});
+    let reply = json!({"role": "assistant", "toolCalls": [call("a"), call("b")]});
+    let messages = [reply, result("msg_1", "a"), result("msg_2_interrupted", "b")];
+    let (post, _) = post_with(json!({"messages": messages}));
+    assert_eq!(posted_results(&post), json!([["ok", text], ["interrupted", text]]));
+}
+
+#[test]
+fn an_export_is_read_back_with_the_same_results() {
+    let (post, _) = post_with(json!({"messages": exported_calls(Format::AgUi)}));
+    assert_eq!(posted_results(&post), results_of_exported_calls());
+}

@@ -1,0 +1,121 @@
+//! What the routes for runs, chats and threads share.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{FromRef, FromRequestParts};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::Response;
+use jangate_adapters::run::Viewer;
+use jangate_client::Error;
+use jangate_config::Profile;
+use jangate_protocol::gateway::{ErrorKind, Refusal};
+use jangate_protocol::jsonrpc::{BUSY, INTERNAL_ERROR, METHOD_NOT_FOUND};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::ApiState;
+use super::caller::SignedIn;
+use super::nodes::Forwarder;
+use super::problem::Problem;
+use super::streaming::{StreamKind, Streamer};
+use crate::access::Access;
+use crate::quota::Quota;
+use crate::runs::{Caller, RunError, RunRequest, Runs};
+use crate::telemetry::TraceParent;
+
+/// The state of those routes.
+pub(super) struct RunRoutes {
+    pub(super) runs: Arc<Runs>,
+    pub(super) access: Arc<Access>,
+    pub(super) quota: Arc<Quota>,
+    pub(super) forwarder: Forwarder,
+    pub(super) streamer: Streamer,
+}
+
+impl RunRoutes {
+    /// Starts the run and streams it, or passes the original request to the node that has its run.
+    pub(super) async fn start_run(
+        &self,
+        caller: &Caller,
+        request: RunRequest,
+        (head, body): (Parts, Bytes),
+        kind: StreamKind,
+        viewer: Box<dyn Viewer>,
+    ) -> Result<Response, Problem> {
+        if let Some((cluster, node)) = self.runs.node_of_request(caller, &request).await? {
+            drop(request);
+            return self.forwarder.forward_read(cluster, &node, head, body).await;
+        }
+        // The body can be large, and the run keeps what it needs of it.
+        drop(body);
+        let reader = self.runs.start(caller, request).await?;
+        Ok(self.streamer.respond(&caller.identity, kind, reader.view(viewer)))
+    }
+
+    /// The profile of that name, or else the default one, if the caller may use it.
+    pub(super) fn profile(
+        &self,
+        caller: &Caller,
+        name: Option<String>,
+    ) -> Result<Arc<Profile>, Refusal> {
+        self.access.profile_for(&caller.identity, name.as_deref())
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct InProfile {
+    /// The profile to use, if not `default`.
+    pub(super) profile: Option<String>,
+}
+
+/// [`SignedIn`], with what the `runs` layer needs to know of the request.
+pub(super) struct RunCaller(pub(super) Caller);
+
+impl FromRequestParts<ApiState> for RunCaller {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &ApiState) -> Result<Self, Problem> {
+        let SignedIn(identity) = SignedIn::from_request_parts(parts, state).await?;
+        let forwarder = Forwarder::from_ref(state);
+        let is_forwarded = forwarder.cluster.is_some() && forwarder.onward(parts).is_none();
+        Ok(Self(Caller {
+            identity,
+            trace: TraceParent::from_headers(&parts.headers),
+            is_forwarded,
+        }))
+    }
+}
+
+impl From<RunError> for Problem {
+    fn from(error: RunError) -> Self {
+        let detail = error.to_string();
+        match error {
+            RunError::Refused(refusal) => refusal.into(),
+            RunError::Lease(error) => from_lease(error),
+            RunError::ChatIsBusy => Self::new(StatusCode::CONFLICT, detail).retryable(),
+            RunError::KeyIsTaken => Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail),
+            RunError::KeyIsOnLostNode => Self::new(StatusCode::GONE, detail),
+            RunError::StopRefused(status) => Self::new(status, detail),
+        }
+    }
+}
+
+/// Logs nothing, because the lease has already logged its own refusals.
+fn from_lease(error: Error) -> Problem {
+    let Error::Rpc(error) = error else {
+        return Problem::of_kind(ErrorKind::RuntimeExited, error.to_string());
+    };
+    let status = match (serde_json::from_value(error.data["kind"].clone()), error.code) {
+        (Ok(kind), _) => return Problem::of_kind(kind, error.message),
+        _ if error.kind() == Some("unknown_thread") => StatusCode::NOT_FOUND,
+        _ if error.kind() == Some("history_changed") => StatusCode::CONFLICT,
+        (_, BUSY) => return Problem::new(StatusCode::CONFLICT, error.message).retryable(),
+        (_, METHOD_NOT_FOUND) => StatusCode::NOT_IMPLEMENTED,
+        (_, INTERNAL_ERROR) => StatusCode::INTERNAL_SERVER_ERROR,
+        _ => StatusCode::BAD_REQUEST,
+    };
+    Problem::new(status, error.message)
+}

@@ -1,0 +1,106 @@
+//! How requests reach a run: to read it, answer it or stop it.
+
+use std::sync::Arc;
+
+use jangate_adapters::chat::{ChatRecorder, PendingHistory, PostLimits};
+use jangate_adapters::run::{Answer, Recorder};
+use jangate_auth::Identity;
+use jangate_client::Error;
+use jangate_config::Profile;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::connection::Connection;
+use super::journal::Journal;
+use super::task::{Acceptance, Delivery, STOP_TIMEOUT, Task};
+use super::{Input, OnHangUp, Reader};
+use crate::leases::LeaseHandle;
+use crate::offload::WorkQueue;
+
+/// How many requests with answers can wait for one run's task.
+const QUEUED_DELIVERIES: usize = 4;
+
+pub(super) struct Run {
+    pub(super) profile: Arc<Profile>,
+    pub(super) journal: Journal,
+    /// The id that a frontend gives the answer. Only a chat's run has one.
+    message_id: String,
+    lease: LeaseHandle,
+    queue: WorkQueue,
+    acceptance: watch::Receiver<Option<Acceptance>>,
+    deliveries: mpsc::Sender<Delivery>,
+    stop: CancellationToken,
+}
+
+impl Run {
+    pub(super) fn spawn(
+        connection: Connection,
+        profile: Arc<Profile>,
+        input: Input,
+        limits: PostLimits,
+        recorder: Box<dyn Recorder>,
+    ) -> Arc<Self> {
+        let (writer, journal) = Journal::new();
+        let (report_acceptance, acceptance) = watch::channel(None);
+        let (deliveries, inbox) = mpsc::channel(QUEUED_DELIVERIES);
+        let (lease, queue) = (connection.lease.clone(), connection.queue.clone());
+        let stop = CancellationToken::new();
+        let message_id = match &input {
+            Input::Chat(post) => post.message_id(),
+            Input::Prompt(_) => String::new(),
+        };
+        let task =
+            Task::new(recorder, writer, inbox, report_acceptance, stop.clone(), queue.clone());
+        tokio::spawn(task.run(connection, input, limits));
+        Arc::new(Self { profile, journal, message_id, lease, queue, acceptance, deliveries, stop })
+    }
+
+    pub(super) fn read_from(&self, position: usize, on_hang_up: OnHangUp) -> Reader {
+        let stop = (on_hang_up == OnHangUp::StopRun).then(|| self.stop.clone().drop_guard());
+        self.reader(self.journal.clone(), position, stop)
+    }
+
+    fn reader(&self, journal: Journal, position: usize, stop: Option<DropGuard>) -> Reader {
+        let (message_id, queue) = (self.message_id.clone(), self.queue.clone());
+        Reader { journal, position, message_id, queue, stop }
+    }
+
+    /// Waits until the runtime has accepted or refused the turn.
+    pub(super) async fn accepted(&self) -> Acceptance {
+        let mut acceptance = self.acceptance.clone();
+        let known = acceptance.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        known.unwrap_or_else(|| Err(Error::Closed("the run was dropped".into())))
+    }
+
+    /// `None` unless the turn is running, since the thread then has all there is.
+    pub(super) async fn pending_history(&self) -> Option<Arc<PendingHistory>> {
+        let history = timeout(STOP_TIMEOUT, self.accepted()).await.ok()?.ok()?;
+        (!self.journal.has_ended()).then_some(history)
+    }
+
+    /// Lets the run go on for as long as this token lasts.
+    pub(super) fn renew_token(&self, identity: &Identity) {
+        self.lease.refresh_holder(identity.clone());
+    }
+
+    /// Returns a reader of what follows the answers, or `None` if the run has ended meanwhile.
+    pub(super) async fn answer(
+        &self,
+        answers: Vec<Answer>,
+        on_hang_up: OnHangUp,
+    ) -> Option<Reader> {
+        let (reply, position) = oneshot::channel();
+        self.deliveries.send(Delivery { answers, reply }).await.ok()?;
+        Some(match position.await.ok()? {
+            Ok(position) => self.read_from(position, on_hang_up),
+            Err(error) => self.reader(Journal::of(ChatRecorder::refusal(error)), 0, None),
+        })
+    }
+
+    /// Returns once the turn is saved and its lease is free, or has had long enough for that.
+    pub(super) async fn stop(&self) {
+        self.stop.cancel();
+        let _ = timeout(STOP_TIMEOUT, self.journal.ended()).await;
+    }
+}

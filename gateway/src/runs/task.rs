@@ -1,0 +1,188 @@
+//! The task that drives a run's turn, and writes its journal.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jangate_adapters::chat::{PendingHistory, PostLimits};
+use jangate_adapters::run::{
+    Answer, AnswerError, Failure, Outcome, OutcomeTracker, Output, Recorder, Reply, RunEvent,
+};
+use jangate_client::{Client, Error, Turn, Update};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::Input;
+use super::connection::Connection;
+use super::error::has_kind;
+use super::journal::JournalWriter;
+use super::opening::{Opening, open};
+use crate::offload::WorkQueue;
+
+/// How long a child has to end its turn when it is told to. Its lease is then closed.
+pub(super) const STOP_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Whether the runtime accepted the turn.
+pub(super) type Acceptance = Result<Arc<PendingHistory>, Error>;
+
+/// A request's answers. The reply is the journal position at which that request reads on.
+pub(super) struct Delivery {
+    pub(super) answers: Vec<Answer>,
+    pub(super) reply: oneshot::Sender<Result<usize, AnswerError>>,
+}
+
+pub(super) struct Task {
+    /// `None` only while another thread has it.
+    recorder: Option<Box<dyn Recorder>>,
+    tracker: OutcomeTracker,
+    unsent_replies: Vec<Reply>,
+    /// Dropped before `inbox`, so that a request whose answers are dropped finds the run ended.
+    journal: JournalWriter,
+    inbox: mpsc::Receiver<Delivery>,
+    acceptance: watch::Sender<Option<Acceptance>>,
+    stop: CancellationToken,
+    is_stopping: bool,
+    queue: WorkQueue,
+}
+
+fn failure(error: Error) -> Outcome {
+    Outcome::Failed(match error {
+        Error::Rpc(error) => error.into(),
+        other => Failure::new(other),
+    })
+}
+
+impl Task {
+    pub(super) fn new(
+        recorder: Box<dyn Recorder>,
+        journal: JournalWriter,
+        inbox: mpsc::Receiver<Delivery>,
+        acceptance: watch::Sender<Option<Acceptance>>,
+        stop: CancellationToken,
+        queue: WorkQueue,
+    ) -> Self {
+        Self {
+            recorder: Some(recorder),
+            tracker: OutcomeTracker::default(),
+            unsent_replies: Vec::new(),
+            journal,
+            inbox,
+            acceptance,
+            stop,
+            is_stopping: false,
+            queue,
+        }
+    }
+
+    pub(super) async fn run(mut self, connection: Connection, input: Input, limits: PostLimits) {
+        let started = Instant::now();
+        let outcome = match connection.into_client().await {
+            Err(error) => Err(error),
+            Ok(mut client) => {
+                let outcome = self.run_turn(&mut client, input, limits).await;
+                // The lease ends first, so a client that sees the end can take a new one at once.
+                client.close().await;
+                outcome
+            }
+        };
+        let outcome = outcome.unwrap_or_else(|refusal| {
+            self.acceptance.send_replace(Some(Err(refusal.clone())));
+            failure(refusal)
+        });
+        // The last record can repeat all of the turn's text.
+        let bytes = self.journal.bytes();
+        self.record(RunEvent::Ended { outcome, took: started.elapsed() }, bytes).await;
+    }
+
+    /// An error means that the turn did not start.
+    async fn run_turn(
+        &mut self,
+        client: &mut Client,
+        input: Input,
+        limits: PostLimits,
+    ) -> Result<Outcome, Error> {
+        let Opening { opened, turn, pending } = open(client, &self.queue, input, limits).await?;
+        self.record(RunEvent::Opened(opened), 0).await;
+        let mut turn = client.start_turn_with(&turn.session_id.clone(), turn.bytes(), turn).await?;
+        self.acceptance.send_replace(Some(Ok(Arc::new(pending))));
+        Ok(self.follow(&mut turn).await.unwrap_or_else(failure))
+    }
+
+    async fn follow(&mut self, turn: &mut Turn<'_>) -> Result<Outcome, Error> {
+        let stop = self.stop.clone();
+        let mut stop_deadline = pin!(async move {
+            stop.cancelled().await;
+            tokio::time::sleep(STOP_TIMEOUT).await;
+        });
+        loop {
+            let (update, bytes) = tokio::select! {
+                update = self.next_update(turn) => update?,
+                () = &mut stop_deadline => return Ok(Outcome::Stopped),
+            };
+            match update {
+                Update::Event(event) => self.record(RunEvent::Agent(event), bytes).await,
+                Update::Notice(notice) => self.record(RunEvent::Notice(notice), bytes).await,
+                Update::Completed(completed) => {
+                    return Ok(std::mem::take(&mut self.tracker).finish(completed));
+                }
+            }
+            if let Err(full) = self.journal.check_size() {
+                return Ok(Outcome::Failed(Failure::new(full)));
+            }
+        }
+    }
+
+    /// Waits for the child, and meanwhile passes on replies, answers and a request to stop.
+    async fn next_update(&mut self, turn: &mut Turn<'_>) -> Result<(Update, usize), Error> {
+        loop {
+            for reply in std::mem::take(&mut self.unsent_replies) {
+                let sent = match reply {
+                    Reply::Permission(params) => turn.decide_with_reason(params).await,
+                    Reply::Tool(params) => turn.respond(params).await,
+                };
+                // The child may have withdrawn its request meanwhile.
+                sent.or_else(
+                    |error| if has_kind(&error, "not_pending") { Ok(()) } else { Err(error) },
+                )?;
+            }
+            tokio::select! {
+                update = turn.next_with_size() => return update,
+                Some(delivery) = self.inbox.recv(), if !self.is_stopping => self.deliver(delivery),
+                () = self.stop.cancelled(), if !self.is_stopping => {
+                    self.is_stopping = true;
+                    // This is refused only if the turn has just ended by itself.
+                    let _ = turn.interrupt().await;
+                }
+            }
+        }
+    }
+
+    fn deliver(&mut self, Delivery { answers, reply }: Delivery) {
+        let (mut recorder, mut output) = (self.take_recorder(), Output::default());
+        let position = recorder.answer(answers, &mut output);
+        self.apply(recorder, output);
+        let _ = reply.send(position);
+    }
+
+    /// `event` is about `bytes` long. Not cancel safe.
+    async fn record(&mut self, event: RunEvent, bytes: usize) {
+        self.tracker.observe(&event);
+        let (mut recorder, mut output) = (self.take_recorder(), Output::default());
+        let record = move || {
+            recorder.record(event, &mut output);
+            (recorder, output)
+        };
+        let (recorder, output) = self.queue.run(bytes, record).await;
+        self.apply(recorder, output);
+    }
+
+    fn take_recorder(&mut self) -> Box<dyn Recorder> {
+        self.recorder.take().expect("`apply` puts it back after each use")
+    }
+
+    fn apply(&mut self, recorder: Box<dyn Recorder>, Output { records, replies }: Output) {
+        self.recorder = Some(recorder);
+        self.journal.append(records);
+        self.unsent_replies.extend(replies);
+    }
+}
