@@ -45,16 +45,17 @@ impl Writer {
         if !settings.enabled {
             return Ok(Self(None));
         }
-        let path = settings.file.clone();
-        if path != Path::new(STDOUT) {
-            match (File::options().append(true).open(&path), path.parent()) {
-                (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
-                    tempfile::tempfile_in(folder)?
+        let path = &settings.file;
+        let file =
+            match (path != Path::new(STDOUT)).then(|| File::options().append(true).open(path)) {
+                Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
+                    // A file without a name shows that the folder can be written, and leaves no trace.
+                    tempfile::tempfile_in(path.parent().ok_or(error)?)?;
+                    None
                 }
-                (opened, _) => opened?,
+                opened => opened.transpose()?,
             };
-        }
-        let mut log = Log { path, max_size: settings.max_size as u64, file: None };
+        let mut log = Log { path: path.clone(), max_size: settings.max_size as u64, file };
         let (jobs, queue) = sync_channel(QUEUED_LINES);
         std::thread::Builder::new().name("audit".into()).spawn(move || log.run(&queue))?;
         Ok(Self(Some(jobs)))

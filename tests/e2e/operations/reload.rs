@@ -544,6 +544,23 @@ async fn a_reload_during_a_drain_is_refused_and_does_not_cut_it_short() {
     assert!(gateway.exited().await.success());
 }
 
+#[tokio::test]
+#[ignore = "needs valkey-server and nginx"]
+async fn a_node_reloads_alone_and_keeps_the_cluster_secret_that_it_started_with() {
+    let cluster = Cluster::start(Setup::new).await;
+    let [node, other, _] = &cluster.nodes[..] else { unreachable!() };
+    let admin = node.token_for("root", &["--scope", "admin"]).await;
+    fs::write(cluster.folder.path().join("secret"), "the secret for after the next restart")
+        .unwrap();
+    rewrite(node, "[profiles.default]\n[profiles.hr]\nscope = 'hr'");
+    let report = json!({"profilesAdded": ["hr"], "restartNeeded": ["cluster.secret_file"]});
+    assert_includes(&post_reload(node, &admin).await.1, &report);
+
+    let (_, created) = other.request("POST", "/v1/leases", &other.token, Value::Null).await;
+    let lease = format!("/v1/leases/{}", created["leaseId"].as_str().unwrap());
+    assert_eq!(node.request("DELETE", &lease, &other.token, Value::Null).await.0, 204);
+}
+
 /// Sends SIGHUP to `pid` with a bad file, and then with a good one.
 async fn assert_sighup_reloads(gateway: &Gateway, pid: i32) {
     let mut client = gateway.connect().await;
