@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use jangate_config::AgentSettings;
+use jangate_config::{AgentSettings, jan_file};
 use jangate_protocol::event::{FunctionCall, ToolCall};
 use jangate_protocol::rpc::Permissions;
 use jangate_protocol::threads::CallStatus;
@@ -143,6 +143,17 @@ async fn a_withheld_tool_is_neither_listed_nor_callable() {
             assert!(matches!(planned, Err(ToolError::UnknownTool(_))), "{name}");
         }
     }
+}
+
+/// The gateway checks `deny` without this crate, so the config crate has its own list of names.
+#[test]
+fn the_config_lets_an_operator_deny_each_builtin() {
+    let Fixture { tools, project: home, .. } = &Fixture::new();
+    let builtins = names(&tools.with_turn_tools(Vec::new()).with_client_tools(Vec::new()));
+    let file = jan_file::path(home);
+    fs::create_dir_all(file.parent().unwrap()).unwrap();
+    fs::write(file, format!("[jangate]\ndeny = {builtins:?}")).unwrap();
+    assert_eq!(jan_file::import(home).unwrap().agent.deny, builtins);
 }
 
 #[test]
