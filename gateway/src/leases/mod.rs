@@ -14,7 +14,7 @@ mod websocket;
 use std::sync::Arc;
 
 use jangate_auth::Identity;
-use jangate_config::Limits;
+use jangate_config::{Limits, Profile};
 use jangate_protocol::gateway::Refusal;
 
 pub(crate) use self::admission::{A_TURN, LeaseRequest, NewLease, Purpose, check_methods};
@@ -64,8 +64,16 @@ impl Leases {
     /// must have that profile's scope, both as it was at admission and as it is now.
     pub(crate) fn find(&self, caller: &Identity, id: &str) -> Result<Arc<LiveLease>, Refusal> {
         let lease = self.find_to_end(caller, id)?;
-        self.access.profile_for(caller, Some(&lease.profile.name))?;
-        Ok(lease)
+        self.check_may_continue(caller, &lease.profile).map(|()| lease)
+    }
+
+    /// Whether the config in force still lets the caller use the profile that admitted their work.
+    pub(crate) fn check_may_continue(
+        &self,
+        caller: &Identity,
+        admitted_by: &Profile,
+    ) -> Result<(), Refusal> {
+        self.access.profile_for(caller, Some(&admitted_by.name)).map(drop)
     }
 
     /// The caller's own lease, which they may end even if a reload has since removed its profile.

@@ -51,7 +51,8 @@ impl Runs {
             // If their run has ended, a new one finds the answers in the post's history.
             let answers = std::mem::take(&mut post.answers);
             if !post.is_new_message()
-                && let Some(run) = self.chat_run(caller, &post.chat_id, Some(&request.profile))?
+                && let Some(run) =
+                    self.chat_run_to_continue(caller, &post.chat_id, Some(&request.profile))?
             {
                 run.renew_token(&caller.identity);
                 if let Some(reader) = run.answer(answers, request.on_hang_up).await {

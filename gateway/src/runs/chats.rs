@@ -79,6 +79,21 @@ impl Runs {
         Ok(run)
     }
 
+    /// Like [`Self::chat_run`], to read the run or to answer it. A reload may have removed the run's
+    /// profile or changed its scope, and another profile of the same storage must not get round that.
+    pub(super) fn chat_run_to_continue(
+        &self,
+        caller: &Caller,
+        id: &str,
+        profile: Option<&Profile>,
+    ) -> Result<Option<Arc<Run>>, Refusal> {
+        let run = self.chat_run(caller, id, profile)?;
+        if let Some(run) = &run {
+            self.leases.check_may_continue(&caller.identity, &run.profile)?;
+        }
+        Ok(run)
+    }
+
     /// Stops the chat's run, on whichever node has it, and waits until its turn is saved.
     pub(crate) async fn stop_chat(
         &self,
@@ -102,7 +117,7 @@ impl Runs {
         profile: Option<&Profile>,
         encoder: impl Encoder + 'static,
     ) -> Result<Option<BoxStream<'static, Bytes>>, RunError> {
-        let Some(run) = self.chat_run(caller, id, profile)? else { return Ok(None) };
+        let Some(run) = self.chat_run_to_continue(caller, id, profile)? else { return Ok(None) };
         run.renew_token(&caller.identity);
         let earlier = self.earlier_steps(caller, id, &run).await?;
         let viewer =

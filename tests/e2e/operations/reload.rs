@@ -358,6 +358,28 @@ async fn a_profile_that_is_gone_fails_closed_and_its_open_sockets_go_on() {
 }
 
 #[tokio::test]
+async fn a_chat_cannot_be_resumed_through_another_profile_of_its_storage() {
+    let mut provider = Provider::start().await;
+    let config = format!("{}[profiles.default]\n", provider.table());
+    let extra = "[profiles.extra]\nmodel = 'p/m'\n";
+    let gateway = Setup::new().with_admin().config(&format!("{config}{extra}")).start().await;
+    let question = json!({"id": "q", "role": "user", "parts": [{"type": "text", "text": "hello"}]});
+    let post =
+        http().post(gateway.url("/v1/ai-sdk/chat?profile=extra")).bearer_auth(&gateway.token);
+    let open = post.body(json!({"id": "c", "messages": [question]}).to_string()).send().await;
+    let request = provider.next().await;
+
+    for extra in [&format!("{extra}scope = 'hr'"), ""] {
+        reload(&gateway, &format!("{config}{extra}")).await;
+        for route in ["/v1/ai-sdk/chat/c/stream", "/v1/ai-sdk/chat/c/stream?profile=default"] {
+            assert_eq!(gateway.request("GET", route, &gateway.token, Value::Null).await.0, 403);
+        }
+    }
+    request.say("the whole answer");
+    assert_has(soon("the answer", open.unwrap().text()).await.unwrap(), "the whole answer");
+}
+
+#[tokio::test]
 async fn fetched_keys_outlast_a_reload_while_their_issuer_is_down() {
     let key = SigningKey::new(ES256, "k");
     let issuer = Issuer::start(json!([key.jwk])).await;
