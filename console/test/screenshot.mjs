@@ -38,6 +38,6 @@ try {
   await page.screenshot({ path: process.argv[2] });
 } finally {
   await browser.close();
-  provider.stop();
+  await provider.stop();
   await gateway.stop();
 }

@@ -79,6 +79,7 @@ def enter(scratch: Path) -> None:
     )
     for folder in [HOME / "bin", ROOT / "target/debug", ROOT / "target/release"]:
         link(folder / "jangate", binary)
+        link(folder / "jangate-harness", binary.with_name("jangate-harness"))
     for name in STAND_INS:
         script = f'#!/bin/sh\nexec {sys.executable} {ROOT}/tests/manual/stand_ins.py {name} "$@"\n'
         write(HOME / "bin" / name, script).chmod(0o755)

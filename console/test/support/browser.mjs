@@ -59,6 +59,7 @@ export async function setUp(moreConfig = "") {
   async function visit(test, url, options = {}) {
     const context = await browser.newContext({ permissions: ["clipboard-read", "clipboard-write"], ...options });
     const [page, faults] = [await context.newPage(), []];
+    gateway.showLogOnFailure(test);
     page.setDefaultTimeout(20_000);
     page.on("pageerror", (error) => faults.push(error.stack));
     await page.exposeFunction("reportViolation", (directive) => faults.push(`CSP: ${directive}`));

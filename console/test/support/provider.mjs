@@ -1,39 +1,25 @@
-import { once } from "node:events";
-import { createServer } from "node:http";
-import { json } from "node:stream/consumers";
+import { Harness } from "../../../tests/harness/drivers/harness.mjs";
 
 export const textOf = ({ content }) => (typeof content === "string" ? content : (content ?? []).map((part) => part.text ?? "").join(""));
 
-function replyOn(response, request) {
+/** @param {import("../../../tests/harness/drivers/harness.mjs").Request} request */
+function replyTo(request) {
   let calls = 0;
-  const chunk = (body) => {
-    if (!response.headersSent) response.writeHead(200, { "content-type": "text/event-stream" });
-    response.write(`data: ${JSON.stringify(body)}\n\n`);
-  };
-  const delta = (delta, finish_reason = null) => chunk({ choices: [{ index: 0, delta, finish_reason }] });
   return {
-    request,
-    closed: once(response, "close"),
-    say: (content) => delta({ content }),
-    think: (reasoning_content) => delta({ reasoning_content }),
-    call(name, args) {
-      const call = { index: calls, id: `call-${calls++}`, type: "function", function: { name, arguments: JSON.stringify(args) } };
-      delta({ tool_calls: [call] });
-    },
+    request: request.body,
+    closed: request.closed,
+    say: (text) => request.text(text),
+    think: (text) => request.think(text),
+    call: (name, args) => request.toolCall(`call-${calls++}`, name, args),
     end(text, reason = calls ? "tool_calls" : "stop") {
-      if (text) delta({ content: text });
-      delta({}, reason);
-      chunk({ choices: [], usage: { prompt_tokens: 1200, completion_tokens: 34, total_tokens: 1234 } });
-      response.end("data: [DONE]\n\n");
+      if (text) request.text(text);
+      request.finish(reason, { input: 1200, output: 34 });
     },
-    fail(status, message, headers = {}) {
-      response.writeHead(status, { "content-type": "application/json", ...headers });
-      response.end(JSON.stringify({ error: { message } }));
-    },
+    fail: (status, message) => request.refuse(status, JSON.stringify({ error: { message } }), "application/json"),
   };
 }
 
-/** A chat-completions server whose every reply the test writes, when it chooses. */
+/** The scripted provider, whose requests a test picks by their text, since a file's tests share it. */
 export async function startProvider() {
   const [unclaimed, waiting] = [[], []];
   const match = () => {
@@ -44,13 +30,15 @@ export async function startProvider() {
       waiter.resolve(unclaimed.splice(index, 1)[0]);
     }
   };
-  const server = createServer(async (request, response) => {
-    unclaimed.push(replyOn(response, await json(request)));
+  const harness = await Harness.start();
+  const collect = (request) => {
+    unclaimed.push(replyTo(request));
     match();
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
+    harness.nextRequest().then(collect);
+  };
+  harness.nextRequest().then(collect);
   return {
-    url: `http://127.0.0.1:${server.address().port}/v1`,
+    url: harness.providerUrl,
     /** The reply to the next request whose last message holds `text`. */
     asked: (text) =>
       new Promise((resolve, reject) => {
@@ -58,9 +46,6 @@ export async function startProvider() {
         setTimeout(() => reject(new Error(`the provider was not asked "${text}"`)), 20_000).unref();
         match();
       }),
-    stop() {
-      server.close();
-      server.closeAllConnections();
-    },
+    stop: () => harness.close(),
   };
 }

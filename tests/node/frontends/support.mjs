@@ -1,22 +1,13 @@
 // A real gateway on a provider whose every reply the test writes.
-import { execFileSync, spawn } from "node:child_process";
-import { EventEmitter, on, once } from "node:events";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { createServer } from "node:http";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import process from "node:process";
-import { createInterface } from "node:readline";
-import { json } from "node:stream/consumers";
-
-// The runner ends a file that has timed out with SIGTERM, which would leave its gateways running.
-process.on("SIGTERM", () => process.exit(1)).setMaxListeners(0);
+import { startHarness } from "../../harness/drivers/harness.mjs";
 
 export const PICTURE = "data:image/png;base64,iVBORw0KGgo=";
 
+/** A request to the provider, with the shorthands that these tests use. */
 class Exchange {
-  constructor(body, response) {
-    Object.assign(this, { body, response, abandoned: once(response, "close") });
+  /** @param {import("../../harness/drivers/harness.mjs").Request} request */
+  constructor(request) {
+    Object.assign(this, { body: request.body, response: request, abandoned: request.closed });
   }
 
   /** Each message as `role: content`, without the system prompt. */
@@ -29,15 +20,13 @@ class Exchange {
     return this.body.messages.filter(({ role }) => role === "tool").map(({ content }) => content);
   }
 
-  delta(delta, finish_reason = null) {
-    this.response.write(`data: ${JSON.stringify({ choices: [{ index: 0, delta, finish_reason }] })}\n\n`);
+  delta(delta) {
+    this.response.delta(delta);
     return this;
   }
 
-  finish(reason, prompt_tokens = 7) {
-    this.delta({}, reason);
-    const usage = { prompt_tokens, completion_tokens: 2, total_tokens: prompt_tokens + 2 };
-    this.response.end(`data: ${JSON.stringify({ choices: [], usage })}\n\ndata: [DONE]\n\n`);
+  finish(reason, input = 7) {
+    this.response.finish(reason, { input, output: 2 });
     return this;
   }
 
@@ -47,50 +36,22 @@ class Exchange {
 
   /** Calls each `[name, args]`, under ids that every step uses again. */
   call(...calls) {
-    calls.forEach(([name, args], index) => {
-      this.delta({ tool_calls: [{ index, id: `c${index}`, function: { name } }] });
-      this.delta({ tool_calls: [{ index, function: { arguments: JSON.stringify(args) } }] });
-    });
+    calls.forEach(([name, args], index) => this.response.toolCall(`c${index}`, name, args));
     return this.finish("tool_calls");
   }
 
   refuse(status, words) {
-    this.response.writeHead(status).end(words);
+    this.response.refuse(status, words);
   }
 }
 
+/** @param {import("node:test").TestContext} t */
 export async function startGateway(t, config = "") {
-  const arrivals = new EventEmitter();
-  const requests = on(arrivals, "request");
-  const provider = createServer(async (request, response) => {
-    arrivals.emit("request", new Exchange(await json(request), response));
-  }).listen(0, "127.0.0.1");
-  await once(provider, "listening");
-
-  const home = mkdtempSync(join(tmpdir(), "jangate-"));
-  const base_url = `http://127.0.0.1:${provider.address().port}`;
-  writeFileSync(join(home, "config.toml"), `providers.p.base_url = "${base_url}"\n${config}`);
-  const env = { HOME: home, JANGATE_CONFIG: join(home, "config.toml"), JANGATE_POOL__WARM: "1", RUST_LOG: "warn" };
-  /** @type {() => Promise<unknown>} */
-  let kill;
-  /** @param {string} address */
-  const serve = async (address) => {
-    const args = ["serve", "--listen", address, "--model", "p/m"];
-    const gateway = spawn(process.env.JANGATE_BIN, args, { env, stdio: ["ignore", "pipe", "inherit"] });
-    process.once("exit", () => gateway.kill("SIGKILL"));
-    const exited = once(gateway, "exit");
-    kill = () => (gateway.kill("SIGKILL"), exited);
-    const [line] = await once(createInterface({ input: gateway.stdout }), "line");
-    return line.replace("listening on ", "");
-  };
-  t.after(async () => {
-    const exited = kill();
-    provider.close().closeAllConnections();
-    await exited;
-    rmSync(home, { recursive: true, maxRetries: 10 });
-  });
-  const url = await serve("127.0.0.1:0");
-  const token = execFileSync(process.env.JANGATE_BIN, ["token", "--subject", "ada"], { env }).toString().trim();
+  const harness = await startHarness(t);
+  const options = { config: `providers.p.base_url = "${harness.providerUrl}"\n${config}`, args: ["--model", "p/m"] };
+  let gateway = await harness.startGateway(options);
+  const { url, home } = gateway;
+  const token = gateway.token("ada");
   const headers = { Authorization: `Bearer ${token}` };
   const get = async (route) => (await fetch(url + route, { headers })).json();
   return {
@@ -98,8 +59,11 @@ export async function startGateway(t, config = "") {
     token,
     headers,
     get,
-    crashAndRestart: () => kill().then(() => serve(new URL(url).host)),
+    async crashAndRestart() {
+      await gateway.stop("SIGKILL");
+      gateway = await harness.startGateway({ ...options, home, listen: new URL(url).host });
+    },
     leases: async () => (await get("/v1/me")).usage.leases,
-    next: async () => (await requests.next()).value[0],
+    next: async () => new Exchange(await harness.nextRequest()),
   };
 }

@@ -1,0 +1,1 @@
+../../../../tests/harness/drivers/harness.mjs
