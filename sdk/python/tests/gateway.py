@@ -13,12 +13,12 @@ class Gateway:
         settings = {"limits__turns_per_minute": "0"} | settings
         self.home, self._config = home, config
         self._env = {f"JANGATE_{key.upper()}": value for key, value in settings.items()}
-        self.harness = Harness()
+        self._harness = Harness()
         self.start()
 
     def start(self) -> None:
         """Each start has a new port, which `Proxy` follows."""
-        self._running = self.harness.start_gateway(self._config, self._env, home=self.home)
+        self._running = self._harness.start_gateway(self._config, self._env, home=self.home)
         self.url = self._running.url
         self.port = int(self.url.rsplit(":", 1)[1])
 
@@ -40,4 +40,4 @@ class Gateway:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.harness.close()
+        self._harness.close()

@@ -22,7 +22,7 @@ pub async fn post(gateway: &Gateway, route: &str, body: impl ToString) -> String
 }
 
 async fn contents(gateway: &Gateway, route: &str) -> Value {
-    let thread = gateway.request("GET", route, &gateway.token, Value::Null).await.1;
+    let thread = gateway.read(route).await;
     thread["messages"].as_array().unwrap().iter().map(|it| it["content"].clone()).collect()
 }
 
@@ -128,7 +128,7 @@ async fn options_that_are_left_out_keep_their_saved_values() {
             (&json!("Be brief."), &Value::Null),
             "{route}"
         );
-        let thread = gateway.request("GET", "/v1/threads/t", &gateway.token, Value::Null).await.1;
+        let thread = gateway.read("/v1/threads/t").await;
         assert_eq!(thread["options"]["cwd"], "trips", "{route}");
     }
 }

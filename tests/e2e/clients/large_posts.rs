@@ -61,8 +61,7 @@ async fn a_result_of_very_many_values_is_saved_and_exported_whole() {
     let (_, asked) =
         tokio::join!(post(&gateway, ROUTES[0], body), async { provider.next().await.say("done") });
     assert!(asked["messages"][3]["content"].as_str() == Some(&rows.to_string()));
-    let thread =
-        gateway.request("GET", "/v1/threads/c?format=ai-sdk", &gateway.token, Value::Null).await.1;
+    let thread = gateway.read("/v1/threads/c?format=ai-sdk").await;
     assert!(thread["messages"][1]["parts"][1]["output"] == rows);
 }
 
@@ -77,7 +76,7 @@ async fn a_thread_of_24_large_images_is_read_and_continued_on_every_route() {
     }
     for (route, format) in ROUTES.into_iter().zip(["ai-sdk", "ag-ui"]) {
         let export = format!("/v1/threads/t?format={format}");
-        let mut thread = gateway.request("GET", &export, &gateway.token, Value::Null).await.1;
+        let mut thread = gateway.read(&export).await;
         let messages = thread["messages"].as_array_mut().unwrap();
         let images = ["/parts/0/url", "/content/0/source/value"].map(|path| {
             messages
@@ -90,7 +89,7 @@ async fn a_thread_of_24_large_images_is_read_and_continued_on_every_route() {
         messages.push(said("user", "more"));
         assert_has(post(&gateway, route, chat("t", messages)).await, r#""delta":"more""#);
     }
-    let list = gateway.request("GET", "/v1/threads", &gateway.token, Value::Null).await.1;
+    let list = gateway.read("/v1/threads").await;
     assert_eq!(
         (list["threads"].as_array().unwrap().len(), &list["threads"][0]["turns"]),
         (1, &json!(26))

@@ -34,17 +34,13 @@ async fn save_long_turn(gateway: &Gateway, id: &str, steps: usize) {
     }
 }
 
-async fn get(gateway: &Gateway, route: &str) -> Value {
-    gateway.request("GET", route, &gateway.token, Value::Null).await.1
-}
-
 #[tokio::test]
 async fn a_turn_of_any_length_is_continued_by_a_result_or_a_message() {
     let mut provider = Provider::start().await;
     let gateway = Setup::new().without_rates().provider(&provider).start().await;
     for (route, format) in ROUTES.into_iter().zip(FORMATS) {
         save_long_turn(&gateway, format, 1000).await;
-        let mut export = get(&gateway, &format!("/v1/threads/{format}?format={format}")).await;
+        let mut export = gateway.read(&format!("/v1/threads/{format}?format={format}")).await;
         let messages = export["messages"].as_array_mut().unwrap();
         let last = messages.last_mut().unwrap();
         let tools = if format == "ai-sdk" {
@@ -68,7 +64,7 @@ async fn a_turn_of_any_length_is_continued_by_a_result_or_a_message() {
         let imported = post(&gateway, route, chat("new", &messages[..messages.len() - 1])).await;
         assert_has(imported, "over the limit of 10000 parts");
     }
-    assert_eq!(get(&gateway, "/v1/threads").await["threads"].as_array().unwrap().len(), 2);
+    assert_eq!(gateway.read("/v1/threads").await["threads"].as_array().unwrap().len(), 2);
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ fn again(route: &str, id: &str) -> Value {
 
 async fn saved_options(gateway: &Gateway, id: &str) -> Value {
     let route = format!("/v1/threads/{id}");
-    gateway.request("GET", &route, &gateway.token, Value::Null).await.1["options"].take()
+    gateway.read(&route).await["options"].take()
 }
 
 #[tokio::test]

@@ -139,10 +139,8 @@ async fn survives(mut front: impl Front, mut gateway: Gateway, gate: watch::Send
     front.reconnect(&gateway).await;
     assert_has(front.ask(&gateway, "What is the capital of Spain?").await, "Madrid");
 
-    let get =
-        async |route: &str| gateway.request("GET", route, &gateway.token, Value::Null).await.1;
-    assert_eq!(get("/v1/threads").await["threads"].as_array().unwrap().len(), 1);
-    let thread = get(&format!("/v1/threads/{THREAD}")).await;
+    assert_eq!(gateway.read("/v1/threads").await["threads"].as_array().unwrap().len(), 1);
+    let thread = gateway.read(&format!("/v1/threads/{THREAD}")).await;
     let messages = thread["messages"].as_array().unwrap();
     let roles: Vec<_> = messages.iter().map(|it| it["role"].as_str().unwrap()).collect();
     assert_eq!(

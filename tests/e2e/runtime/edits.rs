@@ -20,10 +20,6 @@ async fn refund(peer: &mut Peer, provider: &mut Provider) {
     peer.finish_turn().await;
 }
 
-async fn saved(peer: &mut Peer, id: impl Into<Value>) -> Value {
-    peer.ok("thread/read", json!({"threadId": id.into()})).await["messages"].take()
-}
-
 async fn regenerate(peer: &mut Peer, input: &str, history: Value) {
     peer.ok("turn/start", json!({"sessionId": "t", "input": input, "history": history})).await;
 }
@@ -38,7 +34,7 @@ fn stored_bytes(runtime: &Runtime) -> String {
 #[tokio::test]
 async fn the_old_answer_stays_until_a_new_one_exists_and_its_calls_stay_after() {
     let Runtime { peer, provider, .. } = &mut after_a_refund().await;
-    let old = saved(peer, "t").await;
+    let old = peer.saved("t").await;
     assert_eq!((&old[0]["id"], &old[3]["stop_reason"]), (&json!("q1"), &json!("completed")));
     let again = json!({"keep": 0, "expect": 4});
 
@@ -54,14 +50,14 @@ async fn the_old_answer_stays_until_a_new_one_exists_and_its_calls_stay_after() 
     regenerate(peer, "Refund it", again.clone()).await;
     provider.next().await.say("\n\n");
     peer.finish_turn().await;
-    assert_eq!(saved(peer, "t").await, old);
+    assert_eq!(peer.saved("t").await, old);
 
     regenerate(peer, "Refund it", again.clone()).await;
     provider.next().await.call(&[("host__refund", r#"{"order":8}"#)]);
     answer_call(peer, "paid twice").await;
     provider.next().await.refuse(403, "text/plain", "no");
     peer.finish_turn().await;
-    let kept = saved(peer, "t").await;
+    let kept = peer.saved("t").await;
     assert_eq!((&kept[0]["earlier_calls"][0]["result"], &kept[3]), (&json!("paid twice"), &old[3]));
 
     regenerate(peer, "Refund it", again).await;
@@ -72,17 +68,14 @@ async fn the_old_answer_stays_until_a_new_one_exists_and_its_calls_stay_after() 
             && !request.contains("Done.")
     );
     peer.finish_turn().await;
-    let new = saved(peer, "t").await;
-    assert_eq!(
-        (new.as_array().unwrap().len(), new[0]["earlier_calls"].as_array().unwrap().len()),
-        (2, 2)
-    );
+    let new = peer.saved("t").await;
+    assert_eq!((new.len(), new[0]["earlier_calls"].as_array().unwrap().len()), (2, 2));
 }
 
 #[tokio::test]
 async fn a_stale_caller_is_refused_or_leaves_a_backup() {
     let Runtime { peer, provider, .. } = &mut after_a_refund().await;
-    let old = saved(peer, "t").await;
+    let old = peer.saved("t").await;
     let stale = json!({"sessionId": "t", "input": "Hi", "history": {"keep": 0, "expect": 2}});
     assert_eq!(kind(&peer.err("turn/start", stale).await), (-32602, "history_changed"));
 
@@ -91,7 +84,7 @@ async fn a_stale_caller_is_refused_or_leaves_a_backup() {
     let frames = peer.finish_turn().await;
     let backup = &frames.last().unwrap()["params"]["backupThreadId"];
     assert_has(&events(&frames, "notice")[0]["text"], backup.as_str().unwrap());
-    assert_eq!(saved(peer, backup.clone()).await, old);
+    assert_eq!(peer.saved(backup.clone()).await, old);
     let listed = peer.ok("thread/list", json!({})).await;
     let titles: Vec<_> =
         listed["threads"].as_array().unwrap().iter().map(|it| &it["title"]).collect();
@@ -128,7 +121,7 @@ async fn on_a_full_disk_a_regenerate_or_a_backup_changes_nothing() {
     let runtime = &mut Runtime::ready().await;
     let (mut peer, disk) = runtime.sibling_on_a_disk_that_fills().await;
     refund(&mut peer, &mut runtime.provider).await;
-    let old = saved(&mut peer, "t").await;
+    let old = peer.saved("t").await;
     disk.limit_files_to(Some(300));
     for backup in [false, true] {
         regenerate(&mut peer, "Refund it", json!({"keep": 0, "expect": 4, "backup": backup})).await;
@@ -137,7 +130,7 @@ async fn on_a_full_disk_a_regenerate_or_a_backup_changes_nothing() {
     }
     peer.err("session/history/set", json!({"sessionId": "t", "keep": 0, "backup": true})).await;
     disk.limit_files_to(None);
-    assert_eq!(saved(&mut peer, "t").await, old);
+    assert_eq!(peer.saved("t").await, old);
     assert_eq!(
         fs::read_dir(runtime.home.path().join(".local/share/jangate/threads")).unwrap().count(),
         1
@@ -186,21 +179,18 @@ async fn a_failed_attempts_calls_are_appended_so_they_need_no_room_for_a_copy() 
     runtime.peer.finish_turn().await;
     assert!(fs::read(&path).unwrap().starts_with(&before));
     runtime.peer.ok("session/history/set", json!({"sessionId": "t", "keep": 3})).await;
-    assert_eq!(
-        saved(&mut runtime.peer, "t").await[0]["earlier_calls"].as_array().unwrap().len(),
-        1
-    );
+    assert_eq!(runtime.peer.saved("t").await[0]["earlier_calls"].as_array().unwrap().len(), 1);
 }
 
 #[tokio::test]
 async fn a_dropped_call_is_recorded_unless_that_very_call_is_set_again() {
     for (arguments, recorded) in [(r#"{ "order": 7 }"#, false), (r#"{"order":9}"#, true)] {
         let Runtime { peer, provider, .. } = &mut after_a_refund().await;
-        let mut messages = saved(peer, "t").await;
+        let mut messages = peer.saved("t").await;
         messages[1]["tool_calls"][0]["function"]["arguments"] = json!(arguments);
         regenerate(peer, "Thanks", json!({"keep": 0, "messages": messages})).await;
         provider.next().await.say("Welcome.");
         peer.finish_turn().await;
-        assert_eq!(saved(peer, "t").await[4].get("earlier_calls").is_some(), recorded);
+        assert_eq!(peer.saved("t").await[4].get("earlier_calls").is_some(), recorded);
     }
 }

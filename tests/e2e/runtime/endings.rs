@@ -2,11 +2,6 @@
 
 use crate::support::*;
 
-async fn saved(peer: &mut Peer, session: &Value) -> Vec<Value> {
-    let thread = peer.ok("thread/read", json!({"threadId": session})).await;
-    thread["messages"].as_array().unwrap().clone()
-}
-
 #[tokio::test]
 async fn each_turn_is_saved_with_its_stop_reason_and_error() {
     let Runtime { peer, provider, .. } = &mut Runtime::ready().await;
@@ -25,7 +20,8 @@ async fn each_turn_is_saved_with_its_stop_reason_and_error() {
     let _held = provider.next().await;
     peer.ok("turn/interrupt", json!({"sessionId": session})).await;
 
-    let ends = saved(peer, &session).await.into_iter().filter(|it| it.get("stop_reason").is_some());
+    let ends =
+        peer.saved(session.clone()).await.into_iter().filter(|it| it.get("stop_reason").is_some());
     let expected = json!([
         ["assistant", "completed", null],
         ["assistant", "length", null],
@@ -57,7 +53,7 @@ async fn a_calls_status_is_a_field_and_a_denials_reason_reaches_the_model() {
     assert_has(&provider.next().await.say("Fine.")["messages"][3]["content"], "Not on Fridays");
     peer.finish_turn().await;
 
-    let results = saved(peer, &session).await.into_iter().filter(|it| it["role"] == "tool");
+    let results = peer.saved(session.clone()).await.into_iter().filter(|it| it["role"] == "tool");
     let expected = json!([
         ["denied", "the user denied permission for this call: Not on Fridays"],
         ["ok", "ERROR: is the log's first word"],
@@ -82,7 +78,7 @@ async fn an_accepted_steer_is_used_or_saved_however_late_it_comes() {
     peer.ok("turn/interrupt", json!({"sessionId": session})).await;
     peer.finish_turn().await;
     assert_includes(
-        &saved(peer, &session).await[1],
+        &peer.saved(session.clone()).await[1],
         &json!({"content": "In French", "origin": "steer"}),
     );
 
@@ -127,7 +123,7 @@ async fn a_model_that_repeats_a_call_is_stopped_at_the_limit_which_its_subagents
         assert!(events(&frames, "subagent_start").iter().all(|it| ended.contains(&&it["run_id"])));
         assert_eq!(events(&frames, "error")[0]["code"], "max_steps");
         assert_has(&frames.last().unwrap()["params"]["error"], &format!("limit of {limit} steps"));
-        assert_eq!(saved(peer, &session).await.last().unwrap()["stop_reason"], "max_steps");
+        assert_eq!(peer.saved(session.clone()).await.last().unwrap()["stop_reason"], "max_steps");
     }
 }
 
@@ -154,7 +150,7 @@ async fn a_subagent_has_the_profiles_prompt_and_its_calls_outlast_an_interrupt()
     let _held = provider.next().await;
     peer.ok("turn/interrupt", json!({"sessionId": session})).await;
 
-    let note = saved(&mut peer, &session).await.pop().unwrap();
+    let note = peer.saved(session.clone()).await.pop().unwrap();
     assert_eq!(
         (&note["origin"], &note["earlier_calls"][0]["result"]),
         (&json!("note"), &json!("paid back"))

@@ -16,8 +16,7 @@ async fn echo_in(peer: &mut Peer, id: &str, input: &str) {
 }
 
 async fn said(peer: &mut Peer, id: impl Into<Value>) -> Value {
-    let thread = peer.ok("thread/read", json!({"threadId": id.into()})).await;
-    thread["messages"].as_array().unwrap().iter().map(|it| it["content"].clone()).collect()
+    peer.saved(id).await.iter().map(|it| it["content"].clone()).collect()
 }
 
 fn ids(page: &Value) -> Vec<&str> {

@@ -133,7 +133,7 @@ class RunningGateway:
 
 
 class Request:
-    """A request to the scripted provider. Its methods write the reply, and can be chained."""
+    """A request to the scripted provider."""
 
     def __init__(self, harness: Harness, event: Event) -> None:
         self.path: str = event["path"]
@@ -141,35 +141,7 @@ class Request:
         self.body: Any = event["body"]
         self._harness, self._number = harness, event["request"]
 
-    def _step(self, step: object) -> Self:
-        self._harness.send("reply", request=self._number, step=step)
-        return self
-
-    def text(self, text: str) -> Self:
-        return self._step({"text": text})
-
-    def think(self, text: str) -> Self:
-        return self._step({"think": text})
-
-    def tool_call(self, call_id: str, name: str, args: object) -> Self:
-        call = {"id": call_id, "name": name, "arguments": json.dumps(args)}
-        return self._step({"toolCall": call})
-
-    def finish(self, reason: str) -> Self:
-        """`reason` is `stop`, `tool_calls`, `length` or the like."""
-        return self._step({"finish": {"reason": reason, "usage": {"input": 7, "output": 2}}})
-
-    def say(self, text: str) -> Self:
-        """Adds the text, and finishes."""
-        return self.text(text).finish("stop")
-
-    def refuse(self, status: int, body: str) -> Self:
-        return self._step({"refuse": {"status": status, "body": body, "contentType": "text/plain"}})
-
-    def end(self) -> Self:
-        """Ends the body without finishing the reply."""
-        return self._step("end")
-
-    def wait_closed(self) -> None:
-        """Returns once the reply has been sent in full, or the runtime has hung up."""
-        self._harness.event("closed", request=self._number)
+    def say(self, text: str) -> None:
+        """Writes a whole reply of text."""
+        for step in [{"text": text}, {"finish": {"reason": "stop"}}]:
+            self._harness.send("reply", request=self._number, step=step)

@@ -96,6 +96,11 @@ impl Gateway {
             .await
     }
 
+    /// The JSON that alice gets from a route.
+    pub async fn read(&self, route: &str) -> Value {
+        self.request("GET", route, &self.token, Value::Null).await.1
+    }
+
     /// The value of a metric that has no labels.
     pub async fn gauge(&self, name: &str) -> u64 {
         let (_, text) = self.get(self.admin_url("/metrics")).await;

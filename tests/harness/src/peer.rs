@@ -199,6 +199,12 @@ impl Peer {
         self.ok("permission/respond", answer).await;
     }
 
+    /// The messages of a saved thread.
+    pub async fn saved(&mut self, thread: impl Into<Value>) -> Vec<Value> {
+        let mut thread = self.ok("thread/read", json!({"threadId": thread.into()})).await;
+        serde_json::from_value(thread["messages"].take()).unwrap()
+    }
+
     /// Checks that the connection works, with a handshake, a session and a turn on the demo model.
     pub async fn assert_echoes(&mut self) {
         self.handshake().await;
