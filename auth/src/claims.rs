@@ -1,9 +1,10 @@
 //! How a verified token's claims become an identity. No I/O.
 
 use jangate_config::{Issuer, for_tenant};
+use jangate_protocol::gateway::Owner;
 use serde_json::Value;
 
-use crate::{Identity, Owner, Rejected};
+use crate::{Identity, Rejected};
 
 /// The values of the header's `typ` that an access token has.
 const ACCESS_TYPES: [&str; 3] = ["jwt", "at+jwt", "jose"];

@@ -12,6 +12,6 @@ mod token;
 mod verifier;
 
 pub use cluster::ClusterKey;
-pub use identity::{Identity, Owner};
+pub use identity::Identity;
 pub use local::{KeyError, LOCAL_ISSUER, LOCAL_SUBJECT, LocalKey};
 pub use verifier::{Rejected, Verifier};

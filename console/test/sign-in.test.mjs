@@ -92,7 +92,8 @@ test("the profile picker shows for several profiles, and each one's limits are k
 });
 
 test("a profile without saved threads still chats and survives a reload, and the gateway's notices show", async (t) => {
-  const command = JSON.stringify([process.env.JANGATE_BIN, "agent", "rpc"]);
+  const withoutThreads = `"$0" agent rpc | sed -u 's/"threads":true/"other":true/'`;
+  const command = JSON.stringify(["sh", "-c", withoutThreads, process.env.JANGATE_BIN]);
   const other = await startGateway(`limits.turn_timeout = "1s"\nprofiles.default.command = ${command}\nprofiles.default.models = ["*"]`);
   t.after(() => other.stop());
   const sent = [];

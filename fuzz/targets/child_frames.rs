@@ -2,9 +2,8 @@
 
 #![no_main]
 
-#[path = "../../gateway/src/frame/mod.rs"]
-mod frame;
+use jangate_lease::frame::oracle;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    frame::oracle::check_child_lines(data.split(|byte| *byte == b'\n'));
+    oracle::check_child_lines(data.split(|byte| *byte == b'\n'));
 });

@@ -6,21 +6,11 @@
 #[path = "../../gateway/src/net/websocket/decoder.rs"]
 mod decoder;
 
-mod lease {
-    #[derive(Debug)]
-    pub(crate) struct Close(pub(crate) u16);
-
-    impl Close {
-        pub(crate) fn new(code: u16, _reason: impl Into<String>) -> Self {
-            Self(code)
-        }
-    }
-}
-
 use std::io::Cursor;
 
 use bytes::Bytes;
 use decoder::{Decoder, Message};
+use jangate_protocol::gateway::Close;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocket};
 use tokio_tungstenite::tungstenite::{Error, Message as Theirs};
 
@@ -33,7 +23,7 @@ fn decode(wire: &[u8], read_size: usize) -> (Vec<Message>, Option<u16>) {
         let mut read = Bytes::copy_from_slice(read);
         while let Some(next) = decoder.next(&mut read).transpose() {
             match next {
-                Ok(Message::Close(code)) | Err(lease::Close(code)) => {
+                Ok(Message::Close(code)) | Err(Close { code, .. }) => {
                     return (messages, Some(code));
                 }
                 Ok(message) => messages.push(message),

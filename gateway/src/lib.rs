@@ -24,10 +24,7 @@ mod telemetry;
 
 mod clock;
 mod current_config;
-mod frame;
-mod lease;
 mod offload;
-mod policy;
 mod rate;
 mod records;
 mod shutdown;
@@ -35,8 +32,3 @@ mod timer;
 
 pub use access::{check_links, console_page, sign_in_link};
 pub use server::{Gateway, StartError, check};
-
-fn user(owner: &jangate_auth::Owner) -> jangate_protocol::gateway::User {
-    let jangate_auth::Owner { issuer, tenant, subject } = owner.clone();
-    jangate_protocol::gateway::User { issuer, tenant, subject }
-}

@@ -1,5 +1,6 @@
 //! What the gateway adds to the protocol: `gateway/*` methods, error kinds and close codes.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::jsonrpc::{GATEWAY_ERROR, RpcError};
 use crate::rpc::SessionRef;
@@ -21,6 +23,9 @@ pub mod method {
     pub const ACK: &str = "gateway/ack";
     pub const TOOLS_REGISTER: &str = "gateway/tools/register";
     pub const TOOLS_DRAIN: &str = "gateway/tools/drain";
+    /// From the gateway to a child that has just started, before any handshake. The result is the
+    /// child's [`Capabilities`](crate::rpc::Capabilities), and an error means that it has none.
+    pub const CAPABILITIES: &str = "gateway/capabilities";
 }
 
 /// Request ids that start with this belong to the gateway.
@@ -39,6 +44,32 @@ pub mod close {
     pub const TIMED_OUT: u16 = 4408;
     pub const TAKEN_OVER: u16 = 4409;
     pub const OVER_QUOTA: u16 = 4429;
+}
+
+/// Why a connection or a lease ended, as a WebSocket close frame puts it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Close {
+    pub code: u16,
+    pub reason: Cow<'static, str>,
+}
+
+impl Close {
+    /// The code that stands for a connection lost without a close frame. It is never sent.
+    pub const LOST: u16 = 1006;
+
+    pub fn new(code: u16, reason: impl Into<Cow<'static, str>>) -> Self {
+        Self { code, reason: reason.into() }
+    }
+
+    pub fn timed_out(reason: &'static str) -> Self {
+        Self::new(close::TIMED_OUT, reason)
+    }
+}
+
+impl From<Refusal> for Close {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(refusal.kind.close_code(), refusal.message)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -100,20 +131,33 @@ pub struct Refusal {
     /// For the operator's log alone.
     pub cause: Option<String>,
     /// Who was refused, if they had signed in.
-    pub user: Option<Box<User>>,
+    pub user: Option<Box<Owner>>,
 }
 
-/// Whom leases, limits and files belong to.
+/// The user to whom leases, limits and files belong. It outlives any one token.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct User {
+pub struct Owner {
     pub issuer: String,
     pub tenant: Option<String>,
     pub subject: String,
 }
 
+impl Owner {
+    /// A name that is safe in a path whatever the subject is.
+    /// Users' folders are found by it, so it must never change.
+    pub fn digest(&self) -> String {
+        let mut hash = Sha256::new();
+        for part in [&self.issuer, self.tenant.as_deref().unwrap_or_default(), &self.subject] {
+            hash.update((part.len() as u64).to_be_bytes());
+            hash.update(part);
+        }
+        hex::encode(&hash.finalize()[..16])
+    }
+}
+
 impl Refusal {
-    pub fn of(self, user: User) -> Self {
-        Self { user: Some(Box::new(user)), ..self }
+    pub fn of(self, user: &Owner) -> Self {
+        Self { user: Some(Box::new(user.clone())), ..self }
     }
 
     pub fn draining() -> Self {
@@ -150,7 +194,7 @@ pub struct AuthParams {
 #[serde(rename_all = "camelCase")]
 pub struct AuthResult {
     #[serde(flatten)]
-    pub user: User,
+    pub user: Owner,
     pub scopes: Vec<String>,
     /// Seconds since the Unix epoch.
     pub expires_at: u64,
@@ -261,4 +305,21 @@ pub struct Caller<'a> {
     pub subject: &'a str,
     pub scopes: &'a [String],
     pub claims: &'a Map<String, Value>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn digest(issuer: &str, tenant: Option<&str>, subject: &str) -> String {
+        Owner { issuer: issuer.into(), tenant: tenant.map(Into::into), subject: subject.into() }
+            .digest()
+    }
+
+    #[test]
+    fn the_digest_is_stable_and_keeps_its_parts_apart() {
+        assert_eq!(digest("jangate", None, "local"), "359d7c4abe6c554b05376d7e46a409c4");
+        assert_ne!(digest("i", Some("ab"), "c"), digest("i", Some("a"), "bc"));
+        assert_ne!(digest("i", None, "a"), digest("j", None, "a"));
+    }
 }

@@ -91,8 +91,9 @@ pub struct InitializeResult {
     pub input_content_parts: ContentCaps,
 }
 
-#[derive(Debug, Clone, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+/// What a runtime can do. One that is left out is false.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Capabilities {
     pub session: bool,
     pub turn: bool,
@@ -100,6 +101,14 @@ pub struct Capabilities {
     pub tool_call_ids: bool,
     /// `thread/*`, `threadId`, `session/history/set`, and the resume of a saved thread.
     pub threads: bool,
+    /// `turn/start` takes `maxSteps`.
+    pub max_steps: bool,
+}
+
+impl Capabilities {
+    /// Those of `jangate agent rpc`.
+    pub const EMBEDDED: Self =
+        Self { session: true, turn: true, tool_call_ids: true, threads: true, max_steps: true };
 }
 
 /// Who decides whether a host tool may run.

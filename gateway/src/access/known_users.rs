@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use jangate_auth::Owner;
+use jangate_protocol::gateway::Owner;
 use rusqlite::{Connection, params};
 
 use crate::records::{Records, RecordsError};

@@ -13,10 +13,10 @@ mod token_watch;
 use std::sync::Arc;
 use std::time::Instant;
 
-use jangate_auth::{Identity, Owner, Rejected};
+use jangate_auth::{Identity, Rejected};
 use jangate_config::{DEFAULT_PROFILE, Profile, Secret};
 use jangate_protocol::excerpt;
-use jangate_protocol::gateway::{ErrorKind, Refusal};
+use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use tokio::sync::watch;
 
 pub(crate) use self::keys::Keys;
@@ -32,7 +32,6 @@ use crate::clock::since_epoch;
 use crate::current_config::CurrentConfig;
 use crate::records::{Records, RecordsError};
 use crate::telemetry::note_sign_in;
-use crate::user;
 
 pub(crate) struct Access {
     config: CurrentConfig,
@@ -108,7 +107,7 @@ impl Access {
         let name = name.unwrap_or(DEFAULT_PROFILE);
         let profile = find(name).ok_or_else(|| {
             let why = format!("there is no profile `{}`; use ?profile=NAME", excerpt(name, 64));
-            ErrorKind::Forbidden.because(why).of(user(&caller.owner))
+            ErrorKind::Forbidden.because(why).of(&caller.owner)
         })?;
         require_scope(caller, settings_of(&profile).scope.as_deref()).map(|()| profile)
     }

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
-use jangate_auth::{Identity, Owner};
+use jangate_auth::Identity;
+use jangate_protocol::gateway::Owner;
 
 const TOKENS_PER_USER: usize = 16;
 const IDLE_LIFE: Duration = Duration::from_secs(3600);

@@ -1,16 +1,15 @@
 //! `gateway/auth`: a token that arrives in a frame, to sign in or to replace an earlier one.
 
-use jangate_auth::{Identity, Owner};
-use jangate_protocol::gateway::{AuthParams, AuthResult, ErrorKind, Refusal};
+use jangate_auth::Identity;
+use jangate_lease::frame::ClientFrame;
+use jangate_protocol::gateway::{AuthParams, AuthResult, ErrorKind, Owner, Refusal};
 use jangate_protocol::jsonrpc;
 
 use super::{Access, require_scope};
-use crate::frame::ClientFrame;
 use crate::telemetry::note_refusal;
-use crate::user;
 
 pub(crate) fn auth_result(Identity { owner, scopes, expires_at, .. }: &Identity) -> AuthResult {
-    AuthResult { user: user(owner), scopes: scopes.clone(), expires_at: *expires_at }
+    AuthResult { user: owner.clone(), scopes: scopes.clone(), expires_at: *expires_at }
 }
 
 impl Access {
@@ -39,7 +38,7 @@ impl Access {
             self.audit_first_use(&identity, "refresh");
             Ok(identity)
         });
-        let refreshed = refreshed.map_err(|it| it.of(user(owner))).inspect_err(note_refusal);
+        let refreshed = refreshed.map_err(|it| it.of(owner)).inspect_err(note_refusal);
         let outcome = refreshed.as_ref().map(auth_result).map_err(|it| it.clone().into());
         (jsonrpc::response(&frame.id, outcome), refreshed.ok())
     }

@@ -3,8 +3,6 @@
 use jangate_auth::Identity;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 
-use crate::user;
-
 pub(crate) fn require_scope(identity: &Identity, scope: Option<&str>) -> Result<(), Refusal> {
     let Some(scope) = scope.filter(|scope| !identity.has_scope(scope)) else { return Ok(()) };
     let quoted = format!("{scope:.200}");
@@ -19,5 +17,5 @@ pub(crate) fn require_scope(identity: &Identity, scope: Option<&str>) -> Result<
             ..ErrorKind::Forbidden.because(format!("the token lacks the scope `{quoted}`"))
         }
     };
-    Err(refusal.of(user(&identity.owner)))
+    Err(refusal.of(&identity.owner))
 }

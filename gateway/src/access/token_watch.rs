@@ -10,15 +10,14 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use jangate_auth::{Identity, Owner};
-use jangate_protocol::gateway::{ErrorKind, Notice, NoticeKind, Refusal};
+use jangate_auth::Identity;
+use jangate_protocol::gateway::{ErrorKind, Notice, NoticeKind, Owner, Refusal};
 
 use super::expiry::{Expiry, Standing};
 use super::revocations::{Changes, Revocations};
 use crate::clock::since_epoch;
 use crate::current_config::CurrentConfig;
 use crate::telemetry::note_refusal;
-use crate::user;
 
 pub(crate) struct TokenWatch {
     owner: Owner,
@@ -86,9 +85,9 @@ impl TokenWatch {
                 kind: NoticeKind::TokenExpiring,
                 message: "the token is about to expire; send a new one in gateway/auth".into(),
             })),
-            Standing::Expired => Err(ErrorKind::Unauthenticated
-                .because("the token has expired")
-                .of(user(&self.owner))),
+            Standing::Expired => {
+                Err(ErrorKind::Unauthenticated.because("the token has expired").of(&self.owner))
+            }
         }
     }
 

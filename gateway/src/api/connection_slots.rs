@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use jangate_auth::Owner;
-use jangate_protocol::gateway::Refusal;
+use jangate_protocol::gateway::{Owner, Refusal};
 use tokio_util::sync::CancellationToken;
 
 use crate::quota::{Permit, Quota};
-use crate::user;
 
 /// The connections of one listener that have not sent a token yet.
 #[derive(Clone, Default)]
@@ -61,7 +59,7 @@ impl ConnectionSlot {
     pub(super) fn count_against(&self, quota: &Quota, owner: &Owner) -> Result<(), Refusal> {
         let (account, mut permit) = (quota.account(owner), lock(&self.permit));
         if permit.as_ref().is_none_or(|held| !account.owns_connection(held)) {
-            *permit = Some(account.take_connection().map_err(|refusal| refusal.of(user(owner)))?);
+            *permit = Some(account.take_connection().map_err(|refusal| refusal.of(owner))?);
             self.stop_pending();
         }
         Ok(())

@@ -10,7 +10,8 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use jangate_protocol::gateway::{ErrorKind, close, method};
+use jangate_lease::frame::{BadFrame, ClientFrame};
+use jangate_protocol::gateway::{Close, ErrorKind, close, method};
 use jangate_protocol::jsonrpc::{PARSE_ERROR, RpcError};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -20,13 +21,10 @@ use super::caller::{Bearer, SignedIn};
 use super::problem::{PROBLEM_JSON, Problem};
 use crate::access::Access;
 use crate::current_config::CurrentConfig;
-use crate::frame::{BadFrame, ClientFrame};
-use crate::lease::Close;
 use crate::leases::{EventStream, LeaseRequest, Leases, Purpose};
 use crate::offload::block_if_large;
 use crate::quota::{HeldLease, Quota};
 use crate::telemetry::{TraceParent, note_invalid_request};
-use crate::user;
 
 #[derive(Default, Deserialize, IntoParams, ToSchema)]
 #[into_params(parameter_in = Query)]
@@ -154,10 +152,10 @@ pub(super) async fn post(
             return Err(quota.spend_request(&caller.owner).await.err().unwrap_or(refusal).into());
         }
     };
-    let user = user(&caller.owner);
+    let user = caller.owner.clone();
     let permit = lease.posts.try_acquire();
     let _permit = permit.map_err(|_| {
-        ErrorKind::RateLimited.because("this lease has too many requests open").of(user.clone())
+        ErrorKind::RateLimited.because("this lease has too many requests open").of(&user)
     })?;
     let body = body::read_large(&quota, &caller, body, body::Large::Frame).await;
     let body = body.inspect_err(|_| note_invalid_request())?;
@@ -181,7 +179,7 @@ pub(super) async fn post(
             .handle
             .post(caller, frame, TraceParent::from_headers(&headers))
             .await
-            .map_err(|it| it.of(user))?,
+            .map_err(|it| it.of(&user))?,
     };
     Ok(match response {
         Some(response) => ([(CONTENT_TYPE, "application/json")], response).into_response(),
@@ -216,8 +214,8 @@ pub(super) async fn events(
         })?,
     };
     let (listener, body) = EventStream::new(received, &config.get());
-    let user = user(&caller.owner);
-    lease.handle.listen(caller, received, Box::new(listener)).await.map_err(|it| it.of(user))?;
+    let user = caller.owner.clone();
+    lease.handle.listen(caller, received, Box::new(listener)).await.map_err(|it| it.of(&user))?;
     // The last two keep proxies from holding events back.
     let headers = [
         (CONTENT_TYPE.as_str(), "text/event-stream"),

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use jangate_config::Profile;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -13,6 +12,7 @@ use super::problem::{PROBLEM_JSON, Problem};
 use crate::access::require_scope;
 use crate::clock::{SECONDS_A_DAY, date, today};
 use crate::current_config::CurrentConfig;
+use crate::pool::{Pool, PooledProfile};
 use crate::quota::Quota;
 
 #[derive(Serialize, ToSchema)]
@@ -74,8 +74,9 @@ pub(super) struct UserUsage {
     sessions: usize,
 }
 
-impl From<&Profile> for ProfileInfo {
-    fn from(profile: &Profile) -> Self {
+impl From<&PooledProfile> for ProfileInfo {
+    fn from(pooled: &PooledProfile) -> Self {
+        let profile = pooled.profile();
         Self {
             name: profile.name.clone(),
             model: profile.model.clone(),
@@ -89,7 +90,7 @@ impl From<&Profile> for ProfileInfo {
             subagents: profile.subagents,
             client_tools: profile.client_tools,
             fixed_system_prompt: profile.system_prompt.is_some(),
-            threads: profile.command.is_none(),
+            threads: pooled.capabilities().threads,
             toolsets: profile.toolsets.clone(),
         }
     }
@@ -102,16 +103,18 @@ impl From<&Profile> for ProfileInfo {
 ))]
 pub(super) async fn me(
     State(config): State<CurrentConfig>,
+    State(pool): State<Arc<Pool>>,
     State(quota): State<Arc<Quota>>,
     SignedIn(caller): SignedIn,
 ) -> Json<Me> {
     let (config, account) = (config.get(), quota.account(&caller.owner));
     let leases = quota.leases_of(&caller.owner).await.len();
     let (limits, used) = (&config.limits, account.usage(today()));
+    let profiles = config.profiles.keys().filter_map(|name| pool.profile(name));
     let profiles =
-        config.profiles.values().filter(|it| require_scope(&caller, it.scope.as_deref()).is_ok());
+        profiles.filter(|it| require_scope(&caller, it.profile().scope.as_deref()).is_ok());
     Json(Me {
-        profiles: profiles.map(|profile| ProfileInfo::from(&**profile)).collect(),
+        profiles: profiles.map(|pooled| ProfileInfo::from(&*pooled)).collect(),
         limits: UserLimits {
             leases: limits.leases_per_user,
             sessions: limits.sessions_per_user,

@@ -21,7 +21,6 @@ use crate::cluster::{Cluster, Node, PROOF_HEADER};
 use crate::net::Upgrade;
 use crate::shutdown::Shutdown;
 use crate::tools::{HostConnections, nodes};
-use crate::user;
 
 /// Sends requests on to other nodes.
 #[derive(Clone)]
@@ -55,7 +54,7 @@ pub(super) async fn tool_link(
     let upgrade = Upgrade::of(&mut request);
     tokio::spawn(async move {
         if let Some(link) = upgrade.stream(&hosts.config.get()).await {
-            nodes::stand_in(&hosts, &cluster, link).await;
+            nodes::serve_remote_replica(&hosts, &cluster, link).await;
         }
     });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, nodes::PROTOCOL)])
@@ -79,7 +78,7 @@ pub(super) async fn to_the_leases_node(
     let Bearer(caller) = Bearer::from_request_parts(&mut head, &state).await?;
     let is_event_stream = head.uri.path().ends_with("/events");
     let forwarded = async { cluster.forward(&node?, Request::from_parts(head, body)).await };
-    let response = forwarded.await.map_err(|refusal| refusal.of(user(&caller.owner)))?;
+    let response = forwarded.await.map_err(|refusal| refusal.of(&caller.owner))?;
     // An event stream would hold up a shutdown for ever. Its reader can go on through another node.
     let until_stopped = |body: Body| {
         Body::from_stream(

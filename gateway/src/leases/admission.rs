@@ -1,21 +1,22 @@
 //! The one way in for work: from a signed-in caller to a lease with a child of its own.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use jangate_auth::Identity;
 use jangate_config::Profile;
+use jangate_lease::policy::{Policy, check_method};
+use jangate_lease::{Lease, Offload, Settings};
 use jangate_protocol::gateway::{Refusal, ResumableResult};
 use jangate_protocol::rpc::method;
 
-use super::clients::Clients;
+use super::attachments::{Attachments, Bearer};
 use super::driver::Driver;
 use super::{Attachment, LeaseHandle, Leases};
 use crate::clock::since_epoch;
-use crate::lease::{Lease, Settings};
-use crate::policy::{Policy, check_method};
+use crate::offload::block_if_large;
 use crate::quota::HeldLease;
 use crate::telemetry::{Observer, TraceParent};
-use crate::user;
 
 /// A user whose leases are all taken can still make this many requests about threads at once.
 const EXTRA_THREAD_LEASES: usize = 4;
@@ -58,7 +59,7 @@ pub(crate) fn check_methods(
     methods: &[&str],
 ) -> Result<(), Refusal> {
     let checked = methods.iter().try_for_each(|name| check_method(profile, name));
-    checked.map_err(|refusal| refusal.of(user(&caller.owner)))
+    checked.map_err(|refusal| refusal.of(&caller.owner))
 }
 
 /// An admitted lease that is not running yet. Dropping it ends its child and frees its owner's quota.
@@ -84,8 +85,8 @@ impl NewLease {
 impl Leases {
     /// Checks the token, the profile and the user's limits, and then takes a child from the pool.
     pub(crate) async fn open(&self, request: LeaseRequest<'_>) -> Result<NewLease, Refusal> {
-        let user = user(&request.caller.owner);
-        self.admit(request).await.map_err(|refusal| refusal.of(user))
+        let user = request.caller.owner.clone();
+        self.admit(request).await.map_err(|refusal| refusal.of(&user))
     }
 
     async fn admit(&self, request: LeaseRequest<'_>) -> Result<NewLease, Refusal> {
@@ -127,31 +128,32 @@ impl Leases {
             Observer::new(handle.id(), &caller, &profile.name, child.pid, asked.elapsed(), trace);
         let policy = Policy {
             workspace: pooled.users.workspace(owner),
-            profile,
-            hub: self.hub.clone(),
-            account: self.quota.account(owner),
+            profile: profile.clone(),
+            capabilities: child.capabilities,
+            toolsets: self.tool_hosts.for_lease(Arc::new(handle.clone())),
+            quota: self.quota.account(owner),
             serves_route: !matches!(purpose, Purpose::Rpc),
         };
         let driver = Box::new(Driver {
             child,
             max_child_line: pooled.max_child_line(),
-            clients: Clients::default(),
             commands,
             registration: Some(registration),
             preparing: None,
-            budget: self.budget.clone(),
-            share: self.budget.share(owner),
+            buffer_limit: self.buffer_limit.clone(),
+            buffer_use: self.buffer_limit.track(owner),
             observer,
             access: self.access.clone(),
             user: self.access.watch_user(owner),
             shutdown: self.shutdown.clone(),
             lease: Lease::new(
-                handle.clone(),
-                caller,
+                handle.id().into(),
                 policy,
                 Settings::from(&*config),
+                Offload(|bytes, work| block_if_large(bytes, work)),
                 Instant::now(),
             ),
+            attachments: Attachments::new(Bearer::new(caller, profile.scope.clone())),
         });
         Ok(NewLease { driver, handle })
     }

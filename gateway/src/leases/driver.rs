@@ -12,22 +12,24 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use jangate_protocol::gateway::Refusal;
+use jangate_auth::Identity;
+use jangate_lease::toolsets::HostCall;
+use jangate_lease::{Effect, Lease, Outbox};
+use jangate_protocol::gateway::{Caller, Close, Refusal};
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::lines::Line;
 use tokio::io::AsyncWrite;
 use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
-use super::budget::Share;
-use super::clients::Clients;
+use super::attachments::Attachments;
+use super::buffer::BufferUse;
 use super::handle::Command;
 use super::registry::Registration;
-use super::{Attachment, Budget, Commands};
+use super::{Attachment, BufferLimit, Commands};
 use crate::access::{Access, TokenWatch};
-use crate::lease::{Close, Effect, Lease, Outbox};
 use crate::offload::block_if_large;
-use crate::pool::Child;
+use crate::pool::{Child, prepare_project};
 use crate::shutdown::Shutdown;
 use crate::telemetry::Observer;
 use crate::timer::poll_deadline;
@@ -36,13 +38,13 @@ pub(super) struct Driver {
     pub(super) lease: Lease,
     pub(super) child: Child,
     pub(super) max_child_line: usize,
-    pub(super) clients: Clients,
+    pub(super) attachments: Attachments,
     pub(super) commands: Commands,
     /// Given up as soon as the lease ends, so that its owner can reconnect at once.
     pub(super) registration: Option<Registration>,
     pub(super) preparing: Option<JoinHandle<Result<(), RpcError>>>,
-    pub(super) budget: Arc<Budget>,
-    pub(super) share: Share,
+    pub(super) buffer_limit: Arc<BufferLimit>,
+    pub(super) buffer_use: BufferUse,
     pub(super) observer: Observer,
     pub(super) access: Arc<Access>,
     /// A revoked user loses the lease. A revoked token loses only its connections.
@@ -54,7 +56,8 @@ impl Driver {
     /// Runs the lease, with a client attached or with none yet, until its child has exited.
     pub(super) fn spawn(mut self: Box<Self>, socket: Option<Box<dyn Attachment>>) {
         if let Some(socket) = socket {
-            self.clients.attach_socket(socket, self.access.watch_token(&self.lease.identity));
+            let token = self.access.watch_token(self.attachments.bearer.identity());
+            self.attachments.attach_socket(socket, token);
         }
         self.shutdown.leases.clone().spawn(async move {
             let mut timer = pin!(tokio::time::sleep_until(tokio::time::Instant::now()));
@@ -64,39 +67,41 @@ impl Driver {
 
     fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
         if self.child.poll_exit(cx).is_ready() {
-            let last_words = self.child.stdout.take_leftovers();
-            self.split_lines(last_words, Instant::now());
+            self.lease.set_time(Instant::now());
+            let last_output = self.child.stdout.take_leftovers();
+            self.split_lines(last_output);
             self.lease.child_exited();
-            self.lease.post_usage();
             self.apply_effects();
             return Poll::Ready(());
         }
-        // Tokio's budget makes the pipes and the socket say `Pending` before this hogs a thread.
+        // Tokio makes the pipes and the socket return `Pending` after a while, so this loop yields.
         loop {
             let now = Instant::now();
-            self.lease.now = now;
-            self.lease.allowance = self.share.allowance();
+            self.lease.set_time(now);
+            self.lease.set_queue_limit(self.buffer_use.queue_limit());
             if self.lease.is_open()
                 && let Poll::Ready(Err(revoked)) = self.user.poll(cx, now)
             {
-                self.lease.turn_out(revoked);
+                self.lease.revoke(revoked);
             }
-            let moved = self.take_command(cx, now)
+            let moved = self.take_command(cx)
+                | self.attachments.renew_tokens()
                 | self.finish_preparing(cx)
-                | self.read_stdout(cx, now)
-                | self.clients.exchange(cx, &mut self.lease, now)
+                | self.read_stdout(cx)
+                | self.attachments.exchange(cx, &mut self.lease, now)
                 | self.write_stdin(cx);
-            let deadline = self.lease.tick(now);
+            let deadline = self.lease.tick();
             let acted = self.apply_effects();
-            self.share.set(self.lease.queued_bytes(), self.lease.kept_bytes());
-            if let Some(bytes) = self.share.take_request(cx.waker()) {
-                self.lease.give_way(bytes);
+            self.buffer_use.set(self.lease.queued_bytes(), self.lease.kept_bytes());
+            if let Some(bytes) = self.buffer_use.take_cut(cx.waker()) {
+                self.lease.cut_kept_to(bytes);
                 continue;
             }
             if moved || acted {
                 continue;
             }
-            let Some(deadline) = deadline.into_iter().chain(self.clients.deadline()).min() else {
+            let Some(deadline) = deadline.into_iter().chain(self.attachments.deadline()).min()
+            else {
                 return Poll::Pending;
             };
             if poll_deadline(timer.as_mut(), deadline, cx).is_pending() {
@@ -105,46 +110,46 @@ impl Driver {
         }
     }
 
-    fn take_command(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
+    fn take_command(&mut self, cx: &mut Context<'_>) -> bool {
         let Poll::Ready(Some(command)) = self.commands.0.poll_recv(cx) else { return false };
-        let Self { lease, clients, access, .. } = self;
+        let Self { lease, attachments, access, .. } = self;
         match *command {
             Command::Resume { identity, received, then } => {
                 if let Some(socket) = then(lease.resume(received)) {
-                    clients.attach_socket(socket, access.watch_token(&identity));
-                    lease.identity = identity;
+                    attachments.attach_socket(socket, access.watch_token(&identity));
+                    attachments.bearer.replace(identity);
                 }
             }
             Command::Listen { identity, received, listener, reply } => {
-                let _ = reply.send(clients.listen(
+                let _ = reply.send(attachments.listen(
                     lease,
                     received,
                     listener,
                     access.watch_token(&identity),
                 ));
             }
-            Command::Refresh(identity) if clients.check_unclaimed(lease).is_ok() => {
-                lease.refresh(identity)
+            Command::Refresh(identity) if attachments.check_open_to_http(lease).is_ok() => {
+                attachments.bearer.refresh(identity)
             }
             Command::Refresh(_) => {}
-            Command::RefreshHolder(identity) => lease.refresh(identity),
+            Command::RefreshHolder(identity) => attachments.bearer.refresh(identity),
             Command::Post { identity, frame, trace, reply } => {
                 if frame.method == jangate_protocol::rpc::method::TURN_START {
                     self.observer.continue_next_turn_from(trace);
                 }
-                if clients.check_unclaimed(lease).is_ok() {
-                    lease.identity = identity;
+                if attachments.check_open_to_http(lease).is_ok() {
+                    attachments.bearer.replace(identity);
                 }
-                lease.clocks.unattended.reset();
-                clients.post(lease, frame, reply);
+                lease.note_visit();
+                attachments.post(lease, frame, reply);
             }
-            Command::RemoteAnswer(call, answer) => lease.remote_answer(call, answer),
+            Command::ToolAnswer(call, answer) => lease.tool_host_answered(call, answer),
             Command::End(close, reply) => {
                 lease.expire(close);
                 self.apply_effects();
                 let _ = reply.send(Ok(()));
             }
-            Command::Drain => lease.drain(now),
+            Command::Drain => lease.drain(),
             Command::Stop => lease.shut_down(),
         }
         true
@@ -160,24 +165,22 @@ impl Driver {
         true
     }
 
-    fn read_stdout(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
+    fn read_stdout(&mut self, cx: &mut Context<'_>) -> bool {
         if !self.lease.wants_child_frames() {
             return false;
         }
         match self.child.stdout.poll_chunk(cx) {
             Poll::Pending => return false,
-            Poll::Ready(Some(chunk)) => self.split_lines(chunk, now),
+            Poll::Ready(Some(chunk)) => self.split_lines(chunk),
             Poll::Ready(None) => self.lease.runtime_failed("the runtime exited"),
         }
         true
     }
 
-    fn split_lines(&mut self, mut chunk: Bytes, now: Instant) {
+    fn split_lines(&mut self, mut chunk: Bytes) {
         while let Some(line) = self.child.stdout.lines.next(&mut chunk) {
             match line {
-                Line::Complete(line) => {
-                    block_if_large(line.len(), || self.lease.child_line(line, now))
-                }
+                Line::Complete(line) => block_if_large(line.len(), || self.lease.child_line(line)),
                 Line::TooLong => self.lease.runtime_failed(format!(
                     "the runtime sent a line over limits.max_runtime_frame ({} bytes)",
                     self.max_child_line
@@ -214,36 +217,41 @@ impl Driver {
             acted = true;
             match effect {
                 Effect::PrepareProject(project) => {
-                    self.preparing = Some(tokio::task::spawn_blocking(move || project.prepare()));
+                    self.preparing =
+                        Some(tokio::task::spawn_blocking(move || prepare_project(&project)));
                 }
-                Effect::Refreshed => {
-                    self.clients.renew_tokens(&self.lease);
-                }
-                Effect::Notify(notice) => self.clients.notify(&notice),
-                Effect::Reply(id, response) => self.clients.reply(&id, response),
-                Effect::Stray(line) => {
+                Effect::Notify(notice) => self.attachments.notify(&notice),
+                Effect::Reply(id, response) => self.attachments.reply(&id, response),
+                Effect::LogStrayLine(line) => {
                     block_if_large(line.len(), || self.child.stdout.log.line(&line))
                 }
                 Effect::Observe(event) => self.observer.note(event),
-                Effect::CallHost(request_id, call) => {
-                    self.lease.call_host(*call, self.observer.traceparent_of(&request_id))
-                }
+                Effect::CallToolHost(call) => self.call_tool_host(*call),
                 Effect::End(close, last_frames) => self.end(&close, &last_frames),
             }
         }
-        for closing in self.clients.closing.drain(..) {
+        for closing in self.attachments.closing.drain(..) {
             self.shutdown.connections.spawn(closing);
         }
         acted
     }
 
+    fn call_tool_host(&self, call: HostCall) {
+        let Identity { owner, scopes, claims, .. } = self.attachments.bearer.identity();
+        let (issuer, tenant, subject) = (&owner.issuer, owner.tenant.as_deref(), &owner.subject);
+        let traceparent = self.observer.traceparent_of(&call.request.request_id);
+        let caller = Caller { issuer, tenant, subject, scopes, claims };
+        self.lease.call_tool_host(call, caller, traceparent);
+    }
+
     fn end(&mut self, close: &Close, last_frames: &Outbox) {
         self.registration = None;
         self.child.release();
-        self.clients.close_all(close, last_frames);
-        let mut share = self.budget.share(&self.lease.identity.owner);
-        share.set(last_frames.unsent_bytes(), 0);
-        let closing = join_all(self.clients.closing.drain(..));
-        self.shutdown.connections.spawn(closing.map(|_| drop(share)));
+        self.attachments.close_all(close, last_frames);
+        // The last frames count against the limit until their connections have closed.
+        let mut buffer_use = self.buffer_limit.track(&self.attachments.bearer.identity().owner);
+        buffer_use.set(last_frames.unsent_bytes(), 0);
+        let closing = join_all(self.attachments.closing.drain(..));
+        self.shutdown.connections.spawn(closing.map(|_| drop(buffer_use)));
     }
 }

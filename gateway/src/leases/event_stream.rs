@@ -9,14 +9,14 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{SinkExt, stream};
 use jangate_config::Config;
-use jangate_protocol::gateway::{Notice, close, method};
+use jangate_lease::{Frame, Lease, Outbox};
+use jangate_protocol::gateway::{Close, Notice, close, method};
 use jangate_protocol::jsonrpc;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::PollSender;
 
-use super::Attachment;
-use crate::lease::{Close, Frame, Lease, Outbox};
+use super::{Attachment, Bearer};
 
 const BATCH_BYTES: usize = 64 * 1024;
 const PING: &[u8] = b": ping\n\n";
@@ -108,6 +108,7 @@ impl Attachment for EventStream {
         &mut self,
         cx: &mut Context<'_>,
         lease: &mut Lease,
+        _: &mut Bearer,
         now: Instant,
     ) -> Result<bool, Close> {
         let left = || Close::new(Close::LOST, "the listener left");
@@ -125,7 +126,7 @@ impl Attachment for EventStream {
         }
         // This fails only for a listener that another has left too far behind.
         let batch =
-            self.next_batch(|count| lease.outbox.after(count)).map_err(|_| left_behind())?;
+            self.next_batch(|count| lease.outbox().after(count)).map_err(|_| left_behind())?;
         if batch.is_empty() {
             return Ok(false);
         }

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use jangate_auth::Identity;
-use jangate_protocol::gateway::{Refusal, ResumeResult};
+use jangate_lease::frame::ClientFrame;
+use jangate_lease::toolsets::{CallId, ToolAnswer};
+use jangate_protocol::gateway::{Close, Refusal, ResumeResult};
 use jangate_protocol::jsonrpc::RpcError;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Attachment;
 use crate::cluster::NODE_ID;
-use crate::frame::ClientFrame;
-use crate::lease::Close;
 use crate::telemetry::TraceParent;
-use crate::tools::{Answer, CallId};
+use crate::tools::AnswerSink;
 
 /// Told how a resume went. On success it returns the connection to attach.
 pub(crate) type OnResume =
@@ -40,17 +40,18 @@ pub(super) enum Command {
         trace: Option<TraceParent>,
         reply: PostReply,
     },
+    /// A new token that came over HTTP. It is ignored while a socket holds the lease.
     Refresh(Identity),
-    /// The same, from the in-process client that holds the lease.
+    /// A new token for the in-process client that holds the lease.
     RefreshHolder(Identity),
-    RemoteAnswer(CallId, Answer),
+    ToolAnswer(CallId, ToolAnswer),
     End(Close, oneshot::Sender<Result<(), Refusal>>),
     Drain,
     Stop,
 }
 
 impl Command {
-    /// For a lease that has ended. A dropped `reply` reads the same way.
+    /// Answers for a lease that has ended. The other commands' askers see their `reply` dropped.
     pub(super) fn refuse(self) {
         if let Self::Resume { then, .. } = self {
             then(Err(Refusal::unknown_lease().into()));
@@ -58,8 +59,8 @@ impl Command {
     }
 }
 
-/// The queue has no limit of its own. Each command stands for a connection, a request that holds a
-/// permit, or a pending call, and its lease takes every command at once.
+/// The queue needs no bound of its own. Each command stands for something that is bounded (a
+/// connection, a request with a permit or a pending call), and the lease never leaves one waiting.
 #[derive(Clone)]
 pub(crate) struct LeaseHandle {
     id: Arc<str>,
@@ -140,10 +141,6 @@ impl LeaseHandle {
         self.send(Command::RefreshHolder(identity));
     }
 
-    pub(crate) fn remote_answer(&self, call: CallId, answer: Answer) {
-        self.send(Command::RemoteAnswer(call, answer));
-    }
-
     /// Refuses new turns, and ends the lease once its turn is over.
     pub(crate) fn drain(&self) {
         self.send(Command::Drain);
@@ -151,5 +148,11 @@ impl LeaseHandle {
 
     pub(crate) fn stop(&self) {
         self.send(Command::Stop);
+    }
+}
+
+impl AnswerSink for LeaseHandle {
+    fn deliver(&self, call: CallId, answer: ToolAnswer) {
+        self.send(Command::ToolAnswer(call, answer));
     }
 }

@@ -3,8 +3,8 @@
 //! All work comes in through [`Leases::open`]. A lease's rules are in the `lease` crate.
 
 mod admission;
-mod budget;
-mod clients;
+mod attachments;
+mod buffer;
 mod driver;
 mod event_stream;
 mod handle;
@@ -18,8 +18,8 @@ use jangate_config::{Limits, Profile};
 use jangate_protocol::gateway::Refusal;
 
 pub(crate) use self::admission::{A_TURN, LeaseRequest, NewLease, Purpose, check_methods};
-use self::budget::Budget;
-pub(crate) use self::clients::Attachment;
+pub(crate) use self::attachments::{Attachment, Bearer};
+use self::buffer::BufferLimit;
 pub(crate) use self::event_stream::EventStream;
 use self::handle::Commands;
 pub(crate) use self::handle::LeaseHandle;
@@ -31,17 +31,16 @@ use crate::current_config::CurrentConfig;
 use crate::pool::Pool;
 use crate::quota::Quota;
 use crate::shutdown::Shutdown;
-use crate::tools::Hub;
-use crate::user;
+use crate::tools::ToolHosts;
 
 pub(crate) struct Leases {
     registry: Registry,
-    budget: Arc<Budget>,
+    buffer_limit: Arc<BufferLimit>,
     config: CurrentConfig,
     access: Arc<Access>,
     quota: Arc<Quota>,
     pool: Arc<Pool>,
-    hub: Arc<Hub>,
+    tool_hosts: Arc<ToolHosts>,
     shutdown: Shutdown,
 }
 
@@ -51,13 +50,13 @@ impl Leases {
         access: Arc<Access>,
         quota: Arc<Quota>,
         pool: Arc<Pool>,
-        hub: Arc<Hub>,
+        tool_hosts: Arc<ToolHosts>,
         shutdown: Shutdown,
     ) -> Self {
         let limits = &config.get().limits;
-        let budget = Budget::new(limits.lease_buffer, limits.total_buffer);
+        let buffer_limit = BufferLimit::new(limits.lease_buffer, limits.total_buffer);
         let registry = Registry::default();
-        Self { registry, budget, config, access, quota, pool, hub, shutdown }
+        Self { registry, buffer_limit, config, access, quota, pool, tool_hosts, shutdown }
     }
 
     /// The caller's own lease, to go on with it. Its profile must still exist, and the caller's token
@@ -83,7 +82,7 @@ impl Leases {
         id: &str,
     ) -> Result<Arc<LiveLease>, Refusal> {
         let lease = self.registry.find(&caller.owner, id);
-        let lease = lease.ok_or_else(|| Refusal::unknown_lease().of(user(&caller.owner)))?;
+        let lease = lease.ok_or_else(|| Refusal::unknown_lease().of(&caller.owner))?;
         require_scope(caller, lease.profile.scope.as_deref())?;
         Ok(lease)
     }
@@ -94,11 +93,11 @@ impl Leases {
     }
 
     pub(crate) fn set_buffer_limits(&self, limits: &Limits) {
-        self.budget.set_limits(limits.lease_buffer, limits.total_buffer);
+        self.buffer_limit.set_limits(limits.lease_buffer, limits.total_buffer);
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {
-        self.budget.used()
+        self.buffer_limit.used()
     }
 
     /// Says why no lease could be opened now.

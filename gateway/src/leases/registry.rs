@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use dashmap::DashMap;
-use jangate_auth::Owner;
 use jangate_config::Profile;
+use jangate_protocol::gateway::Owner;
 use tokio::sync::Semaphore;
 
 use super::LeaseHandle;

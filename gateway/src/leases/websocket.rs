@@ -7,12 +7,12 @@ use std::time::Instant;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jangate_auth::Identity;
-use jangate_protocol::gateway::{Notice, method};
+use jangate_lease::{Lease, Outbox, ReplyTo};
+use jangate_protocol::gateway::{Close, Notice, method};
 use jangate_protocol::jsonrpc;
 
-use super::Attachment;
+use super::{Attachment, Bearer};
 use crate::access::Access;
-use crate::lease::{Close, Lease, Outbox, ReplyTo};
 use crate::net::{Received, Socket};
 
 /// So that a client who sends without pause leaves the other directions their turn.
@@ -30,33 +30,40 @@ impl SocketAttachment {
         Self { access, socket, refreshing: None }
     }
 
-    fn receive(&mut self, cx: &mut Context<'_>, lease: &mut Lease) -> Result<bool, Close> {
+    fn receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        lease: &mut Lease,
+        bearer: &mut Bearer,
+    ) -> Result<bool, Close> {
         for count in 0..FRAMES_PER_EXCHANGE {
             if let Some(Poll::Ready((reply, identity))) =
                 self.refreshing.as_mut().map(|it| it.poll_unpin(cx))
             {
                 self.socket.send(reply);
                 self.refreshing = None;
-                identity.into_iter().for_each(|identity| lease.refresh(identity));
+                identity.into_iter().for_each(|identity| bearer.refresh(identity));
             }
             if self.refreshing.is_some() || lease.is_paused() || !lease.wants_client_frames() {
                 self.socket.excuse_silence();
                 return Ok(count > 0);
             }
             let Poll::Ready(received) = self.socket.poll_receive(cx)? else { return Ok(count > 0) };
-            self.dispatch(received, lease);
+            self.dispatch(received, lease, bearer);
         }
         Ok(true)
     }
 
     /// Replies to `gateway/*` go straight to the socket, outside the lease's counted stream.
-    fn dispatch(&mut self, received: Received, lease: &mut Lease) {
+    fn dispatch(&mut self, received: Received, lease: &mut Lease, bearer: &Bearer) {
         let passed = match received {
             Ok(frame) if frame.method == method::AUTH => {
                 // Never refused, or a user over their rate would lose the connection too.
                 let _ = lease.spend_frame(frame.text().len());
-                let (owner, scopes) =
-                    (lease.identity.owner.clone(), Vec::from_iter(lease.required_scope()));
+                let (owner, scopes) = (
+                    bearer.identity().owner.clone(),
+                    Vec::from_iter(bearer.required_scope().cloned()),
+                );
                 let access = self.access.clone();
                 self.refreshing =
                     Some(async move { access.refresh(&owner, &scopes, &frame).await }.boxed());
@@ -81,10 +88,11 @@ impl Attachment for SocketAttachment {
         &mut self,
         cx: &mut Context<'_>,
         lease: &mut Lease,
+        bearer: &mut Bearer,
         now: Instant,
     ) -> Result<bool, Close> {
-        let received = self.receive(cx, lease)?;
-        let sent = self.socket.flush(cx, &mut lease.outbox, now)?;
+        let received = self.receive(cx, lease, bearer)?;
+        let sent = self.socket.flush(cx, lease.outbox(), now)?;
         Ok(received | sent | self.socket.check_peer(now)?)
     }
 

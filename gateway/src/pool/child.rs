@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use jangate_os::{PipeReader, PipeWriter};
 use jangate_protocol::lines::LineSplitter;
+use jangate_protocol::rpc::Capabilities;
 use tokio::sync::oneshot;
 
 use super::capacity::Slot;
@@ -15,6 +16,8 @@ use crate::telemetry::ChildLog;
 /// Dropping it closes stdin, and the supervisor then ends the process.
 pub(crate) struct Child {
     pub(crate) pid: i32,
+    /// What it announced when it started.
+    pub(crate) capabilities: Capabilities,
     /// Set it to `None` to close it.
     pub(crate) stdin: Option<PipeWriter>,
     pub(crate) stdout: Stdout,

@@ -28,7 +28,7 @@ pub(crate) use self::homes::Homes;
 use self::manager::{Manager, Message};
 pub(crate) use self::setup::{PoolPlan, PoolSetup, PooledProfile};
 use self::supervisor::Shared;
-pub(crate) use self::users::{Project, StoragePlan, Workspace, check_storages};
+pub(crate) use self::users::{StoragePlan, check_storages, prepare_project};
 use crate::current_config::CurrentConfig;
 
 const QUEUED_MESSAGES: usize = 256;

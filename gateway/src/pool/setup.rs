@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jangate_config::{Aliases, Config, ConfigError, Profile};
+use jangate_protocol::rpc::Capabilities;
 
 use super::capacity::max_children;
 use super::spec::ChildSpec;
@@ -57,6 +58,10 @@ pub(crate) struct PooledProfile {
 impl PooledProfile {
     pub(crate) fn profile(&self) -> &Arc<Profile> {
         &self.spec.profile
+    }
+
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        self.spec.capabilities()
     }
 
     pub(crate) fn max_child_line(&self) -> usize {

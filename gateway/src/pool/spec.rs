@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jangate_config::{Config, ConfigError, Profile};
+use jangate_lease::policy::frontend_tools;
 use jangate_os::{Launch, Spawner, find_program, real_path};
+use jangate_protocol::rpc::Capabilities;
 use jangate_protocol::tools::parse_declarations;
 
 use super::homes::FALLBACK_ROOT;
-use crate::policy::frontend_tools;
 
 /// What a program needs to find its tools, and to reach a provider from this network.
 const ALLOWED_ENV: &str = "PATH LANG LC_ALL TZ SSL_CERT_FILE SSL_CERT_DIR \
@@ -21,6 +22,8 @@ pub(super) struct ChildSpec {
     pub(super) pool: jangate_config::Pool,
     /// The longest line that the child may print.
     pub(super) max_line: usize,
+    /// What the first of these children to start has announced.
+    pub(super) announced: OnceLock<Capabilities>,
     /// `None` stands for the gateway's own binary.
     program: Option<PathBuf>,
     args: Vec<OsString>,
@@ -52,7 +55,14 @@ impl ChildSpec {
             names.filter_map(|name| Some((name.into(), std::env::var_os(name)?))).collect();
         keep_loopback_off_the_proxy(&mut env);
         let (pool, max_line) = (config.pool.clone(), config.limits.max_runtime_frame);
-        Ok(Self { profile: profile.clone(), pool, max_line, program, args, env })
+        let announced = OnceLock::new();
+        Ok(Self { profile: profile.clone(), pool, max_line, announced, program, args, env })
+    }
+
+    /// What these children can do. Until one has started, that is known only if they run this binary.
+    pub(super) fn capabilities(&self) -> Capabilities {
+        let own = self.program.is_none().then_some(Capabilities::EMBEDDED);
+        self.announced.get().copied().or(own).unwrap_or_default()
     }
 
     pub(super) fn launch(&self, home: &Path, spawner: &Spawner) -> Launch {

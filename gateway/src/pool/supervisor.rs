@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use jangate_lease::frame::ChildFrame;
 use jangate_os::{Process, Spawned, Spawner};
-use jangate_protocol::gateway::RESERVED_ID_PREFIX;
+use jangate_protocol::gateway::{RESERVED_ID_PREFIX, method};
 use jangate_protocol::jsonrpc;
 use jangate_protocol::lines::{Line, LineSplitter};
-use jangate_protocol::rpc::{Empty, method};
+use jangate_protocol::rpc::{Capabilities, Empty};
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStderr;
 use tokio::sync::{mpsc, oneshot};
@@ -25,7 +26,6 @@ use super::child::{Child, Stdout};
 use super::manager::Message;
 use super::{Homes, PooledProfile, homes};
 use crate::current_config::CurrentConfig;
-use crate::frame::ChildFrame;
 use crate::telemetry::ChildLog;
 
 const MAX_STDERR_LINE_BYTES: usize = 16 * 1024;
@@ -96,6 +96,7 @@ impl Supervisor {
         let (release, released) = oneshot::channel();
         let mut child = Box::new(Child {
             pid,
+            capabilities: Capabilities::default(),
             stdin: Some(stdin),
             stdout: Stdout::new(stdout, spec.max_line, log("stdout")),
             number: self.number,
@@ -110,6 +111,7 @@ impl Supervisor {
         match Box::pin(self.warm_up(&mut child, &mut process)).await {
             Ok(()) => {
                 debug!(pid, "a child is warm");
+                spec.announced.get_or_init(|| child.capabilities);
                 self.tell(Message::Started(child)).await;
                 let grace_is_over = async {
                     slot = (&mut released).await.ok().flatten();
@@ -158,11 +160,11 @@ impl Supervisor {
     }
 }
 
-/// Sends a request that changes nothing. Before the handshake its answer is an error,
-/// which shows just as well that the child is serving.
+/// Asks the child what it can do, which changes nothing in it. A runtime that does not know the
+/// method answers with an error, which shows just as well that it is serving.
 async fn probe(child: &mut Child) -> bool {
     let id = format!("{RESERVED_ID_PREFIX}probe");
-    let request = jsonrpc::request(id, method::SESSION_LIST, Empty {}) + "\n";
+    let request = jsonrpc::request(id, method::CAPABILITIES, Empty {}) + "\n";
     let Some(stdin) = &mut child.stdin else { return false };
     if stdin.write_all(request.as_bytes()).await.is_err() {
         return false;
@@ -172,7 +174,10 @@ async fn probe(child: &mut Child) -> bool {
         while let Some(line) = child.stdout.lines.next(&mut chunk) {
             let Line::Complete(line) = line else { continue };
             match ChildFrame::classify(&line) {
-                ChildFrame::Response(_) => answered = true,
+                ChildFrame::Response(response) => {
+                    child.capabilities = response.result().unwrap_or_default();
+                    answered = true;
+                }
                 _ => child.stdout.log.line(&line),
             }
         }

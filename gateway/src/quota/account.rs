@@ -3,8 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use jangate_auth::Owner;
-use jangate_protocol::gateway::{ErrorKind, Refusal};
+use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use serde::{Deserialize, Serialize};
 
 use super::counter::{Counter, Permit};

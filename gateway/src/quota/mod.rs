@@ -4,6 +4,7 @@
 
 mod account;
 mod counter;
+mod for_lease;
 mod shared;
 mod usage;
 
@@ -11,9 +12,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
-use jangate_auth::Owner;
 use jangate_config::Limits;
-use jangate_protocol::gateway::{ErrorKind, Refusal};
+use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 
 pub(crate) use self::account::{Account, HeldLease};
 pub(crate) use self::counter::Permit;
@@ -24,7 +24,6 @@ use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
 use crate::offload::WorkQueue;
 use crate::records::{Records, RecordsError};
-use crate::user;
 
 /// A refusal is delayed by this much, so that a client in a tight loop is slowed and not just refused.
 const REFUSAL_DELAY: Duration = Duration::from_millis(20);
@@ -84,7 +83,7 @@ impl Quota {
         if spent.is_err() {
             tokio::time::sleep(REFUSAL_DELAY).await;
         }
-        spent.map_err(|refusal| refusal.of(user(owner)))
+        spent.map_err(|refusal| refusal.of(owner))
     }
 
     /// Refuses if the user would then have more than `limit` leases on all nodes. 0 is no limit.

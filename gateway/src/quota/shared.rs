@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
-use jangate_auth::Owner;
+use jangate_protocol::gateway::Owner;
 use redis::Script;
 use serde::Deserialize;
 use serde_json::json;

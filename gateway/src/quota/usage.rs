@@ -1,6 +1,6 @@
 //! A user's totals for a day, and their table in this node's records. The queries block.
 
-use jangate_auth::Owner;
+use jangate_protocol::gateway::Owner;
 use rusqlite::{Connection, Result, params};
 
 use crate::records::to_sql_integer;

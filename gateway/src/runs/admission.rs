@@ -7,6 +7,8 @@ use jangate_adapters::chat::{ChatRecorder, Post, PostLimits};
 use jangate_adapters::run::Recorder;
 use jangate_adapters::stream_json::{LineRecorder, Prompt};
 use jangate_config::Profile;
+use jangate_lease::frame::Members;
+use jangate_lease::policy::{check_options, frontend_tools};
 use jangate_protocol::gateway::Refusal;
 use jangate_protocol::rpc::method;
 
@@ -15,10 +17,7 @@ use super::other_nodes::chat_digest;
 use super::run::Run;
 use super::{Caller, IdempotencyKey, OnHangUp, Reader, RunError, Runs};
 use crate::clock::today;
-use crate::frame::Members;
 use crate::leases::{A_TURN, Purpose, check_methods};
-use crate::policy::{check_options, frontend_tools};
-use crate::user;
 
 pub(crate) struct RunRequest {
     /// The caller's token has already been checked against it.
@@ -144,7 +143,7 @@ impl Runs {
             && (self.chat_run(caller, &post.chat_id, Some(profile))?.is_some()
                 || self.node_of_chat(caller, &post.chat_id, Some(profile)).await.is_some())
         {
-            return Err(refusal.of(user(&caller.identity.owner)).into());
+            return Err(refusal.of(&caller.identity.owner).into());
         }
         self.stop_chat(caller, &post.chat_id, Some(profile)).await?;
         Ok(post)

@@ -6,9 +6,8 @@ use bytes::Bytes;
 use dashmap::{DashMap, Entry};
 use futures_util::stream::BoxStream;
 use jangate_adapters::chat::{ChatViewer, Encoder, SavedSteps};
-use jangate_auth::Owner;
 use jangate_config::{DEFAULT_PROFILE, Profile};
-use jangate_protocol::gateway::Refusal;
+use jangate_protocol::gateway::{Owner, Refusal};
 
 use super::pages::Pages;
 use super::run::Run;

@@ -9,15 +9,15 @@ use futures_util::SinkExt;
 use futures_util::future::BoxFuture;
 use jangate_client::{Client, Error, Link, LinkEnd};
 use jangate_config::Profile;
-use jangate_protocol::gateway::{Notice, Refusal, close, method};
+use jangate_lease::frame::{BadFrame, ClientFrame};
+use jangate_lease::{Lease, Outbox, ReplyTo};
+use jangate_protocol::gateway::{Close, Notice, Refusal, close, method};
 use jangate_protocol::jsonrpc;
 use tokio::sync::mpsc;
 use tokio_util::sync::PollSender;
 
 use super::{Caller, Runs};
-use crate::frame::{BadFrame, ClientFrame};
-use crate::lease::{Close, Lease, Outbox, ReplyTo};
-use crate::leases::{Attachment, LeaseHandle, LeaseRequest, Purpose};
+use crate::leases::{Attachment, Bearer, LeaseHandle, LeaseRequest, Purpose};
 use crate::offload::WorkQueue;
 
 const CLIENT_NAME: &str = "jangate-http";
@@ -89,6 +89,7 @@ impl Attachment for LinkAttachment {
         &mut self,
         cx: &mut Context<'_>,
         lease: &mut Lease,
+        _: &mut Bearer,
         _: Instant,
     ) -> Result<bool, Close> {
         let client_left = || Close::new(close::NORMAL, "the request is over");
@@ -104,7 +105,7 @@ impl Attachment for LinkAttachment {
         }
         while self.to_client.poll_reserve(cx).map_err(|_| client_left())?.is_ready() {
             let notice = self.notices.pop().map(Bytes::from);
-            let Some(frame) = notice.or_else(|| lease.outbox.next()) else { break };
+            let Some(frame) = notice.or_else(|| lease.outbox().next()) else { break };
             self.to_client.send_item(Ok(frame)).map_err(|_| client_left())?;
             moved = true;
         }

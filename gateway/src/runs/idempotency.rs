@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
-use jangate_auth::Owner;
+use jangate_protocol::gateway::Owner;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 

@@ -29,7 +29,7 @@ use crate::records::{self, Records, RecordsError};
 use crate::runs::Runs;
 use crate::shutdown::Shutdown;
 use crate::telemetry::{METRICS, audit};
-use crate::tools::{HostConnections, Hub};
+use crate::tools::{HostConnections, ToolHosts};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -97,9 +97,9 @@ impl Gateway {
 
         let (spawner, draining) = (Spawner::start()?, shutdown.draining.clone());
         let (pool, pool_task) = Pool::start(pool, homes, spawner, current.clone(), draining);
-        let (pool, hub) = (Arc::new(pool), Hub::new(config.profiles.values()));
-        let tool_hosts = Arc::new(HostConnections {
-            hub: hub.clone(),
+        let (pool, tool_hosts) = (Arc::new(pool), ToolHosts::new(config.profiles.values()));
+        let host_connections = Arc::new(HostConnections {
+            tool_hosts: tool_hosts.clone(),
             config: current.clone(),
             access: access.clone(),
             quota: quota.clone(),
@@ -111,7 +111,7 @@ impl Gateway {
             access.clone(),
             quota.clone(),
             pool.clone(),
-            hub.clone(),
+            tool_hosts.clone(),
             shutdown.clone(),
         ));
         let runs = Arc::new(Runs::new(
@@ -128,7 +128,7 @@ impl Gateway {
             access: access.clone(),
             pool: pool.clone(),
             leases: leases.clone(),
-            hub,
+            tool_hosts,
             cluster: cluster.clone(),
             draining: shutdown.draining.clone(),
         };
@@ -152,7 +152,7 @@ impl Gateway {
                 runs,
                 leases: leases.clone(),
                 pool,
-                tool_hosts,
+                tool_hosts: host_connections,
                 access,
                 quota,
                 cluster,

@@ -22,8 +22,7 @@ use crate::cluster::Cluster;
 use crate::leases::Leases;
 use crate::pool::{Pool, PoolSetup, StoragePlan};
 use crate::telemetry::{METRICS, audit};
-use crate::tools::Hub;
-use crate::user;
+use crate::tools::ToolHosts;
 
 /// Longer than the wait for another node's lock on the storages.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,7 +34,7 @@ pub(super) struct Reloader {
     pub(super) access: Arc<Access>,
     pub(super) pool: Arc<Pool>,
     pub(super) leases: Arc<Leases>,
-    pub(super) hub: Arc<Hub>,
+    pub(super) tool_hosts: Arc<ToolHosts>,
     pub(super) cluster: Option<Arc<Cluster>>,
     pub(super) draining: CancellationToken,
 }
@@ -68,7 +67,7 @@ impl Reloader {
             info!(via, "reloading the config");
             let record = |event, mut details: serde_json::Value| {
                 details["via"] = via.into();
-                audit::record(event, admin.as_ref().map(user).as_ref(), details);
+                audit::record(event, admin.as_ref(), details);
             };
             let outcome = this.prepare().await.map(|mut change| {
                 let new_audit = change.audit.take();
@@ -124,7 +123,7 @@ impl Reloader {
             restart_needed.push(CLUSTER_SECRET);
         }
         let checked = Checked::new(&config)?;
-        self.hub.check_groups(&config)?;
+        self.tool_hosts.check_groups(&config)?;
         let audit = (config.audit != running.audit).then(|| audit::Writer::new(&config.audit));
         let audit = audit.transpose();
         let audit =
@@ -148,7 +147,7 @@ impl Reloader {
         // The config goes first, so that child logs mask a new key before any child has it.
         let before = self.config.send_replace(config.clone());
         self.access.apply(keys, &config);
-        self.hub.set_groups(config.profiles.values());
+        self.tool_hosts.set_groups(config.profiles.values());
         self.leases.set_buffer_limits(&config.limits);
         self.pool.apply(pool);
 

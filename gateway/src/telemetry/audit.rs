@@ -11,7 +11,7 @@ use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use jangate_config::Audit;
-use jangate_protocol::gateway::User;
+use jangate_protocol::gateway::Owner;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -88,7 +88,7 @@ fn try_send(job: impl FnOnce() -> Job) -> Option<bool> {
 }
 
 /// Never waits: a slow disk loses lines, and the log says how many.
-pub(crate) fn record(event: &str, user: Option<&User>, details: Value) {
+pub(crate) fn record(event: &str, user: Option<&Owner>, details: Value) {
     if try_send(|| Job::Line(line(event, user, details))) == Some(false) {
         LOST.fetch_add(1, Ordering::Relaxed);
     }
@@ -96,7 +96,7 @@ pub(crate) fn record(event: &str, user: Option<&User>, details: Value) {
 
 /// Whether there is room for one more of this user's refusals, here and in the operator's log.
 /// Refusals cost a client nothing, so a flood of them could otherwise rotate the rest away.
-pub(super) fn admits_refusal(user: Option<&User>) -> bool {
+pub(super) fn admits_refusal(user: Option<&Owner>) -> bool {
     static RATES: Mutex<[Rate; SLOTS]> = Mutex::new([Rate::UNTOUCHED; SLOTS]);
     static HASHER: OnceLock<RandomState> = OnceLock::new();
     let slot = user.map_or(0, |user| {
@@ -119,13 +119,13 @@ pub(crate) async fn flush() {
     }
 }
 
-fn line(event: &str, user: Option<&User>, details: Value) -> String {
+fn line(event: &str, user: Option<&Owner>, details: Value) -> String {
     #[derive(Serialize)]
     struct Line<'a> {
         time: String,
         event: &'a str,
         #[serde(flatten)]
-        user: Option<&'a User>,
+        user: Option<&'a Owner>,
         #[serde(flatten)]
         details: Value,
     }

@@ -10,11 +10,11 @@ mod trace_parent;
 use std::time::{Duration, Instant};
 
 use jangate_auth::Identity;
-use jangate_protocol::event::CancelReason;
+use jangate_lease::LeaseEvent;
+use jangate_lease::frame::{Milestone, Progress};
 use jangate_protocol::excerpt;
-use jangate_protocol::gateway::{Refusal, User};
-use jangate_protocol::jsonrpc::{GATEWAY_ERROR, RpcError};
-use jangate_protocol::rpc::{Decision, StopReason};
+use jangate_protocol::gateway::{Owner, Refusal};
+use jangate_protocol::jsonrpc::GATEWAY_ERROR;
 use serde_json::{Value, json};
 use tracing::{debug, info, warn};
 
@@ -22,52 +22,9 @@ pub(crate) use self::child_log::ChildLog;
 pub(crate) use self::metrics::{Gauges, METRICS};
 use self::spans::Spans;
 pub(crate) use self::trace_parent::TraceParent;
-use crate::frame::{Milestone, Progress};
-use crate::lease::Close;
-use crate::user;
 
 const MAX_CAUSE_BYTES: usize = 1000;
 const MAX_NAME_BYTES: usize = 128;
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum LeaseEvent {
-    TurnStarted {
-        session_id: String,
-        turn_id: String,
-    },
-    /// The turn's first token, reasoning or tool-call delta.
-    FirstOutput,
-    Progress(Progress),
-    TurnEnded {
-        stop_reason: StopReason,
-        /// What it was charged.
-        tokens: u64,
-    },
-    ToolRequested {
-        request_id: String,
-        tool_name: String,
-        tool_call_id: Option<String>,
-        is_remote: bool,
-    },
-    ToolAnswered {
-        request_id: String,
-    },
-    ToolCancelled {
-        request_id: String,
-        reason: CancelReason,
-    },
-    PermissionDecided {
-        tool_name: String,
-        decision: Decision,
-        /// The profile, or the session's `permissions`, said so.
-        is_automatic: bool,
-    },
-    /// The gateway itself refused a client's frame.
-    Refused(RpcError),
-    /// Why the child did not take a session's updated toolsets.
-    ToolsetsRefused(String),
-    Ended(Close),
-}
 
 /// For a refusal outside any lease.
 pub(crate) fn note_refusal(refusal: &Refusal) {
@@ -77,7 +34,7 @@ pub(crate) fn note_refusal(refusal: &Refusal) {
     report_refusal(refusal.user.as_deref(), None, refusal.kind.as_str(), &cause);
 }
 
-fn report_refusal(user: Option<&User>, lease: Option<&str>, kind: &str, cause: &str) {
+fn report_refusal(user: Option<&Owner>, lease: Option<&str>, kind: &str, cause: &str) {
     if audit::admits_refusal(user) {
         let cause = excerpt(cause, MAX_CAUSE_BYTES);
         info!(lease, subject = user.map(|user| &*user.subject), kind, cause, "refused");
@@ -88,7 +45,7 @@ fn report_refusal(user: Option<&User>, lease: Option<&str>, kind: &str, cause: &
 /// `via` is what the token was used for.
 pub(crate) fn note_sign_in(identity: &Identity, via: &str, lease: Option<&str>) {
     let details = json!({"lease": lease, "via": via, "tokenId": identity.token_id});
-    audit::record("sign_in", Some(&user(&identity.owner)), details);
+    audit::record("sign_in", Some(&identity.owner), details);
 }
 
 /// For an HTTP request that is malformed, too large or too slow.
@@ -99,7 +56,7 @@ pub(crate) fn note_invalid_request() {
 /// Turns one lease's events into logs, audit lines, metrics and spans. Text from outside is logged as a field, which quotes and escapes it.
 pub(crate) struct Observer {
     lease: String,
-    user: User,
+    user: Owner,
     profile: String,
     spans: Spans,
     turn_started: Option<Instant>,
@@ -130,7 +87,7 @@ impl Observer {
         );
         Self {
             lease: lease.into(),
-            user: user(owner),
+            user: owner.clone(),
             profile: profile.into(),
             spans,
             turn_started: None,

@@ -1,8 +1,9 @@
 //! Spans for a lease, its turns, their provider requests and their tool calls, named by
 //! OpenTelemetry's GenAI conventions. A span ends when it is dropped.
 
+use jangate_lease::frame::{Milestone, Progress};
 use jangate_protocol::excerpt;
-use jangate_protocol::gateway::close;
+use jangate_protocol::gateway::{Close, close};
 use jangate_protocol::rpc::StopReason;
 use jangate_protocol::tools::advertised_name;
 use opentelemetry::trace::Status;
@@ -10,8 +11,6 @@ use tracing::{Span, info_span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::TraceParent;
-use crate::frame::{Milestone, Progress};
-use crate::lease::Close;
 
 /// The most spans that one turn may have open, so that a child which never ends its calls cannot use up memory.
 const MAX_OPEN: usize = 1024;

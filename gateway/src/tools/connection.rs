@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use jangate_auth::Identity;
-use jangate_protocol::gateway::{ErrorKind, Refusal, RegisterParams, method};
+use jangate_lease::frame::{ClientFrame, MAX_NAME_BYTES, RequestId, read_params};
+use jangate_lease::toolsets::ToolAnswer;
+use jangate_protocol::gateway::{Close, ErrorKind, Refusal, RegisterParams, method};
 use jangate_protocol::jsonrpc::{self, RpcError};
 use jangate_protocol::rpc::Empty;
 use jangate_protocol::rpc::method::TOOL_RESPOND;
@@ -16,29 +18,26 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::Sleep;
 
-use super::nodes::{Order, Relay};
-use super::{Answer, Host, Hub, Registration, ToHost};
+use super::nodes::{LinkMessage, NodeLinks};
+use super::{HostHandle, Registration, ToHost, ToolHosts};
 use crate::access::{Access, TokenWatch, require_scope};
 use crate::clock::since_epoch;
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
-use crate::frame::{ClientFrame, MAX_NAME_BYTES, RequestId, read_params};
-use crate::lease::Close;
 use crate::net::{Received, Socket};
 use crate::offload::block_if_large;
 use crate::quota::Quota;
 use crate::shutdown::Shutdown;
 use crate::telemetry::{note_refusal, note_sign_in};
 use crate::timer::poll_deadline;
-use crate::user;
 
 const SCOPE_PREFIX: &str = "tools:";
 
 const IDLE_CHECK: Duration = Duration::from_millis(50);
 
-/// What serving a tool host's connection takes.
+/// Serves tool hosts' connections.
 pub(crate) struct HostConnections {
-    pub(crate) hub: Arc<Hub>,
+    pub(crate) tool_hosts: Arc<ToolHosts>,
     pub(crate) config: CurrentConfig,
     pub(crate) access: Arc<Access>,
     pub(crate) quota: Arc<Quota>,
@@ -56,42 +55,42 @@ pub(crate) fn admit_host(identity: Identity) -> Result<Identity, Refusal> {
     require_scope(&identity, ungranted.map(String::as_str))?;
     Err(ErrorKind::Forbidden
         .because(format!("a tool host's token needs a scope {SCOPE_PREFIX}NAME"))
-        .of(user(&identity.owner)))
+        .of(&identity.owner))
 }
 
-struct ToolHost {
+struct Connection {
     identity: Identity,
     token: TokenWatch,
-    /// Those of the toolsets that it has registered, which a new token has to have too.
+    /// The scopes of the toolsets that it has registered. A new token must have them too.
     scopes_in_use: Vec<String>,
     /// This node is stopping, and the other nodes are finishing their calls.
     is_moving: bool,
     socket: Socket,
-    host: Host,
+    host: HostHandle,
     outgoing: Outgoing,
 }
 
-/// What the hub has for this host.
+/// The frames that wait to be sent to this host.
 struct Outgoing {
     queue: mpsc::Receiver<ToHost>,
     /// The `gateway/tools/drain` that waits for its answer.
     drain: Option<RequestId>,
     is_cut_off: bool,
     has_drained: bool,
-    /// In a cluster, everything passes through this.
-    relay: Option<Box<Relay>>,
+    /// In a cluster, this node's calls pass through here too, to be counted with the other nodes'.
+    links: Option<Box<NodeLinks>>,
 }
 
 impl Outgoing {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Option<Bytes> {
         while let Poll::Ready(message) = self.queue.poll_recv(cx) {
             self.is_cut_off = message.is_none();
-            match &mut self.relay {
-                Some(relay) => relay.take_local(message?),
+            match &mut self.links {
+                Some(links) => links.take_local(message?),
                 None => return self.frame(message?),
             }
         }
-        let message = self.relay.as_mut()?.poll_next(cx)?;
+        let message = self.links.as_mut()?.poll_next(cx)?;
         self.frame(message)
     }
 
@@ -113,8 +112,8 @@ impl HostConnections {
 }
 
 async fn run(hosts: &HostConnections, identity: Identity, socket: Socket) {
-    let (host, queue) = hosts.hub.connect();
-    let mut this = ToolHost {
+    let (host, queue) = hosts.tool_hosts.connect();
+    let mut this = Connection {
         token: hosts.access.watch_token(&identity),
         scopes_in_use: Vec::new(),
         is_moving: false,
@@ -126,7 +125,7 @@ async fn run(hosts: &HostConnections, identity: Identity, socket: Socket) {
             drain: None,
             is_cut_off: false,
             has_drained: false,
-            relay: hosts.cluster.clone().map(Relay::new),
+            links: hosts.cluster.clone().map(NodeLinks::new),
         },
     };
     let mut timer = pin!(tokio::time::sleep_until(this.socket.deadline().into()));
@@ -135,12 +134,12 @@ async fn run(hosts: &HostConnections, identity: Identity, socket: Socket) {
         loop {
             let is_stopping = hosts.shutdown.stopping.is_cancelled();
             if is_stopping && !this.is_moving {
-                let Some(relay) = &mut this.outgoing.relay else {
+                let Some(links) = &mut this.outgoing.links else {
                     return Refusal::draining().into();
                 };
-                // New calls may have to wait until the host has moved, which is quick only when it holds none.
-                if relay.is_idle() || move_by.is_some_and(|latest| latest <= Instant::now()) {
-                    relay.drain(&Order::Move);
+                // New calls wait while the host moves, so move it when it holds no call, if possible.
+                if links.is_idle() || move_by.is_some_and(|latest| latest <= Instant::now()) {
+                    links.drain(&LinkMessage::Move);
                     drop(this.host.move_away());
                     this.is_moving = true;
                 }
@@ -163,7 +162,7 @@ async fn run(hosts: &HostConnections, identity: Identity, socket: Socket) {
     };
     let close = serving.await;
 
-    let ToolHost { identity, socket, host, mut outgoing, .. } = this;
+    let Connection { identity, socket, host, mut outgoing, .. } = this;
     drop(host);
     tracing::info!(
         subject = identity.owner.subject,
@@ -176,7 +175,7 @@ async fn run(hosts: &HostConnections, identity: Identity, socket: Socket) {
     socket.close(close, last_frames).await;
 }
 
-impl ToolHost {
+impl Connection {
     /// Sends what there is to send, until the host says something.
     fn poll(
         &mut self,
@@ -192,7 +191,7 @@ impl ToolHost {
             let frames =
                 std::iter::from_fn(|| self.outgoing.poll_frame(&mut Context::from_waker(&waker)));
             let moved = self.socket.check_peer(now)? | self.socket.flush(cx, frames, now)?;
-            self.outgoing.relay.iter_mut().for_each(|relay| relay.report_room(&self.host));
+            self.outgoing.links.iter_mut().for_each(|links| links.report_room(&self.host));
             if self.is_moving && self.outgoing.has_drained {
                 return Poll::Ready(Err(Refusal::draining().into()));
             }
@@ -231,7 +230,7 @@ impl ToolHost {
             }
             method::TOOLS_DRAIN if self.outgoing.drain.is_none() => {
                 self.outgoing.drain = frame.id;
-                self.outgoing.relay.iter_mut().for_each(|relay| relay.drain(&Order::Drain));
+                self.outgoing.links.iter_mut().for_each(|links| links.drain(&LinkMessage::Drain));
                 return self.host.drain();
             }
             method::TOOLS_DRAIN => Err(RpcError::busy("an earlier drain is not answered yet")),
@@ -258,11 +257,11 @@ impl ToolHost {
         let registration = Registration::parse(&params, &subject, at)?;
         let result = registration.result();
         self.host.register(registration)?;
-        if let Some(relay) = &mut self.outgoing.relay {
-            relay.register(
+        if let Some(links) = &mut self.outgoing.links {
+            links.register(
                 result.toolset.clone(),
                 result.max_concurrent,
-                &Order::Register { params, subject, at },
+                &LinkMessage::Register { params, subject, at },
             );
         }
         if !self.scopes_in_use.contains(&scope) {
@@ -277,9 +276,9 @@ impl ToolHost {
     }
 
     fn respond(&mut self, frame: &ClientFrame) -> Result<(), RpcError> {
-        let answer = Answer::read(frame.params_text())?;
-        let own = match &mut self.outgoing.relay {
-            Some(relay) => relay.answer(answer),
+        let answer = ToolAnswer::read(frame.params_text())?;
+        let own = match &mut self.outgoing.links {
+            Some(links) => links.answer(answer),
             None => Some(answer),
         };
         own.map_or(Ok(()), |answer| self.host.answer(answer))

@@ -1,40 +1,35 @@
-//! Remote tool hosts: services that offer toolsets to every user's sessions.
+//! Tool hosts: remote services that offer toolsets to every user's sessions.
 //!
-//! The [`board`] decides where calls go. The [`Hub`] puts it behind a lock, and delivers what it
-//! decides through channels, so that no host or lease ever waits for another.
+//! The [`router`] decides where calls go. [`ToolHosts`] puts it behind a lock, and delivers what it
+//! decides through queues, so that no tool host or lease ever waits for another.
 
-mod answer;
-mod board;
 mod call;
 mod connection;
-mod declared;
-mod definition;
+mod for_lease;
 pub(crate) mod nodes;
+mod registration;
 mod replica;
-mod session;
+mod router;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use jangate_config::{Config, ConfigError, Profile};
-use jangate_protocol::event::CancelReason;
+use jangate_lease::toolsets::ToolAnswer;
 use jangate_protocol::jsonrpc::RpcError;
 use tokio::sync::mpsc;
 
-pub(crate) use self::answer::Answer;
-use self::board::{Board, HostId, Output, TurnId};
-pub(crate) use self::call::{CallId, RemoteCall};
 pub(crate) use self::connection::{HostConnections, admit_host};
-pub(crate) use self::definition::{Definition, Registration};
+pub(crate) use self::for_lease::AnswerSink;
+use self::registration::Registration;
 pub(crate) use self::replica::ToolsetStatus;
-pub(crate) use self::session::SessionTools;
-use crate::leases::LeaseHandle;
+use self::router::{HostId, Output, Router, TurnId};
 
-/// A host that falls this far behind is cut off.
+/// A tool host that falls this many messages behind is cut off.
 const QUEUED_FOR_HOST: usize = 4096;
 
-pub(crate) enum ToHost {
+enum ToHost {
     Frame(Bytes),
     /// `gateway/tools/drain` can now be answered.
     Drained,
@@ -42,53 +37,58 @@ pub(crate) enum ToHost {
 
 #[derive(Default)]
 struct State {
-    board: Board,
-    hosts: HashMap<HostId, mpsc::Sender<ToHost>>,
-    turns: HashMap<TurnId, LeaseHandle>,
-    /// Each profile's toolsets. Within one, tool names must not clash.
+    router: Router,
+    /// Each profile's toolsets. They go into one session, so their tools' names must not clash.
     groups: Vec<Vec<String>>,
+    hosts: HashMap<HostId, mpsc::Sender<ToHost>>,
+    turns: HashMap<TurnId, Arc<dyn AnswerSink>>,
 }
 
-pub(crate) struct Hub {
-    state: Mutex<State>,
-}
+pub(crate) struct ToolHosts(Mutex<State>);
 
-impl Hub {
+impl ToolHosts {
     pub(crate) fn new<'a>(profiles: impl Iterator<Item = &'a Arc<Profile>>) -> Arc<Self> {
-        let groups = profiles.map(|profile| profile.toolsets.clone()).collect();
-        Arc::new(Self { state: Mutex::new(State { groups, ..State::default() }) })
+        let hosts = Self(Mutex::default());
+        hosts.set_groups(profiles);
+        Arc::new(hosts)
+    }
+
+    /// Sets the profiles that later registrations are checked against.
+    pub(crate) fn set_groups<'a>(&self, profiles: impl Iterator<Item = &'a Arc<Profile>>) {
+        self.with(|state| {
+            state.groups = profiles.map(|profile| profile.toolsets.clone()).collect();
+            state.groups.iter().for_each(|group| state.router.forget_clashing_toolsets(group));
+        });
     }
 
     /// Refuses a config that puts connected toolsets which do not fit together into one profile.
     pub(crate) fn check_groups(&self, config: &Config) -> Result<(), ConfigError> {
         config.profiles.values().try_for_each(|profile| {
-            self.with(|state| state.board.check_group(&profile.toolsets)).map_err(|clash| {
+            self.with(|state| state.router.check_group(&profile.toolsets)).map_err(|clash| {
                 let why = format!("its connected toolsets do not fit together: {}", clash.message);
                 config.origins.error(&format!("profiles.{}.toolsets", profile.name), why)
             })
         })
     }
 
-    pub(crate) fn set_groups<'a>(&self, profiles: impl Iterator<Item = &'a Arc<Profile>>) {
-        self.with(|state| {
-            state.groups = profiles.map(|profile| profile.toolsets.clone()).collect();
-            state.groups.iter().for_each(|group| state.board.forget_clashing_toolsets(group));
-        });
+    pub(crate) fn status(&self) -> Vec<ToolsetStatus> {
+        self.with(|state| state.router.status())
     }
 
+    /// Makes a change under the lock, and then delivers what the router has to say.
     fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let outcome = change(&mut state);
-        while let Some(output) = state.board.next_output() {
+        while let Some(output) = state.router.next_output() {
             match output {
                 Output::ToLease { turn, call, answer } => {
-                    state.turns.get(&turn).inspect(|lease| lease.remote_answer(call, answer));
+                    state.turns.get(&turn).inspect(|lease| lease.deliver(call, answer));
                 }
                 Output::ToHost(host, message) => {
                     if state.hosts.get(&host).is_some_and(|queue| queue.try_send(message).is_err())
                     {
                         state.hosts.remove(&host);
-                        state.board.disconnect(host);
+                        state.router.disconnect(host);
                     }
                 }
             }
@@ -96,119 +96,65 @@ impl Hub {
         outcome
     }
 
-    /// The present definitions of those of `toolsets` that have one.
-    pub(crate) fn definitions(&self, toolsets: &[String]) -> Vec<Arc<Definition>> {
-        self.with(|state| state.board.definitions(toolsets))
-    }
-
-    pub(crate) fn status(&self) -> Vec<ToolsetStatus> {
-        self.with(|state| state.board.status())
-    }
-
-    /// The receiver ends if the host is cut off.
-    pub(crate) fn connect(self: &Arc<Self>) -> (Host, mpsc::Receiver<ToHost>) {
+    /// The receiver ends if the tool host is cut off.
+    fn connect(self: &Arc<Self>) -> (HostHandle, mpsc::Receiver<ToHost>) {
         let (sender, receiver) = mpsc::channel(QUEUED_FOR_HOST);
         let id = self.with(|state| {
-            let id = state.board.connect();
+            let id = state.router.connect();
             state.hosts.insert(id, sender);
             id
         });
-        (Host { hub: self.clone(), id }, receiver)
-    }
-
-    /// Fixes the definitions that a turn will use, and keeps draining hosts available to it.
-    pub(crate) fn begin_turn(
-        self: &Arc<Self>,
-        toolsets: &[String],
-        lease: LeaseHandle,
-    ) -> RemoteTurn {
-        let (id, definitions) = self.with(|state| {
-            let (id, definitions) = state.board.begin_turn(toolsets);
-            state.turns.insert(id, lease);
-            (id, definitions)
-        });
-        RemoteTurn { hub: self.clone(), id, definitions }
+        (HostHandle { hosts: self.clone(), id }, receiver)
     }
 }
 
-/// A connected host. Dropping it fails the calls that it holds.
-pub(crate) struct Host {
-    hub: Arc<Hub>,
+/// A connected tool host. Dropping it fails the calls that the host holds.
+struct HostHandle {
+    hosts: Arc<ToolHosts>,
     id: HostId,
 }
 
-impl Host {
-    pub(crate) fn register(&self, registration: Registration) -> Result<(), RpcError> {
-        self.hub.with(|state| state.board.register(self.id, registration, &state.groups))
+impl HostHandle {
+    fn register(&self, registration: Registration) -> Result<(), RpcError> {
+        self.hosts.with(|state| state.router.register(self.id, registration, &state.groups))
     }
 
-    pub(crate) fn answer(&self, answer: Answer) -> Result<(), RpcError> {
-        self.hub.with(|state| state.board.answer(self.id, answer))
+    fn answer(&self, answer: ToolAnswer) -> Result<(), RpcError> {
+        self.hosts.with(|state| state.router.answer(self.id, answer))
     }
 
-    pub(crate) fn drain(&self) {
-        self.hub.with(|state| state.board.drain(self.id));
+    fn drain(&self) {
+        self.hosts.with(|state| state.router.drain(self.id));
     }
 
-    pub(crate) fn set_full(&self, toolset: &str, is_full: bool) {
-        self.hub.with(|state| state.board.set_full(self.id, toolset, is_full));
+    fn set_full(&self, toolset: &str, is_full: bool) {
+        self.hosts.with(|state| state.router.set_full(self.id, toolset, is_full));
     }
 
-    pub(crate) fn move_away(&self) -> Awaited {
-        self.hub.with(|state| state.board.move_away(self.id));
-        Awaited { hub: self.hub.clone(), id: self.id }
+    fn move_away(&self) -> MovingHost {
+        self.hosts.with(|state| state.router.move_away(self.id));
+        MovingHost { hosts: self.hosts.clone(), id: self.id }
     }
 }
 
-/// Until this is dropped, calls that only a host which has moved away could serve wait for it.
-pub(crate) struct Awaited {
-    hub: Arc<Hub>,
-    id: HostId,
-}
-
-impl Drop for Awaited {
+impl Drop for HostHandle {
     fn drop(&mut self) {
-        self.hub.with(|state| state.board.stop_awaiting(self.id));
-    }
-}
-
-impl Drop for Host {
-    fn drop(&mut self) {
-        self.hub.with(|state| {
+        self.hosts.with(|state| {
             state.hosts.remove(&self.id);
-            state.board.disconnect(self.id);
+            state.router.disconnect(self.id);
         });
     }
 }
 
-/// A running turn's hold on its toolsets, until it is dropped.
-pub(crate) struct RemoteTurn {
-    hub: Arc<Hub>,
-    id: TurnId,
-    pub(crate) definitions: Vec<Arc<Definition>>,
+/// A tool host that is on its way to another node. Until this is dropped, calls that no other host
+/// can serve wait for it, and do not fail.
+struct MovingHost {
+    hosts: Arc<ToolHosts>,
+    id: HostId,
 }
 
-impl RemoteTurn {
-    /// Exactly one answer comes back to the lease, unless the call is cancelled first.
-    pub(crate) fn call(&self, call: RemoteCall) {
-        self.hub.with(|state| state.board.call(self.id, call));
-    }
-
-    pub(crate) fn cancel(&self, call: CallId, reason: CancelReason) {
-        self.hub.with(|state| state.board.cancel(call, reason));
-    }
-
-    /// Keeps calls that still wait for a replica from being sent.
-    pub(crate) fn wind_down(&self) {
-        self.hub.with(|state| state.board.fail_waiting(self.id));
-    }
-}
-
-impl Drop for RemoteTurn {
+impl Drop for MovingHost {
     fn drop(&mut self) {
-        self.hub.with(|state| {
-            state.turns.remove(&self.id);
-            state.board.end_turn(self.id);
-        });
+        self.hosts.with(|state| state.router.stop_awaiting(self.id));
     }
 }

@@ -1,17 +1,18 @@
-//! One host's offer of one toolset.
+//! One tool host's offer of one toolset.
 
 use std::collections::HashMap;
 
+use jangate_lease::toolsets::{CallId, ToolsetVersion};
 use serde::Serialize;
 
-use super::board::{HostId, TurnId};
-use super::call::{CallId, RemoteCall};
-use super::{Definition, Registration};
+use super::Registration;
+use super::call::EncodedCall;
+use super::router::{HostId, TurnId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Duty {
+pub(super) enum HostState {
     Serving,
-    /// Still there for turns that began before this moment, if no other replica can serve them.
+    /// It serves only turns with a lower id than this, and only if no other replica can.
     Draining(u64),
     Drained,
 }
@@ -21,14 +22,15 @@ pub(super) struct Replica {
     pub(super) registration: Registration,
     pub(super) registered_at: u64,
     pub(super) last_call_at: u64,
-    /// With the calls of all nodes. A call that is sent to it anyway waits at its node.
+    /// The host is at its limit when the calls of all nodes are counted. A call that is sent to it
+    /// anyway waits at the node that the host is connected to.
     pub(super) is_full: bool,
-    pub(super) calls: HashMap<CallId, (TurnId, RemoteCall)>,
+    pub(super) calls: HashMap<CallId, (TurnId, EncodedCall)>,
 }
 
 impl Replica {
-    pub(super) fn definition(&self) -> &Definition {
-        &self.registration.definition
+    pub(super) fn version(&self) -> &ToolsetVersion {
+        &self.registration.version
     }
 
     pub(super) fn has_room(&self) -> bool {

@@ -633,17 +633,24 @@ export interface InitializeResult {
   capabilities: Capabilities;
   input_content_parts: ContentCaps;
 }
+/**
+ * What a runtime can do. One that is left out is false.
+ */
 export interface Capabilities {
-  session: boolean;
-  turn: boolean;
+  session?: boolean;
+  turn?: boolean;
   /**
    * Tool and permission requests carry `tool_call_id`.
    */
-  toolCallIds: boolean;
+  toolCallIds?: boolean;
   /**
    * `thread/*`, `threadId`, `session/history/set`, and the resume of a saved thread.
    */
-  threads: boolean;
+  threads?: boolean;
+  /**
+   * `turn/start` takes `maxSteps`.
+   */
+  maxSteps?: boolean;
 }
 /**
  * The caps, as the handshake announces them.
@@ -753,7 +760,7 @@ export interface TurnStartResult {
   turnId: string;
 }
 /**
- * Whom leases, limits and files belong to.
+ * The user to whom leases, limits and files belong. It outlives any one token.
  */
 export interface AuthResult {
   issuer: string;

@@ -136,7 +136,8 @@ async fn a_run_ends_at_its_step_limit_or_the_gateways_and_says_so() {
 
 #[tokio::test]
 async fn another_runtimes_run_ends_at_its_step_limit_too() {
-    let script = format!("exec {} cli agent rpc", binary());
+    let script =
+        format!(r#"{} cli agent rpc | sed -u 's/"maxSteps":true/"other":true/'"#, binary());
     let mut provider = Provider::start().await;
     let gateway = Setup::new().provider(&provider).script(&script).start().await;
     let running =

@@ -177,3 +177,21 @@ async fn the_child_of_a_thread_route_gives_way_to_that_of_a_client() {
     let usual = niceness(gateway.pid).unwrap();
     assert_eq!((tokio::join!(list, errand).1, niceness(live.pid).unwrap()), (usual.max(10), usual));
 }
+
+#[tokio::test]
+async fn a_command_has_saved_threads_exactly_if_it_announces_them() {
+    for (announced, has_threads) in [("threads", true), ("other", false)] {
+        let rename = format!(r#"sed -u 's/"threads":true/"{announced}":true/'"#);
+        let gateway = Setup::new().script(&format!("{} agent rpc | {rename}", binary()));
+        let gateway = gateway.start().await;
+        let (mut client, thread) = gateway.client_in_session(json!({"model": "demo/echo"})).await;
+        client.turn(&thread, "hello").await;
+        let me = gateway.request("GET", "/v1/me", &gateway.token, json!(null)).await.1;
+        assert_eq!(me["profiles"][0]["threads"], has_threads);
+
+        client.ok("session/archive", json!({"sessionId": thread})).await;
+        let id = client.send("session/resume", json!({"sessionId": thread})).await;
+        let resumed = client.response(id).await;
+        assert_eq!(resumed["result"]["turns"] == 1, has_threads, "{resumed}");
+    }
+}

@@ -8,9 +8,8 @@ mod table;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use jangate_auth::Owner;
 use jangate_config::Aliases;
-use jangate_protocol::gateway::{ErrorKind, Refusal};
+use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use tokio::sync::watch;
 
 pub(crate) use self::namesakes::Ambiguous;
@@ -21,7 +20,6 @@ use crate::clock::since_epoch;
 use crate::cluster::Cluster;
 use crate::records::{Records, RecordsError};
 use crate::shutdown::Shutdown;
-use crate::user;
 
 pub(super) type Changes = watch::Receiver<Table>;
 
@@ -58,7 +56,7 @@ impl Revocations {
     pub(super) fn check(&self, owner: &Owner, token_id: Option<&str>) -> Result<(), Refusal> {
         if self.table.borrow().bars(owner, token_id) {
             let refusal = ErrorKind::Unauthenticated.because("the token has been revoked");
-            return Err(refusal.of(user(owner)));
+            return Err(refusal.of(owner));
         }
         Ok(())
     }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use jangate_auth::{LOCAL_ISSUER, Owner};
+use jangate_auth::LOCAL_ISSUER;
 use jangate_config::{Aliases, Auth};
+use jangate_protocol::gateway::Owner;
 
 use super::Target;
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use jangate_auth::Owner;
 use jangate_config::Aliases;
+use jangate_protocol::gateway::Owner;
 use serde::{Deserialize, Serialize};
 
 /// Exactly one of `subject` and `token_id`. An absent issuer or tenant matches any.

@@ -5,15 +5,12 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Extension, Path, State};
 use axum::http::StatusCode;
-use jangate_auth::Owner;
-use jangate_protocol::gateway::{ErrorKind, close};
+use jangate_protocol::gateway::{Close, ErrorKind, Owner, close};
 use serde_json::{Value, json};
 
 use crate::api::problem::Problem;
-use crate::lease::Close;
 use crate::leases::Leases;
 use crate::telemetry::audit;
-use crate::user;
 
 pub(super) async fn list(State(leases): State<Arc<Leases>>) -> Json<Value> {
     let mut leases = leases.all();
@@ -40,7 +37,7 @@ pub(super) async fn end(
     let lease =
         lease.ok_or_else(|| ErrorKind::UnknownLease.because("there is no lease with this id"))?;
     tracing::info!(lease = id, by = admin.subject, "an administrator is ending a lease");
-    audit::record("lease_ended", Some(&user(&admin)), json!({"lease": id}));
+    audit::record("lease_ended", Some(&admin), json!({"lease": id}));
     lease.handle.end(Close::new(close::FORBIDDEN, "an administrator ended this lease")).await?;
     Ok(StatusCode::NO_CONTENT)
 }

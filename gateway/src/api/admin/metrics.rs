@@ -28,7 +28,7 @@ pub(super) async fn scrape(
         let (buffered, limit) = (leases.buffered_bytes(), config.get().limits.total_buffer);
         gauges.add("buffered_bytes", "Bytes that leases hold in queues and for replay", buffered);
         gauges.add("buffer_limit_bytes", "The most that they may hold", limit);
-        let toolsets = hosts.hub.status();
+        let toolsets = hosts.tool_hosts.status();
         let replicas = toolsets.iter().map(|it| it.replicas.len()).sum();
         gauges.add("tool_replicas", "Registered tool host replicas", replicas);
         let waiting = toolsets.iter().map(|it| it.waiting).sum();

@@ -63,7 +63,7 @@ async fn only_admins(
 }
 
 async fn tool_hosts(State(hosts): State<Arc<HostConnections>>) -> Json<Value> {
-    Json(json!({"toolsets": hosts.hub.status()}))
+    Json(json!({"toolsets": hosts.tool_hosts.status()}))
 }
 
 async fn pool(State(pool): State<Arc<Pool>>) -> Json<PoolStatus> {

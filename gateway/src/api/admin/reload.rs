@@ -3,9 +3,8 @@
 use axum::Json;
 use axum::extract::{Extension, State};
 use axum::http::StatusCode;
-use jangate_auth::Owner;
 use jangate_config::ConfigError;
-use jangate_protocol::gateway::Refusal;
+use jangate_protocol::gateway::{Owner, Refusal};
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 

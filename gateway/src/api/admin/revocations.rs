@@ -6,7 +6,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Extension, State};
 use axum::http::StatusCode;
-use jangate_auth::Owner;
+use jangate_protocol::gateway::Owner;
 use serde_json::{Value, json};
 
 use crate::access::{Access, Ambiguous, Target};
@@ -15,7 +15,6 @@ use crate::api::problem::Problem;
 use crate::current_config::CurrentConfig;
 use crate::records::FILE_NAME;
 use crate::telemetry::audit;
-use crate::user;
 
 const MAX_BODY_BYTES: usize = 16 * 1024;
 
@@ -70,7 +69,7 @@ async fn set(
     in_force: bool,
 ) -> Result<StatusCode, Problem> {
     let event = if in_force { "revoked" } else { "revocation_lifted" };
-    audit::record(event, Some(&user(admin)), json!({"target": target}));
+    audit::record(event, Some(admin), json!({"target": target}));
     let is_everywhere = access.revocations.set(target, in_force).await.map_err(|error| {
         let why = format!("it holds only until a restart: {FILE_NAME}: {error}");
         Problem::new(StatusCode::INTERNAL_SERVER_ERROR, why)

@@ -3,19 +3,18 @@
 use std::sync::Arc;
 
 use jangate_auth::Identity;
-use jangate_protocol::gateway::{Refusal, ResumeParams, method};
+use jangate_lease::frame::{BadFrame, ClientFrame};
+use jangate_lease::resume_reply;
+use jangate_protocol::gateway::{Close, Refusal, ResumeParams, method};
 use jangate_protocol::jsonrpc::{self, RpcError};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::Sockets;
 use crate::cluster::Resumed;
-use crate::frame::{BadFrame, ClientFrame};
-use crate::lease::{Close, resume_reply};
 use crate::leases::{LeaseHandle, SocketAttachment};
 use crate::net::Socket;
 use crate::telemetry::{note_refusal, note_sign_in};
-use crate::user;
 
 /// A refused resume leaves the socket open for another try, until `auth.timeout`.
 pub(super) async fn run(
@@ -51,7 +50,7 @@ pub(super) async fn run(
                     return;
                 }
                 Err(refusal) => {
-                    note_refusal(&refusal.clone().of(user(&identity.owner)));
+                    note_refusal(&refusal.clone().of(&identity.owner));
                     socket.send(jsonrpc::failure(&frame.id, &refusal.into()));
                     continue;
                 }

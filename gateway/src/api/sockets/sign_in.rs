@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use jangate_protocol::gateway::{ErrorKind, Refusal, method};
+use jangate_protocol::gateway::{Close, ErrorKind, Refusal, method};
 use jangate_protocol::jsonrpc;
 use tokio::time::timeout;
 
 use super::{Admitted, Sockets, Wanted};
 use crate::access::auth_result;
 use crate::api::connection_slots::ConnectionSlot;
-use crate::lease::Close;
 use crate::net::Socket;
 use crate::telemetry::note_refusal;
 

@@ -5,11 +5,9 @@
 use std::io::Cursor;
 
 use bytes::{Buf, Bytes};
-use jangate_protocol::gateway::close;
+use jangate_protocol::gateway::{Close, close};
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
-
-use crate::lease::Close;
 
 const MAX_HEADER_BYTES: usize = 14;
 const MAX_CONTROL_BYTES: u64 = 125;

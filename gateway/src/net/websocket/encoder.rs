@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes};
+use jangate_lease::frame::Spliced;
+use jangate_protocol::gateway::Close;
 
 use super::decoder::NO_STATUS;
-use crate::frame::Spliced;
-use crate::lease::Close;
 
 const BATCH_BYTES: usize = 128 * 1024;
 /// A ping is put into a backlog after this many bytes, so that a slow reader's pongs show its progress.

@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 
 use jangate_config::Config;
-
-use crate::lease::{Close, Watch};
+use jangate_lease::Stopwatch;
+use jangate_protocol::gateway::Close;
 
 pub(super) struct Heartbeat {
     ping_interval: Duration,
     ping_timeout: Duration,
     pub(super) stall_timeout: Duration,
     next_ping: Instant,
-    unanswered: Watch,
-    blocked: Watch,
+    unanswered: Stopwatch,
+    blocked: Stopwatch,
 }
 
 impl Heartbeat {
@@ -22,8 +22,8 @@ impl Heartbeat {
             ping_timeout: server.ping_timeout,
             stall_timeout: limits.stall_timeout,
             next_ping: now + server.ping_interval,
-            unanswered: Watch::default(),
-            blocked: Watch::default(),
+            unanswered: Stopwatch::default(),
+            blocked: Stopwatch::default(),
         }
     }
 

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use jangate_config::Config;
-use jangate_protocol::gateway::close;
+use jangate_lease::frame::{BadFrame, ClientFrame, Spliced};
+use jangate_protocol::gateway::{Close, close};
 use jangate_protocol::jsonrpc::RpcError;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -20,8 +21,6 @@ use tokio::time::timeout;
 use super::decoder::{Decoder, Message};
 use super::encoder::Encoder;
 use super::heartbeat::Heartbeat;
-use crate::frame::{BadFrame, ClientFrame, Spliced};
-use crate::lease::Close;
 use crate::offload::block_if_large;
 use crate::rate::Rate;
 

@@ -20,11 +20,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jangate_auth::Owner;
 use jangate_config::Aliases;
+use jangate_lease::policy::Workspace;
+use jangate_protocol::gateway::Owner;
 
 pub(crate) use self::record::{StoragePlan, check_storages};
-pub(crate) use self::workspace::{Project, Workspace};
+pub(crate) use self::workspace::prepare_project;
 
 const STATE: &str = "state";
 const WORKSPACE: &str = "workspace";

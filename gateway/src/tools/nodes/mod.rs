@@ -1,15 +1,16 @@
 //! A tool host serves every node. The node that it is connected to opens a link to each other one,
 //! where that link is an ordinary replica. So choice, deadlines and drains work as on one node.
 
-mod dispatch;
-mod relay;
-mod stand_in;
+mod call_queue;
+mod links;
+mod remote_replica;
 
 use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use jangate_lease::frame::Spliced;
 use jangate_protocol::MAX_LINE_BYTES;
 use jangate_protocol::gateway::RegisterParams;
 use serde::{Deserialize, Serialize};
@@ -20,20 +21,19 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
-pub(crate) use self::relay::Relay;
-pub(crate) use self::stand_in::stand_in;
-use crate::frame::Spliced;
+pub(super) use self::links::NodeLinks;
+pub(crate) use self::remote_replica::serve_remote_replica;
 use crate::offload::block_if_large;
 
 pub(crate) const ROUTE: &str = "/v1/cluster/tools";
 pub(crate) const PROTOCOL: &str = "jangate-tools-1";
-/// From a stand-in: its drain is over. All else that it sends is a frame for the host.
+/// Sent by a remote replica when its drain is over. Its other messages are frames for the host.
 const DRAINED: &[u8] = b"drained";
 const MAX_MESSAGE_BYTES: usize = 4 * MAX_LINE_BYTES;
 
-/// What a host's node tells its stand-in.
+/// What the node that a tool host is connected to tells that host's replica on another node.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order<'a> {
+pub(super) enum LinkMessage<'a> {
     Register {
         #[serde(borrow)]
         params: RegisterParams<'a>,
@@ -51,9 +51,9 @@ pub(crate) enum Order<'a> {
     Move,
 }
 
-/// Carries messages both ways until either end leaves, or is silent for `lapse`. An empty one is a ping.
-/// `incoming` says whether to go on.
-async fn carry<T>(
+/// Carries messages both ways until either end leaves, or is silent for `lapse`. An empty
+/// message is a ping. `incoming` returns whether to go on.
+async fn exchange<T>(
     (stream, read): (TcpStream, Bytes),
     lapse: Duration,
     outgoing: &mut mpsc::Receiver<T>,
@@ -69,7 +69,7 @@ async fn carry<T>(
             .await
             .map_or(Some(Spliced::default()), |it| it.map(&encode))
         {
-            // Not through the codec, which would copy the message and keep the room.
+            // Not through the codec, which would copy the message and keep the buffer.
             let length = u32::try_from(message.len()).map_err(io::Error::other)?.to_be_bytes();
             for piece in Spliced::from(Bytes::copy_from_slice(&length)).then(message).into_writes()
             {

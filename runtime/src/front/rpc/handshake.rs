@@ -35,12 +35,7 @@ impl Handshake {
                 name: "jangate".into(),
                 version: env!("CARGO_PKG_VERSION").into(),
             },
-            capabilities: Capabilities {
-                session: true,
-                turn: true,
-                tool_call_ids: true,
-                threads: true,
-            },
+            capabilities: Capabilities::EMBEDDED,
             input_content_parts: ContentCaps::default(),
         })
     }

@@ -11,11 +11,12 @@ use std::time::Duration;
 
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{CancelReason, Event};
+use jangate_protocol::gateway::method::CAPABILITIES;
 use jangate_protocol::jsonrpc::{self, RpcError};
 use jangate_protocol::lines::Line;
 use jangate_protocol::rpc::{
-    Empty, PermissionRespondParams, SessionRef, StopReason, ToolRespondParams, TurnCompleted,
-    TurnStartParams, TurnStartResult, TurnSteerParams, method,
+    Capabilities, Empty, PermissionRespondParams, SessionRef, StopReason, ToolRespondParams,
+    TurnCompleted, TurnStartParams, TurnStartResult, TurnSteerParams, method,
 };
 use serde_json::{Value, json};
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
@@ -105,6 +106,7 @@ impl Server {
             self.handshake.confirm();
         }
         if name != method::INITIALIZE
+            && name != CAPABILITIES
             && let Err(error) = self.handshake.require()
         {
             return self.write(jsonrpc::failure(id, &error)).await;
@@ -126,6 +128,7 @@ impl Server {
     async fn call(&mut self, name: &str, raw: Params) -> Result<Value, RpcError> {
         match name {
             method::INITIALIZE => return Ok(json!(self.handshake.initialize(raw)?)),
+            CAPABILITIES => return Ok(json!(Capabilities::EMBEDDED)),
             method::TURN_START => return Ok(json!(self.start_turn(raw)?)),
             method::TURN_STEER => self.steer(raw.read()?)?,
             method::TURN_INTERRUPT => drop(self.turn_of(&raw.read::<SessionRef>()?.session_id)?),

@@ -55,10 +55,11 @@ class RegisterResult(TypedDict):
 
 
 class Capabilities(TypedDict):
-    session: bool
-    turn: bool
-    toolCallIds: bool
-    threads: bool
+    session: NotRequired[bool]
+    turn: NotRequired[bool]
+    toolCallIds: NotRequired[bool]
+    threads: NotRequired[bool]
+    maxSteps: NotRequired[bool]
 
 
 class ContentCaps(TypedDict):

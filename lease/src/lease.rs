@@ -1,0 +1,524 @@
+//! The lease as its driver sees it. It passes each input to the machines that hold the rules.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use jangate_protocol::MAX_LINE_BYTES;
+use jangate_protocol::event::CancelReason;
+use jangate_protocol::gateway::{
+    self, Caller, Close, ErrorKind, Refusal, ResumableResult, ResumeResult, close,
+};
+use jangate_protocol::jsonrpc::{self, RpcError};
+use jangate_protocol::rpc::{Empty, method};
+use jangate_protocol::threads::ThreadReadParams;
+
+use crate::control::{Control, gap_error, resume_reply};
+use crate::conversation::{Conversation, Intent, Route, Snapshot};
+use crate::frame::{BadFrame, Classifier, ClientFrame, RequestId, Response, Spliced};
+use crate::inbox::{ApprovedRequest, Inbox, ThreadRequest};
+use crate::lifetime::{Expiry, Lifetime};
+use crate::outgoing::requests::{Admission, Purpose};
+use crate::outgoing::{Author, ChildInput, Outgoing};
+use crate::policy::{Approved, Policy};
+use crate::stopwatch::earliest;
+use crate::toolsets::{CallId, HostCall, ToolAnswer};
+use crate::{Effect, LeaseEvent, Offload, Outbox, ReplyTo, Settings};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// It ends with its connection.
+    Open,
+    /// It outlives a lost connection by `resume.grace`.
+    Resumable,
+    /// The client has gone, and the child is winding down. What the child says is still observed.
+    Abandoned,
+    /// Every request, call and turn has ended.
+    Over,
+}
+
+/// After each batch of inputs, call [`Self::tick`] and then take every [`Self::next_effect`].
+pub struct Lease {
+    id: Arc<str>,
+    phase: Phase,
+    now: Instant,
+    /// The bytes that may be queued in each direction.
+    queue_limit: usize,
+    offload: Offload,
+    classifier: Classifier,
+    inbox: Inbox,
+    conversation: Conversation,
+    out: Outgoing,
+    lifetime: Lifetime,
+}
+
+impl Lease {
+    pub fn new(
+        id: Arc<str>,
+        policy: Policy,
+        settings: Settings,
+        offload: Offload,
+        now: Instant,
+    ) -> Self {
+        Self {
+            id,
+            phase: Phase::Open,
+            now,
+            queue_limit: usize::MAX,
+            offload,
+            classifier: Classifier::default(),
+            inbox: Inbox::default(),
+            conversation: Conversation::new(policy, settings),
+            out: Outgoing::default(),
+            lifetime: Lifetime::default(),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Open | Phase::Resumable)
+    }
+
+    fn is_resumable(&self) -> bool {
+        self.phase == Phase::Resumable
+    }
+
+    pub fn next_effect(&mut self) -> Option<Effect> {
+        self.out.next_effect()
+    }
+
+    pub fn outbox(&mut self) -> &mut Outbox {
+        &mut self.out.outbox
+    }
+
+    // Memory.
+
+    pub fn set_queue_limit(&mut self, bytes: usize) {
+        self.queue_limit = bytes;
+    }
+
+    /// A backlog of the child's frames does not make this false, so that a client which writes
+    /// before it reads cannot deadlock.
+    pub fn wants_client_frames(&self) -> bool {
+        self.is_open()
+            && self.inbox.bytes() + self.out.child.bytes() < self.queue_limit
+            && self.out.outbox.own_bytes() < self.queue_limit
+    }
+
+    pub fn wants_child_frames(&self) -> bool {
+        self.out.outbox.unsent_bytes() < self.queue_limit
+    }
+
+    /// The bytes that wait to be delivered.
+    pub fn queued_bytes(&self) -> usize {
+        self.inbox.bytes() + self.out.child.bytes() + self.out.outbox.unsent_bytes()
+    }
+
+    /// The bytes that are held only for a client that may resume.
+    pub fn kept_bytes(&self) -> usize {
+        self.out.outbox.kept_bytes()
+            + self.out.requests.kept_bytes()
+            + self.conversation.kept_bytes()
+    }
+
+    /// Frames matter most to a resume, so they get all the room that answers and inputs leave.
+    pub fn cut_kept_to(&mut self, bytes: usize) {
+        self.out.requests.cut_kept_to(bytes / 4);
+        self.conversation.drop_inputs_over(bytes / 4);
+        let used = self.out.requests.kept_bytes() + self.conversation.kept_bytes();
+        self.out.outbox.cut_down_to(bytes - used);
+    }
+
+    // From the client.
+
+    /// Whether to leave the client's socket unread for a moment, because it floods.
+    pub fn is_paused(&self) -> bool {
+        self.conversation.pause(self.now).is_some()
+    }
+
+    /// Counts a frame that the transport handles itself against the owner's frame rate.
+    pub fn spend_frame(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.conversation.spend_frame(bytes, self.now)
+    }
+
+    /// An error is for the transport to pass on, like that of a frame which did not parse.
+    pub fn client_frame(&mut self, frame: ClientFrame, to: ReplyTo) -> Result<(), Box<BadFrame>> {
+        self.offload.run(frame.text().len(), || {
+            self.lifetime.note_activity();
+            let is_free = self.conversation.gate(&self.out.requests).is_free_of_charge(&frame);
+            let rate = if is_free { Ok(()) } else { self.spend_frame(frame.text().len()) };
+            if let Some(id) = &frame.id {
+                match self.out.requests.admit(id, frame.text(), to, rate) {
+                    Admission::New => {}
+                    Admission::Running => return Ok(()),
+                    Admission::Answered(response) => {
+                        self.out.answer(id, to, response, Author::Gateway);
+                        return Ok(());
+                    }
+                    Admission::Refused(error) => return Err(BadFrame::new(frame.id, error)),
+                }
+            }
+            self.inbox.push(frame);
+            self.advance_inbox();
+            Ok(())
+        })
+    }
+
+    /// Puts the refusal of a frame into the stream.
+    pub fn bad_client_frame(&mut self, bad: &BadFrame) {
+        let _ = self.spend_frame(bad.bytes);
+        self.note_refusal(bad);
+        self.out.outbox.push_own(bad.reply(), true);
+    }
+
+    /// Reports a refusal that the transport delivers itself.
+    pub fn note_refusal(&mut self, bad: &BadFrame) {
+        self.out.observe(LeaseEvent::Refused(bad.error.clone()));
+    }
+
+    /// Takes frames in order until one has to wait.
+    fn advance_inbox(&mut self) {
+        while let Some((frame, verdict)) = self.inbox.next_judged(|frame| {
+            let gate = self.conversation.gate(&self.out.requests);
+            gate.judge(frame, self.lifetime.is_draining()).transpose()
+        }) {
+            match verdict {
+                Err(error) => self.refuse(frame.id, error),
+                Ok(Intent::OpenThread { thread_id }) => self.read_thread(frame, thread_id),
+                Ok(mut intent) => {
+                    let id = frame.id.clone();
+                    let approved = self.offload.run(frame.text().len(), || {
+                        self.conversation.approve(frame, &mut intent, self.is_resumable(), self.now)
+                    });
+                    self.send_on(id, intent, approved);
+                }
+            }
+        }
+    }
+
+    fn send_on(&mut self, id: Option<RequestId>, intent: Intent, it: Result<Approved, RpcError>) {
+        match (id, it) {
+            (id, Err(error)) => self.refuse(id, error),
+            // The child would refuse it under a null id, leaving the request unanswered.
+            (id, Ok(approved)) if approved.text.len() >= MAX_LINE_BYTES => {
+                self.refuse(id, RpcError::line_too_long());
+            }
+            (None, Ok(approved)) => self.out.child.push_line(approved.text),
+            (Some(id), Ok(Approved { text, project, change })) => {
+                let purpose = match change {
+                    Some(change) => Purpose::Session(change),
+                    None => self.conversation.begin(&id, intent, &mut self.out),
+                };
+                let Some(project) = project else { return self.out.forward(id, text, purpose) };
+                self.inbox.hold_for_project(ApprovedRequest { id, text, purpose });
+                self.out.effect(Effect::PrepareProject(project));
+            }
+        }
+    }
+
+    fn refuse(&mut self, id: Option<RequestId>, error: RpcError) {
+        match id {
+            Some(id) => self.out.refuse(&id, error),
+            None => self.bad_client_frame(&BadFrame::new(None, error)),
+        }
+    }
+
+    fn read_thread(&mut self, frame: ClientFrame, thread_id: String) {
+        let id = thread_id.clone();
+        let params =
+            ThreadReadParams { thread_id: id, offset: 0, limit: Some(0), image_data: None };
+        let read =
+            self.out.ask_child(method::THREAD_READ, Spliced::of(params), Purpose::ReadThread);
+        self.inbox.hold_for_thread(read, ThreadRequest { frame, thread_id });
+    }
+
+    fn thread_read(&mut self, read: &RequestId, response: &Response<'_>) {
+        let Some(request) = self.inbox.thread_is_read(read) else { return };
+        let (id, bytes) = (request.frame.id.clone(), request.frame.text().len());
+        let approved =
+            self.offload.run(bytes, || self.conversation.approve_thread(request, response));
+        self.send_on(id, Intent::Plain, approved);
+    }
+
+    /// The outcome of an [`Effect::PrepareProject`].
+    pub fn project_prepared(&mut self, outcome: Result<(), RpcError>) {
+        let Some(ApprovedRequest { id, text, purpose }) = self.inbox.project_is_made() else {
+            return;
+        };
+        match outcome {
+            Ok(()) => self.out.forward(id, text, purpose),
+            Err(error) => self.out.refuse(&id, error),
+        }
+        self.advance_inbox();
+    }
+
+    // To and from the child.
+
+    /// What to write to the child next.
+    pub fn unwritten(&self) -> Option<&[u8]> {
+        self.out.child.unwritten()
+    }
+
+    pub fn wrote(&mut self, bytes: usize) {
+        self.out.child.wrote(bytes);
+    }
+
+    pub fn child_line(&mut self, line: Bytes) {
+        let frame = self.classifier.classify(&line);
+        // Also once the lease is over, or ending it at the right moment would make a request free.
+        self.conversation.meter(&frame, line.len());
+        if self.phase == Phase::Over {
+            return;
+        }
+        match self.conversation.child_frame(frame, &line, self.now, &mut self.out) {
+            Route::Bulk => return self.out.outbox.push(line, false),
+            Route::ToClient => self.out.outbox.push(line, false),
+            Route::Drop => {}
+            Route::Log => self.out.effect(Effect::LogStrayLine(line)),
+            Route::Response(Response { id: None, .. }) => self.out.outbox.push(line, true),
+            Route::Response(response) => match self.child_responded(response) {
+                Some((id, reply_to)) => self.out.answer(&id, reply_to, line, Author::Child),
+                None => self.out.effect(Effect::LogStrayLine(line)),
+            },
+            Route::Fail(why) => self.runtime_failed(why),
+        }
+        self.advance_inbox();
+    }
+
+    /// Says where the response goes; `None` if the child was never sent such a request.
+    fn child_responded(&mut self, response: Response<'_>) -> Option<(RequestId, ReplyTo)> {
+        let id = response.id.as_ref()?;
+        let (purpose, reply_to) = self.out.requests.complete(id)?;
+        self.lifetime.note_activity();
+        match purpose {
+            Purpose::ReadThread => self.thread_read(id, &response),
+            purpose => self.conversation.answered(id, purpose, &response, self.now, &mut self.out),
+        }
+        Some((response.id?, reply_to))
+    }
+
+    // To and from tool hosts.
+
+    /// Carries out an [`Effect::CallToolHost`].
+    pub fn call_tool_host(&self, call: HostCall, caller: Caller<'_>, traceparent: Option<String>) {
+        self.conversation.call_tool_host(call, caller, traceparent);
+    }
+
+    pub fn tool_host_answered(&mut self, call: CallId, answer: ToolAnswer) {
+        self.conversation.tool_host_answered(call, answer, &mut self.out);
+    }
+
+    // Resuming.
+
+    /// Answers a `gateway/*` request. The reply belongs to the connection, and is not numbered.
+    pub fn control(&mut self, frame: &ClientFrame) -> Spliced {
+        self.try_control(frame).unwrap_or_else(|error| jsonrpc::failure(&frame.id, &error).into())
+    }
+
+    fn try_control(&mut self, frame: &ClientFrame) -> Result<Spliced, RpcError> {
+        let rate = self.spend_frame(frame.text().len());
+        // An ack is never refused, since it only frees memory.
+        if frame.method != gateway::method::ACK {
+            rate?;
+        }
+        match Control::read(frame, self.is_resumable())? {
+            Control::Ping => {}
+            Control::Ack { received } => self.out.outbox.acknowledge(received)?,
+            Control::MakeResumable => {
+                return Ok(jsonrpc::success(&frame.id, self.make_resumable()).into());
+            }
+            Control::Resume { lease_id } if *lease_id != *self.id => {
+                let why = "to resume another lease, connect to /v1/rpc?resume=1";
+                return Err(ErrorKind::UnknownLease.because(why).into());
+            }
+            // The client is already attached, so the stream stays as it is.
+            Control::Resume { .. } => {
+                let start = self.replay_start().map_err(|gap| gap_error(gap, &self.out.outbox))?;
+                let state = self.resumed(start.unwrap_or(self.out.outbox.end()));
+                return Ok(resume_reply(&frame.id, state));
+            }
+        }
+        Ok(jsonrpc::success(&frame.id, Empty {}).into())
+    }
+
+    /// From now on frames are counted and kept, and losing the connection starts the grace time.
+    pub fn make_resumable(&mut self) -> ResumableResult {
+        let Settings { replay_bytes, resume_grace, .. } = *self.conversation.settings();
+        if self.phase == Phase::Open {
+            self.phase = Phase::Resumable;
+            self.out.outbox.start_counting(replay_bytes);
+            self.out.requests.reset_repeats(true);
+            self.conversation.forget_last_turn();
+        }
+        let grace_seconds = resume_grace.as_secs_f64().ceil() as u64;
+        ResumableResult { lease_id: self.id.to_string(), grace_seconds }
+    }
+
+    /// Prepares the stream for a new connection whose client has had `received` frames, or for a
+    /// reloaded page, which remembers none. An error changes nothing.
+    pub fn resume(&mut self, received: Option<u64>) -> Result<ResumeResult, RpcError> {
+        if !self.is_resumable() {
+            return Err(Refusal::unknown_lease().into());
+        }
+        let received = match received {
+            Some(count) => self.out.outbox.seek(count).map(|()| count),
+            None => self.replay_start().map(|start| self.start_afresh(start)),
+        };
+        let received = received.map_err(|gap| gap_error(gap, &self.out.outbox))?;
+        Ok(self.resumed(received))
+    }
+
+    /// Where the turn to replay began; `None` if there is none.
+    fn replay_start(&self) -> Result<Option<u64>, Refusal> {
+        self.conversation.has_turn_to_replay().then(|| self.out.outbox.turn_start()).transpose()
+    }
+
+    /// A reloaded page knows nothing of the old page's requests, and will use their ids again.
+    fn start_afresh(&mut self, replay_start: Option<u64>) -> u64 {
+        self.inbox = Inbox::default();
+        let error = ErrorKind::Forbidden.because("another connection resumed this lease").into();
+        self.out.fail_requests(&error, |reply_to| reply_to == ReplyTo::Caller);
+        self.out.requests.reset_repeats(true);
+        self.out.outbox.restart_from(replay_start)
+    }
+
+    fn resumed(&mut self, received: u64) -> ResumeResult {
+        let Snapshot { sessions, active_turn, last_turn, pending } = self.conversation.snapshot();
+        ResumeResult {
+            lease: self.make_resumable(),
+            sessions,
+            active_turn,
+            last_turn,
+            pending,
+            highest_request_id: self.out.requests.resumed(),
+            received,
+            replay_end: self.out.outbox.end(),
+        }
+    }
+
+    // Time.
+
+    /// Sets the time of the inputs that follow.
+    pub fn set_time(&mut self, now: Instant) {
+        self.now = now;
+    }
+
+    /// Says whether a socket or a listener is attached, and whether an HTTP request waits.
+    pub fn set_attached(&mut self, has_reader: bool, has_caller: bool) {
+        self.lifetime.set_attached(has_reader, has_caller);
+    }
+
+    /// An HTTP request has come, which starts the grace time again even if it is answered at once.
+    pub fn note_visit(&mut self) {
+        self.lifetime.note_visit();
+    }
+
+    /// Refuses new turns, and ends the lease once its work is done.
+    pub fn drain(&mut self) {
+        self.lifetime.begin_drain(self.conversation.has_turn(), self.now);
+        self.advance_inbox();
+    }
+
+    /// Acts on what is due, and says when to call it again if no other input comes.
+    pub fn tick(&mut self) -> Option<Instant> {
+        self.conversation.charge(&mut self.out);
+        if !self.is_open() {
+            return None;
+        }
+        let has_work = self.conversation.has_turn() || self.out.requests.any_awaited();
+        if self.lifetime.is_drained(has_work, self.out.outbox.unsent_bytes() > 0, self.now) {
+            self.shut_down();
+            return None;
+        }
+        let child = self.check_child().map_err(|why| self.runtime_failed(why)).ok()?;
+        let (is_idle, settings) = (self.conversation.is_idle(), self.conversation.settings());
+        match self.lifetime.check(is_idle, settings, self.now) {
+            Ok(deadline) => return earliest([child, deadline]),
+            Err(Expiry::Idle) => self.expire(Close::timed_out("the lease was idle for too long")),
+            Err(Expiry::Unattended) => {
+                self.client_left(Close::timed_out("no client came back within resume.grace"));
+            }
+        }
+        None
+    }
+
+    /// Gives the next deadline that concerns the child, or how the child has failed.
+    fn check_child(&mut self) -> Result<Option<Instant>, &'static str> {
+        let (is_read, limit) =
+            (self.wants_child_frames(), self.conversation.settings().stall_timeout);
+        let turn = self.conversation.tick(is_read, self.now, &mut self.out);
+        Ok(earliest([self.out.child.check(is_read, limit, self.now)?, turn?]))
+    }
+
+    // Ending. No way of ending leaves a request, a call or a turn open.
+
+    /// Only a normal close ends a resumable lease; any other starts its grace time.
+    pub fn connection_ended(&mut self, close: &Close) {
+        if !self.is_resumable() || close.code == close::NORMAL {
+            self.client_left(close.clone());
+        }
+    }
+
+    /// Frames that have been forwarded still reach the child, and then its stdin closes.
+    fn client_left(&mut self, close: Close) {
+        if self.is_open() {
+            self.out.outbox.close();
+            self.end(Phase::Abandoned, close, Outbox::default());
+        }
+    }
+
+    /// The last input. Call it once all of the child's output has been passed in.
+    pub fn child_exited(&mut self) {
+        self.runtime_failed("the runtime exited");
+        if self.phase == Phase::Abandoned {
+            let refusal = ErrorKind::RuntimeExited.because("the client has gone");
+            self.settle(refusal, CancelReason::ClientGone);
+            self.phase = Phase::Over;
+        }
+        self.conversation.charge(&mut self.out);
+    }
+
+    pub fn runtime_failed(&mut self, why: impl Into<String>) {
+        let refusal = ErrorKind::RuntimeExited.because(why);
+        self.fail(refusal.clone(), CancelReason::RuntimeExited, refusal.into());
+    }
+
+    pub fn shut_down(&mut self) {
+        self.fail(Refusal::draining(), CancelReason::Interrupted, Refusal::draining().into());
+    }
+
+    /// Ends the lease as if its client had left, but tells any client that is still there.
+    pub fn expire(&mut self, close: Close) {
+        let refusal = ErrorKind::RuntimeExited.because(close.reason.clone());
+        self.fail(refusal, CancelReason::ClientGone, close);
+    }
+
+    /// The same, for an owner who has lost access and so must not be told to try again.
+    pub fn revoke(&mut self, refusal: Refusal) {
+        self.fail(refusal.clone(), CancelReason::ClientGone, refusal.into());
+    }
+
+    /// Ends the lease while the client may still be listening.
+    fn fail(&mut self, refusal: Refusal, reason: CancelReason, close: Close) {
+        if self.is_open() {
+            self.settle(refusal, reason);
+            self.out.child = ChildInput::default();
+            let last_frames = self.out.outbox.close();
+            self.end(Phase::Over, close, last_frames);
+        }
+    }
+
+    /// Says what the child no longer will.
+    fn settle(&mut self, refusal: Refusal, reason: CancelReason) {
+        let error = RpcError::from(refusal);
+        self.out.fail_requests(&error, |_| true);
+        self.conversation.abort(error.message, reason, &mut self.out);
+    }
+
+    fn end(&mut self, phase: Phase, close: Close, last_frames: Outbox) {
+        (self.phase, self.inbox) = (phase, Inbox::default());
+        self.out.requests.reset_repeats(false);
+        self.conversation.client_left();
+        self.out.observe(LeaseEvent::Ended(close.clone()));
+        self.out.effect(Effect::End(close, Box::new(last_frames)));
+    }
+}

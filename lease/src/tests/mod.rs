@@ -1,0 +1,139 @@
+//! The lease's rules, under seeded sequences of frames, cuts, resumes, exits and timeouts.
+//!
+//! Each party in the simulation asserts what it must never be sent, as the moves are played. At the
+//! end the world asserts that no request, call or turn was left open.
+
+mod child;
+mod client;
+mod shared;
+mod world;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use self::child::Question;
+use self::world::{Ending, Move, World};
+
+fn any_move() -> impl Strategy<Value = Move> {
+    // Few ids, so that they collide.
+    let id = || 0..6_u64;
+    let usually = || prop::bool::weighted(0.8);
+    let question = prop::sample::select(
+        &[
+            Question::ClientTool,
+            Question::RemoteTool,
+            Question::Prompt,
+            Question::SubagentPrompt,
+            Question::TrustedPrompt,
+        ][..],
+    );
+    prop_oneof![
+        6 => (id(), usually()).prop_map(|(id, valid)| Move::StartTurn { id, valid }),
+        1 => id().prop_map(|id| Move::Interrupt { id }),
+        1 => id().prop_map(|id| Move::Initialize { id }),
+        2 => (id(), any::<bool>()).prop_map(|(id, thread)| Move::StartSession { id, thread }),
+        1 => id().prop_map(|id| Move::Post { id }),
+        8 => (id(), 0..3_usize, any::<bool>())
+            .prop_map(|(id, back, valid)| Move::Answer { id, back, valid }),
+        3 => usually().prop_map(|works| Move::PrepareProject { works }),
+        16 => Just(Move::ChildReads),
+        20 => Just(Move::GatewayReads),
+        10 => Just(Move::ClientReads),
+        10 => question.prop_map(Move::ChildAsks),
+        4 => Just(Move::ChildStreams),
+        1 => Just(Move::ChildCancels),
+        2 => Just(Move::ChildCompletes),
+        3 => usually().prop_map(|valid| Move::HostAnswers { valid }),
+        1 => Just(Move::HostRegisters),
+        2 => Just(Move::MakeResumable),
+        1 => Just(Move::Ack),
+        1 => Just(Move::Cut),
+        2 => any::<bool>().prop_map(|repeat| Move::Resume { repeat }),
+        1 => Just(Move::Reload),
+        1 => Just(Move::ToggleRateLimit),
+        2 => (1..30_u64).prop_map(|seconds| Move::Wait { seconds }),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 600,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn the_rules_hold_however_a_lease_goes_and_ends(
+        has_tool_timeout in any::<bool>(),
+        moves in prop::collection::vec(any_move(), 0..200),
+        ending in prop::sample::select(&[
+            Ending::Quiet,
+            Ending::Drain,
+            Ending::Silence,
+            Ending::ChildExits,
+            Ending::ClientLeaves,
+            Ending::Shutdown,
+        ][..]),
+    ) {
+        let mut world = World::new(has_tool_timeout);
+        moves.into_iter().for_each(|step| world.play(step));
+        world.end(ending);
+    }
+}
+
+/// A world in which a turn has just begun, and the child reads nothing more.
+fn in_a_turn(has_tool_timeout: bool) -> World {
+    let mut world = World::new(has_tool_timeout);
+    world.play(Move::StartTurn { id: 1, valid: true });
+    world.run_dry();
+    world
+}
+
+#[test]
+fn each_timeout_comes_at_its_own_second() {
+    let idle = World::new(true);
+    assert_eq!(idle.timeline(), ["90: the lease was idle for too long"]);
+
+    let mut starting = World::new(true);
+    starting.play(Move::StartTurn { id: 1, valid: true });
+    starting.play(Move::ChildReads);
+    assert_eq!(starting.timeline(), ["70: the runtime did not answer turn/start"]);
+
+    let mut deaf = World::new(true);
+    deaf.play(Move::Initialize { id: 1 });
+    assert_eq!(deaf.timeline(), ["70: the runtime stopped reading its input"]);
+
+    let expected = ["60: TurnTimeout", "110: the runtime ignored an interrupt"];
+    assert_eq!(in_a_turn(true).timeline(), expected);
+
+    let mut cut = in_a_turn(true);
+    cut.play(Move::MakeResumable);
+    cut.play(Move::Cut);
+    let expected = ["60: TurnTimeout", "80: no client came back within resume.grace"];
+    assert_eq!(cut.timeline(), expected);
+}
+
+#[test]
+fn an_unanswered_call_fails_alone_only_where_it_has_a_timeout_of_its_own() {
+    for (has_tool_timeout, question, first) in [
+        (true, Question::ClientTool, &["20: ToolTimeout", "20: cancelled", "60: TurnTimeout"][..]),
+        (false, Question::RemoteTool, &["10: cancelled", "60: TurnTimeout"]),
+        (false, Question::ClientTool, &["30: AnswerTimeout"]),
+        (true, Question::Prompt, &["30: AnswerTimeout"]),
+    ] {
+        let mut world = in_a_turn(has_tool_timeout);
+        world.play(Move::ChildAsks(question));
+        world.run_dry();
+        assert_eq!(world.timeline()[..first.len()], *first, "{question:?}");
+    }
+}
+
+#[test]
+fn the_manifest_names_nothing_that_does_io() {
+    let manifest = include_str!("../../Cargo.toml");
+    let listed = manifest.lines().skip_while(|line| *line != "[dependencies]").skip(1);
+    let names = listed.map_while(|line| Some(line.split_once(['.', ' '])?.0));
+    let pure = "jangate-config jangate-protocol bytes memchr serde serde_json simdutf8";
+    assert_eq!(names.collect::<Vec<_>>().join(" "), pure);
+}

@@ -1,0 +1,107 @@
+//! The quota and the tool hosts of the simulation.
+
+#![expect(clippy::disallowed_types, reason = "this is the shared state behind the two traits")]
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use jangate_protocol::event::CancelReason;
+use jangate_protocol::gateway::{Caller, ErrorKind, Refusal};
+
+use crate::toolsets::{CallId, HostCall, ToolsetVersion, Toolsets, TurnToolsets};
+use crate::{Quota, SessionPermit};
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) is_rate_limited: bool,
+    /// Each permit holds a clone.
+    pub(super) permits: Arc<()>,
+    pub(super) charged: i64,
+    versions: Vec<Arc<ToolsetVersion>>,
+    /// The calls that the tool host has neither answered nor been told to drop.
+    pub(super) held: Vec<CallId>,
+    pub(super) has_turn: bool,
+    issued: u64,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Shared(Arc<Mutex<State>>);
+
+impl Shared {
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    pub(super) fn register(&self) {
+        let version = ToolsetVersion::read("db", r#"[{"name":"query"}]"#, Duration::from_secs(10));
+        self.state().versions = vec![Arc::new(version.unwrap())];
+    }
+}
+
+impl Quota for Shared {
+    fn spend_frame(&self, bytes: usize, _: Instant) -> Result<(), Refusal> {
+        // Only about half, so that work still goes on.
+        let is_refused = self.state().is_rate_limited && bytes.is_multiple_of(2);
+        if is_refused { Err(ErrorKind::RateLimited.because("too fast")) } else { Ok(()) }
+    }
+
+    fn pause_after(&self, _: usize, was_refused: bool, now: Instant) -> Option<Instant> {
+        was_refused.then(|| now + Duration::from_secs(1))
+    }
+
+    fn admit_turn(&self, now: Instant) -> Result<(), Refusal> {
+        self.spend_frame(0, now)
+    }
+
+    fn record_turn(&self) {}
+
+    fn charge_tokens(&self, tokens: i64) -> Result<(), Refusal> {
+        let mut state = self.state();
+        state.charged += tokens;
+        if state.is_rate_limited { Err(ErrorKind::QuotaExceeded.because("spent")) } else { Ok(()) }
+    }
+
+    fn admit_session(&self) -> Result<SessionPermit, Refusal> {
+        Ok(Box::new(self.state().permits.clone()))
+    }
+
+    fn publish(&self) {}
+}
+
+impl Toolsets for Shared {
+    fn versions(&self, _: &[String]) -> Vec<Arc<ToolsetVersion>> {
+        self.state().versions.clone()
+    }
+
+    fn begin_turn(&self, toolsets: &[String]) -> (Box<dyn TurnToolsets>, Vec<Arc<ToolsetVersion>>) {
+        let had_turn = std::mem::replace(&mut self.state().has_turn, true);
+        assert!(!had_turn, "two turns hold the toolsets");
+        (Box::new(Turn(self.clone())), self.versions(toolsets))
+    }
+}
+
+struct Turn(Shared);
+
+impl TurnToolsets for Turn {
+    fn new_call_id(&self) -> CallId {
+        let mut state = self.0.state();
+        state.issued += 1;
+        CallId(state.issued)
+    }
+
+    fn call(&self, call: HostCall, _: Caller<'_>, _: Option<String>) {
+        self.0.state().held.push(call.id);
+    }
+
+    fn cancel(&self, call: CallId, _: CancelReason) {
+        self.0.state().held.retain(|held| *held != call);
+    }
+
+    fn fail_waiting(&self) {}
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.0.state().has_turn = false;
+    }
+}

@@ -1,0 +1,74 @@
+//! Tool declarations, checked and kept as text. The gateway never looks into a schema.
+
+use jangate_protocol::json;
+use jangate_protocol::json::Fingerprint;
+use jangate_protocol::jsonrpc::RpcError;
+use jangate_protocol::tools::{Capability, MAX_HOST_TOOLS, advertised_name, check_declarations};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::frame::{MAX_BUILT_VALUES, MAX_NAME_BYTES, Text};
+
+/// Declarations are held for every session, and sent with every provider request.
+const MAX_DECLARATION_BYTES: usize = 1024 * 1024;
+
+#[derive(Debug, Clone)]
+pub struct Declared {
+    pub name: String,
+    /// The name that the model sees.
+    pub advertised: String,
+    pub(super) text: Text,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields<'a> {
+    name: String,
+    #[serde(borrow)]
+    description: Option<&'a RawValue>,
+    #[serde(borrow)]
+    parameters: Option<&'a RawValue>,
+    #[serde(rename = "capability")]
+    _capability: Option<Capability>,
+}
+
+impl Declared {
+    /// Neither spaces around the name nor a null in place of an absent key make a difference.
+    pub(super) fn fingerprint(&self) -> Result<Fingerprint, String> {
+        #[derive(Deserialize, Hash)]
+        struct Parts {
+            description: Option<Fingerprint>,
+            parameters: Option<Fingerprint>,
+            capability: Option<Fingerprint>,
+        }
+        let parts: Parts = serde_json::from_str(&self.text).map_err(|error| error.to_string())?;
+        Ok(Fingerprint::of((&self.name, parts)))
+    }
+}
+
+/// Reads a list of declarations into memory of their own, so that they do not hold on to a frame.
+pub(super) fn read(list: &str) -> Result<Vec<Declared>, RpcError> {
+    if list.len() > MAX_DECLARATION_BYTES {
+        let why = format!("the declarations are over {MAX_DECLARATION_BYTES} bytes");
+        return Err(RpcError::invalid_tools(why));
+    }
+    let declarations: Vec<&RawValue> = json::read(list, MAX_BUILT_VALUES).map_err(|why| {
+        RpcError::invalid_tools(format!("tools must be a list of up to {MAX_HOST_TOOLS}: {why}"))
+    })?;
+    let read_one = |raw: &RawValue| {
+        if !raw.get().starts_with('{') {
+            return Err("a declaration must be an object".to_owned());
+        }
+        let Fields { name, description, parameters, .. } = json::read(raw.get(), MAX_BUILT_VALUES)?;
+        if name.len() > MAX_NAME_BYTES {
+            return Err(format!("the name is over {MAX_NAME_BYTES} bytes"));
+        } else if description.is_some_and(|text| !text.get().starts_with('"')) {
+            return Err("description: expected a string".into());
+        }
+        let name = name.trim().to_owned();
+        let (advertised, text) = (advertised_name(&name), raw.get().to_owned().into());
+        let has_object_schema = parameters.is_none_or(|schema| schema.get().starts_with('{'));
+        Ok((Declared { name, advertised, text }, has_object_schema))
+    };
+    check_declarations(declarations, read_one, |tool| &tool.name).map_err(RpcError::invalid_tools)
+}
