@@ -1,6 +1,7 @@
 //! How requests reach a run: to read it, answer it or stop it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jangate_adapters::chat::{ChatRecorder, PendingHistory, PostLimits};
 use jangate_adapters::run::{Answer, Recorder};
@@ -13,11 +14,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::connection::Connection;
 use super::journal::Journal;
-use super::task::{Acceptance, Delivery, STOP_TIMEOUT, Task};
+use super::task::{Acceptance, Delivery, Task};
 use super::{Input, OnHangUp, Reader};
 use crate::leases::LeaseHandle;
 use crate::offload::WorkQueue;
 
+/// How long a request waits for another request's run to start, or to stop.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How many requests with answers can wait for one run's task.
 const QUEUED_DELIVERIES: usize = 4;
 
@@ -75,7 +78,7 @@ impl Run {
 
     /// `None` unless the turn is running, since the thread then has all there is.
     pub(super) async fn pending_history(&self) -> Option<Arc<PendingHistory>> {
-        let history = timeout(STOP_TIMEOUT, self.accepted()).await.ok()?.ok()?;
+        let history = timeout(WAIT_TIMEOUT, self.accepted()).await.ok()?.ok()?;
         (!self.journal.has_ended()).then_some(history)
     }
 
@@ -101,6 +104,6 @@ impl Run {
     /// Returns once the turn is saved and its lease is free, or has had long enough for that.
     pub(super) async fn stop(&self) {
         self.stop.cancel();
-        let _ = timeout(STOP_TIMEOUT, self.journal.ended()).await;
+        let _ = timeout(WAIT_TIMEOUT, self.journal.ended()).await;
     }
 }

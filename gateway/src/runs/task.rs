@@ -1,8 +1,7 @@
 //! The task that drives a run's turn, and writes its journal.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jangate_adapters::chat::{PendingHistory, PostLimits};
 use jangate_adapters::run::{
@@ -18,9 +17,6 @@ use super::error::has_kind;
 use super::journal::JournalWriter;
 use super::opening::{Opening, open};
 use crate::offload::WorkQueue;
-
-/// How long a child has to end its turn when it is told to. Its lease is then closed.
-pub(super) const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Whether the runtime accepted the turn.
 pub(super) type Acceptance = Result<Arc<PendingHistory>, Error>;
@@ -109,16 +105,8 @@ impl Task {
     }
 
     async fn follow(&mut self, turn: &mut Turn<'_>) -> Result<Outcome, Error> {
-        let stop = self.stop.clone();
-        let mut stop_deadline = pin!(async move {
-            stop.cancelled().await;
-            tokio::time::sleep(STOP_TIMEOUT).await;
-        });
         loop {
-            let (update, bytes) = tokio::select! {
-                update = self.next_update(turn) => update?,
-                () = &mut stop_deadline => return Ok(Outcome::Stopped),
-            };
+            let (update, bytes) = self.next_update(turn).await?;
             match update {
                 Update::Event(event) => self.record(RunEvent::Agent(event), bytes).await,
                 Update::Notice(notice) => self.record(RunEvent::Notice(notice), bytes).await,
@@ -150,7 +138,8 @@ impl Task {
                 Some(delivery) = self.inbox.recv(), if !self.is_stopping => self.deliver(delivery),
                 () = self.stop.cancelled(), if !self.is_stopping => {
                     self.is_stopping = true;
-                    // This is refused only if the turn has just ended by itself.
+                    // This is refused only if the turn has just ended by itself. If the child
+                    // ignores it, the lease fails the turn after `pool.interrupt_grace`.
                     let _ = turn.interrupt().await;
                 }
             }

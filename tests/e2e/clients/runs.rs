@@ -155,3 +155,29 @@ async fn a_run_in_a_chats_thread_does_not_wait_for_the_pages_tools() {
     let run = json!({"input": "/call host__pick", "threadId": "c", "stream": false});
     assert_has(&records(request(&gateway, run)).await[0]["result"], "is not connected");
 }
+
+#[tokio::test]
+async fn a_hang_up_interrupts_the_turn_and_ends_a_runtime_that_ignores_that() {
+    let gateway = Setup::new().set("pool.interrupt_grace", "100ms").puppets().start().await;
+    let (response, mut child) =
+        tokio::join!(request(&gateway, json!({"input": "go"})).send(), async {
+            let mut child = gateway.puppet(1).await;
+            let hello = child.expect("initialize").await;
+            child.reply(&hello, json!({})).await;
+            child.expect("initialized").await;
+            for (method, result) in [
+                ("session/start", json!({"sessionId": "S"})),
+                ("turn/start", json!({"turnId": "T"})),
+            ] {
+                let request = child.expect(method).await;
+                child.reply(&request, result).await;
+            }
+            child
+        });
+    drop(response.unwrap().error_for_status().unwrap());
+    child.expect("turn/interrupt").await;
+    until_it_says("the lease to end", async || {
+        gateway.me(&gateway.token).await["usage"]["leases"] == 0
+    })
+    .await;
+}
