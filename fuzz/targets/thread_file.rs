@@ -14,17 +14,17 @@ use std::io::Write;
 use log::{Batch, Contents, Header, Outline};
 
 #[derive(Debug)]
-enum StoreError {
+enum FileError {
     Damaged(String),
 }
 
-impl From<std::io::Error> for StoreError {
+impl From<std::io::Error> for FileError {
     fn from(error: std::io::Error) -> Self {
         panic!("the content of a file caused an I/O error: {error}")
     }
 }
 
-fn messages(file: &std::fs::File, outline: &Outline) -> Result<String, StoreError> {
+fn messages(file: &std::fs::File, outline: &Outline) -> Result<String, FileError> {
     let contents = Contents::scan(file, outline)?;
     let mut prompt = contents.history()?.prompt("system", "model");
     prompt.move_tool_images();

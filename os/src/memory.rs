@@ -14,9 +14,13 @@ pub fn keep_memory_until_released() {
 
 /// Makes glibc return each large block as soon as it is freed. Otherwise a process that
 /// handles one long message in several forms would grow by all of them.
+/// It also gives all threads one heap, so that each reuses what another has freed.
 pub fn release_large_blocks_at_once() {
     #[cfg(target_env = "gnu")]
-    tune(libc::M_MMAP_THRESHOLD, 1 << 20);
+    {
+        tune(libc::M_ARENA_MAX, 1);
+        tune(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
 }
 
 #[cfg(target_env = "gnu")]

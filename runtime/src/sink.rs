@@ -30,7 +30,7 @@ impl Sink {
     pub(crate) async fn emit(&self, event: Event) {
         let event = match (event, self.subagent.clone()) {
             (event, None) => event,
-            // The host answers these the same way whoever asks, so they are never wrapped.
+            // The client answers a subagent's tool request like any other, so it is not wrapped.
             (Event::ToolRequest(request), Some((run_id, _))) => {
                 Event::ToolRequest(ToolRequest { run_id: Some(run_id), ..request })
             }

@@ -1,13 +1,12 @@
-//! Envelopes: how requests and events are put on the pipes.
+//! The protocols on stdin and stdout. They work with any agent, through its `Session`.
 
-mod active_turn;
 mod input;
 pub(crate) mod rpc;
 pub(crate) mod run;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Resolves at Ctrl-C or SIGTERM, with a shell's exit code for it. The turn is then saved, and not lost.
+/// Resolves at Ctrl-C or SIGTERM, with a shell's exit code for it, so that the turn can be saved first.
 fn stop_signal() -> std::io::Result<impl Future<Output = u8>> {
     let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
     let waits = kinds.into_iter().map(|kind| {

@@ -15,10 +15,10 @@ pub(super) const REASONING_CONTENT: &str = "reasoning_content";
 pub(crate) struct Entry {
     pub(crate) id: String,
     pub(crate) body: Body,
-    /// On the last entry of a turn.
+    /// How a turn ended. Only its last entry has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) end: Option<End>,
-    /// What it took for a model to accept the history up to here.
+    /// What had to change before a model accepted the history up to here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) remedy: Option<Remedy>,
 }
@@ -31,7 +31,7 @@ pub(crate) enum Body {
     Result(CallResult),
 }
 
-/// A question, unless it has an `origin`.
+/// A message on the user's side. Without an `origin`, it is a question that starts a turn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Input {
@@ -53,13 +53,13 @@ pub(crate) struct Answer {
     pub(crate) content: Option<Content>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) calls: Vec<ToolUse>,
-    /// In the author's own form. It wants this back, and other models refuse it.
+    /// The model's reasoning, in its provider's format. It goes back to that model only: others refuse it.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub(crate) reasoning: Map<String, Value>,
-    /// The project whose memory holds it.
+    /// The project whose memory has this answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) remembered_in: Option<String>,
-    /// The tokens that the author reported reading, if they were far fewer than it was sent.
+    /// How many prompt tokens the model reported, if that was far fewer than it was sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) prompt_cut_to: Option<usize>,
 }
@@ -68,9 +68,9 @@ pub(crate) struct Answer {
 pub(crate) struct ToolUse {
     pub(crate) id: String,
     pub(crate) name: String,
-    /// As they were written, JSON or not.
+    /// The text that the model wrote, which may not be JSON.
     pub(crate) arguments: String,
-    /// Such as a signature, which only the author wants back.
+    /// The provider's own fields, such as a signature. They go back to that model only.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub(crate) attached: Map<String, Value>,
 }
@@ -107,7 +107,7 @@ impl Entry {
         Self::new(Body::Input(Input { content, origin, earlier_calls }))
     }
 
-    /// A note that records calls which have no question to stand on.
+    /// A note that records calls, for when there is no question to record them on.
     pub(crate) fn of_calls(calls: Vec<EarlierCall>) -> Self {
         Self::note(describe_calls(&calls), calls)
     }
@@ -115,6 +115,13 @@ impl Entry {
     pub(crate) fn question(&self) -> Option<&Content> {
         match &self.body {
             Body::Input(Input { content, origin: None, .. }) => Some(content),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn origin(&self) -> Option<Origin> {
+        match &self.body {
+            Body::Input(input) => input.origin,
             _ => None,
         }
     }
@@ -179,7 +186,7 @@ impl Entry {
         self.id.len() + error + rest + self.content().map_or(0, Content::bytes)
     }
 
-    /// Whether it is an answer that says anything.
+    /// Whether it is an answer with text that is not blank.
     pub(crate) fn has_words(&self) -> bool {
         self.answer()
             .and_then(|it| it.content.as_ref())
@@ -222,7 +229,7 @@ pub(crate) fn marked_text(result: &CallResult) -> String {
     if result.status == CallStatus::Ok { text } else { format!("{ERROR_PREFIX}{text}") }
 }
 
-/// Every call on record in `entries` that ran, or may have.
+/// Every call in `entries` that ran or may have run, including `earlier_calls`.
 pub(crate) fn calls_that_ran<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<EarlierCall> {
     let (mut calls, mut entries) = (Vec::new(), entries.into_iter().peekable());
     while let Some(entry) = entries.next() {
@@ -250,7 +257,7 @@ pub(crate) fn calls_that_ran<'a>(entries: impl IntoIterator<Item = &'a Entry>) -
     calls
 }
 
-/// The result of each call, and then the results that answer none. Ids may repeat.
+/// Returns the result of each call, and the results that match no call. Ids may repeat.
 pub(super) fn pair<'a, R>(
     calls: &[ToolUse],
     results: impl Iterator<Item = (&'a str, R)>,
@@ -259,12 +266,13 @@ pub(super) fn pair<'a, R>(
     for (index, call) in calls.iter().enumerate().rev() {
         open.entry(&call.id).or_default().push(index);
     }
-    let (mut paired, mut strays): (Vec<_>, _) = (calls.iter().map(|_| None).collect(), Vec::new());
+    let (mut paired, mut unmatched): (Vec<_>, _) =
+        (calls.iter().map(|_| None).collect(), Vec::new());
     for (call_id, result) in results {
         match open.get_mut(call_id).and_then(Vec::pop) {
             Some(index) => paired[index] = Some(result),
-            None => strays.push(result),
+            None => unmatched.push(result),
         }
     }
-    (paired, strays)
+    (paired, unmatched)
 }

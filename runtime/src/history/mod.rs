@@ -1,9 +1,11 @@
 //! What happened in a conversation, and what a model is shown of it. No I/O.
 //!
-//! An [`Entry`] is never changed to please a provider. [`History::prompt`] does that on the way out.
+//! An [`Entry`] is never changed to please a provider. [`History::prompt`] makes those changes in its copy.
 
 mod entry;
 mod prompt;
+#[cfg(test)]
+mod tests;
 mod wire;
 mod withhold;
 
@@ -14,9 +16,11 @@ pub(crate) use self::entry::{
     Answer, Body, CallResult, End, Entry, Input, ToolUse, calls_that_ran, marked_text,
 };
 pub(crate) use self::prompt::{Prompt, describe_calls};
+pub(crate) use self::wire::InvalidMessage;
 pub(crate) use self::withhold::{Refusal, Refused, Remedy};
 
-/// More `earlier_calls` for a question that is saved already, so that its file need only be appended to.
+/// More `earlier_calls` for a question that is saved already. They are a record of their own, because
+/// a thread's file is only appended to.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct LaterCalls {
     pub(crate) question: usize,
@@ -25,7 +29,7 @@ pub(crate) struct LaterCalls {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Summary {
-    /// How many entries from the conversation's start it stands for.
+    /// How many entries it summarises, from the conversation's start.
     pub(crate) covers: usize,
     pub(crate) text: String,
 }
@@ -36,7 +40,7 @@ impl Summary {
     }
 }
 
-/// Without the system prompt. Positions count from the conversation's start.
+/// A conversation, without its system prompt. Positions count from the conversation's start.
 #[derive(Clone, Default)]
 pub(crate) struct History {
     /// The position of the first of `entries`. Earlier ones are no longer held.
@@ -58,7 +62,7 @@ impl History {
         self.entries.get(position.saturating_sub(self.first)..).unwrap_or_default()
     }
 
-    /// The entries that the summary does not stand for.
+    /// The entries that the summary does not cover.
     pub(crate) fn uncovered(&self) -> &[Entry] {
         self.since(self.covered())
     }
@@ -68,13 +72,13 @@ impl History {
         self.entries.iter().map(Entry::bytes).sum()
     }
 
-    /// Lets go of the entries that are summarised.
-    pub(crate) fn shed(&mut self) {
+    /// Frees the entries that the summary covers. A saved thread still has them.
+    pub(crate) fn drop_summarised(&mut self) {
         self.entries.drain(..self.covered() - self.first);
         self.first = self.covered();
     }
 
-    /// A conversation of its own, which starts from what a model would be shown of this one.
+    /// A new conversation that starts with this one's summary and uncovered entries.
     pub(crate) fn fork(&self) -> Self {
         let summary = self.summary.clone().map(|summary| Summary { covers: 0, ..summary });
         let mut entries = self.uncovered().to_vec();
@@ -87,7 +91,7 @@ impl History {
         Self { first: 0, entries, summary }
     }
 
-    /// The first `count` entries, unless the summary has taken the place of later ones.
+    /// The first `count` entries. `None` if the summary covers more than those, or they are not held.
     pub(crate) fn start(&self, count: usize) -> Option<Self> {
         if count == 0 {
             return Some(Self::default());

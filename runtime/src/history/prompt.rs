@@ -1,4 +1,7 @@
-//! The one way from a history to a request: whatever happened, a provider accepts the result.
+//! Turns a history into a request's messages. All repairs are made here, so that a provider accepts
+//! any history and none of the repairs is saved.
+//!
+//! `<SYSTEM>` tells the model that a note is not the user's words. This crate never reads it back.
 
 use std::collections::HashSet;
 
@@ -14,7 +17,7 @@ use super::entry::{REASONING_CONTENT, mark_as_error, pair};
 use super::withhold::Shown;
 use super::{Answer, Body, CallResult, History, Input, Summary, marked_text};
 
-/// Mistral takes ids of exactly this many letters or digits, and so does everyone else.
+/// Mistral demands ids of exactly this many letters or digits. Other providers accept those too.
 const ID_LENGTH: usize = 9;
 const MAX_NAME_LENGTH: usize = 64;
 const MAX_DESCRIBED_CALLS: usize = 50;
@@ -31,42 +34,42 @@ pub(crate) struct Prompt {
     pub(crate) failed_calls: HashSet<String>,
     /// The calls whose results a user message may directly follow.
     may_precede_user: HashSet<String>,
-    /// What the model demands on each assistant message, even one that is only there for its role.
+    /// Fields that the model demands on every assistant message, so also on those that we insert.
     filler_fields: Map<String, Value>,
 }
 
 impl History {
     /// What `model` is shown.
     pub(crate) fn prompt(&self, system: &str, model: &str) -> Prompt {
-        let mut writer = Writer { prompt: Prompt::new(system), model, ids: HashSet::new() };
+        let mut builder = PromptBuilder { prompt: Prompt::new(system), model, ids: HashSet::new() };
         if let Some(Summary { text, .. }) = &self.summary {
-            writer.note(&format!("A summary of the conversation so far:\n{text}"));
+            builder.note(&format!("A summary of the conversation so far:\n{text}"));
         }
         let shown = self.shown_to(model);
         let mut rest = &shown[..];
         while let Some((first, after)) = rest.split_first() {
             rest = after;
             match &first.entry.body {
-                Body::Input(input) => writer.input(first, input),
+                Body::Input(input) => builder.input(first, input),
                 Body::Answer(answer) => {
                     let count = rest.iter().map_while(|it| it.entry.result()).count();
-                    writer.answer(first, answer, &rest[..count]);
+                    builder.answer(first, answer, &rest[..count]);
                     rest = &rest[count..];
                 }
-                Body::Result(result) => writer.stray(first, result),
+                Body::Result(result) => builder.unmatched_result(first, result),
             }
         }
-        writer.prompt
+        builder.prompt
     }
 }
 
-struct Writer<'a> {
+struct PromptBuilder<'a> {
     prompt: Prompt,
     model: &'a str,
     ids: HashSet<String>,
 }
 
-impl Writer<'_> {
+impl PromptBuilder<'_> {
     fn note(&mut self, text: &str) {
         self.prompt.add_user(Content::Text(format!("<SYSTEM>{text}</SYSTEM>")));
     }
@@ -82,7 +85,7 @@ impl Writer<'_> {
         self.prompt.add_user(content);
     }
 
-    fn stray(&mut self, shown: &Shown, result: &CallResult) {
+    fn unmatched_result(&mut self, shown: &Shown, result: &CallResult) {
         self.note(&format!("A tool returned: {}", shown.cut(&marked_text(result))));
     }
 
@@ -90,7 +93,7 @@ impl Writer<'_> {
         let results = results
             .iter()
             .filter_map(|it| it.entry.result().map(|result| (&*result.call_id, (it, result))));
-        let (results, strays) = pair(&answer.calls, results);
+        let (results, unmatched) = pair(&answer.calls, results);
         let is_own = answer.author.as_deref() == Some(self.model);
         let if_wanted =
             |fields: &Map<_, _>| if shown.has_reasoning { fields.clone() } else { Map::new() };
@@ -130,10 +133,10 @@ impl Writer<'_> {
             self.prompt.may_precede_user.extend(shown.may_precede_user.then(|| id.clone()));
             self.prompt.messages.push(Message::Tool { tool_call_id: id, content });
         }
-        strays.into_iter().for_each(|(shown, result)| self.stray(shown, result));
+        unmatched.into_iter().for_each(|(shown, result)| self.unmatched_result(shown, result));
     }
 
-    /// A model's own ids suit it. Others are hashed, so that each request names a call alike.
+    /// A model accepts its own ids. Others are replaced by a hash, which is the same in each request.
     fn id(&mut self, saved: &str, is_own: bool) -> String {
         let suits_all =
             saved.len() == ID_LENGTH && saved.bytes().all(|it| it.is_ascii_alphanumeric());
@@ -147,7 +150,7 @@ impl Writer<'_> {
     }
 }
 
-/// A model can make up any name, and then refuse to read it.
+/// A model can make up a tool name that its own provider then refuses in the history.
 fn name(saved: &str) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     if saved.is_empty() {
@@ -165,7 +168,7 @@ fn arguments(saved: String) -> String {
     if is_object { text } else { "{}".into() }
 }
 
-/// Tells a model of calls that it cannot see, so that it does not make them again unawares.
+/// Tells a model of calls that it cannot see, so that it does not repeat them by accident.
 pub(crate) fn describe_calls(calls: &[EarlierCall]) -> String {
     let mut text = "These tool calls were already made, in work that is not shown here. \
                     Their effects stand, so repeat one only if that is safe or asked for."

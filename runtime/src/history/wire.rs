@@ -1,6 +1,6 @@
 //! Entries as clients read and set them.
 
-use jangate_protocol::content::Content;
+use jangate_protocol::content::{Content, ContentError};
 use jangate_protocol::event::{FunctionCall, ToolCall};
 use jangate_protocol::threads::{CallStatus, Origin, Role, ThreadMessage};
 use serde_json::Map;
@@ -9,6 +9,21 @@ use super::entry::REASONING_CONTENT;
 use super::{Answer, Body, CallResult, End, Entry, Input, ToolUse};
 
 const MAX_ID_BYTES: usize = 256;
+
+/// Why a client's message cannot be part of a history.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum InvalidMessage {
+    #[error(transparent)]
+    Content(#[from] ContentError),
+    #[error("a message's id is 1 to {MAX_ID_BYTES} bytes")]
+    Id,
+    #[error("a system message cannot be set; use systemPrompt")]
+    SystemRole,
+    #[error("an assistant's message cannot have images")]
+    ImageInAnswer,
+    #[error("a tool message needs tool_call_id")]
+    NoCallId,
+}
 
 impl From<ToolCall> for ToolUse {
     fn from(ToolCall { id, function, extra, .. }: ToolCall) -> Self {
@@ -52,35 +67,35 @@ impl Entry {
         content: Content,
         origin: Option<Origin>,
         id: Option<String>,
-    ) -> Result<Self, String> {
-        content.check_as_input().map_err(|error| error.to_string())?;
+    ) -> Result<Self, InvalidMessage> {
+        content.check_as_input()?;
         Self::input(content, origin).named(id)
     }
 
-    fn named(self, id: Option<String>) -> Result<Self, String> {
+    fn named(self, id: Option<String>) -> Result<Self, InvalidMessage> {
         match id {
             None => Ok(self),
             Some(id) if (1..=MAX_ID_BYTES).contains(&id.len()) => Ok(Self { id, ..self }),
-            Some(_) => Err(format!("a message's id is 1 to {MAX_ID_BYTES} bytes")),
+            Some(_) => Err(InvalidMessage::Id),
         }
     }
 }
 
-/// Each message is judged alone. Their order may be any, since it is repaired on the way out.
+/// Each message is checked alone. Any order is accepted, since `History::prompt` repairs it.
 impl TryFrom<ThreadMessage> for Entry {
-    type Error = String;
+    type Error = InvalidMessage;
 
-    fn try_from(message: ThreadMessage) -> Result<Self, String> {
+    fn try_from(message: ThreadMessage) -> Result<Self, InvalidMessage> {
         let ThreadMessage { content, origin, earlier_calls, tool_calls, .. } = message;
         let body = match message.role {
-            Role::System => return Err("a system message cannot be set; use systemPrompt".into()),
+            Role::System => return Err(InvalidMessage::SystemRole),
             Role::User => {
                 let content = content.unwrap_or_else(|| "".into());
-                content.check_as_input().map_err(|error| error.to_string())?;
+                content.check_as_input()?;
                 Body::Input(Input { content, origin, earlier_calls })
             }
             Role::Assistant if content.iter().any(|it| it.images().next().is_some()) => {
-                return Err("an assistant's message cannot have images".into());
+                return Err(InvalidMessage::ImageInAnswer);
             }
             Role::Assistant => Body::Answer(Answer {
                 content,
@@ -91,9 +106,9 @@ impl TryFrom<ThreadMessage> for Entry {
                 ..Answer::default()
             }),
             Role::Tool => {
-                let call_id = message.tool_call_id.ok_or("a tool message needs tool_call_id")?;
+                let call_id = message.tool_call_id.ok_or(InvalidMessage::NoCallId)?;
                 let content = content.unwrap_or_else(|| "".into());
-                content.check_parts().map_err(|error| error.to_string())?;
+                content.check_parts()?;
                 let status = message.status.unwrap_or(CallStatus::Ok);
                 Body::Result(CallResult { call_id, content, status })
             }

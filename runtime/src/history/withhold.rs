@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::entry::REASONING_CONTENT;
 use super::{Body, Entry, History, describe_calls};
 
-/// What is sent of each message of a turn that never fitted.
+/// A turn that was too large for the model is later sent with this many bytes of each message.
 const SENT_OF_OVERSIZED_TEXT: usize = 1024;
 const IMAGE_WITHHELD: &str = "(An image is left out here, because you cannot be shown it.)";
 const TEXT_WITHHELD: &str = "(This is left out, because your provider refused it.)";
 
-/// What a model named as its reason to fail a turn.
+/// What a model refused, in a turn that failed for that reason.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Refusal {
     pub(crate) model: String,
@@ -25,11 +25,12 @@ pub(crate) struct Refusal {
 pub(crate) enum Refused {
     Images,
     Size,
-    /// Its filter stopped the answer, and would stop each later one.
+    /// The provider's filter stopped the answer. With the same text, it would stop later ones too.
     Text,
 }
 
-/// A change to what is sent of an entry and of all before it. A question is never touched by its own.
+/// A change to what a model is sent of an entry and of all before it. A remedy on a question does not
+/// change that question.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Remedy {
@@ -49,7 +50,7 @@ impl Remedy {
         Self { model: model.into(), no_images: true, ..Self::default() }
     }
 
-    /// For a refusal in these `words`: one at a time from the mildest, and then all.
+    /// The remedies to try for a refusal with this message: each alone, mildest first, and then all.
     pub(crate) fn each(model: &str, words: &str) -> Vec<Self> {
         let none = || Self { model: model.into(), ..Self::default() };
         let mut each = vec![
@@ -89,13 +90,14 @@ pub(super) struct Shown<'a> {
     pub(super) entry: &'a Entry,
     pub(super) has_reasoning: bool,
     pub(super) needs_reasoning_content: bool,
-    /// Whether a user message may directly follow it, if it is a result. Jan sends that.
+    /// For a result: whether a user message may directly follow it, as Jan sends a steer.
     pub(super) may_precede_user: bool,
     has_images: bool,
     text: Text,
 }
 
-/// The search for what lies between a remedy's turn and the last answer before it.
+/// Where the backward walk is, for `no_unanswered`. That withholds the entries between the remedy's
+/// turn and the last answer before it.
 #[derive(Clone, Copy, PartialEq)]
 enum Unanswered {
     Sent,
@@ -104,13 +106,31 @@ enum Unanswered {
 }
 
 impl History {
+    /// Records `remedy` on the newest entry, beside any that it has.
+    pub(crate) fn add_remedy(&mut self, remedy: &Remedy) {
+        if let Some(newest) = self.entries.last_mut() {
+            newest.remedy = Some(newest.remedy.iter().fold(remedy.clone(), Remedy::and));
+        }
+    }
+
+    /// Reads the history as it would be after [`Self::add_remedy`], and leaves it unchanged.
+    pub(crate) fn with_remedy<T>(&mut self, remedy: &Remedy, read: impl FnOnce(&Self) -> T) -> T {
+        let before = self.entries.last().and_then(|newest| newest.remedy.clone());
+        self.add_remedy(remedy);
+        let result = read(self);
+        if let Some(newest) = self.entries.last_mut() {
+            newest.remedy = before;
+        }
+        result
+    }
+
     /// Goes backwards, since refusals and remedies are recorded after what they concern.
     pub(super) fn shown_to(&self, model: &str) -> Vec<Shown<'_>> {
         let (mut later, mut refused) = (Remedy::default(), None);
         let (mut is_running, mut unanswered) = (true, Unanswered::Sent);
-        // These lose nothing, so they hold for what came later too.
+        // `strict_roles` and `reasoning_on_all` lose no content, so they also apply to later entries.
         let remedies = self.entries.iter().filter_map(|it| it.remedy.as_ref());
-        let habits = remedies.filter(|it| it.model == model).fold(Remedy::default(), Remedy::and);
+        let lasting = remedies.filter(|it| it.model == model).fold(Remedy::default(), Remedy::and);
         let mut shown = Vec::new();
         for entry in self.uncovered().iter().rev() {
             let is_question = entry.question().is_some();
@@ -123,7 +143,7 @@ impl History {
             let no_images =
                 if is_question { later.no_images && !is_running } else { with_own.no_images };
             later = with_own;
-            // Whichever model refused text, the later answers were written without it.
+            // Withheld text is withheld from every model, since later answers were written without it.
             match &entry.remedy {
                 _ if entry.answer().is_some() => unanswered = Unanswered::Sent,
                 Some(it) if it.no_unanswered && unanswered == Unanswered::Sent => {
@@ -140,8 +160,8 @@ impl History {
             shown.push(Shown {
                 entry,
                 has_reasoning: is_own && !later.no_reasoning && text == Text::Whole,
-                needs_reasoning_content: habits.reasoning_on_all,
-                may_precede_user: is_running && !habits.strict_roles,
+                needs_reasoning_content: lasting.reasoning_on_all,
+                may_precede_user: is_running && !lasting.strict_roles,
                 has_images: !no_images && refused.is_none(),
                 text,
             });
@@ -187,7 +207,7 @@ impl Shown<'_> {
         }
     }
 
-    /// That a call was made is never withheld, or the model might make it again.
+    /// A call's arguments may be shortened but are never withheld, or the model might repeat the call.
     pub(super) fn arguments(&self, text: &str) -> String {
         if self.text == Text::Start { self.cut(text) } else { text.into() }
     }
@@ -198,7 +218,7 @@ impl Shown<'_> {
         describe_calls(&shown.collect::<Vec<_>>())
     }
 
-    /// Without blank parts, which Anthropic refuses, and with each image under its true type.
+    /// Drops blank parts, which Anthropic refuses, and labels each image with its true type.
     pub(super) fn content(&self, content: &Content) -> Content {
         let parts = match content {
             Content::Text(text) => return Content::Text(self.cut(text)),

@@ -2,29 +2,26 @@
 
 use std::io;
 
-use jangate_protocol::jsonrpc::{INTERNAL_ERROR, RpcError};
 use jangate_protocol::threads::{DamagedFile, ThreadListParams, ThreadListResult};
 
 use super::index::{Place, lacks_room};
-use super::{INDEX_FILE, Store, StoreError};
+use super::{FileError, INDEX_FILE, Store, ThreadError};
 
 const DEFAULT_PAGE: usize = 50;
-const MAX_PAGE: usize = 200;
+pub(super) const MAX_PAGE: usize = 200;
 
 impl Store {
-    pub(crate) fn list(&self, params: ThreadListParams) -> Result<ThreadListResult, RpcError> {
+    pub(super) fn list(&self, params: ThreadListParams) -> Result<ThreadListResult, ThreadError> {
         let limit = params.limit.unwrap_or(DEFAULT_PAGE);
         if !(1..=MAX_PAGE).contains(&limit) {
-            return Err(RpcError::invalid_params(format!("limit must be from 1 to {MAX_PAGE}")));
+            return Err(ThreadError::InvalidLimit);
         }
         let cursor = params.cursor.map_or(Some((i64::MAX, String::new())), |cursor| {
             let (time, file) = cursor.split_once('.')?;
             Some((time.parse().ok()?, file.to_owned()))
         });
-        let cursor =
-            cursor.ok_or_else(|| RpcError::invalid_params("cursor is not a nextCursor"))?;
-        let failed =
-            |error| RpcError::new(INTERNAL_ERROR, format!("the threads cannot be listed: {error}"));
+        let cursor = cursor.ok_or(ThreadError::InvalidCursor)?;
+        let failed = ThreadError::Unlistable;
 
         let mut page = ThreadListResult::default();
         if !self.folder().try_exists().map_err(failed)? {
@@ -46,31 +43,31 @@ impl Store {
         for (_, file) in places {
             match self.open_file(&file) {
                 Ok(thread) => page.threads.push(thread.outline.summary()),
-                Err(StoreError::Damaged(error)) => page.damaged.push(DamagedFile { file, error }),
-                Err(StoreError::Io(error)) => {
+                Err(FileError::Damaged(error)) => page.damaged.push(DamagedFile { file, error }),
+                Err(FileError::Io(error)) => {
                     page.damaged.push(DamagedFile { file, error: error.to_string() })
                 }
-                Err(StoreError::Unknown | StoreError::Busy) => {}
+                Err(FileError::Missing | FileError::Busy) => {}
             }
         }
         Ok(page)
     }
 
     /// The id of the newest thread whose id starts with `prefix`, in any project unless one is given.
-    pub(crate) fn latest(
+    pub(super) fn latest(
         &self,
         prefix: &str,
         project: Option<&str>,
-    ) -> Result<Option<String>, String> {
+    ) -> Result<Option<String>, ThreadError> {
         if !self.folder().exists() {
             return Ok(None);
         }
         let project = project.map(|path| self.project_name(path));
         let file = self.with_current_index(|index| index.latest(prefix, project.as_deref()));
-        let Some(file) = file.map_err(|error| format!("{INDEX_FILE}: {error}"))? else {
+        let Some(file) = file.map_err(ThreadError::Index)? else {
             return Ok(None);
         };
-        let thread = self.open_file(&file).map_err(|error| error.in_file(&file).message)?;
+        let thread = self.open_file(&file).map_err(|error| error.in_file(&file))?;
         Ok(Some(thread.outline.header.thread_id))
     }
 

@@ -13,7 +13,7 @@ use super::words;
 const VERSION: u32 = 2;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// `doubted` lists the files that may differ from what is indexed of them.
+/// `doubted` lists the stale files: those that may differ from what is indexed of them.
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS threads (file TEXT PRIMARY KEY, project TEXT NOT NULL, updated_at INTEGER NOT NULL);
     CREATE INDEX IF NOT EXISTS threads_by_time ON threads (updated_at, file);
@@ -35,7 +35,7 @@ pub(super) struct FolderChange(pub(super) i64, pub(super) i64);
 
 pub(super) struct Exchange {
     pub(super) project: String,
-    /// That of its answer.
+    /// The position of the answer in its thread.
     pub(super) position: usize,
     pub(super) question: String,
     pub(super) answer: String,
@@ -58,7 +58,7 @@ pub(super) struct Description {
     pub(super) exchanges: Vec<Exchange>,
 }
 
-/// Opened for each use, and without WAL, so that it works on a shared volume.
+/// It is opened for each use, and has no WAL, so that it works on a shared volume.
 pub(super) struct Index(Connection);
 
 impl Index {
@@ -68,7 +68,7 @@ impl Index {
         index.0.busy_timeout(BUSY_TIMEOUT)?;
         index.0.pragma_update(None, "secure_delete", true)?;
         if version(&index.0)? != VERSION {
-            // Asked again under the lock, since another process may have been first.
+            // Read again under the lock, since another process may have migrated it meanwhile.
             index.write(|change| match version(change)? {
                 0 => change.execute_batch(SCHEMA),
                 1 => migrate_version_1(change, &project_name),
@@ -90,7 +90,7 @@ impl Index {
         change.commit()
     }
 
-    /// Notes a save. A file that it has never seen, or whose last save it missed, has to be described whole, by `catch_up`.
+    /// Records a save. A file that is new, or whose last save was missed, is marked stale instead.
     pub(super) fn saved(
         &mut self,
         (updated_at, file): &Place,
@@ -103,7 +103,7 @@ impl Index {
             let update = "UPDATE threads SET project = ?, updated_at = ?, revision = ?
                           WHERE file = ? AND (revision = ? OR revision IS NULL)";
             if change.execute(update, params![project, updated_at, after, file, before])? == 0 {
-                doubt(change, file)?;
+                mark_stale(change, file)?;
             } else {
                 if let Some(count) = memory.keep {
                     let dropped = "DELETE FROM exchanges WHERE file = ? AND position >= ?";
@@ -112,12 +112,12 @@ impl Index {
                 }
                 remember(change, file, &memory.added)?;
             }
-            folder.map_or(Ok(()), |folder| account_for(change, folder))
+            folder.map_or(Ok(()), |folder| note_folder_change(change, folder))
         })
     }
 
-    pub(super) fn doubt(&mut self, file: &str) -> Result<()> {
-        doubt(&self.0, file)
+    pub(super) fn mark_stale(&mut self, file: &str) -> Result<()> {
+        mark_stale(&self.0, file)
     }
 
     pub(super) fn remove(&mut self, file: &str) -> Result<()> {
@@ -132,17 +132,17 @@ impl Index {
     }
 
     pub(super) fn folder_changed(&mut self, folder: FolderChange) -> Result<()> {
-        account_for(&self.0, folder)
+        note_folder_change(&self.0, folder)
     }
 
-    /// False if files have come or gone behind the index's back.
+    /// False if something else has added or removed a file.
     pub(super) fn knows_folder(&self, modified: i64) -> Result<bool> {
         let known =
             self.0.query_row("SELECT modified FROM folder", [], |row| row.get(0)).optional()?;
         Ok(known == Some(modified))
     }
 
-    /// Forgets the files that `list` does not give, and doubts those that are new.
+    /// Forgets the files that `list` does not give, and marks new ones as stale.
     pub(super) fn compare_folder(
         &mut self,
         modified: i64,
@@ -153,17 +153,17 @@ impl Index {
             let Some(files) = list() else { return Ok(()) };
             let known = column(change, "SELECT file FROM threads UNION SELECT file FROM doubted")?;
             known.difference(&files).try_for_each(|gone| remove(change, gone))?;
-            files.difference(&known).try_for_each(|new| doubt(change, new))?;
+            files.difference(&known).try_for_each(|new| mark_stale(change, new))?;
             change.execute("REPLACE INTO folder VALUES (1, ?)", [modified]).map(drop)
         })
     }
 
-    pub(super) fn doubted(&self) -> Result<HashSet<String>> {
+    pub(super) fn stale_files(&self) -> Result<HashSet<String>> {
         column(&self.0, "SELECT file FROM doubted")
     }
 
-    /// Indexes `files` anew. One that `describe` cannot tell yet stays in doubt.
-    pub(super) fn catch_up(
+    /// Indexes `files` anew. One for which `describe` has nothing yet stays stale.
+    pub(super) fn reindex(
         &mut self,
         files: &HashSet<String>,
         describe: impl Fn(&str) -> Option<Description>,
@@ -223,7 +223,7 @@ fn version(index: &Connection) -> Result<u32> {
     index.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
-/// Its rows are kept and not rebuilt, because only they tell which turns ran with memory on.
+/// Version 1's rows are kept and not rebuilt, because only they record which turns ran with memory on.
 fn migrate_version_1(change: &Connection, project_name: impl Fn(&str) -> String) -> Result<()> {
     change.execute_batch(SCHEMA)?;
     for project in column(change, "SELECT DISTINCT project FROM threads")? {
@@ -250,12 +250,12 @@ fn column(index: &Connection, query: &str) -> Result<HashSet<String>> {
     index.prepare(query)?.query_map([], |row| row.get(0))?.collect()
 }
 
-/// A full disk or quota has each of these codes, by what it is that cannot be made.
+/// A full disk or quota gives any of these codes, depending on which file cannot be written.
 pub(super) fn lacks_room(error: &rusqlite::Error) -> bool {
     matches!(error.sqlite_error_code(), Some(DiskFull | CannotOpen | SystemIoFailure))
 }
 
-fn doubt(change: &Connection, file: &str) -> Result<()> {
+fn mark_stale(change: &Connection, file: &str) -> Result<()> {
     change.execute("INSERT OR IGNORE INTO doubted VALUES (?)", [file]).map(drop)
 }
 
@@ -269,7 +269,7 @@ fn remember(change: &Connection, file: &str, exchanges: &[Exchange]) -> Result<(
 
 fn remove(change: &Connection, file: &str) -> Result<()> {
     change.execute("DELETE FROM doubted WHERE file = ?", [file])?;
-    // This reads all of memory, so it is spared where there can be nothing to find.
+    // This deletion scans the whole table, so it is skipped for a file that was never indexed.
     if change.execute("DELETE FROM threads WHERE file = ?", [file])? > 0 {
         change.execute("DELETE FROM exchanges WHERE file = ?", [file])?;
     }
@@ -277,6 +277,9 @@ fn remove(change: &Connection, file: &str) -> Result<()> {
 }
 
 /// An index that was current before our own change is current after it.
-fn account_for(change: &Connection, FolderChange(before, after): FolderChange) -> Result<()> {
+fn note_folder_change(
+    change: &Connection,
+    FolderChange(before, after): FolderChange,
+) -> Result<()> {
     change.execute("UPDATE folder SET modified = ? WHERE modified = ?", [after, before]).map(drop)
 }

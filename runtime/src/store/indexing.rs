@@ -1,4 +1,4 @@
-//! Keeps the index true to the threads' files, and builds it again when it is lost.
+//! Keeps the index in step with the threads' files, and builds it again when it is lost.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -10,14 +10,14 @@ use jangate_protocol::excerpt;
 use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
 
 use super::index::{Description, Exchange, FolderChange, Index, MemoryChange};
-use super::{Commit, EXTENSION, INDEX_FILE, REPLACEMENT, Store, StoreError, file_name};
+use super::{Commit, EXTENSION, FileError, INDEX_FILE, REPLACEMENT, Store, ThreadError, file_name};
 use crate::history::Entry;
 
 const MAX_QUESTION_BYTES: usize = 500;
 const MAX_ANSWER_BYTES: usize = 1500;
 
 impl Store {
-    /// A damaged index gives way to an empty one, which fills when it is next brought up to date.
+    /// A damaged index is replaced by an empty one, which fills when it is next brought up to date.
     pub(super) fn with_index<T>(
         &self,
         work: impl Fn(&mut Index) -> rusqlite::Result<T>,
@@ -55,22 +55,18 @@ impl Store {
         {
             index.compare_folder(modified, || self.files().ok())?;
         }
-        let mut doubted = index.doubted()?;
-        doubted.retain(|file| {
-            let has_turn = !matches!(self.open_file(file), Err(StoreError::Unknown));
+        let mut stale = index.stale_files()?;
+        stale.retain(|file| {
+            let has_turn = !matches!(self.open_file(file), Err(FileError::Missing));
             if !has_turn {
                 self.clear_abandoned(file);
             }
             has_turn
         });
-        if doubted.is_empty() {
-            Ok(())
-        } else {
-            index.catch_up(&doubted, |file| self.describe(file))
-        }
+        if stale.is_empty() { Ok(()) } else { index.reindex(&stale, |file| self.describe(file)) }
     }
 
-    /// The thread is saved whatever becomes of this. A list reports an index that cannot be used.
+    /// A failure here does not fail the save. `thread/list` reports an index that cannot be used.
     pub(super) fn note_saved(
         &self,
         file: &str,
@@ -87,20 +83,20 @@ impl Store {
     }
 
     /// Earlier questions and answers of the project, from other threads than `id`.
-    pub(crate) fn recall(
+    pub(super) fn recall(
         &self,
         project: &str,
         id: &str,
         text: &str,
         limit: u32,
-    ) -> Result<Vec<(String, String)>, String> {
+    ) -> Result<Vec<(String, String)>, ThreadError> {
         if !self.folder().exists() {
             return Ok(Vec::new());
         }
         let (project, text) = (self.project_name(project), excerpt(text, MAX_QUESTION_BYTES));
         let recalled =
             self.with_current_index(|index| index.recall(&project, &file_name(id), &text, limit));
-        recalled.map_err(|error| format!("{INDEX_FILE}: {error}"))
+        recalled.map_err(ThreadError::Index)
     }
 
     /// The names of the threads' files.
@@ -116,7 +112,7 @@ impl Store {
         Ok(files)
     }
 
-    /// The time of its last use, even if it is damaged.
+    /// When the thread was last used. For a damaged one, that is the file's modification time.
     pub(super) fn last_used(&self, file: &str) -> i64 {
         match self.open_file(file) {
             Ok(thread) => thread.outline.commit.updated_at as i64,
@@ -126,10 +122,10 @@ impl Store {
         }
     }
 
-    /// `None` if it has no turn yet.
+    /// What to index of `file`. `None` if it has no turn yet.
     fn describe(&self, file: &str) -> Option<Description> {
         let (project, revision, exchanges) = match self.open_file(file) {
-            Err(StoreError::Unknown) => return None,
+            Err(FileError::Missing) => return None,
             Err(_) => Default::default(),
             Ok(thread) => {
                 let exchanges = thread.contents().map(|contents| {
@@ -148,7 +144,7 @@ impl Store {
         Some(Description { updated_at: self.last_used(file), project, revision, exchanges })
     }
 
-    /// What memory holds of `entries`, which start at the position `first`.
+    /// The questions and answers for project memory among `entries`, which start at the position `first`.
     pub(super) fn exchanges<'a>(
         &self,
         first: usize,

@@ -8,27 +8,27 @@ use std::time::Duration;
 
 use super::index::{FolderChange, MemoryChange};
 use super::log::{self, Batch, Header};
-use super::{Contents, Outline, REPLACEMENT, Store, StoreError, file_name};
+use super::{Contents, FileError, Outline, REPLACEMENT, Store, file_name};
 
 const CREATION_TRIES: u32 = 3;
 const CREATION_PAUSE: Duration = Duration::from_millis(5);
 
 impl Store {
     /// Takes the thread's lock, without waiting.
-    pub(crate) fn lock(&self, id: &str, may_create: bool) -> Result<Locked, StoreError> {
+    pub(super) fn lock(&self, id: &str, may_create: bool) -> Result<Locked, FileError> {
         let name = file_name(id);
         let (file, creation) = match self.lock_file(&name) {
-            Err(StoreError::Unknown) if may_create => self.create(&name)?,
+            Err(FileError::Missing) if may_create => self.create(&name)?,
             locked => (locked?, None),
         };
         let outline = super::outline(&file, &name)?;
         if outline.is_none() && !may_create {
-            return Err(StoreError::Unknown);
+            return Err(FileError::Missing);
         }
         Ok(Locked { store: self.clone(), id: id.into(), file, outline, creation })
     }
 
-    pub(super) fn lock_file(&self, name: &str) -> Result<File, StoreError> {
+    pub(super) fn lock_file(&self, name: &str) -> Result<File, FileError> {
         let path = self.folder().join(name);
         let file = File::options().read(true).write(true).open(&path)?;
         match file.try_lock() {
@@ -37,28 +37,28 @@ impl Store {
             Ok(()) if path.metadata().ok().map(|it| it.ino()) == Some(file.metadata()?.ino()) => {
                 Ok(file)
             }
-            _ => Err(StoreError::Busy),
+            _ => Err(FileError::Busy),
         }
     }
 
-    fn create(&self, name: &str) -> Result<(File, Option<FolderChange>), StoreError> {
+    fn create(&self, name: &str) -> Result<(File, Option<FolderChange>), FileError> {
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(self.folder())
-            .map_err(StoreError::Io)?;
+            .map_err(FileError::Io)?;
         let before = self.folder_modified()?;
         for _ in 0..CREATION_TRIES {
             File::options().append(true).create(true).mode(0o600).open(self.folder().join(name))?;
             match self.lock_file(name) {
-                // Until it is locked, another process can take it for abandoned.
-                Err(StoreError::Busy | StoreError::Unknown) => std::thread::sleep(CREATION_PAUSE),
+                // Until it is locked, another process may remove the empty file as abandoned.
+                Err(FileError::Busy | FileError::Missing) => std::thread::sleep(CREATION_PAUSE),
                 locked => {
                     return Ok((locked?, Some(FolderChange(before, self.folder_modified()?))));
                 }
             }
         }
-        Err(StoreError::Busy)
+        Err(FileError::Busy)
     }
 
     /// Removes what a killed process left of this thread: a file without a turn, or half a replacement.
@@ -72,12 +72,12 @@ impl Store {
 }
 
 /// A thread that no other process can change until this is dropped, or its process dies.
-pub(crate) struct Locked {
+pub(super) struct Locked {
     store: Store,
     id: String,
     file: File,
     /// `None` until its first commit.
-    pub(crate) outline: Option<Outline>,
+    pub(super) outline: Option<Outline>,
     creation: Option<FolderChange>,
 }
 
@@ -90,17 +90,17 @@ impl Drop for Locked {
 }
 
 impl Locked {
-    pub(crate) fn contents(&self) -> Result<Contents<'_>, StoreError> {
-        Contents::scan(&self.file, self.outline.as_ref().ok_or(StoreError::Unknown)?)
+    pub(super) fn contents(&self) -> Result<Contents<'_>, FileError> {
+        Contents::scan(&self.file, self.outline.as_ref().ok_or(FileError::Missing)?)
     }
 
     /// Adds `batch`, after dropping all but the first `keep` entries if that is given.
     /// The file is as it was unless all of this is on disk.
-    pub(crate) fn save(
+    pub(super) fn save(
         &mut self,
         keep: Option<usize>,
         batch: &Batch,
-    ) -> Result<&Outline, StoreError> {
+    ) -> Result<&Outline, FileError> {
         let name = file_name(&self.id);
         let mut folder = self.creation.take();
         let outline = match &self.outline {
@@ -110,8 +110,8 @@ impl Locked {
             }
             Some(outline) => {
                 if keep.is_some() {
-                    // So that a crash cannot leave what is dropped to be recalled.
-                    let _ = self.store.with_index(|index| index.doubt(&name));
+                    // Otherwise a crash could leave the dropped answers in project memory.
+                    let _ = self.store.with_index(|index| index.mark_stale(&name));
                 }
                 let before = self.store.folder_modified()?;
                 let (file, outline) = self.replace(&outline.header, keep, batch)?;
@@ -132,17 +132,17 @@ impl Locked {
         Ok(self.outline.insert(outline))
     }
 
-    /// Starts this thread with all of `source`, and then `batch`.
-    pub(crate) fn save_as_copy(
+    /// Writes this new thread: all of `source`, and then `batch`.
+    pub(super) fn save_as_copy(
         mut self,
         source: Option<&Contents>,
         batch: &Batch,
-    ) -> Result<(), StoreError> {
+    ) -> Result<(), FileError> {
         self.outline = Some(self.begin(source, batch)?);
         Ok(())
     }
 
-    fn begin(&self, source: Option<&Contents>, batch: &Batch) -> Result<Outline, StoreError> {
+    fn begin(&self, source: Option<&Contents>, batch: &Batch) -> Result<Outline, FileError> {
         let header = Header::new(&self.id, batch.commit.updated_at);
         let outline = log::begin(&self.file, header, source, batch)?;
         File::open(self.store.folder())?.sync_all()?;
@@ -155,7 +155,7 @@ impl Locked {
         header: &Header,
         keep: Option<usize>,
         batch: &Batch,
-    ) -> Result<(File, Outline), StoreError> {
+    ) -> Result<(File, Outline), FileError> {
         let mut kept = self.contents()?;
         keep.into_iter().for_each(|count| kept.keep(count));
         let (folder, name) = (self.store.folder(), file_name(&self.id));
@@ -172,7 +172,7 @@ impl Locked {
             let header = Header::new(&self.id, header.created_at);
             let outline = log::begin(&file, header, Some(&kept), batch)?;
             fs::rename(&path, folder.join(name))?;
-            Ok::<_, StoreError>(outline)
+            Ok::<_, FileError>(outline)
         };
         let outline = write().inspect_err(|_| drop(fs::remove_file(&path)))?;
         // The new file is in place, so a failure here must not be reported as if the old one were.

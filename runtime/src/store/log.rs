@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{StoreError, version_1};
+use super::{FileError, version_1};
 use crate::history::{Body, Entry, History, LaterCalls, Summary};
 
 const VERSION: u32 = 2;
@@ -28,10 +28,10 @@ const WRITE_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Header {
+pub(super) struct Header {
     jangate_thread: u32,
-    pub(crate) thread_id: String,
-    pub(crate) created_at: u64,
+    pub(super) thread_id: String,
+    pub(super) created_at: u64,
 }
 
 impl Header {
@@ -42,14 +42,14 @@ impl Header {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Commit {
-    pub(crate) title: String,
-    pub(crate) model: String,
-    pub(crate) project: String,
-    pub(crate) updated_at: u64,
-    pub(crate) turns: u64,
+pub(super) struct Commit {
+    pub(super) title: String,
+    pub(super) model: String,
+    pub(super) project: String,
+    pub(super) updated_at: u64,
+    pub(super) turns: u64,
     /// Changes whenever the history does.
-    pub(crate) revision: String,
+    pub(super) revision: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,22 +72,22 @@ struct MessageLine<E> {
 
 /// What one save adds.
 #[derive(Default)]
-pub(crate) struct Batch<'a> {
-    pub(crate) options: Option<&'a Map<String, Value>>,
+pub(super) struct Batch<'a> {
+    pub(super) options: Option<&'a Map<String, Value>>,
     /// The position of the first of `entries`.
-    pub(crate) first: usize,
-    pub(crate) entries: &'a [Entry],
-    pub(crate) later_calls: &'a [LaterCalls],
-    pub(crate) summary: Option<&'a Summary>,
-    pub(crate) commit: Commit,
+    pub(super) first: usize,
+    pub(super) entries: &'a [Entry],
+    pub(super) later_calls: &'a [LaterCalls],
+    pub(super) summary: Option<&'a Summary>,
+    pub(super) commit: Commit,
 }
 
-/// What the two ends of a file say. Reading it costs the same for a thread of any length.
+/// A file's header and last commit. Reading it costs the same for a thread of any length.
 #[derive(Clone)]
-pub(crate) struct Outline {
-    pub(crate) header: Header,
-    pub(crate) commit: Commit,
-    pub(crate) modified: Option<SystemTime>,
+pub(super) struct Outline {
+    pub(super) header: Header,
+    pub(super) commit: Commit,
+    pub(super) modified: Option<SystemTime>,
     /// Where the last commit ends.
     end: u64,
 }
@@ -107,13 +107,13 @@ struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    fn from(mut file: &'a File, position: u64) -> Result<Self, StoreError> {
+    fn from(mut file: &'a File, position: u64) -> Result<Self, FileError> {
         file.seek(SeekFrom::Start(position))?;
         Ok(Self { reader: BufReader::new(file), position, line: Vec::new() })
     }
 
     /// Reads the next whole line, and returns its place in the file.
-    fn advance(&mut self) -> Result<Option<Range<u64>>, StoreError> {
+    fn advance(&mut self) -> Result<Option<Range<u64>>, FileError> {
         self.line.clear();
         let start = self.position;
         self.position +=
@@ -124,18 +124,18 @@ impl<'a> Lines<'a> {
         Ok(self.line.ends_with(b"\n").then_some(start..self.position))
     }
 
-    fn record(&self) -> Result<Record<'static>, StoreError> {
+    fn record(&self) -> Result<Record<'static>, FileError> {
         serde_json::from_slice(&self.line)
             .map_err(|_| unreadable(self.position - self.line.len() as u64))
     }
 }
 
-fn unreadable(position: u64) -> StoreError {
-    StoreError::Damaged(format!("the line at byte {position} cannot be read"))
+fn unreadable(position: u64) -> FileError {
+    FileError::Damaged(format!("the line at byte {position} cannot be read"))
 }
 
 /// `None` if nothing was ever committed.
-pub(super) fn outline(file: &File) -> Result<Option<Outline>, StoreError> {
+pub(super) fn outline(file: &File) -> Result<Option<Outline>, FileError> {
     let mut lines = Lines::from(file, 0)?;
     let Some(first) = lines.advance()? else {
         let is_torn = lines.line.iter().zip(HEADER_START).all(|(read, due)| read == due);
@@ -145,7 +145,7 @@ pub(super) fn outline(file: &File) -> Result<Option<Outline>, StoreError> {
     if let Some(version) =
         header["jangateThread"].as_u64().filter(|it| !(1..=VERSION.into()).contains(it))
     {
-        return Err(StoreError::Damaged(format!(
+        return Err(FileError::Damaged(format!(
             "its format is version {version}, and this build reads up to {VERSION}"
         )));
     }
@@ -182,7 +182,7 @@ pub(super) fn outline(file: &File) -> Result<Option<Outline>, StoreError> {
     }
 }
 
-fn find_last_commit(file: &File, mut before: u64) -> Result<Option<u64>, StoreError> {
+fn find_last_commit(file: &File, mut before: u64) -> Result<Option<u64>, FileError> {
     let mut window = [0; SCAN_BYTES as usize];
     loop {
         let start = before.saturating_sub(SCAN_BYTES);
@@ -200,17 +200,17 @@ fn find_last_commit(file: &File, mut before: u64) -> Result<Option<u64>, StoreEr
 }
 
 /// Where a thread's messages are, so that only those which are needed get loaded.
-pub(crate) struct Contents<'a> {
+pub(super) struct Contents<'a> {
     file: &'a File,
     outline: &'a Outline,
-    pub(crate) options: Map<String, Value>,
+    pub(super) options: Map<String, Value>,
     places: Vec<Range<u64>>,
     later_calls: Vec<LaterCalls>,
     summaries: Vec<Summary>,
 }
 
 impl<'a> Contents<'a> {
-    pub(super) fn scan(file: &'a File, outline: &'a Outline) -> Result<Self, StoreError> {
+    pub(super) fn scan(file: &'a File, outline: &'a Outline) -> Result<Self, FileError> {
         let mut contents = Self {
             file,
             outline,
@@ -244,27 +244,27 @@ impl<'a> Contents<'a> {
         Ok(contents)
     }
 
-    pub(crate) fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.places.len()
     }
 
-    pub(crate) fn keep(&mut self, count: usize) {
+    pub(super) fn keep(&mut self, count: usize) {
         self.places.truncate(count);
         self.later_calls.retain(|later| later.question < count);
         self.summaries.retain(|summary| summary.survives_keeping(count));
     }
 
-    fn line(&self, place: &Range<u64>) -> Result<Vec<u8>, StoreError> {
+    fn line(&self, place: &Range<u64>) -> Result<Vec<u8>, FileError> {
         let mut line = vec![0; (place.end - place.start) as usize];
         self.file.read_exact_at(&mut line, place.start)?;
         Ok(line)
     }
 
     /// The entries from `offset` on, each read when it is reached, and the size of its line.
-    pub(crate) fn entries(
+    pub(super) fn entries(
         &self,
         offset: usize,
-    ) -> impl Iterator<Item = Result<(Entry, usize), StoreError>> {
+    ) -> impl Iterator<Item = Result<(Entry, usize), FileError>> {
         self.places.iter().enumerate().skip(offset).map(|(position, place)| {
             let line = self.line(place)?;
             let entry = match self.outline.is_current_version() {
@@ -281,19 +281,19 @@ impl<'a> Contents<'a> {
     }
 
     /// What a model is shown: the last summary, and the entries that it does not cover.
-    pub(crate) fn history(&self) -> Result<History, StoreError> {
+    pub(super) fn history(&self) -> Result<History, FileError> {
         let summary = self.summaries.last().cloned();
         let first = summary.as_ref().map_or(0, |summary| summary.covers);
         let entries = self.entries(first).map(|read| read.map(|(entry, _)| entry));
         Ok(History { first, entries: entries.collect::<Result<_, _>>()?, summary })
     }
 
-    fn copy_to(&self, file: &mut impl Write) -> Result<(), StoreError> {
+    fn copy_to(&self, file: &mut impl Write) -> Result<(), FileError> {
         add(file, &Record::Options(Cow::Borrowed(&self.options)))?;
         if self.outline.is_current_version() {
             self.places
                 .iter()
-                .try_for_each(|place| Ok::<_, StoreError>(file.write_all(&self.line(place)?)?))?;
+                .try_for_each(|place| Ok::<_, FileError>(file.write_all(&self.line(place)?)?))?;
             self.later_calls
                 .iter()
                 .try_for_each(|it| add(file, &Record::LaterCalls(Cow::Borrowed(it))))?;
@@ -304,7 +304,7 @@ impl<'a> Contents<'a> {
     }
 }
 
-fn add(file: &mut impl Write, line: &impl Serialize) -> Result<(), StoreError> {
+fn add(file: &mut impl Write, line: &impl Serialize) -> Result<(), FileError> {
     serde_json::to_writer(&mut *file, line).map_err(std::io::Error::from)?;
     Ok(file.write_all(b"\n")?)
 }
@@ -315,7 +315,7 @@ pub(super) fn begin(
     header: Header,
     source: Option<&Contents>,
     batch: &Batch,
-) -> Result<Outline, StoreError> {
+) -> Result<Outline, FileError> {
     write(file, header.clone(), 0, batch, |file| {
         add(file, &header)?;
         source.map_or(Ok(()), |source| source.copy_to(file))
@@ -323,7 +323,7 @@ pub(super) fn begin(
 }
 
 /// Adds one batch after `outline`, which is of this version. It is on disk when this returns.
-pub(super) fn append(file: &File, outline: &Outline, batch: &Batch) -> Result<Outline, StoreError> {
+pub(super) fn append(file: &File, outline: &Outline, batch: &Batch) -> Result<Outline, FileError> {
     write(file, outline.header.clone(), outline.end, batch, |_| Ok(()))
 }
 
@@ -332,8 +332,8 @@ fn write(
     header: Header,
     start: u64,
     batch: &Batch,
-    before_batch: impl FnOnce(&mut BufWriter<&File>) -> Result<(), StoreError>,
-) -> Result<Outline, StoreError> {
+    before_batch: impl FnOnce(&mut BufWriter<&File>) -> Result<(), FileError>,
+) -> Result<Outline, FileError> {
     if file.metadata()?.len() != start {
         file.set_len(start)?;
     }
@@ -350,7 +350,7 @@ fn write(
         batch.summary.iter().try_for_each(|it| add(writer, &Record::Summary(Cow::Borrowed(it))))?;
         add(writer, &Record::Commit(batch.commit.clone()))?;
         writer.flush()?;
-        Ok::<_, StoreError>(file.sync_data()?)
+        Ok::<_, FileError>(file.sync_data()?)
     };
     write_all().inspect_err(|_| drop(file.set_len(start)))?;
     let metadata = file.metadata()?;
@@ -402,7 +402,7 @@ mod tests {
         for (from_end, bytes) in [(1, &b" "[..]), (60, &[0; 60])] {
             let file = tempfile::tempfile().unwrap();
             file.write_all_at(bytes, add_turn(&file, "one") - from_end).unwrap();
-            assert!(matches!(outline(&file), Err(StoreError::Damaged(_))));
+            assert!(matches!(outline(&file), Err(FileError::Damaged(_))));
         }
     }
 

@@ -12,7 +12,8 @@ const COMMON_WORDS: &str = "the and for are was were you your that this with wha
     when where can could would should does did have has not but from about please tell \
     am an as at be by do he hi if in is it me my no of ok on or so to up us we";
 
-/// Runs of the scripts in which spaces do not part words. Korean joins its particles to them.
+/// Matches text in scripts that have no spaces between words, and in Korean, which joins particles
+/// to words.
 static UNSPACED: LazyLock<Regex> = LazyLock::new(|| {
     let scripts =
         ["Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan"];
@@ -45,12 +46,12 @@ pub(super) fn query(text: &str) -> Option<String> {
         terms.extend(letters.windows(letters.len().clamp(1, 2)).map(|pair| pair.join(" ")));
         String::new()
     });
-    let is_telling = |word: &&str| {
+    let is_useful = |word: &&str| {
         word.chars().nth(1).is_some()
             && word.len() <= MAX_WORD_BYTES
             && !COMMON_WORDS.split(' ').any(|it| it.eq_ignore_ascii_case(word))
     };
-    let words = rest.split(|c: char| !c.is_alphanumeric()).filter(is_telling).map(String::from);
+    let words = rest.split(|c: char| !c.is_alphanumeric()).filter(is_useful).map(String::from);
     // Quoted, so that nothing in a user's text is query syntax.
     let terms: Vec<_> = words.chain(terms).take(MAX_TERMS).map(|it| format!("\"{it}\"")).collect();
     (!terms.is_empty()).then(|| terms.join(" OR "))

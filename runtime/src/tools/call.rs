@@ -66,7 +66,7 @@ impl ToolOutput {
         Self::new(Content::Text(text.into()), false)
     }
 
-    pub(super) fn failure(status: CallStatus, text: impl Into<String>) -> Self {
+    pub(crate) fn failure(status: CallStatus, text: impl Into<String>) -> Self {
         Self { status, ..Self::text(text) }
     }
 

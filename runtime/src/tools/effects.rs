@@ -54,7 +54,6 @@ impl Effects {
     /// Whether a call can be made again when a crash has lost its result.
     ///
     /// A remote read can cost money or take an item from a queue, so its tool has to declare this.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no turn continues after a crash yet"))]
     pub(crate) fn is_repeatable(self) -> bool {
         self.is_idempotent || self.is_read_only() && self.reach == Reach::Project
     }

@@ -16,7 +16,6 @@ mod effects;
 mod error;
 mod mcp;
 mod resources;
-mod runner;
 #[cfg(test)]
 mod tests;
 mod tool;
@@ -24,13 +23,12 @@ mod toolbox;
 pub(crate) mod validate;
 
 pub(crate) use self::approval::{Approval, ApprovalPolicy};
-pub(crate) use self::builtin::Project;
+pub(crate) use self::builtin::{Project, ProjectError};
 pub(crate) use self::call::{Call, ToolOutput};
 pub(crate) use self::client::{ClientCall, client_tools};
 pub(crate) use self::effects::{Change, Effects, Reach};
 pub(crate) use self::error::ToolError;
 pub(crate) use self::resources::ToolResources;
-pub(crate) use self::runner::ToolRunner;
 pub(crate) use self::tool::{AnyTool, Context, Definition, Outcome, Plan, PlannedCall, Tool};
 pub(crate) use self::toolbox::Toolbox;
 

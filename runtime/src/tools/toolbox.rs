@@ -7,9 +7,7 @@ use jangate_config::AgentSettings;
 use jangate_protocol::tools::{ToolSpec, advertised_name};
 
 use super::mcp::{McpError, Server};
-use super::{
-    AnyTool, Call, Effects, PlannedCall, Project, Reach, ToolError, ToolResources, builtin,
-};
+use super::{AnyTool, Call, PlannedCall, Project, Reach, ToolError, ToolResources, builtin};
 
 #[derive(Clone)]
 pub(crate) struct Toolbox {
@@ -60,7 +58,6 @@ impl Toolbox {
     }
 
     /// A copy with these in place of the tools that act on the turn, such as the subagent tools.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub(crate) fn with_turn_tools(&self, turn_tools: Vec<AnyTool>) -> Self {
         Self { turn_tools, ..self.clone() }
     }
@@ -96,7 +93,8 @@ impl Toolbox {
         self.offered().filter(|it| it.definition.effects.reach == Reach::Client).map(spec).collect()
     }
 
-    pub(crate) fn effects(&self, name: &str) -> Option<Effects> {
+    #[cfg(test)]
+    pub(super) fn effects(&self, name: &str) -> Option<super::Effects> {
         self.find(name).map(|tool| tool.definition.effects)
     }
 

@@ -59,6 +59,7 @@ async fn a_full_disk_fails_the_turn_that_needed_it_and_nothing_else() {
     let grown = peer.turn(&json!("kept"), &*long).await.pop().unwrap()["params"].take();
     for failed in [grown, saved_turn(&mut peer, "new", &long).await] {
         assert_eq!(failed["stopReason"], "error");
+        assert_eq!(failed["kind"], "not_saved");
         assert_has(&failed["error"], "the turn could not be saved");
         assert_has(&failed["error"], "No space left on device");
     }

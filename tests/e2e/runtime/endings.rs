@@ -157,3 +157,34 @@ async fn a_subagent_has_the_profiles_prompt_and_its_calls_outlast_an_interrupt()
     );
     assert_has(&note["content"], "paid back");
 }
+
+#[tokio::test]
+async fn a_failed_turn_names_the_kind_of_its_failure() {
+    let runtime = &mut Runtime::ready().await;
+    runtime.configure(&(runtime.provider.table() + "max_retries = 0"));
+    let Runtime { peer, provider, .. } = runtime;
+    for (status, words, kind) in [
+        (429, "slow down", "rate_limited"),
+        (503, "overloaded", "provider_unavailable"),
+        (401, "bad key", "provider_account"),
+        (500, "oops", "provider_error"),
+        (400, "over the context length", "context_overflow"),
+        (400, "your input was flagged", "content_refused"),
+        (400, "this model takes no image", "images_refused"),
+    ] {
+        let session = peer.session(json!({})).await;
+        peer.start_turn(&session, "Hi").await;
+        provider.next().await.refuse(status, "text/plain", words);
+        let completed = peer.finish_turn().await.pop().unwrap();
+        assert_includes(&completed["params"], &json!({"stopReason": "error", "kind": kind}));
+    }
+
+    let session = peer.session(json!({"model": "nobody/serves-this"})).await;
+    peer.start_turn(&session, "Hi").await;
+    assert_eq!(peer.finish_turn().await.pop().unwrap()["params"]["kind"], "misconfigured");
+
+    let session = peer.session(json!({})).await;
+    peer.ok("turn/start", json!({"sessionId": session, "input": "Hi", "maxSteps": 1})).await;
+    provider.next().await.call(&[("missing", "{}")]);
+    assert_eq!(peer.finish_turn().await.pop().unwrap()["params"]["kind"], "max_steps");
+}

@@ -15,23 +15,25 @@ pub(super) struct Incoming {
     pub(super) params: Params,
 }
 
-/// Kept as text, since a tree takes many times the memory.
+/// They stay text until their type is known, since a tree takes many times the memory.
 pub(super) struct Params(Option<Box<RawValue>>);
 
 impl Params {
     pub(super) fn read<T: DeserializeOwned>(self) -> Result<T, RpcError> {
-        let checked = json::check_values(self.0.as_deref().map_or("", RawValue::get));
-        checked.map_err(|why| RpcError::invalid_params(format!("invalid params: {why}")))?;
-        self.read_unlimited()
+        self.read_at_most(json::MAX_VALUES)
     }
 
-    /// For a type that holds little more than its text, however many values that has.
+    /// For a type that takes little more memory than its text, however many values that has.
     pub(super) fn read_unlimited<T: DeserializeOwned>(self) -> Result<T, RpcError> {
+        self.read_at_most(usize::MAX)
+    }
+
+    fn read_at_most<T: DeserializeOwned>(self, max_values: usize) -> Result<T, RpcError> {
         // serde would also read a struct from an array, by position.
         let object = self.0.filter(|raw| raw.get().starts_with('{'));
         let object = object.ok_or_else(|| RpcError::invalid_params("params must be an object"))?;
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(object.get()))
-            .map_err(|error| RpcError::invalid_params(format!("invalid params: {error}")))
+        json::read(object.get(), max_values)
+            .map_err(|why| RpcError::invalid_params(format!("invalid params: {why}")))
     }
 
     /// For a method whose params may be left out.

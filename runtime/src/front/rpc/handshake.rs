@@ -14,8 +14,12 @@ pub(super) struct Handshake {
 }
 
 impl Handshake {
-    /// Starts the handshake, or starts it again. A refused one leaves none.
-    pub(super) fn initialize(&mut self, params: Params) -> Result<InitializeResult, RpcError> {
+    /// Starts the handshake, or starts it again. A refusal also ends an earlier handshake.
+    pub(super) fn initialize(
+        &mut self,
+        params: Params,
+        capabilities: Capabilities,
+    ) -> Result<InitializeResult, RpcError> {
         *self = Self::default();
         let params: InitializeParams = params.read()?;
         if params.protocol_version != PROTOCOL_VERSION {
@@ -35,7 +39,7 @@ impl Handshake {
                 name: "jangate".into(),
                 version: env!("CARGO_PKG_VERSION").into(),
             },
-            capabilities: Capabilities::EMBEDDED,
+            capabilities,
             input_content_parts: ContentCaps::default(),
         })
     }

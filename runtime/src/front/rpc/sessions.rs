@@ -1,8 +1,9 @@
 //! The `session/*` methods.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use jangate_protocol::jsonrpc::{RpcError, params};
+use jangate_protocol::jsonrpc::{self, RpcError};
 use jangate_protocol::rpc::{
     Empty, ModelSetParams, ModelSetResult, SessionListResult, SessionRef, SessionResumeParams,
     SessionResumeResult, SessionStartParams, SessionStartResult, SessionSummary, ToolsSetParams,
@@ -12,29 +13,35 @@ use jangate_protocol::threads::{HistoryChange, HistorySetParams, HistorySetResul
 use serde_json::{Map, Value, json};
 
 use super::envelope::Params;
-use crate::session::{Session, with_saved_options};
-use crate::store::{Store, StoreError};
+use crate::session::{Backend, Session};
+use crate::store::ThreadError;
 
 const MAX_SESSIONS: usize = 1024;
 const MAX_HISTORY_BYTES: usize = 128 * 1024 * 1024;
 
-#[derive(Default)]
-pub(super) struct Sessions(HashMap<String, Session>);
+pub(super) struct Sessions {
+    pub(super) backend: Backend,
+    by_id: HashMap<String, Session>,
+}
 
 impl Sessions {
+    pub(super) fn new(backend: Backend) -> Self {
+        Self { backend, by_id: HashMap::new() }
+    }
+
     pub(super) fn get(&mut self, id: &str) -> Result<&mut Session, RpcError> {
-        self.0.get_mut(id).ok_or_else(|| RpcError::unknown_session(id))
+        self.by_id.get_mut(id).ok_or_else(|| RpcError::unknown_session(id))
     }
 
     pub(super) fn remove(&mut self, id: &str) {
-        self.0.remove(id);
+        self.by_id.remove(id);
     }
 
     /// `running` is the session whose turn is active, if any.
     pub(super) async fn call(
         &mut self,
         name: &str,
-        raw: Params,
+        params: Params,
         running: Option<&str>,
     ) -> Result<Value, RpcError> {
         let unless_running = |id: &str, refusal: fn() -> RpcError| {
@@ -43,90 +50,95 @@ impl Sessions {
         let busy = || RpcError::busy("this session's turn is running; retry after turn/completed");
         Ok(match name {
             method::SESSION_START => {
-                let params = with_saved_options(raw.read()?)?;
+                let params = self.backend.with_saved_params(params.read()?).await?;
+                let params: SessionStartParams = jsonrpc::params(params.into())?;
                 if let Some(id) = &params.thread_id {
                     unless_running(id, busy)?;
                     self.check_room()?;
                 }
-                let session = Session::start(params, None)?;
-                session.options.tools.connect().await;
-                let (model, view) = (session.options.model.clone(), session.options.view());
+                let session = self.backend.start_session(params).await?;
+                session.agent.connect().await;
+                let (model, view) = (session.agent.model().into(), session.agent.tools());
                 json!(SessionStartResult { session_id: self.add(session)?, model, view })
             }
             method::SESSION_LIST => {
-                raw.read_or_default::<Map<String, Value>>()?;
+                params.read_or_default::<Map<String, Value>>()?;
                 json!(self.list())
             }
             method::SESSION_RESUME => {
-                let SessionResumeParams { session_id, options } = raw.read()?;
-                if !self.0.contains_key(&session_id) {
+                let SessionResumeParams { session_id, options } = params.read()?;
+                if !self.by_id.contains_key(&session_id) {
                     self.check_room()?;
-                    self.add(saved_session(&session_id, options)?)?;
+                    let session = saved_session(&self.backend, &session_id, options).await?;
+                    self.add(session)?;
                 }
                 let session = self.get(&session_id)?;
-                let (model, turns) = (session.options.model.clone(), session.conversation.turns);
+                let (model, turns) = (session.agent.model().into(), session.conversation.turns);
                 json!(SessionResumeResult { session_id, model, turns })
             }
             method::SESSION_FORK => {
-                let SessionRef { session_id } = raw.read()?;
+                let SessionRef { session_id } = params.read()?;
                 unless_running(&session_id, busy)?;
                 self.check_room()?;
-                self.get(&session_id)?.conversation.catch_up()?;
-                let fork = self.get(&session_id)?.fork();
+                let fork = self.get(&session_id)?.fork().await?;
                 json!(SessionRef { session_id: self.add(fork)? })
             }
             method::SESSION_ARCHIVE => {
-                let SessionRef { session_id } = raw.read()?;
+                let SessionRef { session_id } = params.read()?;
                 unless_running(&session_id, busy)?;
                 self.get(&session_id)?;
-                self.0.remove(&session_id);
+                self.by_id.remove(&session_id);
                 json!(Empty {})
             }
             method::SESSION_TOOLS_GET | method::SESSION_RESET => {
-                let SessionRef { session_id } = raw.read()?;
+                let SessionRef { session_id } = params.read()?;
                 unless_running(&session_id, RpcError::turn_active)?;
                 let session = self.get(&session_id)?;
                 if name == method::SESSION_RESET {
-                    session.conversation.set_history(HistoryChange::default(), &session.options)?;
+                    let options = session.options_to_save();
+                    session.conversation.set_history(HistoryChange::default(), options).await?;
                 }
-                json!(session.options.view())
+                json!(session.agent.tools())
             }
             method::SESSION_TOOLS_SET => {
-                let ToolsSetParams { session_id, tools, as_requested } = raw.read()?;
+                let ToolsSetParams { session_id, tools, as_requested } = params.read()?;
                 unless_running(&session_id, RpcError::turn_active)?;
                 let session = self.get(&session_id)?;
-                session.set_tools(tools, as_requested)?;
-                json!(session.options.view())
+                session.set_client_tools(tools, as_requested)?;
+                json!(session.agent.tools())
             }
             method::SESSION_MODEL_SET => {
-                let ModelSetParams { session_id, model } = raw.read()?;
+                let ModelSetParams { session_id, model } = params.read()?;
                 unless_running(&session_id, RpcError::turn_active)?;
                 let session = self.get(&session_id)?;
-                session.set_model(&model)?;
-                json!(ModelSetResult { model: session.options.model.clone() })
+                session.agent.set_model(&model)?;
+                json!(ModelSetResult { model: session.agent.model().into() })
             }
             method::SESSION_HISTORY_SET => {
-                let HistorySetParams { session_id, keep, expect, messages, backup } = raw.read()?;
+                let HistorySetParams { session_id, keep, expect, messages, backup } =
+                    params.read()?;
                 unless_running(&session_id, RpcError::turn_active)?;
                 if !messages.is_empty() {
                     self.check_room()?;
                 }
-                let Session { options, conversation } = self.get(&session_id)?;
+                let session = self.get(&session_id)?;
+                let (options, conversation) =
+                    (session.options_to_save(), &mut session.conversation);
                 let change = HistoryChange { keep, expect, messages, backup };
-                let backup_thread_id = conversation.set_history(change, options)?;
+                let backup_thread_id = conversation.set_history(change, options).await?;
                 json!(HistorySetResult { messages: conversation.history.len(), backup_thread_id })
             }
             _ => return Err(RpcError::method_not_found(name)),
         })
     }
 
-    /// Refuses whatever would add to the histories, once they are large together.
+    /// Fails once the histories in memory are too large together. Call it before adding to them.
     fn check_room(&self) -> Result<(), RpcError> {
-        self.check_room_beside(None)
+        self.check_room_except(None)
     }
 
-    pub(super) fn check_room_beside(&self, spared: Option<&str>) -> Result<(), RpcError> {
-        let counted = self.0.iter().filter(|(id, _)| Some(id.as_str()) != spared);
+    pub(super) fn check_room_except(&self, exempt: Option<&str>) -> Result<(), RpcError> {
+        let counted = self.by_id.iter().filter(|(id, _)| Some(id.as_str()) != exempt);
         if counted.map(|(_, it)| it.conversation.history.bytes()).sum::<usize>() < MAX_HISTORY_BYTES
         {
             return Ok(());
@@ -138,40 +150,43 @@ impl Sessions {
 
     fn add(&mut self, session: Session) -> Result<String, RpcError> {
         let id = session.conversation.id.clone();
-        if self.0.len() >= MAX_SESSIONS && !self.0.contains_key(&id) {
+        if self.by_id.len() >= MAX_SESSIONS && !self.by_id.contains_key(&id) {
             return Err(RpcError::invalid_params(format!(
                 "this process holds its limit of {MAX_SESSIONS} sessions; archive one first"
             )));
         }
-        self.0.insert(id.clone(), session);
+        self.by_id.insert(id.clone(), session);
         Ok(id)
     }
 
     fn list(&self) -> SessionListResult {
-        let sessions = self.0.iter().map(|(id, session)| SessionSummary {
+        let sessions = self.by_id.iter().map(|(id, session)| SessionSummary {
             id: id.clone(),
-            model: session.options.model.clone(),
+            model: session.agent.model().into(),
             turns: session.conversation.turns,
-            host_tools: session.options.tools.client_tool_count(),
+            host_tools: session.agent.client_tool_count(),
         });
         SessionListResult { sessions: sessions.collect() }
     }
 }
 
 /// A session on a saved thread, with the options of its last turn unless others are given.
-fn saved_session(id: &str, options: Option<SessionStartParams>) -> Result<Session, RpcError> {
-    let unusable = |error| match error {
-        StoreError::Unknown => RpcError::unknown_session(id),
-        error => error.about(id),
+async fn saved_session(
+    backend: &Backend,
+    id: &str,
+    params: Option<SessionStartParams>,
+) -> Result<Session, RpcError> {
+    let threads = backend.threads().map_err(|_| RpcError::unknown_session(id))?;
+    let saved = match threads.options(id.into()).await {
+        Err(ThreadError::Unknown(_)) => return Err(RpcError::unknown_session(id)),
+        saved => saved?,
     };
-    let store = Store::of_this_user().map_err(|_| RpcError::unknown_session(id))?;
-    let thread = store.open(id).map_err(unusable)?;
-    let options = match options {
-        Some(options) => options,
-        None => {
-            let saved = params(Value::Object(store.options_of(&thread).map_err(unusable)?))?;
-            SessionStartParams { model: Some(thread.outline.commit.model.clone()), ..saved }
-        }
+    let params = match params {
+        Some(params) => params,
+        None => SessionStartParams {
+            model: Some(saved.model),
+            ..jsonrpc::params(Arc::unwrap_or_clone(saved.params).into())?
+        },
     };
-    Session::start(SessionStartParams { thread_id: Some(id.into()), ..options }, None)
+    Ok(backend.start_session(SessionStartParams { thread_id: Some(id.into()), ..params }).await?)
 }

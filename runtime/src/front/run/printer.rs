@@ -1,4 +1,4 @@
-//! Writes a run in its output format, and keeps the tally for its `result`.
+//! Writes a run in its output format, and keeps the totals for its `result`.
 
 use std::io::{self, Write};
 use std::time::Instant;

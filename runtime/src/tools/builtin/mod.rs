@@ -19,7 +19,7 @@ use std::sync::Arc;
 use jangate_config::AgentSettings;
 
 use self::project::Place;
-pub(crate) use self::project::Project;
+pub(crate) use self::project::{Project, ProjectError};
 use super::resources::Environment;
 use super::{AnyTool, Change, Effects, Outcome, Plan, Reach, ToolError, ToolOutput};
 

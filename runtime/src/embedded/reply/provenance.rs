@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::provider::{Model, Request};
 
-pub(crate) fn of(
+pub(super) fn of(
     request: &Request,
     model: &Model,
     session_id: &str,

@@ -1,19 +1,30 @@
 //! A session's history, kept in step with its saved thread.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use jangate_protocol::excerpt;
-use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::threads::EarlierCall;
 use serde_json::{Map, Value};
 
-use crate::history::{Body, Entry, History, LaterCalls, Summary};
-use crate::session::Options;
-use crate::store::{
-    Batch, Commit, Contents, Locked, Outline, Store, StoreError, now_in_milliseconds,
+use super::locked::Locked;
+use super::log::{Batch, Commit, Contents, Outline};
+use super::{
+    FileError, MAX_ID_BYTES, Store, ThreadError, Threads, now_in_milliseconds, off_thread,
 };
+use crate::history::{Body, Entry, History, LaterCalls, Summary};
 
 const TITLE_BYTES: usize = 80;
+
+/// What a thread records of the session that saves it.
+#[derive(Clone, Default)]
+pub(crate) struct SavedOptions {
+    /// The `session/start` params that would start such a session again, without `model`.
+    pub(crate) params: Arc<Map<String, Value>>,
+    pub(crate) model: String,
+    /// The path of the project's folder.
+    pub(crate) project: String,
+}
 
 /// What the thread's file held when this session last read or wrote it.
 #[derive(Clone, Default)]
@@ -32,22 +43,45 @@ pub(crate) struct Conversation {
     pub(crate) history: History,
     /// Turns that have ended, however they did.
     pub(crate) turns: u64,
-    /// `None` if it is ephemeral.
-    pub(crate) store: Option<Store>,
+    /// `None` if the session is ephemeral.
+    pub(super) store: Option<Store>,
     on_disk: OnDisk,
-    /// In the history, and not yet in the file.
+    /// Calls that were added to a saved question, and are not in the file yet.
     later_calls: Vec<LaterCalls>,
 }
 
 impl Conversation {
-    pub(crate) fn new(store: Option<Store>) -> Self {
+    /// Without `threads`, it is never saved.
+    pub(crate) fn new(threads: Option<Threads>) -> Self {
+        let store = threads.map(|it| it.0);
         Self { id: uuid::Uuid::new_v4().to_string(), store, ..Self::default() }
     }
 
     /// The thread `id`, or an empty one if there is none yet.
-    pub(crate) fn open(store: Store, id: String) -> Result<Self, RpcError> {
-        let mut conversation = Self { id, store: Some(store), ..Self::default() };
-        conversation.catch_up().map(|()| conversation)
+    pub(crate) async fn open(threads: Threads, id: String) -> Result<Self, ThreadError> {
+        if !(1..=MAX_ID_BYTES).contains(&id.len()) || id.contains(char::is_control) {
+            return Err(ThreadError::InvalidId);
+        }
+        let mut conversation = Self { id, store: Some(threads.0), ..Self::default() };
+        conversation.refresh().await.map(|()| conversation)
+    }
+
+    pub(crate) fn threads(&self) -> Option<Threads> {
+        self.store.clone().map(Threads)
+    }
+
+    /// Runs `work` on another thread, unless the conversation has no file to wait for.
+    pub(super) async fn off_thread<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> T + Send + 'static,
+    ) -> T {
+        if self.store.is_none() {
+            return work(self);
+        }
+        let mut taken = self.take();
+        let (result, taken) = off_thread(move || (work(&mut taken), taken)).await;
+        *self = taken;
+        result
     }
 
     pub(crate) fn is_saved(&self) -> bool {
@@ -55,36 +89,39 @@ impl Conversation {
     }
 
     /// How many entries `thread/read` shows. After a failed save, the history has more.
-    pub(crate) fn saved_len(&self) -> Option<usize> {
+    pub(super) fn saved_len(&self) -> Option<usize> {
         self.store.is_some().then_some(self.on_disk.entries)
     }
 
-    /// Picks up what other processes have saved, without a lock.
-    pub(crate) fn catch_up(&mut self) -> Result<(), RpcError> {
-        let Some(store) = self.store.clone() else { return Ok(()) };
-        let loaded = store.open(&self.id).and_then(|thread| {
-            match Some(&thread.outline.commit.revision) == self.on_disk.revision.as_ref() {
-                true => Ok(()),
-                false => self.load(&thread.outline, thread.contents()?),
-            }
-        });
-        loaded.or_else(|error| {
-            if matches!(error, StoreError::Unknown) { Ok(()) } else { Err(error.about(&self.id)) }
-        })
+    /// Loads what other processes have saved, without taking the lock.
+    pub(crate) async fn refresh(&mut self) -> Result<(), ThreadError> {
+        match self.off_thread(Self::load_if_changed).await {
+            Ok(()) | Err(FileError::Missing) => Ok(()),
+            Err(error) => Err(error.about(&self.id)),
+        }
+    }
+
+    fn load_if_changed(&mut self) -> Result<(), FileError> {
+        let Some(store) = &self.store else { return Ok(()) };
+        let thread = store.open(&self.id)?;
+        if Some(&thread.outline.commit.revision) == self.on_disk.revision.as_ref() {
+            return Ok(());
+        }
+        self.load(&thread.outline, thread.contents()?)
     }
 
     pub(crate) fn fork(&self) -> Self {
-        Self { history: self.history.fork(), ..Self::new(self.store.clone()) }
+        Self { history: self.history.fork(), ..Self::new(self.threads()) }
     }
 
-    /// Leaves behind what can still be asked while a turn holds the conversation.
-    pub(crate) fn lend(&mut self) -> Self {
-        let stand_in = Self { id: self.id.clone(), turns: self.turns, ..Self::default() };
-        std::mem::replace(self, stand_in)
+    /// Moves the conversation out. The id and the count of turns stay, for `session/list`.
+    pub(super) fn take(&mut self) -> Self {
+        let placeholder = Self { id: self.id.clone(), turns: self.turns, ..Self::default() };
+        std::mem::replace(self, placeholder)
     }
 
-    /// Turns that could not be saved follow those that were saved meanwhile.
-    fn load(&mut self, outline: &Outline, contents: Contents) -> Result<(), StoreError> {
+    /// Entries that could not be saved go after those that other processes have saved since.
+    fn load(&mut self, outline: &Outline, contents: Contents) -> Result<(), FileError> {
         let mut unsaved = self.history.since(self.on_disk.entries).to_vec();
         let notes = self.later_calls.iter().map(|it| Entry::of_calls(it.calls.clone()));
         unsaved.extend(notes);
@@ -106,33 +143,34 @@ impl Conversation {
     }
 
     /// Locks the thread, and reloads it if another process has changed it.
-    pub(crate) fn claim(&mut self) -> Result<Option<Locked>, RpcError> {
+    pub(super) fn lock(&mut self) -> Result<Option<Locked>, ThreadError> {
         let Some(store) = &self.store else { return Ok(None) };
-        let claimed = store.lock(&self.id, !self.is_saved()).and_then(|locked| {
-            let is_news =
+        let locked = store.lock(&self.id, !self.is_saved()).and_then(|locked| {
+            let is_newer =
                 |it: &&Outline| Some(&it.commit.revision) != self.on_disk.revision.as_ref();
-            if let Some(outline) = locked.outline.as_ref().filter(is_news) {
+            if let Some(outline) = locked.outline.as_ref().filter(is_newer) {
                 self.load(outline, locked.contents()?)?;
             } else if locked.outline.as_ref().is_some_and(|it| it.modified != self.on_disk.modified)
             {
-                // Something else has written to it, and a damaged file must not be added to.
+                // Another program has written to the file. Read it all, so as not to append to a damaged one.
                 locked.contents()?.history()?;
             }
             Ok(Some(locked))
         });
-        claimed.map_err(|error| error.about(&self.id))
+        locked.map_err(|error| error.about(&self.id))
     }
 
     /// `None` if nothing is saved yet.
-    pub(crate) fn saved_contents<'a>(
+    pub(super) fn saved_contents<'a>(
         &self,
         locked: Option<&'a Locked>,
-    ) -> Result<Option<Contents<'a>>, StoreError> {
+    ) -> Result<Option<Contents<'a>>, FileError> {
         locked.filter(|_| self.is_saved()).map(Locked::contents).transpose()
     }
 
-    /// Puts calls that have no entry on the last question, or in a note if the model no longer sees that.
-    pub(crate) fn record_calls(&mut self, calls: Vec<EarlierCall>) {
+    /// Records calls that have no entry of their own: on the last question, or in a note if that
+    /// question has been summarised.
+    pub(super) fn record_calls(&mut self, calls: Vec<EarlierCall>) {
         let History { first, .. } = self.history;
         let question = self.history.uncovered().iter().rposition(|it| it.question().is_some());
         let question = question.map(|index| self.history.covered() + index);
@@ -150,11 +188,11 @@ impl Conversation {
     }
 
     /// Writes what the file does not have. After a failure, the next save tries all of it again.
-    pub(crate) fn save(
+    pub(super) fn save(
         &mut self,
         locked: Option<&mut Locked>,
-        options: &Options,
-    ) -> Result<(), RpcError> {
+        options: &SavedOptions,
+    ) -> Result<(), ThreadError> {
         self.write(self.on_disk.entries, None, locked, options)
     }
 
@@ -165,8 +203,8 @@ impl Conversation {
         shared: usize,
         stale_title: Option<String>,
         locked: Option<&mut Locked>,
-        options: &Options,
-    ) -> Result<(), RpcError> {
+        options: &SavedOptions,
+    ) -> Result<(), ThreadError> {
         if let Some(locked) = locked {
             let keep = (shared < self.on_disk.entries).then_some(shared);
             let given = locked.outline.as_ref().map(|it| it.commit.title.clone());
@@ -178,7 +216,7 @@ impl Conversation {
             let later_calls: Vec<_> =
                 self.later_calls.iter().filter(|it| it.question < shared).cloned().collect();
             let batch = Batch {
-                options: Some(&*options.requested).filter(|it| **it != self.on_disk.options),
+                options: Some(&*options.params).filter(|it| **it != self.on_disk.options),
                 first: shared,
                 entries: self.history.since(shared),
                 later_calls: &later_calls,
@@ -186,21 +224,20 @@ impl Conversation {
                 commit: self.commit(given.unwrap_or_else(|| title(&self.history.entries)), options),
             };
             let outline = locked.save(keep, &batch).map_err(|it| it.about(&self.id))?;
-            self.note_saved(outline, (*options.requested).clone());
+            self.note_saved(outline, (*options.params).clone());
         }
-        self.history.shed();
+        self.history.drop_summarised();
         Ok(())
     }
 
-    fn commit(&self, title: String, options: &Options) -> Commit {
-        let project = options.tools.project.name();
+    fn commit(&self, title: String, options: &SavedOptions) -> Commit {
         Commit {
             title,
             model: options.model.clone(),
             project: self
                 .store
                 .as_ref()
-                .map(|store| store.project_name(&project))
+                .map(|store| store.project_name(&options.project))
                 .unwrap_or_default(),
             updated_at: now_in_milliseconds(),
             turns: self.turns,
@@ -208,34 +245,34 @@ impl Conversation {
         }
     }
 
-    /// Saves `history`, which shares only `keep` entries with the present one. A failure gives it back,
-    /// and changes nothing.
-    pub(crate) fn replace(
+    /// Saves `history`, which shares only `keep` entries with the present one. A failure changes
+    /// nothing, and returns `history`.
+    pub(super) fn replace(
         &mut self,
         history: History,
         keep: usize,
         stale_title: Option<String>,
         locked: Option<&mut Locked>,
-        options: &Options,
-    ) -> Result<(), Box<(RpcError, History)>> {
+        options: &SavedOptions,
+    ) -> Result<(), Box<(ThreadError, History)>> {
         let old = std::mem::replace(&mut self.history, history);
         let written = self.write(keep.min(self.on_disk.entries), stale_title, locked, options);
         written.map_err(|error| Box::new((error, std::mem::replace(&mut self.history, old))))
     }
 
-    /// Copies the whole history to a thread of its own, and returns its id. An ephemeral one has none.
-    pub(crate) fn back_up(
+    /// Copies the whole history to a thread of its own, and returns its id. An ephemeral session keeps no copy.
+    pub(super) fn back_up(
         &self,
         locked: Option<&Locked>,
-        options: &Options,
-    ) -> Result<Option<String>, RpcError> {
+        options: &SavedOptions,
+    ) -> Result<Option<String>, ThreadError> {
         let Some(store) = &self.store else { return Ok(None) };
         let id = uuid::Uuid::new_v4().to_string();
         let saved = locked.and_then(|it| it.outline.as_ref()).map(|it| it.commit.title.clone());
         let title =
             format!("{} (earlier version)", saved.unwrap_or_else(|| title(&self.history.entries)));
         let batch = Batch {
-            options: Some(&options.requested),
+            options: Some(&options.params),
             first: self.on_disk.entries,
             entries: self.history.since(self.on_disk.entries),
             later_calls: &self.later_calls,
@@ -251,7 +288,7 @@ impl Conversation {
 }
 
 /// The first line of the first question.
-pub(crate) fn title(entries: &[Entry]) -> String {
+pub(super) fn title(entries: &[Entry]) -> String {
     let question =
         entries.iter().find_map(Entry::question).map(|it| it.plain()).unwrap_or_default();
     excerpt(question.trim().lines().next().unwrap_or_default(), TITLE_BYTES)

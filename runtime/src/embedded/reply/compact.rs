@@ -1,23 +1,20 @@
 //! Compaction: the model summarises the older messages, so that a long conversation can go on.
 
-use std::sync::atomic::Ordering;
-
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{CompactionPhase, CompactionReason, Event, Message};
 use jangate_protocol::excerpt;
 
-use crate::ask::Question;
+use super::Asker;
+use super::request::{Destination, Question};
 use crate::history::{Entry, History, Prompt, Summary};
 use crate::provider::{ErrorKind, Model, ProviderError, Reply};
-use crate::transcript::Transcript;
-use crate::turn::Turn;
 
-/// Below what providers take in one request, and half of what this runtime would send.
+/// A history of this size is summarised before it is sent, since providers refuse larger requests.
 const PREFLIGHT_BYTES: usize = 24 * 1024 * 1024;
-/// On the low side, which leaves room for the reply.
+/// This is on the low side, which leaves room for the reply.
 const BYTES_PER_TOKEN: usize = 3;
 const TOKENS_PER_IMAGE: usize = 1000;
-/// Without spaces. This is about twice what English takes, and more for other languages.
+/// Spaces are not counted. This is about twice what English takes, and more for other languages.
 const MOST_CHARACTERS_PER_TOKEN: usize = 7;
 /// A server that reports fewer tokens than this has not cut a prompt to its window.
 const SMALLEST_WINDOW: usize = 128;
@@ -28,65 +25,53 @@ const MAX_SUMMARY_BYTES: usize = 8 * 1024;
 const BRIEF: &str = "Summarise this conversation for the assistant who will continue it. Keep names, facts, \
     numbers, decisions, file paths and unfinished requests. Reply with the summary alone, in under 400 words.";
 
-impl Turn {
-    /// Asks for the next reply, and makes room first if it has to.
-    pub(crate) async fn ask_with_room(
-        &self,
-        model: &Model,
-        transcript: &mut Transcript,
-        may_retry: bool,
-    ) -> Result<Reply, ProviderError> {
-        let before = transcript.history.summary.clone();
-        let mut attempts = 0..3;
-        let window = model
-            .context_window()
-            .into_iter()
-            .chain(observed_window(model, &transcript.history))
-            .min();
-        let mut question = self.question(model, &transcript.history, may_retry);
-        if would_overflow(&question, &transcript.history, window)
-            && let Some(count) = cut(transcript.history.uncovered(), 0, window)
+impl Asker<'_> {
+    /// Asks for the next reply, and summarises first if the conversation is too long.
+    pub(super) async fn ask_with_room(&self, may_retry: bool) -> Result<Reply, ProviderError> {
+        let (summary_before, observed) =
+            self.history(|it| (it.summary.clone(), observed_window(self.model, it)));
+        let window = self.model.context_window().into_iter().chain(observed).min();
+        let to_summarise = |attempt| self.history(|it| cut(it.uncovered(), attempt, window));
+        let mut question = self.question(may_retry);
+        if self.history(|history| would_overflow(&question, history, window))
+            && let Some(count) = to_summarise(0)
         {
-            // The estimate may be wrong, so a failure here is not yet the turn's.
-            let _ = self
-                .compact(model, window, &mut transcript.history, count, CompactionReason::Preflight)
-                .await;
-            question = self.question(model, &transcript.history, may_retry);
+            // The estimate may be wrong, so the request is still sent if this fails.
+            let _ = self.compact(window, count, CompactionReason::Preflight).await;
+            question = self.question(may_retry);
         }
+        let mut attempts = 0..3;
         let error = loop {
-            let Transcript { history, draft, .. } = transcript;
             let fewest = fewest_tokens(&question.prompt);
-            let overflow = match self.ask(model, question, draft).await {
-                Ok(reply) => return Ok(self.checked_for_a_cut(reply, fewest).await),
-                Err(error) if error.kind == ErrorKind::ContextOverflow && draft.is_empty() => error,
+            let overflow = match self.ask(question, Destination::Client).await {
+                Ok(reply) => return Ok(self.note_if_prompt_was_cut(reply, fewest).await),
+                Err(error) if error.kind == ErrorKind::ContextOverflow && !self.has_streamed() => {
+                    error
+                }
                 Err(error) => return Err(error),
             };
-            let Some(count) =
-                attempts.find_map(|attempt| cut(history.uncovered(), attempt, window))
-            else {
-                break overflow;
-            };
-            if let Err(error) =
-                self.compact(model, window, history, count, CompactionReason::ContextOverflow).await
+            let Some(count) = attempts.find_map(to_summarise) else { break overflow };
+            if let Err(error) = self.compact(window, count, CompactionReason::ContextOverflow).await
             {
                 break error;
             }
-            question = self.question(model, history, may_retry);
+            question = self.question(may_retry);
         };
-        // It did not help, so the details are not given up for nothing. One that ran out of requests goes on next turn.
-        if self.summaries_left() > 0 {
-            transcript.history.summary = before;
+        // The new summary did not help, so it is undone. If it only ran out of requests, it stays, and
+        // the next turn continues it.
+        if self.may_request_summary() {
+            self.transcript(|transcript| transcript.history.summary = summary_before);
         }
         Err(error)
     }
 
-    fn question(&self, model: &Model, history: &History, may_retry: bool) -> Question {
-        let prompt = history.prompt(&self.options.system_prompt, &model.name());
-        Question { prompt, tools: self.options.specs(), is_shown: true, may_retry }
+    fn question(&self, may_retry: bool) -> Question {
+        let prompt = self.history(|it| it.prompt(&self.worker.system_prompt, &self.model.name()));
+        Question { prompt, tools: self.worker.tools.specs(), may_retry }
     }
 
-    /// Some servers, such as Ollama, drop the start of a long prompt and say nothing of it.
-    async fn checked_for_a_cut(&self, reply: Reply, fewest: usize) -> Reply {
+    /// Some servers, such as Ollama, drop the start of a long prompt without saying so.
+    async fn note_if_prompt_was_cut(&self, reply: Reply, fewest: usize) -> Reply {
         let reported = reply.usage.and_then(|usage| usize::try_from(usage.prompt_tokens?).ok());
         let prompt_cut_to = reported.filter(|tokens| (SMALLEST_WINDOW..fewest).contains(tokens));
         if let Some(tokens) = prompt_cut_to {
@@ -94,51 +79,46 @@ impl Turn {
                 "The model read only {tokens} tokens of the conversation, so its older part will be \
                  summarised. Set the provider's context_window to do that in time."
             );
-            self.events.emit(Event::Notice { text }).await;
+            self.worker.events.emit(Event::Notice { text }).await;
         }
         Reply { prompt_cut_to, ..reply }
     }
 
-    /// Folds the next `count` messages into the summary.
+    /// Folds the next `count` entries into the summary, and tells the client.
     async fn compact(
         &self,
-        model: &Model,
         window: Option<usize>,
-        history: &mut History,
         count: usize,
         reason: CompactionReason,
     ) -> Result<(), ProviderError> {
         let event = |phase| Event::Compaction { phase, reason, messages: Some(count) };
-        self.events.emit(event(CompactionPhase::Started)).await;
-        let summarised = self.summarise(model, window, history, count).await;
+        self.worker.events.emit(event(CompactionPhase::Started)).await;
+        let summarised = self.summarise(window, count).await;
         let phase =
             if summarised.is_ok() { CompactionPhase::Finished } else { CompactionPhase::Failed };
-        self.events.emit(event(phase)).await;
+        self.worker.events.emit(event(phase)).await;
         summarised
     }
 
-    /// The profile's limit of steps bounds a turn's requests for summaries too, apart from its steps.
-    fn summaries_left(&self) -> usize {
-        match self.options.tools.settings.max_steps {
-            0 => usize::MAX,
-            limit => limit.saturating_sub(self.requests.summaries.load(Ordering::Relaxed)) as usize,
-        }
+    /// The profile's limit on steps also bounds a turn's requests for summaries. 0 is no limit.
+    fn max_summary_requests(&self) -> u32 {
+        self.worker.tools.settings.max_steps
+    }
+
+    fn may_request_summary(&self) -> bool {
+        let limit = self.max_summary_requests();
+        limit == 0 || self.worker.turn.with(|turn| turn.state.summary_requests) < limit
     }
 
     /// The text may not fit the model either, so it goes in pieces, each with the summary so far.
-    async fn summarise(
-        &self,
-        model: &Model,
-        window: Option<usize>,
-        history: &mut History,
-        count: usize,
-    ) -> Result<(), ProviderError> {
-        let texts = history.as_text(&model.name(), count);
+    async fn summarise(&self, window: Option<usize>, count: usize) -> Result<(), ProviderError> {
+        let (texts, summary) =
+            self.history(|it| (it.as_text(&self.model.name(), count), it.summary.clone()));
         let (whole, longest) = (texts.concat(), texts.iter().map(String::len).max().unwrap_or(0));
-        let mut summary = history.summary.as_ref().map(|it| it.text.clone()).unwrap_or_default();
+        let mut summary = summary.map(|it| it.text).unwrap_or_default();
         let mut size =
             window.map_or(LONGEST_PIECE, |tokens| tokens.clamp(SHORTEST_PIECE, LONGEST_PIECE));
-        let (mut rest, limit) = (&*whole, self.options.tools.settings.max_steps as usize);
+        let (mut rest, limit) = (&*whole, self.max_summary_requests() as usize);
         let too_long =
             |message: String| Err(ProviderError::new(ErrorKind::ContextOverflow, message));
         while !rest.is_empty() {
@@ -147,23 +127,13 @@ impl Turn {
                     "a message is too long for this model to summarise in {limit} requests; use a model with a larger context, or edit it out"
                 ));
             }
-            if self.summaries_left() == 0 {
-                let mut read = whole.len() - rest.len();
-                let done = texts
-                    .iter()
-                    .map_while(|it| read.checked_sub(it.len()).map(|left| read = left))
-                    .count();
-                let done =
-                    history.uncovered()[..=done].iter().rposition(|it| it.result().is_none());
-                if let Some(done @ 1..) = done {
-                    history.summary =
-                        Some(Summary { covers: history.covered() + done, text: summary });
-                }
+            if !self.may_request_summary() {
+                self.keep_partial_summary(&texts, whole.len() - rest.len(), summary);
                 return too_long(format!(
                     "the conversation was not summarised in {limit} requests; send again to go on with that"
                 ));
             }
-            self.requests.summaries.fetch_add(1, Ordering::Relaxed);
+            self.worker.turn.with(|turn| turn.state.summary_requests += 1);
             let piece = &rest[..rest.ceil_char_boundary(size)];
             let so_far = if summary.is_empty() {
                 String::new()
@@ -172,14 +142,12 @@ impl Turn {
             };
             let mut prompt = Prompt::new(BRIEF);
             prompt.add_user(Content::Text(format!("{so_far}{piece}\nNow write the summary.")));
-            let question = Question { prompt, tools: Vec::new(), is_shown: false, may_retry: true };
+            let question = Question { prompt, tools: Vec::new(), may_retry: true };
             let mut answer = String::new();
-            match self.ask(model, question, &mut answer).await {
+            match self.ask(question, Destination::Private(&mut answer)).await {
                 Ok(_) if answer.trim().is_empty() => {
-                    return Err(ProviderError::new(
-                        ErrorKind::Unusable,
-                        "the model gave an empty summary",
-                    ));
+                    let message = "the model gave an empty summary";
+                    return Err(ProviderError::new(ErrorKind::Unusable, message));
                 }
                 Ok(_) => {
                     summary = excerpt(answer.trim(), MAX_SUMMARY_BYTES.min(size));
@@ -191,8 +159,28 @@ impl Turn {
                 Err(error) => return Err(error),
             }
         }
-        history.summary = Some(Summary { covers: history.covered() + count, text: summary });
+        self.extend_summary(count, summary);
         Ok(())
+    }
+
+    /// Keeps a summary of the first `read` bytes of `texts`. It covers only entries that were read
+    /// whole, and never a call without its results.
+    fn keep_partial_summary(&self, texts: &[String], mut read: usize, summary: String) {
+        let done = texts.iter().map_while(|it| read.checked_sub(it.len()).map(|left| read = left));
+        let done = done.count();
+        let count =
+            self.history(|it| it.uncovered()[..=done].iter().rposition(|it| it.result().is_none()));
+        if let Some(count @ 1..) = count {
+            self.extend_summary(count, summary);
+        }
+    }
+
+    /// Sets the summary to `text`, which covers `count` entries more than the last one did.
+    fn extend_summary(&self, count: usize, text: String) {
+        self.transcript(|transcript| {
+            let covers = transcript.history.covered() + count;
+            transcript.history.summary = Some(Summary { covers, text });
+        });
     }
 }
 
@@ -202,7 +190,7 @@ fn observed_window(model: &Model, history: &History) -> Option<usize> {
     last.prompt_cut_to.filter(|_| last.author == Some(model.name()))
 }
 
-/// No tokeniser makes fewer of its text.
+/// A lower bound for the prompt's tokens, under any tokeniser.
 fn fewest_tokens(prompt: &Prompt) -> usize {
     let texts = prompt.messages.iter().filter_map(content).map(Content::text);
     texts.map(|it| it.chars().map(letters_in).sum::<usize>()).sum::<usize>()
@@ -241,7 +229,7 @@ fn would_overflow(question: &Question, history: &History, window: Option<usize>)
         || window.is_some_and(|window| tokens() > window)
 }
 
-/// How many of `entries` to summarise. Each attempt keeps less, and none parts a call from its result.
+/// How many of `entries` to summarise. Each attempt keeps less, and none separates a call from its result.
 fn cut(entries: &[Entry], attempt: u32, window: Option<usize>) -> Option<usize> {
     let is_result = |entry: &Entry| entry.result().is_some();
     let last_step = entries.iter().rposition(|entry| !is_result(entry)).unwrap_or(0);
@@ -262,4 +250,38 @@ fn cut(entries: &[Entry], attempt: u32, window: Option<usize>) -> Option<usize> 
         _ => 0,
     };
     (count > 0).then_some(count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::{Answer, Body, CallResult};
+
+    /// `q` is a question, `a` an answer and `r` a result.
+    fn entries(shape: &str) -> Vec<Entry> {
+        let entry = |letter| match letter {
+            'q' => Entry::input("x".repeat(100).as_str().into(), None),
+            'a' => Entry::new(Body::Answer(Answer::default())),
+            _ => Entry::new(Body::Result(CallResult::unanswered("c".into()))),
+        };
+        shape.chars().map(entry).collect()
+    }
+
+    #[test]
+    fn each_attempt_summarises_more_and_keeps_calls_with_their_results() {
+        let history = entries("qarraqaqarraqarr");
+        let counts = [0, 1, 2].map(|attempt| cut(&history, attempt, None).unwrap());
+        assert!(counts.is_sorted() && counts[1..] == [13, 16], "{counts:?}");
+        for window in 1..400 {
+            let count = cut(&history, 0, Some(window)).unwrap();
+            assert!(history[count].result().is_none(), "a window of {window} cuts at {count}");
+        }
+    }
+
+    #[test]
+    fn the_question_to_be_answered_is_never_summarised() {
+        assert_eq!([0, 1, 2].map(|attempt| cut(&entries("q"), attempt, Some(1))), [None; 3]);
+        assert_eq!(cut(&entries("qaq"), 1, None), Some(2));
+        assert_eq!(cut(&entries("qaq"), 2, None), None);
+    }
 }

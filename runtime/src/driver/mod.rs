@@ -1,0 +1,217 @@
+//! Runs a [`Turn`]: it carries out each action, and tells the turn what came of it. It has no rules.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures_util::future::BoxFuture;
+use jangate_protocol::content::Content;
+use jangate_protocol::event::{Event, Message};
+use jangate_protocol::rpc::{Decision, FailureKind, ToolRespondParams};
+use tokio::sync::Notify;
+use tokio::task::{self, AbortHandle, JoinError, JoinSet};
+
+use crate::agent::{Failure, NotPending, SteerError, TurnControl, TurnReport};
+use crate::provider::Reply;
+use crate::sink::Sink;
+use crate::tools::{self, Call, ToolError, ToolOutput};
+use crate::turn::{Action, AgentId, Assignment, CallRef, Planned, Turn};
+
+/// Does the I/O for one agent of a turn. Its futures are cancelled by being dropped.
+pub(crate) trait Worker: Send + Sync + Sized + 'static {
+    fn for_subagent(&self, assignment: Assignment) -> Self;
+    fn events(&self) -> &Sink;
+    fn system_prompt(&self) -> &str;
+
+    /// Streams the reply's text into the draft of `agent`'s transcript.
+    fn ask_model(&self, agent: AgentId) -> impl Future<Output = Result<Reply, Failure>> + Send;
+
+    /// An error is the call's result.
+    fn plan(
+        &self,
+        call: Call,
+    ) -> impl Future<Output = Result<(Planned, Execution), ToolOutput>> + Send;
+}
+
+/// Carries out a planned call. It does nothing until it is polled.
+pub(crate) type Execution = BoxFuture<'static, tools::Outcome>;
+
+/// A turn that its driver, its front and its work in progress can all reach without waiting.
+#[derive(Clone)]
+pub(crate) struct SharedTurn(Arc<(Mutex<Turn>, Notify)>);
+
+impl SharedTurn {
+    pub(crate) fn new(turn: Turn) -> Self {
+        Self(Arc::new((Mutex::new(turn), Notify::new())))
+    }
+
+    /// For a change that cannot give the driver anything to do.
+    pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Turn) -> T) -> T {
+        work(&mut self.0.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Changes the turn, and wakes its driver.
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Turn) -> T) -> T {
+        let result = self.with(change);
+        self.0.1.notify_one();
+        result
+    }
+
+    async fn updated(&self) {
+        self.0.1.notified().await;
+    }
+
+    /// Resolves at an interrupt. Only for work that comes before [`run`], which needs every wake-up.
+    pub(crate) async fn interrupted(&self) {
+        while !self.with(|turn| turn.is_interrupted()) {
+            self.updated().await;
+        }
+    }
+}
+
+impl TurnControl for SharedTurn {
+    fn steer(&self, message: Content) -> Result<(), SteerError> {
+        self.update(|turn| turn.steer(message))
+    }
+
+    fn decide(&self, id: &str, decision: Decision, reason: Option<&str>) -> Result<(), NotPending> {
+        self.update(|turn| turn.decide(id, decision, reason))
+    }
+
+    fn answer_call(&self, answer: ToolRespondParams) -> Result<(), NotPending> {
+        self.update(|turn| turn.answer_call(answer))
+    }
+
+    fn cancel_call(&self, request_id: &str) -> Result<(), NotPending> {
+        self.update(|turn| turn.cancel_call(request_id))
+    }
+
+    fn interrupt(&self) {
+        self.update(Turn::interrupt);
+    }
+}
+
+/// Runs a new or resumed turn to its end. `main` works for its main agent.
+pub(crate) async fn run(turn: SharedTurn, main: impl Worker) -> TurnReport {
+    let mut driver = Driver {
+        turn: turn.clone(),
+        main: Arc::new(main),
+        subagents: HashMap::new(),
+        tasks: JoinSet::new(),
+        purposes: HashMap::new(),
+        executions: HashMap::new(),
+    };
+    loop {
+        while let Some(action) = turn.with(Turn::next_action) {
+            driver.carry_out(action).await;
+        }
+        if let Some(report) = turn.with(Turn::take_report) {
+            // A cancelled tool must have stopped before the turn is reported as over.
+            driver.tasks.shutdown().await;
+            return report;
+        }
+        tokio::select! {
+            biased;
+            Some(joined) = driver.tasks.join_next_with_id() => driver.task_ended(joined),
+            () = turn.updated() => {}
+        }
+    }
+}
+
+struct Driver<W> {
+    turn: SharedTurn,
+    main: Arc<W>,
+    subagents: HashMap<usize, Arc<W>>,
+    /// Work runs in tasks, so that it goes on while the driver waits to emit an event.
+    tasks: JoinSet<Finished>,
+    purposes: HashMap<task::Id, (Purpose, AbortHandle)>,
+    /// The calls that are planned, and have not started.
+    executions: HashMap<CallRef, Execution>,
+}
+
+#[derive(Clone, Copy)]
+enum Purpose {
+    Reply(AgentId),
+    Call(CallRef),
+}
+
+enum Finished {
+    Replied(AgentId, Result<Reply, Failure>),
+    Planned(CallRef, Result<(Planned, Execution), ToolOutput>),
+    Ran(CallRef, tools::Outcome),
+}
+
+impl<W: Worker> Driver<W> {
+    async fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Emit(agent, event) => self.worker(agent).events().emit(event).await,
+            Action::EmitMessages(agent, mut messages) => {
+                let worker = self.worker(agent);
+                messages.insert(0, Message::System { content: worker.system_prompt().into() });
+                worker.events().emit(Event::MessagesUpdated { messages }).await;
+            }
+            Action::AskModel(agent) => {
+                // What is left belongs to calls of the last step that were denied.
+                self.executions.retain(|call, _| call.agent != agent);
+                let worker = self.worker(agent);
+                self.spawn(Purpose::Reply(agent), async move {
+                    Finished::Replied(agent, worker.ask_model(agent).await)
+                });
+            }
+            Action::Plan(at, call) => {
+                let worker = self.worker(at.agent);
+                self.spawn(Purpose::Call(at), async move {
+                    Finished::Planned(at, worker.plan(call).await)
+                });
+            }
+            Action::Run(at) => {
+                let execution = self.executions.remove(&at).expect("only planned calls are run");
+                self.spawn(Purpose::Call(at), async move { Finished::Ran(at, execution.await) });
+            }
+            Action::Cancel(agent) => {
+                self.executions.retain(|call, _| call.agent != agent);
+                let cancelled = self.purposes.extract_if(|_, (purpose, _)| match purpose {
+                    Purpose::Reply(owner) => *owner == agent,
+                    Purpose::Call(call) => call.agent == agent,
+                });
+                cancelled.for_each(|(_, (_, task))| task.abort());
+            }
+        }
+    }
+
+    fn worker(&mut self, agent: AgentId) -> Arc<W> {
+        let AgentId::Sub(index) = agent else { return self.main.clone() };
+        let worker = self.subagents.entry(index).or_insert_with(|| {
+            Arc::new(self.main.for_subagent(self.turn.with(|turn| turn.assignment(index).clone())))
+        });
+        worker.clone()
+    }
+
+    fn spawn(&mut self, purpose: Purpose, work: impl Future<Output = Finished> + Send + 'static) {
+        let task = self.tasks.spawn(work);
+        self.purposes.insert(task.id(), (purpose, task));
+    }
+
+    fn task_ended(&mut self, joined: Result<(task::Id, Finished), JoinError>) {
+        let id = joined.as_ref().map_or_else(JoinError::id, |(id, _)| *id);
+        // A cancelled task has no purpose any more.
+        let Some((purpose, _)) = self.purposes.remove(&id) else { return };
+        self.turn.with(|turn| match (joined.map(|(_, finished)| finished), purpose) {
+            (Ok(Finished::Replied(agent, reply)), _) => turn.model_replied(agent, reply),
+            (Ok(Finished::Planned(at, Ok((planned, execution)))), _) => {
+                self.executions.insert(at, execution);
+                turn.call_planned(at, planned);
+            }
+            (Ok(Finished::Planned(at, Err(output))), _) => turn.finish_call(at, output),
+            (Ok(Finished::Ran(at, outcome)), _) => turn.call_ran(at, outcome),
+            (Err(_), Purpose::Reply(agent)) => {
+                let failure =
+                    Failure::new(FailureKind::Internal, "the request to the model crashed");
+                turn.model_replied(agent, Err(failure));
+            }
+            (Err(_), Purpose::Call(at)) => turn.finish_call(at, ToolError::Crashed.into()),
+        });
+    }
+}

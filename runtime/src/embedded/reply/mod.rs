@@ -1,0 +1,72 @@
+//! Gets the model's next reply. That can take many requests, and each layer calls the one below it:
+//!
+//! 1. `remedy` finds what to leave out of a conversation that the provider refuses.
+//! 2. `compact` summarises a conversation that is too long.
+//! 3. `request` sends one request, and retries it.
+//!
+//! To the turn this is one action. A resumed turn starts it again, and keeps any finished summary.
+
+mod compact;
+mod provenance;
+mod remedy;
+mod request;
+
+use jangate_protocol::rpc::FailureKind;
+
+use super::worker::EmbeddedWorker;
+use crate::agent::Failure;
+use crate::history::{History, Remedy};
+use crate::provider::{ErrorKind, Model, ProviderError, Reply};
+use crate::turn::{AgentId, Transcript};
+
+pub(super) async fn next(worker: &EmbeddedWorker, agent: AgentId) -> Result<Reply, ProviderError> {
+    Asker { worker, model: &worker.model, agent, trial: None }.ask_with_remedies().await
+}
+
+#[derive(Clone, Copy)]
+struct Asker<'a> {
+    worker: &'a EmbeddedWorker,
+    model: &'a Model,
+    agent: AgentId,
+    /// The remedy that is being tried. The history keeps it only if it works.
+    trial: Option<&'a Remedy>,
+}
+
+impl Asker<'_> {
+    fn transcript<T>(&self, work: impl FnOnce(&mut Transcript) -> T) -> T {
+        self.worker.turn.with(|turn| work(turn.transcript(self.agent)))
+    }
+
+    /// Reads the history as it would be with the remedy on trial.
+    fn history<T>(&self, read: impl FnOnce(&History) -> T) -> T {
+        self.transcript(|Transcript { history, .. }| match self.trial {
+            Some(remedy) => history.with_remedy(remedy, read),
+            None => read(history),
+        })
+    }
+
+    /// Whether the client has been sent any of the reply's text, which cannot be taken back.
+    fn has_streamed(&self) -> bool {
+        self.transcript(|transcript| !transcript.draft.is_empty())
+    }
+}
+
+impl From<ProviderError> for Failure {
+    fn from(error: ProviderError) -> Self {
+        let kind = match error.kind {
+            ErrorKind::ContextOverflow => FailureKind::ContextOverflow,
+            ErrorKind::ContentRefused => FailureKind::ContentRefused,
+            ErrorKind::ImagesRefused => FailureKind::ImagesRefused,
+            ErrorKind::RateLimited => FailureKind::RateLimited,
+            ErrorKind::Unreachable | ErrorKind::Unavailable | ErrorKind::TimedOut => {
+                FailureKind::ProviderUnavailable
+            }
+            ErrorKind::Account => FailureKind::ProviderAccount,
+            ErrorKind::ServerError | ErrorKind::BrokenStream | ErrorKind::Unusable => {
+                FailureKind::ProviderError
+            }
+            ErrorKind::Misconfigured => FailureKind::Misconfigured,
+        };
+        Self::new(kind, error.message)
+    }
+}

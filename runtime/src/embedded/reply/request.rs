@@ -1,0 +1,86 @@
+//! One request to the model, with its retries.
+
+use jangate_protocol::event::{Event, Provenance};
+use jangate_protocol::tools::ToolSpec;
+
+use super::{Asker, provenance};
+use crate::history::Prompt;
+use crate::provider::{ErrorKind, Payload, ProviderError, Reply, Request, retry};
+
+/// `messages_updated` carries the whole history, and has to fit a gateway's default line cap.
+const MAX_REQUEST_BYTES: usize = 48 * 1024 * 1024;
+
+pub(super) struct Question {
+    pub(super) prompt: Prompt,
+    pub(super) tools: Vec<ToolSpec>,
+    pub(super) may_retry: bool,
+}
+
+/// Where a reply's text goes. The client is sent its provenance and usage either way.
+pub(super) enum Destination<'a> {
+    /// It streams to the client, and into the transcript's draft.
+    Client,
+    Private(&'a mut String),
+}
+
+impl Asker<'_> {
+    /// Retries a failure that may pass, but only until the reply's first delta has arrived.
+    pub(super) async fn ask(
+        &self,
+        Question { prompt, tools, may_retry }: Question,
+        mut destination: Destination<'_>,
+    ) -> Result<Reply, ProviderError> {
+        let (model, events) = (self.model, &self.worker.events);
+        let request = Request::new(model, prompt, tools);
+        let provenance = provenance::of(&request, model, &self.worker.thread_id, events.run_id());
+        if provenance.body_bytes > MAX_REQUEST_BYTES {
+            let message = format!("the request would be over {MAX_REQUEST_BYTES} bytes");
+            return Err(ProviderError::new(ErrorKind::ContextOverflow, message));
+        }
+        // Encoded once for all attempts, so that a long history is not held in several forms.
+        let payload = model.encode(request);
+        let max_attempts = 1 + u32::from(model.max_retries());
+        let mut attempt = 1;
+        loop {
+            let mut has_output = false;
+            let sent = self.send(&payload, &provenance, &mut destination, &mut has_output).await;
+            let error = match sent {
+                Err(error) if may_retry && !has_output && attempt < max_attempts => error,
+                outcome => return outcome,
+            };
+            let Some(delay) = retry::delay(&error, attempt) else { return Err(error) };
+            attempt += 1;
+            let (delay_ms, reason) = (delay.as_millis() as u64, error.message);
+            events.emit(Event::Retry { attempt, max_attempts, delay_ms, reason }).await;
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    async fn send(
+        &self,
+        payload: &Payload,
+        provenance: &Provenance,
+        destination: &mut Destination<'_>,
+        has_output: &mut bool,
+    ) -> Result<Reply, ProviderError> {
+        let (clients, events) = (&self.worker.session.agent.0.http, &self.worker.events);
+        events.emit(Event::RequestProvenance(provenance.clone())).await;
+        let mut stream = self.model.open(clients, payload, &self.worker.thread_id).await?;
+        while let Some(delta) = stream.next().await? {
+            *has_output = true;
+            let text = if let Event::Token { text } = &delta { text.as_str() } else { "" };
+            match destination {
+                Destination::Private(reply) => reply.push_str(text),
+                Destination::Client => {
+                    self.transcript(|transcript| transcript.draft.push_str(text));
+                    events.emit(delta).await;
+                }
+            }
+        }
+        let reply = stream.finish()?;
+        if let Some(usage) = reply.usage {
+            events.emit(Event::TurnUsage { usage }).await;
+        }
+        Ok(reply)
+    }
+}

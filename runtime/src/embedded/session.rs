@@ -1,0 +1,242 @@
+//! A session of the embedded agent: its options, and the start of each turn.
+
+use std::num::NonZeroU32;
+use std::sync::{Arc, MutexGuard, PoisonError};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use jangate_config::{DEMO_MODEL, Providers, RuntimeConfig};
+use jangate_protocol::content::Content;
+use jangate_protocol::event::Event;
+use jangate_protocol::rpc::{SessionStartParams, ToolView};
+use jangate_protocol::tools::ToolSpec;
+use serde_json::Value;
+
+use super::memory::Memory;
+use super::worker::EmbeddedWorker;
+use super::{Embedded, MAX_MODEL_BYTES, OptionsError, subagents};
+use crate::agent::{AgentError, AgentSession, TurnControl, TurnInput, TurnReport};
+use crate::driver::{self, SharedTurn};
+use crate::provider::Model;
+use crate::tools::{AnyTool, ApprovalPolicy, Project, Toolbox, client_tools};
+use crate::turn::{IssuedIds, Rules, Turn};
+
+const DEFAULT_SYSTEM_PROMPT: &str =
+    "You are a helpful assistant. When you have tools, use them where they help you to answer.";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum PromptSource {
+    /// Ours. The date is added to it.
+    Default,
+    /// The operator's. Subagents get it too.
+    Profile,
+    /// The client's. It is sent exactly as it was given.
+    Client,
+}
+
+/// Cheap to clone. The fields that the crate can see are those that `agent run`'s flags set.
+#[derive(Clone)]
+pub(crate) struct EmbeddedSession {
+    pub(super) agent: Embedded,
+    pub(crate) model: String,
+    /// The providers as they were when the model was chosen.
+    pub(crate) providers: Arc<Providers>,
+    pub(super) system_prompt: Arc<str>,
+    pub(super) prompt_source: PromptSource,
+    pub(super) tools: Arc<Toolbox>,
+    has_subagents: bool,
+    pub(crate) approvals: ApprovalPolicy,
+    /// As in [`Rules`].
+    pub(crate) max_own_steps: u32,
+    /// As in [`Rules`].
+    pub(crate) saves_late_steers: bool,
+}
+
+impl EmbeddedSession {
+    /// Refusals come in the order that the protocol gives. `sandbox` overrides the config's.
+    pub(crate) fn start(
+        agent: &Embedded,
+        params: SessionStartParams,
+        sandbox: Option<bool>,
+    ) -> Result<Self, AgentError> {
+        let cwd = params.cwd.ok_or(OptionsError::NoCwd)?;
+        if !std::path::Path::new(&cwd).is_dir() {
+            return Err(OptionsError::CwdIsNoDirectory(cwd).into());
+        }
+        let system_prompt = params.system_prompt.as_deref().unwrap_or(DEFAULT_SYSTEM_PROMPT);
+        if system_prompt.trim().is_empty() {
+            return Err(OptionsError::BlankSystemPrompt.into());
+        }
+        let client_tools = declared(params.tools)?;
+        let RuntimeConfig { providers, agent: settings } = agent.load_config()?;
+        let model = match &params.model {
+            Some(model) => model_name(model)?,
+            None => providers.default_model().unwrap_or(DEMO_MODEL).to_owned(),
+        };
+        let has_builtins = params.builtins.unwrap_or(true);
+        let is_confined = has_builtins && sandbox.or(settings.sandbox).unwrap_or(false);
+        let project = Project::new(&cwd, &settings, is_confined, agent.0.home.as_deref())
+            .map_err(OptionsError::Project)?;
+        let prompt_source = match params.system_prompt {
+            None => PromptSource::Default,
+            Some(_) if settings.has_fixed_prompt => PromptSource::Profile,
+            Some(_) => PromptSource::Client,
+        };
+        let tools = Toolbox::new(client_tools, has_builtins, project, settings, &agent.0.tools);
+        Ok(Self {
+            agent: agent.clone(),
+            model,
+            providers: Arc::new(providers),
+            system_prompt: system_prompt.into(),
+            prompt_source,
+            tools: Arc::new(tools),
+            has_subagents: params.subagents.unwrap_or(has_builtins),
+            approvals: ApprovalPolicy {
+                permissions: params.permissions,
+                is_cautious: true,
+                builtins_always_ask: false,
+            },
+            max_own_steps: 0,
+            saves_late_steers: true,
+        })
+    }
+
+    /// The main agent's tools. Without a `turn`, they can only be listed.
+    fn main_tools(&self, turn: Option<&SharedTurn>) -> Toolbox {
+        let turn_tools = if self.has_subagents { subagents::tools(turn) } else { Vec::new() };
+        self.tools.with_turn_tools(turn_tools)
+    }
+
+    /// A model cannot know the date. A prompt that somebody else wrote is left as it is.
+    fn dated_prompt(&self) -> String {
+        if self.prompt_source != PromptSource::Default {
+            return self.system_prompt.to_string();
+        }
+        let now = jiff::ZonedDateTime::now();
+        let today = now.strftime("%A, %Y-%m-%d. The time zone is %Q (UTC%:z)");
+        format!("{}\n\nToday is {today}.", self.system_prompt)
+    }
+
+    fn ids(&self) -> MutexGuard<'_, IssuedIds> {
+        self.agent.0.ids.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl AgentSession for EmbeddedSession {
+    fn model(&self) -> &str {
+        &self.model
+    }
+
+    fn set_model(&mut self, model: &str) -> Result<(), AgentError> {
+        let model = model_name(model)?;
+        let providers = self.agent.load_config()?.providers;
+        Model::find(&providers, &model).map_err(OptionsError::UnknownModel)?;
+        (self.model, self.providers) = (model, Arc::new(providers));
+        Ok(())
+    }
+
+    fn project(&self) -> String {
+        self.tools.project.name()
+    }
+
+    fn connect(&self) -> BoxFuture<'_, ()> {
+        self.tools.connect().map(drop).boxed()
+    }
+
+    /// Names every tool, but has the schemas of the client's alone.
+    fn tools(&self) -> ToolView {
+        let specs = self.main_tools(None).specs().into_iter();
+        let tools = specs.map(|ToolSpec::Function { function }| function.name).collect();
+        ToolView { tools, tool_specs: self.tools.client_specs() }
+    }
+
+    fn client_tool_count(&self) -> usize {
+        self.tools.client_tool_count()
+    }
+
+    fn set_client_tools(&mut self, declarations: Vec<Value>) -> Result<(), AgentError> {
+        self.tools = Arc::new(self.tools.with_client_tools(declared(declarations)?));
+        Ok(())
+    }
+
+    fn fork(&self) -> Box<dyn AgentSession> {
+        Box::new(self.clone())
+    }
+
+    fn start_turn(
+        &self,
+        input: TurnInput,
+    ) -> (Box<dyn TurnControl>, BoxFuture<'static, TurnReport>) {
+        let TurnInput { thread_id, threads, history, question, max_steps, events } = input;
+        let model = Model::find(&self.providers, &self.model);
+        let limits = NonZeroU32::new(self.tools.settings.max_steps).into_iter().chain(max_steps);
+        let rules = Rules {
+            model: model.as_ref().map(Model::name).unwrap_or_default(),
+            max_own_steps: self.max_own_steps,
+            max_total_steps: limits.min().map_or(0, NonZeroU32::get),
+            saves_late_steers: self.saves_late_steers,
+        };
+        let asked = question.question().map(Content::text).unwrap_or_default();
+        let memory = Memory::of(self, threads, history.len());
+        let mut turn = Turn::start(rules, history, question, *self.ids());
+        let model = match model {
+            Ok(model) => model,
+            Err(error) => {
+                let report = turn.fail_at_start(error.into());
+                return (Box::new(SharedTurn::new(turn)), async { report }.boxed());
+            }
+        };
+        let turn = SharedTurn::new(turn);
+        let mut worker = EmbeddedWorker {
+            session: self.clone(),
+            thread_id,
+            model: Arc::new(model),
+            system_prompt: self.dated_prompt(),
+            tools: self.main_tools(Some(&turn)),
+            events,
+            turn: turn.clone(),
+        };
+        let (session, control) = (self.clone(), Box::new(turn.clone()));
+        let run = async move {
+            tokio::select! {
+                biased;
+                () = turn.interrupted() => {}
+                () = prepare(&mut worker, memory.as_ref(), asked) => {}
+            }
+            let mut report = driver::run(turn.clone(), worker).await;
+            *session.ids() = turn.with(|turn| turn.state.ids);
+            if let Some(memory) = memory.filter(|_| report.outcome.is_answered()) {
+                memory.remember(&mut report.history);
+            }
+            report
+        };
+        (control, run.boxed())
+    }
+}
+
+/// Recalls project memory and connects to MCP servers. A failure of either is only a notice.
+async fn prepare(worker: &mut EmbeddedWorker, memory: Option<&Memory>, question: String) {
+    let mut notices = Vec::new();
+    if let Some(memory) = memory.filter(|_| worker.session.prompt_source != PromptSource::Client) {
+        match memory.recall(&worker.thread_id, question).await {
+            Ok(recalled) => worker.system_prompt += &recalled,
+            Err(error) => notices.push(format!("project memory cannot be read: {error}")),
+        }
+    }
+    notices.extend(worker.tools.connect().await.iter().map(ToString::to_string));
+    for text in notices {
+        worker.events.emit(Event::Notice { text }).await;
+    }
+}
+
+fn declared(declarations: Vec<Value>) -> Result<Vec<AnyTool>, AgentError> {
+    client_tools(declarations).map_err(|error| AgentError::InvalidTools(error.into()))
+}
+
+fn model_name(model: &str) -> Result<String, OptionsError> {
+    match model.trim() {
+        "" => Err(OptionsError::BlankModel),
+        model if model.len() > MAX_MODEL_BYTES => Err(OptionsError::LongModel),
+        model => Ok(model.to_owned()),
+    }
+}

@@ -1,0 +1,78 @@
+//! The one place where the runtime's errors get their JSON-RPC code and kind.
+
+use jangate_protocol::jsonrpc::{INTERNAL_ERROR, RpcError};
+use serde_json::json;
+
+use crate::agent::{AgentError, NotPending, SteerError};
+use crate::session::SessionError;
+use crate::store::ThreadError;
+
+pub(super) fn no_running_turn() -> RpcError {
+    RpcError::invalid_params("this session has no running turn")
+}
+
+pub(super) fn invalid_params(error: impl std::error::Error) -> RpcError {
+    RpcError::invalid_params(error.to_string())
+}
+
+impl From<ThreadError> for RpcError {
+    fn from(error: ThreadError) -> Self {
+        let message = error.to_string();
+        match error {
+            ThreadError::NoHome
+            | ThreadError::InvalidId
+            | ThreadError::InvalidTitle
+            | ThreadError::InvalidLimit
+            | ThreadError::InvalidCursor
+            | ThreadError::KeepTooLarge { .. }
+            | ThreadError::InvalidMessage { .. }
+            | ThreadError::Summarised => Self::invalid_params(message),
+            ThreadError::Unknown(_) => {
+                Self::invalid_params(message).with_data(json!({"kind": "unknown_thread"}))
+            }
+            ThreadError::HistoryChanged { held, .. } => Self::invalid_params(message)
+                .with_data(json!({"kind": "history_changed", "messages": held})),
+            ThreadError::Busy => Self::busy(message),
+            ThreadError::Damaged { file, .. } => Self::new(INTERNAL_ERROR, message)
+                .with_data(json!({"kind": "damaged_thread", "file": file})),
+            ThreadError::Gone { .. }
+            | ThreadError::Unusable { .. }
+            | ThreadError::Unlistable(_)
+            | ThreadError::Index(_) => Self::new(INTERNAL_ERROR, message),
+        }
+    }
+}
+
+impl From<AgentError> for RpcError {
+    fn from(error: AgentError) -> Self {
+        match error {
+            AgentError::InvalidTools(why) => Self::invalid_tools(why.to_string()),
+            AgentError::InvalidOptions(why) => Self::invalid_params(why.to_string()),
+        }
+    }
+}
+
+impl From<SessionError> for RpcError {
+    fn from(error: SessionError) -> Self {
+        match error {
+            SessionError::EphemeralWithThread => invalid_params(error),
+            SessionError::Agent(error) => error.into(),
+            SessionError::Thread(error) => error.into(),
+        }
+    }
+}
+
+impl From<SteerError> for RpcError {
+    fn from(error: SteerError) -> Self {
+        match error {
+            SteerError::QueueFull => Self::busy("too many steers wait for the next step"),
+            SteerError::TurnHasEnded => no_running_turn(),
+        }
+    }
+}
+
+impl From<NotPending> for RpcError {
+    fn from(NotPending(request_id): NotPending) -> Self {
+        Self::not_pending(&request_id)
+    }
+}

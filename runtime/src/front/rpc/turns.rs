@@ -1,0 +1,162 @@
+//! The running turn: the methods that start and direct it, and the notifications that end it.
+
+use jangate_protocol::content::Content;
+use jangate_protocol::event::{CancelReason, Event};
+use jangate_protocol::jsonrpc::{self, RpcError};
+use jangate_protocol::rpc::{
+    self, FailureKind, PermissionRespondParams, StopReason, ToolRespondParams, TurnCompleted,
+    TurnStartParams, TurnSteerParams, method,
+};
+use tokio::time::Instant;
+
+use super::errors::{invalid_params, no_running_turn};
+use super::sessions::Sessions;
+use crate::agent::{Failure, Outcome};
+use crate::history::Entry;
+use crate::session::{Ending, RunningTurn};
+
+const SHORT_INPUT_BYTES: usize = 64 * 1024;
+
+pub(super) struct ActiveTurn {
+    pub(super) ids: TurnIds,
+    pub(super) started: Instant,
+    pub(super) running: RunningTurn,
+}
+
+pub(super) struct TurnIds {
+    pub(super) session_id: String,
+    pub(super) turn_id: String,
+}
+
+pub(super) async fn start(
+    params: TurnStartParams,
+    sessions: &mut Sessions,
+) -> Result<ActiveTurn, RpcError> {
+    let TurnStartParams { session_id, input, message_id, origin, max_steps, history } = params;
+    let is_short =
+        input.bytes() <= SHORT_INPUT_BYTES && history.iter().all(|it| it.messages.is_empty());
+    // A session's own long history does not count against a short message, since that turn
+    // summarises it.
+    sessions.check_room_except(is_short.then_some(&session_id))?;
+    let session = sessions.get(&session_id)?;
+    let question = Entry::from_user(input, origin, message_id).map_err(invalid_params)?;
+    let opening = session.conversation.begin_turn(question, history).await?;
+    Ok(ActiveTurn {
+        running: RunningTurn::start(session, opening, max_steps),
+        ids: TurnIds { session_id, turn_id: uuid::Uuid::new_v4().to_string() },
+        started: Instant::now(),
+    })
+}
+
+/// `turn`, if it belongs to the session `session_id`.
+pub(super) fn of_session<'a>(
+    turn: Option<&'a ActiveTurn>,
+    session_id: &str,
+    sessions: &mut Sessions,
+) -> Result<&'a ActiveTurn, RpcError> {
+    sessions.get(session_id)?;
+    turn.filter(|turn| turn.ids.session_id == session_id).ok_or_else(no_running_turn)
+}
+
+pub(super) fn steer(
+    turn: Option<&ActiveTurn>,
+    TurnSteerParams { session_id, input }: TurnSteerParams,
+    sessions: &mut Sessions,
+) -> Result<(), RpcError> {
+    let (turn, input) = (of_session(turn, &session_id, sessions)?, Content::Text(input));
+    input.check_as_input()?;
+    Ok(turn.running.control.steer(input)?)
+}
+
+pub(super) fn answer_call(
+    turn: Option<&ActiveTurn>,
+    answer: ToolRespondParams,
+) -> Result<(), RpcError> {
+    answer.content.check_parts()?;
+    let turn = turn.ok_or_else(|| RpcError::not_pending(&answer.request_id))?;
+    Ok(turn.running.control.answer_call(answer)?)
+}
+
+pub(super) fn decide(
+    turn: Option<&ActiveTurn>,
+    PermissionRespondParams { request_id, decision, reason }: PermissionRespondParams,
+) -> Result<(), RpcError> {
+    let turn = turn.ok_or_else(|| RpcError::not_pending(&request_id))?;
+    Ok(turn.running.control.decide(&request_id, decision, reason.as_deref())?)
+}
+
+impl TurnIds {
+    pub(super) fn notification(&self, event: &Event) -> String {
+        rpc::item(&self.session_id, &self.turn_id, event)
+    }
+
+    /// The turn's last events, and then its `turn/completed`. `stopped` is why the front interrupted
+    /// the turn, if it did.
+    pub(super) fn last_frames(
+        &self,
+        ending: Ending,
+        stopped: Option<CancelReason>,
+    ) -> (Vec<String>, String) {
+        let Ending { outcome, leftovers, has_replaced, backup_thread_id } = ending;
+        let reason = stopped.unwrap_or(CancelReason::Interrupted);
+        let cancelled = |request_id| Event::ToolRequestCancelled { request_id, reason };
+        let mut events: Vec<Event> = leftovers.calls.into_iter().map(cancelled).collect();
+        // An interrupt that comes too late must not hide a replaced history or a failed save.
+        let (stop_reason, error, kind) = match outcome {
+            Outcome::Completed { stop_reason, usage } if stopped.is_none() || has_replaced => {
+                events.push(Event::Done { stop_reason, usage });
+                (StopReason::Completed, None, None)
+            }
+            Outcome::Failed(Failure { kind, message })
+                if stopped.is_none() || kind == FailureKind::NotSaved =>
+            {
+                let code = if kind == FailureKind::MaxSteps { "max_steps" } else { "error" };
+                events.push(Event::Error { code: code.into(), message: message.clone() });
+                (StopReason::Error, Some(message), Some(kind))
+            }
+            _ => (StopReason::Interrupted, None, None),
+        };
+        let (session_id, turn_id) = (self.session_id.clone(), self.turn_id.clone());
+        let completed =
+            TurnCompleted { session_id, turn_id, stop_reason, error, kind, backup_thread_id };
+        let events = events.iter().map(|event| self.notification(event)).collect();
+        (events, jsonrpc::notification(method::TURN_COMPLETED, completed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::agent::Leftovers;
+
+    fn completed(outcome: Outcome, has_replaced: bool, stopped: Option<CancelReason>) -> Value {
+        let ids = TurnIds { session_id: "s".into(), turn_id: "t".into() };
+        let ending = Ending {
+            outcome,
+            leftovers: Leftovers::default(),
+            has_replaced,
+            backup_thread_id: None,
+        };
+        let frame: Value = serde_json::from_str(&ids.last_frames(ending, stopped).1).unwrap();
+        json!([frame["params"]["stopReason"], frame["params"]["kind"]])
+    }
+
+    #[test]
+    fn a_late_interrupt_hides_only_what_changed_nothing_on_disk() {
+        let done = || Outcome::Completed { stop_reason: "stop".into(), usage: None };
+        let failed = |kind| Outcome::Failed(Failure::new(kind, "why"));
+        let late = Some(CancelReason::Interrupted);
+        for (outcome, has_replaced, stopped, expected) in [
+            (done(), false, None, json!(["completed", null])),
+            (done(), false, late, json!(["interrupted", null])),
+            (done(), true, late, json!(["completed", null])),
+            (failed(FailureKind::RateLimited), false, None, json!(["error", "rate_limited"])),
+            (failed(FailureKind::RateLimited), false, late, json!(["interrupted", null])),
+            (failed(FailureKind::NotSaved), false, late, json!(["error", "not_saved"])),
+        ] {
+            assert_eq!(completed(outcome, has_replaced, stopped), expected);
+        }
+    }
+}

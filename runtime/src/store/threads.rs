@@ -1,0 +1,151 @@
+//! What can be done with a user's saved threads, without a session on them.
+
+use std::path::{Path, PathBuf};
+
+use jangate_protocol::content::{Content, Part};
+use jangate_protocol::threads::{
+    ThreadListParams, ThreadListResult, ThreadReadParams, ThreadReadResult, ThreadSummary,
+};
+
+use super::log::{Batch, Commit};
+use super::{FileError, SavedOptions, Store, ThreadError, off_thread};
+
+const PAGE_BYTES: usize = 8 * 1024 * 1024;
+pub(super) const MAX_TITLE_BYTES: usize = 512;
+
+#[derive(Clone)]
+pub(crate) struct Threads(pub(super) Store);
+
+impl Threads {
+    /// Call this at each use: the gateway links `.local/share` to the user's own state only when it
+    /// leases the process.
+    pub(crate) fn in_home(home: Option<&Path>) -> Result<Self, ThreadError> {
+        let home = home.ok_or(ThreadError::NoHome)?;
+        let share = home.join(".local/share");
+        let owner = jangate_os::real_path(&share).ancestors().nth(2).unwrap_or(home).to_owned();
+        Ok(Self(Store { root: share.join("jangate"), owner }))
+    }
+
+    /// The name that project memory gives the project at `path`.
+    pub(crate) fn project_name(&self, path: &str) -> String {
+        self.0.project_name(path)
+    }
+
+    pub(crate) async fn list(
+        self,
+        params: ThreadListParams,
+    ) -> Result<ThreadListResult, ThreadError> {
+        off_thread(move || self.0.list(params)).await
+    }
+
+    /// The id of the newest thread whose id starts with `prefix`, in any project unless one is given.
+    pub(crate) async fn latest(
+        self,
+        prefix: String,
+        project: Option<String>,
+    ) -> Result<Option<String>, ThreadError> {
+        off_thread(move || self.0.latest(&prefix, project.as_deref())).await
+    }
+
+    /// The project's earlier questions and answers that best match `text`, from threads other than `id`.
+    pub(crate) async fn recall(
+        self,
+        project: String,
+        id: String,
+        text: String,
+        limit: u32,
+    ) -> Result<Vec<(String, String)>, ThreadError> {
+        off_thread(move || self.0.recall(&project, &id, &text, limit)).await
+    }
+
+    pub(crate) async fn read(
+        self,
+        params: ThreadReadParams,
+    ) -> Result<ThreadReadResult, ThreadError> {
+        self.on_thread(params.thread_id.clone(), move |store, _| store.read(&params)).await
+    }
+
+    /// The options of the thread's last turn.
+    pub(crate) async fn options(self, id: String) -> Result<SavedOptions, ThreadError> {
+        self.on_thread(id, Store::options).await
+    }
+
+    pub(crate) async fn rename(
+        self,
+        id: String,
+        title: &str,
+    ) -> Result<ThreadSummary, ThreadError> {
+        let title = title.trim().to_owned();
+        if !(1..=MAX_TITLE_BYTES).contains(&title.len()) || title.contains(char::is_control) {
+            return Err(ThreadError::InvalidTitle);
+        }
+        self.on_thread(id, |store, id| store.rename(id, title)).await
+    }
+
+    pub(crate) async fn delete(self, id: String) -> Result<(), ThreadError> {
+        self.on_thread(id, Store::delete).await
+    }
+
+    async fn on_thread<T: Send + 'static>(
+        self,
+        id: String,
+        work: impl FnOnce(&Store, &str) -> Result<T, FileError> + Send + 'static,
+    ) -> Result<T, ThreadError> {
+        off_thread(move || work(&self.0, &id).map_err(|error| error.about(&id))).await
+    }
+}
+
+impl Store {
+    fn options(&self, id: &str) -> Result<SavedOptions, FileError> {
+        let thread = self.open(id)?;
+        let mut params = thread.contents()?.options;
+        let Commit { model, mut project, .. } = thread.outline.commit;
+        // A project inside the user's folder moves with that folder.
+        if let Some(rest) = project.strip_prefix("~/") {
+            let cwd: PathBuf = self.owner.join(rest).components().collect();
+            project = cwd.to_string_lossy().into();
+            params.insert("cwd".into(), project.clone().into());
+        }
+        Ok(SavedOptions { params: params.into(), model, project })
+    }
+
+    fn read(&self, params: &ThreadReadParams) -> Result<ThreadReadResult, FileError> {
+        let thread = self.open(&params.thread_id)?;
+        let contents = thread.contents()?;
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        let mut entries = contents.entries(params.offset).take(params.limit.unwrap_or(usize::MAX));
+        while bytes < PAGE_BYTES
+            && let Some(read) = entries.next()
+        {
+            let (mut entry, mut size) = read?;
+            if let (Some(Content::Parts(parts)), Some(false)) =
+                (entry.content_mut(), params.image_data)
+            {
+                for part in parts {
+                    let Part::ImageUrl { image_url } = part else { continue };
+                    size = size.saturating_sub(image_url.url.len());
+                    image_url.url = image_url.digest();
+                }
+            }
+            bytes += size;
+            messages.push(entry.into());
+        }
+        drop(entries);
+        let next_offset = params.offset.saturating_add(messages.len());
+        Ok(ThreadReadResult {
+            summary: thread.outline.summary(),
+            next_offset: (next_offset < contents.len()).then_some(next_offset),
+            options: contents.options,
+            messages,
+        })
+    }
+
+    fn rename(&self, id: &str, title: String) -> Result<ThreadSummary, FileError> {
+        let mut locked = self.lock(id, false)?;
+        // Reading it all finds any damage, and a damaged file must be left as it is.
+        locked.contents()?.history()?;
+        let last = locked.outline.as_ref().map(|it| it.commit.clone()).unwrap_or_default();
+        let batch = Batch { commit: Commit { title, ..last }, ..Batch::default() };
+        Ok(locked.save(None, &batch)?.summary())
+    }
+}

@@ -1,0 +1,101 @@
+//! Steps: when an agent asks the model, and what follows from the reply.
+
+use jangate_protocol::event::Event;
+use jangate_protocol::rpc::FailureKind;
+
+use super::{Action, AgentId, Phase, Turn};
+use crate::agent::{Failure, Outcome};
+use crate::history::Answer;
+use crate::provider::Reply;
+use crate::tools::Call;
+
+impl Turn {
+    /// Makes the agent's next move, if it has one that waits for nothing. False if it has none.
+    pub(super) fn advance(&mut self, id: AgentId) -> bool {
+        let subagents_work = self.state.subagents.are_working();
+        let agent = self.agent(id);
+        match agent.phase {
+            Phase::BeforeStep => self.begin_step(id),
+            Phase::Parked if !agent.steers.is_empty() || !subagents_work => self.begin_step(id),
+            Phase::RunsCalls => return self.advance_calls(id),
+            Phase::AwaitsModel | Phase::Parked | Phase::Ended(_) => return false,
+        }
+        true
+    }
+
+    fn begin_step(&mut self, id: AgentId) {
+        if let Some(limit) = self.limit_reached(id) {
+            let message = format!(
+                "the turn reached its limit of {limit} steps, and the model had not finished"
+            );
+            return self.end(id, Outcome::Failed(Failure::new(FailureKind::MaxSteps, message)));
+        }
+        self.state.steps += 1;
+        let notes = if id == AgentId::Main { self.state.subagents.take_notes() } else { vec![] };
+        let agent = self.agent(id);
+        agent.steps += 1;
+        agent.phase = Phase::AwaitsModel;
+        agent.transcript.add(notes.into_iter().chain(agent.steers.take_as_entries()));
+
+        let index = agent.steps;
+        let limits = [self.rules.max_own_steps, self.rules.max_total_steps];
+        let max = limits.into_iter().filter(|limit| *limit > 0).min().unwrap_or(0);
+        self.emit(id, Event::Step { index, max });
+        self.actions.push_back(Action::AskModel(id));
+    }
+
+    /// The limit that allows the agent no further step, if there is one.
+    fn limit_reached(&mut self, id: AgentId) -> Option<u32> {
+        let limits = [
+            (self.rules.max_own_steps, self.agent(id).steps),
+            (self.rules.max_total_steps, self.state.steps),
+        ];
+        limits.into_iter().find_map(|(limit, taken)| (limit > 0 && taken >= limit).then_some(limit))
+    }
+
+    /// The reply's text is already in the agent's transcript, as its draft.
+    pub(crate) fn model_replied(&mut self, id: AgentId, reply: Result<Reply, Failure>) {
+        if !matches!(self.agent(id).phase, Phase::AwaitsModel) {
+            return;
+        }
+        let Reply { tool_calls, stop_reason, usage, extra, prompt_cut_to } = match reply {
+            Ok(reply) => reply,
+            Err(failure) => return self.end(id, Outcome::Failed(failure)),
+        };
+        let calls: Vec<Call> =
+            tool_calls.into_iter().map(|call| Call::new(call, stop_reason == "length")).collect();
+        let model = self.rules.model.clone();
+        let answer = Answer {
+            author: Some(model.clone()),
+            calls: calls.iter().map(|call| call.raw().clone().into()).collect(),
+            reasoning: extra,
+            prompt_cut_to,
+            ..Answer::default()
+        };
+        if !calls.is_empty() {
+            self.transcript(id).commit_answer(answer);
+            return self.begin_calls(id, calls);
+        }
+
+        let may_step_again = self.limit_reached(id).is_none();
+        let subagents_work = id == AgentId::Main && self.state.subagents.are_working();
+        let has_notes = id == AgentId::Main && self.state.subagents.have_notes();
+        let agent = self.agent(id);
+        let has_steers = !agent.steers.is_empty();
+        if subagents_work || has_notes || (has_steers && may_step_again) {
+            agent.transcript.commit_answer(answer);
+            agent.phase = Phase::BeforeStep;
+            if subagents_work && may_step_again && !has_steers {
+                agent.phase = Phase::Parked;
+                self.emit(id, Event::Parked);
+            }
+            return;
+        }
+
+        // Jan's `messages_updated` leaves out the final answer.
+        let messages = agent.transcript.history.prompt("", &model).messages.split_off(1);
+        agent.transcript.commit_answer(answer);
+        self.actions.push_back(Action::EmitMessages(id, messages));
+        self.end(id, Outcome::Completed { stop_reason, usage });
+    }
+}

@@ -1,0 +1,241 @@
+use jangate_protocol::event::{FunctionCall, PermissionRequest, ToolCall};
+use jangate_protocol::rpc::{Decision, FailureKind, ToolRespondParams};
+use jangate_protocol::threads::{CallStatus, Origin, TurnEnd};
+
+use super::AgentId::{Main, Sub};
+use super::*;
+use crate::agent::NotPending;
+use crate::provider::Reply;
+use crate::tools::{self, Approval, Change, ClientCall, Effects, Reach, ToolOutput};
+
+const WRITE: Effects = Effects::new(Reach::Project, Change::Something);
+const CLIENT_READ: Effects = Effects::new(Reach::Client, Change::Nothing);
+
+/// A turn that has asked the model for its first reply.
+fn started(rules: Rules) -> Turn {
+    let question = Entry::input("go".into(), None);
+    let mut turn = Turn::start(rules, History::default(), question, IssuedIds::default());
+    assert_eq!(turn.actions(), "step ask");
+    turn
+}
+
+fn call(index: usize) -> CallRef {
+    CallRef { agent: Main, index }
+}
+
+fn job(phase: u32) -> Job {
+    Job { kind: "general".into(), task: "help".into(), phase, allowed_tools: None }
+}
+
+impl Turn {
+    /// Takes all actions, each as a word. Those of a subagent start with its index.
+    fn actions(&mut self) -> String {
+        let words = std::iter::from_fn(|| self.next_action()).map(|action| {
+            let (agent, word) = match action {
+                Action::Emit(agent, Event::PermissionRequest(it)) => (agent, it.request_id),
+                Action::Emit(agent, Event::ToolRequest(it)) => (agent, it.request_id),
+                Action::Emit(agent, event) => (agent, event.method().replace("item/", "")),
+                Action::EmitMessages(agent, _) => (agent, "messages".into()),
+                Action::AskModel(agent) => (agent, "ask".into()),
+                Action::Plan(call, _) => (call.agent, format!("plan{}", call.index)),
+                Action::Run(call) => (call.agent, format!("run{}", call.index)),
+                Action::Cancel(agent) => (agent, "cancel".into()),
+            };
+            if let Sub(index) = agent { format!("{index}:{word}") } else { word }
+        });
+        words.collect::<Vec<_>>().join(" ")
+    }
+
+    /// The model replies with a word, and this many calls.
+    fn reply(&mut self, agent: AgentId, calls: usize) -> String {
+        self.transcript(agent).draft.push_str("word");
+        let function = FunctionCall { name: "tool".into(), arguments: "{}".into() };
+        let call = |id: usize| ToolCall {
+            id: id.to_string(),
+            function: function.clone(),
+            ..Default::default()
+        };
+        let tool_calls = (0..calls).map(call).collect();
+        self.model_replied(agent, Ok(Reply { tool_calls, ..Reply::default() }));
+        self.actions()
+    }
+
+    /// With a `diff`, the call needs approval.
+    fn planned(&mut self, at: CallRef, effects: Effects, diff: Option<&str>) -> String {
+        let approval = diff.map(|diff| Approval {
+            prompt: PermissionRequest { diff: Some(diff.into()), ..Default::default() },
+            grant: "write".into(),
+        });
+        self.call_planned(at, Planned { effects, approval });
+        self.actions()
+    }
+
+    fn ran(&mut self, at: CallRef) -> String {
+        self.call_ran(at, ToolOutput::text("done").into());
+        self.actions()
+    }
+
+    fn asks_client(&mut self, at: CallRef) -> String {
+        let request = ClientCall { tool_name: "tool".into(), args: Default::default() };
+        self.call_ran(at, tools::Outcome::AskClient(request));
+        self.actions()
+    }
+
+    fn decided(&mut self, id: &str, decision: Decision) -> String {
+        self.decide(id, decision, None).unwrap();
+        self.actions()
+    }
+
+    fn resumed(&self, earlier: History) -> Result<Self, HistoryChanged> {
+        let state = serde_json::from_str(&serde_json::to_string(&self.state).unwrap()).unwrap();
+        Self::resume(self.rules.clone(), state, earlier)
+    }
+}
+
+#[test]
+fn calls_run_one_at_a_time_and_parallel_reads_follow_together() {
+    let turn = &mut started(Rules::default());
+    assert_eq!(turn.reply(Main, 3), "tool_call tool_call tool_call plan0");
+    assert_eq!(turn.planned(call(0), CLIENT_READ, None), "plan1");
+    assert_eq!(turn.planned(call(1), WRITE, None), "run1");
+    assert_eq!(turn.ran(call(1)), "tool_result plan2");
+    assert_eq!(turn.planned(call(2), CLIENT_READ, None), "run0 run2");
+    assert_eq!(turn.ran(call(2)), "tool_result");
+    assert_eq!(turn.ran(call(0)), "tool_result step ask");
+    let results = turn.transcript(Main).history.entries.iter().filter_map(Entry::result);
+    assert_eq!(results.map(|it| &*it.call_id).collect::<String>(), "012");
+}
+
+#[test]
+fn a_request_takes_one_answer_of_its_own_kind() {
+    let turn = &mut started(Rules::default());
+    turn.reply(Main, 1);
+    assert_eq!(turn.planned(call(0), WRITE, Some("a")), "perm-1");
+    let not_pending = |id: &str| Err(NotPending(id.into()));
+    assert_eq!(turn.answer_call(ToolRespondParams::error("perm-1", "")), not_pending("perm-1"));
+    assert_eq!(turn.decided("perm-1", Decision::AllowOnce), "run0");
+    assert_eq!(turn.decide("perm-1", Decision::Deny, None), not_pending("perm-1"));
+    assert_eq!(turn.asks_client(call(0)), "host-1");
+    assert_eq!(turn.decide("host-1", Decision::Deny, None), not_pending("host-1"));
+    assert_eq!(turn.cancel_call("host-1"), Ok(()));
+    assert_eq!(turn.cancel_call("host-1"), not_pending("host-1"));
+}
+
+#[test]
+fn allow_always_covers_the_same_agents_later_calls_only() {
+    let turn = &mut started(Rules::default());
+    turn.dispatch(vec![job(0)]).unwrap();
+    turn.reply(Main, 2);
+    turn.planned(call(0), WRITE, Some("a"));
+    turn.decided("perm-1", Decision::AllowAlways);
+    turn.ran(call(0));
+    assert_eq!(turn.planned(call(1), WRITE, Some("b")), "run1");
+    turn.reply(Sub(0), 1);
+    assert_eq!(turn.planned(CallRef { agent: Sub(0), index: 0 }, WRITE, Some("a")), "0:perm-2");
+}
+
+#[test]
+fn a_resumed_approval_holds_only_for_the_diff_that_was_shown() {
+    let turn = &mut started(Rules::default());
+    turn.reply(Main, 1);
+    turn.planned(call(0), WRITE, Some("shown"));
+    for (diff, expected) in [("shown", "run0"), ("changed", "perm-2")] {
+        let turn = &mut turn.resumed(History::default()).unwrap();
+        assert_eq!(turn.actions(), "perm-1");
+        assert_eq!(turn.decided("perm-1", Decision::AllowOnce), "plan0");
+        assert_eq!(turn.planned(call(0), WRITE, Some(diff)), expected);
+    }
+}
+
+#[test]
+fn a_turn_is_not_resumed_on_a_thread_of_another_length() {
+    let grown = History { entries: vec![Entry::input("new".into(), None)], ..History::default() };
+    let refusal = started(Rules::default()).resumed(grown).err();
+    assert_eq!(refusal, Some(HistoryChanged { expected: 0, found: 1 }));
+}
+
+#[test]
+fn an_interrupt_starts_no_approved_call_and_reports_what_was_open() {
+    let turn = &mut started(Rules::default());
+    turn.dispatch(vec![job(0)]).unwrap();
+    turn.reply(Main, 1);
+    turn.reply(Sub(0), 1);
+    let subagents_call = CallRef { agent: Sub(0), index: 0 };
+    turn.planned(subagents_call, CLIENT_READ, None);
+    turn.asks_client(subagents_call);
+    turn.planned(call(0), WRITE, Some("a"));
+    turn.decide("perm-1", Decision::AllowOnce, None).unwrap();
+    turn.steer("late".into()).unwrap();
+    turn.interrupt();
+    assert_eq!(turn.actions(), "0:cancel cancel subagent_end");
+    assert_eq!(turn.ran(call(0)), "");
+    assert!(turn.cancel_call("host-1").is_err());
+    assert_eq!(turn.steer("later".into()), Err(SteerError::TurnHasEnded));
+
+    let TurnReport { history, outcome, leftovers } = turn.take_report().unwrap();
+    assert_eq!(outcome, Outcome::Interrupted);
+    assert_eq!(leftovers, Leftovers { calls: vec!["host-1".into()], steers: vec!["late".into()] });
+    let [_, _, result, note] = &history.entries[..] else { panic!("{:?}", history.entries) };
+    assert_eq!(result.result().unwrap().status, CallStatus::Interrupted);
+    assert_eq!(note.origin(), Some(Origin::Note));
+    assert_eq!(note.end.as_ref().unwrap().reason, TurnEnd::Interrupted);
+}
+
+#[test]
+fn a_steer_adds_a_step_unless_none_is_left_and_is_then_saved() {
+    let rules = Rules { max_total_steps: 2, saves_late_steers: true, ..Rules::default() };
+    let turn = &mut started(rules);
+    turn.steer("first".into()).unwrap();
+    assert_eq!(turn.reply(Main, 0), "step ask");
+    for _ in 0..steers::MAX_QUEUED {
+        turn.steer("more".into()).unwrap();
+    }
+    assert_eq!(turn.steer("more".into()), Err(SteerError::QueueFull));
+    assert_eq!(turn.reply(Main, 0), "cancel messages");
+    let report = turn.take_report().unwrap();
+    let saved = report.history.entries.iter().filter(|it| it.origin() == Some(Origin::Steer));
+    assert_eq!(saved.count(), 1 + steers::MAX_QUEUED);
+    assert!(report.outcome.is_answered() && report.leftovers == Leftovers::default());
+}
+
+#[test]
+fn subagents_share_the_limit_on_steps() {
+    let turn = &mut started(Rules { max_total_steps: 2, ..Rules::default() });
+    turn.dispatch(vec![job(0), job(0)]).unwrap();
+    assert_eq!(turn.actions(), "1:cancel subagent_start 0:step 0:ask subagent_start subagent_end");
+    turn.reply(Main, 0);
+    let outcome = turn.take_report().unwrap().outcome;
+    assert!(matches!(outcome, Outcome::Failed(Failure { kind: FailureKind::MaxSteps, .. })));
+}
+
+#[test]
+fn the_main_agent_is_parked_until_a_steer_or_the_last_subagents_end() {
+    let turn = &mut started(Rules::default());
+    turn.dispatch(vec![job(1), job(0)]).unwrap();
+    assert_eq!(turn.actions(), "subagent_plan subagent_start 1:step 1:ask");
+    assert_eq!(turn.reply(Main, 0), "parked");
+    assert_eq!(
+        turn.reply(Sub(1), 0),
+        "1:cancel 1:messages subagent_end subagent_start 0:step 0:ask"
+    );
+    turn.steer("well?".into()).unwrap();
+    assert_eq!(turn.actions(), "step ask");
+    assert_eq!(turn.reply(Main, 0), "parked");
+    turn.stop_subagent("general").unwrap();
+    assert_eq!(turn.stop_subagent("general"), Err(SubagentError::NotWorking("general".into())));
+    assert_eq!(turn.actions(), "0:cancel subagent_end step ask");
+}
+
+#[test]
+fn ten_subagents_run_and_the_rest_queue_in_order() {
+    let turn = &mut started(Rules::default());
+    turn.dispatch(vec![job(0); 13]).unwrap();
+    let actions = turn.actions();
+    let count = |word| actions.matches(word).count();
+    assert_eq!((count("subagent_start"), count("subagent_queued")), (10, 3));
+    turn.stop_subagent("general-11").unwrap();
+    assert_eq!(turn.actions(), "10:cancel subagent_end");
+    assert!(turn.reply(Sub(3), 0).ends_with("subagent_end subagent_start 11:step 11:ask"));
+    assert_eq!(turn.dispatch(vec![job(0); 88]), Err(SubagentError::TooMany));
+    assert_eq!(turn.dispatch(vec![job(0); 87]).unwrap().last().unwrap(), "general-100");
+}
