@@ -52,7 +52,7 @@ pub(crate) fn identity(issuer: &Issuer, claims: &Value) -> Result<Identity, Reje
         Value::Number(number) => Ok(number.to_string()),
         _ => Err(Rejected::MissingClaim(name.into())),
     };
-    let audience = present(issuer.audience_claim.as_deref().unwrap_or("aud"))?;
+    let audience = present(&issuer.audience_claim)?;
     if !values(audience).iter().any(|given| issuer.audience.iter().any(|wanted| given == wanted)) {
         return Err(Rejected::WrongAudience {
             expected: issuer.audience.clone(),
@@ -74,12 +74,9 @@ pub(crate) fn identity(issuer: &Issuer, claims: &Value) -> Result<Identity, Reje
     let owner = Owner {
         issuer: issuer.name_of_users(tenant.as_deref()),
         tenant,
-        subject: text(issuer.subject_claim.as_deref().unwrap_or("sub"))?,
+        subject: text(&issuer.subject_claim)?,
     };
-    let usual = ["scope", "scp"].into_iter().filter(|_| issuer.scope_claim.is_empty());
-    let scopes = usual
-        .chain(issuer.scope_claim.iter().map(String::as_str))
-        .filter_map(|name| claim(claims, name));
+    let scopes = issuer.scope_claim.iter().filter_map(|name| claim(claims, name));
     // A list's entries are not split, or a group named "not admin" would grant `admin`.
     let scopes = scopes.flat_map(|held| match held {
         Value::String(list) => list.split_whitespace().collect::<Vec<_>>(),

@@ -12,7 +12,7 @@ use crate::{HttpUrl, matches};
 const TENANT: &str = "{tenantid}";
 const ANY_TENANT: &str = "*";
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Issuer {
@@ -30,17 +30,19 @@ pub struct Issuer {
     pub public_key_file: Option<PathBuf>,
     /// A file with a shared HMAC secret of at least 32 bytes.
     pub secret_file: Option<PathBuf>,
-    /// The claim that holds the audience, if not `aud`.
-    pub audience_claim: Option<String>,
-    /// The claim that names the user, if not `sub`.
-    pub subject_claim: Option<String>,
+    /// The claim that holds the audience.
+    #[serde(default = "usual_audience_claim")]
+    pub audience_claim: String,
+    /// The claim that names the user.
+    #[serde(default = "usual_subject_claim")]
+    pub subject_claim: String,
     /// The claim that names the user's tenant. Tokens without it are refused.
     pub tenant_claim: Option<String>,
     /// The only tenants that are admitted, or `"*"` for all. An issuer with `{tenantid}` needs it.
     #[serde(default, deserialize_with = "one_or_more")]
     pub tenants: Vec<String>,
-    /// The claim or claims that hold the scopes, if not `scope` and `scp`.
-    #[serde(default, deserialize_with = "one_or_more")]
+    /// The claim or claims that hold the scopes.
+    #[serde(default = "usual_scope_claims", deserialize_with = "one_or_more")]
     pub scope_claim: Vec<String>,
     /// A scope that a token must have. Of a list, any one will do.
     #[serde(default, deserialize_with = "one_or_more")]
@@ -57,6 +59,41 @@ pub struct Issuer {
     /// The claims that tool hosts are shown.
     #[serde(default)]
     pub forward_claims: Vec<String>,
+}
+
+fn usual_audience_claim() -> String {
+    "aud".into()
+}
+
+fn usual_subject_claim() -> String {
+    "sub".into()
+}
+
+fn usual_scope_claims() -> Vec<String> {
+    vec!["scope".into(), "scp".into()]
+}
+
+impl Default for Issuer {
+    fn default() -> Self {
+        Self {
+            issuer: String::new(),
+            audience: Vec::new(),
+            same_as: None,
+            jwks_url: None,
+            public_key_file: None,
+            secret_file: None,
+            audience_claim: usual_audience_claim(),
+            subject_claim: usual_subject_claim(),
+            tenant_claim: None,
+            tenants: Vec::new(),
+            scope_claim: usual_scope_claims(),
+            require_scope: Vec::new(),
+            grants: Vec::new(),
+            require_claims: BTreeMap::new(),
+            token_types: Vec::new(),
+            forward_claims: Vec::new(),
+        }
+    }
 }
 
 /// Whether `scope` gives power over other users.

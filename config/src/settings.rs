@@ -104,8 +104,9 @@ impl Default for Server {
 pub struct Pool {
     /// Spare children kept ready, per profile.
     pub warm: usize,
-    /// The most children at once, spares included. Each takes five open files. The default is
-    /// 1024, or what the limit on open files allows.
+    /// The most children at once, spares included. Each takes five open files, and the default
+    /// shrinks to what the limit on open files allows.
+    #[cfg_attr(test, schemars(extend("default" = Pool::DEFAULT_MAX)))]
     pub max: Option<usize>,
     /// How long a client waits for room in a full pool. An eighth of `max` may wait, and at least 16;
     /// others are refused at once.
@@ -120,6 +121,10 @@ pub struct Pool {
     /// How long a child has to end its turn after an interrupt.
     #[serde(deserialize_with = "duration")]
     pub interrupt_grace: Duration,
+}
+
+impl Pool {
+    pub const DEFAULT_MAX: usize = 1024;
 }
 
 impl Default for Pool {

@@ -8,7 +8,6 @@ use jangate_config::{Config, ConfigError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-const DEFAULT_MAX: usize = 1024;
 /// The socket, three pipes, and the handle that reports the child's exit.
 const DESCRIPTORS_PER_LEASE: u64 = 5;
 const OTHER_DESCRIPTORS: u64 = 64;
@@ -20,7 +19,7 @@ pub(super) fn max_children(config: &Config) -> Result<usize, ConfigError> {
     let limit = jangate_os::raise_descriptor_limit();
     let fits = limit.saturating_sub(OTHER_DESCRIPTORS) / DESCRIPTORS_PER_LEASE;
     let fits = usize::try_from(fits).unwrap_or(usize::MAX);
-    match config.pool.max.unwrap_or(DEFAULT_MAX.min(fits).max(1)) {
+    match config.pool.max.unwrap_or(jangate_config::Pool::DEFAULT_MAX.min(fits).max(1)) {
         max if max <= fits => Ok(max),
         max => Err(config.origins.error(
             "pool.max",

@@ -125,3 +125,20 @@ async fn a_thread_in_a_home_that_was_moved_resumes_in_the_new_place() {
     result(&new, &[&resume], r#"/call write {"path": "x", "content": "y"}"#).await;
     assert!(new.join("p/x").exists());
 }
+
+#[tokio::test]
+async fn only_jans_spelling_knows_jans_hidden_flags() {
+    let home = tempfile::tempdir().unwrap();
+    for flag in ["--worktree", "--allow-escalation", "--max-budget-usd=1"] {
+        let (code, _, stderr) = run(home.path(), &["cli", "agent", "run", flag, "hi"]).await;
+        assert_eq!(code, 2);
+        assert_has(stderr, &format!("{} is not supported", flag.trim_end_matches("=1")));
+    }
+    let (code, stdout, _) = run(home.path(), &["cli", "agent", "run", "--no-worktree", "hi"]).await;
+    assert_eq!((code, stdout.trim()), (0, "hi"));
+    for flag in ["--no-worktree", "--worktree"] {
+        let (code, _, stderr) = run(home.path(), &["agent", "run", flag, "hi"]).await;
+        assert_eq!(code, 2);
+        assert_has(stderr, "unexpected argument");
+    }
+}
