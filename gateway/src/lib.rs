@@ -28,6 +28,7 @@ mod offload;
 mod rate;
 mod records;
 mod shutdown;
+mod tasks;
 mod timer;
 
 pub use access::{check_links, console_page, sign_in_link};

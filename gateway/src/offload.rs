@@ -25,7 +25,14 @@ static WORKERS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*QUEUE_WID
 /// Runs work whose time grows with `bytes`. If that is long, another thread first takes over this
 /// one's other tasks, so only the task that owns the bytes waits, and its frames stay in order.
 pub(crate) fn block_if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-    if bytes >= LARGE_BYTES { tokio::task::block_in_place(work) } else { work() }
+    if bytes < LARGE_BYTES {
+        return work();
+    }
+    // `block_in_place` compiles a kind of task for each type of closure, so it gets only one type.
+    let mut result = None;
+    let work: Box<dyn FnOnce() + '_> = Box::new(|| result = Some(work()));
+    tokio::task::block_in_place(work);
+    result.expect("the work has run")
 }
 
 /// One user's large work. Only the front of the queue competes with other users for threads.

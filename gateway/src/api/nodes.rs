@@ -20,6 +20,7 @@ use super::problem::Problem;
 use crate::cluster::{Cluster, Node, PROOF_HEADER};
 use crate::net::Upgrade;
 use crate::shutdown::Shutdown;
+use crate::tasks;
 use crate::tools::{HostConnections, nodes};
 
 /// Sends requests on to other nodes.
@@ -52,7 +53,7 @@ pub(super) async fn tool_link(
 ) -> Result<Response, Problem> {
     let cluster = hosts.cluster.clone().filter(|_| slot.is_node()).ok_or_else(not_a_node)?;
     let upgrade = Upgrade::of(&mut request);
-    tokio::spawn(async move {
+    tasks::spawn(async move {
         if let Some(link) = upgrade.stream(&hosts.config.get()).await {
             nodes::serve_remote_replica(&hosts, &cluster, link).await;
         }

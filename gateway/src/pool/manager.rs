@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::scheduler::{Action, Scheduler};
 use super::supervisor::{Shared, Supervisor};
 use super::{Child, PoolSetup, PoolStatus, PooledProfile, ProfileStatus};
+use crate::tasks;
 
 type Waiter = oneshot::Sender<Result<Child, Refusal>>;
 
@@ -44,7 +45,7 @@ impl Manager {
         manager.take_setup();
         manager.act();
         let (reports, status) = watch::channel(manager.status());
-        (status, tokio::spawn(manager.run(messages, reports)))
+        (status, tasks::spawn(manager.run(messages, reports)))
     }
 
     async fn run(
@@ -98,7 +99,7 @@ impl Manager {
                 Action::Start { profile, number } => {
                     let (shared, unwanted) = (self.shared.clone(), self.stopping.child_token());
                     self.starting.insert(number, unwanted.clone());
-                    tokio::spawn(Supervisor { shared, profile, number, unwanted }.run());
+                    tasks::spawn(Supervisor { shared, profile, number, unwanted }.run());
                 }
                 Action::CancelStart { number } => {
                     self.starting.get(&number).inspect(|unwanted| unwanted.cancel());

@@ -26,6 +26,7 @@ use super::child::{Child, Stdout};
 use super::manager::Message;
 use super::{Homes, PooledProfile, homes};
 use crate::current_config::CurrentConfig;
+use crate::tasks;
 use crate::telemetry::ChildLog;
 
 const MAX_STDERR_LINE_BYTES: usize = 16 * 1024;
@@ -91,7 +92,7 @@ impl Supervisor {
         let (pid, spec) = (process.id(), &self.profile.spec);
         let log =
             |stream| ChildLog::new(pid, stream, spec.profile.clone(), self.shared.config.clone());
-        let mut logging = tokio::spawn(log_stderr(stderr, log("stderr")));
+        let mut logging = tasks::spawn(log_stderr(stderr, log("stderr")));
         let (report_exit, exited) = oneshot::channel();
         let (release, released) = oneshot::channel();
         let mut child = Box::new(Child {

@@ -14,6 +14,7 @@ use super::run::Run;
 use super::{Caller, OnHangUp, RunError, Runs};
 use crate::access::require_scope;
 use crate::leases::A_TURN;
+use crate::tasks;
 
 /// A chat's id is its thread's id, which is unique only within one user's storage.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -47,7 +48,7 @@ impl Runs {
             entry => entry.insert(spawn()).clone(),
         };
         let (runs, listed) = (self.clone(), run.clone());
-        tokio::spawn(async move {
+        tasks::spawn(async move {
             listed.journal.ended().await;
             runs.chats.remove_if(&key, |_, other| Arc::ptr_eq(other, &listed));
         });

@@ -19,6 +19,7 @@ use tokio_util::sync::PollSender;
 use super::{Caller, Runs};
 use crate::leases::{Attachment, Bearer, LeaseHandle, LeaseRequest, Purpose};
 use crate::offload::WorkQueue;
+use crate::tasks;
 
 const CLIENT_NAME: &str = "jangate-http";
 const LAST_FRAMES_TIMEOUT: Duration = Duration::from_secs(10);
@@ -66,7 +67,7 @@ impl Runs {
 /// Parses in a task of its own, because a large frame waits for another thread and a lease cannot.
 fn parse_frames(mut frames: mpsc::Receiver<String>, queue: WorkQueue) -> mpsc::Receiver<Parsed> {
     let (sender, parsed) = mpsc::channel(1);
-    tokio::spawn(async move {
+    tasks::spawn(async move {
         while let Some(text) = frames.recv().await {
             let frame = queue.run(text.len(), || ClientFrame::parse(text)).await;
             if sender.send(frame).await.is_err() {

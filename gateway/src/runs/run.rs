@@ -18,6 +18,7 @@ use super::task::{Acceptance, Delivery, Task};
 use super::{Input, OnHangUp, Reader};
 use crate::leases::LeaseHandle;
 use crate::offload::WorkQueue;
+use crate::tasks;
 
 /// How long a request waits for another request's run to start, or to stop.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -55,7 +56,7 @@ impl Run {
         };
         let task =
             Task::new(recorder, writer, inbox, report_acceptance, stop.clone(), queue.clone());
-        tokio::spawn(task.run(connection, input, limits));
+        tasks::spawn(task.run(connection, input, limits));
         Arc::new(Self { profile, journal, message_id, lease, queue, acceptance, deliveries, stop })
     }
 

@@ -25,7 +25,6 @@ pub(super) async fn run(
     let closing = LONGEST_CLOSING.min(limit / 4);
     info!(?limit, "draining");
     shutdown.draining.cancel();
-    shutdown.leases.close();
     leases.all().iter().for_each(|lease| lease.handle.drain());
     let last_moment = Instant::now() + limit - closing / 4;
     let mut cut_short = pin!(cut_short.fuse());
@@ -45,7 +44,6 @@ pub(super) async fn run(
     let _ = timeout_at(deadline - closing / 4, shutdown.leases.wait()).await;
     // Tool hosts are closed last, once they have been told of every cancelled call.
     shutdown.stopping.cancel();
-    shutdown.connections.close();
     tokio::select! {
         _ = timeout_at(deadline, async { tokio::join!(shutdown.connections.wait(), last_work) }) => {}
         () = cut_short => {}

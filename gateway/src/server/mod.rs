@@ -10,6 +10,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 use jangate_auth::Verifier;
 use jangate_config::{Aliases, Config, ConfigError, Sources};
 use jangate_os::Spawner;
@@ -28,6 +29,7 @@ use crate::quota::Quota;
 use crate::records::{self, Records, RecordsError};
 use crate::runs::Runs;
 use crate::shutdown::Shutdown;
+use crate::tasks;
 use crate::telemetry::{METRICS, audit};
 use crate::tools::{HostConnections, ToolHosts};
 
@@ -75,7 +77,15 @@ impl Gateway {
     /// Checks the config, prepares the folders, binds, and starts to warm the pool.
     ///
     /// `config` has to come from `sources`, which each reload reads again.
-    pub async fn bind(config: Config, sources: Sources) -> Result<Self, StartError> {
+    pub fn bind(
+        config: Config,
+        sources: Sources,
+    ) -> LocalBoxFuture<'static, Result<Self, StartError>> {
+        // Without the box, the caller's crate would compile this future and all that it spawns.
+        Box::pin(Self::start(config, sources))
+    }
+
+    async fn start(config: Config, sources: Sources) -> Result<Self, StartError> {
         let (cluster, shutdown) = (Cluster::new(&config)?.map(Arc::new), Shutdown::default());
         let checked = Checked::new(&config)?;
         let (replace_config, current) = CurrentConfig::new(Arc::new(config));
@@ -132,11 +142,11 @@ impl Gateway {
             cluster: cluster.clone(),
             draining: shutdown.draining.clone(),
         };
-        tokio::spawn(reloader.run(reload_requests));
+        tasks::spawn(reloader.run(reload_requests));
 
         if let Some(cluster) = &cluster {
             let shared: Vec<Arc<dyn SharedState>> = vec![access.revocations.clone(), quota.clone()];
-            tokio::spawn(quota.clone().keep_in_sync());
+            tasks::spawn(quota.clone().keep_in_sync());
             shutdown
                 .connections
                 .spawn(cluster.clone().stay_joined(shared, shutdown.stopping.clone()));
@@ -211,15 +221,7 @@ impl Gateway {
             pool_task,
             ..
         } = self;
-        if let Some(listener) = admin_listener {
-            let router = api::admin_router(routes.clone(), listener.address);
-            tokio::spawn(listener.serve(router, config.clone(), shutdown.clone()));
-        }
-        let router = api::router(routes, listener.address);
-        tokio::spawn(listener.serve(router, config.clone(), shutdown.clone()));
-        tokio::spawn(housekeeping.clone().run());
-        tokio::spawn(housekeeping::release_memory());
-
+        spawn_servers(listener, admin_listener, routes, &housekeeping, &config, &shutdown);
         signals().await;
         let last_work = async {
             let _ = tokio::join!(pool_task, housekeeping.store(), audit::flush());
@@ -227,6 +229,25 @@ impl Gateway {
         let limit = config.get().server.drain_timeout;
         drain::run(&shutdown, &leases, limit, last_work, signals()).await;
     }
+}
+
+/// It is neither generic nor async, so the servers are compiled in this crate and not in the caller's.
+fn spawn_servers(
+    listener: Listener,
+    admin_listener: Option<Listener>,
+    routes: ApiState,
+    housekeeping: &Housekeeping,
+    config: &CurrentConfig,
+    shutdown: &Shutdown,
+) {
+    if let Some(listener) = admin_listener {
+        let router = api::admin_router(routes.clone(), listener.address);
+        tasks::spawn(listener.serve(router, config.clone(), shutdown.clone()));
+    }
+    let router = api::router(routes, listener.address);
+    tasks::spawn(listener.serve(router, config.clone(), shutdown.clone()));
+    tasks::spawn(housekeeping.clone().run());
+    tasks::spawn(housekeeping::release_memory());
 }
 
 /// Reads what earlier runs stored. Starting without it would forget revocations, so damage is an error.

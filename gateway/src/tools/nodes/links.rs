@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use super::call_queue::CallQueue;
 use super::{DRAINED, LinkMessage, PROTOCOL, ROUTE, exchange};
 use crate::cluster::{Cluster, Node};
+use crate::tasks;
 use crate::tools::{HostHandle, ToHost};
 
 const QUEUED: usize = 4096;
@@ -168,7 +169,7 @@ impl NodeLinks {
                     self.links_made,
                     Link { node: node.id.clone(), outgoing, is_drained: false },
                 );
-                tokio::spawn(run_link(
+                tasks::spawn(run_link(
                     self.cluster.clone(),
                     node,
                     self.links_made,
