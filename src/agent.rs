@@ -124,8 +124,8 @@ pub(crate) fn run(command: AgentCommand<impl RunFlags>) -> anyhow::Result<ExitCo
             });
             return Ok(jangate_runtime::run(settings).context(CLOSED)?.into());
         }
-        AgentCommand::RpcSchema(out) => out.write(&schema::rpc())?,
-        AgentCommand::Schema(out) => out.write(&schema::stream_json())?,
+        AgentCommand::RpcSchema(out) => out.write(schema::RPC)?,
+        AgentCommand::Schema(out) => out.write(schema::STREAM_JSON)?,
     }
     Ok(ExitCode::SUCCESS)
 }

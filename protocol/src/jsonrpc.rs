@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -21,7 +20,8 @@ pub const GATEWAY_ERROR: i64 = -32010;
 /// Messages quote the input that they refuse, and input can be megabytes long.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RpcError {
     pub code: i64,
     pub message: String,

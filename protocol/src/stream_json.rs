@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -14,7 +13,8 @@ use crate::tools::ToolSpec;
 pub const INPUT_KINDS: [&str; 4] = ["user", "abort", "permission", "tool_result"];
 
 /// Unknown keys are ignored.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Input {
     /// Joins the run before its next provider request. Give exactly one of the two.
@@ -36,7 +36,8 @@ pub enum Input {
     },
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(untagged)]
 pub enum Output {
     Record(Record),
@@ -44,7 +45,8 @@ pub enum Output {
 }
 
 /// The output records that are not events.
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Record {
     Init {
@@ -70,7 +72,8 @@ pub enum Record {
     Result(RunResult),
 }
 
-#[derive(Debug, Default, Serialize, JsonSchema)]
+#[derive(Debug, Default, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RunResult {
     pub protocol_version: u32,
     pub is_error: bool,
@@ -90,7 +93,8 @@ pub struct RunResult {
     pub usage: Usage,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RunError {
     /// `setup_error`, `context_overflow`, `upstream_error` or `error`.
     pub code: String,

@@ -103,9 +103,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
 /// The JSON Schema of every RPC method, event and `gateway/*` addition.
 #[utoipa::path(get, path = "/v1/schema/rpc", tag = "schemas", responses((status = 200, description = "The schema", body = Object)))]
 async fn rpc_schema() -> impl axum::response::IntoResponse {
-    static SCHEMA: std::sync::LazyLock<String> =
-        std::sync::LazyLock::new(jangate_protocol::schema::rpc);
-    ([(CONTENT_TYPE, "application/json")], SCHEMA.as_str())
+    ([(CONTENT_TYPE, "application/json")], jangate_protocol::schema::RPC)
 }
 
 fn describe(mut api: OpenApi) -> String {

@@ -3,9 +3,6 @@
 mod bounded;
 mod fingerprint;
 
-use std::borrow::Cow;
-
-use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -146,16 +143,17 @@ impl<'de> Deserialize<'de> for Object {
     }
 }
 
-impl JsonSchema for Object {
+#[cfg(test)]
+impl schemars::JsonSchema for Object {
     fn inline_schema() -> bool {
         true
     }
 
-    fn schema_name() -> Cow<'static, str> {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
         Map::<String, Value>::schema_name()
     }
 
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
         Map::<String, Value>::json_schema(generator)
     }
 }

@@ -5,17 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use crate::support::*;
 
 #[tokio::test]
-async fn the_committed_schemas_are_current() {
+async fn the_commands_give_the_committed_schemas() {
     let home = tempfile::tempdir().unwrap();
-    assert_no_drift(
-        "protocol/rpc-schema.json",
-        &run(home.path(), &["agent", "rpc-schema"]).await.1,
-    );
+    let read = |path| std::fs::read_to_string(path).unwrap();
+    let printed = run(home.path(), &["agent", "rpc-schema"]).await.1;
+    assert!(printed == read(in_repository("protocol/rpc-schema.json")));
     run(home.path(), &["cli", "agent", "schema", "--out", "s.json"]).await;
-    assert_no_drift(
-        "protocol/schema.json",
-        &std::fs::read_to_string(home.path().join("s.json")).unwrap(),
-    );
+    assert!(read(home.path().join("s.json")) == read(in_repository("protocol/schema.json")));
 }
 
 #[tokio::test]

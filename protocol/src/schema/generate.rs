@@ -1,4 +1,4 @@
-//! JSON Schemas for both envelopes, generated from the wire types.
+//! Generates the schemas from the wire types, and checks the committed files for drift.
 
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
@@ -96,7 +96,7 @@ impl Document {
 }
 
 /// `requests`, `notifications` and `events` hold params by method, and `responses` holds results.
-pub fn rpc() -> String {
+fn rpc() -> String {
     let mut document = Document::default();
     document.add_methods();
     let message = |required: &[&str], mut properties: Value| {
@@ -136,7 +136,7 @@ pub fn rpc() -> String {
     format!("{schema:#}\n")
 }
 
-pub fn stream_json() -> String {
+fn stream_json() -> String {
     let mut document = Document::default();
     let schema = json!({
         "$schema": DIALECT,
@@ -146,4 +146,18 @@ pub fn stream_json() -> String {
         "$defs": document.generator.take_definitions(true),
     });
     format!("{schema:#}\n")
+}
+
+#[test]
+fn the_committed_schemas_are_current() {
+    for (name, generated) in [("rpc-schema.json", rpc()), ("schema.json", stream_json())] {
+        let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+        if std::env::var_os("JANGATE_UPDATE").is_some() {
+            std::fs::write(&path, &generated).unwrap();
+        }
+        assert!(
+            std::fs::read_to_string(path).unwrap() == generated,
+            "protocol/{name} is out of date; run `JANGATE_UPDATE=1 cargo test`"
+        );
+    }
 }
