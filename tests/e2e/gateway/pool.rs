@@ -118,7 +118,7 @@ async fn a_childs_death_answers_everything_and_closes_only_its_lease() {
     assert_eq!(tags(&frames), "tool_request response tool_request_cancelled error turn/completed");
     assert_eq!(frames[1]["id"], id);
     assert_eq!(frames[1]["error"]["data"], json!({"kind": "runtime_exited", "retryable": true}));
-    let completed = json!({"sessionId": "S", "turnId": "T", "stopReason": "error", "error": "the runtime exited"});
+    let completed = json!({"sessionId": "S", "turnId": "T", "stopReason": "error", "error": "the runtime exited", "kind": "runtime_exited"});
     assert_eq!(frames[4]["params"], completed);
     assert_eq!(client.closed().await, (1011, "the runtime exited".into()));
     other_child.assert_quiet(&mut bystander).await;
