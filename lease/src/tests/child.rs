@@ -24,7 +24,7 @@ pub(super) struct Child {
     answered: HashSet<String>,
     /// The serial numbers of the client's requests that have arrived.
     serials: HashSet<u64>,
-    turns: u32,
+    pub(super) turns: u32,
     pieces: u64,
     is_in_turn: bool,
 }
@@ -33,6 +33,8 @@ impl Child {
     pub(super) fn read(&mut self, request: &Value) {
         let (id, params, serial) = (&request["id"], &request["params"], request["serial"].as_u64());
         assert!(serial.is_none_or(|it| self.serials.insert(it)), "{request} was run twice");
+        let same_id = format!(r#""id":{id},"#);
+        assert!(!self.output.iter().any(|it| it.contains(&same_id)), "{id} is still in use");
         let refused = || Err(RpcError::invalid_params("refused"));
         let outcome = match request["method"].as_str().unwrap() {
             "initialize" | "turn/start" if self.is_in_turn => panic!("{request} came in a turn"),

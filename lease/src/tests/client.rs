@@ -17,7 +17,7 @@ pub(super) struct Client {
     /// The number of the last piece of text.
     last_piece: Option<u64>,
     asked: HashSet<String>,
-    cancelled: HashSet<String>,
+    pub(super) cancelled: HashSet<String>,
 }
 
 impl Client {

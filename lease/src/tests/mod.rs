@@ -130,6 +130,29 @@ fn an_unanswered_call_fails_alone_only_where_it_has_a_timeout_of_its_own() {
 }
 
 #[test]
+fn a_turn_that_is_sent_without_waiting_starts_once_the_slot_is_free() {
+    let mut after_refusal = World::new(true);
+    after_refusal.play(Move::StartTurn { id: 1, valid: false });
+    let mut after_interrupt = in_a_turn(true);
+    after_interrupt.play(Move::Interrupt { id: 1 });
+    for (mut world, turns) in [(after_refusal, 1), (after_interrupt, 2)] {
+        world.play(Move::StartTurn { id: 2, valid: true });
+        world.run_dry();
+        assert_eq!(world.child.turns, turns);
+    }
+}
+
+#[test]
+fn the_client_is_told_of_its_own_calls_when_the_child_exits() {
+    let mut world = in_a_turn(true);
+    for question in [Question::ClientTool, Question::RemoteTool, Question::Prompt] {
+        world.play(Move::ChildAsks(question));
+    }
+    world.run_dry();
+    assert_eq!(Vec::from_iter(world.end(Ending::ChildExits).cancelled), ["tool-0"]);
+}
+
+#[test]
 fn the_manifest_names_nothing_that_does_io() {
     let manifest = include_str!("../../Cargo.toml");
     let listed = manifest.lines().skip_while(|line| *line != "[dependencies]").skip(1);

@@ -96,7 +96,7 @@ static PROFILE: LazyLock<Arc<Profile>> = LazyLock::new(|| {
 
 pub(super) struct World {
     lease: Lease,
-    child: Child,
+    pub(super) child: Child,
     client: Client,
     shared: Shared,
     /// The frames on their way to the client; `None` while it has no connection.
@@ -395,7 +395,8 @@ impl World {
         self.timeline
     }
 
-    pub(super) fn end(mut self, ending: Ending) {
+    /// Ends the lease, asserts that nothing was left open, and returns what the client has seen.
+    pub(super) fn end(mut self, ending: Ending) -> Client {
         self.play(Move::Resume { repeat: false });
         match ending {
             Ending::Quiet => self.finish_work(),
@@ -431,5 +432,6 @@ impl World {
         } else {
             assert_eq!(self.lease.kept_bytes() + self.lease.outbox().unsent_bytes(), 0);
         }
+        self.client
     }
 }
