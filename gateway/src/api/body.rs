@@ -35,7 +35,7 @@ pub(super) async fn read(
     timeout: Duration,
 ) -> Result<Vec<u8>, Problem> {
     let bounds = Bounds { max_bytes, key: "", timeout, bytes_kept_whole: None };
-    Ok(collect(body, bounds, &mut Room(None), &WorkQueue::default()).await?.0)
+    Ok(collect(body, bounds, &mut BodyPermit(None), &WorkQueue::default()).await?.0)
 }
 
 /// Reads a body that counts towards what its sender may have arriving at once.
@@ -45,7 +45,7 @@ pub(super) async fn read_large(
     body: Body,
     kind: Large,
 ) -> Result<Vec<u8>, Problem> {
-    Ok(hold(quota, caller, body, kind).await?.bytes)
+    Ok(read_counted(quota, caller, body, kind).await?.bytes)
 }
 
 /// The same, parsed off the threads that relay. It counts for as long as any of it is kept.
@@ -56,7 +56,7 @@ pub(super) async fn parse_large<T: Send + 'static>(
     kind: Large,
     parse: impl FnOnce(&Bytes) -> Result<T, String> + Send + 'static,
 ) -> Result<(T, Bytes), Problem> {
-    let body = Bytes::from_owner(hold(quota, caller, body, kind).await?);
+    let body = Bytes::from_owner(read_counted(quota, caller, body, kind).await?);
     let parsed = quota
         .work_queue(&caller.owner)
         .run(body.len(), || parse(&body).map(move |parsed| (parsed, body)))
@@ -64,18 +64,23 @@ pub(super) async fn parse_large<T: Send + 'static>(
     parsed.map_err(|why| Problem::new(StatusCode::BAD_REQUEST, why))
 }
 
-struct Held {
+struct CountedBody {
     bytes: Vec<u8>,
-    _room: Room,
+    _permit: BodyPermit,
 }
 
-impl AsRef<[u8]> for Held {
+impl AsRef<[u8]> for CountedBody {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-async fn hold(quota: &Quota, caller: &Identity, body: Body, kind: Large) -> Result<Held, Problem> {
+async fn read_counted(
+    quota: &Quota,
+    caller: &Identity,
+    body: Body,
+    kind: Large,
+) -> Result<CountedBody, Problem> {
     let (limits, account) = (quota.limits(), quota.account(&caller.owner));
     let (max_bytes, key, bytes_kept_whole) = match kind {
         Large::Frame | Large::Request => (limits.max_frame, ", which is limits.max_frame", None),
@@ -86,22 +91,22 @@ async fn hold(quota: &Quota, caller: &Identity, body: Body, kind: Large) -> Resu
     };
     let bounds = Bounds { max_bytes, key, timeout: limits.stall_timeout, bytes_kept_whole };
     let all_bodies = limits.max_history.max(limits.max_frame).saturating_mul(2);
-    let mut room = Room(Some((account.body_permit(), all_bodies)));
+    let mut permit = BodyPermit(Some((account.body_permit(), all_bodies)));
     let (bytes, arrived) =
-        collect(body, bounds, &mut room, &quota.work_queue(&caller.owner)).await?;
+        collect(body, bounds, &mut permit, &quota.work_queue(&caller.owner)).await?;
     if !matches!(kind, Large::Frame)
         && let Some(until) = account.pause_after(arrived, false, Instant::now().into_std())
     {
         sleep_until(until.into()).await;
     }
-    Ok(Held { bytes, _room: room })
+    Ok(CountedBody { bytes, _permit: permit })
 }
 
 /// Counts a body among all of its sender's, which may together take the given number of bytes.
-/// A small body is not counted.
-struct Room(Option<(Permit, usize)>);
+/// It is `None` for a route whose bodies are too small to count.
+struct BodyPermit(Option<(Permit, usize)>);
 
-impl Room {
+impl BodyPermit {
     fn grow_to(&mut self, bytes: usize) -> Result<(), Problem> {
         if self.0.as_mut().is_none_or(|(permit, limit)| permit.grow_to(bytes, *limit)) {
             return Ok(());
@@ -114,7 +119,7 @@ impl Room {
 
 struct Bounds {
     max_bytes: usize,
-    /// Names the setting, in a refusal.
+    /// The end of a refusal's message, which names the setting.
     key: &'static str,
     timeout: Duration,
     /// For a chat's post: how much at its end keeps its images when room has to be made.
@@ -125,7 +130,7 @@ struct Bounds {
 async fn collect(
     body: Body,
     bounds: Bounds,
-    room: &mut Room,
+    permit: &mut BodyPermit,
     queue: &WorkQueue,
 ) -> Result<(Vec<u8>, usize), Problem> {
     let Bounds { max_bytes, key, timeout, bytes_kept_whole } = bounds;
@@ -136,7 +141,7 @@ async fn collect(
     // Sized at once, since a buffer that grows is copied, and so held twice.
     let announced =
         max_bytes.min(HttpBody::size_hint(&body).lower().try_into().unwrap_or(usize::MAX));
-    room.grow_to(announced)?;
+    permit.grow_to(announced)?;
     let (mut chunks, mut bytes, mut arrived) =
         (body.into_data_stream(), Vec::with_capacity(announced), 0);
     let mut deadline = Instant::now() + timeout;
@@ -165,14 +170,14 @@ async fn collect(
                 deadline = Instant::now() + timeout;
             }
             arrived += piece.len();
-            room.grow_to(bytes.len() + piece.len())?;
+            permit.grow_to(bytes.len() + piece.len())?;
             bytes.extend_from_slice(piece);
         }
     }
-    Ok((queue.run(bytes.len(), || mended(bytes)).await, arrived))
+    Ok((queue.run(bytes.len(), || repair_json(bytes)).await, arrived))
 }
 
-fn mended(mut json: Vec<u8>) -> Vec<u8> {
+fn repair_json(mut json: Vec<u8>) -> Vec<u8> {
     // A file saved by a Windows editor, and sent with `curl -d @FILE`.
     if json.starts_with("\u{feff}".as_bytes()) {
         json.drain(..3);
