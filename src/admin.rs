@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde_json::Value;
 
 use crate::args::{AdminArgs, AdminCommand};
@@ -20,6 +20,7 @@ pub(crate) fn run(
         AdminCommand::Reload => (Listener::AdminBeforeReload, RELOAD_TIMEOUT),
         _ => (Listener::Admin, local::HTTP_TIMEOUT),
     };
+    let signs_for_reload = token.is_none() && matches!(command, AdminCommand::Reload);
     let (mut url, token) = local::destination(listener, url, token, location)?;
     let (method, route): (_, &[&str]) = match &command {
         AdminCommand::Leases => (Method::GET, &["leases"]),
@@ -47,10 +48,16 @@ pub(crate) fn run(
     let response = request.send().context("cannot reach the admin listener")?;
     let status = response.status();
     let body: Value = serde_json::from_slice(&response.bytes()?).unwrap_or_default();
-    ensure!(status.is_success(), "HTTP {status}: {}", body["detail"].as_str().unwrap_or_default());
+    let detail = body["detail"].as_str().unwrap_or_default();
+    ensure!(
+        !(signs_for_reload && status == StatusCode::UNAUTHORIZED),
+        "the gateway refused a local token: {detail}. If it runs with local tokens off or with an \
+         earlier key, pass --token, or reload with SIGHUP"
+    );
+    ensure!(status.is_success(), "HTTP {status}: {detail}");
 
     let report = match command {
-        _ if status == reqwest::StatusCode::ACCEPTED => {
+        _ if status == StatusCode::ACCEPTED => {
             "done on this node; the others will follow once Valkey is back\n".into()
         }
         AdminCommand::End { .. } | AdminCommand::Revoke(_) | AdminCommand::Unrevoke(_) => {

@@ -49,9 +49,8 @@ pub(crate) fn destination(
             format!("http://{address}").parse()?
         }
     };
-    // If the file has only just turned local tokens off, the gateway still accepts them.
     let sign = match listener {
-        Listener::AdminBeforeReload => token::sign_unchecked,
+        Listener::AdminBeforeReload => token::sign_with_existing_key,
         _ => token::sign,
     };
     let sign = || sign(&settings, jangate_auth::LOCAL_SUBJECT, &scopes, TOKEN_TTL);

@@ -26,15 +26,22 @@ pub(crate) fn sign(
         let why = "local tokens are off; set it to true, or get a token from an issuer";
         return Err(settings.origins.error("auth.local", why).into());
     }
-    sign_unchecked(settings, subject, scopes, ttl)
+    Ok(LocalKey::of_node(&settings.server, &settings.cluster)?.sign(subject, scopes, ttl)?)
 }
 
-/// Signs even if `settings` turn local tokens off.
-pub(crate) fn sign_unchecked(
+/// Signs even if `settings` turn local tokens off, since the gateway may not have read them yet.
+/// It makes no key, which a running gateway would not know.
+pub(crate) fn sign_with_existing_key(
     settings: &Settings,
     subject: &str,
     scopes: &[String],
     ttl: Duration,
 ) -> anyhow::Result<String> {
-    Ok(LocalKey::of_node(&settings.server, &settings.cluster)?.sign(subject, scopes, ttl)?)
+    let Settings { server, cluster, .. } = settings;
+    ensure!(
+        cluster.secret_file.is_some() || LocalKey::exists_in(&server.data_dir),
+        "{} has no signing key; you can also reload with SIGHUP",
+        server.data_dir.display()
+    );
+    Ok(LocalKey::of_node(server, cluster)?.sign(subject, scopes, ttl)?)
 }

@@ -55,6 +55,11 @@ impl LocalKey {
         Self { secret: shared.prove(&["local tokens"]).into() }
     }
 
+    pub fn exists_in(data_dir: &Path) -> bool {
+        // If the folder cannot be read, opening the key says why.
+        data_dir.join(FILE_NAME).try_exists().unwrap_or(true)
+    }
+
     /// Reads the key in `data_dir`, making one first if there is none.
     pub fn open(data_dir: &Path) -> Result<Self, KeyError> {
         let path = data_dir.join(FILE_NAME);

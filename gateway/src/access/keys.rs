@@ -48,6 +48,7 @@ impl Access {
     pub(crate) fn apply(&self, mut keys: Keys, config: &Config) {
         keys.verifier.keep_fetched_keys(&self.keys().verifier);
         self.revocations.set_aliases(Aliases::new(&config.auth.issuers));
+        self.issuers.send_modify(|issuers| issuers.add(&config.auth));
         self.keys.send_replace(Arc::new(keys));
     }
 }

@@ -25,6 +25,7 @@ use self::links::Links;
 pub use self::links::{check_links, console_page, sign_in_link};
 use self::recent_tokens::RecentTokens;
 pub(crate) use self::refresh::auth_result;
+use self::revocations::IssuersSinceStart;
 pub(crate) use self::revocations::{Ambiguous, Revocations, Target};
 pub(crate) use self::scopes::require_scope;
 pub(crate) use self::token_watch::TokenWatch;
@@ -36,6 +37,7 @@ use crate::telemetry::note_sign_in;
 pub(crate) struct Access {
     config: CurrentConfig,
     keys: watch::Sender<Arc<Keys>>,
+    issuers: watch::Sender<IssuersSinceStart>,
     links: Links,
     pub(crate) revocations: Arc<Revocations>,
     known_users: KnownUsers,
@@ -51,7 +53,8 @@ impl Access {
     ) -> Self {
         let (known_users, recent_tokens) = (KnownUsers::new(records), RecentTokens::default());
         let (keys, links) = (watch::Sender::new(Arc::new(keys)), Links::new(since_epoch()));
-        Self { config, keys, links, revocations, known_users, recent_tokens }
+        let issuers = watch::Sender::new(IssuersSinceStart::new(&config.get().auth));
+        Self { config, keys, issuers, links, revocations, known_users, recent_tokens }
     }
 
     /// The one way from a token to an [`Identity`].
@@ -112,6 +115,22 @@ impl Access {
         require_scope(caller, settings_of(&profile).scope.as_deref()).map(|()| profile)
     }
 
+    /// Whether the caller may go on with work that `admitted_by` let in. The profile must still
+    /// exist, and the token must have its scope, both as it was then and as it is now.
+    pub(crate) fn check_may_continue(
+        &self,
+        caller: &Identity,
+        admitted_by: &Profile,
+    ) -> Result<(), Refusal> {
+        require_scope(caller, admitted_by.scope.as_deref())?;
+        let (config, name) = (self.config.get(), &admitted_by.name);
+        let profile = config.profiles.get(name).ok_or_else(|| {
+            let why = format!("the profile `{name}` has been removed from the gateway");
+            ErrorKind::Forbidden.because(why).of(&caller.owner)
+        })?;
+        require_scope(caller, profile.scope.as_deref())
+    }
+
     /// Audits a token's first use, so that its id is on record without a line for each request.
     pub(crate) fn audit_first_use(&self, identity: &Identity, via: &str) {
         if self.recent_tokens.insert(identity, Instant::now()) {
@@ -122,12 +141,11 @@ impl Access {
     /// Narrows a subject that an operator named to the one user whom they mean.
     pub(crate) async fn one_user(&self, target: Target) -> Result<Target, Ambiguous> {
         let Some(subject) = &target.subject else { return Ok(target) };
-        let config = self.config.get();
         // A revocation has to work even while the disk is broken.
         let users = self.known_users.with_subject(subject).await;
-        let is_complete = users.is_ok() && config.cluster.url.is_none();
+        let is_complete = users.is_ok() && self.config.get().cluster.url.is_none();
         let seen = revocations::Seen { users: users.unwrap_or_default(), is_complete };
-        revocations::one_user(target, &config.auth, seen)
+        revocations::one_user(target, &self.issuers.borrow(), seen)
     }
 
     /// Stores the users who have signed in since the last call, and forgets idle tokens.

@@ -5,7 +5,7 @@ use jangate_lease::frame::ClientFrame;
 use jangate_protocol::gateway::{AuthParams, AuthResult, ErrorKind, Owner, Refusal};
 use jangate_protocol::jsonrpc;
 
-use super::{Access, require_scope};
+use super::Access;
 use crate::telemetry::note_refusal;
 
 pub(crate) fn auth_result(Identity { owner, scopes, expires_at, .. }: &Identity) -> AuthResult {
@@ -23,18 +23,18 @@ impl Access {
     }
 
     /// Returns the reply for someone who is already signed in, and their new identity if the token
-    /// is good. A bad token leaves the old one in force.
+    /// is good and `suffices` for what the connection does. Otherwise the old token stays in force.
     pub(crate) async fn refresh(
         &self,
         owner: &Owner,
-        scopes_in_use: &[String],
         frame: &ClientFrame,
+        suffices: impl FnOnce(&Identity) -> Result<(), Refusal>,
     ) -> (String, Option<Identity>) {
         let refreshed = self.identify_frame(frame).await.and_then(|identity| {
             if identity.owner != *owner {
                 return Err(ErrorKind::Forbidden.because("this token is another user's"));
             }
-            scopes_in_use.iter().try_for_each(|scope| require_scope(&identity, Some(scope)))?;
+            suffices(&identity)?;
             self.audit_first_use(&identity, "refresh");
             Ok(identity)
         });

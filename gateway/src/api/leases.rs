@@ -170,8 +170,8 @@ pub(super) async fn post(
         }
         Ok(frame) if frame.method == method::AUTH => {
             quota.spend_request(&caller.owner).await?;
-            let scopes = Vec::from_iter(lease.profile.scope.clone());
-            let (reply, identity) = access.refresh(&caller.owner, &scopes, &frame).await;
+            let suffices = |new: &_| access.check_may_continue(new, &lease.profile);
+            let (reply, identity) = access.refresh(&caller.owner, &frame, suffices).await;
             identity.into_iter().for_each(|identity| lease.handle.refresh(identity));
             Some(reply.into())
         }

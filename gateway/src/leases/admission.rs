@@ -153,7 +153,7 @@ impl Leases {
                 Offload(|bytes, work| block_if_large(bytes, work)),
                 Instant::now(),
             ),
-            attachments: Attachments::new(Bearer::new(caller, profile.scope.clone())),
+            attachments: Attachments::new(Bearer::new(caller, profile)),
         });
         Ok(NewLease { driver, handle })
     }

@@ -1,11 +1,13 @@
 //! Whoever is connected to a lease just now: one WebSocket, or listeners and HTTP callers.
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use jangate_auth::Identity;
+use jangate_config::Profile;
 use jangate_lease::frame::{ClientFrame, RequestId};
 use jangate_lease::{Lease, Outbox, ReplyTo};
 use jangate_protocol::gateway::{Close, ErrorKind, Notice, Refusal, close};
@@ -40,23 +42,23 @@ pub(crate) trait Attachment: Send {
 /// Whom the lease works for, as their newest token says.
 pub(crate) struct Bearer {
     identity: Identity,
-    /// The profile's scope, which every new token must have.
-    required_scope: Option<String>,
+    /// The profile that admitted the lease. Every new token must be good for it.
+    profile: Arc<Profile>,
     /// The attachments' tokens have yet to be renewed with `identity`.
     is_refreshed: bool,
 }
 
 impl Bearer {
-    pub(super) fn new(identity: Identity, required_scope: Option<String>) -> Self {
-        Self { identity, required_scope, is_refreshed: false }
+    pub(super) fn new(identity: Identity, profile: Arc<Profile>) -> Self {
+        Self { identity, profile, is_refreshed: false }
     }
 
     pub(super) fn identity(&self) -> &Identity {
         &self.identity
     }
 
-    pub(super) fn required_scope(&self) -> Option<&String> {
-        self.required_scope.as_ref()
+    pub(super) fn profile(&self) -> &Arc<Profile> {
+        &self.profile
     }
 
     /// Takes the token of a new connection or request. Other connections keep their own expiry.

@@ -59,8 +59,7 @@ impl Leases {
         Self { registry, buffer_limit, config, access, quota, pool, tool_hosts, shutdown }
     }
 
-    /// The caller's own lease, to go on with it. Its profile must still exist, and the caller's token
-    /// must have that profile's scope, both as it was at admission and as it is now.
+    /// The caller's own lease, if they may still go on with it.
     pub(crate) fn find(&self, caller: &Identity, id: &str) -> Result<Arc<LiveLease>, Refusal> {
         let lease = self.find_to_end(caller, id)?;
         self.check_may_continue(caller, &lease.profile).map(|()| lease)
@@ -72,7 +71,7 @@ impl Leases {
         caller: &Identity,
         admitted_by: &Profile,
     ) -> Result<(), Refusal> {
-        self.access.profile_for(caller, Some(&admitted_by.name)).map(drop)
+        self.access.check_may_continue(caller, admitted_by)
     }
 
     /// The caller's own lease, which they may end even if a reload has since removed its profile.

@@ -60,13 +60,13 @@ impl SocketAttachment {
             Ok(frame) if frame.method == method::AUTH => {
                 // Never refused, or a user over their rate would lose the connection too.
                 let _ = lease.spend_frame(frame.text().len());
-                let (owner, scopes) = (
-                    bearer.identity().owner.clone(),
-                    Vec::from_iter(bearer.required_scope().cloned()),
-                );
+                let (owner, profile) = (bearer.identity().owner.clone(), bearer.profile().clone());
                 let access = self.access.clone();
-                self.refreshing =
-                    Some(async move { access.refresh(&owner, &scopes, &frame).await }.boxed());
+                self.refreshing = Some(Box::pin(async move {
+                    access
+                        .refresh(&owner, &frame, |new| access.check_may_continue(new, &profile))
+                        .await
+                }));
                 return;
             }
             Ok(frame) if frame.is_for_gateway() => return self.socket.send(lease.control(&frame)),

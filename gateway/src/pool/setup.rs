@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jangate_config::{Aliases, Config, ConfigError, Profile};
 use jangate_protocol::rpc::Capabilities;
 
+use super::Pool;
 use super::capacity::max_children;
 use super::spec::ChildSpec;
 use super::users::{StoragePlan, UserFolders};
@@ -21,6 +22,15 @@ impl PoolPlan {
     pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
         let specs = config.profiles.values().map(|profile| ChildSpec::new(profile, config));
         Ok(Self { specs: specs.collect::<Result<_, _>>()?, max: max_children(config)? })
+    }
+
+    /// Keeps what is known of each unchanged command, until a new child of it has answered.
+    pub(crate) fn keep_capabilities(&mut self, running: &Pool) {
+        for spec in &mut self.specs {
+            if let Some(earlier) = running.profile(&spec.profile.name) {
+                spec.assume_capabilities_of(&earlier.spec);
+            }
+        }
     }
 
     /// Records the storages on disk, and gives each profile its own. Blocks.

@@ -24,6 +24,8 @@ pub(super) struct ChildSpec {
     pub(super) max_line: usize,
     /// What the first of these children to start has announced.
     pub(super) announced: OnceLock<Capabilities>,
+    /// What they are taken to be able to do until then.
+    assumed: Capabilities,
     /// `None` stands for the gateway's own binary.
     program: Option<PathBuf>,
     args: Vec<OsString>,
@@ -56,13 +58,29 @@ impl ChildSpec {
         keep_loopback_off_the_proxy(&mut env);
         let (pool, max_line) = (config.pool.clone(), config.limits.max_runtime_frame);
         let announced = OnceLock::new();
-        Ok(Self { profile: profile.clone(), pool, max_line, announced, program, args, env })
+        let assumed =
+            if program.is_none() { Capabilities::EMBEDDED } else { Capabilities::default() };
+        Ok(Self {
+            profile: profile.clone(),
+            pool,
+            max_line,
+            announced,
+            assumed,
+            program,
+            args,
+            env,
+        })
     }
 
-    /// What these children can do. Until one has started, that is known only if they run this binary.
     pub(super) fn capabilities(&self) -> Capabilities {
-        let own = self.program.is_none().then_some(Capabilities::EMBEDDED);
-        self.announced.get().copied().or(own).unwrap_or_default()
+        *self.announced.get().unwrap_or(&self.assumed)
+    }
+
+    /// Assumes what the version before a reload could do, if both run the same command.
+    pub(super) fn assume_capabilities_of(&mut self, earlier: &Self) {
+        if (&self.program, &self.args) == (&earlier.program, &earlier.args) {
+            self.assumed = earlier.capabilities();
+        }
     }
 
     pub(super) fn launch(&self, home: &Path, spawner: &Spawner) -> Launch {

@@ -4,6 +4,7 @@
 //! 2. Commit: write what the new config needs on disk, which is a local key or new storages.
 //! 3. Apply: swap each layer's state. It cannot fail, and it does not wait.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,6 +72,7 @@ impl Reloader {
             };
             let outcome = this.prepare().await.map(|mut change| {
                 let new_audit = change.audit.take();
+                let is_other_file = audit_file(&this.config.borrow()) != audit_file(&change.config);
                 let report = this.apply(change);
                 let ReloadReport { profiles_added, profiles_removed, restart_needed, .. } = &report;
                 let details = json!({
@@ -79,11 +81,11 @@ impl Reloader {
                     "restartNeeded": restart_needed,
                 });
                 // The old audit log gets the line too, or it would end without saying why.
-                record("config_reloaded", details.clone());
-                if let Some(writer) = new_audit {
-                    writer.install();
-                    record("config_reloaded", details);
+                if is_other_file {
+                    record("config_reloaded", details.clone());
                 }
+                new_audit.into_iter().for_each(audit::Writer::install);
+                record("config_reloaded", details);
                 report
             });
             match &outcome {
@@ -122,7 +124,8 @@ impl Reloader {
         {
             restart_needed.push(CLUSTER_SECRET);
         }
-        let checked = Checked::new(&config)?;
+        let mut checked = Checked::new(&config)?;
+        checked.pool.keep_capabilities(&self.pool);
         self.tool_hosts.check_groups(&config)?;
         let audit = (config.audit != running.audit).then(|| audit::Writer::new(&config.audit));
         let audit = audit.transpose();
@@ -162,6 +165,10 @@ impl Reloader {
             warnings: warnings(&config).into_iter().filter(|it| !known.contains(it)).collect(),
         }
     }
+}
+
+fn audit_file(config: &Config) -> Option<&Path> {
+    config.audit.enabled.then_some(&config.audit.file)
 }
 
 fn warnings(config: &Config) -> Vec<String> {

@@ -55,7 +55,10 @@ impl Writer {
                 }
                 opened => opened.transpose()?,
             };
-        let mut log = Log { path: path.clone(), max_size: settings.max_size as u64, file };
+        Self::spawn(Log::new(settings, file))
+    }
+
+    fn spawn(mut log: Log) -> io::Result<Self> {
         let (jobs, queue) = sync_channel(QUEUED_LINES);
         std::thread::Builder::new().name("audit".into()).spawn(move || log.run(&queue))?;
         Ok(Self(Some(jobs)))
@@ -75,10 +78,11 @@ impl Writer {
 /// Makes the file, and starts to write to it. Blocks.
 pub(crate) fn start(settings: &Audit) -> io::Result<()> {
     if settings.enabled {
-        Log { path: settings.file.clone(), max_size: settings.max_size as u64, file: None }
-            .write("")?;
+        let mut log = Log::new(settings, None);
+        log.write("")?;
+        Writer::spawn(log)?.install();
     }
-    Writer::new(settings).map(Writer::install)
+    Ok(())
 }
 
 /// Whether the job was queued. `None` while the log is off.
@@ -140,6 +144,10 @@ struct Log {
 }
 
 impl Log {
+    fn new(settings: &Audit, file: Option<File>) -> Self {
+        Self { path: settings.file.clone(), max_size: settings.max_size as u64, file }
+    }
+
     fn run(&mut self, queue: &Receiver<Job>) {
         let (mut is_failing, mut last_report) = (false, Instant::now());
         loop {

@@ -220,8 +220,10 @@ impl Connection {
                 // This slows a flood, but a host over its rate must not lose its connection.
                 let owner = &self.identity.owner;
                 let _ = hosts.quota.spend_request(owner).await;
-                let (reply, identity) =
-                    hosts.access.refresh(owner, &self.scopes_in_use, &frame).await;
+                let scopes = &self.scopes_in_use;
+                let suffices =
+                    |new: &_| scopes.iter().try_for_each(|scope| require_scope(new, Some(scope)));
+                let (reply, identity) = hosts.access.refresh(owner, &frame, suffices).await;
                 if let Some(identity) = identity {
                     self.token.renew(&identity, true);
                     self.identity = identity;

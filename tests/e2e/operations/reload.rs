@@ -358,6 +358,46 @@ async fn a_profile_that_is_gone_fails_closed_and_its_open_sockets_go_on() {
 }
 
 #[tokio::test]
+async fn a_new_token_keeps_a_connection_open_only_if_the_profile_in_force_admits_it() {
+    let profile = "[profiles.default]\nstorage = 'all'\n";
+    let gateway = Setup::new().with_admin().config(profile).start().await;
+    let plain = json!({"token": gateway.token});
+    let hr_token = gateway.token_for("alice", &["--scope", "hr"]).await;
+    let hr = json!({"token": hr_token});
+    let mut socket = gateway.connect().await;
+    let (_, created) = gateway.request("POST", "/v1/leases", &hr_token, Value::Null).await;
+    let route = format!("/v1/leases/{}/rpc", created["leaseId"].as_str().unwrap());
+
+    reload(&gateway, &format!("{profile}scope = 'hr'")).await;
+    assert_has(socket.err("gateway/auth", plain.clone()).await, "lacks the scope `hr`");
+    let frame = json!({"jsonrpc": "2.0", "id": 1, "method": "gateway/auth", "params": plain});
+    assert_has(gateway.request("POST", &route, &hr_token, frame).await.1, "lacks the scope `hr`");
+    socket.ok("gateway/auth", hr.clone()).await;
+
+    reload(&gateway, "[profiles.other]").await;
+    assert_has(socket.err("gateway/auth", hr).await, "`default` has been removed");
+    socket.assert_echoes().await;
+}
+
+#[tokio::test]
+async fn what_a_command_can_do_is_remembered_until_the_command_changes() {
+    let running = |command: &str| format!("[profiles.default]\nmodels = []\ncommand = {command}");
+    let own = running(&json!([binary(), "agent", "rpc"]).to_string());
+    let gateway = Setup::new().with_admin().set("pool.warm", "0").config(&own).start().await;
+    let has_threads = async || {
+        let (_, me) = gateway.request("GET", "/v1/me", &gateway.token, Value::Null).await;
+        me["profiles"][0]["threads"] == true
+    };
+    let _client = gateway.connect().await;
+    for _ in 0..2 {
+        reload(&gateway, &own).await;
+        assert!(has_threads().await);
+    }
+    reload(&gateway, &running("['cat']")).await;
+    assert!(!has_threads().await);
+}
+
+#[tokio::test]
 async fn a_chat_cannot_be_resumed_through_another_profile_of_its_storage() {
     let mut provider = Provider::start().await;
     let config = format!("{}[profiles.default]\n", provider.table());
@@ -427,6 +467,32 @@ async fn a_first_issuer_ends_local_tokens_and_its_secret_can_be_rotated() {
     process::signal(gateway.pid, Signal::HUP);
     gateway.logged(2, "the config is reloaded").await;
     assert_eq!((me_status(&gateway, &first).await, me_status(&gateway, &second).await), (401, 200));
+}
+
+#[tokio::test]
+async fn a_reload_that_cannot_sign_in_says_what_to_do_and_makes_no_key() {
+    let gateway = Setup::new().with_admin().start().await;
+    let (table, _) = hmac_issuer(&gateway, "corp", "1");
+    reload(&gateway, &table).await;
+    assert_has(refused(&gateway, &table).await, "pass --token, or reload with SIGHUP");
+
+    let key = gateway.data_dir().join("signing-key.json");
+    fs::remove_file(&key).unwrap();
+    assert_has(refused(&gateway, &table).await, "has no signing key");
+    assert!(!key.exists());
+}
+
+#[tokio::test]
+async fn a_subject_names_a_connected_user_whose_issuer_has_been_removed() {
+    let gateway = Setup::new().with_admin().start().await;
+    let (table, token) = hmac_issuer(&gateway, "corp", "1");
+    reload(&gateway, &format!("auth.local = true\n{table}")).await;
+    let mut ada = gateway.try_connect("/v1/rpc", &token).await.unwrap();
+
+    reload(&gateway, "").await;
+    gateway.admin(&["revoke", "--subject", "ada"]).await;
+    assert_eq!(ada.closed().await.0, 4401);
+    assert_eq!(me_status(&gateway, &gateway.token_for("ada", &[]).await).await, 200);
 }
 
 #[tokio::test]
@@ -521,6 +587,16 @@ async fn the_audit_log_can_be_moved_stopped_and_started_and_says_so_itself() {
     assert_eq!((&lines[2]["via"], &lines[2]["subject"]), (&json!("signal"), &Value::Null));
     audited_reloads(&first, 2).await.iter().for_each(|line| assert_includes(line, &by_admin));
     assert!(!gateway.data_dir().join("audit.jsonl").exists());
+}
+
+#[tokio::test]
+async fn an_audit_file_that_only_gets_another_size_records_the_reload_once() {
+    let mut gateway = Setup::new().with_admin().start().await;
+    reload(&gateway, "audit.max_size = '5MiB'").await;
+    process::signal(gateway.pid, Signal::TERM);
+    gateway.exited().await;
+    let audit = fs::read_to_string(gateway.data_dir().join("audit.jsonl")).unwrap();
+    assert_eq!(audit.matches("config_reloaded").count(), 1, "{audit}");
 }
 
 #[tokio::test]

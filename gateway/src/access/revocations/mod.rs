@@ -13,7 +13,7 @@ use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use tokio::sync::watch;
 
 pub(crate) use self::namesakes::Ambiguous;
-pub(super) use self::namesakes::{Seen, one_user};
+pub(super) use self::namesakes::{IssuersSinceStart, Seen, one_user};
 pub(crate) use self::table::Target;
 use self::table::{Revocation, Table};
 use crate::clock::since_epoch;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use jangate_auth::LOCAL_ISSUER;
-use jangate_config::{Aliases, Auth};
+use jangate_config::{Aliases, Auth, Issuer};
 use jangate_protocol::gateway::Owner;
 
 use super::Target;
@@ -19,6 +19,33 @@ struct Candidate {
     is_any_tenant: bool,
 }
 
+/// Every issuer that this process has trusted. A user of one that a reload has removed may still
+/// be connected, and may be the very user whom the operator wants to revoke.
+pub(crate) struct IssuersSinceStart {
+    listed: Vec<Issuer>,
+    has_local: bool,
+    /// Those of the config in force.
+    aliases: Aliases,
+}
+
+impl IssuersSinceStart {
+    pub(crate) fn new(auth: &Auth) -> Self {
+        let mut all = Self { listed: Vec::new(), has_local: false, aliases: Aliases::default() };
+        all.add(auth);
+        all
+    }
+
+    pub(crate) fn add(&mut self, auth: &Auth) {
+        let users_of = |it: &Issuer| {
+            (it.issuer.clone(), it.same_as.clone(), it.tenant_claim.is_some(), it.tenants.clone())
+        };
+        self.listed.retain(|old| auth.issuers.iter().all(|new| users_of(new) != users_of(old)));
+        self.listed.splice(..0, auth.issuers.iter().cloned());
+        self.has_local |= auth.accepts_local_tokens();
+        self.aliases = Aliases::new(&auth.issuers);
+    }
+}
+
 /// The users with this subject who have signed in.
 pub(crate) struct Seen {
     pub(crate) users: Vec<Owner>,
@@ -27,9 +54,12 @@ pub(crate) struct Seen {
 }
 
 /// Adds the issuer and the tenant, so that the target covers nobody else with that subject, now or later.
-pub(crate) fn one_user(target: Target, auth: &Auth, seen: Seen) -> Result<Target, Ambiguous> {
-    let aliases = Aliases::new(&auth.issuers);
-    let candidates = candidates(&target, auth, &aliases);
+pub(crate) fn one_user(
+    target: Target,
+    issuers: &IssuersSinceStart,
+    seen: Seen,
+) -> Result<Target, Ambiguous> {
+    let (candidates, aliases) = (candidates(&target, issuers), &issuers.aliases);
     let pinned = |issuer, tenant| Target { issuer: Some(issuer), tenant, ..target.clone() };
     let is_possible = |(issuer, tenant): &(String, Option<String>)| {
         candidates.iter().any(|candidate| match candidate.is_any_tenant {
@@ -67,9 +97,10 @@ pub(crate) fn one_user(target: Target, auth: &Auth, seen: Seen) -> Result<Target
     Err(Ambiguous::new(why, choices.collect()))
 }
 
-fn candidates(target: &Target, auth: &Auth, aliases: &Aliases) -> Vec<Candidate> {
+fn candidates(target: &Target, issuers: &IssuersSinceStart) -> Vec<Candidate> {
+    let IssuersSinceStart { listed, has_local, aliases } = issuers;
     let named = target.issuer.as_deref();
-    let listed = auth.issuers.iter().filter_map(|issuer| {
+    let listed = listed.iter().filter_map(|issuer| {
         let has_tenants = issuer.tenant_claim.is_some();
         let only_one = match &*issuer.tenants {
             [only] if only != "*" => Some(&**only),
@@ -78,13 +109,13 @@ fn candidates(target: &Target, auth: &Auth, aliases: &Aliases) -> Vec<Candidate>
         let in_name = named.and_then(|name| issuer.tenant_in(name));
         let tenant = target.tenant.as_deref().or(in_name).or(only_one);
         (has_tenants || tenant.is_none()).then(|| Candidate {
-            issuer: issuer.name_of_users(tenant),
+            issuer: aliases.resolve(&issuer.name_of_users(tenant)),
             tenant: tenant.map(Into::into),
             is_any_tenant: has_tenants && tenant.is_none(),
         })
     });
     let local = Candidate { issuer: LOCAL_ISSUER.into(), tenant: None, is_any_tenant: false };
-    let local = (auth.accepts_local_tokens() && target.tenant.is_none()).then_some(local);
+    let local = (*has_local && target.tenant.is_none()).then_some(local);
     let mut candidates = Vec::new();
     for candidate in listed.chain(local) {
         if named.is_none_or(|name| aliases.resolve(name) == candidate.issuer)
