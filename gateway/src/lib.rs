@@ -3,12 +3,13 @@
 //! It reaches every runtime through pipes, the embedded one included.
 //!
 //! The modules are layers, listed here from the top. Each imports only from the groups below its
-//! own, and `tests/layers.rs` holds that.
+//! own, and `tests/e2e/layout.rs` holds that.
 
-mod runs;
 mod server;
 
 mod api;
+
+mod runs;
 
 mod leases;
 

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
 mod commands;
+mod layout;
 mod real_model;
 mod support;
 mod upgrade;
