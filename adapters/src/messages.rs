@@ -1,6 +1,6 @@
 //! Making a thread's messages from what a frontend holds.
 
-use jangate_protocol::content::{Content, DENIED, ImageUrl, Part};
+use jangate_protocol::content::{Content, DENIED, ERROR_PREFIX, ImageUrl, Part};
 use jangate_protocol::event::{FunctionCall, ToolCall};
 use jangate_protocol::threads::{CallStatus, Origin, Role, ThreadMessage};
 
@@ -8,7 +8,8 @@ use crate::new_id;
 
 /// Starts the URL that stands for an image which the thread already holds.
 pub(crate) const DIGEST_PREFIX: &str = "sha256:";
-/// The text of a result whose status is `interrupted`.
+/// The text of an interrupted call's result. It is part of both chat protocols, so never reword it:
+/// frontends post it back, and it is the only field of a streamed result that all of them keep.
 pub(crate) const UNFINISHED: &str = "the turn ended before this call did";
 /// Starts the id of a note about what the app shows, so that a later post can find the last one.
 const CONTEXT_ID: &str = "context";
@@ -53,6 +54,8 @@ pub(crate) fn call(id: String, name: String, arguments: String) -> ToolCall {
 }
 
 pub(crate) fn result(call_id: String, status: CallStatus, content: Content) -> ThreadMessage {
+    let is_unfinished = matches!(&content, Content::Text(text) if text.trim_start_matches(ERROR_PREFIX) == UNFINISHED);
+    let status = if is_unfinished { CallStatus::Interrupted } else { status };
     ThreadMessage {
         tool_call_id: Some(call_id),
         status: Some(status),

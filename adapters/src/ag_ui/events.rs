@@ -1,9 +1,8 @@
 //! AG-UI's events. What it calls a run is one response, so a turn that pauses takes several.
 
-use jangate_protocol::threads::CallStatus;
 use serde_json::{Value, json};
 
-use super::{INTERRUPTED, REPLACES};
+use super::REPLACES;
 use crate::chat::{Approval, ChatEvent, Encoder, Sse};
 use crate::json::with;
 use crate::new_id;
@@ -126,8 +125,7 @@ impl Encoder for Events {
                 json!({"type": "TOOL_CALL_END", "toolCallId": id})
             }
             ChatEvent::Result { id, status, text, is_from_frontend: false } => {
-                let suffix = if *status == CallStatus::Interrupted { INTERRUPTED } else { "" };
-                let event = json!({"type": "TOOL_CALL_RESULT", "messageId": new_id("msg") + suffix, "toolCallId": id, "role": "tool", "metadata": {"status": status}});
+                let event = json!({"type": "TOOL_CALL_RESULT", "messageId": new_id("msg"), "toolCallId": id, "role": "tool", "metadata": {"status": status}});
                 return out.push(with(event, "content", text));
             }
             ChatEvent::Approval(_) | ChatEvent::Decided { .. } | ChatEvent::Result { .. } => return,

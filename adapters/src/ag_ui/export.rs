@@ -6,7 +6,6 @@ use jangate_protocol::threads::CallStatus;
 use serde::Serialize;
 use serde_json::json;
 
-use super::INTERRUPTED;
 use crate::chat::{MessageList, MessageWriter};
 use crate::json::with;
 
@@ -52,14 +51,7 @@ fn reply(list: &mut MessageList, id: &str, text: &str, calls: &[ToolCall]) {
     list.open(with(message, "toolCalls", calls.collect::<Vec<_>>()));
 }
 
-fn result(
-    list: &mut MessageList,
-    id: Option<&str>,
-    call: &ToolCall,
-    status: CallStatus,
-    text: &str,
-) {
-    let id = id.map_or_else(|| format!("{}{INTERRUPTED}", call.id), String::from);
+fn result(list: &mut MessageList, id: &str, call: &ToolCall, status: CallStatus, text: &str) {
     let message = with(json!({"id": id, "role": "tool", "toolCallId": call.id}), "content", text);
     match status {
         CallStatus::Ok => list.open(message),

@@ -10,9 +10,6 @@ pub use self::events::Events;
 pub(crate) use self::export::MESSAGE_WRITER;
 pub use self::post::read;
 
-// Some frontends drop a message's metadata, but all post its id back. So these two go in ids.
-
-/// In an assistant message's id, before the id of the saved reply that it is to replace.
+/// In an assistant message's id, before the id of the saved reply that it is to replace. Some
+/// frontends drop a message's metadata, but all post its id back.
 const REPLACES: &str = "_replaces_";
-/// At the end of a tool message's id, if the turn ended before the call had a result.
-const INTERRUPTED: &str = "_interrupted";

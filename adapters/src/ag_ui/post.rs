@@ -11,7 +11,7 @@ use jangate_protocol::tools::{Capability, MAX_HOST_TOOLS};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Events, INTERRUPTED, REPLACES};
+use super::{Events, REPLACES};
 use crate::chat::{Conversation, Exchange, Intent, MessageReader, Post, Steps};
 use crate::json::{self, List, MAX_ITEMS, Messages, as_text, parse, parse_post};
 use crate::messages::{self, DIGEST_PREFIX};
@@ -151,9 +151,7 @@ impl Posted<'_> {
             status: CallStatus,
         }
         let metadata = self.metadata.and_then(|it| parse::<Metadata>(it.get().as_bytes()).ok());
-        let is_interrupted = self.id.as_ref().is_some_and(|id| id.ends_with(INTERRUPTED));
-        let known_status =
-            metadata.map(|it| it.status).or(is_interrupted.then_some(CallStatus::Interrupted));
+        let known_status = metadata.map(|it| it.status);
         let (status, content) = match self.error.take().map_or_else(|| self.content(), Err) {
             Ok(content) => (known_status.unwrap_or(CallStatus::Ok), content),
             Err(why) => {

@@ -70,7 +70,7 @@ fn an_approval_is_an_interrupt_that_the_next_run_resumes() {
     run.end("interrupted", None);
     let expected = r#"
         data: {"type":"RUN_STARTED","threadId":"t","runId":"r"}
-        data: {"type":"TOOL_CALL_RESULT","messageId":"msg_2_interrupted","toolCallId":"call_1","role":"tool","metadata":{"status":"interrupted"},"content":"the turn ended before this call did"}
+        data: {"type":"TOOL_CALL_RESULT","messageId":"msg_2","toolCallId":"call_1","role":"tool","metadata":{"status":"interrupted"},"content":"the turn ended before this call did"}
         data: {"type":"RUN_ERROR","message":"too slow","code":"turn_timeout"}
     "#;
     run.assert_body(viewer, position, expected);
@@ -92,14 +92,16 @@ fn an_attempt_that_says_nothing_still_leaves_a_message_that_names_what_it_replac
 }
 
 #[test]
-fn without_metadata_a_posted_status_comes_from_the_id_and_never_from_the_text() {
+fn an_interrupted_call_is_known_without_its_metadata() {
     let text = "the turn ended before this call did";
+    let marked = format!("ERROR: {text}");
     let call = |id| json!({"id": id, "function": {"name": "pick", "arguments": "{}"}});
-    let result = |id, call| json!({"role": "tool", "id": id, "toolCallId": call, "content": text});
-    let reply = json!({"role": "assistant", "toolCalls": [call("a"), call("b")]});
-    let messages = [reply, result("msg_1", "a"), result("msg_2_interrupted", "b")];
+    let result = |call, text: &str| json!({"role": "tool", "toolCallId": call, "content": text});
+    let reply = json!({"role": "assistant", "toolCalls": [call("a"), call("b"), call("c")]});
+    let messages = [reply, result("a", "Oslo"), result("b", text), result("c", &marked)];
     let (post, _) = post_with(json!({"messages": messages}));
-    assert_eq!(posted_results(&post), json!([["ok", text], ["interrupted", text]]));
+    let expected = json!([["ok", "Oslo"], ["interrupted", text], ["interrupted", marked]]);
+    assert_eq!(posted_results(&post), expected);
 }
 
 #[test]

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use jangate_protocol::threads::CallStatus;
 use serde_json::json;
 
-use super::status_metadata;
 use crate::chat::{Approval, ChatEvent, Encoder, Sse};
 use crate::json::{as_value, with};
 use crate::run::{Failure, Outcome};
@@ -106,9 +105,6 @@ impl Encoder for Chunks {
                 // Otherwise the frontend would take this for its own result, and post it.
                 if self.handed_over.contains(id) {
                     event["providerExecuted"] = json!(true);
-                }
-                if *status == CallStatus::Interrupted {
-                    event["providerMetadata"] = status_metadata(*status);
                 }
                 return match status {
                     CallStatus::Ok => out.push(with(event, "output", as_value(text))),

@@ -6,7 +6,6 @@ use jangate_protocol::threads::CallStatus;
 use serde::Serialize;
 use serde_json::json;
 
-use super::status_metadata;
 use crate::chat::{MessageList, MessageWriter};
 use crate::json::{as_value, with};
 
@@ -48,13 +47,7 @@ fn reply(list: &mut MessageList, id: &str, text: &str, _: &[ToolCall]) {
     }
 }
 
-fn result(
-    list: &mut MessageList,
-    _: Option<&str>,
-    call: &ToolCall,
-    status: CallStatus,
-    text: &str,
-) {
+fn result(list: &mut MessageList, _: &str, call: &ToolCall, status: CallStatus, text: &str) {
     let state = match status {
         CallStatus::Ok => "output-available",
         CallStatus::Denied => "output-denied",
@@ -64,7 +57,7 @@ fn result(
     let mut part =
         json!({"type": kind, "toolCallId": call.id, "state": state, "providerExecuted": true});
     if matches!(status, CallStatus::Denied | CallStatus::Interrupted) {
-        part["callProviderMetadata"] = status_metadata(status);
+        part["callProviderMetadata"] = json!({"jangate": {"status": status}});
     }
     let part = with(part, "input", as_value(&call.function.arguments));
     match status {

@@ -75,9 +75,8 @@ struct UiPart<'a> {
     output: Option<&'a RawValue>,
     error_text: Option<String>,
     approval: Option<Box<Approval>>,
-    /// An export puts the status here, and a stream in the next field.
+    /// An export puts the status here.
     call_provider_metadata: Option<ProviderMetadata>,
-    result_provider_metadata: Option<ProviderMetadata>,
 }
 
 #[derive(Deserialize)]
@@ -106,9 +105,8 @@ impl UiPart<'_> {
 
     fn result(&mut self) -> Option<(CallStatus, Content)> {
         let approval = self.approval.as_deref();
-        let metadata = [&self.result_provider_metadata, &self.call_provider_metadata];
         let known_status =
-            metadata.into_iter().find_map(|it| Some(it.as_ref()?.jangate.as_ref()?.status));
+            self.call_provider_metadata.as_ref().and_then(|it| Some(it.jangate.as_ref()?.status));
         match self.state.as_deref().unwrap_or_default() {
             "output-available" => Some((
                 CallStatus::Ok,

@@ -110,8 +110,9 @@ fn each_answer_takes_a_response_and_a_replay_goes_past_them() {
     run.assert_body(replay, 0, &format!("{asking}{replayed}"));
 }
 
+/// Early releases of `ai` 5 and 6 throw if a `tool-output-error` has `providerMetadata`.
 #[test]
-fn a_call_that_a_failure_cuts_short_is_marked_as_interrupted() {
+fn a_call_that_a_failure_cuts_short_ends_with_a_plain_error() {
     let mut run = run();
     run.events(json!([{"type": "tool_call_started", "id": "a", "name": "shell"}]));
     run.end("error", Some("no credit"));
@@ -119,7 +120,7 @@ fn a_call_that_a_failure_cuts_short_is_marked_as_interrupted() {
         data: {"type":"start","messageId":"m"}
         data: {"type":"tool-input-start","toolCallId":"call_1","toolName":"shell"}
         data: {"type":"tool-input-available","toolCallId":"call_1","toolName":"shell","providerExecuted":true,"input":"null"}
-        data: {"type":"tool-output-error","toolCallId":"call_1","providerMetadata":{"jangate":{"status":"interrupted"}},"errorText":"the turn ended before this call did"}
+        data: {"type":"tool-output-error","toolCallId":"call_1","errorText":"the turn ended before this call did"}
         data: {"type":"error","errorText":"no credit"}
         data: [DONE]
     "#;
@@ -127,13 +128,12 @@ fn a_call_that_a_failure_cuts_short_is_marked_as_interrupted() {
 }
 
 #[test]
-fn a_posted_status_comes_from_metadata_and_never_from_the_text() {
+fn an_interrupted_call_is_known_when_it_is_posted_back_as_it_streamed() {
     let text = "the turn ended before this call did";
-    let plain = json!({"type": "tool-pick", "state": "output-error", "errorText": text});
-    let mut marked = plain.clone();
-    marked["resultProviderMetadata"] = json!({"jangate": {"status": "interrupted"}});
-    let post = post(json!([question(), {"role": "assistant", "parts": [plain, marked]}]));
-    assert_eq!(posted_results(&post), json!([["error", text], ["interrupted", text]]));
+    let parts = [text, "no such city"]
+        .map(|text| json!({"type": "tool-pick", "state": "output-error", "errorText": text}));
+    let post = post(json!([question(), {"role": "assistant", "parts": parts}]));
+    assert_eq!(posted_results(&post), json!([["interrupted", text], ["error", "no such city"]]));
 }
 
 #[test]

@@ -20,12 +20,11 @@ pub enum Format {
     AgUi,
 }
 
-/// One protocol's way to write messages. Each function's second argument is the message's id,
-/// which a result lacks if the call was interrupted before the thread got one.
+/// One protocol's way to write messages. Each function's second argument is the message's id.
 pub(crate) struct MessageWriter {
     pub(crate) question: fn(&mut MessageList, &str, &Content),
     pub(crate) reply: fn(&mut MessageList, &str, &str, &[ToolCall]),
-    pub(crate) result: fn(&mut MessageList, Option<&str>, &ToolCall, CallStatus, &str),
+    pub(crate) result: fn(&mut MessageList, &str, &ToolCall, CallStatus, &str),
 }
 
 /// The items of a JSON list. The last stays open, because later saved messages can add to it.
@@ -137,7 +136,7 @@ impl Exporter {
                 let index = self.open_calls.iter().position(is_its);
                 if let Some((_, call)) = index.and_then(|index| self.open_calls.remove(index)) {
                     let (status, text) = (status(&message), into_text(message.content));
-                    (self.writer.result)(&mut self.list, Some(&id), &call, status, &text);
+                    (self.writer.result)(&mut self.list, &id, &call, status, &text);
                 }
             }
             Role::Assistant => {
@@ -190,7 +189,8 @@ impl Exporter {
 
     fn interrupt_open_calls(&mut self) {
         for (_, call) in self.open_calls.drain(..) {
-            (self.writer.result)(&mut self.list, None, &call, CallStatus::Interrupted, UNFINISHED);
+            let id = format!("{}-result", call.id);
+            (self.writer.result)(&mut self.list, &id, &call, CallStatus::Interrupted, UNFINISHED);
         }
     }
 }

@@ -132,7 +132,7 @@ for (const [format, openPage] of PAGES) {
     (await gateway.next()).delta({ content: "Let me" }).delta({ tool_calls: [{ index: 0, id: "c", function: { name: CALL[0], arguments: '{"o' } }] }).response.end();
     await failing;
     const before = await saved(gateway);
-    const bare = JSON.parse(JSON.stringify(page.messages()), (key, value) => (key === "metadata" ? undefined : (value?.trim?.() ?? value)));
+    const bare = JSON.parse(JSON.stringify(page.messages()), (key, value) => (/metadata$/i.test(key) ? undefined : (value?.trim?.() ?? value)));
     await exchange(gateway, openPage(gateway, bare).send("Three"), "Fine");
     assert.deepEqual([(await saved(gateway)).slice(0, -2), await threadCount(gateway)], [before, 1]);
   });

@@ -42,7 +42,7 @@ pub(super) struct Comparison<'a> {
     pub(super) is_same_answer: bool,
     /// The thread has words or results that the frontend lacks.
     pub(super) is_behind: bool,
-    /// SavedExchange calls that the frontend has another result for, each with that result's place.
+    /// Saved calls that the frontend has another result for, each with that result's place.
     pub(super) other_results: Vec<(&'a SavedCall, usize)>,
 }
 
