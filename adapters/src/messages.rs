@@ -2,7 +2,7 @@
 
 use jangate_protocol::content::{Content, DENIED, ERROR_PREFIX, ImageUrl, Part};
 use jangate_protocol::event::{FunctionCall, ToolCall};
-use jangate_protocol::threads::{CallStatus, Origin, Role, ThreadMessage};
+use jangate_protocol::threads::{CONTEXT_NOTE_ID, CallStatus, Origin, Role, ThreadMessage};
 
 use crate::new_id;
 
@@ -11,8 +11,6 @@ pub(crate) const DIGEST_PREFIX: &str = "sha256:";
 /// The text of an interrupted call's result. It is part of both chat protocols, so never reword it:
 /// frontends post it back, and it is the only field of a streamed result that all of them keep.
 pub(crate) const UNFINISHED: &str = "the turn ended before this call did";
-/// Starts the id of a note about what the app shows, so that a later post can find the last one.
-const CONTEXT_ID: &str = "context";
 
 pub(crate) fn question(id: Option<String>, content: Content) -> ThreadMessage {
     ThreadMessage { id, ..ThreadMessage::new(Role::User, Some(content)) }
@@ -27,12 +25,12 @@ pub(crate) fn note(text: String) -> ThreadMessage {
 pub(crate) fn context_note(write: impl FnOnce(&mut String)) -> ThreadMessage {
     let mut text = String::from("What the app shows the user now:\n");
     write(&mut text);
-    ThreadMessage { id: Some(new_id(CONTEXT_ID)), ..note(text) }
+    ThreadMessage { id: Some(new_id(CONTEXT_NOTE_ID)), ..note(text) }
 }
 
 pub(crate) fn is_context_note(message: &ThreadMessage) -> bool {
     message.origin == Some(Origin::Note)
-        && message.id.as_ref().is_some_and(|id| id.starts_with(CONTEXT_ID))
+        && message.id.as_ref().is_some_and(|id| id.starts_with(CONTEXT_NOTE_ID))
 }
 
 /// `None` if there is neither text nor a call.

@@ -6,6 +6,9 @@ use serde_json::{Map, Value};
 use crate::content::Content;
 use crate::event::ToolCall;
 
+/// Starts the id of a note about what an app shows, so that a later post can find the last one.
+pub const CONTEXT_NOTE_ID: &str = "context";
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -207,6 +207,36 @@ async fn a_page_that_stayed_open_goes_on_in_its_chat() {
 }
 
 #[tokio::test]
+async fn a_saved_context_is_not_told_again_and_is_withdrawn_when_the_app_shows_nothing() {
+    let (gateway, mut provider) = upgraded().await;
+    let note = |shown| format!("<SYSTEM>What the app shows the user now:\n{shown}</SYSTEM>");
+    let is_chat = |file: &PathBuf| file.ends_with("threads/chat.jsonl");
+    let chat = files(&gateway.data_dir()).into_iter().find(is_chat).unwrap();
+    let question = json!({"role": "user", "content": "Greet me."});
+    let as_note = json!(note("Page: Basket\n")).to_string();
+    // The release's chat had no context, so a note in its form takes the place of the answer.
+    let saved = fs::read_to_string(&chat).unwrap();
+    let with_note =
+        saved.replace(r#""assistant","content":"Hei!""#, &format!(r#""user","content":{as_note}"#));
+    assert_ne!(saved, with_note);
+    fs::write(chat, with_note).unwrap();
+
+    let mut messages = vec![question];
+    let basket = json!([{"description": "Page", "value": "Basket"}]);
+    for (context, withdrawals) in [(basket, 0), (json!([]), 1)] {
+        messages.push(json!({"role": "user", "content": "Again."}));
+        let post =
+            json!({"threadId": "chat", "runId": "r", "messages": messages, "context": context});
+        let posting = gateway.request("POST", "/v1/ag-ui", token("bob"), post);
+        let (_, sent) = tokio::join!(posting, async { provider.next().await.say("Hei!") });
+        let sent = sent["messages"].to_string();
+        let count = |text| sent.matches(text).count();
+        assert_eq!((count("Basket"), count("Nothing.")), (1, withdrawals), "{sent}");
+        messages.push(json!({"role": "assistant", "content": "Hei!"}));
+    }
+}
+
+#[tokio::test]
 async fn memory_recalls_each_users_own_project_even_without_its_index() {
     let codes = [
         ("ada", "trips", "4711"),

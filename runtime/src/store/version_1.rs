@@ -2,10 +2,13 @@
 
 use jangate_protocol::content::{Content, ERROR_PREFIX};
 use jangate_protocol::event::Message;
-use jangate_protocol::threads::{CallStatus, Origin};
+use jangate_protocol::threads::{CONTEXT_NOTE_ID, CallStatus, Origin};
 use serde::Deserialize;
 
 use crate::history::{Answer, Body, CallResult, Entry, Input};
+
+/// How a note about what an app shows begins in such a file.
+const CONTEXT_NOTE_START: &str = "What the app shows the user now:\n";
 
 #[derive(Deserialize)]
 struct Line {
@@ -28,7 +31,15 @@ pub(super) fn entry(line: &[u8], position: usize, project: &str) -> Option<Entry
             Body::Result(CallResult { call_id: tool_call_id, content, status })
         }
     };
-    Some(Entry { id: format!("m{position}"), body, end: None, remedy: None })
+    let id = match &body {
+        Body::Input(Input { content: Content::Text(text), origin: Some(Origin::Note), .. })
+            if text.starts_with(CONTEXT_NOTE_START) =>
+        {
+            format!("{CONTEXT_NOTE_ID}_{position}")
+        }
+        _ => format!("m{position}"),
+    };
+    Some(Entry { id, body, end: None, remedy: None })
 }
 
 fn input(content: Content) -> Input {
