@@ -21,6 +21,8 @@ pub struct Outline {
     pub(super) contexts: Vec<(usize, Fingerprint)>,
     /// The last reply's position and id.
     pub(super) last_reply: Option<(usize, String)>,
+    /// Whether some question was saved under an id that a frontend gave it.
+    pub(super) has_frontend_ids: bool,
 }
 
 /// A question and all that answered it.
@@ -94,6 +96,7 @@ impl Default for Outline {
             positions: HashMap::new(),
             contexts: Vec::new(),
             last_reply: None,
+            has_frontend_ids: false,
         }
     }
 }
@@ -104,6 +107,8 @@ impl Outline {
         self.messages += 1;
         self.positions.extend(message.id.as_ref().map(|id| (Fingerprint::of(id), position)));
         if is_question(&message) {
+            self.has_frontend_ids |=
+                message.id.as_ref().is_some_and(|id| !is_runtime_id(id, position));
             let earlier_calls = message.earlier_calls.iter().map(|call| SavedCall {
                 id: call.id.clone(),
                 name: call.name.clone(),
@@ -160,12 +165,6 @@ impl Outline {
         &self.exchanges[self.exchanges.len() - 1]
     }
 
-    /// Whether the thread's last turn was saved before questions kept their frontend's ids. Those
-    /// turns also lack a stop reason.
-    pub(super) fn predates_ids(&self) -> bool {
-        self.last().end.is_none()
-    }
-
     /// How many messages come before that exchange.
     pub(super) fn before(&self, exchange: usize) -> usize {
         self.exchanges.get(exchange).map_or(self.messages, |saved| saved.start)
@@ -207,4 +206,10 @@ pub(super) fn without_spaces(content: &Content) -> String {
         Content::Text(text) => text.split_whitespace().collect(),
         parts => parts.text().split_whitespace().collect(),
     }
+}
+
+/// The runtime names a message by a bare UUID, or by its position if it was in a version 1 file.
+fn is_runtime_id(id: &str, position: usize) -> bool {
+    id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+        || id == format!("m{position}")
 }

@@ -364,7 +364,7 @@ impl Planner<'_> {
     /// compared and none matches, the question never arrived, and equal text is a coincidence.
     fn regenerated(&self, question: &ThreadMessage) -> Option<usize> {
         let (saved, asked) = (|| self.saved.exchanges.iter(), QuestionKey::of(question));
-        let has_only_text = question.id.is_none() || self.saved.predates_ids();
+        let has_only_text = question.id.is_none() || !self.saved.has_frontend_ids;
         (self.post.intent == Intent::Regenerate).then_some(())?;
         saved()
             .rposition(|it| it.has_id_of(asked))

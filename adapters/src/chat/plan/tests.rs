@@ -101,8 +101,11 @@ fn only_what_the_user_asked_to_replace_goes_without_a_backup() {
 #[test]
 fn a_match_by_text_drops_no_answer_without_a_backup() {
     let asked = said("user", "y", "q");
-    for id in ["m0", "0123456789abcdef0123456789abcdef"] {
-        let thread = saved(json!([said("user", id, "q"), answer("a")]));
+    // A version 1 thread has no stop reasons. One that a run began has, and the runtime's ids.
+    for (id, end) in [("m0", None), ("0123456789abcdef0123456789abcdef", Some("completed"))] {
+        let mut answer = answer("a");
+        answer["stop_reason"] = json!(end);
+        let thread = saved(json!([said("user", id, "q"), answer]));
         for mut body in [json!({"messages": [asked]}), json!({"message": asked})] {
             body["trigger"] = json!("regenerate-message");
             let made = plan(&thread, &post(body), true).unwrap();
