@@ -38,6 +38,8 @@ pub(super) struct Task {
     acceptance: watch::Sender<Option<Acceptance>>,
     stop: CancellationToken,
     is_stopping: bool,
+    /// A prompt's replies carry nothing of its client's, so the turn's own end says what went wrong.
+    ignores_refused_replies: bool,
     queue: WorkQueue,
 }
 
@@ -66,12 +68,14 @@ impl Task {
             acceptance,
             stop,
             is_stopping: false,
+            ignores_refused_replies: false,
             queue,
         }
     }
 
     pub(super) async fn run(mut self, connection: Connection, input: Input, limits: PostLimits) {
         let started = Instant::now();
+        self.ignores_refused_replies = matches!(input, Input::Prompt(_));
         let outcome = match connection.into_client().await {
             Err(error) => Err(error),
             Ok(mut client) => {
@@ -124,14 +128,7 @@ impl Task {
     async fn next_update(&mut self, turn: &mut Turn<'_>) -> Result<(Update, usize), Error> {
         loop {
             for reply in std::mem::take(&mut self.unsent_replies) {
-                let sent = match reply {
-                    Reply::Permission(params) => turn.decide_with_reason(params).await,
-                    Reply::Tool(params) => turn.respond(params).await,
-                };
-                // The child may have withdrawn its request meanwhile.
-                sent.or_else(
-                    |error| if has_kind(&error, "not_pending") { Ok(()) } else { Err(error) },
-                )?;
+                self.send_reply(turn, reply).await?;
             }
             tokio::select! {
                 update = turn.next_with_size() => return update,
@@ -143,6 +140,27 @@ impl Task {
                     let _ = turn.interrupt().await;
                 }
             }
+        }
+    }
+
+    async fn send_reply(&mut self, turn: &mut Turn<'_>, reply: Reply) -> Result<(), Error> {
+        let sending = async {
+            match reply {
+                Reply::Permission(params) => turn.decide_with_reason(params).await,
+                Reply::Tool(params) => turn.respond(params).await,
+            }
+        };
+        let sent = tokio::select! {
+            biased;
+            sent = sending => sent,
+            // A child that never confirms the reply must not keep the run from stopping.
+            () = self.stop.cancelled() => Ok(()),
+        };
+        match sent {
+            // The child has withdrawn its request meanwhile.
+            Err(error) if has_kind(&error, "not_pending") => Ok(()),
+            Err(Error::Rpc(_)) if self.ignores_refused_replies => Ok(()),
+            sent => sent,
         }
     }
 

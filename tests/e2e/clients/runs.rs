@@ -156,28 +156,53 @@ async fn a_run_in_a_chats_thread_does_not_wait_for_the_pages_tools() {
     assert_has(&records(request(&gateway, run)).await[0]["result"], "is not connected");
 }
 
+/// Starts a run on the gateway's first puppet, which accepts its turn.
+async fn run_on_puppet(gateway: &Gateway) -> (reqwest::Response, Puppet) {
+    let (response, child) = tokio::join!(request(gateway, json!({"input": "go"})).send(), async {
+        let mut child = gateway.puppet(1).await;
+        let hello = child.expect("initialize").await;
+        child.reply(&hello, json!({})).await;
+        child.expect("initialized").await;
+        for (method, result) in
+            [("session/start", json!({"sessionId": "S"})), ("turn/start", json!({"turnId": "T"}))]
+        {
+            let request = child.expect(method).await;
+            child.reply(&request, result).await;
+        }
+        child
+    });
+    (response.unwrap().error_for_status().unwrap(), child)
+}
+
 #[tokio::test]
 async fn a_hang_up_interrupts_the_turn_and_ends_a_runtime_that_ignores_that() {
-    let gateway = Setup::new().set("pool.interrupt_grace", "100ms").puppets().start().await;
-    let (response, mut child) =
-        tokio::join!(request(&gateway, json!({"input": "go"})).send(), async {
-            let mut child = gateway.puppet(1).await;
-            let hello = child.expect("initialize").await;
-            child.reply(&hello, json!({})).await;
-            child.expect("initialized").await;
-            for (method, result) in [
-                ("session/start", json!({"sessionId": "S"})),
-                ("turn/start", json!({"turnId": "T"})),
-            ] {
-                let request = child.expect(method).await;
-                child.reply(&request, result).await;
-            }
-            child
-        });
-    drop(response.unwrap().error_for_status().unwrap());
-    child.expect("turn/interrupt").await;
-    until_it_says("the lease to end", async || {
-        gateway.me(&gateway.token).await["usage"]["leases"] == 0
-    })
-    .await;
+    for has_unconfirmed_reply in [false, true] {
+        let gateway = Setup::new().set("pool.interrupt_grace", "100ms").puppets().start().await;
+        let (response, mut child) = run_on_puppet(&gateway).await;
+        if has_unconfirmed_reply {
+            child.request_tool("r").await;
+            child.expect("tool/respond").await;
+        }
+        drop(response);
+        child.expect("turn/interrupt").await;
+        until_it_says("the lease to end", async || {
+            gateway.me(&gateway.token).await["usage"]["leases"] == 0
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_run_goes_on_when_its_runtime_refuses_a_reply() {
+    let gateway = Setup::new().puppets().start().await;
+    let (response, mut child) = run_on_puppet(&gateway).await;
+    child.request_tool("r").await;
+    let reply = child.expect("tool/respond").await;
+    child.refuse(&reply).await;
+    child.complete_turn("completed").await;
+    assert_eq!(child.read_line().await, None);
+    drop(child);
+    let lines = response.text().await.unwrap();
+    let result: Value = serde_json::from_str(lines.lines().last().unwrap()).unwrap();
+    assert_includes(&result, &json!({"type": "result", "is_error": false}));
 }
