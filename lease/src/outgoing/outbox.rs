@@ -189,7 +189,6 @@ impl Outbox {
 impl Iterator for Outbox {
     type Item = Bytes;
 
-    #[inline]
     fn next(&mut self) -> Option<Bytes> {
         let frame = if self.keep == 0 && self.dropped == self.sent {
             let frame = self.frames.pop_front()?;

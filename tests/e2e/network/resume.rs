@@ -188,6 +188,7 @@ async fn a_normal_close_or_the_end_of_the_grace_time_closes_stdin() {
         let mut host = gateway.host(json!({})).await;
         let (mut client, _) = gateway.client_calling("lookup").await;
         let lease = client.resumable().await;
+        host.event("tool_request").await;
         if grace == "10m" {
             client.close_normally().await
         } else {
