@@ -1,6 +1,7 @@
 //! Host tool declarations, and the rules that a set of them must meet.
 
 use std::collections::HashSet;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -72,14 +73,72 @@ impl ToolDeclaration {
     }
 }
 
-/// Reads a whole set of declarations, with names trimmed, or says why the set is refused.
-pub fn parse_declarations(declarations: Vec<Value>) -> Result<Vec<ToolDeclaration>, String> {
+/// Why a set of declarations is refused.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum InvalidTools {
+    TooMany { count: usize },
+    Declaration { index: usize, why: InvalidDeclaration },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum InvalidDeclaration {
+    NotAnObject,
+    /// A field is missing, unknown, or of the wrong type or size. The text names it.
+    Field(String),
+    EmptyName,
+    ControlCharacter {
+        name: String,
+    },
+    ReservedName {
+        name: String,
+    },
+    SchemaIsNoObject {
+        name: String,
+    },
+    DuplicateName {
+        name: String,
+    },
+}
+
+impl fmt::Display for InvalidTools {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooMany { count } => {
+                write!(f, "{count} tools are over the limit of {MAX_HOST_TOOLS}")
+            }
+            Self::Declaration { index, why } => write!(f, "tools[{index}]: {why}"),
+        }
+    }
+}
+
+impl fmt::Display for InvalidDeclaration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotAnObject => f.write_str("a declaration must be an object"),
+            Self::Field(why) => f.write_str(why),
+            Self::EmptyName => f.write_str("the name is empty"),
+            Self::ControlCharacter { name } => {
+                write!(f, "the name {name:?} has a control character")
+            }
+            Self::ReservedName { name } => write!(f, "the name `{name}` is reserved"),
+            Self::SchemaIsNoObject { name } => {
+                write!(f, "the parameters of `{name}` must be a JSON Schema object")
+            }
+            Self::DuplicateName { name } => write!(f, "duplicate tool name `{name}`"),
+        }
+    }
+}
+
+impl std::error::Error for InvalidTools {}
+
+/// Reads a whole set of declarations, and trims their names.
+pub fn parse_declarations(declarations: Vec<Value>) -> Result<Vec<ToolDeclaration>, InvalidTools> {
     let read = |declaration: Value| {
         if !declaration.is_object() {
-            return Err("a declaration must be an object".to_owned());
+            return Err(InvalidDeclaration::NotAnObject);
         }
-        let mut tool: ToolDeclaration =
-            serde_path_to_error::deserialize(declaration).map_err(|error| error.to_string())?;
+        let mut tool: ToolDeclaration = serde_path_to_error::deserialize(declaration)
+            .map_err(|error| InvalidDeclaration::Field(error.to_string()))?;
         tool.name = tool.name.trim().to_owned();
         let has_object_schema = tool.parameters.as_ref().is_none_or(Value::is_object);
         Ok((tool, has_object_schema))
@@ -87,36 +146,38 @@ pub fn parse_declarations(declarations: Vec<Value>) -> Result<Vec<ToolDeclaratio
     check_declarations(declarations, read, |tool| &tool.name)
 }
 
-/// The rules for a set, in whatever form it is held. `read` also says whether the tool's schema is
-/// an object, or absent.
+/// Checks a set of declarations of any type. `read` parses one, and also says whether its schema is
+/// an object or absent.
 pub fn check_declarations<D, T>(
     declarations: Vec<D>,
-    read: impl Fn(D) -> Result<(T, bool), String>,
+    read: impl Fn(D) -> Result<(T, bool), InvalidDeclaration>,
     name_of: impl Fn(&T) -> &str,
-) -> Result<Vec<T>, String> {
+) -> Result<Vec<T>, InvalidTools> {
     if declarations.len() > MAX_HOST_TOOLS {
-        return Err(format!("{} tools are over the limit of {MAX_HOST_TOOLS}", declarations.len()));
+        return Err(InvalidTools::TooMany { count: declarations.len() });
     }
     let mut advertised = HashSet::new();
     let mut check = |declaration| {
         let (tool, has_object_schema) = read(declaration)?;
         let name = name_of(&tool);
         if name.is_empty() {
-            Err("the name is empty".into())
+            Err(InvalidDeclaration::EmptyName)
         } else if name.chars().any(char::is_control) {
-            Err(format!("the name {name:?} has a control character"))
+            Err(InvalidDeclaration::ControlCharacter { name: name.into() })
         } else if RESERVED_NAMES.split(' ').any(|reserved| reserved == name) {
-            Err(format!("the name `{name}` is reserved"))
+            Err(InvalidDeclaration::ReservedName { name: name.into() })
         } else if !has_object_schema {
-            Err(format!("the parameters of `{name}` must be a JSON Schema object"))
+            Err(InvalidDeclaration::SchemaIsNoObject { name: name.into() })
         } else if !advertised.insert(advertised_name(name)) {
-            Err(format!("duplicate tool name `{name}`"))
+            Err(InvalidDeclaration::DuplicateName { name: name.into() })
         } else {
             Ok(tool)
         }
     };
     let placed = declarations.into_iter().enumerate();
-    placed.map(|(index, it)| check(it).map_err(|why| format!("tools[{index}]: {why}"))).collect()
+    placed
+        .map(|(index, it)| check(it).map_err(|why| InvalidTools::Declaration { index, why }))
+        .collect()
 }
 
 /// The name under which the model sees the host tool `name`.

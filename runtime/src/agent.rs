@@ -10,6 +10,7 @@ use jangate_protocol::rpc::{
     Capabilities, Decision, FailureKind, SessionStartParams, ToolRespondParams, ToolView,
 };
 use jangate_protocol::threads::TurnEnd;
+use jangate_protocol::tools::InvalidTools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -173,7 +174,7 @@ impl Outcome {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum AgentError {
     #[error(transparent)]
-    InvalidTools(Box<dyn Error + Send + Sync>),
+    InvalidTools(#[from] InvalidTools),
     #[error(transparent)]
     InvalidOptions(Box<dyn Error + Send + Sync>),
 }

@@ -3,7 +3,9 @@
 use jangate_protocol::json;
 use jangate_protocol::json::Fingerprint;
 use jangate_protocol::jsonrpc::RpcError;
-use jangate_protocol::tools::{Capability, MAX_HOST_TOOLS, advertised_name, check_declarations};
+use jangate_protocol::tools::{
+    Capability, InvalidDeclaration, MAX_HOST_TOOLS, advertised_name, check_declarations,
+};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -57,18 +59,22 @@ pub(super) fn read(list: &str) -> Result<Vec<Declared>, RpcError> {
     })?;
     let read_one = |raw: &RawValue| {
         if !raw.get().starts_with('{') {
-            return Err("a declaration must be an object".to_owned());
+            return Err(InvalidDeclaration::NotAnObject);
         }
-        let Fields { name, description, parameters, .. } = json::read(raw.get(), MAX_BUILT_VALUES)?;
+        let Fields { name, description, parameters, .. } =
+            json::read(raw.get(), MAX_BUILT_VALUES).map_err(InvalidDeclaration::Field)?;
         if name.len() > MAX_NAME_BYTES {
-            return Err(format!("the name is over {MAX_NAME_BYTES} bytes"));
+            return Err(InvalidDeclaration::Field(format!(
+                "the name is over {MAX_NAME_BYTES} bytes"
+            )));
         } else if description.is_some_and(|text| !text.get().starts_with('"')) {
-            return Err("description: expected a string".into());
+            return Err(InvalidDeclaration::Field("description: expected a string".into()));
         }
         let name = name.trim().to_owned();
         let (advertised, text) = (advertised_name(&name), raw.get().to_owned().into());
         let has_object_schema = parameters.is_none_or(|schema| schema.get().starts_with('{'));
         Ok((Declared { name, advertised, text }, has_object_schema))
     };
-    check_declarations(declarations, read_one, |tool| &tool.name).map_err(RpcError::invalid_tools)
+    check_declarations(declarations, read_one, |tool| &tool.name)
+        .map_err(|why| RpcError::invalid_tools(why.to_string()))
 }

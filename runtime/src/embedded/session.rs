@@ -18,7 +18,7 @@ use super::{Embedded, MAX_MODEL_BYTES, OptionsError, subagents};
 use crate::agent::{AgentError, AgentSession, TurnControl, TurnInput, TurnReport};
 use crate::driver::{self, SharedTurn};
 use crate::provider::Model;
-use crate::tools::{AnyTool, ApprovalPolicy, Project, Toolbox, client_tools};
+use crate::tools::{ApprovalPolicy, Project, Toolbox, client_tools};
 use crate::turn::{IssuedIds, Rules, Turn};
 
 const DEFAULT_SYSTEM_PROMPT: &str =
@@ -67,7 +67,7 @@ impl EmbeddedSession {
         if system_prompt.trim().is_empty() {
             return Err(OptionsError::BlankSystemPrompt.into());
         }
-        let client_tools = declared(params.tools)?;
+        let client_tools = client_tools(params.tools)?;
         let RuntimeConfig { providers, agent: settings } = agent.load_config()?;
         let model = match &params.model {
             Some(model) => model_name(model)?,
@@ -155,7 +155,7 @@ impl AgentSession for EmbeddedSession {
     }
 
     fn set_client_tools(&mut self, declarations: Vec<Value>) -> Result<(), AgentError> {
-        self.tools = Arc::new(self.tools.with_client_tools(declared(declarations)?));
+        self.tools = Arc::new(self.tools.with_client_tools(client_tools(declarations)?));
         Ok(())
     }
 
@@ -227,10 +227,6 @@ async fn prepare(worker: &mut EmbeddedWorker, memory: Option<&Memory>, question:
     for text in notices {
         worker.events.emit(Event::Notice { text }).await;
     }
-}
-
-fn declared(declarations: Vec<Value>) -> Result<Vec<AnyTool>, AgentError> {
-    client_tools(declarations).map_err(|error| AgentError::InvalidTools(error.into()))
 }
 
 fn model_name(model: &str) -> Result<String, OptionsError> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jangate_protocol::tools::{Capability, ToolDeclaration, parse_declarations};
+use jangate_protocol::tools::{Capability, InvalidTools, ToolDeclaration, parse_declarations};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,13 +16,8 @@ pub(crate) struct ClientCall {
     pub(crate) args: Value,
 }
 
-/// Says which declaration breaks which rule.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct InvalidTools(String);
-
 pub(crate) fn client_tools(declarations: Vec<Value>) -> Result<Vec<AnyTool>, InvalidTools> {
-    let declarations = parse_declarations(declarations).map_err(InvalidTools)?;
+    let declarations = parse_declarations(declarations)?;
     Ok(declarations.into_iter().map(|it| AnyTool::new(ClientTool::new(it))).collect())
 }
 
