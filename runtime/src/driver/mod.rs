@@ -104,11 +104,11 @@ pub(crate) async fn run(turn: SharedTurn, main: impl Worker) -> TurnReport {
         executions: HashMap::new(),
     };
     loop {
-        while let Some(action) = turn.with(Turn::next_action) {
+        while let Some(action) = driver.next_action() {
             driver.carry_out(action).await;
         }
         if let Some(report) = turn.with(Turn::take_report) {
-            // A cancelled tool must have stopped before the turn is reported as over.
+            // Cancelled work must be dropped before the turn is reported as over.
             driver.tasks.shutdown().await;
             return report;
         }
@@ -144,6 +144,15 @@ enum Finished {
 }
 
 impl<W: Worker> Driver<W> {
+    /// Takes in all finished work first. Otherwise an interrupt would record a call that finished
+    /// while the driver waited to emit as one that got no result.
+    fn next_action(&mut self) -> Option<Action> {
+        while let Some(joined) = self.tasks.try_join_next_with_id() {
+            self.task_ended(joined);
+        }
+        self.turn.with(Turn::next_action)
+    }
+
     async fn carry_out(&mut self, action: Action) {
         match action {
             Action::Emit(agent, event) => self.worker(agent).events().emit(event).await,

@@ -326,3 +326,62 @@ async fn a_panic_in_a_request_fails_the_turn_and_keeps_its_history() {
     let crashed = Failure::new(FailureKind::Internal, "the request to the model crashed");
     assert_eq!((report.outcome, report.history.len()), (crate::agent::Outcome::Failed(crashed), 2));
 }
+
+/// Calls one tool, which finishes while the driver waits for the client to read an event.
+#[derive(Clone)]
+struct BlockingWorker(Sink, SharedTurn, Arc<Notify>);
+
+impl Worker for BlockingWorker {
+    fn for_subagent(&self, _: Assignment) -> Self {
+        self.clone()
+    }
+
+    fn events(&self) -> &Sink {
+        &self.0
+    }
+
+    fn system_prompt(&self) -> &str {
+        ""
+    }
+
+    async fn ask_model(&self, agent: AgentId) -> Result<Reply, Failure> {
+        if agent != AgentId::Main {
+            std::future::pending::<()>().await;
+        }
+        Ok(Reply { tool_calls: vec![ToolCall::default()], ..Reply::default() })
+    }
+
+    async fn plan(&self, _: Call) -> Result<(Planned, Execution), ToolOutput> {
+        let Self(events, turn, has_run) = self.clone();
+        let execution = async move {
+            // With the sink full, the driver cannot report the subagent's start.
+            while events.emit(Event::Parked).now_or_never().is_some() {}
+            let (kind, task) = ("general".to_owned(), "help".to_owned());
+            let job = Job { kind, task, phase: 0, allowed_tools: None };
+            turn.update(|turn| turn.dispatch(vec![job])).unwrap();
+            yield_now().await;
+            has_run.notify_one();
+            ToolOutput::text("done").into()
+        };
+        let effects = Effects::new(Reach::Project, Change::Something);
+        Ok((Planned { effects, approval: None }, execution.boxed()))
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_finished_behind_a_slow_reader_keeps_its_result_at_an_interrupt() {
+    let question = Entry::input("go".into(), None);
+    let turn = Turn::start(Rules::default(), History::default(), question, IssuedIds::default());
+    let (turn, (sink, mut events)) = (SharedTurn::new(turn), Sink::channel());
+    let has_run = Arc::new(Notify::new());
+    let client = async {
+        has_run.notified().await;
+        assert_eq!(events.capacity(), 0);
+        turn.interrupt();
+        while events.recv().await.is_some() {}
+    };
+    let worker = BlockingWorker(sink, turn.clone(), has_run.clone());
+    let (report, ()) = tokio::join!(run(turn.clone(), worker), client);
+    let result = report.history.entries.iter().find_map(Entry::result).unwrap();
+    assert_eq!(result.status, CallStatus::Ok);
+}

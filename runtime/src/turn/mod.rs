@@ -232,8 +232,12 @@ impl Turn {
         if self.agent(id).has_ended() {
             return;
         }
+        // Nothing new may start for the agent, here or at the client.
         self.actions.retain(|action| match action {
-            Action::AskModel(agent) => *agent != id,
+            Action::AskModel(agent)
+            | Action::Emit(agent, Event::ToolRequest(_) | Event::PermissionRequest(_)) => {
+                *agent != id
+            }
             Action::Plan(call, _) | Action::Run(call) => call.agent != id,
             Action::Emit(..) | Action::EmitMessages(..) | Action::Cancel(_) => true,
         });

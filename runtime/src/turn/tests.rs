@@ -182,6 +182,20 @@ fn an_interrupt_starts_no_approved_call_and_reports_what_was_open() {
 }
 
 #[test]
+fn a_request_that_is_not_sent_before_an_interrupt_is_never_sent() {
+    let turn = &mut started(Rules::default());
+    turn.reply(Main, 1);
+    turn.planned(call(0), CLIENT_READ, None);
+    turn.interrupt();
+    assert_eq!(turn.asks_client(call(0)), "cancel");
+
+    let turn = &mut started(Rules::default());
+    turn.reply(Main, 1);
+    turn.interrupt();
+    assert_eq!(turn.planned(call(0), WRITE, Some("a")), "cancel");
+}
+
+#[test]
 fn a_steer_adds_a_step_unless_none_is_left_and_is_then_saved() {
     let rules = Rules { max_total_steps: 2, saves_late_steers: true, ..Rules::default() };
     let turn = &mut started(rules);
