@@ -30,6 +30,7 @@ use crate::embedded::Embedded;
 pub use crate::front::run::Format;
 pub use crate::run_setup::RunSettings;
 use crate::session::Backend;
+use crate::store::Home;
 use crate::tools::ToolResources;
 pub use crate::tools::validate::{CHECK_ARG, run_check};
 
@@ -51,7 +52,7 @@ fn embedded_backend() -> (Embedded, Backend) {
     // A relative home would depend on the folder that the process was started in.
     let home = std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
     let agent = Embedded::new(home.clone(), ToolResources::of_this_process());
-    (agent.clone(), Backend { agent: Arc::new(agent), home })
+    (agent.clone(), Backend { agent: Arc::new(agent), home: Home::new(home) })
 }
 
 fn block_on<T: Send + 'static>(

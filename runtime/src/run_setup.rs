@@ -107,7 +107,7 @@ impl RunSettings {
         let mut conversation = match saved {
             Some(saved) if self.fork => saved.fork(),
             Some(saved) => saved,
-            None => Conversation::new(backend.threads().ok()),
+            None => Conversation::new(backend.home.threads().ok()),
         };
         let opening =
             conversation.begin_turn(Entry::input(Content::Text(task), None), None).await?;
@@ -199,7 +199,7 @@ async fn saved_conversation(
     id: Option<&str>,
     project: &str,
 ) -> Result<Option<Conversation>, SetupError> {
-    let threads = backend.threads()?;
+    let threads = backend.home.threads()?;
     let latest = match id {
         // Every id starts with the empty one.
         Some("") => return Err(SetupError::NoSuchThread(String::new())),

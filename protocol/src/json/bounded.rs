@@ -18,13 +18,26 @@ const MAX_QUOTE_BYTES: usize = 512;
 /// Reads `T` from at most `max_values` members of lists and objects. Those inside what `T` skips,
 /// or keeps as text, do not count. An error is short, and names the key that is wrong.
 pub fn read<'a, T: Deserialize<'a>>(json: &'a str, max_values: usize) -> Result<T, String> {
-    let (mut parser, budget) = (serde_json::Deserializer::from_str(json), Budget::new(max_values));
+    read_within(json, &Budget::new(max_values))
+}
+
+/// Like [`read`], but a key may have any length. For types that hold a client's own JSON, such as
+/// a tool's schema.
+pub fn read_with_long_keys<'a, T: Deserialize<'a>>(
+    json: &'a str,
+    max_values: usize,
+) -> Result<T, String> {
+    read_within(json, &Budget { max_key_bytes: usize::MAX, ..Budget::new(max_values) })
+}
+
+fn read_within<'a, T: Deserialize<'a>>(json: &'a str, budget: &Budget) -> Result<T, String> {
+    let mut parser = serde_json::Deserializer::from_str(json);
     let value = serde_path_to_error::deserialize(budget.guard(&mut parser))
         .map_err(|error| brief(error, MAX_KEY_BYTES))?;
     parser.end().map(|()| value).map_err(|error| error.to_string())
 }
 
-/// The same, but faster for not saying what is wrong.
+/// Like [`read`], but faster, because it does not track where an error is.
 pub fn try_read<'a, T: Deserialize<'a>>(json: &'a str, max_values: usize) -> Option<T> {
     let (mut parser, budget) = (serde_json::Deserializer::from_str(json), Budget::new(max_values));
     let value = T::deserialize(budget.guard(&mut parser)).ok()?;
@@ -33,12 +46,13 @@ pub fn try_read<'a, T: Deserialize<'a>>(json: &'a str, max_values: usize) -> Opt
 
 struct Budget {
     limit: usize,
+    max_key_bytes: usize,
     spent: Cell<usize>,
 }
 
 impl Budget {
     fn new(limit: usize) -> Self {
-        Self { limit, spent: Cell::new(0) }
+        Self { limit, max_key_bytes: MAX_KEY_BYTES, spent: Cell::new(0) }
     }
 
     fn guard<T>(&self, inner: T) -> Guard<'_, T> {
@@ -73,7 +87,7 @@ impl<'b, T> Guard<'b, T> {
         bytes: usize,
         visit: impl FnOnce(T) -> Result<V, Quote>,
     ) -> Result<V, E> {
-        if self.is_key && bytes > MAX_KEY_BYTES {
+        if self.is_key && bytes > self.budget.max_key_bytes {
             return Err(E::custom(format_args!("a key is over {MAX_KEY_BYTES} bytes")));
         }
         visit(self.inner).map_err(E::custom)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-pub use self::bounded::{read, try_read};
+pub use self::bounded::{read, read_with_long_keys, try_read};
 pub use self::fingerprint::Fingerprint;
 
 /// The most values that are ever parsed into a tree, where each takes about a hundred bytes.

@@ -2,7 +2,6 @@
 
 mod running_turn;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use jangate_protocol::rpc::SessionStartParams;
@@ -10,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 pub(crate) use self::running_turn::{Ending, RunningTurn};
 use crate::agent::{Agent, AgentError, AgentSession};
-use crate::store::{Conversation, SavedOptions, ThreadError, Threads};
+use crate::store::{Conversation, Home, SavedOptions, ThreadError};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SessionError {
@@ -25,14 +24,10 @@ pub(crate) enum SessionError {
 /// The agent that this process runs, and the home in which its user's threads are.
 pub(crate) struct Backend {
     pub(crate) agent: Arc<dyn Agent>,
-    pub(crate) home: Option<PathBuf>,
+    pub(crate) home: Home,
 }
 
 impl Backend {
-    pub(crate) fn threads(&self) -> Result<Threads, ThreadError> {
-        Threads::in_home(self.home.as_deref())
-    }
-
     /// The agent's refusals come before the thread's, as the protocol orders them.
     pub(crate) async fn start_session(
         &self,
@@ -44,8 +39,8 @@ impl Backend {
         let conversation = match (is_ephemeral, thread_id) {
             (true, Some(_)) => return Err(SessionError::EphemeralWithThread),
             (true, None) => Conversation::new(None),
-            (false, None) => Conversation::new(Some(self.threads()?)),
-            (false, Some(id)) => Conversation::open(self.threads()?, id).await?,
+            (false, None) => Conversation::new(Some(self.home.threads()?)),
+            (false, Some(id)) => Conversation::open(self.home.threads()?, id).await?,
         };
         Ok(Session { agent, conversation, saved_params })
     }
@@ -57,7 +52,8 @@ impl Backend {
         given: Map<String, Value>,
     ) -> Result<Map<String, Value>, SessionError> {
         let id = given.get("threadId").filter(|_| !given.contains_key("asRequested"));
-        let Some((Value::String(id), threads)) = id.and_then(|id| Some((id, self.threads().ok()?)))
+        let Some((Value::String(id), threads)) =
+            id.and_then(|id| Some((id, self.home.threads().ok()?)))
         else {
             return Ok(given);
         };

@@ -27,6 +27,7 @@ use std::time::SystemTime;
 use jangate_protocol::threads::ThreadSummary;
 use rusqlite::ErrorCode;
 use sha2::{Digest, Sha256};
+use tokio::sync::watch;
 
 pub(crate) use self::attempt::{Attempt, Opening, Saved};
 pub(crate) use self::conversation::{Conversation, SavedOptions};
@@ -34,7 +35,7 @@ use self::error::FileError;
 pub(crate) use self::error::ThreadError;
 use self::index::FolderChange;
 use self::log::{Commit, Contents, Outline};
-pub(crate) use self::threads::Threads;
+pub(crate) use self::threads::{Home, Threads};
 
 const EXTENSION: &str = ".jsonl";
 /// Follows a file's name while its replacement is written.
@@ -78,6 +79,8 @@ struct Store {
     root: PathBuf,
     /// The user's own folder: their home, or under the gateway the one that holds their workspace.
     owner: PathBuf,
+    /// Keeps [`Home::wait_until_unused`] waiting while this store, or any work on it, exists.
+    _in_use: watch::Receiver<()>,
 }
 
 impl Store {

@@ -8,7 +8,7 @@ use crate::history::{Answer, Body, Entry};
 
 fn threads() -> (Threads, TempDir) {
     let home = tempfile::tempdir().unwrap();
-    (Threads::in_home(Some(home.path())).unwrap(), home)
+    (Home::new(Some(home.path().into())).threads().unwrap(), home)
 }
 
 async fn open(threads: &Threads) -> Conversation {

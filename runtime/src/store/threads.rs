@@ -1,11 +1,12 @@
 //! What can be done with a user's saved threads, without a session on them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use jangate_protocol::content::{Content, Part};
 use jangate_protocol::threads::{
     ThreadListParams, ThreadListResult, ThreadReadParams, ThreadReadResult, ThreadSummary,
 };
+use tokio::sync::watch;
 
 use super::log::{Batch, Commit};
 use super::{FileError, SavedOptions, Store, ThreadError, off_thread};
@@ -13,19 +14,38 @@ use super::{FileError, SavedOptions, Store, ThreadError, off_thread};
 const PAGE_BYTES: usize = 8 * 1024 * 1024;
 pub(super) const MAX_TITLE_BYTES: usize = 512;
 
+/// The home folder in which this process's user keeps their threads.
+#[derive(Clone)]
+pub(crate) struct Home {
+    path: Option<PathBuf>,
+    stores: watch::Sender<()>,
+}
+
+impl Home {
+    pub(crate) fn new(path: Option<PathBuf>) -> Self {
+        Self { path, stores: watch::Sender::new(()) }
+    }
+
+    /// Call this at each use: the gateway links `.local/share` to the user's own state only when it
+    /// leases the process.
+    pub(crate) fn threads(&self) -> Result<Threads, ThreadError> {
+        let home = self.path.as_deref().ok_or(ThreadError::NoHome)?;
+        let share = home.join(".local/share");
+        let owner = jangate_os::real_path(&share).ancestors().nth(2).unwrap_or(home).to_owned();
+        Ok(Threads(Store { root: share.join("jangate"), owner, _in_use: self.stores.subscribe() }))
+    }
+
+    /// Work on another thread goes on when its caller is cancelled. Drop all sessions and then call
+    /// this, so that the process does not exit in the middle of a change.
+    pub(crate) async fn wait_until_unused(&self) {
+        self.stores.closed().await;
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Threads(pub(super) Store);
 
 impl Threads {
-    /// Call this at each use: the gateway links `.local/share` to the user's own state only when it
-    /// leases the process.
-    pub(crate) fn in_home(home: Option<&Path>) -> Result<Self, ThreadError> {
-        let home = home.ok_or(ThreadError::NoHome)?;
-        let share = home.join(".local/share");
-        let owner = jangate_os::real_path(&share).ancestors().nth(2).unwrap_or(home).to_owned();
-        Ok(Self(Store { root: share.join("jangate"), owner }))
-    }
-
     /// The name that project memory gives the project at `path`.
     pub(crate) fn project_name(&self, path: &str) -> String {
         self.0.project_name(path)

@@ -389,3 +389,39 @@ async fn images_can_be_read_as_digests_and_then_do_not_fill_a_page() {
     let page = peer.ok("thread/read", json!({"threadId": session, "imageData": false})).await;
     assert_has(&page["messages"][2]["content"][0]["image_url"]["url"], "sha256:");
 }
+
+#[tokio::test]
+async fn a_signal_lets_a_change_that_has_begun_finish() {
+    use rustix::fs::{FlockOperation, fcntl_lock};
+    let runtime = &mut Runtime::ready().await;
+    echo_in(&mut runtime.peer, "secret", "hello").await;
+    let index = fs::File::options().write(true).open(file(runtime, "../index.sqlite")).unwrap();
+    fcntl_lock(&index, FlockOperation::LockExclusive).unwrap();
+
+    // Both lines come in one read, so the second has begun once the first is answered.
+    let list = json!({"jsonrpc": "2.0", "id": 101, "method": "session/list"});
+    let params = json!({"threadId": "secret"});
+    let delete = json!({"jsonrpc": "2.0", "id": 102, "method": "thread/delete", "params": params});
+    runtime.peer.send_text(&format!("{list}\n{delete}")).await;
+    runtime.peer.response(101).await;
+    let mut child = runtime.process.take().unwrap();
+    process::signal(child.id().unwrap() as i32, rustix::process::Signal::TERM);
+    let early_exit = tokio::time::timeout(std::time::Duration::from_millis(200), child.wait());
+    assert!(early_exit.await.is_err(), "it exited while the deletion waited for the index");
+
+    drop(index);
+    assert_eq!(soon("the exit", child.wait()).await.unwrap().code(), Some(143));
+    assert!(!file(runtime, "secret.jsonl").exists());
+}
+
+#[tokio::test]
+async fn a_schema_with_a_very_long_key_is_taken_and_saved() {
+    let Runtime { peer, .. } = &mut Runtime::ready().await;
+    let schema = json!({"type": "object", "properties": {"k".repeat(5000): {"type": "string"}}});
+    let tools = json!([{"name": "t", "parameters": schema}]);
+    let session = peer.session(json!({"model": "demo/echo", "tools": tools})).await;
+    peer.ok("session/tools/set", json!({"sessionId": session, "tools": tools})).await;
+    peer.turn(&session, "hello").await;
+    let saved = peer.ok("thread/read", json!({"threadId": session})).await;
+    assert_eq!(saved["options"]["tools"], tools);
+}

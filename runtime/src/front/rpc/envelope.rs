@@ -32,7 +32,7 @@ impl Params {
         // serde would also read a struct from an array, by position.
         let object = self.0.filter(|raw| raw.get().starts_with('{'));
         let object = object.ok_or_else(|| RpcError::invalid_params("params must be an object"))?;
-        json::read(object.get(), max_values)
+        json::read_with_long_keys(object.get(), max_values)
             .map_err(|why| RpcError::invalid_params(format!("invalid params: {why}")))
     }
 

@@ -29,7 +29,7 @@ use crate::session::Backend;
 const SHORTEST_TURN_FOR_ADKS: Duration = Duration::from_millis(25);
 
 pub(crate) async fn serve(backend: Backend) -> io::Result<u8> {
-    let mut input = Input::stdin();
+    let (mut input, home) = (Input::stdin(), backend.home.clone());
     let mut server = Server {
         output: Output { stdout: BufWriter::new(jangate_os::stdout()), turn: None },
         handshake: Handshake::default(),
@@ -42,6 +42,8 @@ pub(crate) async fn serve(backend: Backend) -> io::Result<u8> {
     if let Some(turn) = server.output.turn {
         turn.running.abandon().await;
     }
+    drop(server.sessions);
+    home.wait_until_unused().await;
     served
 }
 

@@ -176,7 +176,7 @@ async fn saved_session(
     id: &str,
     params: Option<SessionStartParams>,
 ) -> Result<Session, RpcError> {
-    let threads = backend.threads().map_err(|_| RpcError::unknown_session(id))?;
+    let threads = backend.home.threads().map_err(|_| RpcError::unknown_session(id))?;
     let saved = match threads.options(id.into()).await {
         Err(ThreadError::Unknown(_)) => return Err(RpcError::unknown_session(id)),
         saved => saved?,

@@ -13,7 +13,7 @@ pub(super) async fn call(
     params: Params,
     sessions: &mut Sessions,
 ) -> Result<Value, RpcError> {
-    let threads = sessions.backend.threads();
+    let threads = sessions.backend.home.threads();
     Ok(match name {
         method::THREAD_LIST => json!(threads?.list(params.read_or_default()?).await?),
         method::THREAD_READ => json!(threads?.read(params.read()?).await?),
