@@ -4,33 +4,28 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use jangate_protocol::MAX_LINE_BYTES;
 use jangate_protocol::event::CancelReason;
 use jangate_protocol::gateway::{
-    self, Caller, Close, ErrorKind, Refusal, ResumableResult, ResumeResult, close,
+    Caller, Close, ErrorKind, Refusal, ResumableResult, ResumeResult, close, method,
 };
 use jangate_protocol::jsonrpc::{self, RpcError};
-use jangate_protocol::rpc::{Empty, method};
-use jangate_protocol::threads::ThreadReadParams;
 
-use crate::control::{Control, gap_error, resume_reply};
-use crate::conversation::{Conversation, Intent, Route, Snapshot};
+use crate::conversation::{Conversation, Route};
 use crate::frame::{BadFrame, Classifier, ClientFrame, RequestId, Response, Spliced};
-use crate::inbox::{ApprovedRequest, Inbox, ThreadRequest};
+use crate::inbox::Inbox;
+use crate::intake::Intake;
 use crate::lifetime::{Expiry, Lifetime};
-use crate::outgoing::requests::{Admission, Purpose};
+use crate::outgoing::requests::Purpose;
 use crate::outgoing::{Author, ChildInput, Outgoing};
-use crate::policy::{Approved, Policy};
+use crate::policy::Policy;
+use crate::resumption::Resumption;
 use crate::stopwatch::earliest;
 use crate::toolsets::{CallId, HostCall, ToolAnswer};
 use crate::{Effect, LeaseEvent, Offload, Outbox, ReplyTo, Settings};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    /// It ends with its connection.
     Open,
-    /// It outlives a lost connection by `resume.grace`.
-    Resumable,
     /// The client has gone, and the child is winding down. What the child says is still observed.
     Abandoned,
     /// Every request, call and turn has ended.
@@ -39,7 +34,6 @@ enum Phase {
 
 /// After each batch of inputs, call [`Self::tick`] and then take every [`Self::next_effect`].
 pub struct Lease {
-    id: Arc<str>,
     phase: Phase,
     now: Instant,
     /// The bytes that may be queued in each direction.
@@ -49,6 +43,7 @@ pub struct Lease {
     inbox: Inbox,
     conversation: Conversation,
     out: Outgoing,
+    resumption: Resumption,
     lifetime: Lifetime,
 }
 
@@ -61,7 +56,6 @@ impl Lease {
         now: Instant,
     ) -> Self {
         Self {
-            id,
             phase: Phase::Open,
             now,
             queue_limit: usize::MAX,
@@ -70,16 +64,13 @@ impl Lease {
             inbox: Inbox::default(),
             conversation: Conversation::new(policy, settings),
             out: Outgoing::default(),
+            resumption: Resumption::new(id),
             lifetime: Lifetime::default(),
         }
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.phase, Phase::Open | Phase::Resumable)
-    }
-
-    fn is_resumable(&self) -> bool {
-        self.phase == Phase::Resumable
+        self.phase == Phase::Open
     }
 
     pub fn next_effect(&mut self) -> Option<Effect> {
@@ -142,32 +133,13 @@ impl Lease {
 
     /// An error is for the transport to pass on, like that of a frame which did not parse.
     pub fn client_frame(&mut self, frame: ClientFrame, to: ReplyTo) -> Result<(), Box<BadFrame>> {
-        self.offload.run(frame.text().len(), || {
-            self.lifetime.note_activity();
-            let is_free = self.conversation.gate(&self.out.requests).is_free_of_charge(&frame);
-            let rate = if is_free { Ok(()) } else { self.spend_frame(frame.text().len()) };
-            if let Some(id) = &frame.id {
-                match self.out.requests.admit(id, frame.text(), to, rate) {
-                    Admission::New => {}
-                    Admission::Running => return Ok(()),
-                    Admission::Answered(response) => {
-                        self.out.answer(id, to, response, Author::Gateway);
-                        return Ok(());
-                    }
-                    Admission::Refused(error) => return Err(BadFrame::new(frame.id, error)),
-                }
-            }
-            self.inbox.push(frame);
-            self.advance_inbox();
-            Ok(())
-        })
+        self.lifetime.note_activity();
+        self.offload.run(frame.text().len(), || self.intake().take(frame, to))
     }
 
     /// Puts the refusal of a frame into the stream.
     pub fn bad_client_frame(&mut self, bad: &BadFrame) {
-        let _ = self.spend_frame(bad.bytes);
-        self.note_refusal(bad);
-        self.out.outbox.push_own(bad.reply(), true);
+        self.intake().refuse_frame(bad);
     }
 
     /// Reports a refusal that the transport delivers itself.
@@ -175,80 +147,21 @@ impl Lease {
         self.out.observe(LeaseEvent::Refused(bad.error.clone()));
     }
 
-    /// Takes frames in order until one has to wait.
-    fn advance_inbox(&mut self) {
-        while let Some((frame, verdict)) = self.inbox.next_judged(|frame| {
-            let gate = self.conversation.gate(&self.out.requests);
-            gate.judge(frame, self.lifetime.is_draining()).transpose()
-        }) {
-            match verdict {
-                Err(error) => self.refuse(frame.id, error),
-                Ok(Intent::OpenThread { thread_id }) => self.read_thread(frame, thread_id),
-                Ok(mut intent) => {
-                    let id = frame.id.clone();
-                    let approved = self.offload.run(frame.text().len(), || {
-                        self.conversation.approve(frame, &mut intent, self.is_resumable(), self.now)
-                    });
-                    self.send_on(id, intent, approved);
-                }
-            }
-        }
-    }
-
-    fn send_on(&mut self, id: Option<RequestId>, intent: Intent, it: Result<Approved, RpcError>) {
-        match (id, it) {
-            (id, Err(error)) => self.refuse(id, error),
-            // The child would refuse it under a null id, leaving the request unanswered.
-            (id, Ok(approved)) if approved.text.len() >= MAX_LINE_BYTES => {
-                self.refuse(id, RpcError::line_too_long());
-            }
-            (None, Ok(approved)) => self.out.child.push_line(approved.text),
-            (Some(id), Ok(Approved { text, project, change })) => {
-                let purpose = match change {
-                    Some(change) => Purpose::Session(change),
-                    None => self.conversation.begin(&id, intent, &mut self.out),
-                };
-                let Some(project) = project else { return self.out.forward(id, text, purpose) };
-                self.inbox.hold_for_project(ApprovedRequest { id, text, purpose });
-                self.out.effect(Effect::PrepareProject(project));
-            }
-        }
-    }
-
-    fn refuse(&mut self, id: Option<RequestId>, error: RpcError) {
-        match id {
-            Some(id) => self.out.refuse(&id, error),
-            None => self.bad_client_frame(&BadFrame::new(None, error)),
-        }
-    }
-
-    fn read_thread(&mut self, frame: ClientFrame, thread_id: String) {
-        let id = thread_id.clone();
-        let params =
-            ThreadReadParams { thread_id: id, offset: 0, limit: Some(0), image_data: None };
-        let read =
-            self.out.ask_child(method::THREAD_READ, Spliced::of(params), Purpose::ReadThread);
-        self.inbox.hold_for_thread(read, ThreadRequest { frame, thread_id });
-    }
-
-    fn thread_read(&mut self, read: &RequestId, response: &Response<'_>) {
-        let Some(request) = self.inbox.thread_is_read(read) else { return };
-        let (id, bytes) = (request.frame.id.clone(), request.frame.text().len());
-        let approved =
-            self.offload.run(bytes, || self.conversation.approve_thread(request, response));
-        self.send_on(id, Intent::Plain, approved);
-    }
-
     /// The outcome of an [`Effect::PrepareProject`].
     pub fn project_prepared(&mut self, outcome: Result<(), RpcError>) {
-        let Some(ApprovedRequest { id, text, purpose }) = self.inbox.project_is_made() else {
-            return;
-        };
-        match outcome {
-            Ok(()) => self.out.forward(id, text, purpose),
-            Err(error) => self.out.refuse(&id, error),
+        self.intake().project_prepared(outcome);
+    }
+
+    fn intake(&mut self) -> Intake<'_> {
+        Intake {
+            inbox: &mut self.inbox,
+            conversation: &mut self.conversation,
+            out: &mut self.out,
+            offload: self.offload,
+            is_draining: self.lifetime.is_draining(),
+            is_resumable: self.resumption.is_resumable(),
+            now: self.now,
         }
-        self.advance_inbox();
     }
 
     // To and from the child.
@@ -281,7 +194,7 @@ impl Lease {
             },
             Route::Fail(why) => self.runtime_failed(why),
         }
-        self.advance_inbox();
+        self.intake().advance();
     }
 
     /// Says where the response goes; `None` if the child was never sent such a request.
@@ -290,7 +203,7 @@ impl Lease {
         let (purpose, reply_to) = self.out.requests.complete(id)?;
         self.lifetime.note_activity();
         match purpose {
-            Purpose::ReadThread => self.thread_read(id, &response),
+            Purpose::ReadThread => self.intake().thread_read(id, &response),
             purpose => self.conversation.answered(id, purpose, &response, self.now, &mut self.out),
         }
         Some((response.id?, reply_to))
@@ -311,88 +224,27 @@ impl Lease {
 
     /// Answers a `gateway/*` request. The reply belongs to the connection, and is not numbered.
     pub fn control(&mut self, frame: &ClientFrame) -> Spliced {
-        self.try_control(frame).unwrap_or_else(|error| jsonrpc::failure(&frame.id, &error).into())
-    }
-
-    fn try_control(&mut self, frame: &ClientFrame) -> Result<Spliced, RpcError> {
-        let rate = self.spend_frame(frame.text().len());
-        // An ack is never refused, since it only frees memory.
-        if frame.method != gateway::method::ACK {
-            rate?;
-        }
-        match Control::read(frame, self.is_resumable())? {
-            Control::Ping => {}
-            Control::Ack { received } => self.out.outbox.acknowledge(received)?,
-            Control::MakeResumable => {
-                return Ok(jsonrpc::success(&frame.id, self.make_resumable()).into());
-            }
-            Control::Resume { lease_id } if *lease_id != *self.id => {
-                let why = "to resume another lease, connect to /v1/rpc?resume=1";
-                return Err(ErrorKind::UnknownLease.because(why).into());
-            }
-            // The client is already attached, so the stream stays as it is.
-            Control::Resume { .. } => {
-                let start = self.replay_start().map_err(|gap| gap_error(gap, &self.out.outbox))?;
-                let state = self.resumed(start.unwrap_or(self.out.outbox.end()));
-                return Ok(resume_reply(&frame.id, state));
-            }
-        }
-        Ok(jsonrpc::success(&frame.id, Empty {}).into())
+        let reply = match self.spend_frame(frame.text().len()) {
+            // An ack is never refused, since it only frees memory.
+            Err(refusal) if frame.method != method::ACK => Err(refusal.into()),
+            _ => self.resumption.control(frame, &mut self.conversation, &mut self.out),
+        };
+        reply.unwrap_or_else(|error| jsonrpc::failure(&frame.id, &error).into())
     }
 
     /// From now on frames are counted and kept, and losing the connection starts the grace time.
     pub fn make_resumable(&mut self) -> ResumableResult {
-        let Settings { replay_bytes, resume_grace, .. } = *self.conversation.settings();
-        if self.phase == Phase::Open {
-            self.phase = Phase::Resumable;
-            self.out.outbox.start_counting(replay_bytes);
-            self.out.requests.reset_repeats(true);
-            self.conversation.forget_last_turn();
-        }
-        let grace_seconds = resume_grace.as_secs_f64().ceil() as u64;
-        ResumableResult { lease_id: self.id.to_string(), grace_seconds }
+        self.resumption.enable(&mut self.conversation, &mut self.out)
     }
 
     /// Prepares the stream for a new connection whose client has had `received` frames, or for a
     /// reloaded page, which remembers none. An error changes nothing.
     pub fn resume(&mut self, received: Option<u64>) -> Result<ResumeResult, RpcError> {
-        if !self.is_resumable() {
-            return Err(Refusal::unknown_lease().into());
+        let state = self.resumption.resume(received, &self.conversation, &mut self.out)?;
+        if received.is_none() {
+            self.inbox = Inbox::default();
         }
-        let received = match received {
-            Some(count) => self.out.outbox.seek(count).map(|()| count),
-            None => self.replay_start().map(|start| self.start_afresh(start)),
-        };
-        let received = received.map_err(|gap| gap_error(gap, &self.out.outbox))?;
-        Ok(self.resumed(received))
-    }
-
-    /// Where the turn to replay began; `None` if there is none.
-    fn replay_start(&self) -> Result<Option<u64>, Refusal> {
-        self.conversation.has_turn_to_replay().then(|| self.out.outbox.turn_start()).transpose()
-    }
-
-    /// A reloaded page knows nothing of the old page's requests, and will use their ids again.
-    fn start_afresh(&mut self, replay_start: Option<u64>) -> u64 {
-        self.inbox = Inbox::default();
-        let error = ErrorKind::Forbidden.because("another connection resumed this lease").into();
-        self.out.fail_requests(&error, |reply_to| reply_to == ReplyTo::Caller);
-        self.out.requests.reset_repeats(true);
-        self.out.outbox.restart_from(replay_start)
-    }
-
-    fn resumed(&mut self, received: u64) -> ResumeResult {
-        let Snapshot { sessions, active_turn, last_turn, pending } = self.conversation.snapshot();
-        ResumeResult {
-            lease: self.make_resumable(),
-            sessions,
-            active_turn,
-            last_turn,
-            pending,
-            highest_request_id: self.out.requests.resumed(),
-            received,
-            replay_end: self.out.outbox.end(),
-        }
+        Ok(state)
     }
 
     // Time.
@@ -415,7 +267,7 @@ impl Lease {
     /// Refuses new turns, and ends the lease once its work is done.
     pub fn drain(&mut self) {
         self.lifetime.begin_drain(self.conversation.has_turn(), self.now);
-        self.advance_inbox();
+        self.intake().advance();
     }
 
     /// Acts on what is due, and says when to call it again if no other input comes.
@@ -453,7 +305,7 @@ impl Lease {
 
     /// Only a normal close ends a resumable lease; any other starts its grace time.
     pub fn connection_ended(&mut self, close: &Close) {
-        if !self.is_resumable() || close.code == close::NORMAL {
+        if !self.resumption.is_resumable() || close.code == close::NORMAL {
             self.client_left(close.clone());
         }
     }
@@ -516,7 +368,7 @@ impl Lease {
 
     fn end(&mut self, phase: Phase, close: Close, last_frames: Outbox) {
         (self.phase, self.inbox) = (phase, Inbox::default());
-        self.out.requests.reset_repeats(false);
+        self.resumption.end(&mut self.out);
         self.conversation.client_left();
         self.out.observe(LeaseEvent::Ended(close.clone()));
         self.out.effect(Effect::End(close, Box::new(last_frames)));

@@ -8,7 +8,7 @@
 //!
 //! ```text
 //! Lease              passes each input to the machines, and ends them all together
-//! ├─ Inbox           client frames that wait, in order, for their turn to be judged
+//! ├─ Inbox           client frames that wait, in order, until `Intake` can take them to the child
 //! ├─ Conversation    what frames mean
 //! │  ├─ Policy       what the profile allows, and rewrites
 //! │  ├─ Sessions     the live sessions, with their toolsets
@@ -19,20 +19,22 @@
 //! │  ├─ Requests     ids in flight, each of which is answered once
 //! │  ├─ ChildInput   bytes for the child's stdin
 //! │  └─ Outbox       numbered frames for the client, kept for replay
+//! ├─ Resumption      lets a new connection go on with the stream
 //! └─ Lifetime        ends a lease that is idle, unattended or drained
 //! ```
 
-mod control;
 mod conversation;
 mod effect;
 pub mod frame;
 mod inbox;
+mod intake;
 mod lease;
 mod lifetime;
 mod outgoing;
 pub mod policy;
 mod queue;
 mod quota;
+mod resumption;
 mod sessions;
 mod settings;
 mod stopwatch;
@@ -40,11 +42,11 @@ mod stopwatch;
 mod tests;
 pub mod toolsets;
 
-pub use self::control::resume_reply;
 pub use self::effect::{Effect, LeaseEvent};
 pub use self::lease::Lease;
 pub use self::outgoing::outbox::{Frame, Outbox};
 pub use self::outgoing::requests::ReplyTo;
 pub use self::quota::{Quota, SessionPermit};
+pub use self::resumption::resume_reply;
 pub use self::settings::{Offload, Settings};
 pub use self::stopwatch::Stopwatch;
