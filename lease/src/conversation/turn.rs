@@ -151,9 +151,10 @@ impl TurnSlot {
         }
     }
 
-    /// The child refused the interrupt, so it is not ignoring one.
+    /// The child refused the client's interrupt, so it is not ignoring one, unless the gateway has
+    /// sent its own.
     pub(super) fn forget_interrupt(&mut self) {
-        if let Some(turn) = self.running_mut() {
+        if let Some(turn) = self.running_mut().filter(|turn| !turn.was_stopped) {
             turn.interrupt = None;
         }
     }

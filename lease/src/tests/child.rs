@@ -27,6 +27,8 @@ pub(super) struct Child {
     pub(super) turns: u32,
     pieces: u64,
     is_in_turn: bool,
+    /// It agrees to the gateway's interrupts and refuses the client's, and its turn goes on.
+    pub(super) ignores_interrupts: bool,
 }
 
 impl Child {
@@ -42,6 +44,8 @@ impl Child {
                 (self.is_in_turn, self.turns) = (true, self.turns + 1);
                 Ok(json!({"turnId": self.turn_id()}))
             }
+            "turn/interrupt" if self.ignores_interrupts && serial.is_none() => Ok(json!({})),
+            "turn/interrupt" if self.ignores_interrupts => refused(),
             "turn/interrupt" if self.is_in_turn => {
                 self.complete("interrupted");
                 Ok(json!({}))

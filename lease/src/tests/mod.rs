@@ -115,6 +115,17 @@ fn each_timeout_comes_at_its_own_second() {
 }
 
 #[test]
+fn a_refused_interrupt_of_the_clients_does_not_save_a_turn_that_ignores_its_timeout() {
+    let mut world = in_a_turn(true);
+    world.child.ignores_interrupts = true;
+    for step in [Move::Wait { seconds: 60 }, Move::Interrupt { id: 2 }] {
+        world.play(step);
+        world.run_dry();
+    }
+    assert_eq!(world.timeline(), ["60: TurnTimeout", "110: the runtime ignored an interrupt"]);
+}
+
+#[test]
 fn an_unanswered_call_fails_alone_only_where_it_has_a_timeout_of_its_own() {
     for (has_tool_timeout, question, first) in [
         (true, Question::ClientTool, &["20: ToolTimeout", "20: cancelled", "60: TurnTimeout"][..]),
