@@ -7,9 +7,9 @@ use tokio::net::unix::pipe;
 
 use crate::{Gateway, Peer, Setup, Value, json, soon};
 
-/// Answers the request with which the pool checks a new child. A script must start with this to be leased.
-pub const ANSWER_PROBE: &str =
-    r#"read -r probe; echo '{"jsonrpc":"2.0","id":"jangate:probe","result":{}}'"#;
+/// Answers the request with which the pool checks a new child, as `jan` does: it refuses every method
+/// before the handshake. A script must start with this to be leased.
+pub const ANSWER_PROBE: &str = r#"read -r probe; echo '{"jsonrpc":"2.0","id":"jangate:probe","error":{"code":-32002,"message":"no handshake"}}'"#;
 
 pub struct Puppet {
     pub pid: i32,
