@@ -76,6 +76,8 @@ export class Connection {
 
   /** @param {{kind: string, message: string}} notice */
   #showGatewayNotice({ kind, message }) {
+    // The next message takes a new lease, so the user has nothing to do.
+    if (kind === "idle_timeout") return;
     if (kind !== "token_expiring") return showNotice(sentence(message), { topic: kind });
     const action = { label: "Paste a new token", run: () => this.#renewToken() };
     showNotice("Your token is about to expire.", { topic: kind, action });

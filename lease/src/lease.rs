@@ -6,7 +6,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use jangate_protocol::event::CancelReason;
 use jangate_protocol::gateway::{
-    Caller, Close, ErrorKind, Refusal, ResumableResult, ResumeResult, close, method,
+    Caller, Close, ErrorKind, NoticeKind, Refusal, ResumableResult, ResumeResult, close, method,
 };
 use jangate_protocol::jsonrpc::{self, RpcError};
 
@@ -285,7 +285,12 @@ impl Lease {
         let (is_idle, settings) = (self.conversation.is_idle(), self.conversation.settings());
         match self.lifetime.check(is_idle, settings, self.now) {
             Ok(deadline) => return earliest([child, deadline]),
-            Err(Expiry::Idle) => self.expire(Close::timed_out("the lease was idle for too long")),
+            Err(Expiry::Idle) => {
+                // Release 210534b's Python SDK looks for the word "idle" in the reason.
+                let why = "the lease was idle for too long";
+                self.out.notify(NoticeKind::IdleTimeout, why.into());
+                self.expire(Close::timed_out(why));
+            }
             Err(Expiry::Unattended) => {
                 self.client_left(Close::timed_out("no client came back within resume.grace"));
             }

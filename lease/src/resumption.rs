@@ -28,11 +28,13 @@ enum State {
 pub(crate) struct Resumption {
     lease_id: Arc<str>,
     state: State,
+    /// The count that the newest reloaded page began at. Lower counts are earlier pages'.
+    reloaded_at: u64,
 }
 
 impl Resumption {
     pub(crate) fn new(lease_id: Arc<str>) -> Self {
-        Self { lease_id, state: State::Off }
+        Self { lease_id, state: State::Off, reloaded_at: 0 }
     }
 
     pub(crate) fn is_resumable(&self) -> bool {
@@ -101,6 +103,8 @@ impl Resumption {
             return Err(Refusal::unknown_lease().into());
         }
         let received = match received {
+            // A `replay_gap` would tell this client to give up the lease, which another now holds.
+            Some(count) if count < self.reloaded_at => return Err(Refusal::taken_over().into()),
             Some(count) => {
                 out.outbox.seek(count).map_err(|gap| gap_error(gap, &out.outbox))?;
                 count
@@ -112,10 +116,11 @@ impl Resumption {
 
     /// A reloaded page knows nothing of the old page's requests, and will use their ids again.
     fn start_afresh(&mut self, replay_start: Option<u64>, out: &mut Outgoing) -> u64 {
-        let error = ErrorKind::Forbidden.because("another connection resumed this lease").into();
+        let error = ErrorKind::Forbidden.because(Refusal::taken_over().message).into();
         out.fail_requests(&error, |reply_to| reply_to == ReplyTo::Caller);
         out.requests.reset_repeats(true);
-        out.outbox.restart_from(replay_start)
+        self.reloaded_at = out.outbox.restart_from(replay_start);
+        self.reloaded_at
     }
 
     fn resumed(

@@ -84,6 +84,7 @@ pub enum ErrorKind {
     RuntimeExited,
     UnknownLease,
     ReplayGap,
+    TakenOver,
 }
 
 impl ErrorKind {
@@ -95,6 +96,7 @@ impl ErrorKind {
             Self::RateLimited => ("rate_limited", true, close::OVER_QUOTA, 429),
             Self::UnknownLease => ("unknown_lease", false, close::FORBIDDEN, 404),
             Self::ReplayGap => ("replay_gap", false, close::FORBIDDEN, 410),
+            Self::TakenOver => ("taken_over", false, close::TAKEN_OVER, 409),
             Self::QuotaExceeded => ("quota_exceeded", true, close::OVER_QUOTA, 429),
             Self::NoCapacity => ("no_capacity", true, close::NO_CAPACITY, 503),
             Self::Draining => ("draining", true, close::DRAINING, 503),
@@ -165,6 +167,10 @@ impl Refusal {
         ErrorKind::Draining.because("the gateway is shutting down")
     }
 
+    pub fn taken_over() -> Self {
+        ErrorKind::TakenOver.because("another connection resumed this lease")
+    }
+
     /// The same whether the lease never was, has ended, or is another user's.
     pub fn unknown_lease() -> Self {
         ErrorKind::UnknownLease.because("you have no lease with this id")
@@ -222,6 +228,8 @@ pub enum NoticeKind {
     /// Send a new token in `gateway/auth`, or the connection will close with 4401.
     TokenExpiring,
     QuotaExceeded,
+    /// The lease ends, and the connection closes with 4408. A request with no answer by then never ran.
+    IdleTimeout,
     #[serde(other)]
     Other,
 }

@@ -123,15 +123,29 @@ a session outlives an idle lease:
     - me:
       eventually: true
       is: { usage: { leases: 0 } }
-    - statusErrors:
-      only: js
+    - notices:
       eventually: true
-      is: { has: { code: 4408 } }
+      is: { has: { kind: idle_timeout } }
     - say: after
     - contents: $chat.id
       is: [before, before, after, after]
     - sent: initialize
       is: { length: { atLeast: 2 } }
+
+a request that crosses an idle close runs once, on a new lease:
+  settings: { limits__idle_timeout: 3s }
+  steps:
+    - session: {}
+      as: chat
+    - say: before
+    - lose: requests
+    - send: crossing
+    - lost:
+    - { result: ~, is: { text: crossing } }
+    - contents: $chat.id
+      is: [before, before, crossing, crossing]
+    # The notice said that the lease is gone, so there was nothing to resume.
+    - { sent: gateway/resume, is: [] }
 
 # The four cases share a scenario, since each has to wait for a token to expire.
 tokens are replaced before they expire, or after:

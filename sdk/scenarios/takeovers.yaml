@@ -35,6 +35,26 @@ a takeover replays the turn, and answers only what is pending:
     - { calls: deny, is: [] }
     - { say: next, is: next }
 
+a client that missed the takeover stops, and leaves the lease alone:
+  callbacks:
+    old: { name: wait, capability: read, holds: true }
+    new: { name: wait, capability: read, holds: true, returns: new answer }
+  steps:
+    - session: { tools: [old] }
+    - { send: "/call host__wait {}", as: first }
+    - entered: old
+    # The old client loses its 4409, and so tries to resume.
+    - lose: replies
+    - takeOver: { tools: [new] }
+    - entered: new
+    - result:
+      of: first
+      fails: &refused { code: -32010, kind: { js: superseded, python: taken_over } }
+    - { list: {}, of: client, fails: *refused }
+    - release: new
+    - { result: ~, is: { stopReason: completed, text: new answer } }
+    - { say: next, is: next }
+
 a call that had begun runs again only if it is a read:
   callbacks:
     stuck: { name: act, capability: $capability, holds: true }

@@ -117,6 +117,8 @@ async fn heed(notice: &Notice, token_file: &Option<PathBuf>, link: &Link) {
                 .await;
         }
         (NoticeKind::TokenExpiring, Err(error)) => error.to_string(),
+        // The close that follows says the same.
+        (NoticeKind::IdleTimeout, _) => return,
         _ => notice.message.clone(),
     };
     let _ = writeln!(std::io::stderr(), "jangate: {}", printable(&warning));

@@ -10,7 +10,7 @@ use jangate_auth::Identity;
 use jangate_config::Profile;
 use jangate_lease::frame::{ClientFrame, RequestId};
 use jangate_lease::{Lease, Outbox, ReplyTo};
-use jangate_protocol::gateway::{Close, ErrorKind, Notice, Refusal, close};
+use jangate_protocol::gateway::{Close, ErrorKind, Notice, Refusal};
 
 use super::handle::PostReply;
 use crate::access::TokenWatch;
@@ -83,10 +83,6 @@ pub(super) struct Attachments {
     pub(super) closing: Vec<BoxFuture<'static, ()>>,
 }
 
-fn taken_over() -> Close {
-    Close::new(close::TAKEN_OVER, "another connection resumed this lease")
-}
-
 impl Attachments {
     pub(super) fn new(bearer: Bearer) -> Self {
         let (attached, callers, closing) = Default::default();
@@ -94,7 +90,7 @@ impl Attachments {
     }
 
     pub(super) fn attach_socket(&mut self, socket: Box<dyn Attachment>, token: TokenWatch) {
-        self.close_all(&taken_over(), &Outbox::default());
+        self.close_all(&Refusal::taken_over().into(), &Outbox::default());
         (self.attached, self.is_socket) = (vec![(socket, token)], true);
     }
 
@@ -109,7 +105,8 @@ impl Attachments {
         lease.outbox().seek(received)?;
         // The oldest is the likeliest to be a connection that only looks open.
         if self.attached.len() >= MAX_LISTENERS {
-            self.closing.push(self.attached.remove(0).0.close(taken_over(), &Outbox::default()));
+            let (oldest, _) = self.attached.remove(0);
+            self.closing.push(oldest.close(Refusal::taken_over().into(), &Outbox::default()));
         }
         self.is_socket = false;
         self.attached.push((listener, token));

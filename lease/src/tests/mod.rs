@@ -93,7 +93,7 @@ fn in_a_turn(has_tool_timeout: bool) -> World {
 #[test]
 fn each_timeout_comes_at_its_own_second() {
     let idle = World::new(true);
-    assert_eq!(idle.timeline(), ["90: the lease was idle for too long"]);
+    assert_eq!(idle.timeline(), ["90: IdleTimeout", "90: the lease was idle for too long"]);
 
     let mut starting = World::new(true);
     starting.play(Move::StartTurn { id: 1, valid: true });

@@ -251,6 +251,8 @@ impl World {
             Move::Reload => {
                 // It is refused if the turn began before the lease was resumable.
                 if let Ok(state) = self.lease.resume(None) {
+                    let stale = self.lease.resume(Some(self.client.received)).unwrap_err();
+                    assert_eq!(stale.kind(), Some("taken_over"));
                     self.client = Client::after_reload(&state);
                     self.replay(&state);
                 }

@@ -21,7 +21,7 @@ export class ToolError extends Error {
   name = "ToolError";
 }
 
-/** A request that never left, and so is safe to send on another lease. */
+/** A request that never ran, and so is safe to send on another lease. */
 export class Unsent extends JangateError {
   /** @param {JangateError} reason */
   constructor({ message, kind, code }) {
@@ -50,7 +50,7 @@ export function errorFromClose({ code, reason }) {
 /** @param {RpcError} error */
 export function errorFromRpc({ code, message, data }) {
   const { kind, retryable } = /** @type {{ kind?: string, retryable?: boolean }} */ (data ?? {});
-  return new JangateError(message, { code, kind, retryable, data });
+  return new JangateError(message, { code, kind: kind === "taken_over" ? "superseded" : kind, retryable, data });
 }
 
 /** @param {string} message @param {unknown} [cause] */

@@ -159,11 +159,12 @@ export class Lease {
     if (this.isOver) return;
     this.#socket = undefined;
     this.#requests.detach();
+    // Before this close the gateway answers every request that it has read, so the others never ran.
+    if (socket.endedIdle) return this.#end(new Unsent(error));
     if (hasKind(error, "draining", "runtime_exited")) return this.#end(error);
     if (hasKind(error, "forbidden", "superseded")) return this.#gateway.end(error);
     if (hasKind(error, "too_large")) this.#requests.failLargest(error);
     this.#shortLivedSockets = socket.wasSteady ? 0 : this.#shortLivedSockets + 1;
-    // 4408 may mean that the lease is gone or only the socket. Resuming finds out which.
     this.#gateway.report("reconnecting", error);
     this.#resume().catch((thrown) => {
       const failure = asJangateError(thrown);

@@ -42,6 +42,7 @@ export class Socket {
   #unsentBytes = 0;
   #token = "";
   #createdAt = Date.now();
+  #hasIdleNotice = false;
 
   /** @param {Gateway} gateway @param {string} url */
   constructor(gateway, url) {
@@ -55,6 +56,11 @@ export class Socket {
       this.#closed.resolve();
       this.#fail(errorFromClose(close));
     };
+  }
+
+  /** Whether the gateway closed it because the lease was idle. */
+  get endedIdle() {
+    return this.#hasIdleNotice && this.#failure?.code === 4408;
   }
 
   /** Whether it has lasted long enough that replacing it at once cannot become a busy loop. */
@@ -138,6 +144,7 @@ export class Socket {
     } else if (frame.method === "gateway/notice") {
       // If this fails, the gateway closes with 4401, and reconnecting asks for a token again.
       if (frame.params.kind === "token_expiring") this.#refreshToken().catch(ignore);
+      if (frame.params.kind === "idle_timeout") this.#hasIdleNotice = true;
       notify(this.#gateway.onNotice, frame.params);
     } else if (this.#listener) {
       this.#listener.onFrame(frame);

@@ -104,7 +104,11 @@ export type NoticeKind =
   /**
    * Send a new token in `gateway/auth`, or the connection will close with 4401.
    */
-  | "token_expiring";
+  | "token_expiring"
+  /**
+   * The lease ends, and the connection closes with 4408. A request with no answer by then never ran.
+   */
+  | "idle_timeout";
 export type CancelReason =
   | "interrupted"
   | "client_gone"

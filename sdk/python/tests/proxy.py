@@ -15,7 +15,7 @@ class Proxy:
         self._is_down = False
         self.refused = asyncio.Event()
         self.connections = 0
-        self._loses: str | None = None
+        self._losing: set[tuple[asyncio.StreamWriter, str]] = set()
         self.lost = asyncio.Event()
         # Each connection is cut once it has brought the client this much.
         self.cut_after_bytes: int | None = None
@@ -34,9 +34,9 @@ class Proxy:
         self.cut()
         await asyncio.gather(*self._relays)
 
-    def lose(self, direction: str | None) -> None:
-        """Throws away "requests" or "replies", until the next cut."""
-        self._loses = direction
+    def lose(self, direction: str) -> None:
+        """The connections that are open now throw away their "requests" or "replies"."""
+        self._losing |= {(writer, direction) for writer in self._writers}
         self.lost.clear()
 
     def refuse(self, is_down: bool) -> None:
@@ -45,7 +45,6 @@ class Proxy:
         self.refused.clear()
 
     def cut(self) -> None:
-        self._loses = None
         while self._writers:
             self._writers.pop().transport.abort()
 
@@ -89,7 +88,7 @@ class Proxy:
     ) -> None:
         with suppress(OSError):
             while bytes_left != 0 and (data := await reader.read(bytes_left or 1 << 20)):
-                if self._loses == direction:
+                if (writer, direction) in self._losing:
                     self.lost.set()
                     continue
                 writer.write(data)

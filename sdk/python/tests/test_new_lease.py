@@ -25,7 +25,6 @@ async def test_a_request_that_crosses_an_idle_close_gets_a_new_lease(tmp_path: P
             proxy.lose("requests")
             turn = session.send(call("clock"))
             await proxy.lost.wait()
-            proxy.lose(None)
             assert await text_of(turn) == "noon"
             assert client.lease_id != lease_id
             assert leases[-2:] == [lease_id, client.lease_id]

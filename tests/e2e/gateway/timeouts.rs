@@ -138,6 +138,9 @@ async fn a_prompt_outside_a_turn_does_not_keep_a_lease_from_being_idle() {
     let (mut client, mut child) = (gateway.connect().await, gateway.puppet(1).await);
     child.say(item(json!({"type": "permission_request", "request_id": "perm-1"}))).await;
     client.event("permission_request").await;
+    let notice = client.next().await;
+    assert_eq!(notice["method"], "gateway/notice");
+    assert_eq!(notice["params"]["kind"], "idle_timeout");
     assert_eq!(client.closed().await, (4408, "the lease was idle for too long".into()));
 }
 

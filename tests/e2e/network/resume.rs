@@ -116,6 +116,24 @@ async fn a_reloaded_page_may_reuse_an_id_that_the_child_still_owes_the_old_page(
 }
 
 #[tokio::test]
+async fn a_count_from_before_a_reload_gets_taken_over_and_disturbs_nothing() {
+    let gateway = Setup::new().start().await;
+    let (mut old, session) = gateway.client_in_session(json!({})).await;
+    let lease = old.resumable().await;
+    old.turn(&session, "before").await;
+    let (mut page, state) = gateway.resume(json!({"leaseId": lease})).await;
+    page.finish_turn().await;
+
+    let mut stale = gateway.try_connect("/v1/rpc?resume=1", &gateway.token).await.unwrap();
+    let params = json!({"leaseId": lease, "received": old.frames_read});
+    assert_eq!(kind(&stale.err("gateway/resume", params).await), (-32010, "taken_over"));
+    assert_eq!(text(&page.turn(&session, "still mine").await), "still mine");
+
+    // The new page's own first count is good.
+    gateway.resume(json!({"leaseId": lease, "received": state["received"]})).await;
+}
+
+#[tokio::test]
 async fn a_lost_or_impossible_cursor_gets_replay_gap_and_disturbs_nothing() {
     let gateway = Setup::new().set("resume.buffer", "4KiB").start().await;
     let (mut client, session) = gateway.client_in_session(json!({})).await;

@@ -83,7 +83,7 @@ def from_http(status: int, body: bytes | bytearray | None) -> JangateError:
     )
 
 
-def from_close(closing: ConnectionClosed) -> JangateError:
+def from_close(closing: ConnectionClosed, *, after_idle_notice: bool = False) -> JangateError:
     if closing.sent and closing.sent.code == 1009 and not closing.rcvd_then_sent:
         return JangateError(closing.sent.reason, kind="reply_too_large", code=1009)
     # If this side closed first, as after a missed ping, the code received is only an echo.
@@ -91,6 +91,6 @@ def from_close(closing: ConnectionClosed) -> JangateError:
         return connection_lost("the connection was lost")
     code, reason = closing.rcvd.code, closing.rcvd.reason
     kind, retryable = _CLOSE_KINDS.get(code, ("connection_lost", True))
-    if code == TIMED_OUT and "idle" in reason:
+    if code == TIMED_OUT and after_idle_notice:
         kind = "idle"
     return JangateError(reason or f"closed with {code}", kind=kind, code=code, retryable=retryable)

@@ -80,6 +80,7 @@ class Link:
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
         self._writer = spawn(self._write())
         self._refresher: asyncio.Task[None] | None = None
+        self._has_idle_notice = False
         self._end: JangateError | None = None
 
     @classmethod
@@ -163,7 +164,7 @@ class Link:
             text = await self._socket.recv(decode=False)
             frame: Frame = json.loads(text)
         except ConnectionClosed as closing:
-            raise from_close(closing) from None
+            raise from_close(closing, after_idle_notice=self._has_idle_notice) from None
         except (ValueError, RecursionError) as error:
             raise JangateError("a frame is not JSON", kind="protocol_error") from error
         if answer := self._answers.pop(frame.get("id", ""), None):
@@ -179,6 +180,8 @@ class Link:
             if self._refresher:
                 self._refresher.cancel()
             self._refresher = spawn(self._refresh())
+        elif notice["kind"] == "idle_timeout":
+            self._has_idle_notice = True
         notify(self._on_notice, notice)
 
     async def _refresh(self) -> None:

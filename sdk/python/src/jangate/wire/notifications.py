@@ -40,6 +40,7 @@ NoticeKind: TypeAlias = Literal[
     "quota_exceeded",
     "other",
     "token_expiring",
+    "idle_timeout",
 ]
 
 
