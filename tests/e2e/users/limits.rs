@@ -106,6 +106,22 @@ async fn reported_usage_replaces_estimates_for_subagents_and_compaction_too_and_
 }
 
 #[tokio::test]
+async fn a_request_that_never_reached_the_provider_costs_nothing() {
+    // The port is bound, so that no other test takes it, but nothing listens on it.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    let config = format!(
+        "[providers.down]\nbase_url = '{url}'\nmax_retries = 1\n[profiles.default]\nmodel = 'down/m'"
+    );
+    let gateway = Setup::new().config(&config).start().await;
+    let (mut client, session) = gateway.client_in_session(json!({})).await;
+    let frames = client.turn(&session, "word ".repeat(1000)).await;
+    assert_has(tags(&frames), "request_provenance retry request_provenance error");
+    assert_eq!(tokens(&gateway).await, 0);
+}
+
+#[tokio::test]
 async fn neither_an_interrupt_nor_a_disconnect_makes_a_request_free() {
     let mut provider = Provider::start().await;
     let gateway = Setup::new().provider(&provider).start().await;
