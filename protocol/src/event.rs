@@ -87,6 +87,9 @@ pub enum Event {
     Error {
         code: String,
         message: String,
+        /// The request never reached the provider, so it cost nothing.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        unreachable: bool,
     },
     /// A failed provider request is about to be sent again.
     Retry {
@@ -94,6 +97,9 @@ pub enum Event {
         max_attempts: u32,
         delay_ms: u64,
         reason: String,
+        /// The request never reached the provider, so it cost nothing.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        unreachable: bool,
     },
     /// The turn waits for its subagents.
     Parked,
@@ -118,6 +124,9 @@ pub enum Event {
         name: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
+        /// The request never reached the provider, so it cost nothing.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        unreachable: bool,
     },
     AgentMessage {
         from: String,
@@ -138,7 +147,7 @@ pub enum Event {
 
 impl Event {
     pub fn error(message: impl Into<String>) -> Self {
-        Self::Error { code: "error".into(), message: message.into() }
+        Self::Error { code: "error".into(), message: message.into(), unreachable: false }
     }
 
     /// What this reports of tokens used, a subagent's included.

@@ -121,11 +121,13 @@ pub(crate) enum Outcome {
 pub(crate) struct Failure {
     pub(crate) kind: FailureKind,
     pub(crate) message: String,
+    /// The last request never reached the provider.
+    pub(crate) unreachable: bool,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), unreachable: false }
     }
 }
 
@@ -156,7 +158,7 @@ impl Outcome {
                 let error = format!("the provider stopped the answer: {stop_reason}");
                 (Some(error), Some(Refused::Text))
             }
-            Self::Failed(Failure { kind, message }) => {
+            Self::Failed(Failure { kind, message, .. }) => {
                 let refused = match kind {
                     FailureKind::ImagesRefused => Some(Refused::Images),
                     FailureKind::ContextOverflow => Some(Refused::Size),

@@ -59,6 +59,7 @@ pub(super) struct Fields {
     phase: Name,
     reason: Name,
     error: Option<Name>,
+    unreachable: bool,
     body_bytes: u64,
     images: Option<Vec<Image>>,
 }
@@ -69,6 +70,7 @@ struct Image {
     bytes: u64,
 }
 
+/// Jan's events have no field for a provider's status, and give it as `HTTP 429` in their text.
 fn status(message: &str) -> Option<u16> {
     message.split_once("HTTP ")?.1.get(..3)?.parse().ok()
 }
@@ -82,11 +84,9 @@ impl Progress {
     pub(super) fn read(tag: &str, run: String, event: &str) -> Option<Self> {
         let fields = || mended_object::<Fields>(event);
         let was_refused = matches!(tag, "retry" | "error" | "subagent_end" | "compaction")
-            && fields().is_some_and(|Fields { reason, message, error, .. }| {
+            && fields().is_some_and(|Fields { reason, message, error, unreachable, .. }| {
                 let words = reason.0 + &message.0 + &or_empty(error);
-                words == "context_overflow"
-                    || words.contains("cannot be reached")
-                    || status(&words) >= Some(400)
+                unreachable || words == "context_overflow" || status(&words) >= Some(400)
             });
         let milestone = match tag {
             "step" => Milestone::Step,

@@ -16,11 +16,13 @@ pub(crate) struct ProviderError {
     pub(crate) message: String,
     /// How long the provider asked us to wait.
     pub(crate) retry_after: Option<Duration>,
+    /// No response came at all, as opposed to one that broke off.
+    pub(crate) unreachable: bool,
 }
 
 impl ProviderError {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_after: None }
+        Self { kind, message: message.into(), retry_after: None, unreachable: false }
     }
 }
 

@@ -134,8 +134,9 @@ impl EventSource {
             .body(body);
         let response = timeout(endpoint.stall_timeout(), request.send())
             .await
-            .map_err(|_| endpoint.error(ErrorKind::TimedOut, "cannot be reached: it timed out"))?
-            .map_err(|error| endpoint.connection_error("cannot be reached", error))?;
+            .map_err(|_| endpoint.error(ErrorKind::TimedOut, "cannot be reached: it timed out"))
+            .and_then(|sent| sent.map_err(|it| endpoint.connection_error("cannot be reached", it)))
+            .map_err(|error| ProviderError { unreachable: true, ..error })?;
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let is_document = content_type.is_some_and(|it| it.contains("json") || it.contains("html"));
         if !response.status().is_success() || is_document {

@@ -230,6 +230,7 @@ impl Turn {
         subagent.agent.steers.take();
         let history = std::mem::take(&mut subagent.agent.transcript).history;
         let (run_id, name) = (subagent.assignment.run_id.clone(), subagent.assignment.name.clone());
+        let unreachable = matches!(outcome, Outcome::Failed(Failure { unreachable: true, .. }));
         let error = match outcome {
             Outcome::Completed { .. } => None,
             Outcome::Failed(Failure { kind: FailureKind::MaxSteps, .. }) => {
@@ -239,7 +240,7 @@ impl Turn {
             Outcome::Interrupted => Some("it was stopped".to_owned()),
         };
         subagents.notes.push(note(&name, &history, error.as_deref()));
-        self.emit(AgentId::Main, Event::SubagentEnd { run_id, name, error });
+        self.emit(AgentId::Main, Event::SubagentEnd { run_id, name, error, unreachable });
     }
 }
 

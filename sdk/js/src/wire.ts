@@ -265,6 +265,10 @@ export type Event =
       type: "error";
       code: string;
       message: string;
+      /**
+       * The request never reached the provider, so it cost nothing.
+       */
+      unreachable?: boolean;
     }
   /**
    * A failed provider request is about to be sent again.
@@ -275,6 +279,10 @@ export type Event =
       max_attempts: number;
       delay_ms: number;
       reason: string;
+      /**
+       * The request never reached the provider, so it cost nothing.
+       */
+      unreachable?: boolean;
     }
   /**
    * The turn waits for its subagents.
@@ -310,6 +318,10 @@ export type Event =
       run_id: string;
       name: string;
       error?: string | null;
+      /**
+       * The request never reached the provider, so it cost nothing.
+       */
+      unreachable?: boolean;
     }
   | {
       type: "agent_message";

@@ -44,10 +44,11 @@ async fn provenance_can_be_recomputed_from_what_the_provider_received() {
 fn assert_failed(frames: &[Value], words: &str) {
     let [.., error, completed] = frames else { panic!("{frames:?}") };
     let message = &completed["params"]["error"];
-    assert_eq!(
-        error["params"]["event"],
-        json!({"type": "error", "code": "error", "message": message})
-    );
+    let mut expected = json!({"type": "error", "code": "error", "message": message});
+    if words.contains("cannot be reached") {
+        expected["unreachable"] = json!(true);
+    }
+    assert_eq!(error["params"]["event"], expected);
     assert_eq!(completed["params"]["stopReason"], "error");
     assert_has(message, words);
     assert!(!message.to_string().contains(Provider::KEY));

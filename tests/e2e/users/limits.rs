@@ -118,6 +118,7 @@ async fn a_request_that_never_reached_the_provider_costs_nothing() {
     let (mut client, session) = gateway.client_in_session(json!({})).await;
     let frames = client.turn(&session, "word ".repeat(1000)).await;
     assert_has(tags(&frames), "request_provenance retry request_provenance error");
+    assert_eq!(events(&frames, "retry")[0]["unreachable"], true);
     assert_eq!(tokens(&gateway).await, 0);
 }
 

@@ -67,6 +67,6 @@ impl From<ProviderError> for Failure {
             }
             ErrorKind::Misconfigured => FailureKind::Misconfigured,
         };
-        Self::new(kind, error.message)
+        Self { kind, message: error.message, unreachable: error.unreachable }
     }
 }

@@ -50,8 +50,11 @@ impl Asker<'_> {
             };
             let Some(delay) = retry::delay(&error, attempt) else { return Err(error) };
             attempt += 1;
-            let (delay_ms, reason) = (delay.as_millis() as u64, error.message);
-            events.emit(Event::Retry { attempt, max_attempts, delay_ms, reason }).await;
+            let delay_ms = delay.as_millis() as u64;
+            let ProviderError { message: reason, unreachable, .. } = error;
+            events
+                .emit(Event::Retry { attempt, max_attempts, delay_ms, reason, unreachable })
+                .await;
             tokio::time::sleep(delay).await;
         }
     }

@@ -107,11 +107,15 @@ impl TurnIds {
                 events.push(Event::Done { stop_reason, usage });
                 (StopReason::Completed, None, None)
             }
-            Outcome::Failed(Failure { kind, message })
+            Outcome::Failed(Failure { kind, message, unreachable })
                 if stopped.is_none() || kind == FailureKind::NotSaved =>
             {
                 let code = if kind == FailureKind::MaxSteps { "max_steps" } else { "error" };
-                events.push(Event::Error { code: code.into(), message: message.clone() });
+                events.push(Event::Error {
+                    code: code.into(),
+                    message: message.clone(),
+                    unreachable,
+                });
                 (StopReason::Error, Some(message), Some(kind))
             }
             _ => (StopReason::Interrupted, None, None),

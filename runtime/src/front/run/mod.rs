@@ -242,7 +242,7 @@ async fn finish(mut printer: Printer, Ending { outcome, leftovers, .. }: Ending)
 }
 
 /// Reports a failure with Jan's error code and exit code for it.
-async fn fail(mut printer: Printer, Failure { kind, message }: Failure) -> io::Result<u8> {
+async fn fail(mut printer: Printer, Failure { kind, message, .. }: Failure) -> io::Result<u8> {
     let (code, message, exit_code) = match kind {
         FailureKind::MaxSteps => {
             ("error", "the model was still calling tools at --max-turns".into(), OUT_OF_STEPS)

@@ -93,6 +93,7 @@ class ErrorEvent(TypedDict):
     type: Literal["error"]
     code: str
     message: str
+    unreachable: NotRequired[bool]
 
 
 class RetryEvent(TypedDict):
@@ -101,6 +102,7 @@ class RetryEvent(TypedDict):
     max_attempts: int
     delay_ms: int
     reason: str
+    unreachable: NotRequired[bool]
 
 
 class ParkedEvent(TypedDict):
@@ -127,6 +129,7 @@ class SubagentEndEvent(TypedDict):
     run_id: str
     name: str
     error: NotRequired[str | None]
+    unreachable: NotRequired[bool]
 
 
 AgentMessageEvent = TypedDict(
