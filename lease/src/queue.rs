@@ -6,9 +6,6 @@ use bytes::Bytes;
 
 use crate::frame::ClientFrame;
 
-/// An empty queue keeps room for no more than this many entries.
-pub(crate) const IDLE_CAPACITY: usize = 8;
-
 pub(crate) trait ByteSize {
     fn bytes(&self) -> usize;
 }
@@ -46,7 +43,8 @@ impl<T: ByteSize> ByteQueue<T> {
     pub(crate) fn pop(&mut self) -> Option<T> {
         let entry = self.entries.pop_front()?;
         self.bytes -= entry.bytes() + size_of::<T>();
-        if self.entries.is_empty() && self.entries.capacity() > IDLE_CAPACITY {
+        // Most leases are idle, so an empty queue keeps no memory.
+        if self.entries.is_empty() {
             self.entries = VecDeque::new();
         }
         Some(entry)

@@ -62,7 +62,11 @@ impl Sessions {
         let Some(id) = id else { return };
         match self.0.iter_mut().find(|session| session.id == id) {
             Some(session) => session.tools = tools,
-            None => self.0.push(Session { id, tools, permit }),
+            None => {
+                // Most leases have one session, and a plain push would make room for four.
+                self.0.reserve_exact(1);
+                self.0.push(Session { id, tools, permit });
+            }
         }
     }
 }

@@ -12,6 +12,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jangate_auth::Identity;
 use jangate_protocol::gateway::{ErrorKind, Notice, NoticeKind, Owner, Refusal};
+use tokio::task::unconstrained;
+use tokio::time::timeout_at;
 
 use super::expiry::{Expiry, Standing};
 use super::revocations::{Changes, Revocations};
@@ -131,14 +133,10 @@ impl TokenWatch {
 }
 
 fn alarm(deadline: Option<Instant>, mut changes: Changes) -> BoxFuture<'static, ()> {
-    let wait = async move {
-        match deadline {
-            Some(deadline) => {
-                drop(tokio::time::timeout_at(deadline.into(), changes.changed()).await)
-            }
-            None => drop(changes.changed().await),
-        }
-    };
-    // It is polled only once, so tokio must not put that poll off to let other tasks run.
-    tokio::task::unconstrained(wait).boxed()
+    let changed = async move { drop(changes.changed().await) };
+    // An alarm is polled only once, so tokio must not put that poll off to let other tasks run.
+    match deadline {
+        Some(deadline) => unconstrained(timeout_at(deadline.into(), changed)).map(drop).boxed(),
+        None => unconstrained(changed).boxed(),
+    }
 }

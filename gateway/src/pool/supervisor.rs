@@ -64,7 +64,7 @@ impl Supervisor {
     }
 
     async fn tell(&self, message: Message) {
-        let _ = self.shared.manager.send(message).await;
+        let _ = Box::pin(self.shared.manager.send(message)).await;
     }
 
     async fn run_in(&self, home: PathBuf) -> Option<Slot> {
@@ -87,6 +87,7 @@ impl Supervisor {
     }
 
     /// Returns once the child's whole process group has ended, with the slot that its lease held.
+    /// The steps at the start and the end are boxed, so that they take no memory while the child runs.
     async fn supervise(&self, home: &Path, spawned: Spawned) -> Option<Slot> {
         let Spawned { mut process, stdin, stdout, stderr } = spawned;
         let (pid, spec) = (process.id(), &self.profile.spec);
@@ -131,7 +132,7 @@ impl Supervisor {
                 slot = self.report_failure(&cause).await;
             }
         }
-        process.end_group(spec.pool.exit_grace).await;
+        Box::pin(process.end_group(spec.pool.exit_grace)).await;
         if timeout(LAST_STDERR_WAIT, &mut logging).await.is_err() {
             logging.abort();
         }

@@ -39,7 +39,11 @@ impl Outgoing {
     }
 
     pub(crate) fn next_effect(&mut self) -> Option<Effect> {
-        self.effects.pop_front()
+        let effect = self.effects.pop_front()?;
+        if self.effects.is_empty() {
+            self.effects = VecDeque::new();
+        }
+        Some(effect)
     }
 
     pub(crate) fn observe(&mut self, event: LeaseEvent) {

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 
-use crate::queue::IDLE_CAPACITY;
+/// An empty outbox keeps room for this many frames, so that a stream of tokens does not allocate for each.
+const IDLE_CAPACITY: usize = 8;
 
 #[derive(Debug, Clone)]
 pub struct Frame {

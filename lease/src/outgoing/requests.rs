@@ -144,8 +144,8 @@ impl Requests {
     pub(super) fn withdraw(&mut self, id: &RequestId) -> ReplyTo {
         let reply_to = self.awaited.remove(id).map_or(ReplyTo::Nobody, |it| it.reply_to);
         if self.awaited.is_empty() {
-            self.awaited.shrink_to(3);
-            self.forwarded.shrink_to(4);
+            self.awaited.shrink_to_fit();
+            self.forwarded.shrink_to_fit();
         }
         reply_to
     }
