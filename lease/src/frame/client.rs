@@ -51,7 +51,9 @@ impl BadFrame {
 
 impl ClientFrame {
     pub fn parse(text: String) -> Result<Self, Box<BadFrame>> {
-        let has_escapes = memchr::memmem::find(text.as_bytes(), br"\u").is_some();
+        // Most frames, and all base64, have nothing to mend, which one pass shows.
+        let is_plain = memchr::memchr3(b'\\', b'\n', b'\r', text.as_bytes()).is_none();
+        let has_escapes = !is_plain && memchr::memmem::find(text.as_bytes(), br"\u").is_some();
         let text = if has_escapes { json::repaired(text) } else { text };
         let (id, method, names) = read_envelope(&text).map_err(|error| {
             #[derive(Default, Deserialize)]
@@ -69,7 +71,8 @@ impl ClientFrame {
                 object::<Method>(&text).is_some_and(|it| it.method.0.starts_with(PREFIX));
             Box::new(BadFrame { id, error, is_for_gateway, bytes: text.len() })
         })?;
-        Ok(Self { id, method, text: on_one_line(text).into(), names, params: OnceLock::new() })
+        let text = if is_plain { text } else { on_one_line(text) };
+        Ok(Self { id, method, text: text.into(), names, params: OnceLock::new() })
     }
 
     pub fn text(&self) -> &str {
