@@ -27,7 +27,7 @@ pub(super) struct Meter {
     own: Estimate,
     subagents: Vec<(String, Estimate)>,
     uncharged: i64,
-    /// The model has been used since the last charge. A usage report alone does not count.
+    /// The model has been used since the last charge and the last usage report.
     is_spending: bool,
     turn_total: i64,
 }
@@ -58,6 +58,9 @@ impl Meter {
                     .zip(usage.completion_tokens)
                     .map(|(a, b)| a.saturating_add(b));
                 let estimate = std::mem::take(self.estimate(run)).tokens;
+                // This request is over. If it was the turn's last, its answer is whole and must not
+                // be interrupted. If another follows, that one is judged against the budget.
+                self.is_spending = false;
                 // Some servers report zeros, which no request costs.
                 let reported = usage.total_tokens.max(parts).filter(|tokens| *tokens > 0);
                 self.add(
@@ -109,5 +112,32 @@ impl Meter {
                 self.subagents.len() - 1
             });
         &mut self.subagents[position].1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn own(milestone: Milestone) -> Progress {
+        Progress { run: String::new(), milestone, was_refused: false }
+    }
+
+    #[test]
+    fn a_finished_request_is_not_new_spending_but_the_next_one_is() {
+        let mut meter = Meter::default();
+        let request = own(Milestone::Request {
+            provider: None,
+            model: "m".into(),
+            text_bytes: 40,
+            images: 0,
+        });
+        meter.progress(&request);
+        meter.output(200, 0);
+        let usage = serde_json::from_str(r#"{"total_tokens": 1234}"#).unwrap();
+        meter.progress(&own(Milestone::Usage(usage)));
+        assert_eq!(meter.take(), Some((1234, false)));
+        meter.progress(&request);
+        assert_eq!(meter.take(), Some((10, true)));
     }
 }
