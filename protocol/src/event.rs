@@ -289,6 +289,9 @@ pub struct Usage {
     pub total_tokens: Option<u64>,
     pub cached_tokens: Option<u64>,
     pub cache_write_tokens: Option<u64>,
+    /// The part of `completion_tokens` that was reasoning.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasoning_tokens: Option<u64>,
 }
 
 impl Usage {
@@ -300,6 +303,7 @@ impl Usage {
             (&mut self.total_tokens, more.total_tokens),
             (&mut self.cached_tokens, more.cached_tokens),
             (&mut self.cache_write_tokens, more.cache_write_tokens),
+            (&mut self.reasoning_tokens, more.reasoning_tokens),
         ] {
             *sum = count.map(|count| count.saturating_add(sum.unwrap_or(0))).or(*sum);
         }

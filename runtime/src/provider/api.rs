@@ -24,7 +24,7 @@ pub(super) fn of_type(api_type: ApiType) -> Option<&'static dyn Api> {
 }
 
 pub(super) trait Api: Sync {
-    fn route(&self, provider: &Provider) -> Route;
+    fn route(&self, provider: &Provider, model: &str) -> Route;
     fn body(&self, request: Request, provider: &Provider) -> Value;
     fn assembler(&self) -> Box<dyn Assemble>;
 }

@@ -6,21 +6,20 @@ mod demo;
 mod error;
 mod http;
 mod openai;
+mod request;
 pub(crate) mod retry;
 mod stream;
 
 use bytes::Bytes;
-use jangate_config::{ApiType, DEMO_MODEL, Provider, Providers};
+use jangate_config::{ApiType, DEMO_MODEL, ModelSettings, Provider, Providers};
 use jangate_protocol::event::Message;
-use jangate_protocol::tools::ToolSpec;
-use serde_json::{Value, json};
 
 use self::api::Api;
 pub(crate) use self::error::{ErrorKind, ProviderError};
 use self::http::EventSource;
 pub(crate) use self::http::HttpClients;
+pub(crate) use self::request::Request;
 pub(crate) use self::stream::{Reply, Stream};
-use crate::history::Prompt;
 
 pub(crate) struct Model {
     pub(crate) provider: String,
@@ -28,6 +27,7 @@ pub(crate) struct Model {
     pub(crate) id: String,
     /// `None` for the demo model.
     endpoint: Option<Provider>,
+    pub(crate) settings: ModelSettings,
 }
 
 impl Model {
@@ -37,10 +37,14 @@ impl Model {
                 provider: choice.provider.into(),
                 id: choice.model.into(),
                 endpoint: config.by_name.get(choice.provider).cloned(),
+                settings: ModelSettings::default(),
             }),
-            None if name == DEMO_MODEL => {
-                Ok(Self { provider: "demo".into(), id: "echo".into(), endpoint: None })
-            }
+            None if name == DEMO_MODEL => Ok(Self {
+                provider: "demo".into(),
+                id: "echo".into(),
+                endpoint: None,
+                settings: ModelSettings::default(),
+            }),
             None => Err(ProviderError::new(
                 ErrorKind::Misconfigured,
                 format!(
@@ -95,7 +99,7 @@ impl Model {
             }
         };
         let api = self.api()?;
-        let mut route = api.route(endpoint);
+        let mut route = api.route(endpoint, &self.id);
         // A thread's id can be any text, and providers take only ASCII here.
         let session: String = url::form_urlencoded::byte_serialize(session_id.as_bytes()).collect();
         route.headers.push(("x-client-request-id", format!("jan-{session}")));
@@ -122,29 +126,4 @@ pub(crate) enum Payload {
     /// The demo reads only the last message.
     Demo(Option<Message>),
     Json(Bytes),
-}
-
-/// A request in the chat-completions form, before an API gives it its own.
-pub(crate) struct Request {
-    model: String,
-    pub(crate) prompt: Prompt,
-    tools: Vec<ToolSpec>,
-}
-
-impl Request {
-    pub(crate) fn new(model: &Model, mut prompt: Prompt, tools: Vec<ToolSpec>) -> Self {
-        // Done before the request is hashed for its provenance, so that the hash covers it.
-        if model.endpoint.is_some() {
-            prompt.alternate_roles();
-        }
-        Self { model: model.id.clone(), prompt, tools }
-    }
-
-    pub(crate) fn body(&self) -> Value {
-        let mut body = json!({"model": self.model, "messages": self.prompt.messages});
-        if !self.tools.is_empty() {
-            body["tools"] = json!(self.tools);
-        }
-        body
-    }
 }

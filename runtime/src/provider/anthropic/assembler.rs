@@ -86,6 +86,7 @@ impl Assembler {
             total_tokens,
             cached_tokens,
             cache_write_tokens,
+            ..Usage::default()
         })
     }
 }

@@ -18,7 +18,7 @@ const THINKING: &str = "thinking_blocks";
 pub(super) struct Messages;
 
 impl Api for Messages {
-    fn route(&self, provider: &Provider) -> Route {
+    fn route(&self, provider: &Provider, _: &str) -> Route {
         let mut headers = vec![("anthropic-version", "2023-06-01".to_owned())];
         headers.extend(provider.api_key.as_ref().map(|key| ("x-api-key", key.expose().to_owned())));
         // Jan's addresses end in /v1, and those meant for Anthropic's own SDKs do not.

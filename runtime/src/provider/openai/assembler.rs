@@ -198,6 +198,7 @@ fn usage(reported: &Value) -> Usage {
         total_tokens: count("/total_tokens"),
         cached_tokens: count("/prompt_tokens_details/cached_tokens"),
         cache_write_tokens: count("/prompt_tokens_details/cache_write_tokens"),
+        reasoning_tokens: count("/completion_tokens_details/reasoning_tokens"),
     }
 }
 

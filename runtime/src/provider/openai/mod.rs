@@ -12,7 +12,7 @@ use super::api::{Api, Assemble, Route};
 pub(super) struct ChatCompletions;
 
 impl Api for ChatCompletions {
-    fn route(&self, provider: &Provider) -> Route {
+    fn route(&self, provider: &Provider, _: &str) -> Route {
         let key = provider.api_key.as_ref().filter(|key| !key.expose().is_empty());
         let authorization = key.map(|key| ("authorization", format!("Bearer {}", key.expose())));
         Route { path: "chat/completions".into(), headers: authorization.into_iter().collect() }
