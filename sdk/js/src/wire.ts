@@ -928,6 +928,10 @@ export interface Usage {
   total_tokens?: number | null;
   cached_tokens?: number | null;
   cache_write_tokens?: number | null;
+  /**
+   * The part of `completion_tokens` that was reasoning.
+   */
+  reasoning_tokens?: number | null;
 }
 export interface PlannedRun {
   name: string;

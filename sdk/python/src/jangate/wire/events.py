@@ -181,6 +181,7 @@ class Usage(TypedDict):
     total_tokens: NotRequired[int | None]
     cached_tokens: NotRequired[int | None]
     cache_write_tokens: NotRequired[int | None]
+    reasoning_tokens: NotRequired[int | None]
 
 
 class PlannedRun(TypedDict):
