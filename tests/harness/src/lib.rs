@@ -31,7 +31,7 @@ pub use net::{free_address, free_localhost_address, http, serve};
 pub use nginx::{nginx, put_nginx_in_front};
 pub use peer::{Peer, events, tags, text};
 pub use programs::{in_repository, isolated, jangate, node_server, outcome, run};
-pub use provider::{Exchange, Provider, Usage};
+pub use provider::{Api, Exchange, Provider, Usage};
 pub use puppet::{ANSWER_PROBE, Puppet, item};
 pub use runtime::{FillingDisk, Runtime, RuntimeUnderTest, agent, configure, on_pipes};
 pub use serde_json::{Value, json};

@@ -1,25 +1,30 @@
 //! Replies in Anthropic's messages API.
 
-use super::{Encoder, Usage};
+use super::{Encoder, Usage, named_event};
 use crate::{Value, json};
 
-#[derive(Default)]
 pub(super) struct Messages {
+    /// The message as `message_start` gives it.
+    message: Value,
     /// How many content blocks have been started. The last of them is still open.
     blocks: usize,
     is_in_text: bool,
 }
 
-fn event(data: Value) -> String {
-    format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap())
-}
-
 impl Messages {
+    pub(super) fn new(request: u64, model: Value) -> Self {
+        let message = json!({
+            "id": format!("msg_{request}"), "type": "message", "role": "assistant", "model": model, "content": [],
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        });
+        Self { message, blocks: 0, is_in_text: false }
+    }
+
     /// Ends the open block. Before the first block, it starts the message instead.
     fn boundary(&self) -> String {
-        event(match self.blocks.checked_sub(1) {
+        named_event(match self.blocks.checked_sub(1) {
             Some(index) => json!({"type": "content_block_stop", "index": index}),
-            None => json!({"type": "message_start", "message": {"role": "assistant"}}),
+            None => json!({"type": "message_start", "message": self.message}),
         })
     }
 
@@ -27,13 +32,15 @@ impl Messages {
         self.is_in_text = block["type"] == "text";
         let start =
             json!({"type": "content_block_start", "index": self.blocks, "content_block": block});
-        let events = vec![self.boundary(), event(start)];
+        let events = vec![self.boundary(), named_event(start)];
         self.blocks += 1;
         events
     }
 
     fn delta(&self, delta: Value) -> String {
-        event(json!({"type": "content_block_delta", "index": self.blocks - 1, "delta": delta}))
+        named_event(
+            json!({"type": "content_block_delta", "index": self.blocks - 1, "delta": delta}),
+        )
     }
 }
 
@@ -47,16 +54,22 @@ impl Encoder for Messages {
         events
     }
 
-    /// Each call is a whole block, with the signature `signed`.
-    fn reasoning(&mut self, text: &str) -> Vec<String> {
-        let mut events = self.start_block(json!({"type": "thinking", "thinking": ""}));
+    /// Each call is a whole block, whose default signature is `signed`.
+    fn reasoning(&mut self, text: &str, signature: Option<&str>) -> Vec<String> {
+        let mut events =
+            self.start_block(json!({"type": "thinking", "thinking": "", "signature": ""}));
         events.push(self.delta(json!({"type": "thinking_delta", "thinking": text})));
-        events.push(self.delta(json!({"type": "signature_delta", "signature": "signed"})));
+        events.push(
+            self.delta(
+                json!({"type": "signature_delta", "signature": signature.unwrap_or("signed")}),
+            ),
+        );
         events
     }
 
     fn tool_call(&mut self, id: &str, name: &str, arguments: &str) -> Vec<String> {
-        let mut events = self.start_block(json!({"type": "tool_use", "id": id, "name": name}));
+        let mut events =
+            self.start_block(json!({"type": "tool_use", "id": id, "name": name, "input": {}}));
         events.push(self.delta(json!({"type": "input_json_delta", "partial_json": arguments})));
         events
     }
@@ -66,12 +79,13 @@ impl Encoder for Messages {
             "stop" => "end_turn",
             "tool_calls" => "tool_use",
             "length" => "max_tokens",
+            "content_filter" => "refusal",
             other => other,
         };
         let mut last = json!({"type": "message_delta", "delta": {"stop_reason": reason}});
         if let Some(Usage { input, output }) = usage {
             last["usage"] = json!({"input_tokens": input, "output_tokens": output});
         }
-        vec![self.boundary(), event(last), event(json!({"type": "message_stop"}))]
+        vec![self.boundary(), named_event(last), named_event(json!({"type": "message_stop"}))]
     }
 }

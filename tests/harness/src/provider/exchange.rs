@@ -3,11 +3,11 @@
 use std::io;
 
 use axum::body::Body;
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::{Encoder, Usage, chat_completions, encoder_for};
+use super::{Api, Encoder, Usage, chat_completions};
 use crate::{Value, json, soon};
 
 /// A response's status, and the name and value of its one header.
@@ -15,10 +15,16 @@ type Head = (u16, &'static str, String);
 
 /// Dropping it ends the reply's body. If nothing was written, the request fails with 500.
 pub struct Exchange {
+    pub api: Api,
     pub path: String,
+    pub query: String,
     pub headers: HeaderMap,
     pub body: Value,
-    encoder: Box<dyn Encoder>,
+    /// All that has been written in reply, once a test has set this to `Some`.
+    pub recording: Option<String>,
+    number: u64,
+    /// Made at the reply's first step, when the body has been parsed.
+    encoder: Option<Box<dyn Encoder>>,
     head: Option<oneshot::Sender<Head>>,
     chunks: mpsc::UnboundedSender<io::Result<String>>,
     /// Its sender is dropped with the response.
@@ -27,7 +33,11 @@ pub struct Exchange {
 
 impl Exchange {
     /// Also returns the HTTP response, which is ready once the test has begun to reply.
-    pub(super) fn open(path: String, headers: HeaderMap) -> (Self, impl Future<Output = Response>) {
+    pub(super) fn open(
+        number: u64,
+        uri: &Uri,
+        headers: HeaderMap,
+    ) -> (Self, impl Future<Output = Response>) {
         let (head, chosen_head) = oneshot::channel::<Head>();
         let (chunks, mut written) = mpsc::unbounded_channel();
         let (exists, response_exists) = watch::channel(());
@@ -41,9 +51,20 @@ impl Exchange {
             }));
             Response::builder().status(status).header(name, value).body(body).unwrap()
         };
-        let (encoder, head) = (encoder_for(&path), Some(head));
-        let body = Value::Null;
-        (Self { path, headers, body, encoder, head, chunks, response_exists }, response)
+        let exchange = Self {
+            api: Api::of_path(uri.path()),
+            path: uri.path().into(),
+            query: uri.query().unwrap_or_default().into(),
+            headers,
+            body: Value::Null,
+            recording: None,
+            number,
+            encoder: None,
+            head: Some(head),
+            chunks,
+            response_exists,
+        };
+        (exchange, response)
     }
 
     /// Each message's role and content, without the system prompt.
@@ -71,7 +92,13 @@ impl Exchange {
     }
 
     pub fn think(&mut self, text: &str) -> &mut Self {
-        self.encode(|encoder| encoder.reasoning(text))
+        self.encode(|encoder| encoder.reasoning(text, None))
+    }
+
+    /// `signature` becomes Anthropic's `signature`, OpenAI's `encrypted_content` or Gemini's
+    /// `thoughtSignature`. Chat completions have none.
+    pub fn think_signed(&mut self, text: &str, signature: &str) -> &mut Self {
+        self.encode(|encoder| encoder.reasoning(text, Some(signature)))
     }
 
     pub fn tool_call(&mut self, id: &str, name: &str, arguments: &str) -> &mut Self {
@@ -105,7 +132,8 @@ impl Exchange {
     }
 
     fn encode(&mut self, step: impl FnOnce(&mut dyn Encoder) -> Vec<String>) -> &mut Self {
-        for event in step(&mut *self.encoder) {
+        let new = || self.api.encoder(self.number, self.body["model"].clone());
+        for event in step(&mut **self.encoder.get_or_insert_with(new)) {
             self.raw(&event);
         }
         self
@@ -118,6 +146,9 @@ impl Exchange {
         if self.head.is_some() {
             self.send_head(200, "content-type", "text/event-stream");
         }
+        if let Some(recording) = &mut self.recording {
+            recording.push_str(bytes);
+        }
         let _ = self.chunks.send(Ok(bytes.into()));
         self
     }
@@ -129,7 +160,10 @@ impl Exchange {
 
     /// One chunk of a chat completion.
     pub fn delta(&mut self, delta: Value) -> &mut Self {
-        self.raw(&chat_completions::delta(delta))
+        self.raw(
+            &chat_completions::ChatCompletions::new(self.number, self.body["model"].clone())
+                .delta(delta),
+        )
     }
 
     pub fn refuse(mut self, status: u16, content_type: &str, body: &str) {
