@@ -329,6 +329,18 @@ pub struct Provenance {
     pub tools_sha256: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<ImageDigest>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileDigest>,
+}
+
+/// A PDF in a provider request.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct FileDigest {
+    pub sha256: String,
+    pub bytes: usize,
+    /// Roughly the model tokens that it takes.
+    pub estimated_tokens: usize,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

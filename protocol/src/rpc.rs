@@ -103,6 +103,8 @@ pub struct Capabilities {
     pub turn: bool,
     /// Tool and permission requests carry `tool_call_id`.
     pub tool_call_ids: bool,
+    /// Content may have `file` parts.
+    pub pdfs: bool,
     /// `thread/*`, `threadId`, `session/history/set`, and the resume of a saved thread.
     pub threads: bool,
     /// `turn/start` takes `maxSteps`.
@@ -111,8 +113,14 @@ pub struct Capabilities {
 
 impl Capabilities {
     /// Those of `jangate agent rpc`.
-    pub const EMBEDDED: Self =
-        Self { session: true, turn: true, tool_call_ids: true, threads: true, max_steps: true };
+    pub const EMBEDDED: Self = Self {
+        session: true,
+        turn: true,
+        tool_call_ids: true,
+        pdfs: true,
+        threads: true,
+        max_steps: true,
+    };
 }
 
 /// Who decides whether a host tool may run.

@@ -1,6 +1,6 @@
 //! A saved thread as AG-UI's messages.
 
-use jangate_protocol::content::{Content, Part};
+use jangate_protocol::content::{Content, PDF_TYPE, Part};
 use jangate_protocol::event::ToolCall;
 use jangate_protocol::threads::CallStatus;
 use serde::Serialize;
@@ -16,6 +16,12 @@ pub(crate) static MESSAGE_WRITER: MessageWriter = MessageWriter { question, repl
 enum UserPart<'a> {
     Text { text: &'a str },
     Image { source: Source<'a> },
+    Document { source: Source<'a>, metadata: Named<'a> },
+}
+
+#[derive(Serialize)]
+struct Named<'a> {
+    filename: &'a str,
 }
 
 #[derive(Serialize)]
@@ -36,6 +42,10 @@ fn question(list: &mut MessageList, id: &str, content: &Content) {
             let (mime_type, value) = image_url.split().unwrap_or_default();
             UserPart::Image { source: Source { mime_type, value } }
         }
+        Part::File { file } => UserPart::Document {
+            source: Source { mime_type: PDF_TYPE, value: file.base64().unwrap_or_default() },
+            metadata: Named { filename: &file.filename },
+        },
     });
     list.open(with(message, "content", parts.collect::<Vec<_>>()));
 }

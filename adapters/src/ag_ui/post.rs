@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use jangate_protocol::content::{Content, Part};
+use jangate_protocol::content::{Content, PDF_TYPE, Part};
 use jangate_protocol::event::FunctionCall;
 use jangate_protocol::json::check_values;
 use jangate_protocol::threads::{CallStatus, ThreadMessage};
@@ -94,11 +94,14 @@ struct Call {
 }
 
 #[derive(Deserialize)]
-struct PostedPart {
+struct PostedPart<'a> {
     #[serde(rename = "type")]
     kind: String,
     text: Option<String>,
     source: Option<Source>,
+    /// An app may put anything here. CopilotKit puts a file's name.
+    #[serde(borrow)]
+    metadata: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -110,22 +113,31 @@ struct Source {
     value: String,
 }
 
-impl PostedPart {
+impl PostedPart<'_> {
     fn into_part(self) -> Result<Part, String> {
-        match (&*self.kind, self.source.unwrap_or_default()) {
-            ("text", _) => Ok(Part::Text { text: self.text.unwrap_or_default() }),
-            ("image", Source { kind, mime_type, value })
-                if kind == "data" && !value.starts_with(DIGEST_PREFIX) =>
-            {
-                Ok(messages::image(
-                    ["data:", &mime_type.unwrap_or_default(), ";base64,", &value].concat(),
-                ))
-            }
-            ("image", source) => Ok(messages::image(source.value)),
-            (kind, _) => Err(format!(
-                "content of the type `{kind:.100}` cannot be sent; only text and images can"
-            )),
+        #[derive(Deserialize)]
+        struct Named {
+            filename: String,
         }
+        let Source { kind, mime_type, value } = self.source.unwrap_or_default();
+        let label = match &*self.kind {
+            "text" => return Ok(Part::Text { text: self.text.unwrap_or_default() }),
+            "image" => "image/*",
+            "document" => mime_type.as_deref().unwrap_or(PDF_TYPE),
+            other => {
+                return Err(format!(
+                    "content of the type `{other:.100}` cannot be sent; only text, images and PDFs can"
+                ));
+            }
+        };
+        let url = match kind == "data" && !value.starts_with(DIGEST_PREFIX) {
+            true => {
+                ["data:", mime_type.as_deref().unwrap_or_default(), ";base64,", &value].concat()
+            }
+            false => value,
+        };
+        let named = self.metadata.and_then(|it| parse::<Named>(it.get().as_bytes()).ok());
+        messages::attachment(label, named.map(|it| it.filename), url)
     }
 }
 

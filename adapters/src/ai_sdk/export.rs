@@ -1,6 +1,6 @@
 //! A saved thread as `UIMessage`s. All of a turn's steps are one message, as they were when they streamed.
 
-use jangate_protocol::content::{Content, Part};
+use jangate_protocol::content::{Content, PDF_TYPE, Part};
 use jangate_protocol::event::ToolCall;
 use jangate_protocol::threads::CallStatus;
 use serde::Serialize;
@@ -14,8 +14,15 @@ pub(crate) static MESSAGE_WRITER: MessageWriter = MessageWriter { question, repl
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
 enum UserPart<'a> {
-    Text { text: &'a str },
-    File { media_type: &'a str, url: &'a str },
+    Text {
+        text: &'a str,
+    },
+    File {
+        media_type: &'a str,
+        url: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        filename: Option<&'a str>,
+    },
 }
 
 fn question(list: &mut MessageList, id: &str, content: &Content) {
@@ -28,6 +35,12 @@ fn question(list: &mut MessageList, id: &str, content: &Content) {
                 Part::ImageUrl { image_url } => UserPart::File {
                     media_type: image_url.split().map_or("image/*", |(kind, _)| kind),
                     url: &image_url.url,
+                    filename: None,
+                },
+                Part::File { file } => UserPart::File {
+                    media_type: PDF_TYPE,
+                    url: &file.file_data,
+                    filename: Some(&file.filename),
                 },
             })
             .collect(),

@@ -1,7 +1,7 @@
 //! What `useChat` posts.
 
 use bytes::Bytes;
-use jangate_protocol::content::{Content, ImageUrl, Part};
+use jangate_protocol::content::{Content, Part};
 use jangate_protocol::event::ToolCall;
 use jangate_protocol::json::check_values;
 use jangate_protocol::threads::{CallStatus, ThreadMessage, TurnEnd};
@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use crate::chat::{Conversation, Exchange, Intent, MessageReader, Post, Steps};
 use crate::json::{self, List, Members, Messages, as_text, parse, parse_post};
-use crate::messages::{self, DIGEST_PREFIX};
+use crate::messages;
 use crate::new_id;
 use crate::params::FrontendTool;
 use crate::run::Answer;
@@ -67,6 +67,7 @@ struct UiPart<'a> {
     text: Option<String>,
     media_type: Option<String>,
     url: Option<String>,
+    filename: Option<String>,
     tool_call_id: Option<String>,
     tool_name: Option<String>,
     state: Option<String>,
@@ -144,18 +145,7 @@ impl UiPart<'_> {
             }
             "file" => {
                 let label = self.media_type.unwrap_or_default();
-                let image_url = ImageUrl { url: self.url.unwrap_or_default(), detail: None };
-                Some(
-                    match label.starts_with("image/")
-                        || image_url.url.starts_with(DIGEST_PREFIX)
-                        || image_url.split().is_ok()
-                    {
-                        true => Ok(Part::ImageUrl { image_url }),
-                        false => Err(format!(
-                            "a file of the type `{label:.100}` cannot be sent; only images can"
-                        )),
-                    },
-                )
+                Some(messages::attachment(&label, self.filename, self.url.unwrap_or_default()))
             }
             _ => None,
         }

@@ -1,11 +1,11 @@
 //! Shrinking a post while it arrives, by replacing its earlier images with their digests.
 //!
 //! A frontend posts every image of its chat again with each message. The thread already has the
-//! earlier ones, so a digest is enough to match each of them.
+//! earlier ones, so a digest is enough to match each of them. PDFs are posted and replaced in the same way.
 
 use std::ops::Range;
 
-use jangate_protocol::content::ImageUrl;
+use jangate_protocol::content;
 
 /// The path to an image's data in each protocol. An empty key stands for any item of a list.
 const IMAGE_PATHS: [&[&str]; 2] =
@@ -18,8 +18,10 @@ pub fn replace_images_with_digests(body: &mut Vec<u8>, end: usize) {
     let (mut read, mut written) = (0, 0);
     for place in images(&body[..end]) {
         // PHP escapes the `/` in base64, and .NET the `+`.
-        let Ok(url) = serde_json::from_slice(&body[place.start - 1..=place.end]) else { continue };
-        let digest = ImageUrl { url, detail: None }.digest();
+        let Ok(url) = serde_json::from_slice::<String>(&body[place.start - 1..=place.end]) else {
+            continue;
+        };
+        let digest = content::digest(&url);
         body.copy_within(read..place.start, written);
         written += place.start - read;
         body[written..written + digest.len()].copy_from_slice(digest.as_bytes());
@@ -65,6 +67,7 @@ fn string_end(json: &[u8], mut at: usize) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
+    use jangate_protocol::content::ImageUrl;
     use serde_json::json;
 
     use super::*;
@@ -78,7 +81,7 @@ mod tests {
             json!({"url": image.url, "messages": [{"parts": [tool, {"url": url}]}, {"content": [{"source": {"value": value}}]}]})
                 .to_string()
         };
-        let (whole, digest) = (post(&image.url, &data), image.digest());
+        let (whole, digest) = (post(&image.url, &data), content::digest(&image.url));
         let stages = [whole.clone(), post(&digest, &data), post(&digest, &digest)];
         let mut reached = 0;
         for end in 0..=whole.len() {
@@ -101,7 +104,10 @@ mod tests {
             String::from_utf8(body).unwrap()
         };
         for (plain, escaped) in [("/", r"\/"), ("+", r"\u002B")] {
-            assert_eq!(replaced(&image.url.replace(plain, escaped)), post(&image.digest()));
+            assert_eq!(
+                replaced(&image.url.replace(plain, escaped)),
+                post(&content::digest(&image.url))
+            );
         }
         let broken = image.url.replace('z', r"\z");
         assert_eq!(replaced(&broken), post(&broken));

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use jangate_protocol::content::{Content, Part};
+use jangate_protocol::content::{Content, Part, digest};
 use jangate_protocol::event::ToolCall;
 use jangate_protocol::json::Fingerprint;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage, TurnEnd};
@@ -65,6 +65,7 @@ impl SavedCall {
 pub(super) struct QuestionKey {
     id: Option<Fingerprint>,
     text: u64,
+    /// Of its images and PDFs.
     images: Option<Fingerprint>,
 }
 
@@ -75,10 +76,9 @@ impl QuestionKey {
             Some(Content::Parts(parts)) => parts.iter().for_each(|part| match part {
                 Part::Text { text: part } if part.trim().is_empty() => {}
                 Part::Text { text: part } => part.trim().hash(&mut text),
-                Part::ImageUrl { image_url } if image_url.url.starts_with(DIGEST_PREFIX) => {
-                    images.push(image_url.url.clone());
-                }
-                Part::ImageUrl { image_url } => images.push(image_url.digest()),
+                attachment => images.extend(attachment.url().map(|url| {
+                    if url.starts_with(DIGEST_PREFIX) { url.to_owned() } else { digest(url) }
+                })),
             }),
             Some(Content::Text(whole)) => whole.trim().hash(&mut text),
             None => {}

@@ -28,6 +28,12 @@ export function imageUrlsOf(content) {
 export const imagesOf = (content) => imageUrlsOf(content).map((src, index) => element("img", { src, alt: `Image ${index + 1}` }));
 
 /** @param {Content} content */
+function pdfNamesOf(content) {
+  if (typeof content === "string") return [];
+  return content.flatMap((part) => (part.type === "file" ? [element("p", {}, `PDF: ${part.file.filename}`)] : []));
+}
+
+/** @param {Content} content */
 export function userMessage(content) {
-  return element("article", { class: "user", "aria-label": "You" }, ...imagesOf(content), element("p", {}, textOf(content)));
+  return element("article", { class: "user", "aria-label": "You" }, ...imagesOf(content), ...pdfNamesOf(content), element("p", {}, textOf(content)));
 }

@@ -43,10 +43,11 @@ impl Meter {
             self.add(if refused.has_output { 0 } else { -(refused.tokens as i64) });
         }
         match milestone {
-            Milestone::Request { text_bytes, images, .. } => {
+            Milestone::Request { text_bytes, images, pdf_tokens, .. } => {
                 let tokens = text_bytes
                     .div_ceil(BYTES_PER_TOKEN)
                     .saturating_add(images * TOKENS_PER_IMAGE)
+                    .saturating_add(*pdf_tokens)
                     .min(MAX_REQUEST_TOKENS);
                 *self.estimate(run) = Estimate { tokens, has_output: false };
                 self.spend(tokens);
@@ -131,6 +132,7 @@ mod tests {
             model: "m".into(),
             text_bytes: 40,
             images: 0,
+            pdf_tokens: 0,
         });
         meter.progress(&request);
         meter.output(200, 0);

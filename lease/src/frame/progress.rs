@@ -20,9 +20,11 @@ pub enum Milestone {
     Request {
         provider: Option<String>,
         model: String,
-        /// Without its images.
+        /// Without its images and PDFs.
         text_bytes: u64,
         images: u64,
+        /// The runtime's estimate for its PDFs.
+        pdf_tokens: u64,
     },
     /// A piece of a subagent's output, with the size of its event.
     Output(usize),
@@ -61,13 +63,15 @@ pub(super) struct Fields {
     error: Option<Name>,
     unreachable: bool,
     body_bytes: u64,
-    images: Option<Vec<Image>>,
+    images: Option<Vec<Attachment>>,
+    files: Option<Vec<Attachment>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Image {
+struct Attachment {
     bytes: u64,
+    estimated_tokens: u64,
 }
 
 /// Jan's events have no field for a provider's status, and give it as `HTTP 429` in their text.
@@ -91,13 +95,22 @@ impl Progress {
         let milestone = match tag {
             "step" => Milestone::Step,
             "request_provenance" => {
-                let Fields { provider, model: Name(model), body_bytes, images, .. } = fields()?;
+                let Fields { provider, model: Name(model), body_bytes, images, files, .. } =
+                    fields()?;
                 let provider = provider.map(|Name(provider)| provider);
-                let images = images.unwrap_or_default();
-                let text_bytes = images.iter().fold(body_bytes, |rest, image| {
-                    rest.saturating_sub((image.bytes / 3).saturating_mul(4))
+                let (images, files) = (images.unwrap_or_default(), files.unwrap_or_default());
+                let text_bytes = images.iter().chain(&files).fold(body_bytes, |rest, it| {
+                    rest.saturating_sub((it.bytes / 3).saturating_mul(4))
                 });
-                Milestone::Request { provider, model, text_bytes, images: images.len() as u64 }
+                let pdf_tokens =
+                    files.iter().map(|it| it.estimated_tokens).fold(0, u64::saturating_add);
+                Milestone::Request {
+                    provider,
+                    model,
+                    text_bytes,
+                    images: images.len() as u64,
+                    pdf_tokens,
+                }
             }
             "token" | "reasoning" | "tool_call_args_delta" => Milestone::Output(event.len()),
             "retry" => Milestone::Retry,

@@ -1,6 +1,7 @@
 //! What a profile lets a client ask for: pass, rewrite or refuse.
 
 mod options;
+mod pdfs;
 mod project;
 mod sessions;
 
@@ -110,6 +111,7 @@ impl Policy {
         struct NamesModel {
             model: String,
         }
+        self.check_pdfs(&frame)?;
         let mut change = None;
         match frame.method.as_str() {
             method::SESSION_START => {

@@ -71,7 +71,7 @@ impl ToolAnswer {
     }
 }
 
-/// A short list that passes or fails the content checks just as the whole list would: its images,
+/// A short list that passes or fails the content checks just as the whole list would: its images and PDFs,
 /// and one letter if it has any text.
 struct Sample(Vec<Part>);
 
@@ -100,7 +100,7 @@ impl<'de> Visitor<'de> for Sample {
             }
         }
         if images > MAX_IMAGES {
-            let why = format!("{images} images are over the limit of {MAX_IMAGES}");
+            let why = format!("{images} images and PDFs are over the limit of {MAX_IMAGES}");
             return Err(A::Error::custom(why));
         }
         self.0.extend(has_text.then(|| Part::Text { text: "a".into() }));

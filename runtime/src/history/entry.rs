@@ -1,6 +1,6 @@
 //! One message of a conversation, as it is held and saved.
 
-use jangate_protocol::content::{Content, ERROR_PREFIX, IMAGE_ONLY, Part};
+use jangate_protocol::content::{Content, ERROR_PREFIX, Part};
 use jangate_protocol::threads::{CallStatus, EarlierCall, Origin, TurnEnd};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -218,8 +218,11 @@ impl CallResult {
 pub(super) fn mark_as_error(content: &mut Content) {
     if let Some(text) = content.first_text_mut() {
         text.insert_str(0, ERROR_PREFIX);
-    } else if let Content::Parts(parts) = content {
-        parts.insert(0, Part::Text { text: format!("{ERROR_PREFIX}{IMAGE_ONLY}") });
+        return;
+    }
+    let text = format!("{ERROR_PREFIX}{}", content.plain());
+    if let Content::Parts(parts) = content {
+        parts.insert(0, Part::Text { text });
     }
 }
 

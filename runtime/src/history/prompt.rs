@@ -235,19 +235,18 @@ impl Prompt {
         }
     }
 
-    /// For chat completions, where a tool message cannot hold an image. Images follow in a user
+    /// For chat completions, where a tool message cannot hold an image or a PDF. Those follow in a user
     /// message after the last of a step's results, because nothing may stand between those.
     pub(crate) fn move_tool_images(&mut self) {
         let mut moved = Vec::new();
         let mut messages = std::mem::take(&mut self.messages).into_iter().peekable();
         while let Some(mut message) = messages.next() {
             if let Message::Tool { tool_call_id, content } = &mut message
-                && content.images().next().is_some()
+                && content.attachments().next().is_some()
             {
-                moved.push(Part::Text { text: format!("Image from tool call {tool_call_id}:") });
-                moved.extend(
-                    content.images().map(|image| Part::ImageUrl { image_url: image.clone() }),
-                );
+                let kind = if content.files().next().is_some() { "File" } else { "Image" };
+                moved.push(Part::Text { text: format!("{kind} from tool call {tool_call_id}:") });
+                moved.extend(content.attachments().cloned());
                 *content = Content::Text(content.plain());
             }
             self.messages.push(message);

@@ -19,7 +19,7 @@ pub(crate) enum InvalidMessage {
     Id,
     #[error("a system message cannot be set; use systemPrompt")]
     SystemRole,
-    #[error("an assistant's message cannot have images")]
+    #[error("an assistant's message cannot have images or PDFs")]
     ImageInAnswer,
     #[error("a tool message needs tool_call_id")]
     NoCallId,
@@ -94,7 +94,7 @@ impl TryFrom<ThreadMessage> for Entry {
                 content.check_as_input()?;
                 Body::Input(Input { content, origin, earlier_calls })
             }
-            Role::Assistant if content.iter().any(|it| it.images().next().is_some()) => {
+            Role::Assistant if content.iter().any(|it| it.attachments().next().is_some()) => {
                 return Err(InvalidMessage::ImageInAnswer);
             }
             Role::Assistant => Body::Answer(Answer {

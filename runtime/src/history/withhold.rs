@@ -11,6 +11,7 @@ use super::{Body, Entry, History, describe_calls};
 /// A turn that was too large for the model is later sent with this many bytes of each message.
 const SENT_OF_OVERSIZED_TEXT: usize = 1024;
 const IMAGE_WITHHELD: &str = "(An image is left out here, because you cannot be shown it.)";
+const PDF_WITHHELD: &str = "(A PDF is left out here, because you cannot be shown it.)";
 const TEXT_WITHHELD: &str = "(This is left out, because your provider refused it.)";
 
 /// What a model refused, in a turn that failed for that reason.
@@ -218,7 +219,7 @@ impl Shown<'_> {
         describe_calls(&shown.collect::<Vec<_>>())
     }
 
-    /// Drops blank parts, which Anthropic refuses, and labels each image with its true type.
+    /// Drops blank parts, which Anthropic refuses, and labels each image and PDF with its true type.
     pub(super) fn content(&self, content: &Content) -> Content {
         let parts = match content {
             Content::Text(text) => return Content::Text(self.cut(text)),
@@ -236,9 +237,17 @@ impl Shown<'_> {
                 }
                 _ => Part::Text { text: IMAGE_WITHHELD.into() },
             }),
+            Part::File { file } => Some(match keeps_images.then(|| file.labelled()) {
+                Some(Ok(file)) => Part::File { file },
+                _ => Part::Text { text: PDF_WITHHELD.into() },
+            }),
         };
         let parts = Content::Parts(parts.iter().filter_map(part).collect());
         // A model without vision may take no parts at all.
-        if parts.images().next().is_some() { parts } else { Content::Text(self.cut(&parts.text())) }
+        if parts.attachments().next().is_some() {
+            parts
+        } else {
+            Content::Text(self.cut(&parts.text()))
+        }
     }
 }

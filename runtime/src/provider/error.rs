@@ -75,7 +75,19 @@ const MODERATION: [&str; 6] = [
     "content policy",
     "management policy",
 ];
-const IMAGES: [&str; 4] = ["image", "multimodal", "multi-modal", "mmproj"];
+/// A refused PDF is handled as a refused image is.
+const IMAGES: [&str; 10] = [
+    "image",
+    "multimodal",
+    "multi-modal",
+    "mmproj",
+    "pdf",
+    "input_file",
+    "file_data",
+    "content[].type",
+    "part type: file",
+    "variant `file`",
+];
 /// Anthropic and Google report these with status 400, though nothing is wrong with the request.
 const ACCOUNT: [&str; 6] = ["credit", "balance", "billing", "quota", "usage limit", "api key"];
 
@@ -134,6 +146,8 @@ pub(super) enum StreamError {
     TooManyValues(#[from] json::TooManyValues),
     #[error("it made over {} tool calls in one reply", super::api::MAX_TOOL_CALLS)]
     TooManyCalls,
+    #[error("it sent over {0} items in one reply")]
+    TooManyItems(usize),
     #[error("the stream ended before the reply did")]
     CutShort,
 }
@@ -148,9 +162,11 @@ impl StreamError {
         match self {
             Self::Reported(message) => ErrorKind::of_reported(message),
             Self::Aborted => ErrorKind::ServerError,
-            Self::Unreadable(_) | Self::TooManyValues(_) | Self::TooManyCalls | Self::CutShort => {
-                ErrorKind::BrokenStream
-            }
+            Self::Unreadable(_)
+            | Self::TooManyValues(_)
+            | Self::TooManyCalls
+            | Self::TooManyItems(_)
+            | Self::CutShort => ErrorKind::BrokenStream,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use jangate_protocol::content::{Content, Part};
+use jangate_protocol::content::{Content, Part, digest};
 use jangate_protocol::threads::{
     ThreadListParams, ThreadListResult, ThreadReadParams, ThreadReadResult, ThreadSummary,
 };
@@ -141,10 +141,9 @@ impl Store {
             if let (Some(Content::Parts(parts)), Some(false)) =
                 (entry.content_mut(), params.image_data)
             {
-                for part in parts {
-                    let Part::ImageUrl { image_url } = part else { continue };
-                    size = size.saturating_sub(image_url.url.len());
-                    image_url.url = image_url.digest();
+                for url in parts.iter_mut().filter_map(Part::url_mut) {
+                    size = size.saturating_sub(url.len());
+                    *url = digest(url);
                 }
             }
             bytes += size;

@@ -169,7 +169,7 @@ test("the stop route ends the provider's request and keeps the text", async (t) 
 test("errors reach the page in words, and the chat goes on", async (t) => {
   const gateway = await startGateway(t);
   const chat = openChat(gateway);
-  await chat.sendMessage({ files: [{ type: "file", mediaType: "application/pdf", url: "data:," }] });
+  await chat.sendMessage({ files: [{ type: "file", mediaType: "application/zip", url: "data:," }] });
   assert.match(chat.error.message, /only images/);
   const sending = chat.sendMessage({ text: "Go" });
   (await gateway.next()).refuse(402, "out of credit");

@@ -242,10 +242,11 @@ impl Planner<'_> {
         {
             return self.compare_answer(posted, goes_on);
         }
-        let images = || question.iter().flat_map(|it| &it.content).flat_map(Content::images);
-        if !posted.steps.is_empty() && images().any(|image| image.url.starts_with(DIGEST_PREFIX)) {
+        let attached = || question.iter().flat_map(|it| &it.content).flat_map(Content::attachments);
+        let is_digest = |url: &str| url.starts_with(DIGEST_PREFIX);
+        if !posted.steps.is_empty() && attached().any(|part| part.url().is_some_and(is_digest)) {
             return Err(RpcError::invalid_params(
-                "the post is over limits.max_history, and has images that the saved thread does not",
+                "the post is over limits.max_history, and has images or PDFs that the saved thread does not",
             ));
         }
         // Skip a question that was refused when it was new, or it would fail every later post too.

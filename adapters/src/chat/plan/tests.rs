@@ -261,8 +261,8 @@ fn an_image_that_is_only_named_has_to_be_in_the_thread() {
         let part = json!({"type": "image_url", "image_url": {"url": url}});
         json!({"role": "user", "content": [part], "parts": [{"type": "file", "mediaType": "image/png", "url": url}]})
     };
-    let thread = saved(json!([asked(&image.digest()), answer("a")]));
-    for url in [image.url.clone(), image.digest()] {
+    let thread = saved(json!([asked(&jangate_protocol::content::digest(&image.url)), answer("a")]));
+    for url in [image.url.clone(), jangate_protocol::content::digest(&image.url)] {
         let post = post(json!({"messages": [asked(&url), answer("a"), question("q")]}));
         assert_eq!(plan(&thread, &post, false).unwrap().keep, 2);
         assert_eq!(plan(&Outline::default(), &post, true).is_ok(), url == image.url);

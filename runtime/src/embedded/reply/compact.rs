@@ -221,8 +221,11 @@ fn would_overflow(question: &Question, history: &History, window: Option<usize>)
         let images = || messages.iter().filter_map(content).flat_map(Content::images);
         let tools = serde_json::to_string(&question.tools).map_or(0, |json| json.len());
         let bytes = tools + messages.iter().map(Message::bytes).sum::<usize>();
-        (bytes - images().map(|it| it.url.len()).sum::<usize>()) / BYTES_PER_TOKEN
+        let files = || messages.iter().filter_map(content).flat_map(Content::files);
+        let urls = images().map(|it| it.url.len()).chain(files().map(|it| it.file_data.len()));
+        (bytes - urls.sum::<usize>()) / BYTES_PER_TOKEN
             + images().count() * TOKENS_PER_IMAGE
+            + files().map(|it| it.estimated_tokens()).sum::<usize>()
     };
     // What is withheld from the model counts here, since it is held in memory.
     history.uncovered().iter().map(Entry::bytes).sum::<usize>() > PREFLIGHT_BYTES

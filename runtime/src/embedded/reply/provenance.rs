@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use jangate_protocol::event::{ImageDigest, Message, Provenance};
+use jangate_protocol::event::{FileDigest, ImageDigest, Message, Provenance};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -27,6 +27,7 @@ pub(super) fn of(
         body_bytes,
         tools_sha256: body.get("tools").map(|tools| digest(tools).0),
         images: request.prompt.messages.iter().flat_map(image_digests).collect(),
+        files: request.prompt.messages.iter().flat_map(file_digests).collect(),
     }
 }
 
@@ -45,6 +46,18 @@ fn image_digests(message: &Message) -> Vec<ImageDigest> {
             tool_call_id: tool_call_id.cloned(),
         })
         .collect()
+}
+
+fn file_digests(message: &Message) -> Vec<FileDigest> {
+    let (Message::User { content } | Message::Tool { content, .. }) = message else {
+        return Vec::new();
+    };
+    let digests = content.files().filter_map(|file| {
+        let pdf = file.decode().ok()?;
+        let sha256 = hex::encode(Sha256::digest(&pdf));
+        Some(FileDigest { sha256, bytes: pdf.len(), estimated_tokens: file.estimated_tokens() })
+    });
+    digests.collect()
 }
 
 /// The SHA-256 and the length of `value` as compact JSON with sorted keys.

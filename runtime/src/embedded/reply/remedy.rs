@@ -78,8 +78,8 @@ impl Asker<'_> {
 
 fn left_out(remedy: &Remedy) -> Option<&'static str> {
     match (remedy.no_images, remedy.no_unanswered) {
-        (true, true) => Some("its images and the messages that were refused before"),
-        (true, false) => Some("its images"),
+        (true, true) => Some("its images, its PDFs and the messages that were refused before"),
+        (true, false) => Some("its images and PDFs"),
         (false, true) => Some("the messages that were refused before"),
         (false, false) => None,
     }

@@ -3,7 +3,7 @@
 mod assembler;
 
 use jangate_config::Provider;
-use jangate_protocol::content::{Content, Part};
+use jangate_protocol::content::{Content, PDF_TYPE, Part};
 use jangate_protocol::event::{Message, ToolCall};
 use jangate_protocol::tools::ToolSpec;
 use serde_json::{Value, json};
@@ -97,6 +97,11 @@ fn blocks(content: Content) -> Vec<Value> {
             let (media_type, data) = image_url.split().ok()?;
             let source = json!({"type": "base64", "media_type": media_type, "data": data});
             Some(json!({"type": "image", "source": source}))
+        }
+        Part::File { file } => {
+            let source =
+                json!({"type": "base64", "media_type": PDF_TYPE, "data": file.base64().ok()?});
+            Some(json!({"type": "document", "title": file.filename, "source": source}))
         }
     };
     parts.into_iter().filter_map(block).collect()

@@ -1,4 +1,6 @@
-//! Text and image content, and the caps that every message and tool result is held to.
+//! Text, images and PDFs, and the caps that every message and tool result is held to.
+
+mod file;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,9 +8,11 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub use self::file::{File, PDF_TYPE};
 use crate::jsonrpc::RpcError;
 
 pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+/// PDFs count as images for this cap, and for [`MAX_MESSAGE_IMAGE_BYTES`].
 pub const MAX_IMAGES: usize = 8;
 pub const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024;
 pub const MAX_MESSAGE_IMAGE_BYTES: usize = 10 * 1024 * 1024;
@@ -18,7 +22,8 @@ pub const MAX_ECHO_BYTES: usize = 4096;
 pub const ERROR_PREFIX: &str = "ERROR: ";
 /// How the result of a call that the user did not allow begins.
 pub const DENIED: &str = "the user denied permission for this call";
-pub const IMAGE_ONLY: &str = "(image)";
+const IMAGE_ONLY: &str = "(image)";
+const PDF_ONLY: &str = "(PDF)";
 
 /// The text of a `tool_result` event, without what Jan's wire puts before an error.
 pub fn result_text(mut content: String, is_error: bool) -> String {
@@ -39,7 +44,7 @@ pub enum ContentError {
     ImageTooLarge {
         bytes: usize,
     },
-    /// Each image is within its cap, but together they are not.
+    /// The images and PDFs of one message are too large together.
     ImagesTooLarge {
         bytes: usize,
     },
@@ -47,22 +52,26 @@ pub enum ContentError {
     UnknownImageType,
     NotBase64(base64::DecodeError),
     EmptyImage,
+    FileNotDataUrl,
+    FileNotBase64(base64::DecodeError),
+    NotPdf,
+    BadFilename,
 }
 
 impl std::fmt::Display for ContentError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::BlankInput => f.write_str("input must not be blank"),
-            Self::BlankParts => f.write_str("content parts need non-blank text or an image"),
+            Self::BlankParts => f.write_str("content parts need non-blank text, an image or a PDF"),
             Self::TooManyImages { count } => {
-                write!(f, "{count} images are over the limit of {MAX_IMAGES}")
+                write!(f, "{count} images and PDFs are over the limit of {MAX_IMAGES}")
             }
             Self::ImageTooLarge { bytes } => {
                 write!(f, "an image of {bytes} bytes is over the limit of {MAX_IMAGE_BYTES}")
             }
             Self::ImagesTooLarge { bytes } => write!(
                 f,
-                "the images total {bytes} bytes, over the limit of {MAX_MESSAGE_IMAGE_BYTES}"
+                "the images and PDFs total {bytes} bytes, over the limit of {MAX_MESSAGE_IMAGE_BYTES}"
             ),
             Self::NotDataUrl => f.write_str("an image must be a base64 data: URL"),
             Self::UnknownImageType => {
@@ -70,6 +79,12 @@ impl std::fmt::Display for ContentError {
             }
             Self::NotBase64(error) => write!(f, "an image is not base64: {error}"),
             Self::EmptyImage => f.write_str("an image has no data"),
+            Self::FileNotDataUrl => f.write_str("a file must be a base64 data: URL"),
+            Self::FileNotBase64(error) => write!(f, "a file is not base64: {error}"),
+            Self::NotPdf => f.write_str("a file must be a PDF, and this one has no %PDF- header"),
+            Self::BadFilename => {
+                write!(f, "a filename is 1 to {} bytes, and not blank", file::MAX_NAME_BYTES)
+            }
         }
     }
 }
@@ -121,6 +136,7 @@ pub enum Content {
 pub enum Part {
     Text { text: String },
     ImageUrl { image_url: ImageUrl },
+    File { file: File },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -166,6 +182,7 @@ impl<'de> Deserialize<'de> for Part {
         enum Type {
             Text,
             ImageUrl,
+            File,
         }
         #[derive(Deserialize)]
         #[serde(expecting = "a content part")]
@@ -173,16 +190,49 @@ impl<'de> Deserialize<'de> for Part {
             r#type: Type,
             text: Option<String>,
             image_url: Option<ImageUrl>,
+            file: Option<File>,
         }
         match Fields::deserialize(deserializer)? {
             Fields { r#type: Type::Text, text: Some(text), .. } => Ok(Self::Text { text }),
             Fields { r#type: Type::ImageUrl, image_url: Some(image_url), .. } => {
                 Ok(Self::ImageUrl { image_url })
             }
+            Fields { r#type: Type::File, file: Some(file), .. } => Ok(Self::File { file }),
+            Fields { r#type: Type::File, .. } => Err(de::Error::missing_field("file")),
             Fields { r#type: Type::Text, .. } => Err(de::Error::missing_field("text")),
             Fields { r#type: Type::ImageUrl, .. } => Err(de::Error::missing_field("image_url")),
         }
     }
+}
+
+impl Part {
+    /// The `data:` URL of an image or a PDF.
+    pub fn url(&self) -> Option<&str> {
+        match self {
+            Self::Text { .. } => None,
+            Self::ImageUrl { image_url } => Some(&image_url.url),
+            Self::File { file } => Some(&file.file_data),
+        }
+    }
+
+    pub fn url_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Text { .. } => None,
+            Self::ImageUrl { image_url } => Some(&mut image_url.url),
+            Self::File { file } => Some(&mut file.file_data),
+        }
+    }
+}
+
+/// `sha256:` and the hash of a `data:` URL's base64. It identifies the data, whatever type the URL names.
+pub fn digest(url: &str) -> String {
+    let data = url.split_once(',').map_or(url, |(_, data)| data);
+    format!("sha256:{}", hex::encode(Sha256::digest(data)))
+}
+
+/// The type that a base64 `data:` URL names, and its base64.
+fn split_data_url(url: &str) -> Option<(&str, &str)> {
+    url.strip_prefix("data:")?.split_once(";base64,")
 }
 
 impl From<&str> for Content {
@@ -199,7 +249,7 @@ impl Content {
             Self::Parts(parts) => {
                 let texts = parts.iter().filter_map(|part| match part {
                     Part::Text { text } => Some(text.as_str()),
-                    Part::ImageUrl { .. } => None,
+                    Part::ImageUrl { .. } | Part::File { .. } => None,
                 });
                 texts.collect::<Vec<_>>().join("\n")
             }
@@ -211,15 +261,16 @@ impl Content {
             Self::Text(text) => Some(text),
             Self::Parts(parts) => parts.iter_mut().find_map(|part| match part {
                 Part::Text { text } => Some(text),
-                Part::ImageUrl { .. } => None,
+                Part::ImageUrl { .. } | Part::File { .. } => None,
             }),
         }
     }
 
-    /// Its text, or [`IMAGE_ONLY`] if it has nothing but images.
+    /// Its text, or a word for its images or PDFs if it has nothing else.
     pub fn plain(&self) -> String {
         match self.text() {
             text if text.is_empty() && self.images().next().is_some() => IMAGE_ONLY.into(),
+            text if text.is_empty() && self.files().next().is_some() => PDF_ONLY.into(),
             text => text,
         }
     }
@@ -228,6 +279,7 @@ impl Content {
         let of_part = |part: &Part| match part {
             Part::Text { text } => text.len(),
             Part::ImageUrl { image_url } => image_url.url.len(),
+            Part::File { file } => file.filename.len() + file.file_data.len(),
         };
         match self {
             Self::Text(text) => text.len(),
@@ -235,14 +287,26 @@ impl Content {
         }
     }
 
-    pub fn images(&self) -> impl Iterator<Item = &ImageUrl> {
+    /// Its images and PDFs.
+    pub fn attachments(&self) -> impl Iterator<Item = &Part> {
         let parts = match self {
             Self::Text(_) => &[][..],
             Self::Parts(parts) => parts,
         };
-        parts.iter().filter_map(|part| match part {
+        parts.iter().filter(|part| !matches!(part, Part::Text { .. }))
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &ImageUrl> {
+        self.attachments().filter_map(|part| match part {
             Part::ImageUrl { image_url } => Some(image_url),
-            Part::Text { .. } => None,
+            _ => None,
+        })
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &File> {
+        self.attachments().filter_map(|part| match part {
+            Part::File { file } => Some(file),
+            _ => None,
         })
     }
 
@@ -259,7 +323,7 @@ impl Content {
         if matches!(self, Self::Text(_)) {
             return Ok(());
         }
-        let count = self.images().count();
+        let count = self.attachments().count();
         if count == 0 && self.text().trim().is_empty() {
             return Err(ContentError::BlankParts);
         }
@@ -269,6 +333,9 @@ impl Content {
         let mut total = 0;
         for image in self.images() {
             total += image.decode()?.bytes.len();
+        }
+        for file in self.files() {
+            total += file.decode()?.len();
         }
         if total > MAX_MESSAGE_IMAGE_BYTES {
             return Err(ContentError::ImagesTooLarge { bytes: total });
@@ -302,22 +369,12 @@ impl ImageUrl {
     /// The image's type and its base64, without a copy. The type that the URL names is often
     /// wrong, so it is used only if the first bytes are of no known type.
     pub fn split(&self) -> Result<(&'static str, &str), ContentError> {
-        let (label, data) = self
-            .url
-            .strip_prefix("data:")
-            .and_then(|rest| rest.split_once(";base64,"))
-            .ok_or(ContentError::NotDataUrl)?;
+        let (label, data) = split_data_url(&self.url).ok_or(ContentError::NotDataUrl)?;
         let start = STANDARD.decode(data.get(..32).unwrap_or(data)).unwrap_or_default();
         let mime_type = image_type(&start)
             .or_else(|| IMAGE_TYPES.into_iter().find(|known| known.eq_ignore_ascii_case(label)))
             .ok_or(ContentError::UnknownImageType)?;
         Ok((mime_type, data))
-    }
-
-    /// `sha256:` and the hash of the base64. It identifies the image, whatever type the URL names.
-    pub fn digest(&self) -> String {
-        let data = self.url.split_once(',').map_or(&*self.url, |(_, data)| data);
-        format!("sha256:{}", hex::encode(Sha256::digest(data)))
     }
 
     pub fn decode(&self) -> Result<Image, ContentError> {
