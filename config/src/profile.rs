@@ -230,12 +230,12 @@ impl Profile {
 /// Refuses a provider whose API the embedded runtime does not speak.
 fn check_apis(providers: &Providers) -> Result<(), String> {
     for (name, provider) in &providers.by_name {
-        if !provider.api_type.is_built_in() {
+        if !provider.api().is_built_in() {
             return Err(format!(
                 "the embedded runtime does not speak the api_type \"{}\" of the provider `{name}`. \
                  Give that provider its OpenAI-compatible base_url and no api_type, keep it out of \
                  `model` and `models`, or set `command` to a runtime that speaks it",
-                provider.api_type.as_str()
+                provider.api().as_str()
             ));
         }
     }

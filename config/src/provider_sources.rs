@@ -13,7 +13,7 @@ pub(crate) struct WellKnown {
     /// The start of its `_API_KEY` and `_BASE_URL` variables.
     variable_prefix: &'static str,
     pub(crate) base_url: &'static str,
-    pub(crate) api_type: ApiType,
+    pub(crate) api_type: Option<ApiType>,
 }
 
 pub(crate) const WELL_KNOWN: [WellKnown; 2] = [
@@ -21,13 +21,13 @@ pub(crate) const WELL_KNOWN: [WellKnown; 2] = [
         name: "openai",
         variable_prefix: "OPENAI",
         base_url: "https://api.openai.com/v1",
-        api_type: ApiType::Openai,
+        api_type: None,
     },
     WellKnown {
         name: "anthropic",
         variable_prefix: "ANTHROPIC",
         base_url: "https://api.anthropic.com/v1",
-        api_type: ApiType::Anthropic,
+        api_type: Some(ApiType::Anthropic),
     },
 ];
 

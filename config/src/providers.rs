@@ -26,7 +26,8 @@ pub struct Provider {
     pub base_url: Option<HttpUrl>,
     pub api_key: Option<Secret>,
     pub models: Vec<String>,
-    pub api_type: ApiType,
+    /// As it was configured. [`Self::api`] is the one to speak.
+    pub api_type: Option<ApiType>,
     pub headers: BTreeMap<String, Secret>,
     pub connect_timeout: Duration,
     pub stall_timeout: Duration,
@@ -41,7 +42,7 @@ impl Default for Provider {
             base_url: None,
             api_key: None,
             models: Vec::new(),
-            api_type: ApiType::Openai,
+            api_type: None,
             headers: BTreeMap::new(),
             connect_timeout: Duration::from_secs(15),
             // A local model can read a long prompt for minutes before it sends its first byte.
@@ -109,6 +110,18 @@ impl Providers {
 }
 
 impl Provider {
+    /// The API that the embedded runtime speaks to this provider. OpenAI's newest models take tools
+    /// only on Responses, which few other servers have.
+    pub fn api(&self) -> ApiType {
+        // Its regions have addresses such as eu.api.openai.com.
+        let is_openai = |host: &str| host == "api.openai.com" || host.ends_with(".api.openai.com");
+        match (self.api_type, &self.base_url) {
+            (Some(configured), _) => configured,
+            (None, Some(url)) if is_openai(url.host()) => ApiType::OpenaiResponses,
+            (None, _) => ApiType::Openai,
+        }
+    }
+
     /// Takes this provider's key and header values out of text that someone will read.
     pub fn mask(&self, text: String) -> String {
         // Shorter values are placeholders, and masking them would garble ordinary words.
@@ -123,7 +136,7 @@ impl Provider {
 impl ApiType {
     /// Whether the embedded runtime speaks this API.
     pub(crate) fn is_built_in(self) -> bool {
-        matches!(self, Self::Openai | Self::Anthropic)
+        matches!(self, Self::Openai | Self::OpenaiResponses | Self::Anthropic)
     }
 
     pub fn as_str(self) -> &'static str {

@@ -250,9 +250,9 @@ pub(crate) struct ProviderSettings {
     pub(crate) api_key_file: Option<PathBuf>,
     /// Models that may be named without the `provider/` prefix.
     pub(crate) models: Vec<String>,
-    /// The wire API: `"openai"` for chat completions, `"anthropic"`, or for a profile with
-    /// `command` also `"google"` or `"openai-responses"`.
-    pub(crate) api_type: ApiType,
+    /// The wire API: `"openai"` for chat completions, `"openai-responses"`, `"anthropic"` or `"google"`.
+    /// The default is `"openai-responses"` at api.openai.com, and `"openai"` elsewhere.
+    pub(crate) api_type: Option<ApiType>,
     /// Extra headers for each request.
     pub(crate) headers: BTreeMap<String, Secret>,
     /// How long a connection may take to open.

@@ -172,7 +172,35 @@ fn jans_providers_and_model_are_used_only_when_there_are_no_others() {
     let config = folder.load("[profiles.default]\nmodels = ['*']", &env).unwrap();
     let providers = &config.profiles["default"].providers.by_name;
     assert_eq!(providers.keys().collect::<Vec<_>>(), ["anthropic", "openai"]);
-    assert_eq!(providers["anthropic"].api_type, ApiType::Anthropic);
+    assert_eq!(providers["anthropic"].api(), ApiType::Anthropic);
+}
+
+#[test]
+fn responses_is_the_default_at_openais_own_address_and_only_for_the_embedded_runtime() {
+    use ApiType::{Openai, OpenaiResponses};
+    let table = |host: &str| format!("[providers.openai]\nbase_url = 'https://{host}/v1'\n");
+    let (key, other_url) = (("OPENAI_API_KEY", "k"), ("OPENAI_BASE_URL", "http://o/v1"));
+    let none = String::new;
+    for (file, env, jans_file, api) in [
+        (table("api.openai.com"), &[][..], none(), OpenaiResponses),
+        (table("eu.api.openai.com"), &[], none(), OpenaiResponses),
+        (table("api.openai.com") + "api_type = 'openai'", &[], none(), Openai),
+        (table("api.openai.com.example.com"), &[], none(), Openai),
+        (none(), &[key], none(), OpenaiResponses),
+        (none(), &[key, other_url], none(), Openai),
+        (none(), &[], "[providers.openai]\napi_key = 'k'".into(), OpenaiResponses),
+        (none(), &[], "[providers.openai]\napi_type = 'openai'".into(), Openai),
+    ] {
+        let folder = Folder::new();
+        folder.write(".jan/config.toml", &jans_file);
+        let profiles = "[profiles.own]\nmodel = 'openai/m'\n\
+                        [profiles.jan]\nmodel = 'openai/m'\ncommand = ['jan']";
+        let config = folder.load(format!("{file}\n{profiles}"), env).unwrap();
+        assert!(!config.profiles["jan"].child_config().contains("api_type"));
+        folder.write(".jan/config.toml", config.profiles["own"].child_config());
+        let in_child = jan_file::import(folder.0.path()).unwrap().providers;
+        assert_eq!(in_child.by_name["openai"].api(), api, "{file} {env:?} {jans_file}");
+    }
 }
 
 #[test]
@@ -288,7 +316,7 @@ fn jans_keys_serve_other_people_only_when_asked() {
 
 #[test]
 fn an_api_that_the_embedded_runtime_lacks_is_refused_wherever_a_client_could_reach_it() {
-    for api in ["google", "openai-responses"] {
+    for api in ["google"] {
         let provider = format!("[providers.g]\nbase_url = 'http://g'\napi_type = '{api}'");
         let load =
             |profile| Folder::new().load(format!("{provider}\n[profiles.x]\n{profile}"), &[]);

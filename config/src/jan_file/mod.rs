@@ -81,12 +81,18 @@ pub fn import(home: &Path) -> Result<RuntimeConfig, ConfigError> {
 
 /// The text of the file, with the providers' keys in it. `agent` is for the embedded runtime.
 pub fn export(providers: &Providers, agent: Option<&AgentSettings>) -> String {
-    let file = File {
+    let mut file = File {
         default_model: providers.default_model.clone(),
         sandbox: agent.and_then(|agent| agent.sandbox),
         providers: providers.by_name.iter().map(|(name, it)| (name.clone(), it.into())).collect(),
         jangate: agent.cloned(),
     };
+    if agent.is_none() {
+        // Jan speaks chat completions to any address, unless it is told otherwise.
+        for table in file.providers.values_mut() {
+            table.api_type.take_if(|api| *api == ApiType::Openai);
+        }
+    }
     toml::to_string(&file).expect("strings, lists and tables are always valid TOML")
 }
 
@@ -97,7 +103,7 @@ impl From<ProviderTable> for Provider {
             base_url: table.base_url,
             api_key: table.api_key,
             models: table.models,
-            api_type: table.api_type.unwrap_or(default.api_type),
+            api_type: table.api_type,
             headers: table.headers,
             connect_timeout: table.connect_timeout.map_or(default.connect_timeout, |it| it.0),
             stall_timeout: table.stall_timeout.map_or(default.stall_timeout, |it| it.0),
@@ -119,7 +125,7 @@ impl From<&Provider> for ProviderTable {
             base_url: provider.base_url,
             api_key: provider.api_key,
             models: provider.models,
-            api_type: changed(provider.api_type, default.api_type),
+            api_type: provider.api_type,
             headers: provider.headers,
             connect_timeout: changed(provider.connect_timeout, default.connect_timeout)
                 .map(DurationText),
@@ -151,7 +157,9 @@ fn add_known_addresses(table: &mut toml::Table) {
             table.get_mut("providers").and_then(|all| all.get_mut(known.name)?.as_table_mut());
         if let Some(provider) = provider.filter(|provider| !provider.contains_key("base_url")) {
             provider.insert("base_url".into(), known.base_url.into());
-            provider.entry("api_type").or_insert(known.api_type.as_str().into());
+            if let Some(api_type) = known.api_type {
+                provider.entry("api_type").or_insert(api_type.as_str().into());
+            }
         }
     }
 }

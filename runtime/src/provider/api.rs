@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::anthropic::Messages;
 use super::error::StreamError;
 use super::openai::ChatCompletions;
+use super::responses::Responses;
 use super::{Reply, Request};
 
 pub(super) const MAX_TOOL_CALLS: usize = 256;
@@ -18,6 +19,7 @@ pub(super) const MAX_TOOL_CALLS: usize = 256;
 pub(super) fn of_type(api_type: ApiType) -> Option<&'static dyn Api> {
     match api_type {
         ApiType::Openai => Some(&ChatCompletions),
+        ApiType::OpenaiResponses => Some(&Responses),
         ApiType::Anthropic => Some(&Messages),
         _ => None,
     }

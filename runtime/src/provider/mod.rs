@@ -7,6 +7,7 @@ mod error;
 mod http;
 mod openai;
 mod request;
+mod responses;
 pub(crate) mod retry;
 mod stream;
 
@@ -61,7 +62,7 @@ impl Model {
     }
 
     fn configured_api(&self) -> ApiType {
-        self.endpoint.as_ref().map_or(ApiType::Openai, |it| it.api_type)
+        self.endpoint.as_ref().map_or(ApiType::Openai, Provider::api)
     }
 
     pub(crate) fn encode(&self, mut request: Request) -> Payload {
