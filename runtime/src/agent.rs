@@ -131,6 +131,32 @@ impl Failure {
     }
 }
 
+/// What a reply's stop reason means, on every API. Only the calls of a whole reply run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stop {
+    Whole,
+    /// It reached `max_tokens`, or the end of the model's context.
+    Cut,
+    /// The provider's filter stopped it.
+    Filtered,
+    /// The provider says that it is not whole, for another reason.
+    Unfinished,
+}
+
+impl Stop {
+    /// Compatible servers have many words for a normal end, so an unknown reason counts as one.
+    pub(crate) fn of(stop_reason: &str) -> Self {
+        match stop_reason {
+            "length" | "model_length" | "model_context_window_exceeded" => Self::Cut,
+            "content_filter" | "refusal" => Self::Filtered,
+            "incomplete" | "schema_enforcement_failed" | "insufficient_system_resource" => {
+                Self::Unfinished
+            }
+            _ => Self::Whole,
+        }
+    }
+}
+
 impl Outcome {
     /// Whether the model gave its answer, even if its token limit cut that short.
     pub(crate) fn is_answered(&self) -> bool {
@@ -139,10 +165,10 @@ impl Outcome {
 
     fn reason(&self) -> TurnEnd {
         match self {
-            Self::Completed { stop_reason, .. } => match stop_reason.as_str() {
-                "length" | "model_length" | "model_context_window_exceeded" => TurnEnd::Length,
-                "content_filter" | "refusal" => TurnEnd::Error,
-                _ => TurnEnd::Completed,
+            Self::Completed { stop_reason, .. } => match Stop::of(stop_reason) {
+                Stop::Whole => TurnEnd::Completed,
+                Stop::Cut => TurnEnd::Length,
+                Stop::Filtered | Stop::Unfinished => TurnEnd::Error,
             },
             Self::Failed(Failure { kind: FailureKind::MaxSteps, .. }) => TurnEnd::MaxSteps,
             Self::Failed(_) => TurnEnd::Error,
@@ -156,7 +182,7 @@ impl Outcome {
         let (error, refused) = match self {
             Self::Completed { stop_reason, .. } if reason == TurnEnd::Error => {
                 let error = format!("the provider stopped the answer: {stop_reason}");
-                (Some(error), Some(Refused::Text))
+                (Some(error), (Stop::of(stop_reason) == Stop::Filtered).then_some(Refused::Text))
             }
             Self::Failed(Failure { kind, message, .. }) => {
                 let refused = match kind {

@@ -16,9 +16,9 @@ const MAX_REASON_BYTES: usize = 4096;
 pub(crate) struct Call(ToolCall);
 
 impl Call {
-    /// Empty arguments mean `{}`, unless the reply hit its token limit, which may have cut them off.
-    pub(crate) fn new(mut raw: ToolCall, hit_limit: bool) -> Self {
-        if !hit_limit && raw.function.arguments.trim().is_empty() {
+    /// Empty arguments mean `{}`, unless the reply was stopped, which may have cut them off.
+    pub(crate) fn new(mut raw: ToolCall, was_stopped: bool) -> Self {
+        if !was_stopped && raw.function.arguments.trim().is_empty() {
             raw.function.arguments = "{}".into();
         }
         Self(raw)

@@ -81,6 +81,16 @@ impl Turn {
         }
     }
 
+    /// Gives each call this error, and runs none.
+    pub(super) fn fail_calls(&mut self, agent: AgentId, calls: Vec<Call>, error: &str) {
+        let count = calls.len();
+        self.begin_calls(agent, calls);
+        for index in 0..count {
+            let output = ToolOutput::failure(CallStatus::Error, error);
+            self.finish_call(CallRef { agent, index }, output);
+        }
+    }
+
     /// False if the agent's calls wait for something.
     pub(super) fn advance_calls(&mut self, agent: AgentId) -> bool {
         let calls = &mut self.agent(agent).calls;

@@ -4,7 +4,7 @@ use jangate_protocol::event::Event;
 use jangate_protocol::rpc::FailureKind;
 
 use super::{Action, AgentId, Phase, Turn};
-use crate::agent::{Failure, Outcome};
+use crate::agent::{Failure, Outcome, Stop};
 use crate::history::Answer;
 use crate::provider::Reply;
 use crate::tools::Call;
@@ -62,8 +62,16 @@ impl Turn {
             Ok(reply) => reply,
             Err(failure) => return self.end(id, Outcome::Failed(failure)),
         };
-        let calls: Vec<Call> =
-            tool_calls.into_iter().map(|call| Call::new(call, stop_reason == "length")).collect();
+        let stop = Stop::of(&stop_reason);
+        let why_stopped = why_stopped(stop, &stop_reason);
+        let has_calls = !tool_calls.is_empty();
+        if let Some(why) = why_stopped.as_ref().filter(|_| has_calls || stop != Stop::Cut) {
+            let calls = if has_calls { " None of its tool calls was run." } else { "" };
+            self.emit(id, Event::Notice { text: format!("The model's reply {why}.{calls}") });
+        }
+        // Filtered calls are not kept, since sending them back would trip the filter again.
+        let kept = tool_calls.into_iter().filter(|_| stop != Stop::Filtered);
+        let calls: Vec<Call> = kept.map(|call| Call::new(call, stop != Stop::Whole)).collect();
         let model = self.rules.model.clone();
         let answer = Answer {
             author: Some(model.clone()),
@@ -72,7 +80,14 @@ impl Turn {
             prompt_cut_to,
             ..Answer::default()
         };
-        if !calls.is_empty() {
+        if let Some(why) = why_stopped.filter(|_| has_calls) {
+            let messages = self.transcript(id).history.prompt("", &model).messages.split_off(1);
+            self.transcript(id).commit_answer(answer);
+            self.fail_calls(id, calls, &format!("this call was not run, because the reply {why}"));
+            self.actions.push_back(Action::EmitMessages(id, messages));
+            return self.end(id, Outcome::Completed { stop_reason, usage });
+        }
+        if has_calls {
             self.transcript(id).commit_answer(answer);
             return self.begin_calls(id, calls);
         }
@@ -98,4 +113,16 @@ impl Turn {
         self.actions.push_back(Action::EmitMessages(id, messages));
         self.end(id, Outcome::Completed { stop_reason, usage });
     }
+}
+
+/// Completes the sentence "the reply …". `None` for a whole reply.
+fn why_stopped(stop: Stop, stop_reason: &str) -> Option<String> {
+    let why = match stop {
+        Stop::Whole => return None,
+        Stop::Cut if stop_reason == "length" => "was cut off at its limit of tokens",
+        Stop::Cut => "was cut off at the end of the model's context",
+        Stop::Filtered => "was stopped by the provider's filter",
+        Stop::Unfinished => "was not completed by the provider",
+    };
+    Some(format!("{why} ({stop_reason})"))
 }

@@ -169,13 +169,15 @@ async fn config_set_changes_one_provider_and_the_runtime_uses_it() {
 
 #[tokio::test]
 async fn a_call_that_the_token_limit_cut_short_never_reaches_the_host() {
-    for (arguments, finish) in [("", "length"), ("{\"n\":", "tool_calls")] {
+    for (arguments, finish, error) in
+        [("", "length", "was not run"), ("{\"n\":", "tool_calls", "not valid JSON")]
+    {
         let (Runtime { peer, provider, .. }, _) = &mut turn_with("").await;
         let mut reply = provider.next().await;
         reply.delta(json!({"tool_calls": [{"id": "a", "function": {"name": "host__t", "arguments": arguments}}]}));
         reply.finish(finish);
         let frames = peer.until("item/tool_result").await;
         assert!(tags(&frames).ends_with("tool_call tool_result"));
-        assert_has(&events(&frames, "tool_result")[0]["content"], "not valid JSON");
+        assert_has(&events(&frames, "tool_result")[0]["content"], error);
     }
 }
