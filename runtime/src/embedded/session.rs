@@ -17,6 +17,7 @@ use super::worker::EmbeddedWorker;
 use super::{Embedded, MAX_MODEL_BYTES, OptionsError, subagents};
 use crate::agent::{AgentError, AgentSession, TurnControl, TurnInput, TurnReport};
 use crate::driver::{self, SharedTurn};
+use crate::history::{Entry, History};
 use crate::provider::Model;
 use crate::tools::{ApprovalPolicy, Project, Toolbox, client_tools};
 use crate::turn::{IssuedIds, Rules, Turn};
@@ -107,14 +108,20 @@ impl EmbeddedSession {
         self.tools.with_turn_tools(turn_tools)
     }
 
-    /// A model cannot know the date. A prompt that somebody else wrote is left as it is.
-    fn dated_prompt(&self) -> String {
+    /// A model cannot know the date. It is recorded on `question`, and the system prompt keeps the
+    /// thread's first. A prompt that somebody else wrote is left as it is.
+    fn dated_prompt(&self, history: &History, question: &mut Entry) -> String {
         if self.prompt_source != PromptSource::Default {
             return self.system_prompt.to_string();
         }
         let now = jiff::ZonedDateTime::now();
-        let today = now.strftime("%A, %Y-%m-%d. The time zone is %Q (UTC%:z)");
-        format!("{}\n\nToday is {today}.", self.system_prompt)
+        let today = now.strftime("%A, %Y-%m-%d. The time zone is %Q (UTC%:z)").to_string();
+        let first = history.first_date().unwrap_or(&today);
+        let prompt = format!("{}\n\nToday is {first}.", self.system_prompt);
+        if let Some(background) = question.background_mut() {
+            background.date = Some(today);
+        }
+        prompt
     }
 
     fn ids(&self) -> MutexGuard<'_, IssuedIds> {
@@ -167,7 +174,7 @@ impl AgentSession for EmbeddedSession {
         &self,
         input: TurnInput,
     ) -> (Box<dyn TurnControl>, BoxFuture<'static, TurnReport>) {
-        let TurnInput { thread_id, threads, history, question, max_steps, events } = input;
+        let TurnInput { thread_id, threads, mut history, mut question, max_steps, events } = input;
         let model = Model::find(&self.providers, &self.model);
         let limits = NonZeroU32::new(self.tools.settings.max_steps).into_iter().chain(max_steps);
         let rules = Rules {
@@ -178,6 +185,9 @@ impl AgentSession for EmbeddedSession {
         };
         let asked = question.question().map(Content::text).unwrap_or_default();
         let memory = Memory::of(self, threads, history.len());
+        let system_prompt = self.dated_prompt(&history, &mut question);
+        // Since the last turn, an exchange may have been deleted, or memory turned off.
+        history.recalled_mut().for_each(|it| it.text = None);
         let mut turn = Turn::start(rules, history, question, *self.ids());
         let model = match model {
             Ok(model) => model,
@@ -191,7 +201,7 @@ impl AgentSession for EmbeddedSession {
             session: self.clone(),
             thread_id,
             model: Arc::new(model),
-            system_prompt: self.dated_prompt(),
+            system_prompt,
             tools: self.main_tools(Some(&turn)),
             events,
             turn: turn.clone(),
@@ -217,13 +227,15 @@ impl AgentSession for EmbeddedSession {
 /// Recalls project memory and connects to MCP servers. A failure of either is only a notice.
 async fn prepare(worker: &mut EmbeddedWorker, memory: Option<&Memory>, question: String) {
     let mut notices = Vec::new();
-    if let Some(memory) = memory.filter(|_| worker.session.prompt_source != PromptSource::Client) {
-        match memory.recall(&worker.thread_id, question).await {
-            Ok(recalled) => worker.system_prompt += &recalled,
-            Err(error) => notices.push(format!("project memory cannot be read: {error}")),
-        }
+    if let Some(memory) = memory.filter(|_| worker.session.prompt_source != PromptSource::Client)
+        && let Err(error) = memory.recall(&worker.turn, &worker.thread_id, question).await
+    {
+        notices.push(format!("project memory cannot be read: {error}"));
     }
     notices.extend(worker.tools.connect().await.iter().map(ToString::to_string));
+    // A server that joined between two steps would change the start of the request. It waits for the next turn.
+    worker.tools.drop_absent_servers();
+    Arc::make_mut(&mut worker.session.tools).drop_absent_servers();
     for text in notices {
         worker.events.emit(Event::Notice { text }).await;
     }

@@ -5,8 +5,8 @@ use jangate_protocol::threads::{CallStatus, EarlierCall, Origin, TurnEnd};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::describe_calls;
 use super::withhold::{Refusal, Remedy};
+use super::{Background, describe_calls};
 
 /// The key of `reasoning` that holds plain text.
 pub(super) const REASONING_CONTENT: &str = "reasoning_content";
@@ -41,6 +41,14 @@ pub(crate) struct Input {
     /// Calls that ran but have no entry: those of other attempts, or of a subagent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) earlier_calls: Vec<EarlierCall>,
+    #[serde(default, skip_serializing_if = "Background::is_empty")]
+    pub(crate) background: Background,
+}
+
+impl Input {
+    pub(crate) fn new(content: Content, origin: Option<Origin>) -> Self {
+        Self { content, origin, earlier_calls: Vec::new(), background: Background::default() }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -98,13 +106,13 @@ impl Entry {
     }
 
     pub(crate) fn input(content: Content, origin: Option<Origin>) -> Self {
-        Self::new(Body::Input(Input { content, origin, earlier_calls: Vec::new() }))
+        Self::new(Body::Input(Input::new(content, origin)))
     }
 
     /// Tells the model something that the user did not say.
     pub(crate) fn note(text: String, earlier_calls: Vec<EarlierCall>) -> Self {
-        let (content, origin) = (Content::Text(text), Some(Origin::Note));
-        Self::new(Body::Input(Input { content, origin, earlier_calls }))
+        let note = Input::new(Content::Text(text), Some(Origin::Note));
+        Self::new(Body::Input(Input { earlier_calls, ..note }))
     }
 
     /// A note that records calls, for when there is no question to record them on.
@@ -172,7 +180,7 @@ impl Entry {
                 let of_call = |it: &EarlierCall| {
                     it.id.len() + it.name.len() + it.arguments.len() + it.result.len()
                 };
-                input.earlier_calls.iter().map(of_call).sum()
+                input.earlier_calls.iter().map(of_call).sum::<usize>() + input.background.bytes()
             }
             Body::Answer(answer) => {
                 let of_call = |it: &ToolUse| {

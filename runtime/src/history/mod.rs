@@ -2,6 +2,7 @@
 //!
 //! An [`Entry`] is never changed to please a provider. [`History::prompt`] makes those changes in its copy.
 
+mod background;
 mod entry;
 mod prompt;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod withhold;
 use jangate_protocol::threads::EarlierCall;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::background::{Background, Recalled};
 pub(crate) use self::entry::{
     Answer, Body, CallResult, End, Entry, Input, ToolUse, calls_that_ran, marked_text,
 };

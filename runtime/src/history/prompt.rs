@@ -32,6 +32,8 @@ pub(crate) struct Prompt {
     pub(crate) messages: Vec<Message>,
     /// The calls whose results are not successes.
     pub(crate) failed_calls: HashSet<String>,
+    /// False if the model refuses to cache, or no later request will begin as this one does.
+    pub(crate) may_be_cached: bool,
     /// The calls whose results a user message may directly follow.
     may_precede_user: HashSet<String>,
     /// Fields that the model demands on every assistant message, so also on those that we insert.
@@ -41,10 +43,14 @@ pub(crate) struct Prompt {
 impl History {
     /// What `model` is shown.
     pub(crate) fn prompt(&self, system: &str, model: &str) -> Prompt {
-        let mut builder = PromptBuilder { prompt: Prompt::new(system), model, ids: HashSet::new() };
+        let prompt =
+            Prompt { may_be_cached: !self.lasting_remedy(model).no_cache, ..Prompt::new(system) };
+        let date = self.first_date();
+        let mut builder = PromptBuilder { prompt, model, ids: HashSet::new(), date };
         if let Some(Summary { text, .. }) = &self.summary {
             builder.note(&format!("A summary of the conversation so far:\n{text}"));
         }
+        builder.note_new_date(self.last_summarised_date());
         let shown = self.shown_to(model);
         let mut rest = &shown[..];
         while let Some((first, after)) = rest.split_first() {
@@ -67,14 +73,27 @@ struct PromptBuilder<'a> {
     prompt: Prompt,
     model: &'a str,
     ids: HashSet<String>,
+    /// The date that the model was last told.
+    date: Option<&'a str>,
 }
 
-impl PromptBuilder<'_> {
+impl<'a> PromptBuilder<'a> {
     fn note(&mut self, text: &str) {
         self.prompt.add_user(Content::Text(format!("<SYSTEM>{text}</SYSTEM>")));
     }
 
-    fn input(&mut self, shown: &Shown, input: &Input) {
+    fn note_new_date(&mut self, date: Option<&'a str>) {
+        if let Some(today) = date.filter(|_| date != self.date) {
+            self.note(&format!("Today is {today}."));
+            self.date = date;
+        }
+    }
+
+    fn input(&mut self, shown: &Shown, input: &'a Input) {
+        self.note_new_date(input.background.date.as_deref());
+        if let Some(recalled) = input.background.recalled_note() {
+            self.note(&shown.cut(&recalled));
+        }
         let content = shown.content(&input.content);
         if input.origin == Some(Origin::Note) {
             return self.note(&content.plain());

@@ -40,7 +40,7 @@ impl From<ToolUse> for ToolCall {
 impl From<Entry> for ThreadMessage {
     fn from(Entry { id, body, end, .. }: Entry) -> Self {
         let message = match body {
-            Body::Input(Input { content, origin, earlier_calls }) => {
+            Body::Input(Input { content, origin, earlier_calls, .. }) => {
                 Self { origin, earlier_calls, ..Self::new(Role::User, Some(content)) }
             }
             Body::Answer(Answer { content, calls, reasoning, .. }) => Self {
@@ -92,7 +92,7 @@ impl TryFrom<ThreadMessage> for Entry {
             Role::User => {
                 let content = content.unwrap_or_else(|| "".into());
                 content.check_as_input()?;
-                Body::Input(Input { content, origin, earlier_calls })
+                Body::Input(Input { earlier_calls, ..Input::new(content, origin) })
             }
             Role::Assistant if content.iter().any(|it| it.attachments().next().is_some()) => {
                 return Err(InvalidMessage::ImageInAnswer);

@@ -6,7 +6,7 @@ use jangate_protocol::threads::EarlierCall;
 use serde::{Deserialize, Serialize};
 
 use super::entry::REASONING_CONTENT;
-use super::{Body, Entry, History, describe_calls};
+use super::{Answer, Body, Entry, History, describe_calls};
 
 /// A turn that was too large for the model is later sent with this many bytes of each message.
 const SENT_OF_OVERSIZED_TEXT: usize = 1024;
@@ -40,6 +40,8 @@ pub(crate) struct Remedy {
     pub(crate) strict_roles: bool,
     /// Each answer has `reasoning_content`, whoever wrote it. DeepSeek demands that.
     pub(crate) reasoning_on_all: bool,
+    /// The provider is not asked to cache the prompt. Some compatible servers refuse that field.
+    pub(crate) no_cache: bool,
     pub(crate) no_images: bool,
     pub(crate) no_reasoning: bool,
     /// Leaves out what earlier turns added after the last answer, since no model has accepted it.
@@ -54,10 +56,13 @@ impl Remedy {
     /// The remedies to try for a refusal with this message: each alone, mildest first, and then all.
     pub(crate) fn each(model: &str, words: &str) -> Vec<Self> {
         let none = || Self { model: model.into(), ..Self::default() };
+        let wants_reasoning = words.contains(REASONING_CONTENT) || words.contains("passed back");
         let mut each = vec![
+            // Only if it is named. Working by chance, it would make the rest of the thread cost more.
+            Self { no_cache: words.contains("cache_control"), ..none() },
             Self { strict_roles: true, ..none() },
             // Most providers refuse this field, so it is not tried blindly.
-            Self { reasoning_on_all: words.contains(REASONING_CONTENT), ..none() },
+            Self { reasoning_on_all: wants_reasoning, ..none() },
             Self { no_reasoning: true, ..none() },
             Self::of_images(model),
             Self { no_unanswered: true, ..none() },
@@ -71,6 +76,7 @@ impl Remedy {
             model: self.model,
             strict_roles: self.strict_roles || other.strict_roles,
             reasoning_on_all: self.reasoning_on_all || other.reasoning_on_all,
+            no_cache: self.no_cache || other.no_cache,
             no_images: self.no_images || other.no_images,
             no_reasoning: self.no_reasoning || other.no_reasoning,
             no_unanswered: self.no_unanswered || other.no_unanswered,
@@ -91,7 +97,8 @@ pub(super) struct Shown<'a> {
     pub(super) entry: &'a Entry,
     pub(super) has_reasoning: bool,
     pub(super) needs_reasoning_content: bool,
-    /// For a result: whether a user message may directly follow it, as Jan sends a steer.
+    /// For a result: whether a user message may directly follow it, as Jan sends a steer. An order
+    /// that the model has accepted stays, so that later requests begin with the same bytes.
     pub(super) may_precede_user: bool,
     has_images: bool,
     text: Text,
@@ -125,19 +132,36 @@ impl History {
         result
     }
 
+    /// The remedies that lose no content. They also apply to the entries after their own.
+    pub(super) fn lasting_remedy(&self, model: &str) -> Remedy {
+        let remedies = self.entries.iter().filter_map(|it| it.remedy.as_ref());
+        let Remedy { strict_roles, reasoning_on_all, no_cache, .. } =
+            remedies.filter(|it| it.model == model).fold(Remedy::default(), Remedy::and);
+        Remedy { strict_roles, reasoning_on_all, no_cache, ..Remedy::default() }
+    }
+
+    /// Repeats its author's lasting remedies on the answer, so that a summary does not lose them.
+    pub(crate) fn add_answer(&mut self, answer: Answer) {
+        let remedy = answer.author.as_ref().and_then(|model| {
+            let lasting = self.lasting_remedy(model);
+            (lasting != Remedy::default()).then(|| Remedy { model: model.clone(), ..lasting })
+        });
+        self.entries.push(Entry { remedy, ..Entry::new(Body::Answer(answer)) });
+    }
+
     /// Goes backwards, since refusals and remedies are recorded after what they concern.
     pub(super) fn shown_to(&self, model: &str) -> Vec<Shown<'_>> {
         let (mut later, mut refused) = (Remedy::default(), None);
         let (mut is_running, mut unanswered) = (true, Unanswered::Sent);
-        // `strict_roles` and `reasoning_on_all` lose no content, so they also apply to later entries.
-        let remedies = self.entries.iter().filter_map(|it| it.remedy.as_ref());
-        let lasting = remedies.filter(|it| it.model == model).fold(Remedy::default(), Remedy::and);
+        let lasting = self.lasting_remedy(model);
+        // Whether this model wrote the turn's next answer, and so has accepted what comes before it.
+        let mut is_accepted = false;
         let mut shown = Vec::new();
         for entry in self.uncovered().iter().rev() {
             let is_question = entry.question().is_some();
             if let Some(end) = &entry.end {
                 refused = end.refusal.as_ref().filter(|it| it.model == model).map(|it| it.of);
-                is_running = false;
+                (is_running, is_accepted) = (false, false);
             }
             let own = entry.remedy.as_ref().filter(|it| it.model == model);
             let with_own = own.into_iter().fold(later.clone(), Remedy::and);
@@ -158,16 +182,20 @@ impl History {
                 _ => Text::Whole,
             };
             let is_own = entry.answer().is_some_and(|it| it.author.as_deref() == Some(model));
+            let may_precede_user = (is_running || is_accepted) && !lasting.strict_roles;
             shown.push(Shown {
                 entry,
                 has_reasoning: is_own && !later.no_reasoning && text == Text::Whole,
                 needs_reasoning_content: lasting.reasoning_on_all,
-                may_precede_user: is_running && !lasting.strict_roles,
+                may_precede_user,
                 has_images: !no_images && refused.is_none(),
                 text,
             });
+            if entry.answer().is_some() {
+                is_accepted = is_own;
+            }
             if is_question {
-                (refused, is_running) = (None, false);
+                (refused, is_running, is_accepted) = (None, false, false);
                 if unanswered == Unanswered::InOwnTurn {
                     unanswered = Unanswered::Withheld;
                 }

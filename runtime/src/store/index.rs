@@ -41,6 +41,19 @@ pub(super) struct Exchange {
     pub(super) answer: String,
 }
 
+/// An exchange as memory gives it back.
+pub(crate) struct Remembered {
+    pub(crate) row: i64,
+    pub(crate) question: String,
+    pub(crate) answer: String,
+}
+
+impl Remembered {
+    fn read(found: &rusqlite::Row) -> Result<Self> {
+        Ok(Self { row: found.get(0)?, question: found.get(1)?, answer: found.get(2)? })
+    }
+}
+
 /// What a save changes in a thread's memory.
 pub(super) struct MemoryChange {
     /// The thread's revision before the save, and after it.
@@ -209,13 +222,27 @@ impl Index {
         except: &str,
         text: &str,
         limit: u32,
-    ) -> Result<Vec<(String, String)>> {
+    ) -> Result<Vec<Remembered>> {
         let Some(query) = words::query(text) else { return Ok(Vec::new()) };
         let mut best = self.0.prepare(
-            "SELECT DISTINCT question, answer FROM exchanges WHERE exchanges MATCH ? AND project = ? AND file != ?
-             ORDER BY rank LIMIT ?",
+            "SELECT rowid, question, answer FROM exchanges WHERE exchanges MATCH ? AND project = ? AND file != ?
+             ORDER BY rank",
         )?;
-        best.query_map(params![query, project, except, limit], |row| row.try_into())?.collect()
+        let mut seen = HashSet::new();
+        let mut is_new = |it: &Remembered| seen.insert((it.question.clone(), it.answer.clone()));
+        best.query_map(params![query, project, except], Remembered::read)?
+            .filter(|it| it.as_ref().map_or(true, &mut is_new))
+            .take(limit as usize)
+            .collect()
+    }
+
+    /// Those of `rows` that hold an exchange of the project.
+    pub(super) fn remembered(&self, project: &str, rows: &[i64]) -> Result<Vec<Remembered>> {
+        let mut one = self.0.prepare(
+            "SELECT rowid, question, answer FROM exchanges WHERE rowid = ? AND project = ?",
+        )?;
+        let find = |row: &i64| one.query_row(params![row, project], Remembered::read).optional();
+        rows.iter().map(find).filter_map(Result::transpose).collect()
     }
 }
 

@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use jangate_protocol::excerpt;
 use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
 
-use super::index::{Description, Exchange, FolderChange, Index, MemoryChange};
+use super::index::{Description, Exchange, FolderChange, Index, MemoryChange, Remembered};
 use super::{Commit, EXTENSION, FileError, INDEX_FILE, REPLACEMENT, Store, ThreadError, file_name};
 use crate::history::Entry;
 
@@ -89,7 +89,7 @@ impl Store {
         id: &str,
         text: &str,
         limit: u32,
-    ) -> Result<Vec<(String, String)>, ThreadError> {
+    ) -> Result<Vec<Remembered>, ThreadError> {
         if !self.folder().exists() {
             return Ok(Vec::new());
         }
@@ -97,6 +97,19 @@ impl Store {
         let recalled =
             self.with_current_index(|index| index.recall(&project, &file_name(id), &text, limit));
         recalled.map_err(ThreadError::Index)
+    }
+
+    pub(super) fn remembered(
+        &self,
+        project: &str,
+        rows: &[i64],
+    ) -> Result<Vec<Remembered>, ThreadError> {
+        if !self.folder().exists() {
+            return Ok(Vec::new());
+        }
+        let project = self.project_name(project);
+        self.with_current_index(|index| index.remembered(&project, rows))
+            .map_err(ThreadError::Index)
     }
 
     /// The names of the threads' files.

@@ -34,6 +34,7 @@ pub(crate) use self::conversation::{Conversation, SavedOptions};
 use self::error::FileError;
 pub(crate) use self::error::ThreadError;
 use self::index::FolderChange;
+pub(crate) use self::index::Remembered;
 use self::log::{Commit, Contents, Outline};
 pub(crate) use self::threads::{Home, Threads};
 

@@ -9,7 +9,7 @@ use jangate_protocol::threads::{
 use tokio::sync::watch;
 
 use super::log::{Batch, Commit};
-use super::{FileError, SavedOptions, Store, ThreadError, off_thread};
+use super::{FileError, Remembered, SavedOptions, Store, ThreadError, off_thread};
 
 const PAGE_BYTES: usize = 8 * 1024 * 1024;
 pub(super) const MAX_TITLE_BYTES: usize = 512;
@@ -74,8 +74,17 @@ impl Threads {
         id: String,
         text: String,
         limit: u32,
-    ) -> Result<Vec<(String, String)>, ThreadError> {
+    ) -> Result<Vec<Remembered>, ThreadError> {
         off_thread(move || self.0.recall(&project, &id, &text, limit)).await
+    }
+
+    /// The exchanges that [`Self::recall`] gave as these rows, or whatever has the rows now.
+    pub(crate) async fn remembered(
+        self,
+        project: String,
+        rows: Vec<i64>,
+    ) -> Result<Vec<Remembered>, ThreadError> {
+        off_thread(move || self.0.remembered(&project, &rows)).await
     }
 
     pub(crate) async fn read(

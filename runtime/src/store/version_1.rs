@@ -53,7 +53,7 @@ fn input(content: Content) -> Input {
         Some(text) => (text.into(), Some(Origin::Note)),
         None => (content, None),
     };
-    Input { content, origin, earlier_calls: Vec::new() }
+    Input::new(content, origin)
 }
 
 fn take_status(content: &mut Content) -> CallStatus {

@@ -79,6 +79,11 @@ impl Toolbox {
         outcomes.into_iter().filter_map(Result::err).collect()
     }
 
+    /// Leaves out the MCP servers that are not connected now, even if they connect later.
+    pub(crate) fn drop_absent_servers(&mut self) {
+        self.mcp_servers.retain(|server| server.is_connected());
+    }
+
     /// Counts those that are withheld too.
     pub(crate) fn client_tool_count(&self) -> usize {
         self.client_tools.len()

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use jangate_protocol::content::Content;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::history::{Answer, Body, End, Entry, History, Summary};
+use crate::history::{Answer, End, Entry, History, Summary};
 
 #[derive(Default, Deserialize)]
 #[serde(from = "Additions<'static>")]
@@ -75,7 +75,7 @@ impl Transcript {
         let text = std::mem::take(&mut self.draft);
         let content = (!text.is_empty()).then_some(Content::Text(text));
         if content.is_some() || !answer.calls.is_empty() {
-            self.add([Entry::new(Body::Answer(Answer { content, ..answer }))]);
+            self.history.add_answer(Answer { content, ..answer });
         }
     }
 

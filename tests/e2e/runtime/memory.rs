@@ -6,7 +6,9 @@ use std::path::Path;
 use crate::support::*;
 
 const FACT: &str = "The lighthouse is painted green.";
+const QUESTION: &str = "Which colour is the \"lighthouse\" (NEAR* the bay)?";
 
+/// Returns the session, and all that the model was sent before the question.
 async fn ask(
     peer: &mut Peer,
     provider: &mut Provider,
@@ -14,10 +16,11 @@ async fn ask(
     answer: &str,
 ) -> (Value, String) {
     let session = peer.session(options).await;
-    peer.start_turn(&session, "Which colour is the \"lighthouse\" (NEAR* the bay)?").await;
-    let prompt = provider.next().await.say(answer)["messages"][0]["content"].take();
+    peer.start_turn(&session, QUESTION).await;
+    let messages = provider.next().await.say(answer)["messages"].take();
     peer.finish_turn().await;
-    (session, prompt.as_str().unwrap().into())
+    let prompt = [0, 1].map(|index| messages[index]["content"].as_str().unwrap()).concat();
+    (session, prompt.strip_suffix(QUESTION).unwrap().into())
 }
 
 #[tokio::test]
@@ -73,7 +76,7 @@ async fn is_recalled(
     let session = peer.session(json!({"cwd": cwd})).await;
     peer.start_turn(&session, question).await;
     let request = provider.next().await;
-    let prompt = request.body["messages"][0]["content"].to_string();
+    let prompt = request.body["messages"][1]["content"].to_string();
     // Failed, so that this turn adds nothing to memory.
     request.refuse(403, "text/plain", "enough");
     peer.finish_turn().await;

@@ -119,6 +119,10 @@ impl Server {
         if let State::Up(tools) = &*self.state.borrow() { tools.clone() } else { Vec::new() }
     }
 
+    pub(in crate::tools) fn is_connected(&self) -> bool {
+        matches!(*self.state.borrow(), State::Up(_))
+    }
+
     /// Starts to connect if an attempt is due. Waits only until the attempt is `wait` old, so that
     /// a slow server does not hold up every turn.
     pub(in crate::tools) async fn ready(self: &Arc<Self>) -> Result<(), McpError> {
@@ -200,6 +204,8 @@ impl Server {
                 tools.push(tool);
             }
         }
+        // A server may list them in another order each time, which would void the provider's cache.
+        tools.sort_by(|one, other| one.name().cmp(other.name()));
         self.state.send_replace(State::Up(tools));
         Ok(())
     }
