@@ -10,6 +10,8 @@ use clap::{Subcommand, ValueEnum};
 use jangate_protocol::schema;
 use jangate_runtime::{Format, RunSettings};
 
+use crate::setting_flags::SettingFlags;
+
 #[derive(Subcommand)]
 pub(crate) enum AgentCommand<Flags: RunFlags = RunArgs> {
     /// Serve JSON-RPC on stdin and stdout
@@ -71,6 +73,8 @@ pub(crate) struct RunArgs {
     api_key: Option<String>,
     #[arg(long, requires = "provider")]
     base_url: Option<String>,
+    #[command(flatten)]
+    model_settings: SettingFlags,
     /// The most provider requests; 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 0)]
     max_turns: u32,
@@ -180,6 +184,7 @@ impl RunFlags for RunArgs {
             provider: self.provider,
             api_key: self.api_key,
             base_url: self.base_url,
+            model_settings: self.model_settings.into_settings(),
             max_turns: self.max_turns,
             max_session_tokens: self.max_session_tokens,
             resume: self.resume.or(self.continues.then_some(None)),

@@ -10,6 +10,7 @@ use url::Url;
 use crate::agent::{AgentCommand, JanRunArgs};
 use crate::config_set::SetArgs;
 use crate::connect::ConnectArgs;
+use crate::setting_flags::SettingFlags;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -168,6 +169,8 @@ pub(crate) struct ChatArgs {
     /// A model that the profile allows
     #[arg(long)]
     pub(crate) model: Option<String>,
+    #[command(flatten)]
+    pub(crate) settings: SettingFlags,
     #[command(flatten)]
     pub(crate) location: Location,
     /// Stream one answer and exit. Without it, each line of input is a message

@@ -14,6 +14,7 @@ mod health;
 mod local;
 mod logging;
 mod serve;
+mod setting_flags;
 mod token;
 mod traces;
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use jangate_protocol::content::Content;
 use jangate_protocol::rpc::Permissions;
+use jangate_protocol::settings::SessionSettings;
 use jangate_protocol::threads::{Origin, ThreadMessage};
 use jangate_protocol::tools::{Capability, ToolDeclaration};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -49,6 +50,8 @@ pub(crate) struct Options {
     pub(crate) subagents: Setting<bool>,
     #[serde(skip_serializing_if = "Setting::is_left_out")]
     pub(crate) toolsets: Setting<List<String>>,
+    #[serde(skip_serializing_if = "Setting::is_left_out")]
+    pub(crate) settings: Setting<SessionSettings>,
 }
 
 #[derive(Serialize)]

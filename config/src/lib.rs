@@ -31,7 +31,7 @@ pub use cluster::Cluster;
 pub use error::{ConfigError, Origins};
 pub use issuer::{Aliases, Issuer, for_tenant};
 pub use loopback::{bypasses_proxy, is_loopback};
-pub use models::{ModelSettings, ReasoningEffort};
+pub use models::{ModelSettings, PromptCache, ReasoningEffort, merge_json};
 pub use profile::{DEFAULT_PROFILE, Profile, matches};
 pub use providers::{ApiType, DEMO_MODEL, ModelChoice, Provider, Providers};
 pub use reload::Reloaded;

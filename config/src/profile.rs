@@ -24,6 +24,7 @@ pub struct Profile {
     pub builtins: bool,
     pub subagents: bool,
     pub client_tools: bool,
+    pub client_settings: bool,
     pub system_prompt: Option<String>,
     pub posted_system_messages: bool,
     pub frontend_tools: Vec<FrontendTool>,
@@ -101,7 +102,7 @@ impl Profile {
             Some(choice) => Ok(choice.to_string()),
             // Another runtime may know of models that the gateway does not.
             None if !embedded || ["*", "demo/*", DEMO_MODEL].contains(&model) => Ok(model.into()),
-            None => Err(unserved(model, found)),
+            None => Err(found.why_unserved(model)),
         };
         let model = match (&settings.model, &found.default_model, env.home()) {
             (Some(model), ..) if model.contains('*') => {
@@ -137,6 +138,7 @@ impl Profile {
                 let prefix = format!("{provider}/");
                 model.iter().chain(&models).any(|m| m.starts_with(&prefix) || matches(m, &prefix))
             });
+            providers.drop_unused_model_tables();
         }
         if embedded {
             check_apis(&providers)
@@ -152,6 +154,7 @@ impl Profile {
             builtins: settings.builtins,
             subagents: settings.subagents,
             client_tools: settings.client_tools,
+            client_settings: settings.client_settings,
             system_prompt: settings.system_prompt.clone(),
             posted_system_messages: settings.posted_system_messages,
             frontend_tools: settings.frontend_tools.clone(),
@@ -294,14 +297,4 @@ fn agent_settings(
 /// A trailing `*` in `pattern` matches the rest of `name`.
 pub fn matches(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
-}
-
-fn unserved(model: &str, found: &Providers) -> String {
-    let providers: Vec<&str> = found.by_name.keys().map(String::as_str).collect();
-    let fix = if providers.is_empty() {
-        "set OPENAI_API_KEY or OPENAI_BASE_URL, or add a [providers.NAME] table".into()
-    } else {
-        format!("write it as provider/model, where provider is {}", providers.join(" or "))
-    };
-    format!("no provider serves `{model}`; {fix}{}", found.note_on_skipped())
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::models::ModelTables;
 use crate::{HttpUrl, Secret};
 
 /// The embedded runtime's offline model.
@@ -15,6 +16,7 @@ pub const DEMO_MODEL: &str = "demo/echo";
 pub struct Providers {
     pub by_name: BTreeMap<String, Provider>,
     pub(crate) default_model: Option<String>,
+    pub(crate) models: ModelTables,
     /// What is wrong with each provider that was left out of Jan's file.
     pub(crate) skipped: Vec<String>,
 }
@@ -32,7 +34,8 @@ pub struct Provider {
     pub connect_timeout: Duration,
     pub stall_timeout: Duration,
     pub max_retries: u8,
-    pub max_tokens: u32,
+    /// This and `context_window` are defaults for [`Providers::settings_of`].
+    pub max_tokens: Option<u32>,
     pub context_window: Option<u32>,
 }
 
@@ -48,7 +51,7 @@ impl Default for Provider {
             // A local model can read a long prompt for minutes before it sends its first byte.
             stall_timeout: Duration::from_secs(10 * 60),
             max_retries: 3,
-            max_tokens: 8192,
+            max_tokens: None,
             context_window: None,
         }
     }
@@ -101,6 +104,17 @@ impl Providers {
     /// Sentences to append to an error about a model that no provider serves.
     pub fn note_on_skipped(&self) -> String {
         self.skipped.iter().map(|why| format!(". Left out of ~/.jan/config.toml: {why}")).collect()
+    }
+
+    /// The error for a name that no provider serves.
+    pub(crate) fn why_unserved(&self, model: &str) -> String {
+        let providers: Vec<&str> = self.by_name.keys().map(String::as_str).collect();
+        let fix = if providers.is_empty() {
+            "set OPENAI_API_KEY or OPENAI_BASE_URL, or add a [providers.NAME] table".into()
+        } else {
+            format!("write it as provider/model, where provider is {}", providers.join(" or "))
+        };
+        format!("no provider serves `{model}`; {fix}{}", self.note_on_skipped())
     }
 
     /// Takes every provider's key and header values out of text that someone will read.

@@ -33,6 +33,8 @@ fn section(page: &mut String, name: &str, schema: &Value) {
         (_, listed @ Value::Object(_)) => (format!("[[{name}]]"), name.into(), listed),
         _ => (format!("[{name}]"), name.into(), schema),
     };
+    // These tables' names need quotes, so the heading shows one.
+    let heading = heading.replace("[models.NAME]", "[models.\"PROVIDER/MODEL\"]");
     table(page, &heading, &name, schema);
     for (key, inner) in properties(schema).filter(|(_, it)| holds_tables(it)) {
         section(page, &format!("{name}.{key}"), inner);

@@ -55,6 +55,7 @@ const RELOADED_KEYS: &[(&str, &str)] = &[
     ("resume", "grace buffer"),
     ("audit", "enabled file max_size"),
     ("providers.NAME", "*"),
+    ("models.NAME", "*"),
     ("profiles.NAME", "*"),
     ("profiles.NAME.mcp.NAME", "*"),
     ("profiles.NAME.frontend_tools", "*"),

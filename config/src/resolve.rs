@@ -70,10 +70,10 @@ fn profiles(
     let own = provider_sources::find(&settings.providers, env, origins)?;
     let may_import = own.by_name.is_empty() && server.use_jan_providers != Some(false);
     let Some(home) = env.home().filter(|_| may_import) else {
-        return Ok((resolve_profiles(&own, settings, env)?, Vec::new()));
+        return Ok((resolve_profiles(own, settings, env)?, Vec::new()));
     };
     let (imported, path) = (jan_file::import(home)?.providers, jan_file::path(home));
-    let profiles = resolve_profiles(&imported, settings, env)?;
+    let profiles = resolve_profiles(imported.clone(), settings, env)?;
     let uses_them = profiles.values().any(|profile| !profile.providers.by_name.is_empty());
     if uses_them && server.use_jan_providers.is_none() && may_serve_others(settings) {
         let why = format!(
@@ -89,13 +89,14 @@ fn profiles(
 }
 
 fn resolve_profiles(
-    found: &Providers,
-    Settings { profiles, limits, origins, .. }: &Settings,
+    mut found: Providers,
+    Settings { models, profiles, limits, origins, .. }: &Settings,
     env: &Environment,
 ) -> Result<Profiles, ConfigError> {
     let (mut resolved, mut errors) = (Profiles::new(), Vec::new());
+    errors.extend(found.add_model_tables(models, origins).err());
     for (name, profile) in profiles {
-        match Profile::resolve(name, profile, found, limits.max_steps, env, origins) {
+        match Profile::resolve(name, profile, &found, limits.max_steps, env, origins) {
             Ok(profile) => drop(resolved.insert(name.clone(), Arc::new(profile))),
             Err(error) => errors.push(error),
         }

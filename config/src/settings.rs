@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::models::ModelTables;
 use crate::values::{address, duration, optional_address, optional_duration, origins, size};
 use crate::{AgentSettings, ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Provider, Secret};
 
@@ -27,6 +28,7 @@ pub struct Settings {
     pub audit: Audit,
     pub cluster: Cluster,
     pub(crate) providers: BTreeMap<String, ProviderSettings>,
+    pub(crate) models: ModelTables,
     pub(crate) profiles: BTreeMap<String, ProfileSettings>,
     #[serde(skip)]
     pub origins: Origins,
@@ -263,9 +265,9 @@ pub(crate) struct ProviderSettings {
     pub(crate) stall_timeout: Duration,
     /// How often a request that fails before any output is sent again.
     pub(crate) max_retries: u8,
-    /// The longest reply, which Anthropic's API has to be told.
-    pub(crate) max_tokens: u32,
-    /// The models' context in tokens, for a server that cuts a long prompt instead of refusing it.
+    /// The `max_tokens` of each of its models whose own table sets none.
+    pub(crate) max_tokens: Option<u32>,
+    /// The `context_window` of each of its models whose own table sets none.
     pub(crate) context_window: Option<u32>,
 }
 
@@ -326,6 +328,8 @@ pub(crate) struct ProfileSettings {
     pub(crate) subagents: bool,
     /// Whether clients may declare tools of their own.
     pub(crate) client_tools: bool,
+    /// Whether clients may give `settings`, such as the temperature and the reasoning effort.
+    pub(crate) client_settings: bool,
     /// The system prompt of every session. Clients can read it, but not change it.
     pub(crate) system_prompt: Option<String>,
     /// Whether system messages that a chat frontend posts count. If not, they are left out.
@@ -361,6 +365,7 @@ impl Default for ProfileSettings {
             mcp: BTreeMap::new(),
             subagents: true,
             client_tools: true,
+            client_settings: false,
             system_prompt: None,
             posted_system_messages: false,
             frontend_tools: Vec::new(),

@@ -249,6 +249,7 @@ fn a_child_imports_what_its_profile_exports() {
     let file = "[providers.plain]\nbase_url = 'http://p'\n\
         [providers.tuned]\nbase_url = 'http://t'\napi_type = 'anthropic'\nmodels = ['m']\n\
         connect_timeout = '1500ms'\nstall_timeout = '1h'\nmax_retries = 0\nmax_tokens = 9\ncontext_window = 7\n\
+        [models.'tuned/m*']\ntemperature = 1\nimages = false\ncache = '1h'\nextra.a.b = [1, 0.5]\n\
         [profiles.default]\nmodel = 'm'\nmodels = ['*']\nbuiltins = true\nshell_timeout = '3s'\n\
         mcp.git = { command = ['git-mcp'], wait = '5s' }";
     let config = Folder::new().load(file, &[]).unwrap();
@@ -369,4 +370,94 @@ fn a_file_that_is_not_text_is_refused() {
     for file in [&b"# caf\xe9"[..], b"\xff\xfe#\x00 "] {
         assert!(Folder::new().load(file, &[]).unwrap_err().contains("save it as UTF-8"));
     }
+}
+
+const TWO_PROVIDERS: &str = "providers.p = { base_url = 'http://p', max_tokens = 100, context_window = 900 }\n\
+                             providers.q = { base_url = 'http://q' }";
+
+#[test]
+fn the_more_specific_table_wins_key_by_key() {
+    let file = format!(
+        "{TWO_PROVIDERS}\nprofiles.default.models = ['*']\n[models]\n\
+         'p/m' = {{ temperature = 0.1, extra = {{ a = {{ x = 3 }}, list = [3] }} }}\n\
+         'p/m*' = {{ temperature = 0.2, top_p = 0.2, max_tokens = 200 }}\n\
+         'p/*' = {{ top_p = 0.3, images = false, extra = {{ a = {{ x = 1, y = 2 }}, list = [1, 2] }} }}\n\
+         '*' = {{ images = true, reasoning_effort = 'low', extra.on = 2026-01-02 }}"
+    );
+    let providers = &Folder::new().load(file, &[]).unwrap().profiles["default"].providers;
+    let extra = serde_json::json!({"on": "2026-01-02", "a": {"x": 3, "y": 2}, "list": [3]});
+    let expected = ModelSettings {
+        temperature: Some(0.1),
+        top_p: Some(0.2),
+        max_tokens: Some(200),
+        reasoning_effort: Some(ReasoningEffort::Low),
+        context_window: Some(900),
+        images: Some(false),
+        cache: None,
+        extra: serde_json::from_value(extra).unwrap(),
+    };
+    assert_eq!(providers.settings_of("p", "m"), expected);
+    let of = |provider, model| {
+        let it = providers.settings_of(provider, model);
+        (it.temperature, it.max_tokens, it.takes_images())
+    };
+    assert_eq!(of("p", "mini"), (Some(0.2), Some(200), false));
+    assert_eq!(of("p", "other"), (None, Some(100), false));
+    assert_eq!(of("q", "m"), (None, None, true));
+}
+
+#[test]
+fn a_bad_model_table_is_named_with_its_line_in_either_file() {
+    for (name, line, key, fix) in [
+        ("p/m-1.5", "temprature = 1", ".temprature: unknown key", "`temperature`"),
+        ("p/m", "price = { input = 1 }", ".price: unknown key", "`extra`"),
+        ("p/m", "temperature = 2.5", ".temperature", "0 to 2"),
+        ("p/m", "temperature = nan", ".temperature", "0 to 2"),
+        ("p/m", "top_p = '0.5'", ".top_p", "0 to 1, without quotes"),
+        ("p/m", "max_tokens = 0", ".max_tokens", "from 1"),
+        ("p/m", "context_window = -1", ".context_window", "from 1"),
+        ("p/m", "context_window = 9\nmax_tokens = 9", ".max_tokens", "below context_window"),
+        ("p/m", "reasoning_effort = 'huge'", ".reasoning_effort", "`xhigh`"),
+        ("p/m", "images = 'no'", ".images", "boolean"),
+        ("p/m", "extra = 'flex'", ".extra", "a table"),
+        ("p/m", "extra = { a = [inf] }", ".extra", "finite"),
+        ("r/m", "", ": no provider serves", "p or q"),
+        ("m", "", ": no provider serves", "provider/model"),
+        ("p/", "", ": no provider serves", "provider/model"),
+        ("p/*-mini", "", ": * can only end", "local/*"),
+        ("p/m ", "", ": remove the spaces", "name"),
+    ] {
+        let file = format!("{TWO_PROVIDERS}\n[models.'{name}']\n{line}");
+        let home = Folder::new();
+        let alone = jan_file::import(home.write(".jan/config.toml", &file).0.path());
+        let place = format!(".toml:{}: models.{name}{key}", file.lines().count());
+        for error in [Folder::new().load(&file, &[]).unwrap_err(), alone.unwrap_err().to_string()] {
+            assert!(error.contains(&place) && error.contains(fix), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_child_gets_only_the_model_tables_that_it_can_use() {
+    let file = format!(
+        "{TWO_PROVIDERS}\nmodels = {{ 'p/*' = {{ top_p = 1 }}, 'q/*' = {{ top_p = 1 }} }}\n\
+         profiles.ours.model = 'p/m'\nprofiles.other = {{ model = 'p/m', command = ['jan'] }}"
+    );
+    let profiles = Folder::new().load(file, &[]).unwrap().profiles;
+    let [ours, other] = ["ours", "other"].map(|name| profiles[name].child_config());
+    assert!(ours.contains("[models.\"p/*\"]") && !ours.contains("q/*"), "{ours}");
+    assert!(!other.contains("top_p") && other.contains("max_tokens = 100"), "{other}");
+}
+
+#[test]
+fn jans_model_tables_come_with_its_providers_and_go_with_an_unusable_one() {
+    let folder = Folder::new();
+    folder.write(
+        ".jan/config.toml",
+        "providers = { a = { base_url = 'http://a', models = ['m'] }, b = { base_url = '' } }\n\
+         models = { 'a/m' = { top_p = 0.5, temperature = 1 }, 'b/m' = { top_p = 1 } }",
+    );
+    let config = folder.load("models.'a/m'.temperature = 0", &[]).unwrap();
+    let settings = config.profiles["default"].providers.settings_of("a", "m");
+    assert_eq!((settings.temperature, settings.top_p), (Some(0.0), Some(0.5)));
 }

@@ -10,6 +10,7 @@ pub mod jsonrpc;
 pub mod lines;
 pub mod rpc;
 pub mod schema;
+pub mod settings;
 pub mod sse;
 pub mod stream_json;
 pub mod threads;

@@ -9,6 +9,7 @@ use crate::content::{Content, ContentCaps};
 use crate::event::Event;
 use crate::json::Object;
 use crate::jsonrpc;
+use crate::settings::SessionSettings;
 use crate::threads::{HistoryChange, Origin};
 use crate::tools::ToolSpec;
 
@@ -107,6 +108,8 @@ pub struct Capabilities {
     pub pdfs: bool,
     /// `thread/*`, `threadId`, `session/history/set`, and the resume of a saved thread.
     pub threads: bool,
+    /// `session/start` takes `settings`.
+    pub settings: bool,
     /// `turn/start` takes `maxSteps`.
     pub max_steps: bool,
 }
@@ -119,6 +122,7 @@ impl Capabilities {
         tool_call_ids: true,
         pdfs: true,
         threads: true,
+        settings: true,
         max_steps: true,
     };
 }
@@ -156,6 +160,9 @@ pub struct SessionStartParams {
     pub subagents: Option<bool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub system_prompt: Option<String>,
+    /// Through the gateway, only on a profile with `client_settings`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<SessionSettings>,
     #[serde(default)]
     pub permissions: Permissions,
     /// Opens this saved thread, or starts one under this id.

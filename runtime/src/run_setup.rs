@@ -8,6 +8,7 @@ use std::sync::Arc;
 use jangate_config::{Environment, HttpUrl, Secret, read_text};
 use jangate_protocol::content::Content;
 use jangate_protocol::rpc::{Permissions, SessionStartParams};
+use jangate_protocol::settings::SessionSettings;
 use serde_json::{Map, Value, json};
 
 use crate::agent::{AgentError, AgentSession};
@@ -31,6 +32,7 @@ pub struct RunSettings {
     pub provider: Option<String>,
     pub api_key: Option<String>,
     pub base_url: Option<String>,
+    pub model_settings: Option<SessionSettings>,
     pub max_turns: u32,
     pub max_session_tokens: Option<u64>,
     /// The saved thread to go on with: its id or the start of that, or else the project's latest.
@@ -131,6 +133,7 @@ impl RunSettings {
             ("threadId", json!(thread_id)),
             ("cwd", json!((self.project.is_some() || thread_id.is_none()).then_some(cwd))),
             ("model", json!(self.model)),
+            ("settings", json!(self.model_settings)),
             ("tools", json!(tools)),
             ("permissions", json!(permissions)),
         ];

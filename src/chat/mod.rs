@@ -16,12 +16,14 @@ pub(crate) fn run(args: ChatArgs) -> anyhow::Result<()> {
 }
 
 async fn chat(
-    ChatArgs { url, token, profile, model, location, prompt }: ChatArgs,
+    ChatArgs { url, token, profile, model, settings, location, prompt }: ChatArgs,
 ) -> anyhow::Result<()> {
     let (url, token) = local::destination(Listener::Main, url, token, location)?;
     let link = local::lease(&url, &token, profile.as_deref()).await?;
     let mut client = Client::open(link, "jangate-chat").await?;
-    let session = client.start_session(SessionStartParams { model, ..Default::default() }).await?;
+    let options =
+        SessionStartParams { model, settings: settings.into_settings(), ..Default::default() };
+    let session = client.start_session(options).await?;
     if session.model == DEMO_MODEL {
         terminal::note(&format!("{DEMO_MODEL} is an offline demo, which repeats what you send"));
     }

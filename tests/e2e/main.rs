@@ -56,6 +56,7 @@ mod clients {
     mod long_turns;
     mod runs;
     mod saved_options;
+    mod settings;
     mod suites;
     mod threads;
 }
@@ -102,12 +103,14 @@ mod runtime {
     mod any_history;
     mod builtins;
     mod compaction;
+    mod context_window;
     mod differences;
     mod edits;
     mod endings;
     mod examples;
     mod mcp;
     mod memory;
+    mod model_settings;
     mod provider_apis;
     mod providers;
     mod refusals;

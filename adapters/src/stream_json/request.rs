@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use jangate_protocol::content::Content;
+use jangate_protocol::settings::SessionSettings;
 use serde::Deserialize;
 
 use crate::json::{self, List};
@@ -53,14 +54,16 @@ struct Body {
     subagents: Setting<bool>,
     #[serde(default)]
     toolsets: Setting<List<String>>,
+    #[serde(default)]
+    settings: Setting<SessionSettings>,
 }
 
 pub fn read(json: &[u8]) -> Result<Request, String> {
     let body: Body = json::parse(json)?;
-    let Body { model, cwd, builtins, subagents, toolsets, .. } = body;
+    let Body { model, cwd, builtins, subagents, toolsets, settings, .. } = body;
     let Body { input, profile, stream, approve, thread_id, .. } = body;
     let Body { system_prompt, ephemeral, max_steps, .. } = body;
-    let options = Options { model, cwd, builtins, subagents, toolsets };
+    let options = Options { model, cwd, builtins, subagents, toolsets, settings };
     let session =
         SessionStart { system_prompt, ephemeral, ..SessionStart::new(options, thread_id) };
     let input = Arc::new(question(None, input));

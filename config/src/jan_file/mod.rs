@@ -10,12 +10,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use self::edit::ProviderEdit;
+use crate::lines::Lines;
+use crate::models::ModelTables;
 use crate::provider_sources::WELL_KNOWN;
-use crate::text::{read_toml, typed};
+use crate::text::{read_toml_with_text, typed, typed_by_key};
 use crate::values::DurationText;
 use crate::{
-    AgentSettings, ApiType, ConfigError, DEMO_MODEL, HttpUrl, Provider, Providers, RuntimeConfig,
-    Secret,
+    AgentSettings, ApiType, ConfigError, DEMO_MODEL, HttpUrl, Origins, Provider, Providers,
+    RuntimeConfig, Secret,
 };
 
 /// The keys that concern models and tools. Jan's other keys are ignored.
@@ -25,6 +27,9 @@ struct File {
     default_model: Option<String>,
     sandbox: Option<bool>,
     providers: BTreeMap<String, ProviderTable>,
+    /// Only the embedded runtime reads these two.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    models: ModelTables,
     jangate: Option<AgentSettings>,
 }
 
@@ -58,24 +63,27 @@ pub fn import(home: &Path) -> Result<RuntimeConfig, ConfigError> {
         return Ok(RuntimeConfig::default());
     }
     let error = |why: &str| ConfigError::at(path.display(), why);
-    let mut table = read_toml(&path)?;
+    let (mut table, text) = read_toml_with_text(&path)?;
+    let origins =
+        Origins { file: Some(path.clone()), lines: Lines::of(&text), ..Origins::default() };
     add_known_addresses(&mut table);
     let skipped = remove_unusable_providers(&mut table);
-    let file: File = typed(table).map_err(|why| error(&why))?;
+    let file: File = typed_by_key(table).map_err(|(key, why)| origins.error(&key, why))?;
 
     let by_name: BTreeMap<String, Provider> =
         file.providers.into_iter().map(|(name, table)| (name, table.into())).collect();
     let first_listed = || by_name.values().find_map(|provider| provider.models.first().cloned());
     let default_model = file.default_model.filter(|model| !model.trim().is_empty());
     let default_model = default_model.or_else(first_listed).map(|model| model.trim().to_owned());
-    let providers = Providers { by_name, default_model, skipped };
+    let mut providers = Providers { by_name, default_model, skipped, ..Providers::default() };
     let is_served = |model: &str| model == DEMO_MODEL || providers.choose(model).is_some();
     if !providers.default_model().map_or(!providers.by_name.is_empty(), is_served) {
         ConfigError::all(providers.skipped.iter().map(|why| error(why)))?;
     }
+    providers.add_model_tables(&file.models, &origins)?;
 
     let agent = AgentSettings { sandbox: file.sandbox, ..file.jangate.unwrap_or_default() };
-    agent.check().map_err(|(key, why)| error(&format!("jangate.{key}: {why}")))?;
+    agent.check().map_err(|(key, why)| origins.error(&format!("jangate.{key}"), why))?;
     Ok(RuntimeConfig { providers, agent })
 }
 
@@ -85,6 +93,7 @@ pub fn export(providers: &Providers, agent: Option<&AgentSettings>) -> String {
         default_model: providers.default_model.clone(),
         sandbox: agent.and_then(|agent| agent.sandbox),
         providers: providers.by_name.iter().map(|(name, it)| (name.clone(), it.into())).collect(),
+        models: agent.map(|_| providers.models.clone()).unwrap_or_default(),
         jangate: agent.cloned(),
     };
     if agent.is_none() {
@@ -108,7 +117,7 @@ impl From<ProviderTable> for Provider {
             connect_timeout: table.connect_timeout.map_or(default.connect_timeout, |it| it.0),
             stall_timeout: table.stall_timeout.map_or(default.stall_timeout, |it| it.0),
             max_retries: table.max_retries.unwrap_or(default.max_retries),
-            max_tokens: table.max_tokens.unwrap_or(default.max_tokens),
+            max_tokens: table.max_tokens,
             context_window: table.context_window,
         }
     }
@@ -131,21 +140,27 @@ impl From<&Provider> for ProviderTable {
                 .map(DurationText),
             stall_timeout: changed(provider.stall_timeout, default.stall_timeout).map(DurationText),
             max_retries: changed(provider.max_retries, default.max_retries),
-            max_tokens: changed(provider.max_tokens, default.max_tokens),
+            max_tokens: provider.max_tokens,
             context_window: provider.context_window,
         }
     }
 }
 
-/// Returns the key and the problem of each provider that it removes.
+/// Returns the key and the problem of each provider that it removes. Its models' tables go with it.
 fn remove_unusable_providers(table: &mut toml::Table) -> Vec<String> {
-    let mut problems = Vec::new();
+    let (mut problems, mut prefixes) = (Vec::new(), Vec::new());
     if let Some(toml::Value::Table(providers)) = table.get_mut("providers") {
         providers.retain(|name, provider| {
             let alone = toml::Table::from_iter([(name.to_owned(), provider.clone())]);
             let checked = typed::<BTreeMap<String, ProviderTable>>(alone);
-            checked.map_err(|why| problems.push(format!("providers.{why}"))).is_ok()
+            let Err(why) = checked else { return true };
+            problems.push(format!("providers.{why}"));
+            prefixes.push(format!("{name}/"));
+            false
         });
+    }
+    if let Some(toml::Value::Table(models)) = table.get_mut("models") {
+        models.retain(|pattern, _| !prefixes.iter().any(|prefix| pattern.starts_with(prefix)));
     }
     problems
 }

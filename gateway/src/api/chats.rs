@@ -52,7 +52,7 @@ fn as_ui_message_stream(mut response: Response) -> Response {
 
 /// A message or answers from the AI SDK's `useChat`.
 #[utoipa::path(post, path = "/v1/ai-sdk/chat", tag = "frontends", security(("token" = [])), params(InProfile),
-    request_body(content = Object, description = "`id` and `messages`, and perhaps `tools` and session options"),
+    request_body(content = Object, description = "`id` and `messages`, and perhaps `tools` and session options, such as `settings: {temperature, topP, maxTokens, reasoningEffort}`"),
     responses(
         (status = 200, description = "A UI message stream", body = str, content_type = "text/event-stream"),
         (status = "default", description = "400, 401, 403, 409, 413, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
@@ -123,7 +123,7 @@ pub(super) async fn ai_sdk_stop(
 
 /// An AG-UI run.
 #[utoipa::path(post, path = "/v1/ag-ui", tag = "frontends", security(("token" = [])), params(InProfile),
-    request_body(content = Object, description = "A `RunAgentInput`"),
+    request_body(content = Object, description = "A `RunAgentInput`. Its `forwardedProps` can have session options, such as `settings: {temperature, topP, maxTokens, reasoningEffort}`"),
     responses(
         (status = 200, description = "AG-UI events", body = str, content_type = "text/event-stream"),
         (status = "default", description = "400, 401, 403, 409, 413, 429 or 503", body = Problem, content_type = PROBLEM_JSON),

@@ -44,6 +44,8 @@ pub(super) struct ProfileInfo {
     builtins: bool,
     subagents: bool,
     client_tools: bool,
+    /// Whether sessions, runs and chats take `settings`.
+    client_settings: bool,
     fixed_system_prompt: bool,
     /// Whether saved threads can be resumed.
     threads: bool,
@@ -89,6 +91,7 @@ impl From<&PooledProfile> for ProfileInfo {
             builtins: profile.builtins,
             subagents: profile.subagents,
             client_tools: profile.client_tools,
+            client_settings: profile.client_settings && pooled.capabilities().settings,
             fixed_system_prompt: profile.system_prompt.is_some(),
             threads: pooled.capabilities().threads,
             toolsets: profile.toolsets.clone(),

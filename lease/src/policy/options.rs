@@ -2,6 +2,7 @@
 
 use jangate_config::Profile;
 use jangate_protocol::gateway::Refusal;
+use jangate_protocol::settings::SessionSettings;
 use jangate_protocol::tools::{MAX_HOST_TOOLS, ToolDeclaration};
 use jangate_protocol::{excerpt, json};
 use serde_json::value::RawValue;
@@ -12,7 +13,7 @@ use crate::frame::{Members, Spliced};
 /// Saved beside a `systemPrompt` that came from a chat's system messages.
 pub(super) const PROMPT_IS_POSTED: &str = "systemPromptIsPosted";
 
-pub(super) const SESSION_KEYS: [&str; 11] = [
+pub(super) const SESSION_KEYS: [&str; 12] = [
     "cwd",
     "model",
     "ephemeral",
@@ -21,6 +22,7 @@ pub(super) const SESSION_KEYS: [&str; 11] = [
     "subagents",
     "systemPrompt",
     PROMPT_IS_POSTED,
+    "settings",
     "permissions",
     "threadId",
     "toolsets",
@@ -63,11 +65,16 @@ fn check_option(profile: &Profile, options: &Members, key: &str) -> Result<(), R
     let Some(value) = options.text(key) else { return Ok(()) };
     let is_on = || json::try_read(value, 0) == Some(true);
     let differs = |fixed: &String| json::try_read::<String>(value, 0).as_ref() != Some(fixed);
+    let asks_for_no_setting =
+        || matches!(options.get::<SessionSettings>(key), Ok(Some(it)) if it.is_empty());
     match key {
         "builtins" if !profile.builtins && is_on() => refuse("does not allow built-in tools"),
         "subagents" if !profile.subagents && is_on() => refuse("does not allow subagents"),
         "systemPrompt" if profile.system_prompt.as_ref().is_some_and(differs) => {
             refuse("has a fixed system prompt")
+        }
+        "settings" if !profile.client_settings && !asks_for_no_setting() => {
+            refuse("does not let clients give `settings`; it needs client_settings = true")
         }
         "tools" => check_client_tools(profile, value),
         "model" => match options.get::<String>(key) {

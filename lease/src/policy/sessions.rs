@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{Permissions, method};
+use jangate_protocol::settings::SessionSettings;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -60,6 +61,9 @@ impl Policy {
             options.0.insert("model".into(), serde_json::json!(model).to_string().into());
         }
         if frame.method == method::SESSION_START {
+            if !self.capabilities.settings {
+                options.0.remove("settings");
+            }
             let options =
                 merge_with_saved(&self.profile, options, Members::of(frame.params_text())?);
             return self.start_session(frame, &options, sessions);
@@ -97,6 +101,11 @@ impl Policy {
         let mut params = asked.draft();
         // Not every runtime takes a null for an option that is left out.
         params.retain(|key, _| !SESSION_KEYS.contains(key) || asked.text(key).is_some());
+        if asked.get::<SessionSettings>("settings")?.is_none_or(|it| it.is_empty()) {
+            params.remove("settings");
+        } else if !self.capabilities.settings {
+            return Err(self.forbid("has a runtime that does not take `settings`"));
+        }
         if self.capabilities.threads {
             params.insert(AS_REQUESTED, Spliced::object(params.clone()));
         }

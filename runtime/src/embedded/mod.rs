@@ -3,6 +3,7 @@
 mod memory;
 mod reply;
 mod session;
+mod settings;
 mod subagents;
 mod worker;
 

@@ -9,12 +9,13 @@ use jangate_config::{DEMO_MODEL, Providers, RuntimeConfig};
 use jangate_protocol::content::Content;
 use jangate_protocol::event::Event;
 use jangate_protocol::rpc::{SessionStartParams, ToolView};
+use jangate_protocol::settings::SessionSettings;
 use jangate_protocol::tools::ToolSpec;
 use serde_json::Value;
 
 use super::memory::Memory;
 use super::worker::EmbeddedWorker;
-use super::{Embedded, MAX_MODEL_BYTES, OptionsError, subagents};
+use super::{Embedded, MAX_MODEL_BYTES, OptionsError, settings, subagents};
 use crate::agent::{AgentError, AgentSession, TurnControl, TurnInput, TurnReport};
 use crate::driver::{self, SharedTurn};
 use crate::history::{Entry, History};
@@ -42,6 +43,7 @@ pub(crate) struct EmbeddedSession {
     pub(crate) model: String,
     /// The providers as they were when the model was chosen.
     pub(crate) providers: Arc<Providers>,
+    client_settings: SessionSettings,
     pub(super) system_prompt: Arc<str>,
     pub(super) prompt_source: PromptSource,
     pub(super) tools: Arc<Toolbox>,
@@ -88,6 +90,7 @@ impl EmbeddedSession {
             agent: agent.clone(),
             model,
             providers: Arc::new(providers),
+            client_settings: params.settings.unwrap_or_default(),
             system_prompt: system_prompt.into(),
             prompt_source,
             tools: Arc::new(tools),
@@ -175,7 +178,10 @@ impl AgentSession for EmbeddedSession {
         input: TurnInput,
     ) -> (Box<dyn TurnControl>, BoxFuture<'static, TurnReport>) {
         let TurnInput { thread_id, threads, mut history, mut question, max_steps, events } = input;
-        let model = Model::find(&self.providers, &self.model);
+        let mut model = Model::find(&self.providers, &self.model);
+        if let Ok(model) = &mut model {
+            settings::apply(self.client_settings, &mut model.settings);
+        }
         let limits = NonZeroU32::new(self.tools.settings.max_steps).into_iter().chain(max_steps);
         let rules = Rules {
             model: model.as_ref().map(Model::name).unwrap_or_default(),

@@ -70,6 +70,20 @@ pub(crate) struct Answer {
     /// How many prompt tokens the model reported, if that was far fewer than it was sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) prompt_cut_to: Option<usize>,
+    /// Kept only for a model whose window is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) prompt_size: Option<PromptSize>,
+}
+
+/// The size of the request that an answer was written for, in model tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PromptSize {
+    /// What the provider counted.
+    pub(crate) reported: usize,
+    /// What we made of the same request.
+    pub(crate) estimated: usize,
+    /// The answer's own reasoning, which goes back with it but has no text to estimate from.
+    pub(crate) reasoning: usize,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

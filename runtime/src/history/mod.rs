@@ -4,6 +4,7 @@
 
 mod background;
 mod entry;
+mod no_images;
 mod prompt;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::background::{Background, Recalled};
 pub(crate) use self::entry::{
-    Answer, Body, CallResult, End, Entry, Input, ToolUse, calls_that_ran, marked_text,
+    Answer, Body, CallResult, End, Entry, Input, PromptSize, ToolUse, calls_that_ran, marked_text,
 };
 pub(crate) use self::prompt::{Prompt, describe_calls};
 pub(crate) use self::wire::InvalidMessage;

@@ -10,7 +10,8 @@ use super::{Answer, Body, Entry, History, describe_calls};
 
 /// A turn that was too large for the model is later sent with this many bytes of each message.
 const SENT_OF_OVERSIZED_TEXT: usize = 1024;
-const IMAGE_WITHHELD: &str = "(An image is left out here, because you cannot be shown it.)";
+pub(super) const IMAGE_WITHHELD: &str =
+    "(An image is left out here, because you cannot be shown it.)";
 const PDF_WITHHELD: &str = "(A PDF is left out here, because you cannot be shown it.)";
 const TEXT_WITHHELD: &str = "(This is left out, because your provider refused it.)";
 

@@ -12,7 +12,7 @@ pub(crate) mod retry;
 mod stream;
 
 use bytes::Bytes;
-use jangate_config::{ApiType, DEMO_MODEL, ModelSettings, Provider, Providers};
+use jangate_config::{ApiType, DEMO_MODEL, ModelSettings, Provider, Providers, merge_json};
 use jangate_protocol::event::Message;
 
 use self::api::Api;
@@ -38,13 +38,13 @@ impl Model {
                 provider: choice.provider.into(),
                 id: choice.model.into(),
                 endpoint: config.by_name.get(choice.provider).cloned(),
-                settings: ModelSettings::default(),
+                settings: config.settings_of(choice.provider, choice.model),
             }),
             None if name == DEMO_MODEL => Ok(Self {
                 provider: "demo".into(),
                 id: "echo".into(),
                 endpoint: None,
-                settings: ModelSettings::default(),
+                settings: config.settings_of("demo", "echo"),
             }),
             None => Err(ProviderError::new(
                 ErrorKind::Misconfigured,
@@ -71,7 +71,12 @@ impl Model {
         };
         // `open` refuses an API that is not spoken, so that body is never sent.
         let api = self.api().unwrap_or(&openai::ChatCompletions);
-        Payload::Json(api.body(request, endpoint).to_string().into())
+        let extra = request.settings.extra.clone();
+        let mut body = api.body(request, endpoint);
+        if let Some(fields) = body.as_object_mut() {
+            merge_json(fields, extra);
+        }
+        Payload::Json(body.to_string().into())
     }
 
     fn api(&self) -> Result<&'static dyn Api, ProviderError> {
@@ -111,10 +116,6 @@ impl Model {
     /// `None` for chat completions.
     pub(crate) fn api_type(&self) -> Option<&'static str> {
         Some(self.configured_api()).filter(|api| *api != ApiType::Openai).map(ApiType::as_str)
-    }
-
-    pub(crate) fn context_window(&self) -> Option<usize> {
-        Some(self.endpoint.as_ref()?.context_window? as usize).filter(|tokens| *tokens > 0)
     }
 
     pub(crate) fn max_retries(&self) -> u8 {

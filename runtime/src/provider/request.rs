@@ -26,6 +26,9 @@ pub(crate) struct OutputFormat {
 
 impl Request {
     pub(crate) fn new(model: &Model, mut prompt: Prompt, tools: Vec<ToolSpec>) -> Self {
+        if !model.settings.takes_images() {
+            prompt.withhold_images();
+        }
         // Done before the request is hashed for its provenance, so that the hash covers it.
         if model.endpoint.is_some() {
             prompt.alternate_roles();

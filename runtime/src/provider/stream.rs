@@ -9,6 +9,7 @@ use super::api::Assemble;
 use super::demo::Echo;
 use super::error::StreamError;
 use super::http::EventSource;
+use crate::history::PromptSize;
 
 /// What is known of a reply only at its end. Its text has already been streamed as `token` events.
 #[derive(Debug, Default, PartialEq)]
@@ -20,6 +21,8 @@ pub(crate) struct Reply {
     pub(crate) extra: Map<String, Value>,
     /// The reported size of the prompt in tokens, if that shows that the server cut it short.
     pub(crate) prompt_cut_to: Option<usize>,
+    /// Filled in by compaction, which reads it back before the next request.
+    pub(crate) prompt_size: Option<PromptSize>,
 }
 
 /// Dropping it abandons the request.

@@ -58,10 +58,11 @@ impl Turn {
         if !matches!(self.agent(id).phase, Phase::AwaitsModel) {
             return;
         }
-        let Reply { tool_calls, stop_reason, usage, extra, prompt_cut_to } = match reply {
-            Ok(reply) => reply,
-            Err(failure) => return self.end(id, Outcome::Failed(failure)),
-        };
+        let Reply { tool_calls, stop_reason, usage, extra, prompt_cut_to, prompt_size } =
+            match reply {
+                Ok(reply) => reply,
+                Err(failure) => return self.end(id, Outcome::Failed(failure)),
+            };
         let stop = Stop::of(&stop_reason);
         let why_stopped = why_stopped(stop, &stop_reason);
         let has_calls = !tool_calls.is_empty();
@@ -78,6 +79,7 @@ impl Turn {
             calls: calls.iter().map(|call| call.raw().clone().into()).collect(),
             reasoning: extra,
             prompt_cut_to,
+            prompt_size,
             ..Answer::default()
         };
         if let Some(why) = why_stopped.filter(|_| has_calls) {

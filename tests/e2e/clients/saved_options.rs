@@ -6,7 +6,7 @@ use crate::support::*;
 const RUNS: &str = "/v1/runs";
 
 /// What the model is sent for this post.
-async fn sent(gateway: &Gateway, provider: &mut Provider, route: &str, body: Value) -> Value {
+pub async fn sent(gateway: &Gateway, provider: &mut Provider, route: &str, body: Value) -> Value {
     let answered = async { provider.next().await.say("a") };
     tokio::join!(post(gateway, route, body), answered).1
 }

@@ -154,7 +154,7 @@ async fn start_refuses_in_the_documented_order() {
         ("cwd", "not a directory", ""),
         ("systemPrompt", "blank", ""),
         ("tools", "name is empty", "invalid_tools"),
-        ("", "config.toml: providers", ""),
+        ("", "config.toml:1: providers", ""),
     ] {
         let error = runtime.peer.err("session/start", params.clone()).await;
         assert_eq!(kind(&error), (-32602, expected_kind));

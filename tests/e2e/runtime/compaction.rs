@@ -210,7 +210,7 @@ async fn the_step_limit_bounds_a_turns_summaries_and_the_next_turn_goes_on_from_
         runtime.provider.table()
     ));
     let Runtime { peer, provider, .. } = runtime;
-    let session = with_history(peer, fact, 16).await;
+    let session = with_history(peer, fact, 24).await;
     for (input, ending) in [
         ("question".into(), "send again"),
         ("again".into(), "completed"),

@@ -1,58 +1,74 @@
 //! Compaction: the model summarises the older messages, so that a long conversation can go on.
 
 use jangate_protocol::content::Content;
-use jangate_protocol::event::{CompactionPhase, CompactionReason, Event, Message};
+use jangate_protocol::event::{CompactionPhase, CompactionReason, Event};
 use jangate_protocol::excerpt;
 
-use super::Asker;
 use super::request::{Destination, Question};
-use crate::history::{Entry, History, Prompt, Summary};
+use super::window::Window;
+use super::{Asker, token_estimate};
+use crate::history::{Entry, Prompt, PromptSize, Summary};
 use crate::provider::{ErrorKind, Model, ProviderError, Reply};
 
 /// A history of this size is summarised before it is sent, since providers refuse larger requests.
 const PREFLIGHT_BYTES: usize = 24 * 1024 * 1024;
-/// This is on the low side, which leaves room for the reply.
-const BYTES_PER_TOKEN: usize = 3;
-const TOKENS_PER_IMAGE: usize = 1000;
-/// Spaces are not counted. This is about twice what English takes, and more for other languages.
-const MOST_CHARACTERS_PER_TOKEN: usize = 7;
 /// A server that reports fewer tokens than this has not cut a prompt to its window.
 const SMALLEST_WINDOW: usize = 128;
 
+/// How many ways [`cut`] has to shorten a history.
+const ATTEMPTS: u32 = 3;
 const LONGEST_PIECE: usize = 256 * 1024;
 const SHORTEST_PIECE: usize = 512;
 const MAX_SUMMARY_BYTES: usize = 8 * 1024;
+/// The fewest model tokens of text in a piece, however small the window is.
+const FEWEST_PIECE_TOKENS: usize = 64;
+/// Fields of `extra` that are about tools or the answer's form. A request for a summary has neither.
+const NOT_FOR_SUMMARIES: [&str; 5] =
+    ["tools", "tool_choice", "toolConfig", "parallel_tool_calls", "response_format"];
 const BRIEF: &str = "Summarise this conversation for the assistant who will continue it. Keep names, facts, \
     numbers, decisions, file paths and unfinished requests. Reply with the summary alone, in under 400 words.";
 
 impl Asker<'_> {
     /// Asks for the next reply, and summarises first if the conversation is too long.
     pub(super) async fn ask_with_room(&self, may_retry: bool) -> Result<Reply, ProviderError> {
-        let (summary_before, observed) =
-            self.history(|it| (it.summary.clone(), observed_window(self.model, it)));
-        let window = self.model.context_window().into_iter().chain(observed).min();
+        let (summary_before, window) =
+            self.history(|it| (it.summary.clone(), Window::of(self.model, it)));
         let to_summarise = |attempt| self.history(|it| cut(it.uncovered(), attempt, window));
         let mut question = self.question(may_retry);
-        if self.history(|history| would_overflow(&question, history, window))
-            && let Some(count) = to_summarise(0)
-        {
-            // The estimate may be wrong, so the request is still sent if this fails.
-            let _ = self.compact(window, count, CompactionReason::Preflight).await;
+        for attempt in 0..ATTEMPTS {
+            // What is withheld from the model counts here, since it is held in memory.
+            let bytes: usize = self.history(|it| it.uncovered().iter().map(Entry::bytes).sum());
+            let overflows = |window: Window| {
+                !window.fits(&question) && (attempt == 0 || window.has_room_for_history(&question))
+            };
+            if !((attempt == 0 && bytes > PREFLIGHT_BYTES) || window.is_some_and(overflows)) {
+                break;
+            }
+            let Some(count) = to_summarise(attempt) else { continue };
+            let compacted = self.compact(count, CompactionReason::Preflight).await;
             question = self.question(may_retry);
+            // The estimate may be wrong, so the request is still sent.
+            if compacted.is_err() {
+                break;
+            }
         }
-        let mut attempts = 0..3;
+        let mut attempts = 0..ATTEMPTS;
         let error = loop {
-            let fewest = fewest_tokens(&question.prompt);
+            let fewest = token_estimate::fewest(&question.prompt.messages);
+            let estimated = window.map(|it| it.estimate(&question));
             let overflow = match self.ask(question, Destination::Client).await {
-                Ok(reply) => return Ok(self.note_if_prompt_was_cut(reply, fewest).await),
+                Ok(reply) => {
+                    let prompt_size = estimated.and_then(|it| self.prompt_size(&reply, it, fewest));
+                    let reply = Reply { prompt_size, ..reply };
+                    return Ok(self.note_if_prompt_was_cut(reply, fewest).await);
+                }
                 Err(error) if error.kind == ErrorKind::ContextOverflow && !self.has_streamed() => {
                     error
                 }
                 Err(error) => return Err(error),
             };
             let Some(count) = attempts.find_map(to_summarise) else { break overflow };
-            if let Err(error) = self.compact(window, count, CompactionReason::ContextOverflow).await
-            {
+            if let Err(error) = self.compact(count, CompactionReason::ContextOverflow).await {
                 break error;
             }
             question = self.question(may_retry);
@@ -70,6 +86,20 @@ impl Asker<'_> {
         Question { prompt, tools: self.worker.tools.specs(), may_retry }
     }
 
+    /// `None` if the provider reported no count, or one too low to be that of the whole prompt.
+    fn prompt_size(&self, reply: &Reply, estimated: usize, fewest: usize) -> Option<PromptSize> {
+        let count = |tokens: Option<u64>| usize::try_from(tokens?).ok();
+        let usage = reply.usage?;
+        let reported = count(usage.prompt_tokens).filter(|tokens| *tokens > fewest)?;
+        let has_reasoning =
+            !reply.extra.is_empty() || reply.tool_calls.iter().any(|call| !call.extra.is_empty());
+        let visible = self.transcript(|it| token_estimate::of_text(&it.draft))
+            + token_estimate::of_calls(&reply.tool_calls);
+        let hidden = count(usage.completion_tokens).map(|all| all.saturating_sub(visible));
+        let reasoning = count(usage.reasoning_tokens).or(hidden).filter(|_| has_reasoning);
+        Some(PromptSize { reported, estimated, reasoning: reasoning.unwrap_or(0) })
+    }
+
     /// Some servers, such as Ollama, drop the start of a long prompt without saying so.
     async fn note_if_prompt_was_cut(&self, reply: Reply, fewest: usize) -> Reply {
         let reported = reply.usage.and_then(|usage| usize::try_from(usage.prompt_tokens?).ok());
@@ -77,7 +107,7 @@ impl Asker<'_> {
         if let Some(tokens) = prompt_cut_to {
             let text = format!(
                 "The model read only {tokens} tokens of the conversation, so its older part will be \
-                 summarised. Set the provider's context_window to do that in time."
+                 summarised. Set the model's context_window to do that in time."
             );
             self.worker.events.emit(Event::Notice { text }).await;
         }
@@ -85,19 +115,25 @@ impl Asker<'_> {
     }
 
     /// Folds the next `count` entries into the summary, and tells the client.
-    async fn compact(
-        &self,
-        window: Option<usize>,
-        count: usize,
-        reason: CompactionReason,
-    ) -> Result<(), ProviderError> {
+    async fn compact(&self, count: usize, reason: CompactionReason) -> Result<(), ProviderError> {
         let event = |phase| Event::Compaction { phase, reason, messages: Some(count) };
         self.worker.events.emit(event(CompactionPhase::Started)).await;
-        let summarised = self.summarise(window, count).await;
+        let summarised = match self.model_for_summaries() {
+            Ok(model) => Asker { model: &model, ..*self }.summarise(count).await,
+            Err(error) => Err(error),
+        };
         let phase =
             if summarised.is_ok() { CompactionPhase::Finished } else { CompactionPhase::Failed };
         self.worker.events.emit(event(phase)).await;
         summarised
+    }
+
+    /// It has the operator's settings alone. A client's, such as a `maxTokens` of 5, are for its answers.
+    fn model_for_summaries(&self) -> Result<Model, ProviderError> {
+        let session = &self.worker.session;
+        let mut model = Model::find(&session.providers, &session.model)?;
+        model.settings.extra.retain(|key, _| !NOT_FOR_SUMMARIES.contains(&key.as_str()));
+        Ok(model)
     }
 
     /// The profile's limit on steps also bounds a turn's requests for summaries. 0 is no limit.
@@ -111,18 +147,25 @@ impl Asker<'_> {
     }
 
     /// The text may not fit the model either, so it goes in pieces, each with the summary so far.
-    async fn summarise(&self, window: Option<usize>, count: usize) -> Result<(), ProviderError> {
+    async fn summarise(&self, count: usize) -> Result<(), ProviderError> {
         let (texts, summary) =
             self.history(|it| (it.as_text(&self.model.name(), count), it.summary.clone()));
-        let (whole, longest) = (texts.concat(), texts.iter().map(String::len).max().unwrap_or(0));
+        let whole = texts.concat();
         let mut summary = summary.map(|it| it.text).unwrap_or_default();
-        let mut size =
-            window.map_or(LONGEST_PIECE, |tokens| tokens.clamp(SHORTEST_PIECE, LONGEST_PIECE));
+        // Model tokens for a piece and the summary so far. The rest is for the brief, and for errors.
+        let room = self.history(|it| Window::of(self.model, it)).map_or(usize::MAX, |window| {
+            let room = window.for_new_text() * 3 / 4;
+            room.saturating_sub(token_estimate::of_text(BRIEF)).max(FEWEST_PIECE_TOKENS)
+        });
+        let most_bytes = texts.iter().map(String::len).max().unwrap_or(0);
+        let most_tokens = texts.iter().map(|it| token_estimate::of_text(it)).max().unwrap_or(0);
+        // A refusal halves this limit in bytes.
+        let mut size = LONGEST_PIECE;
         let (mut rest, limit) = (&*whole, self.max_summary_requests() as usize);
         let too_long =
             |message: String| Err(ProviderError::new(ErrorKind::ContextOverflow, message));
         while !rest.is_empty() {
-            if limit > 0 && longest / size >= limit {
+            if limit > 0 && (most_bytes / size).max(most_tokens / room) >= limit {
                 return too_long(format!(
                     "a message is too long for this model to summarise in {limit} requests; use a model with a larger context, or edit it out"
                 ));
@@ -134,12 +177,13 @@ impl Asker<'_> {
                 ));
             }
             self.worker.turn.with(|turn| turn.state.summary_requests += 1);
-            let piece = &rest[..rest.ceil_char_boundary(size)];
             let so_far = if summary.is_empty() {
                 String::new()
             } else {
-                format!("Summary of its earlier part: {}\n\n", excerpt(&summary, size))
+                format!("Summary of its earlier part: {}\n\n", shortened(&summary, size, room / 2))
             };
+            let left = room.saturating_sub(token_estimate::of_text(&so_far)).max(room / 4);
+            let piece = token_estimate::start_within(&rest[..rest.ceil_char_boundary(size)], left);
             let mut prompt = Prompt::new(BRIEF);
             prompt.add_user(Content::Text(format!("{so_far}{piece}\nNow write the summary.")));
             let question = Question { prompt, tools: Vec::new(), may_retry: true };
@@ -150,7 +194,7 @@ impl Asker<'_> {
                     return Err(ProviderError::new(ErrorKind::Unusable, message));
                 }
                 Ok(_) => {
-                    summary = excerpt(answer.trim(), MAX_SUMMARY_BYTES.min(size));
+                    summary = shortened(answer.trim(), MAX_SUMMARY_BYTES.min(size), room / 2);
                     rest = &rest[piece.len()..];
                 }
                 Err(error) if error.kind == ErrorKind::ContextOverflow && size > SHORTEST_PIECE => {
@@ -184,66 +228,24 @@ impl Asker<'_> {
     }
 }
 
-/// The tokens to which `model` cut the prompt of the last answer, if it did.
-fn observed_window(model: &Model, history: &History) -> Option<usize> {
-    let last = history.uncovered().iter().rev().find_map(Entry::answer)?;
-    last.prompt_cut_to.filter(|_| last.author == Some(model.name()))
-}
-
-/// A lower bound for the prompt's tokens, under any tokeniser.
-fn fewest_tokens(prompt: &Prompt) -> usize {
-    let texts = prompt.messages.iter().filter_map(content).map(Content::text);
-    texts.map(|it| it.chars().map(letters_in).sum::<usize>()).sum::<usize>()
-        / MOST_CHARACTERS_PER_TOKEN
-}
-
-/// A Chinese, Japanese or Korean character takes as many tokens as several letters do.
-fn letters_in(character: char) -> usize {
-    match character {
-        _ if character.is_whitespace() => 0,
-        '\u{3040}'..='\u{d7af}' => 3,
-        _ => 1,
-    }
-}
-
-fn content(message: &Message) -> Option<&Content> {
-    match message {
-        Message::System { content } | Message::User { content } | Message::Tool { content, .. } => {
-            Some(content)
-        }
-        Message::Assistant { content, .. } => content.as_ref(),
-    }
-}
-
-fn would_overflow(question: &Question, history: &History, window: Option<usize>) -> bool {
-    let tokens = || {
-        let messages = &question.prompt.messages;
-        let images = || messages.iter().filter_map(content).flat_map(Content::images);
-        let tools = serde_json::to_string(&question.tools).map_or(0, |json| json.len());
-        let bytes = tools + messages.iter().map(Message::bytes).sum::<usize>();
-        let files = || messages.iter().filter_map(content).flat_map(Content::files);
-        let urls = images().map(|it| it.url.len()).chain(files().map(|it| it.file_data.len()));
-        (bytes - urls.sum::<usize>()) / BYTES_PER_TOKEN
-            + images().count() * TOKENS_PER_IMAGE
-            + files().map(|it| it.estimated_tokens()).sum::<usize>()
-    };
-    // What is withheld from the model counts here, since it is held in memory.
-    history.uncovered().iter().map(Entry::bytes).sum::<usize>() > PREFLIGHT_BYTES
-        || window.is_some_and(|window| tokens() > window)
+fn shortened(text: &str, bytes: usize, tokens: usize) -> String {
+    excerpt(text, bytes.min(token_estimate::start_within(text, tokens).len()))
 }
 
 /// How many of `entries` to summarise. Each attempt keeps less, and none separates a call from its result.
-fn cut(entries: &[Entry], attempt: u32, window: Option<usize>) -> Option<usize> {
+fn cut(entries: &[Entry], attempt: u32, window: Option<Window>) -> Option<usize> {
     let is_result = |entry: &Entry| entry.result().is_some();
     let last_step = entries.iter().rposition(|entry| !is_result(entry)).unwrap_or(0);
     let count = match attempt {
         0 => {
-            let quarter =
+            let mut bytes =
                 entries.iter().map(Entry::bytes).sum::<usize>().min(PREFLIGHT_BYTES * 2) / 4;
-            let mut room =
-                window.map_or(quarter, |it| quarter.min(it.saturating_mul(BYTES_PER_TOKEN) / 2));
+            let mut tokens = window.map_or(0, |it| it.for_new_text() / 3);
+            let take = |room: &mut usize, size| room.checked_sub(size).map(|left| *room = left);
             let mut fits = |at: &usize| {
-                room.checked_sub(entries[*at].bytes()).map(|left| room = left).is_some()
+                let entry = &entries[*at];
+                take(&mut bytes, entry.bytes()).is_some()
+                    && take(&mut tokens, window.map_or(0, |it| it.of_entry(entry))).is_some()
             };
             let tail = (1..entries.len()).rev().take_while(&mut fits);
             tail.filter(|at| !is_result(&entries[*at])).last().unwrap_or(last_step)
@@ -276,14 +278,17 @@ mod tests {
         let counts = [0, 1, 2].map(|attempt| cut(&history, attempt, None).unwrap());
         assert!(counts.is_sorted() && counts[1..] == [13, 16], "{counts:?}");
         for window in 1..400 {
-            let count = cut(&history, 0, Some(window)).unwrap();
+            let count = cut(&history, 0, Some(Window::for_prompt(window))).unwrap();
             assert!(history[count].result().is_none(), "a window of {window} cuts at {count}");
         }
     }
 
     #[test]
     fn the_question_to_be_answered_is_never_summarised() {
-        assert_eq!([0, 1, 2].map(|attempt| cut(&entries("q"), attempt, Some(1))), [None; 3]);
+        assert_eq!(
+            [0, 1, 2].map(|attempt| cut(&entries("q"), attempt, Some(Window::for_prompt(1)))),
+            [None; 3]
+        );
         assert_eq!(cut(&entries("qaq"), 1, None), Some(2));
         assert_eq!(cut(&entries("qaq"), 2, None), None);
     }

@@ -7,9 +7,12 @@
 //! To the turn this is one action. A resumed turn starts it again, and keeps any finished summary.
 
 mod compact;
+mod images;
 mod provenance;
 mod remedy;
 mod request;
+mod token_estimate;
+mod window;
 
 use jangate_protocol::rpc::FailureKind;
 
@@ -20,7 +23,9 @@ use crate::provider::{ErrorKind, Model, ProviderError, Reply};
 use crate::turn::{AgentId, Transcript};
 
 pub(super) async fn next(worker: &EmbeddedWorker, agent: AgentId) -> Result<Reply, ProviderError> {
-    Asker { worker, model: &worker.model, agent, trial: None }.ask_with_remedies().await
+    let asker = Asker { worker, model: &worker.model, agent, trial: None };
+    asker.tell_of_withheld_images().await;
+    asker.ask_with_remedies().await
 }
 
 #[derive(Clone, Copy)]

@@ -162,7 +162,7 @@ impl Assemble for Assembler {
             stop_reason,
             usage,
             extra,
-            prompt_cut_to: None,
+            ..Reply::default()
         })
     }
 }

@@ -27,8 +27,8 @@ impl Api for Messages {
         Route { path: if has_version { "messages" } else { "v1/messages" }.into(), headers }
     }
 
-    fn body(&self, request: Request, provider: &Provider) -> Value {
-        body(request, provider)
+    fn body(&self, request: Request, _: &Provider) -> Value {
+        body(request)
     }
 
     fn assembler(&self) -> Box<dyn Assemble> {
@@ -36,8 +36,8 @@ impl Api for Messages {
     }
 }
 
-fn body(request: Request, provider: &Provider) -> Value {
-    let max_tokens = provider.max_tokens;
+fn body(request: Request) -> Value {
+    let max_tokens = request.settings.max_tokens.unwrap_or(8192);
     let mut body = json!({"model": request.model, "max_tokens": max_tokens, "stream": true});
     let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
     for message in request.prompt.messages {

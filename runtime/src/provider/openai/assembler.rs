@@ -118,7 +118,7 @@ impl Assemble for Assembler {
             extra.insert("reasoning_content".into(), self.reasoning_content.into());
         }
         let tool_calls = self.calls.into_iter().map(|(_, call)| call).collect();
-        Ok(Reply { tool_calls, stop_reason, usage: self.usage, extra, prompt_cut_to: None })
+        Ok(Reply { tool_calls, stop_reason, usage: self.usage, extra, ..Reply::default() })
     }
 }
 
