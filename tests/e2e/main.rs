@@ -54,6 +54,7 @@ mod clients {
     mod large_posts;
     mod live_chats;
     mod long_turns;
+    mod pdfs;
     mod runs;
     mod saved_options;
     mod settings;
@@ -114,6 +115,7 @@ mod runtime {
     mod provider_apis;
     mod providers;
     mod refusals;
+    mod responses;
     mod run_flags;
     mod schemas;
     mod threads;

@@ -23,7 +23,7 @@ def start_model() -> None:
             ssl_certificate {CERTIFICATE};
             ssl_certificate_key {KEY};
             location / {{ return 404; }}
-            location ~ ^/v1/(chat/completions|messages)$ {{
+            location ~ ^/v1/(chat/completions|responses|messages)$ {{
                 proxy_pass {harness.provider_url.removesuffix("/v1")};
                 proxy_set_header Host $http_host;
             }}

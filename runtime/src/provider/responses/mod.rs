@@ -17,6 +17,9 @@ use super::Request;
 use super::api::{Api, Assemble, Route};
 use super::openai::ChatCompletions;
 
+/// The API refuses a lower `max_output_tokens`.
+const MIN_MAX_TOKENS: u32 = 16;
+
 pub(super) struct Responses;
 
 impl Api for Responses {
@@ -43,7 +46,7 @@ fn body(Request { model, prompt, tools, settings, output, .. }: Request) -> Valu
     };
     set("temperature", settings.temperature.map(Value::from));
     set("top_p", settings.top_p.map(Value::from));
-    set("max_output_tokens", settings.max_tokens.map(Value::from));
+    set("max_output_tokens", settings.max_tokens.map(|max| max.max(MIN_MAX_TOKENS).into()));
     set("reasoning", settings.reasoning_effort.map(|effort| json!({"effort": effort})));
     // OpenAI returns this unasked. Other servers have to be asked, and may refuse that for a model
     // that does not reason.
