@@ -30,6 +30,10 @@ export type Part =
   | {
       type: "image_url";
       image_url: ImageUrl;
+    }
+  | {
+      type: "file";
+      file: File;
     };
 export type Origin =
   /**
@@ -496,6 +500,16 @@ export interface ImageUrl {
   url: string;
   detail?: string | null;
 }
+/**
+ * A PDF.
+ */
+export interface File {
+  filename?: string;
+  /**
+   * A base64 `data:` URL.
+   */
+  file_data: string;
+}
 export interface EarlierCall {
   id: string;
   name: string;
@@ -543,7 +557,7 @@ export interface ThreadReadParams {
    */
   limit?: number | null;
   /**
-   * With `false`, an image's `url` is `sha256:` and the hash of its base64.
+   * With `false`, an image's `url` or a PDF's `file_data` is `sha256:` and the hash of its base64.
    */
   imageData?: boolean | null;
 }
@@ -659,6 +673,10 @@ export interface Capabilities {
    * Tool and permission requests carry `tool_call_id`.
    */
   toolCallIds?: boolean;
+  /**
+   * Content may have `file` parts.
+   */
+  pdfs?: boolean;
   /**
    * `thread/*`, `threadId`, `session/history/set`, and the resume of a saved thread.
    */
@@ -872,6 +890,17 @@ export interface ImageDigest {
   tool_call_id?: string | null;
 }
 /**
+ * A PDF in a provider request.
+ */
+export interface FileDigest {
+  sha256: string;
+  bytes: number;
+  /**
+   * Roughly the model tokens that it takes.
+   */
+  estimated_tokens: number;
+}
+/**
  * The identity of a provider request, with none of its content.
  */
 export interface Provenance {
@@ -884,6 +913,7 @@ export interface Provenance {
   body_bytes: number;
   tools_sha256?: string | null;
   images?: ImageDigest[];
+  files?: FileDigest[];
 }
 export interface PermissionRequest {
   request_id?: string;

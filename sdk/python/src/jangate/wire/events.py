@@ -196,6 +196,12 @@ class ImageDigest(TypedDict):
     tool_call_id: NotRequired[str | None]
 
 
+class FileDigest(TypedDict):
+    sha256: str
+    bytes: int
+    estimated_tokens: int
+
+
 class RequestProvenanceEvent(TypedDict):
     run_id: NotRequired[str | None]
     session_id: NotRequired[str | None]
@@ -206,6 +212,7 @@ class RequestProvenanceEvent(TypedDict):
     body_bytes: int
     tools_sha256: NotRequired[str | None]
     images: NotRequired[list[ImageDigest]]
+    files: NotRequired[list[FileDigest]]
     type: Literal["request_provenance"]
 
 
@@ -248,6 +255,7 @@ class Provenance(TypedDict):
     body_bytes: int
     tools_sha256: NotRequired[str | None]
     images: NotRequired[list[ImageDigest]]
+    files: NotRequired[list[FileDigest]]
 
 
 class MessagesUpdatedEvent(TypedDict):

@@ -32,6 +32,11 @@ class ImageUrl(TypedDict):
     detail: NotRequired[str | None]
 
 
+class File(TypedDict):
+    filename: NotRequired[str]
+    file_data: str
+
+
 class EarlierCall(TypedDict):
     id: str
     name: str
@@ -51,7 +56,12 @@ class ImageUrlPart(TypedDict):
     image_url: ImageUrl
 
 
-Part: TypeAlias = TextPart | ImageUrlPart
+class FilePart(TypedDict):
+    type: Literal["file"]
+    file: File
+
+
+Part: TypeAlias = TextPart | ImageUrlPart | FilePart
 
 
 Content: TypeAlias = str | list[Part]

@@ -58,6 +58,7 @@ class Capabilities(TypedDict):
     session: NotRequired[bool]
     turn: NotRequired[bool]
     toolCallIds: NotRequired[bool]
+    pdfs: NotRequired[bool]
     threads: NotRequired[bool]
     maxSteps: NotRequired[bool]
 
