@@ -140,10 +140,6 @@ impl Profile {
             });
             providers.drop_unused_model_tables();
         }
-        if embedded {
-            check_apis(&providers)
-                .map_err(|why| origins.error(&format!("profiles.{name}"), why))?;
-        }
         Ok(Self {
             name: name.to_owned(),
             command,
@@ -228,21 +224,6 @@ impl Profile {
             _ => None,
         }
     }
-}
-
-/// Refuses a provider whose API the embedded runtime does not speak.
-fn check_apis(providers: &Providers) -> Result<(), String> {
-    for (name, provider) in &providers.by_name {
-        if !provider.api().is_built_in() {
-            return Err(format!(
-                "the embedded runtime does not speak the api_type \"{}\" of the provider `{name}`. \
-                 Give that provider its OpenAI-compatible base_url and no api_type, keep it out of \
-                 `model` and `models`, or set `command` to a runtime that speaks it",
-                provider.api().as_str()
-            ));
-        }
-    }
-    Ok(())
 }
 
 fn agent_settings(

@@ -31,6 +31,9 @@ pub(crate) const WELL_KNOWN: [WellKnown; 2] = [
     },
 ];
 
+const GOOGLE: &str = "google";
+const GOOGLE_URL: &str = "https://generativelanguage.googleapis.com/v1beta";
+
 pub(crate) fn find(
     configured: &BTreeMap<String, ProviderSettings>,
     env: &Environment,
@@ -53,6 +56,24 @@ pub(crate) fn find(
         }
     }
     Ok(Providers { by_name, ..Providers::default() })
+}
+
+/// Adds the provider `google` from its variables. They are often set for other programs, so it comes
+/// last, and takes the place of neither Jan's providers nor a router's `google/…` models.
+pub(crate) fn with_google(
+    mut found: Providers,
+    env: &Environment,
+) -> Result<Providers, ConfigError> {
+    let mut listed = found.by_name.values().flat_map(|it| &it.models);
+    if found.by_name.contains_key(GOOGLE) || listed.any(|model| model.starts_with("google/")) {
+        return Ok(found);
+    }
+    let keys = ["GEMINI_API_KEY", "GOOGLE_API_KEY"];
+    let api_key = keys.into_iter().find_map(|name| env.get(name).and_then(Secret::new));
+    let provider =
+        at_address(api_key, "GOOGLE_GEMINI_BASE_URL", GOOGLE_URL, Some(ApiType::Google), env)?;
+    found.by_name.extend(provider.map(|it| (GOOGLE.to_owned(), it)));
+    Ok(found)
 }
 
 /// An error is the key within the provider's table, and the problem.
@@ -114,9 +135,19 @@ fn unset_variable(variable: &str) -> String {
 
 fn from_variables(known: &WellKnown, env: &Environment) -> Result<Option<Provider>, ConfigError> {
     let &WellKnown { variable_prefix: prefix, base_url: default_url, api_type, .. } = known;
-    let url_variable = format!("{prefix}_BASE_URL");
     let api_key = env.get(&format!("{prefix}_API_KEY")).and_then(Secret::new);
-    let url = env.get(&url_variable);
+    at_address(api_key, &format!("{prefix}_BASE_URL"), default_url, api_type, env)
+}
+
+/// `None` if there is neither a key nor an address in `url_variable`.
+fn at_address(
+    api_key: Option<Secret>,
+    url_variable: &str,
+    default_url: &str,
+    api_type: Option<ApiType>,
+    env: &Environment,
+) -> Result<Option<Provider>, ConfigError> {
+    let url = env.get(url_variable);
     if api_key.is_none() && url.is_none() {
         return Ok(None);
     }

@@ -148,11 +148,6 @@ impl Provider {
 }
 
 impl ApiType {
-    /// Whether the embedded runtime speaks this API.
-    pub(crate) fn is_built_in(self) -> bool {
-        matches!(self, Self::Openai | Self::OpenaiResponses | Self::Anthropic)
-    }
-
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Openai => "openai",

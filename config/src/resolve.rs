@@ -74,7 +74,8 @@ fn profiles(
     };
     let (imported, path) = (jan_file::import(home)?.providers, jan_file::path(home));
     let profiles = resolve_profiles(imported.clone(), settings, env)?;
-    let uses_them = profiles.values().any(|profile| !profile.providers.by_name.is_empty());
+    let mut used = profiles.values().flat_map(|profile| profile.providers.by_name.keys());
+    let uses_them = used.any(|name| imported.by_name.contains_key(name));
     if uses_them && server.use_jan_providers.is_none() && may_serve_others(settings) {
         let why = format!(
             "no provider is set, and other people would spend your own keys in {}. Add a \
@@ -89,10 +90,11 @@ fn profiles(
 }
 
 fn resolve_profiles(
-    mut found: Providers,
+    found: Providers,
     Settings { models, profiles, limits, origins, .. }: &Settings,
     env: &Environment,
 ) -> Result<Profiles, ConfigError> {
+    let mut found = provider_sources::with_google(found, env)?;
     let (mut resolved, mut errors) = (Profiles::new(), Vec::new());
     errors.extend(found.add_model_tables(models, origins).err());
     for (name, profile) in profiles {

@@ -316,18 +316,25 @@ fn jans_keys_serve_other_people_only_when_asked() {
 }
 
 #[test]
-fn an_api_that_the_embedded_runtime_lacks_is_refused_wherever_a_client_could_reach_it() {
-    for api in ["google"] {
-        let provider = format!("[providers.g]\nbase_url = 'http://g'\napi_type = '{api}'");
-        let load =
-            |profile| Folder::new().load(format!("{provider}\n[profiles.x]\n{profile}"), &[]);
-        for reaches in ["model = 'g/m'", "models = ['g/*']", "models = ['*']"] {
-            let error = load(reaches).unwrap_err();
-            assert!(error.contains(api) && error.contains("OpenAI-compatible"), "{error}");
-        }
-        for fine in ["model = 'demo/echo'", "model = 'g/m'\ncommand = ['jan']"] {
-            load(fine).unwrap();
-        }
+fn googles_variables_add_a_provider_and_displace_none() {
+    let folder = Folder::new();
+    let public =
+        "[server]\npublic_url = 'https://a.example'\n[profiles.default]\nmodel = 'google/m'";
+    let (gemini, google) = (("GEMINI_API_KEY", "first"), ("GOOGLE_API_KEY", "second"));
+    for (env, key) in [(&[gemini, google][..], "first"), (&[google], "second")] {
+        let config = folder.load(public, env).unwrap();
+        let provider = &config.profiles["default"].providers.by_name["google"];
+        assert_eq!(provider.api(), ApiType::Google);
+        assert_eq!(provider.api_key.as_ref().unwrap().expose(), key);
+    }
+
+    for (listed, served_by) in [("early", "google"), ("google/m", "a")] {
+        let table = format!("[providers.a]\nbase_url = 'http://a'\nmodels = ['{listed}']");
+        folder.write(".jan/config.toml", table);
+        let config = folder.load("[profiles.default]\nmodels = ['*']", &[google]).unwrap();
+        let profile = &config.profiles["default"];
+        assert_eq!(profile.model, Some(format!("a/{listed}")));
+        assert_eq!(profile.providers.choose("google/m").unwrap().provider, served_by);
     }
 }
 

@@ -109,6 +109,7 @@ mod runtime {
     mod edits;
     mod endings;
     mod examples;
+    mod gemini;
     mod mcp;
     mod memory;
     mod model_settings;

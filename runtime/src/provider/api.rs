@@ -3,25 +3,26 @@
 //! Every API takes the same [`Request`], and gives the same events, [`Reply`] and errors. HTTP,
 //! retries and the classifying of errors are shared.
 
-use jangate_config::{ApiType, Provider};
+use jangate_config::{ApiType, HttpUrl, Provider};
 use jangate_protocol::event::Event;
 use serde_json::Value;
+use url::{Url, form_urlencoded};
 
 use super::anthropic::Messages;
 use super::error::StreamError;
+use super::google::GenerateContent;
 use super::openai::ChatCompletions;
 use super::responses::Responses;
 use super::{Reply, Request};
 
 pub(super) const MAX_TOOL_CALLS: usize = 256;
 
-/// `None` for an API that this runtime does not speak.
-pub(super) fn of_type(api_type: ApiType) -> Option<&'static dyn Api> {
+pub(super) fn of_type(api_type: ApiType) -> &'static dyn Api {
     match api_type {
-        ApiType::Openai => Some(&ChatCompletions),
-        ApiType::OpenaiResponses => Some(&Responses),
-        ApiType::Anthropic => Some(&Messages),
-        _ => None,
+        ApiType::Openai => &ChatCompletions,
+        ApiType::OpenaiResponses => &Responses,
+        ApiType::Anthropic => &Messages,
+        ApiType::Google => &GenerateContent,
     }
 }
 
@@ -32,9 +33,21 @@ pub(super) trait Api: Sync {
 }
 
 pub(super) struct Route {
-    /// Under the provider's `base_url`.
+    /// Under the provider's `base_url`. It may end in a query.
     pub(super) path: String,
     pub(super) headers: Vec<(&'static str, String)>,
+}
+
+impl Route {
+    /// Keeps any query that `base_url` has.
+    pub(super) fn url(&self, base_url: &HttpUrl) -> Url {
+        let Some((path, query)) = self.path.split_once('?') else {
+            return base_url.join(&self.path);
+        };
+        let mut url = base_url.join(path);
+        url.query_pairs_mut().extend_pairs(form_urlencoded::parse(query.as_bytes()));
+        url
+    }
 }
 
 /// Builds one reply from an API's events.

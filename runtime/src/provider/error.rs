@@ -140,6 +140,9 @@ pub(super) enum StreamError {
     Reported(String),
     #[error("it ended the reply with an error")]
     Aborted,
+    /// The API ended the reply with a code whose meaning is known.
+    #[error("{1}")]
+    Stopped(ErrorKind, String),
     #[error("it sent an event that cannot be read: {0}")]
     Unreadable(#[from] serde_json::Error),
     #[error("it sent an event where {0}")]
@@ -162,6 +165,7 @@ impl StreamError {
         match self {
             Self::Reported(message) => ErrorKind::of_reported(message),
             Self::Aborted => ErrorKind::ServerError,
+            Self::Stopped(kind, _) => *kind,
             Self::Unreadable(_)
             | Self::TooManyValues(_)
             | Self::TooManyCalls

@@ -129,7 +129,7 @@ impl EventSource {
         let request = clients
             .get(provider, base_url)
             .map_err(|error| endpoint.connection_error("cannot set up HTTP", error))?
-            .post(base_url.join(&route.path))
+            .post(route.url(base_url))
             .headers(endpoint.headers(route)?)
             .body(body);
         let response = timeout(endpoint.stall_timeout(), request.send())

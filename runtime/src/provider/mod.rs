@@ -4,6 +4,7 @@ mod anthropic;
 mod api;
 mod demo;
 mod error;
+mod google;
 mod http;
 mod openai;
 mod request;
@@ -69,24 +70,21 @@ impl Model {
         let Some(endpoint) = &self.endpoint else {
             return Payload::Demo(request.prompt.messages.pop());
         };
-        // `open` refuses an API that is not spoken, so that body is never sent.
-        let api = self.api().unwrap_or(&openai::ChatCompletions);
         let extra = request.settings.extra.clone();
-        let mut body = api.body(request, endpoint);
+        let mut body = self.api().body(request, endpoint);
         if let Some(fields) = body.as_object_mut() {
             merge_json(fields, extra);
         }
         Payload::Json(body.to_string().into())
     }
 
-    fn api(&self) -> Result<&'static dyn Api, ProviderError> {
-        api::of_type(self.configured_api()).ok_or_else(|| {
-            let (name, api) = (&self.provider, self.configured_api().as_str());
-            let message = format!(
-                "provider `{name}` has api_type \"{api}\", which this runtime does not speak"
-            );
-            ProviderError::new(ErrorKind::Misconfigured, message)
-        })
+    fn api(&self) -> &'static dyn Api {
+        api::of_type(self.configured_api())
+    }
+
+    /// `None` for the demo model.
+    pub(crate) fn remote_api(&self) -> Option<ApiType> {
+        self.endpoint.as_ref().map(Provider::api)
     }
 
     /// Sends the request once.
@@ -104,7 +102,7 @@ impl Model {
                 return Err(ProviderError::new(ErrorKind::Misconfigured, message));
             }
         };
-        let api = self.api()?;
+        let api = self.api();
         let mut route = api.route(endpoint, &self.id);
         // A thread's id can be any text, and providers take only ASCII here.
         let session: String = url::form_urlencoded::byte_serialize(session_id.as_bytes()).collect();
