@@ -120,4 +120,5 @@ mod runtime {
     mod run_flags;
     mod schemas;
     mod threads;
+    mod tool_limits;
 }

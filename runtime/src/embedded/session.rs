@@ -20,7 +20,7 @@ use crate::agent::{AgentError, AgentSession, TurnControl, TurnInput, TurnReport}
 use crate::driver::{self, SharedTurn};
 use crate::history::{Entry, History};
 use crate::provider::Model;
-use crate::tools::{ApprovalPolicy, Project, Toolbox, client_tools};
+use crate::tools::{ApprovalPolicy, Project, ToolRules, Toolbox, client_tools};
 use crate::turn::{IssuedIds, Rules, Turn};
 
 const DEFAULT_SYSTEM_PROMPT: &str =
@@ -203,12 +203,13 @@ impl AgentSession for EmbeddedSession {
             }
         };
         let turn = SharedTurn::new(turn);
+        let tool_rules = model.remote_api().map(|api| ToolRules::of(api, &model.id));
         let mut worker = EmbeddedWorker {
             session: self.clone(),
             thread_id,
             model: Arc::new(model),
             system_prompt,
-            tools: self.main_tools(Some(&turn)),
+            tools: self.main_tools(Some(&turn)).with_rules(tool_rules),
             events,
             turn: turn.clone(),
         };
@@ -242,6 +243,7 @@ async fn prepare(worker: &mut EmbeddedWorker, memory: Option<&Memory>, question:
     // A server that joined between two steps would change the start of the request. It waits for the next turn.
     worker.tools.drop_absent_servers();
     Arc::make_mut(&mut worker.session.tools).drop_absent_servers();
+    notices.extend(worker.tools.notice_of_left_out());
     for text in notices {
         worker.events.emit(Event::Notice { text }).await;
     }

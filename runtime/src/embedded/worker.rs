@@ -34,7 +34,7 @@ impl Worker for EmbeddedWorker {
             model: self.model.clone(),
             system_prompt: subagents::system_prompt(&job, inherited),
             // The session's own toolbox has no subagent tools, so a subagent cannot dispatch.
-            tools: subagents::toolbox(job, &self.session.tools),
+            tools: subagents::toolbox(job, &self.session.tools).with_rules(self.tools.rules),
             events: self.events.for_subagent(&run_id, &name),
             turn: self.turn.clone(),
         }
@@ -49,7 +49,9 @@ impl Worker for EmbeddedWorker {
     }
 
     async fn ask_model(&self, agent: AgentId) -> Result<Reply, Failure> {
-        Ok(reply::next(self, agent).await?)
+        let mut reply = reply::next(self, agent).await?;
+        self.tools.restore_arguments(&mut reply.tool_calls);
+        Ok(reply)
     }
 
     async fn plan(&self, call: Call) -> Result<(Planned, Execution), ToolOutput> {

@@ -8,6 +8,7 @@
 //!
 //! The caller decides when each stage happens, and does all the waiting for the client.
 
+mod adapt;
 mod approval;
 mod builtin;
 mod call;
@@ -22,6 +23,7 @@ mod tool;
 mod toolbox;
 pub(crate) mod validate;
 
+pub(crate) use self::adapt::ToolRules;
 pub(crate) use self::approval::{Approval, ApprovalPolicy};
 pub(crate) use self::builtin::{Project, ProjectError};
 pub(crate) use self::call::{Call, ToolOutput};

@@ -1,11 +1,14 @@
 //! The tools that one session or subagent has.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use jangate_config::AgentSettings;
-use jangate_protocol::tools::{ToolSpec, advertised_name};
+use jangate_protocol::event::{Message, ToolCall};
+use jangate_protocol::tools::{FunctionSpec, ToolSpec, advertised_name};
 
+use super::adapt::{self, MAX_OF_ONE_SERVER, Respelling, ToolRules};
 use super::mcp::{McpError, Server};
 use super::{AnyTool, Call, PlannedCall, Project, Reach, ToolError, ToolResources, builtin};
 
@@ -21,6 +24,15 @@ pub(crate) struct Toolbox {
     /// If set, tools with other names are withheld.
     allowed_names: Option<Vec<String>>,
     is_read_only: bool,
+    /// What the model's provider takes. Without them, tools are shown as they were declared.
+    pub(crate) rules: Option<ToolRules>,
+}
+
+/// The tools that the model gets, and those for which there is no room.
+struct Selection {
+    offered: Vec<AnyTool>,
+    past_server_cap: Vec<AnyTool>,
+    past_provider_cap: Vec<AnyTool>,
 }
 
 impl Toolbox {
@@ -49,6 +61,7 @@ impl Toolbox {
             client_tools,
             allowed_names: None,
             is_read_only: false,
+            rules: None,
         }
     }
 
@@ -60,6 +73,10 @@ impl Toolbox {
     /// A copy with these in place of the tools that act on the turn, such as the subagent tools.
     pub(crate) fn with_turn_tools(&self, turn_tools: Vec<AnyTool>) -> Self {
         Self { turn_tools, ..self.clone() }
+    }
+
+    pub(crate) fn with_rules(self, rules: Option<ToolRules>) -> Self {
+        Self { rules, ..self }
     }
 
     /// A copy with only the named tools. A client tool also goes by the name that it was declared with.
@@ -91,11 +108,49 @@ impl Toolbox {
 
     /// What the model is shown.
     pub(crate) fn specs(&self) -> Vec<ToolSpec> {
-        self.offered().map(spec).collect()
+        self.offered().map(|tool| self.spec(&tool)).collect()
     }
 
     pub(crate) fn client_specs(&self) -> Vec<ToolSpec> {
-        self.offered().filter(|it| it.definition.effects.reach == Reach::Client).map(spec).collect()
+        let of_client = self.offered().filter(|it| it.definition.effects.reach == Reach::Client);
+        of_client.map(|tool| self.spec(&tool)).collect()
+    }
+
+    fn spec(&self, tool: &AnyTool) -> ToolSpec {
+        let FunctionSpec { name, description, parameters } = &*tool.definition.function;
+        let adapted = self.rules.and_then(|rules| rules.adapt(parameters));
+        let parameters = adapted.unwrap_or_else(|| parameters.clone());
+        let (name, description) = (name.clone(), description.clone());
+        ToolSpec::Function { function: FunctionSpec { name, description, parameters } }
+    }
+
+    /// Names the tools for which there is no room, if there are any.
+    pub(crate) fn notice_of_left_out(&self) -> Option<String> {
+        let Selection { past_server_cap, past_provider_cap, .. } = self.select();
+        adapt::notice(&past_server_cap, &past_provider_cap, self.max_tools())
+    }
+
+    /// Gives the arguments of a prompt's calls the names that the model is shown.
+    pub(crate) fn respell_arguments(&self, messages: &mut [Message]) {
+        let respellings: HashMap<_, _> = self.respellings().collect();
+        for message in messages {
+            if let Message::Assistant { tool_calls, .. } = message {
+                respell(tool_calls, &respellings);
+            }
+        }
+    }
+
+    /// Gives the arguments of a reply's calls the names that their tools declared.
+    pub(crate) fn restore_arguments(&self, calls: &mut [ToolCall]) {
+        respell(calls, &self.respellings().map(|(tool, it)| (tool, it.reversed())).collect());
+    }
+
+    /// Each with its tool's name.
+    fn respellings(&self) -> impl Iterator<Item = (String, Respelling)> {
+        self.offered().filter_map(|tool| {
+            let respelling = self.rules?.respelling(&tool.definition.function.parameters)?;
+            Some((tool.name().into(), respelling))
+        })
     }
 
     #[cfg(test)]
@@ -104,9 +159,13 @@ impl Toolbox {
     }
 
     pub(crate) async fn plan(&self, call: &Call) -> Result<PlannedCall, ToolError> {
-        let args = call.parse_args()?;
-        let tool = self.find(call.name());
-        tool.ok_or_else(|| ToolError::UnknownTool(call.name().into()))?.plan(args).await
+        let mut args = call.parse_args()?;
+        let tool =
+            self.find(call.name()).ok_or_else(|| ToolError::UnknownTool(call.name().into()))?;
+        if self.rules.is_some() {
+            args = adapt::unwrapped(&tool.definition.function.parameters, args);
+        }
+        tool.plan(args).await
     }
 
     /// A tool that is withheld is not found, so a model cannot call it by guessing its name.
@@ -115,9 +174,30 @@ impl Toolbox {
     }
 
     fn offered(&self) -> impl Iterator<Item = AnyTool> {
-        let mcp_tools = self.mcp_servers.iter().flat_map(|server| server.tools());
-        let others = self.turn_tools.iter().chain(&self.client_tools).cloned();
-        self.builtins.iter().cloned().chain(mcp_tools).chain(others).filter(|it| self.offers(it))
+        self.select().offered.into_iter()
+    }
+
+    fn max_tools(&self) -> usize {
+        self.rules.map_or(usize::MAX, |rules| rules.max_tools)
+    }
+
+    /// Withheld tools take no room, so an operator can choose with `deny`.
+    fn select(&self) -> Selection {
+        // Providers refuse a request in which two tools have one name.
+        let mut names = HashSet::new();
+        let mut usable = |mut tools: Vec<AnyTool>| {
+            tools.retain(|tool| self.offers(tool) && names.insert(tool.name().to_owned()));
+            tools
+        };
+        let [mut builtins, mut of_turn, mut of_client] =
+            [&self.builtins, &self.turn_tools, &self.client_tools].map(|it| usable(it.clone()));
+        let mut servers: Vec<_> = self.mcp_servers.iter().map(|it| usable(it.tools())).collect();
+        let excess = |tools: &mut Vec<AnyTool>| tools.split_off(tools.len().min(MAX_OF_ONE_SERVER));
+        let past_server_cap = servers.iter_mut().flat_map(excess).collect();
+        let preferred = [&mut builtins, &mut of_turn, &mut of_client];
+        let past_provider_cap = adapt::keep_within(self.max_tools(), preferred, &mut servers);
+        let offered = [builtins, servers.concat(), of_turn, of_client].concat();
+        Selection { offered, past_server_cap, past_provider_cap }
     }
 
     fn offers(&self, tool: &AnyTool) -> bool {
@@ -128,6 +208,10 @@ impl Toolbox {
     }
 }
 
-fn spec(tool: AnyTool) -> ToolSpec {
-    ToolSpec::Function { function: Arc::unwrap_or_clone(tool.definition.function) }
+fn respell(calls: &mut [ToolCall], by_tool: &HashMap<String, Respelling>) {
+    for ToolCall { function, .. } in calls {
+        if let Some(respelling) = by_tool.get(&function.name) {
+            respelling.apply_to_arguments(&mut function.arguments);
+        }
+    }
 }

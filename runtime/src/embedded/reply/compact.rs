@@ -82,7 +82,9 @@ impl Asker<'_> {
     }
 
     fn question(&self, may_retry: bool) -> Question {
-        let prompt = self.history(|it| it.prompt(&self.worker.system_prompt, &self.model.name()));
+        let mut prompt =
+            self.history(|it| it.prompt(&self.worker.system_prompt, &self.model.name()));
+        self.worker.tools.respell_arguments(&mut prompt.messages);
         Question { prompt, tools: self.worker.tools.specs(), may_retry }
     }
 

@@ -27,7 +27,6 @@ use crate::tools::resources::Environment;
 /// The least time between a failed attempt to connect and the next.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_TOOLS: usize = 128;
 
 /// A failure of an MCP server, with its address and secrets masked.
 #[derive(Debug, thiserror::Error)]
@@ -196,16 +195,7 @@ impl Server {
 
     async fn list(self: &Arc<Self>, peer: &Peer<RoleClient>) -> Result<(), ConnectError> {
         let all = peer.list_all_tools().await.map_err(|it| ConnectError::ListTools(it.into()))?;
-        let mut tools: Vec<AnyTool> = Vec::new();
-        for listed in all.into_iter().take(MAX_TOOLS) {
-            let tool = AnyTool::new(McpTool::new(self, peer, listed));
-            // Providers refuse a request in which two tools have one name.
-            if tools.iter().all(|other| other.name() != tool.name()) {
-                tools.push(tool);
-            }
-        }
-        // A server may list them in another order each time, which would void the provider's cache.
-        tools.sort_by(|one, other| one.name().cmp(other.name()));
+        let tools = all.into_iter().map(|it| AnyTool::new(McpTool::new(self, peer, it))).collect();
         self.state.send_replace(State::Up(tools));
         Ok(())
     }

@@ -25,7 +25,8 @@ pub(super) fn is_surely_small(schema: &Value, args: &Value) -> bool {
         && is_plain(schema, 0)
 }
 
-fn weight(value: &Value) -> usize {
+/// The number of JSON values, where long text counts as several.
+pub(in crate::tools) fn weight(value: &Value) -> usize {
     1 + match value {
         Value::String(text) => text.len() / BYTES_PER_VALUE,
         Value::Array(items) => items.iter().map(weight).sum(),

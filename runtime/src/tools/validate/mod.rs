@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::timeout;
 
+pub(super) use self::cost::weight;
+
 /// As the binary's first argument, this asks for [`run_check`].
 pub const CHECK_ARG: &str = "__check";
 
