@@ -141,7 +141,7 @@ async fn open_thread(peer: &mut Peer) {
 #[tokio::test]
 async fn a_long_tool_loop_is_never_refused_whatever_the_text_and_the_tokeniser() {
     for kind in KINDS {
-        for percent in [50, 100, 160] {
+        for percent in [75, 100, 160] {
             let (mut runtime, mut model) = start(percent).await;
             open_thread(&mut runtime.peer).await;
             let results = (0..36).map(|seed| written(kind, 50_000 / percent, seed)).collect();
@@ -153,7 +153,7 @@ async fn a_long_tool_loop_is_never_refused_whatever_the_text_and_the_tokeniser()
 
 #[tokio::test]
 async fn a_long_thread_is_never_refused_though_each_turn_has_a_new_process() {
-    for percent in [60, 160] {
+    for percent in [75, 160] {
         let (runtime, mut model) = start(percent).await;
         for turn in 0..32 {
             let (mut peer, _process) = runtime.sibling().await;

@@ -13,6 +13,7 @@ class UserLimits(TypedDict):
 
 class ProfileInfo(TypedDict):
     builtins: bool
+    clientSettings: bool
     clientTools: bool
     fixedSystemPrompt: bool
     model: NotRequired[str | None]

@@ -75,6 +75,9 @@ Decision: TypeAlias = Literal["allow_once", "deny", "allow_always"]
 Capability: TypeAlias = Literal["read", "actuator"]
 
 
+ReasoningEffort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
 class InitializeParams(TypedDict):
     protocolVersion: int
     clientInfo: Implementation
@@ -94,6 +97,13 @@ class ToolDeclaration(TypedDict):
     capability: NotRequired[Capability | None]
 
 
+class SessionSettings(TypedDict):
+    temperature: NotRequired[float | None]
+    topP: NotRequired[float | None]
+    maxTokens: NotRequired[int | None]
+    reasoningEffort: NotRequired[ReasoningEffort | None]
+
+
 class SessionStartParams(TypedDict):
     cwd: NotRequired[str | None]
     model: NotRequired[str | None]
@@ -102,6 +112,7 @@ class SessionStartParams(TypedDict):
     builtins: NotRequired[bool | None]
     subagents: NotRequired[bool | None]
     systemPrompt: NotRequired[str | None]
+    settings: NotRequired[SessionSettings | None]
     permissions: NotRequired[Permissions]
     threadId: NotRequired[str | None]
     toolsets: NotRequired[list[str]]

@@ -60,6 +60,7 @@ class Capabilities(TypedDict):
     toolCallIds: NotRequired[bool]
     pdfs: NotRequired[bool]
     threads: NotRequired[bool]
+    settings: NotRequired[bool]
     maxSteps: NotRequired[bool]
 
 
