@@ -51,7 +51,11 @@ impl RequestId {
     fn read(raw: &RawValue) -> Option<Self> {
         // An escape takes up to six bytes.
         let is_short = raw.get().len() <= 6 * MAX_ID_BYTES + 2;
-        is_short.then(|| serde_json::from_str(raw.get()).ok()).flatten()
+        match is_short.then(|| raw.get())? {
+            // An untagged enum would first build an error for each kind of number.
+            text if text.starts_with('"') => serde_json::from_str(text).ok().map(Self::Text),
+            number => serde_json::from_str(number).ok(),
+        }
     }
 }
 

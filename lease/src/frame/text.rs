@@ -10,6 +10,7 @@ use jangate_protocol::jsonrpc::RpcError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use smallvec::{SmallVec, smallvec};
 
 use super::{MAX_BUILT_VALUES, MAX_SMALL_BYTES, read_params};
 
@@ -98,11 +99,14 @@ impl Members {
 
 /// JSON text in pieces.
 #[derive(Debug, Clone, Default)]
-pub struct Spliced(Vec<Bytes>);
+pub struct Spliced(Pieces);
+
+/// Most frames are one piece and a newline, which then need no allocation.
+type Pieces = SmallVec<[Bytes; 2]>;
 
 impl From<Bytes> for Spliced {
     fn from(piece: Bytes) -> Self {
-        Self(vec![piece])
+        Self(smallvec![piece])
     }
 }
 
@@ -165,9 +169,9 @@ impl Spliced {
     }
 
     /// What to write, in order.
-    pub fn into_writes(self) -> Vec<Bytes> {
+    pub fn into_writes(self) -> Pieces {
         if self.len() <= MAX_JOINED_BYTES {
-            vec![self.joined()]
+            smallvec![self.joined()]
         } else {
             self.0.into_iter().filter(|piece| !piece.is_empty()).collect()
         }

@@ -168,6 +168,6 @@ fn the_manifest_names_nothing_that_does_io() {
     let manifest = include_str!("../../Cargo.toml");
     let listed = manifest.lines().skip_while(|line| *line != "[dependencies]").skip(1);
     let names = listed.map_while(|line| Some(line.split_once(['.', ' '])?.0));
-    let pure = "jangate-config jangate-protocol bytes memchr serde serde_json simdutf8";
+    let pure = "jangate-config jangate-protocol bytes memchr serde serde_json simdutf8 smallvec";
     assert_eq!(names.collect::<Vec<_>>().join(" "), pure);
 }

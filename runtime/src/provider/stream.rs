@@ -73,6 +73,9 @@ impl Stream {
 
 fn accept(assembler: &mut dyn Assemble, mut data: Vec<u8>) -> Result<(), StreamError> {
     json::repair(&mut data);
-    json::check_values(&String::from_utf8_lossy(&data))?;
+    // A value takes at least a byte, so a token's event need not be counted.
+    if data.len() > json::MAX_VALUES {
+        json::check_values(&String::from_utf8_lossy(&data))?;
+    }
     assembler.accept(&data)
 }

@@ -54,9 +54,9 @@ struct Output {
 }
 
 impl Output {
-    async fn write(&mut self, mut frame: String) -> io::Result<()> {
-        frame.push('\n');
-        self.stdout.write_all(frame.as_bytes()).await
+    async fn write(&mut self, frame: String) -> io::Result<()> {
+        self.stdout.write_all(frame.as_bytes()).await?;
+        self.stdout.write_all(b"\n").await
     }
 
     /// Events that are already waiting go out in one write.

@@ -26,7 +26,11 @@ pub(super) struct ActiveTurn {
 pub(super) struct TurnIds {
     pub(super) session_id: String,
     pub(super) turn_id: String,
+    /// A token's notification up to its text. Encoding that for each token would cost more than the rest.
+    before_token: String,
 }
+
+const AFTER_TOKEN: &str = "}}}";
 
 pub(super) async fn start(
     params: TurnStartParams,
@@ -43,7 +47,7 @@ pub(super) async fn start(
     let opening = session.conversation.begin_turn(question, history).await?;
     Ok(ActiveTurn {
         running: RunningTurn::start(session, opening, max_steps),
-        ids: TurnIds { session_id, turn_id: uuid::Uuid::new_v4().to_string() },
+        ids: TurnIds::new(session_id, uuid::Uuid::new_v4().to_string()),
         started: Instant::now(),
     })
 }
@@ -86,8 +90,18 @@ pub(super) fn decide(
 }
 
 impl TurnIds {
+    fn new(session_id: String, turn_id: String) -> Self {
+        let mut before_token = rpc::item(&session_id, &turn_id, &Event::Token { text: "".into() });
+        before_token.truncate(before_token.len() - r#""""#.len() - AFTER_TOKEN.len());
+        Self { session_id, turn_id, before_token }
+    }
+
     pub(super) fn notification(&self, event: &Event) -> String {
-        rpc::item(&self.session_id, &self.turn_id, event)
+        let Event::Token { text } = event else {
+            return rpc::item(&self.session_id, &self.turn_id, event);
+        };
+        let text = serde_json::to_string(text).expect("a string always serializes");
+        [&self.before_token, &text, AFTER_TOKEN].concat()
     }
 
     /// The turn's last events, and then its `turn/completed`. `stopped` is why the front interrupted
@@ -136,7 +150,7 @@ mod tests {
     use crate::agent::Leftovers;
 
     fn completed(outcome: Outcome, has_replaced: bool, stopped: Option<CancelReason>) -> Value {
-        let ids = TurnIds { session_id: "s".into(), turn_id: "t".into() };
+        let ids = TurnIds::new("s".into(), "t".into());
         let ending = Ending {
             outcome,
             leftovers: Leftovers::default(),
@@ -162,5 +176,12 @@ mod tests {
         ] {
             assert_eq!(completed(outcome, has_replaced, stopped), expected);
         }
+    }
+
+    #[test]
+    fn a_token_is_encoded_as_any_other_event_is() {
+        let ids = TurnIds::new("s\"é".into(), "t".into());
+        let token = Event::Token { text: "a\"}\n\u{1f600}".into() };
+        assert_eq!(ids.notification(&token), rpc::item("s\"é", "t", &token));
     }
 }
