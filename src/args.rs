@@ -136,6 +136,12 @@ impl ServeArgs {
 pub(crate) struct CheckArgs {
     /// The same as --config FILE
     pub(crate) file: Option<PathBuf>,
+    /// Also try each profile's model, with a small request that offers a tool
+    #[arg(long)]
+    pub(crate) live: bool,
+    /// How long --live waits for each model
+    #[arg(long, value_name = "DURATION", default_value = "60s", requires = "live", value_parser = humantime::parse_duration)]
+    pub(crate) timeout: Duration,
     #[command(flatten)]
     pub(crate) location: Location,
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use jangate_protocol::event::CancelReason;
 use jangate_protocol::gateway::{Close, Notice};
 use jangate_protocol::jsonrpc::RpcError;
-use jangate_protocol::rpc::{Decision, StopReason};
+use jangate_protocol::rpc::{Decision, FailureKind, StopReason};
 
 use crate::Outbox;
 use crate::frame::{Progress, RequestId};
@@ -42,6 +42,7 @@ pub enum LeaseEvent {
     Progress(Progress),
     TurnEnded {
         stop_reason: StopReason,
+        failure: Option<FailureKind>,
         /// The model tokens that were charged for it.
         tokens: u64,
     },

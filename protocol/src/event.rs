@@ -292,6 +292,27 @@ pub struct Usage {
     /// The part of `completion_tokens` that was reasoning.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning_tokens: Option<u64>,
+    /// In dollars, if the provider reports it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, schemars(with = "Option<f64>"))]
+    pub cost: Option<Cost>,
+}
+
+/// Dollars on the wire. It is held in billionths of a dollar, so that sums are exact.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "f64", into = "f64")]
+pub struct Cost(u64);
+
+impl From<f64> for Cost {
+    fn from(dollars: f64) -> Self {
+        Self((dollars * 1e9).round() as u64)
+    }
+}
+
+impl From<Cost> for f64 {
+    fn from(Cost(billionths): Cost) -> Self {
+        billionths as Self / 1e9
+    }
 }
 
 impl Usage {
@@ -307,6 +328,10 @@ impl Usage {
         ] {
             *sum = count.map(|count| count.saturating_add(sum.unwrap_or(0))).or(*sum);
         }
+        self.cost = [self.cost, more.cost]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| Cost(a.0.saturating_add(b.0)));
     }
 }
 

@@ -397,7 +397,12 @@ pub enum FailureKind {
     ImagesRefused,
     RateLimited,
     ProviderUnavailable,
+    ProviderKey,
+    ProviderCredit,
     ProviderAccount,
+    UnknownModel,
+    SettingRefused,
+    ToolsRefused,
     ProviderError,
     Misconfigured,
     NotSaved,
@@ -406,6 +411,13 @@ pub enum FailureKind {
     Draining,
     #[serde(other)]
     Other,
+}
+
+impl FailureKind {
+    /// As it is on the wire.
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

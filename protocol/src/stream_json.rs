@@ -98,6 +98,9 @@ pub struct RunResult {
 pub struct RunError {
     /// `setup_error`, `context_overflow`, `upstream_error` or `error`.
     pub code: String,
+    /// The cause, more exactly: a `kind` of `turn/completed`, or of the gateway's notice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
     pub message: String,
 }
 

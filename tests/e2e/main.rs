@@ -72,6 +72,7 @@ mod cluster {
 mod operations {
     mod admin;
     mod deploy_files;
+    mod live_check;
     mod metrics;
     mod packages;
     mod reload;
@@ -103,6 +104,7 @@ mod protocol_through_gateway {
 mod runtime {
     mod any_history;
     mod builtins;
+    mod chat_dialects;
     mod compaction;
     mod context_window;
     mod differences;
@@ -114,7 +116,9 @@ mod runtime {
     mod memory;
     mod model_settings;
     mod provider_apis;
+    mod provider_errors;
     mod providers;
+    mod quirks;
     mod refusals;
     mod responses;
     mod run_flags;

@@ -125,7 +125,13 @@ impl Encoder for Chunks {
                 json!({"type": "finish", "finishReason": reason, "messageMetadata": metadata})
             }
             ChatEvent::Ended(Outcome::Stopped) => json!({"type": "abort"}),
-            ChatEvent::Ended(Outcome::Failed(Failure { message, .. })) => {
+            ChatEvent::Ended(Outcome::Failed(Failure { kind, message, .. })) => {
+                // The error chunk may have no other key.
+                if let Some(kind) = kind {
+                    out.push(
+                        json!({"type": "data-failure", "data": {"kind": kind}, "transient": true}),
+                    );
+                }
                 json!({"type": "error", "errorText": message})
             }
         };

@@ -3,7 +3,7 @@
 use jangate_protocol::event::{Event, Usage};
 use jangate_protocol::gateway::{Notice, NoticeKind};
 use jangate_protocol::jsonrpc::RpcError;
-use jangate_protocol::rpc::{StopReason, TurnCompleted};
+use jangate_protocol::rpc::{FailureKind, StopReason, TurnCompleted};
 
 use super::RunEvent;
 
@@ -89,7 +89,10 @@ impl OutcomeTracker {
             },
             StopReason::Interrupted => self.limit_reached.map_or(Outcome::Stopped, Outcome::Failed),
             StopReason::Error => Outcome::Failed(Failure {
-                kind: self.is_out_of_steps.then(|| MAX_STEPS.into()),
+                kind: self
+                    .is_out_of_steps
+                    .then(|| MAX_STEPS.into())
+                    .or(completed.kind.map(FailureKind::name)),
                 message: completed.error.unwrap_or_else(|| "the turn failed".into()),
                 is_upstream: true,
             }),

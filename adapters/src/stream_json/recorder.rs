@@ -81,8 +81,11 @@ impl LineRecorder {
     }
 
     fn end(&mut self, outcome: Outcome, took: Duration, output: &mut Output) {
-        let failed =
-            |code: &str, message| ("error".into(), Some(RunError { code: code.into(), message }));
+        let kind =
+            if let Outcome::Failed(failure) = &outcome { failure.kind.clone() } else { None };
+        let failed = |code: &str, message| {
+            ("error".into(), Some(RunError { code: code.into(), kind, message }))
+        };
         let (stop_reason, error): (String, _) = match outcome {
             Outcome::Completed { finish_reason, .. } => (finish_reason, None),
             Outcome::Stopped => failed("error", "the turn was interrupted".into()),

@@ -72,7 +72,12 @@ fn a_failure_has_the_code_of_its_cause() {
         run.events(error.into_iter().collect());
         notice.into_iter().for_each(|kind| run.notice(kind, "from the gateway"));
         run.end(stop_reason, error_code.map(|_| "from the turn"));
-        assert_eq!(result(&run)["error"], json!({"code": code, "message": message}));
+        let error = &result(&run)["error"];
+        assert_eq!((&error["code"], &error["message"]), (&json!(code), &json!(message)));
+        assert_eq!(
+            error["kind"],
+            json!(notice.or(error_code).filter(|it| ["max_steps", "turn_timeout"].contains(it)))
+        );
         // Init, any notice, one error, and the result.
         assert_eq!(run.journal().len(), 3 + usize::from(notice.is_some()));
     }

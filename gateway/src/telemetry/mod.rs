@@ -3,6 +3,7 @@
 
 pub(crate) mod audit;
 mod child_log;
+mod failure_log;
 mod metrics;
 mod spans;
 mod trace_parent;
@@ -15,10 +16,12 @@ use jangate_lease::frame::{Milestone, Progress};
 use jangate_protocol::excerpt;
 use jangate_protocol::gateway::{Owner, Refusal};
 use jangate_protocol::jsonrpc::GATEWAY_ERROR;
+use jangate_protocol::rpc::FailureKind;
 use serde_json::{Value, json};
 use tracing::{debug, info, warn};
 
 pub(crate) use self::child_log::ChildLog;
+use self::failure_log::LastRequest;
 pub(crate) use self::metrics::{Gauges, METRICS};
 use self::spans::Spans;
 pub(crate) use self::trace_parent::TraceParent;
@@ -60,6 +63,7 @@ pub(crate) struct Observer {
     profile: String,
     spans: Spans,
     turn_started: Option<Instant>,
+    last_request: LastRequest,
 }
 
 impl Observer {
@@ -91,6 +95,7 @@ impl Observer {
             profile: profile.into(),
             spans,
             turn_started: None,
+            last_request: LastRequest::default(),
         }
     }
 
@@ -110,10 +115,12 @@ impl Observer {
         match &event {
             LeaseEvent::TurnStarted { session_id, turn_id } => {
                 self.turn_started = Some(Instant::now());
+                self.last_request = LastRequest::default();
                 self.spans.start_turn(session_id, turn_id);
             }
             LeaseEvent::FirstOutput => METRICS.first_token(profile, turn_time()),
             LeaseEvent::Progress(progress) => {
+                self.last_request.follow(progress);
                 if let Milestone::Usage(usage) = &progress.milestone {
                     METRICS.tokens_used(profile, usage);
                 }
@@ -150,7 +157,7 @@ impl Observer {
                 "turn_started",
                 json!({"profile": self.profile, "session": short(session_id), "turn": turn_id}),
             ),
-            LeaseEvent::TurnEnded { stop_reason, tokens } => {
+            LeaseEvent::TurnEnded { stop_reason, tokens, .. } => {
                 ("turn_ended", json!({"stopReason": stop_reason, "tokens": tokens}))
             }
             LeaseEvent::Progress(Progress {
@@ -191,11 +198,15 @@ impl Observer {
             LeaseEvent::TurnStarted { session_id, turn_id } => {
                 debug!(lease, trace_id = trace_id(), session_id, turn_id, "turn started")
             }
-            LeaseEvent::TurnEnded { stop_reason, .. } => {
+            LeaseEvent::TurnEnded { stop_reason, failure, .. } => {
+                if let Some(kind) = failure {
+                    self.last_request.log_failure(*kind, lease, &self.profile);
+                }
                 info!(
                     lease,
                     trace_id = trace_id(),
                     stop_reason = stop_reason.as_str(),
+                    kind = failure.map(FailureKind::name),
                     "turn ended"
                 );
             }

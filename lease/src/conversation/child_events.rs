@@ -72,7 +72,7 @@ impl Conversation {
             ChildFrame::ToolRequestCancelled { request_id, reason } => {
                 to_client_if(self.calls.child_cancelled(request_id, reason, out))
             }
-            ChildFrame::TurnCompleted { turn_id, stop_reason } => {
+            ChildFrame::TurnCompleted { turn_id, stop_reason, failure } => {
                 if self.turn.complete(&turn_id) {
                     let reason = match self.client_has_left {
                         true => CancelReason::ClientGone,
@@ -80,7 +80,7 @@ impl Conversation {
                     };
                     self.calls.end_turn(reason, out);
                     let tokens = self.spending.end_turn();
-                    out.observe(LeaseEvent::TurnEnded { stop_reason, tokens });
+                    out.observe(LeaseEvent::TurnEnded { stop_reason, failure, tokens });
                 }
                 Route::ToClient
             }

@@ -210,6 +210,10 @@ impl Conversation {
         let completed =
             TurnCompleted { session_id, turn_id, stop_reason, error, kind, backup_thread_id: None };
         out.outbox.push_own(jsonrpc::notification(method::TURN_COMPLETED, completed), false);
-        out.observe(LeaseEvent::TurnEnded { stop_reason, tokens: self.spending.end_turn() });
+        out.observe(LeaseEvent::TurnEnded {
+            stop_reason,
+            failure: kind,
+            tokens: self.spending.end_turn(),
+        });
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use jangate_protocol::event::CancelReason;
 use jangate_protocol::json;
 use jangate_protocol::jsonrpc::RpcError;
-use jangate_protocol::rpc::{StopReason, method};
+use jangate_protocol::rpc::{FailureKind, StopReason, method};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -35,6 +35,7 @@ pub enum ChildFrame<'a> {
     TurnCompleted {
         turn_id: String,
         stop_reason: StopReason,
+        failure: Option<FailureKind>,
     },
     /// Not a JSON-RPC message.
     Stray,
@@ -94,6 +95,9 @@ struct Params<'a> {
     session_id: Option<Name>,
     turn_id: Option<Name>,
     stop_reason: Option<StopReason>,
+    /// Another runtime may put anything here.
+    #[serde(borrow)]
+    kind: Option<&'a RawValue>,
     #[serde(borrow)]
     event: Option<&'a RawValue>,
 }
@@ -131,10 +135,11 @@ impl<'a> ChildFrame<'a> {
                 Self::Response(Response { id, result, error })
             }
             (method::TURN_COMPLETED, _) => {
-                let Params { turn_id, stop_reason, .. } = params();
+                let Params { turn_id, stop_reason, kind, .. } = params();
                 Self::TurnCompleted {
                     turn_id: or_empty(turn_id),
                     stop_reason: stop_reason.unwrap_or(StopReason::Error),
+                    failure: kind.and_then(|raw| serde_json::from_str(raw.get()).ok()),
                 }
             }
             (_, Some(tag)) if OUTPUT_ITEMS.contains(&tag) => Self::Output,

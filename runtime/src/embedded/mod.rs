@@ -15,7 +15,7 @@ use jangate_protocol::rpc::{Capabilities, SessionStartParams};
 
 pub(crate) use self::session::EmbeddedSession;
 use crate::agent::{Agent, AgentError, AgentSession};
-use crate::provider::{HttpClients, Model, ProviderError};
+use crate::provider::{HttpClients, Model, ProviderError, Quirks};
 use crate::tools::{ProjectError, ToolResources};
 use crate::turn::IssuedIds;
 
@@ -57,13 +57,20 @@ struct Shared {
     home: Option<PathBuf>,
     tools: ToolResources,
     http: HttpClients,
+    quirks: Quirks,
     /// As the last turn left them. Only one turn runs at a time.
     ids: Mutex<IssuedIds>,
 }
 
 impl Embedded {
     pub(crate) fn new(home: Option<PathBuf>, tools: ToolResources) -> Self {
-        Self(Arc::new(Shared { home, tools, http: HttpClients::default(), ids: Mutex::default() }))
+        Self(Arc::new(Shared {
+            home,
+            tools,
+            http: HttpClients::default(),
+            quirks: Quirks::default(),
+            ids: Mutex::default(),
+        }))
     }
 
     /// Reads the file at each use, because a pooled process starts before it has an owner.

@@ -6,16 +6,16 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use jangate_config::{HttpUrl, Provider};
+use jangate_config::{HttpUrl, ModelSettings, Provider};
 use jangate_protocol::excerpt;
 use jangate_protocol::sse::SseParser;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Response, redirect};
+use reqwest::{Client, Response, StatusCode, redirect};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::api::Route;
-use super::error::{StreamError, message_in};
-use super::{ErrorKind, ProviderError};
+use super::error::{Report, StreamError, explain};
+use super::{ErrorKind, Model, ProviderError};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_STREAM_BYTES: usize = 256 * 1024 * 1024;
@@ -49,10 +49,12 @@ impl HttpClients {
     }
 }
 
-/// A provider, with the name that its errors are reported under.
+/// A provider, with what is needed to classify and word its errors.
 struct Endpoint {
     name: String,
     provider: Provider,
+    model: String,
+    settings: ModelSettings,
 }
 
 impl Endpoint {
@@ -60,10 +62,13 @@ impl Endpoint {
         self.provider.stall_timeout
     }
 
-    /// Masks the provider's address and keys, since clients read the message.
+    /// Takes keys out of text that clients will read.
+    fn masked(&self, text: &str) -> String {
+        excerpt(&self.provider.mask(text.to_owned()), MAX_ERROR_BYTES)
+    }
+
     fn error(&self, kind: ErrorKind, why: &str) -> ProviderError {
-        let why = excerpt(&self.provider.mask(why.to_owned()), MAX_ERROR_BYTES);
-        ProviderError::new(kind, format!("provider `{}`: {why}", self.name))
+        ProviderError::new(kind, format!("provider `{}`: {}", self.name, self.masked(why)))
     }
 
     fn connection_error(&self, what: &str, error: reqwest::Error) -> ProviderError {
@@ -77,11 +82,24 @@ impl Endpoint {
     async fn response_error(&self, response: Response) -> ProviderError {
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
         let body = timeout(self.stall_timeout(), read_start(response)).await;
-        let message = message_in(&body.unwrap_or_default());
-        let kind = ErrorKind::of_response(status.as_u16(), &message, retry_after.is_some());
-        let note = if status.is_success() { ", but not an event stream" } else { "" };
-        let why = format!("HTTP {status}{note}: {message}");
-        ProviderError { retry_after, ..self.error(kind, why.trim_end_matches([':', ' '])) }
+        let mut report = Report::read(&body.unwrap_or_default());
+        report.retry_after = retry_after.or(report.retry_after);
+        self.reported_error(Some(status), report)
+    }
+
+    /// An error within a stream has no `status`.
+    fn reported_error(&self, status: Option<StatusCode>, report: Report) -> ProviderError {
+        let kind = report.kind(status.map(|it| it.as_u16()), &self.settings);
+        // The gateway finds `HTTP 429` in this text, as it does in Jan's, and refunds the request.
+        let status = status.map_or_else(String::new, |status| match status.is_success() {
+            true => format!("HTTP {status}, but not an event stream: "),
+            false => format!("HTTP {status}: "),
+        });
+        let said = self.masked(format!("{status}{}", report.message).trim_end_matches([':', ' ']));
+        let retry_after = report.retry_after;
+        let message = explain(kind, &self.name, &self.model, &said, retry_after);
+        let report = Some(Box::new(report));
+        ProviderError { retry_after, report, ..ProviderError::new(kind, message) }
     }
 
     /// The provider's configured headers override the API's.
@@ -117,12 +135,17 @@ pub(super) struct EventSource {
 impl EventSource {
     pub(super) async fn post(
         clients: &HttpClients,
-        name: &str,
+        model: &Model,
         provider: &Provider,
         route: &Route,
         body: Bytes,
     ) -> Result<Self, ProviderError> {
-        let endpoint = Endpoint { name: name.to_owned(), provider: provider.clone() };
+        let endpoint = Endpoint {
+            name: model.provider.clone(),
+            provider: provider.clone(),
+            model: model.id.clone(),
+            settings: model.settings.clone(),
+        };
         let Some(base_url) = &provider.base_url else {
             return Err(endpoint.error(ErrorKind::Misconfigured, "it has no base_url"));
         };
@@ -186,8 +209,11 @@ impl EventSource {
         }
     }
 
-    pub(super) fn stream_error(&self, error: &StreamError) -> ProviderError {
-        self.endpoint.error(error.kind(), &error.to_string())
+    pub(super) fn stream_error(&self, error: StreamError) -> ProviderError {
+        match error {
+            StreamError::Reported(report) => self.endpoint.reported_error(None, *report),
+            ours => self.endpoint.error(ours.kind(), &ours.to_string()),
+        }
     }
 
     /// Reads the end of the body in the background, so that the connection can be used again.

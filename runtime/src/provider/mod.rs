@@ -7,6 +7,7 @@ mod error;
 mod google;
 mod http;
 mod openai;
+mod quirks;
 mod request;
 mod responses;
 pub(crate) mod retry;
@@ -20,6 +21,7 @@ use self::api::Api;
 pub(crate) use self::error::{ErrorKind, ProviderError};
 use self::http::EventSource;
 pub(crate) use self::http::HttpClients;
+pub(crate) use self::quirks::Quirks;
 pub(crate) use self::request::Request;
 pub(crate) use self::stream::{Reply, Stream};
 
@@ -107,7 +109,7 @@ impl Model {
         // A thread's id can be any text, and providers take only ASCII here.
         let session: String = url::form_urlencoded::byte_serialize(session_id.as_bytes()).collect();
         route.headers.push(("x-client-request-id", format!("jan-{session}")));
-        let events = EventSource::post(clients, &self.provider, endpoint, &route, body).await?;
+        let events = EventSource::post(clients, self, endpoint, &route, body).await?;
         Ok(Stream::remote(events, api.assembler()))
     }
 

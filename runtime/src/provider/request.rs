@@ -14,6 +14,8 @@ pub(crate) struct Request {
     /// An API sends each setting that is set. It does not judge whether the model takes it.
     pub(super) settings: ModelSettings,
     pub(crate) output: Option<OutputFormat>,
+    /// What chat completions calls `settings.max_tokens` for this model.
+    pub(super) max_tokens_field: &'static str,
 }
 
 /// A JSON Schema for the reply, in a form that the model's API accepts.
@@ -39,14 +41,30 @@ impl Request {
             tools,
             settings: model.settings.clone(),
             output: None,
+            max_tokens_field: "max_tokens",
         }
     }
 
-    /// The model, messages and tools, as chat completions has them.
+    /// The request as chat completions has it.
     pub(crate) fn body(&self) -> Value {
         let mut body = json!({"model": self.model, "messages": self.prompt.messages});
         if !self.tools.is_empty() {
             body["tools"] = json!(self.tools);
+        }
+        let ModelSettings { temperature, top_p, max_tokens, reasoning_effort, .. } = &self.settings;
+        let format = self.output.as_ref().map(|OutputFormat { schema, is_strict, .. }| {
+            let schema = json!({"name": "output", "schema": schema, "strict": is_strict});
+            json!({"type": "json_schema", "json_schema": schema})
+        });
+        let fields = [
+            ("temperature", json!(temperature)),
+            ("top_p", json!(top_p)),
+            (self.max_tokens_field, json!(max_tokens)),
+            ("reasoning_effort", json!(reasoning_effort)),
+            ("response_format", json!(format)),
+        ];
+        for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_null()) {
+            body[name] = value;
         }
         body
     }

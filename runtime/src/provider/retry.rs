@@ -50,8 +50,11 @@ mod tests {
 
     #[test]
     fn a_failure_that_would_come_again_is_not_retried() {
-        let refusals = [ContentRefused, ImagesRefused, ContextOverflow];
-        for kind in [Misconfigured, TimedOut, Account, Unusable].into_iter().chain(refusals) {
+        let refusals = [ContentRefused, ImagesRefused, ContextOverflow, ToolsRefused];
+        let of_account = [KeyRefused, OutOfCredit, Account, UnknownModel];
+        for kind in
+            [[Misconfigured, NeedsResponses, TimedOut, Unusable], refusals, of_account].concat()
+        {
             assert_eq!(millis(kind, Some(1), 1), None, "{kind:?}");
         }
     }

@@ -54,7 +54,7 @@ impl Stream {
                     return Ok(None);
                 }
                 let Some(data) = events.next().await? else { return Ok(None) };
-                accept(&mut **assembler, data).map_err(|error| events.stream_error(&error))?;
+                accept(&mut **assembler, data).map_err(|error| events.stream_error(error))?;
             },
         }
     }
@@ -63,7 +63,7 @@ impl Stream {
         match self.0 {
             Source::Demo(echo) => Ok(echo.finish()),
             Source::Remote(events, assembler) => {
-                let reply = assembler.finish().map_err(|error| events.stream_error(&error))?;
+                let reply = assembler.finish().map_err(|error| events.stream_error(error))?;
                 events.release();
                 Ok(reply)
             }

@@ -26,7 +26,11 @@ async fn each_turn_is_saved_with_its_stop_reason_and_error() {
         ["assistant", "completed", null],
         ["assistant", "length", null],
         ["assistant", "error", "the provider stopped the answer: content_filter"],
-        ["user", "error", "provider `p`: HTTP 403 Forbidden: go away"],
+        [
+            "user",
+            "error",
+            "provider `p`: the account may not make this request (HTTP 403 Forbidden: go away). The operator has to check its permissions there"
+        ],
         ["user", "interrupted", null],
     ]);
     assert_eq!(
@@ -166,7 +170,7 @@ async fn a_failed_turn_names_the_kind_of_its_failure() {
     for (status, words, kind) in [
         (429, "slow down", "rate_limited"),
         (503, "overloaded", "provider_unavailable"),
-        (401, "bad key", "provider_account"),
+        (401, "bad key", "provider_key"),
         (500, "oops", "provider_error"),
         (400, "over the context length", "context_overflow"),
         (400, "your input was flagged", "content_refused"),

@@ -1,8 +1,9 @@
 //! Gets the model's next reply. That can take many requests, and each layer calls the one below it:
 //!
 //! 1. `remedy` finds what to leave out of a conversation that the provider refuses.
-//! 2. `compact` summarises a conversation that is too long.
-//! 3. `request` sends one request, and retries it.
+//! 2. `settings` asks again without a setting that the provider refuses.
+//! 3. `compact` summarises a conversation that is too long.
+//! 4. `request` sends one request, and retries it.
 //!
 //! To the turn this is one action. A resumed turn starts it again, and keeps any finished summary.
 
@@ -11,6 +12,7 @@ mod images;
 mod provenance;
 mod remedy;
 mod request;
+mod settings;
 mod token_estimate;
 mod window;
 
@@ -66,11 +68,16 @@ impl From<ProviderError> for Failure {
             ErrorKind::Unreachable | ErrorKind::Unavailable | ErrorKind::TimedOut => {
                 FailureKind::ProviderUnavailable
             }
+            ErrorKind::KeyRefused => FailureKind::ProviderKey,
+            ErrorKind::OutOfCredit => FailureKind::ProviderCredit,
+            ErrorKind::UnknownModel => FailureKind::UnknownModel,
+            ErrorKind::SettingRefused(_) => FailureKind::SettingRefused,
+            ErrorKind::ToolsRefused => FailureKind::ToolsRefused,
             ErrorKind::Account => FailureKind::ProviderAccount,
             ErrorKind::ServerError | ErrorKind::BrokenStream | ErrorKind::Unusable => {
                 FailureKind::ProviderError
             }
-            ErrorKind::Misconfigured => FailureKind::Misconfigured,
+            ErrorKind::Misconfigured | ErrorKind::NeedsResponses => FailureKind::Misconfigured,
         };
         Self { kind, message: error.message, unreachable: error.unreachable }
     }

@@ -12,7 +12,7 @@ impl Asker<'_> {
     /// Asks for the next reply. After a refusal it tries each remedy that changes the request. The one
     /// that works stays on the newest entry, so that later turns are not refused first.
     pub(super) async fn ask_with_remedies(&self) -> Result<Reply, ProviderError> {
-        let refusal = match self.ask_with_room(true).await {
+        let refusal = match self.ask_with_taken_settings(true).await {
             Err(error) if self.is_refusal(&error) => error,
             outcome => return outcome,
         };
@@ -34,12 +34,12 @@ impl Asker<'_> {
             tried.push(hash);
             // Before any content is left out, the refusal has to happen a second time.
             if left_out(remedy).is_some() && std::mem::take(&mut may_be_chance) {
-                match self.ask_with_room(may_retry).await {
+                match self.ask_with_taken_settings(may_retry).await {
                     Err(error) if self.is_refusal(&error) => {}
                     outcome => return outcome,
                 }
             }
-            match trial.ask_with_room(may_retry).await {
+            match trial.ask_with_taken_settings(may_retry).await {
                 Ok(reply) => {
                     self.keep(remedy).await;
                     return Ok(reply);

@@ -31,7 +31,12 @@ impl Asker<'_> {
         mut destination: Destination<'_>,
     ) -> Result<Reply, ProviderError> {
         let (model, events) = (self.model, &self.worker.events);
-        let request = Request::new(model, prompt, tools);
+        let mut request = Request::new(model, prompt, tools);
+        let quirks = &self.worker.session.agent.0.quirks;
+        let mut adapted = quirks.adapt(model, &mut request)?;
+        for text in std::mem::take(&mut adapted.notices) {
+            events.emit(Event::Notice { text }).await;
+        }
         let provenance = provenance::of(&request, model, &self.worker.thread_id, events.run_id());
         if provenance.body_bytes > MAX_REQUEST_BYTES {
             let message = format!("the request would be over {MAX_REQUEST_BYTES} bytes");
@@ -45,6 +50,10 @@ impl Asker<'_> {
             let mut has_output = false;
             let sent = self.send(&payload, &provenance, &mut destination, &mut has_output).await;
             let error = match sent {
+                Err(mut error) if !has_output && quirks.learn(model, &adapted, &error) => {
+                    error.has_taught = true;
+                    return Err(error);
+                }
                 Err(error) if may_retry && !has_output && attempt < max_attempts => error,
                 outcome => return outcome,
             };

@@ -64,7 +64,7 @@ pub(crate) async fn run<E: Display>(
     {
         Ok(prepared) => prepared,
         Err(message) => {
-            let error = RunError { code: "setup_error".into(), message };
+            let error = RunError { code: "setup_error".into(), kind: None, message };
             return printer.finish("error", Some(error)).await.map(|()| FAILED);
         }
     };
@@ -252,5 +252,8 @@ async fn fail(mut printer: Printer, Failure { kind, message, .. }: Failure) -> i
         _ => ("upstream_error", message, FAILED),
     };
     printer.event(Event::error(&message)).await?;
-    printer.finish("error", Some(RunError { code: code.into(), message })).await.map(|()| exit_code)
+    printer
+        .finish("error", Some(RunError { code: code.into(), kind: Some(kind.name()), message }))
+        .await
+        .map(|()| exit_code)
 }

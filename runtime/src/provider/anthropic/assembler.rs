@@ -204,6 +204,6 @@ mod tests {
     #[test]
     fn an_error_event_gives_the_providers_message() {
         let outcome = assemble(&[json!({"type": "error", "error": {"message": "Overloaded"}})]);
-        assert!(matches!(outcome, Err(StreamError::Reported(message)) if message == "Overloaded"));
+        assert_eq!(outcome.unwrap_err().to_string(), "Overloaded");
     }
 }

@@ -122,6 +122,7 @@ mod tests {
             tools: Vec::new(),
             settings: ModelSettings::default(),
             output: None,
+            max_tokens_field: "",
         };
         assert_eq!(generation_config(&request), Map::new());
         (request.settings.temperature, request.settings.top_p) = (Some(0.2), Some(0.9));

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
-use jangate_protocol::event::{Event, ToolCall, Usage};
+use jangate_protocol::event::{Cost, Event, ToolCall, Usage};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::reasoning::Reasoning;
 use crate::provider::Reply;
 use crate::provider::api::{Assemble, MAX_TOOL_CALLS, new_call_id};
 use crate::provider::error::StreamError;
@@ -31,7 +32,8 @@ struct Choice {
 struct Delta {
     refusal: Option<String>,
     reasoning_details: Option<Vec<Value>>,
-    content: Option<String>,
+    /// Text, or from Mistral a list of parts.
+    content: Option<Value>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
     tool_calls: Option<Vec<CallDelta>>,
@@ -61,8 +63,8 @@ pub(super) struct Assembler {
     usage: Option<Usage>,
     done: bool,
     has_choice: bool,
-    reasoning_content: String,
-    reasoning_details: Vec<Value>,
+    reasoning: Reasoning,
+    has_refused: bool,
 }
 
 impl Assemble for Assembler {
@@ -86,13 +88,20 @@ impl Assemble for Assembler {
         self.has_choice = true;
         self.finish_reason = non_empty(choice.finish_reason).or(self.finish_reason.take());
         let Some(delta) = choice.delta else { return Ok(()) };
-        self.reasoning_content += delta.reasoning_content.as_deref().unwrap_or_default();
-        delta.reasoning_details.into_iter().flatten().for_each(|detail| self.accept_detail(detail));
-        let reasoning = non_empty(delta.reasoning_content).or(non_empty(delta.reasoning));
+        delta.reasoning_details.into_iter().flatten().for_each(|it| self.reasoning.add_detail(it));
+        let reasoning = self.reasoning.add_text(delta.reasoning_content, delta.reasoning);
         self.deltas.extend(reasoning.map(|text| Event::Reasoning { text }));
-        self.deltas.extend(
-            non_empty(delta.content).or(non_empty(delta.refusal)).map(|text| Event::Token { text }),
-        );
+        let text = match delta.content {
+            Some(Value::String(text)) => Some(text),
+            Some(Value::Array(parts)) => {
+                parts.iter().for_each(|part| self.accept_part(part));
+                None
+            }
+            _ => None,
+        };
+        let refusal = non_empty(delta.refusal);
+        self.has_refused |= refusal.is_some();
+        self.deltas.extend(non_empty(text).or(refusal).map(|text| Event::Token { text }));
         delta.tool_calls.into_iter().flatten().try_for_each(|call| self.accept_call(call))
     }
 
@@ -109,14 +118,8 @@ impl Assemble for Assembler {
             .finish_reason
             .or((self.done && self.has_choice).then(|| "stop".into()))
             .ok_or(StreamError::CutShort)?;
-        let mut extra = Map::new();
-        if !self.reasoning_details.is_empty() {
-            extra.insert("reasoning_details".into(), self.reasoning_details.into());
-        }
-        // Servers that send this want it back, but only on a message that has tool calls.
-        if !self.reasoning_content.is_empty() && !self.calls.is_empty() {
-            extra.insert("reasoning_content".into(), self.reasoning_content.into());
-        }
+        let stop_reason = if self.has_refused { "refusal".into() } else { stop_reason };
+        let extra = self.reasoning.into_fields();
         let tool_calls = self.calls.into_iter().map(|(_, call)| call).collect();
         Ok(Reply { tool_calls, stop_reason, usage: self.usage, extra, ..Reply::default() })
     }
@@ -163,25 +166,13 @@ impl Assembler {
         Ok(())
     }
 
-    /// OpenRouter streams a block's text in pieces, and wants the whole block back.
-    fn accept_detail(&mut self, detail: Value) {
-        let continued = self.reasoning_details.last_mut().filter(|last| {
-            ["type", "index"].iter().all(|key| last[key] == detail[key])
-                && detail["type"] != "reasoning.encrypted"
-        });
-        match (continued, detail) {
-            (Some(Value::Object(block)), Value::Object(piece)) => {
-                for (key, value) in piece {
-                    match (key.as_str(), block.get_mut(&key), value) {
-                        ("text" | "summary", Some(Value::String(text)), Value::String(more)) => {
-                            *text += &more
-                        }
-                        (_, _, value) if value.is_null() || value == "" => {}
-                        (_, _, value) => drop(block.insert(key, value)),
-                    }
-                }
-            }
-            (_, detail) => self.reasoning_details.push(detail),
+    /// One part of Mistral's content. Other types, such as references to sources, have nothing to show.
+    fn accept_part(&mut self, part: &Value) {
+        let text_of = |part: &Value| non_empty(part["text"].as_str().map(String::from));
+        self.deltas.extend(text_of(part).map(|text| Event::Token { text }));
+        for text in part["thinking"].as_array().into_iter().flatten().filter_map(text_of) {
+            self.reasoning.add_part(&text);
+            self.deltas.push_back(Event::Reasoning { text });
         }
     }
 }
@@ -199,6 +190,8 @@ fn usage(reported: &Value) -> Usage {
         cached_tokens: count("/prompt_tokens_details/cached_tokens"),
         cache_write_tokens: count("/prompt_tokens_details/cache_write_tokens"),
         reasoning_tokens: count("/completion_tokens_details/reasoning_tokens"),
+        // From OpenRouter, whose credits are dollars.
+        cost: reported["cost"].as_f64().map(Cost::from),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The chat-completions API, as OpenAI and compatible servers speak it.
 
 mod assembler;
+mod reasoning;
 
 use jangate_config::Provider;
 use serde_json::{Value, json};
@@ -21,6 +22,9 @@ impl Api for ChatCompletions {
     fn body(&self, mut request: Request, _: &Provider) -> Value {
         request.prompt.move_tool_images();
         let mut body = request.body();
+        if let Some(messages) = body["messages"].as_array_mut() {
+            reasoning::shape_for_return(messages);
+        }
         body["stream"] = json!(true);
         body["stream_options"] = json!({"include_usage": true});
         body

@@ -342,5 +342,7 @@ fn usage(reported: &Value) -> Usage {
         cached_tokens: count("/input_tokens_details/cached_tokens"),
         cache_write_tokens: count("/input_tokens_details/cache_write_tokens"),
         reasoning_tokens: count("/output_tokens_details/reasoning_tokens"),
+        // From OpenRouter, whose credits are dollars.
+        cost: reported["cost"].as_f64().map(Into::into),
     }
 }

@@ -192,7 +192,7 @@ fn settings_and_the_output_format_have_this_apis_names() {
     };
     let output = Some(OutputFormat { schema: json!({"type": "object"}), is_strict: true });
     let (model, prompt, tools) = ("m".into(), Prompt::new(""), Vec::new());
-    let mut sent = body(Request { model, prompt, tools, settings, output });
+    let mut sent = body(Request { model, prompt, tools, settings, output, max_tokens_field: "" });
     sent.as_object_mut().unwrap().remove("prompt_cache_key");
     let format = json!({"type": "json_schema", "name": "output", "schema": {"type": "object"}, "strict": true});
     let expected = json!({

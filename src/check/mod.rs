@@ -1,12 +1,17 @@
 //! `jangate config check`.
 
+mod live;
+mod trial;
+
 use std::io::{self, Write};
 
 use jangate_config::Config;
 
 use crate::args::CheckArgs;
 
-pub(crate) fn run(CheckArgs { file, mut location }: CheckArgs) -> anyhow::Result<()> {
+pub(crate) fn run(
+    CheckArgs { file, live, timeout, mut location }: CheckArgs,
+) -> anyhow::Result<()> {
     location.config = file.or(location.config);
     let sources = location.sources();
     let config = Config::resolve(sources.load()?, &sources.env)?;
@@ -29,5 +34,5 @@ pub(crate) fn run(CheckArgs { file, mut location }: CheckArgs) -> anyhow::Result
             writeln!(out, "  {warning}")?;
         }
     }
-    Ok(())
+    if live { crate::local::block_on(live::check(&config, timeout)) } else { Ok(()) }
 }
