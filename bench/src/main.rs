@@ -13,6 +13,7 @@ mod http;
 mod listen;
 mod overload;
 mod peer;
+mod prefix;
 mod process;
 mod provider;
 mod soak;
@@ -32,7 +33,7 @@ use tokio::runtime::{Builder, Runtime};
 /// Each prints its table, and says whether its goals are met.
 type Benchmark = fn(&Plan) -> Result<bool>;
 
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("bridges", bridges::compare),
     ("resume", bridges::compare_resumable),
     ("streams", streams::compare),
@@ -44,6 +45,7 @@ const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("calls", calls::compare),
     ("startup", startup::compare),
     ("threads", threads::compare),
+    ("prefix", prefix::measure),
     ("cluster", cluster::compare),
     ("soak", soak::run),
 ];
