@@ -102,6 +102,7 @@ mod protocol_through_gateway {
 }
 
 mod runtime {
+    mod anthropic;
     mod any_history;
     mod builtins;
     mod chat_dialects;
@@ -115,6 +116,7 @@ mod runtime {
     mod mcp;
     mod memory;
     mod model_settings;
+    mod prefix;
     mod provider_apis;
     mod provider_errors;
     mod providers;

@@ -377,6 +377,12 @@ impl ImageUrl {
         Ok((mime_type, data))
     }
 
+    /// In pixels. `None` if the image does not say.
+    pub fn longest_side(&self) -> Option<usize> {
+        let size = imagesize::blob_size(&self.decode().ok()?.bytes).ok()?;
+        Some(size.width.max(size.height))
+    }
+
     pub fn decode(&self) -> Result<Image, ContentError> {
         let (mime_type, data) = self.split()?;
         let bytes = STANDARD.decode(data).map_err(ContentError::NotBase64)?;

@@ -9,7 +9,7 @@ use super::withhold::{Refusal, Remedy};
 use super::{Background, describe_calls};
 
 /// The key of `reasoning` that holds plain text.
-pub(super) const REASONING_CONTENT: &str = "reasoning_content";
+pub(crate) const REASONING_CONTENT: &str = "reasoning_content";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {

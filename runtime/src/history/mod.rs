@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::background::{Background, Recalled};
 pub(crate) use self::entry::{
-    Answer, Body, CallResult, End, Entry, Input, PromptSize, ToolUse, calls_that_ran, marked_text,
+    Answer, Body, CallResult, End, Entry, Input, PromptSize, REASONING_CONTENT, ToolUse,
+    calls_that_ran, marked_text,
 };
 pub(crate) use self::prompt::{Prompt, describe_calls};
 pub(crate) use self::wire::InvalidMessage;

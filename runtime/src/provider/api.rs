@@ -3,6 +3,7 @@
 //! Every API takes the same [`Request`], and gives the same events, [`Reply`] and errors. HTTP,
 //! retries and the classifying of errors are shared.
 
+use bytes::Bytes;
 use jangate_config::{ApiType, HttpUrl, Provider};
 use jangate_protocol::event::Event;
 use serde_json::Value;
@@ -52,6 +53,8 @@ impl Route {
 
 /// Builds one reply from an API's events.
 pub(super) trait Assemble: Send {
+    /// Takes the body of the request, before any event.
+    fn note_request(&mut self, _body: &Bytes) {}
     /// Takes the data of one event.
     fn accept(&mut self, data: &[u8]) -> Result<(), StreamError>;
     /// The next piece of the reply that the client can be shown.

@@ -109,8 +109,10 @@ impl Model {
         // A thread's id can be any text, and providers take only ASCII here.
         let session: String = url::form_urlencoded::byte_serialize(session_id.as_bytes()).collect();
         route.headers.push(("x-client-request-id", format!("jan-{session}")));
+        let mut assembler = api.assembler();
+        assembler.note_request(&body);
         let events = EventSource::post(clients, self, endpoint, &route, body).await?;
-        Ok(Stream::remote(events, api.assembler()))
+        Ok(Stream::remote(events, assembler))
     }
 
     /// `None` for chat completions.

@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use jangate_protocol::event::{Event, FunctionCall, ToolCall, Usage};
 use serde_json::{Map, Value};
 
-use super::THINKING;
+use super::thinking::{Prefix, Slot, Thinking, is_signed};
+use crate::agent::Stop;
 use crate::provider::Reply;
 use crate::provider::api::{Assemble, MAX_TOOL_CALLS, new_call_id};
 use crate::provider::error::StreamError;
@@ -17,6 +19,10 @@ pub(super) struct Assembler {
     calls: Vec<(Value, Value, ToolCall)>,
     /// Each thinking block, after its index.
     thinking: Vec<(Value, Value)>,
+    order: Vec<Slot>,
+    text: String,
+    /// The body of the request, to which the reply's thinking is bound.
+    request: Bytes,
     /// Counts are cumulative, and each event repeats only some.
     usage: Map<String, Value>,
     stop_reason: Option<String>,
@@ -38,20 +44,37 @@ impl Assembler {
                     id: id.clone(),
                     name: function.name.clone(),
                 });
+                self.order.push(Slot::Call);
                 self.calls.push((
                     index,
                     block["input"].take(),
                     ToolCall { id, function, ..ToolCall::default() },
                 ));
             }
-            Some("thinking" | "redacted_thinking") => self.thinking.push((index, block)),
-            _ => self.add_to_block(&index, &block),
+            Some("thinking" | "redacted_thinking") => {
+                self.order.push(Slot::Thinking);
+                self.thinking.push((index, block));
+            }
+            _ => {
+                // Beyond this many blocks, text joins the text before it.
+                if self.order.len() < MAX_TOOL_CALLS {
+                    self.order.push(Slot::Text(0));
+                }
+                self.add_to_block(&index, &block);
+            }
         }
     }
 
     fn add_to_block(&mut self, index: &Value, delta: &Value) {
         let piece = |key: &str| Some(text(&delta[key])).filter(|piece| !piece.is_empty());
-        self.deltas.extend(piece("text").map(|text| Event::Token { text }));
+        if let Some(text) = piece("text") {
+            match self.order.last_mut() {
+                Some(Slot::Text(bytes)) => *bytes += text.len(),
+                _ => self.order.push(Slot::Text(text.len())),
+            }
+            self.text += &text;
+            return self.deltas.push_back(Event::Token { text });
+        }
         self.deltas.extend(piece("thinking").map(|text| Event::Reasoning { text }));
         if let Some((_, block)) = self.thinking.iter_mut().rfind(|(its, _)| its == index) {
             for key in ["thinking", "signature"] {
@@ -86,12 +109,17 @@ impl Assembler {
             total_tokens,
             cached_tokens,
             cache_write_tokens,
+            reasoning_tokens: count("thinking_tokens"),
             ..Usage::default()
         })
     }
 }
 
 impl Assemble for Assembler {
+    fn note_request(&mut self, body: &Bytes) {
+        self.request = body.clone();
+    }
+
     fn accept(&mut self, data: &[u8]) -> Result<(), StreamError> {
         let event: Map<String, Value> = serde_json::from_slice(data)?;
         let mut event = Value::Object(event);
@@ -100,6 +128,7 @@ impl Assemble for Assembler {
         }
         let counts = [&event["usage"], &event["message"]["usage"]]
             .into_iter()
+            .flat_map(|usage| [usage, &usage["output_tokens_details"]])
             .filter_map(Value::as_object)
             .flatten();
         self.usage.extend(
@@ -138,13 +167,15 @@ impl Assemble for Assembler {
     }
 
     fn finish(self: Box<Self>) -> Result<Reply, StreamError> {
-        let stop_reason =
-            match self.stop_reason.as_deref().filter(|_| self.done).ok_or(StreamError::CutShort)? {
-                "end_turn" | "stop_sequence" => "stop",
-                "tool_use" => "tool_calls",
-                "max_tokens" => "length",
-                other => other,
-            };
+        let given = self.stop_reason.as_deref().filter(|_| self.done);
+        let stop_reason = match given.ok_or(StreamError::CutShort)? {
+            "tool_use" => "tool_calls",
+            "max_tokens" => "length",
+            "end_turn" | "stop_sequence" if self.calls.is_empty() => "stop",
+            other if Stop::of(other) != Stop::Whole || self.calls.is_empty() => other,
+            // Only `tool_use` asks for calls to be run.
+            _ => "incomplete",
+        };
         let (stop_reason, usage) = (stop_reason.to_owned(), self.usage());
         let whole = |(_, input, mut call): (Value, Value, ToolCall)| {
             if call.function.arguments.is_empty() && input.is_object() {
@@ -152,16 +183,19 @@ impl Assemble for Assembler {
             }
             call
         };
-        let thinking: Vec<Value> = self.thinking.into_iter().map(|(_, block)| block).collect();
-        let extra = (!thinking.is_empty())
-            .then(|| (THINKING.to_owned(), thinking.into()))
-            .into_iter()
-            .collect();
+        let tool_calls: Vec<ToolCall> = self.calls.into_iter().map(whole).collect();
+        let blocks = self.thinking.into_iter().map(|(_, block)| block).collect();
+        let mut thinking = Thinking { blocks, order: self.order, bound_to: None };
+        if thinking.blocks.iter().any(is_signed) {
+            let reply =
+                thinking.arrange(&self.text, tool_calls.iter().map(super::tool_use).collect());
+            thinking.bound_to = Prefix::of_sent(&self.request).map(|it| it.digest_for(&reply));
+        }
         Ok(Reply {
-            tool_calls: self.calls.into_iter().map(whole).collect(),
+            tool_calls,
             stop_reason,
             usage,
-            extra,
+            extra: thinking.into_fields(),
             ..Reply::default()
         })
     }

@@ -1,19 +1,22 @@
 //! Anthropic's Messages API.
 
 mod assembler;
+mod images;
+mod models;
+mod thinking;
 
-use jangate_config::Provider;
+use jangate_config::{PromptCache, Provider};
 use jangate_protocol::content::{Content, PDF_TYPE, Part};
 use jangate_protocol::event::{Message, ToolCall};
 use jangate_protocol::tools::ToolSpec;
 use serde_json::{Value, json};
 
 use self::assembler::Assembler;
+use self::models::{Generation, Reasoning};
+use self::thinking::{Prefix, Thinking, is_signed, is_thinking};
 use super::Request;
 use super::api::{Api, Assemble, Route};
-
-/// The key under which an assistant message keeps its signed thinking blocks.
-const THINKING: &str = "thinking_blocks";
+use crate::history::{Prompt, REASONING_CONTENT};
 
 pub(super) struct Messages;
 
@@ -36,44 +39,127 @@ impl Api for Messages {
     }
 }
 
-fn body(request: Request) -> Value {
-    let max_tokens = request.settings.max_tokens.unwrap_or(8192);
-    let mut body = json!({"model": request.model, "max_tokens": max_tokens, "stream": true});
-    let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
-    for message in request.prompt.messages {
-        let (role, content) = match message {
-            Message::System { content } => {
-                body["system"] = json!(content.text());
-                continue;
-            }
-            Message::User { content } => ("user", blocks(content)),
+fn body(Request { model, mut prompt, tools, settings, output, .. }: Request) -> Value {
+    let generation = Generation::of(&model);
+    let by_default =
+        generation.default_max_tokens().min(settings.room_for_reply().unwrap_or(u32::MAX));
+    let max_tokens = settings.max_tokens.unwrap_or(by_default);
+    let mut body = json!({"model": model, "max_tokens": max_tokens, "stream": true});
+    match settings.cache.unwrap_or(PromptCache::FiveMinutes) {
+        _ if !prompt.may_be_cached => {}
+        PromptCache::Off => {}
+        PromptCache::FiveMinutes => body["cache_control"] = json!({"type": "ephemeral"}),
+        PromptCache::OneHour => body["cache_control"] = json!({"type": "ephemeral", "ttl": "1h"}),
+    }
+    if !tools.is_empty() {
+        body["tools"] = tools.into_iter().map(tool).collect();
+    }
+    if let Some(Message::System { content }) = prompt.messages.first() {
+        body["system"] = content.text().into();
+    }
+    images::keep_within_limits(&mut prompt.messages, generation.max_images());
+    let messages = with_valid_thinking(drafts(prompt, generation), &body);
+
+    let reasoning = |effort| generation.reasoning(effort, max_tokens, may_think(&messages));
+    let Reasoning { thinking, effort } =
+        settings.reasoning_effort.map(reasoning).unwrap_or_default();
+    for (key, value) in [
+        ("thinking", thinking),
+        ("temperature", settings.temperature.map(Value::from)),
+        ("top_p", settings.top_p.map(Value::from)),
+    ] {
+        if let Some(value) = value {
+            body[key] = value;
+        }
+    }
+    if let Some(effort) = effort {
+        body["output_config"]["effort"] = json!(effort);
+    }
+    if let Some(output) = output {
+        body["output_config"]["format"] = json!({"type": "json_schema", "schema": output.schema});
+    }
+    body["messages"] = messages.into();
+    body
+}
+
+/// A message with all of its thinking, some of which may no longer be valid.
+struct Draft {
+    role: &'static str,
+    blocks: Vec<Value>,
+    /// Whether the model may check what came before the thinking.
+    is_checked: bool,
+    bound_to: Option<String>,
+}
+
+fn drafts(prompt: Prompt, generation: Generation) -> Vec<Draft> {
+    let of_user = |blocks| Draft { role: "user", blocks, is_checked: false, bound_to: None };
+    let mut drafts: Vec<Draft> = Vec::new();
+    for message in prompt.messages {
+        let draft = match message {
+            Message::System { .. } => continue,
+            Message::User { content } => of_user(blocks(content)),
             Message::Tool { tool_call_id, content } => {
-                let is_error = request.prompt.failed_calls.contains(&tool_call_id);
-                let result = json!({"type": "tool_result", "tool_use_id": tool_call_id, "content": blocks(content), "is_error": is_error});
-                ("user", vec![result])
+                let is_error = prompt.failed_calls.contains(&tool_call_id);
+                let mut result = json!({"type": "tool_result", "tool_use_id": tool_call_id, "is_error": is_error});
+                result["content"] = blocks(content).into();
+                of_user(vec![result])
             }
             Message::Assistant { content, tool_calls, extra } => {
-                let thinking =
-                    extra.get(THINKING).and_then(Value::as_array).cloned().unwrap_or_default();
-                let said = thinking.into_iter().chain(content.into_iter().flat_map(blocks));
-                ("assistant", said.chain(tool_calls.iter().map(tool_use)).collect())
+                // The history adds this field for a model that has demanded reasoning in every answer.
+                let needs_thinking = extra.contains_key(REASONING_CONTENT);
+                let mut saved = Thinking::from_fields(extra);
+                if needs_thinking && saved.blocks.is_empty() {
+                    saved.blocks.push(thinking::empty_block());
+                }
+                let text = content.map(|it| it.text()).unwrap_or_default();
+                let blocks = saved.arrange(&text, tool_calls.iter().map(tool_use).collect());
+                let is_checked =
+                    generation.binds_thinking() && !needs_thinking && blocks.iter().any(is_signed);
+                Draft { role: "assistant", blocks, is_checked, bound_to: saved.bound_to }
             }
         };
         // Roles have to alternate, and a step's results have to share one message.
-        match turns.last_mut() {
-            Some((last, earlier)) if *last == role => earlier.extend(content),
-            _ if content.is_empty() => {}
-            _ => turns.push((role, content)),
+        match drafts.last_mut() {
+            Some(last) if last.role == draft.role => {
+                last.blocks.extend(draft.blocks);
+                last.is_checked |= draft.is_checked;
+            }
+            _ if draft.blocks.is_empty() => {}
+            _ => drafts.push(draft),
         }
     }
-    body["messages"] = turns
-        .into_iter()
-        .map(|(role, content)| json!({"role": role, "content": content}))
-        .collect();
-    if !request.tools.is_empty() {
-        body["tools"] = request.tools.into_iter().map(tool).collect();
+    drafts
+}
+
+/// The messages to send after the tools and system prompt of `body`. Thinking that is left out changes
+/// what precedes later thinking, so one pass from the start settles all of it.
+fn with_valid_thinking(drafts: Vec<Draft>, body: &Value) -> Vec<Value> {
+    let to_hash = drafts.iter().rposition(|it| it.is_checked).unwrap_or(0);
+    let mut prefix = Prefix::default();
+    if to_hash > 0 {
+        prefix.add(&body["tools"]);
+        prefix.add(&body["system"]);
     }
-    body
+    let finish = |(index, mut draft): (usize, Draft)| {
+        if draft.is_checked && draft.bound_to != Some(prefix.digest_for(&draft.blocks)) {
+            draft.blocks.retain(|block| !is_thinking(block));
+        }
+        let mut message = json!({"role": draft.role});
+        message["content"] = draft.blocks.into();
+        if index < to_hash {
+            prefix.add(&message);
+        }
+        message
+    };
+    drafts.into_iter().enumerate().map(finish).collect()
+}
+
+/// False within a tool loop whose first reply has no thinking.
+fn may_think(messages: &[Value]) -> bool {
+    let starts_turn =
+        |it: &Value| it["role"] == "user" && it["content"][0]["type"] != "tool_result";
+    let first_reply = messages.iter().rposition(starts_turn).and_then(|at| messages.get(at + 1));
+    first_reply.is_none_or(|reply| is_thinking(&reply["content"][0]))
 }
 
 fn tool(ToolSpec::Function { mut function }: ToolSpec) -> Value {
@@ -84,15 +170,17 @@ fn tool(ToolSpec::Function { mut function }: ToolSpec) -> Value {
 }
 
 /// The API refuses blank text blocks.
+fn text_block(text: &str) -> Option<Value> {
+    (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
+}
+
 fn blocks(content: Content) -> Vec<Value> {
     let parts = match content {
         Content::Text(text) => vec![Part::Text { text }],
         Content::Parts(parts) => parts,
     };
     let block = |part| match part {
-        Part::Text { text } => {
-            (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
-        }
+        Part::Text { text } => text_block(&text),
         Part::ImageUrl { image_url } => {
             let (media_type, data) = image_url.split().ok()?;
             let source = json!({"type": "base64", "media_type": media_type, "data": data});
