@@ -91,7 +91,12 @@ export type FailureKind =
   | "images_refused"
   | "rate_limited"
   | "provider_unavailable"
+  | "provider_key"
+  | "provider_credit"
   | "provider_account"
+  | "unknown_model"
+  | "setting_refused"
+  | "tools_refused"
   | "provider_error"
   | "misconfigured"
   | "not_saved"
@@ -983,6 +988,10 @@ export interface Usage {
    * The part of `completion_tokens` that was reasoning.
    */
   reasoning_tokens?: number | null;
+  /**
+   * In dollars, if the provider reports it.
+   */
+  cost?: number | null;
 }
 export interface PlannedRun {
   name: string;

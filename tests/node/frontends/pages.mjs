@@ -23,7 +23,7 @@ import { lastParts, openChat, textOf, until } from "./ai-sdk-chat.mjs";
 function aiSdkPage(gateway, messages = []) {
   /** @type {string[]} */
   const notices = [];
-  const chat = openChat(gateway, { messages, onToolCall() {}, sendAutomaticallyWhen: undefined, onData: ({ data }) => notices.push(data.text) });
+  const chat = openChat(gateway, { messages, onToolCall() {}, sendAutomaticallyWhen: undefined, onData: ({ type, data }) => type === "data-notice" && notices.push(data.text) });
   /** @param {Promise<void>} acting */
   const error = (acting) => acting.then(() => chat.error?.message);
   /** @param {string} url */

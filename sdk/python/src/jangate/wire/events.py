@@ -182,6 +182,7 @@ class Usage(TypedDict):
     cached_tokens: NotRequired[int | None]
     cache_write_tokens: NotRequired[int | None]
     reasoning_tokens: NotRequired[int | None]
+    cost: NotRequired[float | None]
 
 
 class PlannedRun(TypedDict):
