@@ -82,8 +82,6 @@ pub(crate) struct PromptSize {
     pub(crate) reported: usize,
     /// What we made of the same request.
     pub(crate) estimated: usize,
-    /// The answer's own reasoning, which goes back with it but has no text to estimate from.
-    pub(crate) reasoning: usize,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

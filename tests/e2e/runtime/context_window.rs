@@ -54,6 +54,8 @@ struct Counting {
     provider: Provider,
     /// Its tokeniser's counts, in percent of those of [`count`].
     percent: usize,
+    /// What the model thinks before each call.
+    thought: Option<String>,
     calls_left: usize,
     refusals: usize,
     summaries: usize,
@@ -65,6 +67,7 @@ impl Counting {
     async fn answer(&mut self, mut request: Exchange) {
         let of_message = |it: &Value| {
             4 + count(it["content"].as_str().unwrap_or_default())
+                + count(it["reasoning_content"].as_str().unwrap_or_default())
                 + it.get("tool_calls").map_or(0, |_| 12)
         };
         let messages = request.body["messages"].as_array().unwrap();
@@ -84,6 +87,9 @@ impl Counting {
             if self.calls_left > 0 {
                 self.calls_left -= 1;
                 reason = "tool_calls";
+                if let Some(thought) = &self.thought {
+                    request.think(thought);
+                }
                 request.tool_call(&format!("c{}", self.calls_left), "host__t", "{}");
             } else {
                 request.token("Noted.");
@@ -131,7 +137,18 @@ async fn start(percent: usize) -> (Runtime, Counting) {
     let model = format!("context_window = {WINDOW}\nmax_tokens = {MAX_TOKENS}");
     runtime.configure(&format!("{}[models.'p/m']\n{model}", provider.table()));
     let prompts = Vec::new();
-    (runtime, Counting { provider, percent, calls_left: 0, refusals: 0, summaries: 0, prompts })
+    (
+        runtime,
+        Counting {
+            provider,
+            percent,
+            thought: None,
+            calls_left: 0,
+            refusals: 0,
+            summaries: 0,
+            prompts,
+        },
+    )
 }
 
 async fn open_thread(peer: &mut Peer) {
@@ -176,4 +193,13 @@ async fn dense_results_after_english_are_never_refused_even_if_one_is_over_the_w
         assert_eq!(model.refusals, 0, "{kind:?}: {:?}", model.prompts);
         assert!(model.prompts[1] > 3000 && model.summaries > 4, "{kind:?}: {:?}", model.prompts);
     }
+}
+
+#[tokio::test]
+async fn reasoning_that_goes_back_to_the_model_counts_too() {
+    let (mut runtime, mut model) = start(100).await;
+    open_thread(&mut runtime.peer).await;
+    model.thought = Some(written(Kind::English, 900, 0));
+    model.turn(&mut runtime.peer, "Think it over.".into(), vec!["ok".into(); 24]).await;
+    model.assert_compacted_in_time(950, "reasoning");
 }

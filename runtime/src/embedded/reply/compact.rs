@@ -34,31 +34,17 @@ impl Asker<'_> {
         let (summary_before, window) =
             self.history(|it| (it.summary.clone(), Window::of(self.model, it)));
         let to_summarise = |attempt| self.history(|it| cut(it.uncovered(), attempt, window));
-        let mut question = self.question(may_retry);
-        for attempt in 0..ATTEMPTS {
-            // What is withheld from the model counts here, since it is held in memory.
-            let bytes: usize = self.history(|it| it.uncovered().iter().map(Entry::bytes).sum());
-            let overflows = |window: Window| {
-                !window.fits(&question) && (attempt == 0 || window.has_room_for_history(&question))
-            };
-            if !((attempt == 0 && bytes > PREFLIGHT_BYTES) || window.is_some_and(overflows)) {
-                break;
-            }
-            let Some(count) = to_summarise(attempt) else { continue };
-            let compacted = self.compact(count, CompactionReason::Preflight).await;
-            question = self.question(may_retry);
-            // The estimate may be wrong, so the request is still sent.
-            if compacted.is_err() {
-                break;
-            }
-        }
+        let mut question = self.question_that_fits(window, may_retry).await;
         let mut attempts = 0..ATTEMPTS;
         let error = loop {
             let fewest = token_estimate::fewest(&question.prompt.messages);
             let estimated = window.map(|it| it.estimate(&question));
             let overflow = match self.ask(question, Destination::Client).await {
                 Ok(reply) => {
-                    let prompt_size = estimated.and_then(|it| self.prompt_size(&reply, it, fewest));
+                    // A count below `fewest` is not that of the whole prompt.
+                    let sizes = prompt_tokens(&reply).filter(|it| *it > fewest).zip(estimated);
+                    let prompt_size =
+                        sizes.map(|(reported, estimated)| PromptSize { reported, estimated });
                     let reply = Reply { prompt_size, ..reply };
                     return Ok(self.note_if_prompt_was_cut(reply, fewest).await);
                 }
@@ -81,6 +67,31 @@ impl Asker<'_> {
         Err(error)
     }
 
+    /// Summarises more and more, until the request should fit. The estimate may be wrong, so the
+    /// request is returned even if that fails.
+    async fn question_that_fits(&self, window: Option<Window>, may_retry: bool) -> Question {
+        let mut question = self.question(may_retry);
+        for attempt in 0..ATTEMPTS {
+            // What is withheld from the model counts here, since it is held in memory.
+            let bytes: usize = self.history(|it| it.uncovered().iter().map(Entry::bytes).sum());
+            let overflows = |window: Window| {
+                !window.fits(&question) && (attempt == 0 || window.has_room_for_history(&question))
+            };
+            if !((attempt == 0 && bytes > PREFLIGHT_BYTES) || window.is_some_and(overflows)) {
+                break;
+            }
+            let Some(count) = self.history(|it| cut(it.uncovered(), attempt, window)) else {
+                continue;
+            };
+            let compacted = self.compact(count, CompactionReason::Preflight).await;
+            question = self.question(may_retry);
+            if compacted.is_err() {
+                break;
+            }
+        }
+        question
+    }
+
     fn question(&self, may_retry: bool) -> Question {
         let mut prompt =
             self.history(|it| it.prompt(&self.worker.system_prompt, &self.model.name()));
@@ -88,24 +99,10 @@ impl Asker<'_> {
         Question { prompt, tools: self.worker.tools.specs(), may_retry }
     }
 
-    /// `None` if the provider reported no count, or one too low to be that of the whole prompt.
-    fn prompt_size(&self, reply: &Reply, estimated: usize, fewest: usize) -> Option<PromptSize> {
-        let count = |tokens: Option<u64>| usize::try_from(tokens?).ok();
-        let usage = reply.usage?;
-        let reported = count(usage.prompt_tokens).filter(|tokens| *tokens > fewest)?;
-        let has_reasoning =
-            !reply.extra.is_empty() || reply.tool_calls.iter().any(|call| !call.extra.is_empty());
-        let visible = self.transcript(|it| token_estimate::of_text(&it.draft))
-            + token_estimate::of_calls(&reply.tool_calls);
-        let hidden = count(usage.completion_tokens).map(|all| all.saturating_sub(visible));
-        let reasoning = count(usage.reasoning_tokens).or(hidden).filter(|_| has_reasoning);
-        Some(PromptSize { reported, estimated, reasoning: reasoning.unwrap_or(0) })
-    }
-
     /// Some servers, such as Ollama, drop the start of a long prompt without saying so.
     async fn note_if_prompt_was_cut(&self, reply: Reply, fewest: usize) -> Reply {
-        let reported = reply.usage.and_then(|usage| usize::try_from(usage.prompt_tokens?).ok());
-        let prompt_cut_to = reported.filter(|tokens| (SMALLEST_WINDOW..fewest).contains(tokens));
+        let prompt_cut_to =
+            prompt_tokens(&reply).filter(|tokens| (SMALLEST_WINDOW..fewest).contains(tokens));
         if let Some(tokens) = prompt_cut_to {
             let text = format!(
                 "The model read only {tokens} tokens of the conversation, so its older part will be \
@@ -228,6 +225,10 @@ impl Asker<'_> {
             transcript.history.summary = Some(Summary { covers, text });
         });
     }
+}
+
+fn prompt_tokens(reply: &Reply) -> Option<usize> {
+    usize::try_from(reply.usage?.prompt_tokens?).ok()
 }
 
 fn shortened(text: &str, bytes: usize, tokens: usize) -> String {

@@ -5,7 +5,11 @@
 
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{Message, ToolCall};
+use jangate_protocol::json;
 use jangate_protocol::tools::ToolSpec;
+use serde_json::{Map, Value};
+
+use crate::history::Entry;
 
 /// Characters are priced in quarters of a token.
 const TOKEN: usize = 4;
@@ -15,6 +19,8 @@ const LONGEST_WORD: usize = 16;
 const TOKENS_PER_MESSAGE: usize = 5;
 /// Providers scale a large image down to about this.
 const TOKENS_PER_IMAGE: usize = 1600;
+/// Reasoning is often encrypted, and the model reads it decrypted. So its characters say nothing.
+const REASONING_BYTES_PER_TOKEN: usize = 3;
 /// Spaces are not counted. This is about twice what English takes, and more for other languages.
 const MOST_CHARACTERS_PER_TOKEN: usize = 7;
 
@@ -62,23 +68,37 @@ fn price(previous: char, character: char, run: usize) -> usize {
     }
 }
 
-pub(super) fn of_content(content: &Content, has_images: bool) -> usize {
+fn of_content(content: &Content, has_images: bool) -> usize {
     let images = if has_images { content.images().count() } else { 0 };
     let files: usize = content.files().map(|file| file.estimated_tokens()).sum();
     of_text(&content.text()) + images * TOKENS_PER_IMAGE + files
 }
 
 pub(super) fn of_message(message: &Message, has_images: bool) -> usize {
-    let calls = match message {
-        Message::Assistant { tool_calls, .. } => of_calls(tool_calls),
+    let of_call = |it: &ToolCall| of_call(&it.function.name, &it.function.arguments, &it.extra);
+    let rest = match message {
+        Message::Assistant { tool_calls, extra, .. } => {
+            of_reasoning(extra) + tool_calls.iter().map(of_call).sum::<usize>()
+        }
         _ => 0,
     };
-    TOKENS_PER_MESSAGE + content(message).map_or(0, |it| of_content(it, has_images)) + calls
+    TOKENS_PER_MESSAGE + content(message).map_or(0, |it| of_content(it, has_images)) + rest
 }
 
-pub(super) fn of_calls(calls: &[ToolCall]) -> usize {
-    let of_call = |it: &ToolCall| of_text(&it.function.name) + of_text(&it.function.arguments);
-    calls.iter().map(|call| 2 * TOKENS_PER_MESSAGE + of_call(call)).sum()
+pub(super) fn of_entry(entry: &Entry, has_images: bool) -> usize {
+    let rest = entry.answer().map_or(0, |answer| {
+        let calls = answer.calls.iter().map(|it| of_call(&it.name, &it.arguments, &it.attached));
+        of_reasoning(&answer.reasoning) + calls.sum::<usize>()
+    });
+    TOKENS_PER_MESSAGE + entry.content().map_or(0, |it| of_content(it, has_images)) + rest
+}
+
+fn of_call(name: &str, arguments: &str, attached: &Map<String, Value>) -> usize {
+    2 * TOKENS_PER_MESSAGE + of_text(name) + of_text(arguments) + of_reasoning(attached)
+}
+
+fn of_reasoning(fields: &Map<String, Value>) -> usize {
+    json::encoded_len(fields) / REASONING_BYTES_PER_TOKEN
 }
 
 pub(super) fn of_tools(tools: &[ToolSpec]) -> usize {
@@ -107,5 +127,21 @@ fn content(message: &Message) -> Option<&Content> {
             Some(content)
         }
         Message::Assistant { content, .. } => content.as_ref(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_start_is_the_longest_that_fits_and_ends_between_characters() {
+        let text = "Room 101: 東京 🙂 aGVsbG8gd29ybGQgYWdhaW4= ещё";
+        for tokens in 0..of_text(text) {
+            let start = start_within(text, tokens);
+            let longer = &text[..text.ceil_char_boundary(start.len() + 1)];
+            assert!(of_text(start) <= tokens && of_text(longer) > tokens, "{tokens}: {start}");
+        }
+        assert_eq!(start_within(text, usize::MAX), text);
     }
 }

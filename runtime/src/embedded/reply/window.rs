@@ -62,9 +62,8 @@ impl Window {
         let since_answer = self.of_messages(&messages[answer.unwrap_or(0)..]);
         let counted = last.estimated.min(estimate - since_answer);
         let known = counted.saturating_mul(last.reported) / last.estimated.max(1);
-        let reasoning = if answer.is_some() { last.reasoning } else { 0 };
         let new = (estimate - counted) * self.percent() / 100;
-        known.saturating_add(reasoning).saturating_add(new) <= self.for_prompt
+        known.saturating_add(new) <= self.for_prompt
     }
 
     /// Whether the tools and the system prompt alone leave any room. No summary shortens those.
@@ -79,16 +78,13 @@ impl Window {
     }
 
     pub(super) fn of_entry(&self, entry: &Entry) -> usize {
-        let calls = entry.answer().into_iter().flat_map(|it| &it.calls);
-        let content =
-            entry.content().map_or(0, |it| token_estimate::of_content(it, self.has_images));
-        content + calls.map(|it| token_estimate::of_text(&it.arguments)).sum::<usize>()
+        token_estimate::of_entry(entry, self.has_images)
     }
 
     /// New text's likely size, in percent of its estimate. It may be denser than all before it, so
     /// an estimate that was too high is not corrected downwards.
     fn percent(&self) -> usize {
-        let Some(PromptSize { reported, estimated, .. }) = self.last else { return 100 };
+        let Some(PromptSize { reported, estimated }) = self.last else { return 100 };
         let damped = |tokens: usize| tokens.saturating_add(RATIO_DAMPING);
         (damped(reported).saturating_mul(100) / damped(estimated)).clamp(100, 1000)
     }
