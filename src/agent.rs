@@ -53,6 +53,9 @@ pub(crate) struct RunArgs {
     /// stream-json reads records from stdin, and needs the same output format
     #[arg(long, default_value = "text")]
     input_format: InputFormat,
+    /// A JSON Schema that the answer has to satisfy. The result then has `output`
+    #[arg(long, value_name = "FILE")]
+    output_schema: Option<PathBuf>,
     /// A JSON array of tool declarations. Needs stream-json input
     #[arg(long, value_name = "FILE")]
     host_tools: Option<PathBuf>,
@@ -177,6 +180,7 @@ impl RunFlags for RunArgs {
             format,
             reads_records,
             host_tools: self.host_tools,
+            output_schema: self.output_schema,
             host_gate: self.host_gate,
             safe: self.safe,
             project: self.project,

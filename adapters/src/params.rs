@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use jangate_protocol::content::Content;
+use jangate_protocol::json::Object;
 use jangate_protocol::rpc::Permissions;
 use jangate_protocol::settings::SessionSettings;
 use jangate_protocol::threads::{Origin, ThreadMessage};
@@ -126,18 +127,29 @@ pub struct TurnStart {
     pub(crate) max_steps: Option<NonZeroU32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) history: Option<HistoryChange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) output_schema: Option<Object>,
 }
 
 impl TurnStart {
     pub(crate) fn new(session_id: String, input: Arc<ThreadMessage>) -> Self {
         let origin = input.origin;
-        Self { session_id, input, origin, message_id: None, max_steps: None, history: None }
+        Self {
+            session_id,
+            input,
+            origin,
+            message_id: None,
+            max_steps: None,
+            history: None,
+            output_schema: None,
+        }
     }
 
     /// About how long its JSON is.
     pub fn bytes(&self) -> usize {
         let history = self.history.as_ref().map_or(0, |change| change.messages.get().len());
-        history + self.input.content.as_ref().map_or(0, Content::bytes)
+        let schema = self.output_schema.as_ref().map_or(0, |schema| schema.get().len());
+        history + schema + self.input.content.as_ref().map_or(0, Content::bytes)
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::content::{Content, ContentCaps};
 use crate::event::Event;
-use crate::json::Object;
+use crate::json::{Object, Unparsed};
 use crate::jsonrpc;
 use crate::settings::SessionSettings;
 use crate::threads::{HistoryChange, Origin};
@@ -112,6 +112,8 @@ pub struct Capabilities {
     pub settings: bool,
     /// `turn/start` takes `maxSteps`.
     pub max_steps: bool,
+    /// `turn/start` takes `outputSchema`.
+    pub output_schema: bool,
 }
 
 impl Capabilities {
@@ -124,6 +126,7 @@ impl Capabilities {
         threads: true,
         settings: true,
         max_steps: true,
+        output_schema: true,
     };
 }
 
@@ -283,11 +286,22 @@ pub struct TurnStartParams {
     /// Runs the turn on a changed history. The old one stays until the turn has an answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<HistoryChange>,
+    /// A JSON Schema. The turn completes only with an `output` that satisfies it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Object>,
 }
 
 impl TurnStartParams {
     pub fn new(session_id: String, input: Content) -> Self {
-        Self { session_id, input, message_id: None, origin: None, max_steps: None, history: None }
+        Self {
+            session_id,
+            input,
+            message_id: None,
+            origin: None,
+            max_steps: None,
+            history: None,
+            output_schema: None,
+        }
     }
 }
 
@@ -392,6 +406,7 @@ impl StopReason {
 #[serde(rename_all = "snake_case")]
 pub enum FailureKind {
     MaxSteps,
+    InvalidOutput,
     ContextOverflow,
     ContentRefused,
     ImagesRefused,
@@ -435,4 +450,12 @@ pub struct TurnCompleted {
     /// The thread that holds the history which this turn replaced, if a backup was asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backup_thread_id: Option<String>,
+    /// The answer of a completed turn that had an `outputSchema`. It can be any JSON, null included.
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "Unparsed::present"
+    )]
+    #[cfg_attr(test, schemars(with = "Option<Value>"))]
+    pub output: Option<Unparsed>,
 }

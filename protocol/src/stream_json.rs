@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::content::{Content, ContentCaps, Part};
 use crate::event::{Event, Usage};
+use crate::json::Unparsed;
 use crate::rpc::Decision;
 use crate::tools::ToolSpec;
 
@@ -79,6 +80,10 @@ pub struct RunResult {
     pub is_error: bool,
     /// The final answer, or the last step's partial text.
     pub result: String,
+    /// The answer of a finished run that had an output schema. It can be any JSON, null included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, schemars(with = "Option<Value>"))]
+    pub output: Option<Unparsed>,
     /// The provider's finish reason, `aborted` or `error`.
     pub stop_reason: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -96,7 +101,7 @@ pub struct RunResult {
 #[derive(Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RunError {
-    /// `setup_error`, `context_overflow`, `upstream_error` or `error`.
+    /// `setup_error`, `context_overflow`, `invalid_output`, `upstream_error` or `error`.
     pub code: String,
     /// The cause, more exactly: a `kind` of `turn/completed`, or of the gateway's notice.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,7 +143,7 @@ impl RunResult {
 }
 
 /// Some servers leave a model's reasoning at the start of its text.
-fn without_reasoning(text: &str) -> &str {
+pub fn without_reasoning(text: &str) -> &str {
     match text.trim_start().strip_prefix("<think>") {
         Some(thought) => {
             thought.split_once("</think>").map_or("", |(_, answer)| answer.trim_start())

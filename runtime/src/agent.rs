@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use futures_util::future::BoxFuture;
 use jangate_protocol::content::Content;
 use jangate_protocol::event::Usage;
+use jangate_protocol::json::{Object, Unparsed};
 use jangate_protocol::rpc::{
     Capabilities, Decision, FailureKind, SessionStartParams, ToolRespondParams, ToolView,
 };
@@ -23,6 +24,10 @@ pub(crate) trait Agent: Send + Sync {
 
     /// Whether a thread that was saved with `model` goes on with it. If not, it gets the default.
     fn keeps_saved_model(&self, model: &str) -> Result<bool, AgentError>;
+
+    /// Refuses a schema that no turn could apply, or returns the text to put on the turn's question.
+    fn check_output_schema(&self, schema: Object)
+    -> BoxFuture<'static, Result<String, AgentError>>;
 
     /// The caller deals with `ephemeral` and `threadId`.
     fn start_session(
@@ -112,6 +117,13 @@ pub(crate) enum Outcome {
     Completed {
         stop_reason: String,
         usage: Option<Usage>,
+        /// The answer, if the question had an output schema.
+        #[serde(
+            default,
+            skip_serializing_if = "Option::is_none",
+            deserialize_with = "Unparsed::present"
+        )]
+        output: Option<Unparsed>,
     },
     Failed(Failure),
     Interrupted,

@@ -11,7 +11,7 @@ use jangate_protocol::rpc::{Permissions, SessionStartParams};
 use jangate_protocol::settings::SessionSettings;
 use serde_json::{Map, Value, json};
 
-use crate::agent::{AgentError, AgentSession};
+use crate::agent::{Agent, AgentError, AgentSession};
 use crate::embedded::{Embedded, EmbeddedSession, OptionsError};
 use crate::front::run::{Format, Prepared};
 use crate::history::Entry;
@@ -25,6 +25,7 @@ pub struct RunSettings {
     /// Read stream-json records from stdin.
     pub reads_records: bool,
     pub host_tools: Option<PathBuf>,
+    pub output_schema: Option<PathBuf>,
     pub host_gate: bool,
     pub safe: bool,
     pub project: Option<PathBuf>,
@@ -106,13 +107,16 @@ impl RunSettings {
 
         Content::from(self.task.as_str()).check_as_input().map_err(|_| SetupError::BlankTask)?;
         let task = with_mentioned_files(&self.task, session.project().as_ref())?;
+        let mut question = Entry::input(Content::Text(task), None);
+        if let Some(file) = &self.output_schema {
+            question = question.with_output_schema(read_output_schema(agent, file).await?);
+        }
         let mut conversation = match saved {
             Some(saved) if self.fork => saved.fork(),
             Some(saved) => saved,
             None => Conversation::new(backend.home.threads().ok()),
         };
-        let opening =
-            conversation.begin_turn(Entry::input(Content::Text(task), None), None).await?;
+        let opening = conversation.begin_turn(question, None).await?;
         Ok(Prepared {
             session: Session { agent: Box::new(session), conversation, saved_params },
             opening,
@@ -194,6 +198,13 @@ fn read_tools(file: &Path) -> Result<Vec<Value>, SetupError> {
     let flag = || format!("--host-tools {}", file.display());
     let text = read_text(file).map_err(|why| unusable(flag(), why))?;
     serde_json::from_str(&text).map_err(|why| unusable(flag(), why))
+}
+
+async fn read_output_schema(agent: &Embedded, file: &Path) -> Result<String, SetupError> {
+    let flag = || format!("--output-schema {}", file.display());
+    let text = read_text(file).map_err(|why| unusable(flag(), why))?;
+    let schema = serde_json::from_str(&text).map_err(|why| unusable(flag(), why))?;
+    agent.check_output_schema(schema).await.map_err(|why| unusable(flag(), why))
 }
 
 /// The thread with this id, or whose id starts so. Without an id, the project's latest if it has one.

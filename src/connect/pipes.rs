@@ -79,6 +79,7 @@ impl Pipes {
                         stop_reason: StopReason::Interrupted,
                         error: None,
                         kind: None,
+                        output: None,
                     };
                     self.turn = Some((cut_off, now));
                 }

@@ -125,6 +125,7 @@ mod runtime {
     mod responses;
     mod run_flags;
     mod schemas;
+    mod structured_output;
     mod threads;
     mod tool_limits;
 }

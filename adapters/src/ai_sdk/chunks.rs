@@ -113,7 +113,9 @@ impl Encoder for Chunks {
             }
             ChatEvent::Decided { .. } | ChatEvent::Result { .. } => return,
             ChatEvent::Pause { .. } => json!({"type": "finish", "finishReason": "tool-calls"}),
-            ChatEvent::Ended(Outcome::Completed { finish_reason, usage, backup_thread_id }) => {
+            ChatEvent::Ended(Outcome::Completed {
+                finish_reason, usage, backup_thread_id, ..
+            }) => {
                 let reason = match finish_reason.as_str() {
                     "length" | "max_tokens" => "length",
                     "content_filter" | "refusal" => "content-filter",

@@ -20,8 +20,8 @@ use jangate_protocol::event::Event;
 use jangate_protocol::gateway::Notice;
 use jangate_protocol::rpc::{Decision, PermissionRespondParams, ToolRespondParams, ToolView};
 
-pub(crate) use self::outcome::MAX_STEPS;
 pub use self::outcome::{Failure, Outcome, OutcomeTracker};
+pub(crate) use self::outcome::{INVALID_OUTPUT, MAX_STEPS};
 use crate::chat::ChatEvent;
 
 /// What happens in a run, in the order that its recorder is told.

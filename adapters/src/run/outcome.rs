@@ -2,6 +2,7 @@
 
 use jangate_protocol::event::{Event, Usage};
 use jangate_protocol::gateway::{Notice, NoticeKind};
+use jangate_protocol::json::Unparsed;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{FailureKind, StopReason, TurnCompleted};
 
@@ -9,6 +10,7 @@ use super::RunEvent;
 
 /// The code of the error event, and the kind of the notice, that end a turn at its step limit.
 pub(crate) const MAX_STEPS: &str = "max_steps";
+pub(crate) const INVALID_OUTPUT: &str = "invalid_output";
 
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
@@ -19,6 +21,8 @@ pub enum Outcome {
         usage: Usage,
         /// The thread that holds the history which this run replaced.
         backup_thread_id: Option<String>,
+        /// The answer, if the run had an output schema.
+        output: Option<Unparsed>,
     },
     /// Someone asked for the run to stop.
     Stopped,
@@ -86,6 +90,7 @@ impl OutcomeTracker {
                 finish_reason: self.finish_reason.unwrap_or_else(|| "stop".into()),
                 usage: self.usage,
                 backup_thread_id: completed.backup_thread_id.or(self.backup_thread_id),
+                output: completed.output,
             },
             StopReason::Interrupted => self.limit_reached.map_or(Outcome::Stopped, Outcome::Failed),
             StopReason::Error => Outcome::Failed(Failure {

@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use crate::json;
 use crate::run::{
-    Answer, AnswerError, MAX_STEPS, Opened, Outcome, Output, Record, Recorder, Reply, RunEvent,
-    decision,
+    Answer, AnswerError, INVALID_OUTPUT, MAX_STEPS, Opened, Outcome, Output, Record, Recorder,
+    Reply, RunEvent, decision,
 };
 
 /// Answers the child's requests by itself, since the client of such a run cannot be asked.
@@ -87,10 +87,16 @@ impl LineRecorder {
             ("error".into(), Some(RunError { code: code.into(), kind, message }))
         };
         let (stop_reason, error): (String, _) = match outcome {
-            Outcome::Completed { finish_reason, .. } => (finish_reason, None),
+            Outcome::Completed { finish_reason, output, .. } => {
+                self.result.output = output;
+                (finish_reason, None)
+            }
             Outcome::Stopped => failed("error", "the turn was interrupted".into()),
             Outcome::Failed(it) if it.kind.as_deref() == Some(MAX_STEPS) => {
                 failed(MAX_STEPS, it.message)
+            }
+            Outcome::Failed(it) if it.kind.as_deref() == Some(INVALID_OUTPUT) => {
+                failed(INVALID_OUTPUT, it.message)
             }
             Outcome::Failed(it) if it.is_upstream => failed("upstream_error", it.message),
             Outcome::Failed(it) => failed("error", it.message),

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use jangate_protocol::content::Content;
+use jangate_protocol::json::Object;
 use jangate_protocol::settings::SessionSettings;
 use serde::Deserialize;
 
@@ -43,6 +44,7 @@ struct Body {
     #[serde(default)]
     ephemeral: bool,
     max_steps: Option<NonZeroU32>,
+    output_schema: Option<Object>,
     // These repeat `Options`, because `#[serde(flatten)]` would parse the whole body into a tree.
     #[serde(default)]
     model: Setting<String>,
@@ -62,11 +64,11 @@ pub fn read(json: &[u8]) -> Result<Request, String> {
     let body: Body = json::parse(json)?;
     let Body { model, cwd, builtins, subagents, toolsets, settings, .. } = body;
     let Body { input, profile, stream, approve, thread_id, .. } = body;
-    let Body { system_prompt, ephemeral, max_steps, .. } = body;
+    let Body { system_prompt, ephemeral, max_steps, output_schema, .. } = body;
     let options = Options { model, cwd, builtins, subagents, toolsets, settings };
     let session =
         SessionStart { system_prompt, ephemeral, ..SessionStart::new(options, thread_id) };
     let input = Arc::new(question(None, input));
-    let turn = TurnStart { max_steps, ..TurnStart::new(String::new(), input) };
+    let turn = TurnStart { max_steps, output_schema, ..TurnStart::new(String::new(), input) };
     Ok(Request { profile, stream, prompt: Prompt { session, turn, approve, bytes: json.len() } })
 }

@@ -32,7 +32,7 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
 /// Run one turn.
 #[utoipa::path(post, path = "/v1/runs", tag = "frontends", security(("token" = [])),
     params(InProfile, ("Idempotency-Key" = Option<String>, Header, description = "A repeat gets the first run's records")),
-    request_body(content = Object, description = "`input`, and perhaps `model`, `threadId`, `stream`, `approve`, `maxSteps` and session options, such as `settings: {temperature, topP, maxTokens, reasoningEffort}`"),
+    request_body(content = Object, description = "`input`, and perhaps `model`, `threadId`, `stream`, `approve`, `maxSteps`, `outputSchema` and session options, such as `settings: {temperature, topP, maxTokens, reasoningEffort}`"),
     responses(
         (status = 200, description = "stream-json records, or with `stream: false` the result alone",
             content((str = "application/x-ndjson"), (Object = "application/json"))),

@@ -207,8 +207,15 @@ impl Conversation {
         if let Some(message) = &error {
             out.outbox.push_own(rpc::item(&session_id, &turn_id, &Event::error(message)), false);
         }
-        let completed =
-            TurnCompleted { session_id, turn_id, stop_reason, error, kind, backup_thread_id: None };
+        let completed = TurnCompleted {
+            session_id,
+            turn_id,
+            stop_reason,
+            error,
+            kind,
+            backup_thread_id: None,
+            output: None,
+        };
         out.outbox.push_own(jsonrpc::notification(method::TURN_COMPLETED, completed), false);
         out.observe(LeaseEvent::TurnEnded {
             stop_reason,

@@ -13,7 +13,7 @@ use super::MAX_NAME_BYTES;
 const MAGIC_KEY_PREFIX: &str = "$serde_json::private::";
 
 /// The keys that the gateway needs from nearly every frame. Keeping them saves a second pass.
-const KEPT_KEYS: [&str; 10] = [
+const KEPT_KEYS: [&str; 11] = [
     "jsonrpc",
     "id",
     "method",
@@ -24,6 +24,7 @@ const KEPT_KEYS: [&str; 10] = [
     "threadId",
     "history",
     "maxSteps",
+    "outputSchema",
 ];
 /// The frame, its members, and those of its params.
 const KEPT_LEVELS: u8 = 3;

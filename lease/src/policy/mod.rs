@@ -140,6 +140,10 @@ impl Policy {
                     return Ok(rewritten);
                 }
             }
+            method::TURN_START if self.lacks_output_schema(&frame)? => {
+                let why = "this profile's runtime does not support outputSchema";
+                return Err(RpcError::invalid_params(why));
+            }
             method::TURN_START if self.steps_to_enforce(&frame)?.is_some() => {
                 let mut params = Members::of(frame.params_text())?;
                 params.0.remove("maxSteps");
@@ -154,6 +158,17 @@ impl Policy {
 
     pub(crate) fn has_toolsets(&self) -> bool {
         !self.profile.toolsets.is_empty()
+    }
+
+    /// Whether a `turn/start` has a schema that the child might ignore.
+    fn lacks_output_schema(&self, frame: &ClientFrame) -> Result<bool, RpcError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct NamesSchema {
+            output_schema: Option<IgnoredAny>,
+        }
+        Ok(!self.capabilities.output_schema
+            && frame.named::<NamesSchema>()?.output_schema.is_some())
     }
 
     /// The `maxSteps` of a route's `turn/start`, if the child cannot apply it and the lease has to.

@@ -143,6 +143,33 @@ impl<'de> Deserialize<'de> for Object {
     }
 }
 
+/// Any value that is only passed on, so it stays text.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Unparsed(Box<RawValue>);
+
+impl Unparsed {
+    pub fn get(&self) -> &str {
+        self.0.get()
+    }
+
+    /// For an optional field in which `null` is a value like any other.
+    pub fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Self>, D::Error> {
+        Self::deserialize(field).map(Some)
+    }
+}
+
+impl From<&Value> for Unparsed {
+    fn from(value: &Value) -> Self {
+        Self(serde_json::value::to_raw_value(value).expect("a value has string keys"))
+    }
+}
+
+impl PartialEq for Unparsed {
+    fn eq(&self, other: &Self) -> bool {
+        self.get() == other.get()
+    }
+}
+
 #[cfg(test)]
 impl schemars::JsonSchema for Object {
     fn inline_schema() -> bool {

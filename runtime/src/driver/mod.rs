@@ -16,6 +16,7 @@ use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 use crate::agent::{Failure, NotPending, SteerError, TurnControl, TurnReport};
 use crate::provider::Reply;
 use crate::sink::Sink;
+use crate::tools::validate::{OutputError, check_output};
 use crate::tools::{self, Call, ToolError, ToolOutput};
 use crate::turn::{Action, AgentId, Assignment, CallRef, Planned, Turn};
 
@@ -135,12 +136,14 @@ struct Driver<W> {
 enum Purpose {
     Reply(AgentId),
     Call(CallRef),
+    OutputCheck,
 }
 
 enum Finished {
     Replied(AgentId, Result<Reply, Failure>),
     Planned(CallRef, Result<(Planned, Execution), ToolOutput>),
     Ran(CallRef, tools::Outcome),
+    OutputChecked(Result<(), OutputError>),
 }
 
 impl<W: Worker> Driver<W> {
@@ -179,11 +182,16 @@ impl<W: Worker> Driver<W> {
                 let execution = self.executions.remove(&at).expect("only planned calls are run");
                 self.spawn(Purpose::Call(at), async move { Finished::Ran(at, execution.await) });
             }
+            Action::CheckOutput { schema, output } => self
+                .spawn(Purpose::OutputCheck, async move {
+                    Finished::OutputChecked(check_output(&schema, &output).await)
+                }),
             Action::Cancel(agent) => {
                 self.executions.retain(|call, _| call.agent != agent);
                 let cancelled = self.purposes.extract_if(|_, (purpose, _)| match purpose {
                     Purpose::Reply(owner) => *owner == agent,
                     Purpose::Call(call) => call.agent == agent,
+                    Purpose::OutputCheck => agent == AgentId::Main,
                 });
                 cancelled.for_each(|(_, (_, task))| task.abort());
             }
@@ -215,6 +223,10 @@ impl<W: Worker> Driver<W> {
             }
             (Ok(Finished::Planned(at, Err(output))), _) => turn.finish_call(at, output),
             (Ok(Finished::Ran(at, outcome)), _) => turn.call_ran(at, outcome),
+            (Ok(Finished::OutputChecked(verdict)), _) => turn.output_checked(verdict),
+            (Err(_), Purpose::OutputCheck) => {
+                turn.output_checked(Err(OutputError::CheckFailed("the check crashed".into())));
+            }
             (Err(_), Purpose::Reply(agent)) => {
                 let failure =
                     Failure::new(FailureKind::Internal, "the request to the model crashed");

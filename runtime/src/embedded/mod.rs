@@ -10,13 +10,16 @@ mod worker;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use jangate_config::{ConfigError, RuntimeConfig, jan_file};
+use jangate_protocol::json::Object;
 use jangate_protocol::rpc::{Capabilities, SessionStartParams};
 
 pub(crate) use self::session::EmbeddedSession;
 use crate::agent::{Agent, AgentError, AgentSession};
 use crate::provider::{HttpClients, Model, ProviderError, Quirks};
-use crate::tools::{ProjectError, ToolResources};
+use crate::tools::{ProjectError, ToolResources, validate};
 use crate::turn::IssuedIds;
 
 const MAX_MODEL_BYTES: usize = 512;
@@ -89,6 +92,14 @@ impl Agent for Embedded {
     fn keeps_saved_model(&self, model: &str) -> Result<bool, AgentError> {
         let providers = self.load_config()?.providers;
         Ok(Model::find(&providers, model).is_ok() || providers.default_model().is_none())
+    }
+
+    fn check_output_schema(
+        &self,
+        schema: Object,
+    ) -> BoxFuture<'static, Result<String, AgentError>> {
+        let refusal = |why: validate::SchemaError| AgentError::InvalidOptions(why.into());
+        async move { validate::check_output_schema(&schema).await.map_err(refusal) }.boxed()
     }
 
     fn start_session(

@@ -43,11 +43,20 @@ pub(crate) struct Input {
     pub(crate) earlier_calls: Vec<EarlierCall>,
     #[serde(default, skip_serializing_if = "Background::is_empty")]
     pub(crate) background: Background,
+    /// The JSON Schema for the answer of the turn that this starts, as text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) output_schema: Option<String>,
 }
 
 impl Input {
     pub(crate) fn new(content: Content, origin: Option<Origin>) -> Self {
-        Self { content, origin, earlier_calls: Vec::new(), background: Background::default() }
+        Self {
+            content,
+            origin,
+            earlier_calls: Vec::new(),
+            background: Background::default(),
+            output_schema: None,
+        }
     }
 }
 
@@ -139,6 +148,20 @@ impl Entry {
         }
     }
 
+    pub(crate) fn with_output_schema(mut self, schema: String) -> Self {
+        if let Body::Input(input) = &mut self.body {
+            input.output_schema = Some(schema);
+        }
+        self
+    }
+
+    pub(crate) fn output_schema(&self) -> Option<&str> {
+        match &self.body {
+            Body::Input(input) => input.output_schema.as_deref(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn origin(&self) -> Option<Origin> {
         match &self.body {
             Body::Input(input) => input.origin,
@@ -192,7 +215,9 @@ impl Entry {
                 let of_call = |it: &EarlierCall| {
                     it.id.len() + it.name.len() + it.arguments.len() + it.result.len()
                 };
-                input.earlier_calls.iter().map(of_call).sum::<usize>() + input.background.bytes()
+                input.earlier_calls.iter().map(of_call).sum::<usize>()
+                    + input.background.bytes()
+                    + input.output_schema.as_ref().map_or(0, String::len)
             }
             Body::Answer(answer) => {
                 let of_call = |it: &ToolUse| {

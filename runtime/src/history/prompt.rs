@@ -23,6 +23,8 @@ const MAX_NAME_LENGTH: usize = 64;
 const MAX_DESCRIBED_CALLS: usize = 50;
 const MAX_DESCRIBED_BYTES: usize = 500;
 const NO_QUESTION: &str = "<SYSTEM>The conversation begins.</SYSTEM>";
+const OUTPUT_REQUEST: &str = "For this request only, your final answer must be one JSON value with no \
+    text around it. It must satisfy this JSON Schema:";
 const NO_ANSWER: &str = "(I have these results, and have not answered yet.)";
 
 /// Messages in the chat-completions form. A user speaks first, each call has a usable name, an
@@ -51,6 +53,9 @@ impl History {
             builder.note(&format!("A summary of the conversation so far:\n{text}"));
         }
         builder.note_new_date(self.last_summarised_date());
+        if let Some(schema) = self.summarised_output_schema() {
+            builder.note(&format!("{OUTPUT_REQUEST}\n{schema}"));
+        }
         let shown = self.shown_to(model);
         let mut rest = &shown[..];
         while let Some((first, after)) = rest.split_first() {
@@ -66,6 +71,13 @@ impl History {
             }
         }
         builder.prompt
+    }
+
+    /// The running turn's schema, if the summary has taken the place of its question.
+    fn summarised_output_schema(&self) -> Option<&str> {
+        let running = self.entries.iter().enumerate().rev().take_while(|(_, it)| it.end.is_none());
+        let mut summarised = running.filter(|(index, _)| self.first + index < self.covered());
+        summarised.find_map(|(_, entry)| entry.output_schema())
     }
 }
 
@@ -93,6 +105,9 @@ impl<'a> PromptBuilder<'a> {
         self.note_new_date(input.background.date.as_deref());
         if let Some(recalled) = input.background.recalled_note() {
             self.note(&shown.cut(&recalled));
+        }
+        if let Some(schema) = &input.output_schema {
+            self.note(&format!("{OUTPUT_REQUEST}\n{}", shown.cut(schema)));
         }
         let content = shown.content(&input.content);
         if input.origin == Some(Origin::Note) {

@@ -7,6 +7,7 @@ mod error;
 mod google;
 mod http;
 mod openai;
+mod output_format;
 mod quirks;
 mod request;
 mod responses;
@@ -21,8 +22,9 @@ use self::api::Api;
 pub(crate) use self::error::{ErrorKind, ProviderError};
 use self::http::EventSource;
 pub(crate) use self::http::HttpClients;
+pub(crate) use self::output_format::ToolUse;
 pub(crate) use self::quirks::Quirks;
-pub(crate) use self::request::Request;
+pub(crate) use self::request::{OutputFormat, Request};
 pub(crate) use self::stream::{Reply, Stream};
 
 pub(crate) struct Model {

@@ -4,6 +4,7 @@
 //! [`Turn::next_action`] says what to do next. [`State`] is all that another process needs to go on.
 
 mod calls;
+mod output;
 mod requests;
 mod steers;
 mod steps;
@@ -16,10 +17,12 @@ use std::collections::{BTreeSet, VecDeque};
 
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{Event, Message};
+use jangate_protocol::json::Unparsed;
 use serde::{Deserialize, Serialize};
 
 use self::calls::CallState;
 pub(crate) use self::calls::Planned;
+use self::output::OutputState;
 pub(crate) use self::requests::IssuedIds;
 use self::requests::OpenRequest;
 use self::steers::Steers;
@@ -70,6 +73,11 @@ pub(crate) enum Action {
     Plan(CallRef, Call),
     /// Carry out the call's plan, and tell [`Turn::call_ran`].
     Run(CallRef),
+    /// Check the main agent's answer against the turn's schema, and tell [`Turn::output_checked`].
+    CheckOutput {
+        schema: String,
+        output: Unparsed,
+    },
     /// Drop all work in progress for the agent. This comes before any other action.
     Cancel(AgentId),
 }
@@ -86,6 +94,7 @@ pub(crate) struct State {
     steps: u32,
     /// The requests for summaries that all agents have made. They are limited apart from steps.
     pub(crate) summary_requests: u32,
+    pub(crate) output: OutputState,
     is_interrupted: bool,
 }
 
@@ -110,6 +119,8 @@ enum Phase {
     RunsCalls,
     /// The main agent has answered, and waits for its subagents or a steer.
     Parked,
+    /// The turn ends like this if the output satisfies its schema.
+    ChecksOutput(Outcome),
     Ended(Outcome),
 }
 
@@ -146,6 +157,7 @@ impl Turn {
             ids,
             steps: 0,
             summary_requests: 0,
+            output: OutputState::default(),
             is_interrupted: false,
         };
         Self { rules, state, actions: VecDeque::new() }
@@ -170,6 +182,7 @@ impl Turn {
                 turn.recover_calls();
                 turn.send_requests_again();
             }
+            Phase::ChecksOutput(_) => turn.request_output_check(),
             Phase::BeforeStep | Phase::Parked | Phase::Ended(_) => {}
         }
         Ok(turn)
@@ -239,6 +252,7 @@ impl Turn {
                 *agent != id
             }
             Action::Plan(call, _) | Action::Run(call) => call.agent != id,
+            Action::CheckOutput { .. } => id != AgentId::Main,
             Action::Emit(..) | Action::EmitMessages(..) | Action::Cancel(_) => true,
         });
         self.actions.push_front(Action::Cancel(id));

@@ -18,7 +18,9 @@ impl Turn {
             Phase::BeforeStep => self.begin_step(id),
             Phase::Parked if !agent.steers.is_empty() || !subagents_work => self.begin_step(id),
             Phase::RunsCalls => return self.advance_calls(id),
-            Phase::AwaitsModel | Phase::Parked | Phase::Ended(_) => return false,
+            Phase::AwaitsModel | Phase::Parked | Phase::ChecksOutput(_) | Phase::Ended(_) => {
+                return false;
+            }
         }
         true
     }
@@ -45,7 +47,7 @@ impl Turn {
     }
 
     /// The limit that allows the agent no further step, if there is one.
-    fn limit_reached(&mut self, id: AgentId) -> Option<u32> {
+    pub(super) fn limit_reached(&mut self, id: AgentId) -> Option<u32> {
         let limits = [
             (self.rules.max_own_steps, self.agent(id).steps),
             (self.rules.max_total_steps, self.state.steps),
@@ -86,8 +88,12 @@ impl Turn {
             let messages = self.transcript(id).history.prompt("", &model).messages.split_off(1);
             self.transcript(id).commit_answer(answer);
             self.fail_calls(id, calls, &format!("this call was not run, because the reply {why}"));
+            if self.output_schema(id).is_some() {
+                self.commit_results(id);
+                return self.reject_broken_reply(stop_reason);
+            }
             self.actions.push_back(Action::EmitMessages(id, messages));
-            return self.end(id, Outcome::Completed { stop_reason, usage });
+            return self.end(id, Outcome::Completed { stop_reason, usage, output: None });
         }
         if has_calls {
             self.transcript(id).commit_answer(answer);
@@ -109,11 +115,16 @@ impl Turn {
             return;
         }
 
+        if self.output_schema(id).is_some() {
+            return self.judge_answer(answer, stop_reason, usage);
+        }
+
         // Jan's `messages_updated` leaves out the final answer.
+        let agent = self.agent(id);
         let messages = agent.transcript.history.prompt("", &model).messages.split_off(1);
         agent.transcript.commit_answer(answer);
         self.actions.push_back(Action::EmitMessages(id, messages));
-        self.end(id, Outcome::Completed { stop_reason, usage });
+        self.end(id, Outcome::Completed { stop_reason, usage, output: None });
     }
 }
 

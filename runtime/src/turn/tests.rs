@@ -6,6 +6,7 @@ use super::AgentId::{Main, Sub};
 use super::*;
 use crate::agent::NotPending;
 use crate::provider::Reply;
+use crate::tools::validate::OutputError;
 use crate::tools::{self, Approval, Change, ClientCall, Effects, Reach, ToolOutput};
 
 const WRITE: Effects = Effects::new(Reach::Project, Change::Something);
@@ -39,6 +40,7 @@ impl Turn {
                 Action::AskModel(agent) => (agent, "ask".into()),
                 Action::Plan(call, _) => (call.agent, format!("plan{}", call.index)),
                 Action::Run(call) => (call.agent, format!("run{}", call.index)),
+                Action::CheckOutput { output, .. } => (Main, format!("check:{}", output.get())),
                 Action::Cancel(agent) => (agent, "cancel".into()),
             };
             if let Sub(index) = agent { format!("{index}:{word}") } else { word }
@@ -252,4 +254,82 @@ fn ten_subagents_run_and_the_rest_queue_in_order() {
     assert!(turn.reply(Sub(3), 0).ends_with("subagent_end subagent_start 11:step 11:ask"));
     assert_eq!(turn.dispatch(vec![job(0); 88]), Err(SubagentError::TooMany));
     assert_eq!(turn.dispatch(vec![job(0); 87]).unwrap().last().unwrap(), "general-100");
+}
+
+/// A turn with an output schema that has asked the model for its first reply.
+fn started_with_schema(rules: Rules) -> Turn {
+    let question = Entry::input("go".into(), None).with_output_schema("{}".into());
+    let mut turn = Turn::start(rules, History::default(), question, IssuedIds::default());
+    assert_eq!(turn.actions(), "step ask");
+    turn
+}
+
+impl Turn {
+    fn answers(&mut self, text: &str, stop_reason: &str) -> String {
+        self.transcript(Main).draft.push_str(text);
+        self.model_replied(Main, Ok(Reply { stop_reason: stop_reason.into(), ..Reply::default() }));
+        self.actions()
+    }
+
+    fn checked(&mut self, verdict: Result<(), OutputError>) -> String {
+        self.output_checked(verdict);
+        self.actions()
+    }
+
+    fn failure(&mut self) -> Failure {
+        let Outcome::Failed(failure) = self.take_report().unwrap().outcome else { panic!() };
+        failure
+    }
+}
+
+#[test]
+fn a_resumed_turn_checks_its_output_again_and_keeps_its_count_of_corrections() {
+    let turn = &mut started_with_schema(Rules::default());
+    assert_eq!(turn.answers("word", "stop"), "notice step ask");
+    assert_eq!(turn.answers("12", "length"), "notice step ask");
+    assert_eq!(turn.answers("null", "stop"), "check:null");
+
+    let failing = &mut turn.resumed(History::default()).unwrap();
+    assert_eq!(failing.actions(), "check:null");
+    assert_eq!(failing.checked(Err(OutputError::Mismatch("why".into()))), "cancel");
+    assert_eq!(failing.failure().kind, FailureKind::InvalidOutput);
+
+    let passing = &mut turn.resumed(History::default()).unwrap();
+    passing.actions();
+    assert_eq!(passing.checked(Ok(())), "cancel messages");
+    let Outcome::Completed { output, .. } = passing.take_report().unwrap().outcome else {
+        panic!()
+    };
+    assert_eq!(output.unwrap().get(), "null");
+}
+
+#[test]
+fn a_steer_or_an_interrupt_during_the_check_of_an_output_takes_effect() {
+    let turn = &mut started_with_schema(Rules::default());
+    turn.answers("1", "stop");
+    turn.steer("make it 2".into()).unwrap();
+    assert_eq!(turn.checked(Ok(())), "step ask");
+    assert_eq!(turn.answers("2", "stop"), "check:2");
+    turn.interrupt();
+    assert_eq!(turn.actions(), "cancel");
+    assert_eq!(turn.checked(Ok(())), "");
+    assert_eq!(turn.take_report().unwrap().outcome, Outcome::Interrupted);
+}
+
+#[test]
+fn only_the_main_agents_last_answer_is_held_to_the_schema() {
+    let turn = &mut started_with_schema(Rules::default());
+    turn.dispatch(vec![job(0)]).unwrap();
+    turn.actions();
+    assert_eq!(turn.answers("I will wait", "stop"), "parked");
+    assert_eq!(turn.reply(Sub(0), 0), "0:cancel 0:messages subagent_end step ask");
+    assert_eq!(turn.answers("1", "stop"), "check:1");
+}
+
+#[test]
+fn a_correction_needs_a_step() {
+    let turn = &mut started_with_schema(Rules { max_total_steps: 1, ..Rules::default() });
+    assert_eq!(turn.answers("word", "stop"), "cancel");
+    let Failure { kind, message, .. } = turn.failure();
+    assert!(kind == FailureKind::InvalidOutput && message.contains("no step is left"), "{message}");
 }

@@ -66,6 +66,10 @@ impl Transcript {
         Ok(())
     }
 
+    pub(super) fn question(&self) -> Option<&Entry> {
+        self.history.since(self.start).first()
+    }
+
     pub(super) fn add(&mut self, entries: impl IntoIterator<Item = Entry>) {
         self.history.entries.extend(entries);
     }

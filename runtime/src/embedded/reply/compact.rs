@@ -39,7 +39,7 @@ impl Asker<'_> {
         let error = loop {
             let fewest = token_estimate::fewest(&question.prompt.messages);
             let estimated = window.map(|it| it.estimate(&question));
-            let overflow = match self.ask(question, Destination::Client).await {
+            let overflow = match self.ask_for_answer(question).await {
                 Ok(reply) => {
                     // A count below `fewest` is not that of the whole prompt.
                     let sizes = prompt_tokens(&reply).filter(|it| *it > fewest).zip(estimated);
@@ -92,11 +92,11 @@ impl Asker<'_> {
         question
     }
 
-    fn question(&self, may_retry: bool) -> Question {
+    pub(super) fn question(&self, may_retry: bool) -> Question {
         let mut prompt =
             self.history(|it| it.prompt(&self.worker.system_prompt, &self.model.name()));
         self.worker.tools.respell_arguments(&mut prompt.messages);
-        Question { prompt, tools: self.worker.tools.specs(), may_retry }
+        Question { prompt, tools: self.worker.tools.specs(), output: None, may_retry }
     }
 
     /// Some servers, such as Ollama, drop the start of a long prompt without saying so.
@@ -185,7 +185,7 @@ impl Asker<'_> {
             let piece = token_estimate::start_within(&rest[..rest.ceil_char_boundary(size)], left);
             let mut prompt = Prompt::new(BRIEF);
             prompt.add_user(Content::Text(format!("{so_far}{piece}\nNow write the summary.")));
-            let question = Question { prompt, tools: Vec::new(), may_retry: true };
+            let question = Question { prompt, tools: Vec::new(), output: None, may_retry: true };
             let mut answer = String::new();
             match self.ask(question, Destination::Private(&mut answer)).await {
                 Ok(_) if answer.trim().is_empty() => {

@@ -3,12 +3,14 @@
 //! 1. `remedy` finds what to leave out of a conversation that the provider refuses.
 //! 2. `settings` asks again without a setting that the provider refuses.
 //! 3. `compact` summarises a conversation that is too long.
-//! 4. `request` sends one request, and retries it.
+//! 4. `output` adds the native form of the turn's output schema, unless that is refused.
+//! 5. `request` sends one request, and retries it.
 //!
 //! To the turn this is one action. A resumed turn starts it again, and keeps any finished summary.
 
 mod compact;
 mod images;
+mod output;
 mod provenance;
 mod remedy;
 mod request;

@@ -5,7 +5,7 @@ use jangate_protocol::tools::ToolSpec;
 
 use super::{Asker, provenance};
 use crate::history::Prompt;
-use crate::provider::{ErrorKind, Payload, ProviderError, Reply, Request, retry};
+use crate::provider::{ErrorKind, OutputFormat, Payload, ProviderError, Reply, Request, retry};
 
 /// `messages_updated` carries the whole history, and has to fit a gateway's default line cap.
 const MAX_REQUEST_BYTES: usize = 48 * 1024 * 1024;
@@ -13,6 +13,7 @@ const MAX_REQUEST_BYTES: usize = 48 * 1024 * 1024;
 pub(super) struct Question {
     pub(super) prompt: Prompt,
     pub(super) tools: Vec<ToolSpec>,
+    pub(super) output: Option<OutputFormat>,
     pub(super) may_retry: bool,
 }
 
@@ -27,11 +28,12 @@ impl Asker<'_> {
     /// Retries a failure that may pass, but only until the reply's first delta has arrived.
     pub(super) async fn ask(
         &self,
-        Question { prompt, tools, may_retry }: Question,
+        Question { prompt, tools, output, may_retry }: Question,
         mut destination: Destination<'_>,
     ) -> Result<Reply, ProviderError> {
         let (model, events) = (self.model, &self.worker.events);
         let mut request = Request::new(model, prompt, tools);
+        request.output = output;
         let quirks = &self.worker.session.agent.0.quirks;
         let mut adapted = quirks.adapt(model, &mut request)?;
         for text in std::mem::take(&mut adapted.notices) {

@@ -36,14 +36,26 @@ pub(super) async fn start(
     params: TurnStartParams,
     sessions: &mut Sessions,
 ) -> Result<ActiveTurn, RpcError> {
-    let TurnStartParams { session_id, input, message_id, origin, max_steps, history } = params;
+    let TurnStartParams {
+        session_id,
+        input,
+        message_id,
+        origin,
+        max_steps,
+        history,
+        output_schema,
+    } = params;
     let is_short =
         input.bytes() <= SHORT_INPUT_BYTES && history.iter().all(|it| it.messages.is_empty());
     // A session's own long history does not count against a short message, since that turn
     // summarises it.
     sessions.check_room_except(is_short.then_some(&session_id))?;
+    let agent = sessions.backend.agent.clone();
     let session = sessions.get(&session_id)?;
-    let question = Entry::from_user(input, origin, message_id).map_err(invalid_params)?;
+    let mut question = Entry::from_user(input, origin, message_id).map_err(invalid_params)?;
+    if let Some(schema) = output_schema {
+        question = question.with_output_schema(agent.check_output_schema(schema).await?);
+    }
     let opening = session.conversation.begin_turn(question, history).await?;
     Ok(ActiveTurn {
         running: RunningTurn::start(session, opening, max_steps),
@@ -115,16 +127,24 @@ impl TurnIds {
         let reason = stopped.unwrap_or(CancelReason::Interrupted);
         let cancelled = |request_id| Event::ToolRequestCancelled { request_id, reason };
         let mut events: Vec<Event> = leftovers.calls.into_iter().map(cancelled).collect();
+        let mut output = None;
         // An interrupt that comes too late must not hide a replaced history or a failed save.
         let (stop_reason, error, kind) = match outcome {
-            Outcome::Completed { stop_reason, usage } if stopped.is_none() || has_replaced => {
+            Outcome::Completed { stop_reason, usage, output: value }
+                if stopped.is_none() || has_replaced =>
+            {
+                output = value;
                 events.push(Event::Done { stop_reason, usage });
                 (StopReason::Completed, None, None)
             }
             Outcome::Failed(Failure { kind, message, unreachable })
                 if stopped.is_none() || kind == FailureKind::NotSaved =>
             {
-                let code = if kind == FailureKind::MaxSteps { "max_steps" } else { "error" };
+                let code = match kind {
+                    FailureKind::MaxSteps => "max_steps",
+                    FailureKind::InvalidOutput => "invalid_output",
+                    _ => "error",
+                };
                 events.push(Event::Error {
                     code: code.into(),
                     message: message.clone(),
@@ -135,8 +155,15 @@ impl TurnIds {
             _ => (StopReason::Interrupted, None, None),
         };
         let (session_id, turn_id) = (self.session_id.clone(), self.turn_id.clone());
-        let completed =
-            TurnCompleted { session_id, turn_id, stop_reason, error, kind, backup_thread_id };
+        let completed = TurnCompleted {
+            session_id,
+            turn_id,
+            stop_reason,
+            error,
+            kind,
+            backup_thread_id,
+            output,
+        };
         let events = events.iter().map(|event| self.notification(event)).collect();
         (events, jsonrpc::notification(method::TURN_COMPLETED, completed))
     }
@@ -163,7 +190,7 @@ mod tests {
 
     #[test]
     fn a_late_interrupt_hides_only_what_changed_nothing_on_disk() {
-        let done = || Outcome::Completed { stop_reason: "stop".into(), usage: None };
+        let done = || Outcome::Completed { stop_reason: "stop".into(), usage: None, output: None };
         let failed = |kind| Outcome::Failed(Failure::new(kind, "why"));
         let late = Some(CancelReason::Interrupted);
         for (outcome, has_replaced, stopped, expected) in [

@@ -233,7 +233,10 @@ async fn finish(mut printer: Printer, Ending { outcome, leftovers, .. }: Ending)
         printer.record(InputError::TooLate.record(records::user_line(&message).as_bytes())).await?;
     }
     let (stop_reason, usage) = match outcome {
-        Outcome::Completed { stop_reason, usage } => (stop_reason, usage),
+        Outcome::Completed { stop_reason, usage, output } => {
+            printer.tally.output = output;
+            (stop_reason, usage)
+        }
         Outcome::Interrupted => ("aborted".into(), None),
         Outcome::Failed(failure) => return fail(printer, failure).await,
     };
@@ -249,6 +252,7 @@ async fn fail(mut printer: Printer, Failure { kind, message, .. }: Failure) -> i
         }
         FailureKind::NotSaved | FailureKind::Internal => ("error", message, FAILED),
         FailureKind::ContextOverflow => ("context_overflow", message, FAILED),
+        FailureKind::InvalidOutput => ("invalid_output", message, FAILED),
         _ => ("upstream_error", message, FAILED),
     };
     printer.event(Event::error(&message)).await?;

@@ -1,6 +1,7 @@
-//! Checks a call's arguments against its tool's JSON Schema.
+//! Checks a call's arguments against its tool's JSON Schema, and a turn's output against its own.
 
 mod cost;
+mod output;
 mod usable;
 
 use std::io::{self, Write};
@@ -14,6 +15,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 pub(super) use self::cost::weight;
+pub(crate) use self::output::{OutputError, SchemaError, check_output, check_output_schema};
 
 /// As the binary's first argument, this asks for [`run_check`].
 pub const CHECK_ARG: &str = "__check";
@@ -43,27 +45,54 @@ pub(crate) enum ArgumentError {
     CheckFailed(String),
 }
 
-/// For a schema from a client, a tool host or an MCP server. Even a short one can take hours or
-/// overflow the stack, so any that might is checked in a separate process with limits.
+/// For a schema from a client, a tool host or an MCP server.
 pub(super) async fn check_untrusted(schema: &Value, args: &Value) -> Result<(), ArgumentError> {
-    if cost::is_surely_small(schema, args) {
-        return check(schema, args);
+    Check::Arguments.within_limits(schema, args).await
+}
+
+/// What is checked.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Check {
+    Arguments,
+    Output,
+    /// The schema itself. The value is not used.
+    OutputSchema,
+}
+
+impl Check {
+    /// Even a short schema can take hours or overflow the stack, so any that might is checked in a
+    /// separate process with limits.
+    async fn within_limits(self, schema: &Value, value: &Value) -> Result<(), ArgumentError> {
+        if cost::is_surely_small(schema, value) {
+            return self.run(schema, value);
+        }
+        let input = format!("{}\n{schema}\n{value}", serde_json::json!(self));
+        match timeout(CHECK_TIMEOUT, jangate_os::run_bounded(CHECK_ARG, input.as_bytes())).await {
+            Ok(Ok(Some(verdict))) => serde_json::from_slice(&verdict)
+                .unwrap_or_else(|error| Err(ArgumentError::CheckFailed(error.to_string()))),
+            Ok(Err(error)) => Err(ArgumentError::CheckFailed(error.to_string())),
+            Ok(Ok(None)) | Err(_) => Err(ArgumentError::TooCostly),
+        }
     }
-    let input = format!("{schema}\n{args}");
-    match timeout(CHECK_TIMEOUT, jangate_os::run_bounded(CHECK_ARG, input.as_bytes())).await {
-        Ok(Ok(Some(verdict))) => serde_json::from_slice(&verdict)
-            .unwrap_or_else(|error| Err(ArgumentError::CheckFailed(error.to_string()))),
-        Ok(Err(error)) => Err(ArgumentError::CheckFailed(error.to_string())),
-        Ok(Ok(None)) | Err(_) => Err(ArgumentError::TooCostly),
+
+    fn run(self, schema: &Value, value: &Value) -> Result<(), ArgumentError> {
+        match self {
+            Self::Arguments => check(schema, value),
+            Self::Output => validate(&compile(schema, draft_of(schema))?, value, "output"),
+            Self::OutputSchema => output::compile_whole(schema),
+        }
     }
 }
 
-/// The separate process: reads a schema and arguments from stdin, and prints its verdict as JSON.
+/// The separate process: reads a [`Check`], a schema and a value from stdin, one a line, and prints
+/// its verdict as JSON.
 pub fn run_check() -> io::Result<()> {
     jangate_os::bound_this_process(CPU_SECONDS, MEMORY_MIB << 20)?;
     let input = io::read_to_string(io::stdin())?;
-    let (schema, args) = input.split_once('\n').ok_or(io::ErrorKind::InvalidInput)?;
-    let verdict = check(&serde_json::from_str(schema)?, &serde_json::from_str(args)?);
+    let (check, rest) = input.split_once('\n').ok_or(io::ErrorKind::InvalidInput)?;
+    let (schema, value) = rest.split_once('\n').ok_or(io::ErrorKind::InvalidInput)?;
+    let check: Check = serde_json::from_str(check)?;
+    let verdict = check.run(&serde_json::from_str(schema)?, &serde_json::from_str(value)?);
     let mut stdout = io::stdout();
     serde_json::to_writer(&mut stdout, &verdict)?;
     stdout.flush()
@@ -71,42 +100,54 @@ pub fn run_check() -> io::Result<()> {
 
 /// Nothing bounds the cost of this check, so call it directly only with this runtime's own schemas.
 pub(crate) fn check(schema: &Value, args: &Value) -> Result<(), ArgumentError> {
-    let draft = match Draft::default().detect(schema) {
-        Draft::Unknown => Draft::default(),
-        known => known,
-    };
+    let draft = draft_of(schema);
     let validator =
         compile(schema, draft).or_else(|_| compile(&usable::part_of(schema, draft), draft))?;
-    if validator.is_valid(args) {
+    validate(&validator, args, "args")
+}
+
+/// A report calls the value `name`.
+fn validate(validator: &Validator, value: &Value, name: &str) -> Result<(), ArgumentError> {
+    if validator.is_valid(value) {
         return Ok(());
     }
-    let reports = validator.iter_errors(args).take(MAX_REPORTED);
-    let reports: Vec<String> = reports.map(|it| excerpt(&report(&it), MAX_REPORT_BYTES)).collect();
+    let errors = validator.iter_errors(value).take(MAX_REPORTED);
+    let reports: Vec<_> = errors.map(|it| excerpt(&report(&it, name), MAX_REPORT_BYTES)).collect();
     Err(ArgumentError::Mismatch(reports.join("; ")))
 }
 
+fn draft_of(schema: &Value) -> Draft {
+    match Draft::default().detect(schema) {
+        Draft::Unknown => Draft::default(),
+        known => known,
+    }
+}
+
 /// No `$ref` is fetched. `format` is not checked, since generators and validators disagree on it.
+fn build(schema: &Value, draft: Draft) -> Result<Validator, ValidationError<'static>> {
+    jsonschema::options().with_draft(draft).offline().should_validate_formats(false).build(schema)
+}
+
 fn compile(schema: &Value, draft: Draft) -> Result<Validator, ArgumentError> {
-    let options = jsonschema::options().with_draft(draft).offline().should_validate_formats(false);
-    let built = options.build(schema);
+    let built = build(schema, draft);
     built.map_err(|it| ArgumentError::UnusableSchema(excerpt(&it.to_string(), MAX_REPORT_BYTES)))
 }
 
-/// For `anyOf` and `oneOf`, says why each choice failed, so that the model can correct the call.
-fn report(error: &ValidationError<'_>) -> String {
+/// For `anyOf` and `oneOf`, says why each choice failed, so that the model can correct the value.
+fn report(error: &ValidationError<'_>, name: &str) -> String {
     let path = error.instance_path();
     match error.kind() {
         AnyOf { context } | OneOfNotValid { context }
             if context.iter().any(|it| !it.is_empty()) =>
         {
             let firsts = context.iter().filter_map(|errors| errors.first()).take(MAX_REPORTED);
-            let choices: Vec<String> = firsts.map(report).collect();
+            let choices: Vec<String> = firsts.map(|it| report(it, name)).collect();
             let choices = excerpt(&choices.join(", or "), MAX_REPORT_BYTES);
-            format!("args{path} fits none of its forms ({choices})")
+            format!("{name}{path} fits none of its forms ({choices})")
         }
         _ => {
             let value = excerpt(&error.instance().to_string(), MAX_QUOTED_BYTES);
-            format!("args{path}: {}", error.masked_with(value))
+            format!("{name}{path}: {}", error.masked_with(value))
         }
     }
 }
