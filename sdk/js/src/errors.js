@@ -16,6 +16,17 @@ export class JangateError extends Error {
   }
 }
 
+/** The model's answer does not satisfy the turn's `outputSchema`. */
+export class InvalidOutputError extends JangateError {
+  /** @param {string} message @param {string} text */
+  constructor(message, text) {
+    super(message, { kind: "invalid_output" });
+    this.name = "InvalidOutputError";
+    /** All that the model wrote in the turn. */
+    this.text = text;
+  }
+}
+
 /** A tool throws this to tell the model what went wrong. The text of any other error is only logged. */
 export class ToolError extends Error {
   name = "ToolError";

@@ -1,5 +1,5 @@
 export { Client, connect } from "./client.js";
-export { JangateError, ToolError } from "./errors.js";
+export { InvalidOutputError, JangateError, ToolError } from "./errors.js";
 export { Session } from "./session.js";
 export { serveTools, ToolHost } from "./tool-host.js";
 export { Turn } from "./turn.js";
@@ -11,15 +11,16 @@ export { Turn } from "./turn.js";
 /** @typedef {import("./options.js").SessionOptions} SessionOptions */
 /** @typedef {import("./options.js").Status} Status */
 /** @typedef {import("./options.js").Tools} Tools */
-/** @typedef {import("./options.js").TurnOptions} TurnOptions */
+/** @template [Output=unknown] @typedef {import("./options.js").TurnOptions<Output>} TurnOptions */
 /** @typedef {import("./tool-host.js").ToolHostOptions} ToolHostOptions */
-/** @typedef {import("./turn.js").TurnResult} TurnResult */
+/** @template [Output=unknown] @typedef {import("./turn.js").TurnResult<Output>} TurnResult */
 /** @typedef {import("./wire.js").CallStatus} CallStatus */
 /** @typedef {import("./wire.js").Caller} Caller */
 /** @typedef {import("./wire.js").Content} Content */
 /** @typedef {import("./wire.js").Decision} Decision */
 /** @typedef {import("./wire.js").EarlierCall} EarlierCall */
 /** @typedef {import("./wire.js").Event} TurnEvent */
+/** @typedef {import("./wire.js").FailureKind} FailureKind */
 /** @typedef {import("./wire.js").HistoryChange} HistoryChange */
 /** @typedef {import("./wire.js").Me} Me */
 /** @typedef {import("./wire.js").Message} Message */

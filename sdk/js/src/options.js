@@ -1,6 +1,7 @@
 // The types of what an app passes in.
 
 /** @import { JangateError } from "./errors.js" */
+/** @import { OutputOptions } from "./output.js" */
 /** @import { Capability, Decision, Notice, PermissionRequest, SessionStartParams, TurnStartParams } from "./wire.js" */
 
 /** @typedef {"connected" | "reconnecting" | "closed"} Status */
@@ -49,6 +50,10 @@
 
 /** @typedef {{ tools?: Tools, onPermission?: PermissionHandler }} Handlers */
 /** @typedef {Omit<SessionStartParams, "tools"> & Handlers} SessionOptions */
-/** @typedef {Omit<TurnStartParams, "sessionId" | "input">} TurnOptions */
+
+/**
+ * @template [Output=unknown]
+ * @typedef {Omit<TurnStartParams, "sessionId" | "input" | "outputSchema"> & OutputOptions<Output>} TurnOptions
+ */
 
 export {};

@@ -25,7 +25,12 @@ export class Session {
     return this.#state.recipe.params.model ?? "";
   }
 
-  /** @param {Content} input @param {TurnOptions & { signal?: AbortSignal }} [options] The signal aborts the turn. */
+  /**
+   * @template [Output=unknown]
+   * @param {Content} input
+   * @param {TurnOptions<Output> & { signal?: AbortSignal }} [options] The signal aborts the turn.
+   * @returns {Turn<Output>}
+   */
   send(input, { signal, ...options } = {}) {
     const run = new TurnRun(this.#link, this.#state, input, options);
     const abort = () => run.abort();

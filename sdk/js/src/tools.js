@@ -113,7 +113,8 @@ function toContent(result) {
 /** @param {any} value */
 const isPart = (value) =>
   (value?.type === "text" && typeof value.text === "string") ||
-  (value?.type === "image_url" && typeof value.image_url?.url === "string");
+  (value?.type === "image_url" && typeof value.image_url?.url === "string") ||
+  (value?.type === "file" && typeof value.file?.file_data === "string");
 
 /** @param {string} message */
 const invalidTools = (message) => new JangateError(message, { kind: "invalid_tools" });

@@ -1,5 +1,6 @@
 import { asJangateError, ignore, JangateError } from "./errors.js";
 import { EventQueue } from "./event-queue.js";
+import { jsonSchemaOf, withParsedOutput } from "./output.js";
 import { Questions } from "./questions.js";
 import { deferred } from "./waiting.js";
 
@@ -95,8 +96,9 @@ export class TurnRun {
   /** @param {Lease} lease */
   async #startOn(lease) {
     if (this.#isOver || this.isAborted) return this.#complete("interrupted");
+    const outputSchema = /** @type {Record<string, unknown> | undefined} */ (jsonSchemaOf(this.#options));
+    const params = { ...this.#options, outputSchema, outputJsonSchema: undefined, sessionId: this.session.id, input: this.input };
     this.#isStartSent = true;
-    const params = { ...this.#options, sessionId: this.session.id, input: this.input };
     try {
       await lease.request("turn/start", params, ({ turnId }) => {
         this.#link.noteTurn(turnId, { messageId: params.messageId ?? undefined, keep: params.history?.keep });
@@ -133,8 +135,10 @@ export class TurnRun {
   }
 
   /** @param {StopReason} stopReason @param {Partial<TurnCompleted>} [details] */
-  #complete(stopReason, { error = null, backupThreadId } = {}) {
-    this.outcome.resolve({ stopReason, error, text: this.#text, usage: this.#usage, ...(backupThreadId && { backupThreadId }) });
+  #complete(stopReason, { error = null, kind, output, backupThreadId } = {}) {
+    const details = { ...(kind && { kind }), ...(output !== undefined && { output }), ...(backupThreadId && { backupThreadId }) };
+    const result = { stopReason, error, text: this.#text, usage: this.#usage, ...details };
+    if (!this.#isOver) this.outcome.resolve(withParsedOutput(result, this.#options));
     this.#finish();
   }
 

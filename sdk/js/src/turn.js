@@ -1,16 +1,25 @@
+import { ignore } from "./errors.js";
+import { outputOf } from "./output.js";
+
 /** @import { TurnRun } from "./turn-run.js" */
-/** @import { Event, StopReason, Usage } from "./wire.js" */
+/** @import { Event, FailureKind, StopReason, Usage } from "./wire.js" */
 
 /**
+ * @template [Output=unknown]
  * @typedef {object} TurnResult
  * @property {StopReason} stopReason
  * @property {string | null} error Why, if `stopReason` is "error".
+ * @property {FailureKind} [kind] The cause of that error, for programs.
+ * @property {Output} [output] The answer of a completed turn that had an `outputSchema`.
  * @property {string} text All the tokens, without those of subagents.
  * @property {Usage | null} usage Summed over the turn's requests, with those of subagents.
  * @property {string} [backupThreadId] The thread that holds the replaced history, if `history.backup` made one.
  */
 
-/** One turn of a session. It runs, tools and all, whether or not its events are read. */
+/**
+ * One turn of a session. It runs, tools and all, whether or not its events are read.
+ * @template [Output=unknown]
+ */
 export class Turn {
   #run;
 
@@ -19,7 +28,10 @@ export class Turn {
     this.#run = run;
     this.input = run.input;
     /** Rejects only if the turn was refused, or its end could not be learned. */
-    this.result = run.outcome.promise;
+    this.result = /** @type {Promise<TurnResult<Output>>} */ (run.outcome.promise);
+    /** The answer that satisfies `outputSchema`. Rejects if the turn ended without one. */
+    this.output = this.result.then(outputOf);
+    this.output.catch(ignore);
   }
 
   /** Each event is read once. Leaving the loop does not stop the turn. @returns {AsyncIterator<Event, undefined>} */

@@ -14,7 +14,7 @@ export const after = (ms, action) => setTimeout(action, Math.min(ms, LONGEST_TIM
 
 /**
  * @template T
- * @typedef {{ promise: Promise<T>, resolve: (value: T) => void, reject: (error: unknown) => void }} Deferred
+ * @typedef {{ promise: Promise<T>, resolve: (value: T | Promise<T>) => void, reject: (error: unknown) => void }} Deferred
  */
 
 /**

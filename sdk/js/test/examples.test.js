@@ -17,7 +17,7 @@ test("first-turn.mjs prints the time, and exits", async (t) => {
 test("the manual's examples print what it says, and exit", async (t) => {
   const gateway = await startGateway(t);
   const env = { JANGATE_URL: gateway.url, JANGATE_TOKEN: gateway.token() };
-  const outputs = [/^\d{4}-.*Z$/, /^(Hello, world\n){2}$/, /^Refunded A1\n.*A1 is already refunded\n.*enough for today.*\n$/, /^Still here\n$/];
+  const outputs = [/^\d{4}-.*Z$/, /^Rex is 3\n$/, /^(Hello, world\n){2}$/, /^Refunded A1\n.*A1 is already refunded\n.*enough for today.*\n$/, /^Still here\n$/];
   const programs = [...readFileSync("sdk-js.md", "utf8").matchAll(/```js\n(.*?)```/gs)];
   assert.equal(programs.length, outputs.length);
   for (const [index, [, code]] of programs.entries()) {

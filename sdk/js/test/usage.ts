@@ -1,5 +1,6 @@
 // Compiled against the installed package, and never run: its types must take good code and refuse bad.
 import { connect, JangateError, serveTools, ToolError, type TurnEvent } from "jangate";
+import { z } from "zod";
 
 const client = await connect({ url: "", token: async () => "", storage: sessionStorage });
 const session = await client.session({
@@ -21,6 +22,15 @@ session.send("again", { messageId: "m", maxSteps: 3, history: { keep: 0, expect:
 await client.session({ onPermission: () => ({ decision: "deny", reason: new ToolError("no").message }) });
 new JangateError("").retryable satisfies boolean;
 await serveTools({ url: "", token: "", toolset: "", tools: { who: (_args, { caller }) => caller.subject } });
+
+const typed = session.send("", { outputSchema: z.object({ length: z.string().transform((text) => text.length) }) });
+(await typed.output).length satisfies number;
+(await typed.result).output?.length satisfies number | undefined;
+// @ts-expect-error The output has the schema's type.
+(await typed.output).name;
+// @ts-expect-error A JSON Schema gives no type.
+(await session.send("", { outputSchema: { type: "string" } }).output).length;
+(await session.send<string>("", { outputSchema: { type: "string" } }).output).length satisfies number;
 
 // @ts-expect-error The params are those of the method.
 await client.request("thread/read", { id: "" });

@@ -150,6 +150,7 @@ class Player:
             "setHistory": lambda: _set_history(session(), argument),
             "closeSession": lambda: session().close(),
             "result": lambda: turn().result(),
+            "output": lambda: turn().output(),
             "events": lambda: _events(turn(), argument),
             "until": lambda: anext(it async for it in turn() if it["type"] == argument),
             "abort": lambda: turn().abort(),

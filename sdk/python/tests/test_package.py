@@ -47,6 +47,7 @@ def test_the_manuals_examples_print_what_it_says(gateway: Gateway, token: str) -
     assert len([line for line in programs[0].splitlines() if line]) <= 10
     outputs = [
         "5",
+        "Rex is 3\n",
         "(Hello, world\n){2}",
         "Refunded A1\n.*A1 is already refunded\n.*another shop's.*\n",
         "Still here\n",

@@ -137,6 +137,7 @@ function makeVerbs(t, firstGateway, specs, named, opened) {
     closeSession: (_, __, session = newest.session) => session.close(),
 
     result: (_, __, turn = newest.turn) => turn.result,
+    output: (_, __, turn = newest.turn) => turn.output,
     events: async (type, _, turn = newest.turn) => (await Array.fromAsync(turn)).filter((event) => !type || event.type === type),
     async until(type, _, turn = newest.turn) {
       for await (const event of turn) if (event.type === type) return event;

@@ -2,7 +2,7 @@
 
 from ._client import Client, connect
 from ._endpoint import Token
-from ._errors import JangateError
+from ._errors import InvalidOutputError, JangateError
 from ._permissions import Denial, PermissionHandler, PermissionPrompt
 from ._session import MessageCount, Session, SessionOptions
 from ._settings import ConnectOptions
@@ -29,6 +29,7 @@ __all__ = [
     "EarlierCall",
     "Event",
     "HistoryChange",
+    "InvalidOutputError",
     "JangateError",
     "Message",
     "MessageCount",

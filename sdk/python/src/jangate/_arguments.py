@@ -19,7 +19,7 @@ class Arguments:
     """Raises `TypeError`, with the parameter's name, for a hint that has no JSON form."""
 
     def __init__(self, hints: dict[str, Any], required: abc.Container[str]) -> None:
-        fields = {name: _for_pydantic(hint) for name, hint in hints.items()}
+        fields = {name: for_pydantic(hint) for name, hint in hints.items()}
         for name, hint in fields.items():
             try:
                 TypeAdapter(hint).json_schema()
@@ -91,17 +91,17 @@ def _null_as_a_type(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
-def _for_pydantic(hint: Any, enclosing: tuple[type, ...] = ()) -> Any:
-    """Rewrites the forms that tools may use and Pydantic does not read. Others stay as they are."""
+def for_pydantic(hint: Any, enclosing: tuple[type, ...] = ()) -> Any:
+    """Rewrites the forms that hints may use and Pydantic does not read. Others stay as they are."""
     origin, args = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        return Annotated[_for_pydantic(args[0], enclosing), *map(_as_field, args[1:])]
+        return Annotated[for_pydantic(args[0], enclosing), *map(_as_field, args[1:])]
     if isinstance(hint, type) and hint not in enclosing and _is_record(hint):
         return _record_for_pydantic(hint, (*enclosing, hint))
     if (origin or hint) is abc.Iterable:
         # Pydantic would pass an iterator that can be read only once.
-        return _for_pydantic(list[args[0]] if args else list, enclosing)  # type: ignore[valid-type]
-    rewritten = tuple(_for_pydantic(it, enclosing) for it in args)
+        return for_pydantic(list[args[0]] if args else list, enclosing)  # type: ignore[valid-type]
+    rewritten = tuple(for_pydantic(it, enclosing) for it in args)
     if all(new is old for new, old in zip(rewritten, args, strict=True)):
         return hint
     generic: Any = typing.Union if origin is types.UnionType else origin
@@ -122,7 +122,7 @@ def _is_record(hint: type) -> bool:
 
 def _record_for_pydantic(record: Any, enclosing: tuple[type, ...]) -> Any:
     hints = get_type_hints(record, include_extras=True)
-    fields = {name: _for_pydantic(hint, enclosing) for name, hint in hints.items()}
+    fields = {name: for_pydantic(hint, enclosing) for name, hint in hints.items()}
     # Pydantic refuses the standard library's TypedDict before Python 3.12.
     is_refused = sys.version_info < (3, 12) and typing.is_typeddict(record)
     if not is_refused and all(fields[name] is hint for name, hint in hints.items()):

@@ -1,4 +1,4 @@
-"""The SDK's one error, and how each form of refusal becomes it."""
+"""The SDK's errors, and how each form of refusal becomes one."""
 
 import json
 from typing import Any
@@ -39,6 +39,15 @@ class JangateError(Exception):
         self.code = code
         self.retryable = retryable
         self.data = data
+
+
+class InvalidOutputError(JangateError):
+    """The model's answer does not satisfy the turn's `output_schema`."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message, kind="invalid_output")
+        # All that the model wrote in the turn.
+        self.text = text
 
 
 class NeverRanError(JangateError):

@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar, overload
+
+from pydantic import TypeAdapter
 
 from ._calls import Handlers
 from ._errors import JangateError, NeverRanError
 from ._lease import Lease
 from ._lease_supply import LeaseSupply
 from ._link import Params
+from ._output import OutputSchema
 from ._tools import declarations
 from ._turn import Turn
 from .wire.messages import Content, Message, Origin, ThreadMessage
@@ -74,6 +77,7 @@ class Session:
         self._was_open = False
         self._is_closed = False
 
+    @overload
     def send(
         self,
         input: Content,
@@ -82,14 +86,40 @@ class Session:
         origin: Origin | None = None,
         max_steps: int | None = None,
         history: HistoryChange | None = None,
+        output_schema: type[T] | TypeAdapter[T],
+    ) -> Turn[T]: ...
+
+    @overload
+    def send(
+        self,
+        input: Content,
+        *,
+        message_id: str | None = None,
+        origin: Origin | None = None,
+        max_steps: int | None = None,
+        history: HistoryChange | None = None,
+        output_schema: object = None,
+    ) -> Turn: ...
+
+    def send(
+        self,
+        input: Content,
+        *,
+        message_id: str | None = None,
+        origin: Origin | None = None,
+        max_steps: int | None = None,
+        history: HistoryChange | None = None,
+        output_schema: object = None,
     ) -> Turn:
         """Starts a turn. A refusal is raised by the turn's iterator and by its `result`.
 
         With `history` it runs on a changed history, and the old one stays until it has an answer.
+        `output_schema` is a JSON Schema, or any type that Pydantic reads.
         """
+        schema = None if output_schema is None else OutputSchema(output_schema)
         turn = self._new_turn(input)
         options = {"messageId": message_id, "origin": origin, "maxSteps": max_steps}
-        turn._begin(self._on_lease, _given({**options, "history": history}))
+        turn._begin(self._on_lease, _given({**options, "history": history}), schema)
         return turn
 
     async def set_model(self, model: str) -> None:

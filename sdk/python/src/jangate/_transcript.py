@@ -3,17 +3,21 @@
 import asyncio
 from collections import Counter, deque
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, Generic, cast
+
+from typing_extensions import TypeVar
 
 from ._calls import Calls
 from ._errors import JangateError
 from ._link import Frame
 from .wire.events import Event, Usage
-from .wire.notifications import StopReason
+from .wire.notifications import FailureKind, StopReason
+
+Output = TypeVar("Output", default=Any)
 
 
 @dataclass(frozen=True)
-class TurnResult:
+class TurnResult(Generic[Output]):
     stop_reason: StopReason
     # All the tokens, without those of subagents.
     text: str
@@ -23,6 +27,10 @@ class TurnResult:
     usage: Usage
     # The thread that holds the replaced history, if `backup` made one.
     backup_thread_id: str | None = None
+    # The cause of `error`, for programs.
+    kind: FailureKind | None = None
+    # The answer of a completed turn that had an `output_schema`.
+    output: Output | None = None
 
 
 class Transcript:
@@ -34,6 +42,8 @@ class Transcript:
     def __init__(self, max_unread_bytes: int) -> None:
         self.turn_id: str | None = None
         self.calls: Calls | None = None
+        # Tells an output of null from none at all.
+        self.has_output = False
         self.ended = asyncio.Event()
         self._outcome: TurnResult | JangateError | None = None
         self._unread: deque[tuple[Event, int]] = deque()
@@ -47,18 +57,26 @@ class Transcript:
         if self._outcome:
             return
         if method == "turn/completed":
-            self.complete(params["stopReason"], params.get("error"), params.get("backupThreadId"))
+            self.complete(params["stopReason"], params)
         elif method.startswith("item/"):
             if self.calls:
                 self.calls.observe(params)
             self._tally(params["event"])
             self._keep(params["event"], size)
 
-    def complete(
-        self, stop_reason: StopReason, error: str | None = None, backup: str | None = None
-    ) -> None:
-        usage = cast(Usage, dict(self._usage))
-        self._end(TurnResult(stop_reason, "".join(self._text), error, usage, backup))
+    def complete(self, stop_reason: StopReason, details: Frame | None = None) -> None:
+        details = details or {}
+        self.has_output = "output" in details
+        result = TurnResult(
+            stop_reason,
+            text="".join(self._text),
+            error=details.get("error"),
+            usage=cast(Usage, dict(self._usage)),
+            backup_thread_id=details.get("backupThreadId"),
+            kind=details.get("kind"),
+            output=details.get("output"),
+        )
+        self._end(result)
 
     def fail(self, error: JangateError) -> None:
         self._end(error)

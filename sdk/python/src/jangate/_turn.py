@@ -4,14 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Generic, Self, TypeAlias, cast
 
 from ._calls import Calls, Handlers, Replay
 from ._errors import JangateError, closed
 from ._lease import Lease
 from ._link import Params
+from ._output import OutputSchema, why_no_output
 from ._tasks import spawn
-from ._transcript import Transcript, TurnResult
+from ._transcript import Output, Transcript, TurnResult
 from .wire.events import Event
 from .wire.messages import Content
 
@@ -19,7 +20,7 @@ from .wire.messages import Content
 OnLease: TypeAlias = Callable[[Callable[[Lease], Awaitable[None]]], Awaitable[None]]
 
 
-class Turn:
+class Turn(Generic[Output]):
     """An async iterator of events. The turn runs whether or not they are read."""
 
     def __init__(
@@ -29,6 +30,8 @@ class Turn:
         self.input = input
         self._handlers = handlers
         self._transcript = Transcript(max_unread_bytes)
+        self._output_schema: OutputSchema | None = None
+        self._result: TurnResult[Output] | None = None
         self._lease: Lease | None = None
         self._starter: asyncio.Task[None] | None = None
         self._is_offered = False
@@ -52,9 +55,19 @@ class Turn:
             raise StopAsyncIteration
         return event
 
-    async def result(self) -> TurnResult:
+    async def result(self) -> TurnResult[Output]:
         """Waits for the end. Raises if the turn was refused, or its end cannot be known."""
-        return await self._transcript.result()
+        result = await self._transcript.result()
+        if self._result is None:
+            self._result = self._output_schema.parse(result) if self._output_schema else result
+        return self._result
+
+    async def output(self) -> Output:
+        """The answer that satisfies `output_schema`. Raises if the turn ended without one."""
+        result = await self.result()
+        if result.stop_reason != "completed" or not self._transcript.has_output:
+            raise why_no_output(result)
+        return cast(Output, result.output)
 
     async def abort(self) -> None:
         """Interrupts the turn, and returns once it has ended. Does nothing if it already has."""
@@ -81,7 +94,10 @@ class Turn:
             await asyncio.wait([self._starter])
         return None if self.done else self._lease
 
-    def _begin(self, on_lease: OnLease, options: Params) -> None:
+    def _begin(self, on_lease: OnLease, options: Params, schema: OutputSchema | None) -> None:
+        if schema:
+            self._output_schema, options = schema, {**options, "outputSchema": schema.json_schema}
+
         async def start() -> None:
             try:
                 await on_lease(partial(self._offer, options))
