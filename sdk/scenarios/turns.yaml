@@ -109,3 +109,33 @@ refusals carry their code and kind:
       fails: { code: { js: -32010, python: 401 }, kind: unauthenticated, retryable: false }
     - connect: { profile: missing }
       fails: { code: { js: -32010, python: 403 }, kind: forbidden, retryable: false }
+
+settings are saved with the thread, where the profile allows them:
+  settings: { profiles__default__client_settings: "true" }
+  each:
+    - wanted: { temperature: 0.5, topP: 0.9, maxTokens: 100, reasoningEffort: low }
+  steps:
+    - session: { settings: $wanted }
+      as: chat
+    - say: hello
+    - read: $chat.id
+      is: { options: { settings: $wanted } }
+    - session: { settings: { temperature: 3 } }
+      fails: { code: -32602, message: { match: temperature } }
+
+settings are refused by default:
+  steps:
+    - session: { settings: { temperature: 0.5 } }
+      fails: { kind: forbidden }
+
+a PDF can be part of a question or of a tool's result:
+  callbacks:
+    fetch: { parts: [$pdf] }
+  each:
+    - pdf: { type: file, file: { filename: a.pdf, file_data: "data:application/pdf;base64,JVBERi0xLjQK" } }
+  steps:
+    - session: { tools: [fetch] }
+      as: chat
+    - say: [{ type: text, text: "/call host__fetch {}" }, $pdf]
+    - read: $chat.id
+      is: { messages: [{ content: { has: $pdf } }, {}, { content: { has: $pdf } }, {}] }

@@ -27,6 +27,7 @@ export { Turn } from "./turn.js";
 /** @typedef {import("./wire.js").Notice} Notice */
 /** @typedef {import("./wire.js").Part} Part */
 /** @typedef {import("./wire.js").PermissionRequest} PermissionRequest */
+/** @typedef {import("./wire.js").SessionSettings} ModelSettings */
 /** @typedef {import("./wire.js").ThreadMessage} ThreadMessage */
 /** @typedef {import("./wire.js").ThreadSummary} ThreadSummary */
 /** @typedef {import("./wire.js").TurnEnd} TurnEnd */

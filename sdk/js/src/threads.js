@@ -18,7 +18,7 @@ export class Threads {
   /**
    * A thread with all its messages.
    * @param {string} threadId
-   * @param {{ imageData?: boolean }} [options] With false, each image's `url` is only its hash.
+   * @param {{ imageData?: boolean }} [options] With false, each image or PDF is only its hash.
    * @returns {Promise<ThreadReadResult>}
    */
   async read(threadId, { imageData } = {}) {

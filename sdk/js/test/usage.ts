@@ -22,6 +22,10 @@ session.send("again", { messageId: "m", maxSteps: 3, history: { keep: 0, expect:
 await client.session({ onPermission: () => ({ decision: "deny", reason: new ToolError("no").message }) });
 new JangateError("").retryable satisfies boolean;
 await serveTools({ url: "", token: "", toolset: "", tools: { who: (_args, { caller }) => caller.subject } });
+await client.session({ settings: { topP: 0.9, reasoningEffort: "low" } });
+// @ts-expect-error There is no such effort.
+await client.session({ settings: { reasoningEffort: "huge" } });
+session.send([{ type: "file", file: { filename: "a.pdf", file_data: "" } }]);
 
 const typed = session.send("", { outputSchema: z.object({ length: z.string().transform((text) => text.length) }) });
 (await typed.output).length satisfies number;

@@ -194,6 +194,8 @@ class Player:
 
     def _options(self, given: Fields) -> Fields:
         options = {snake_case(key): it for key, it in given.items()}
+        if "settings" in options:
+            options["settings"] = self._options(options["settings"])
         if "tools" in options:
             options["tools"] = [self._callbacks[key].tool for key in options["tools"]]
         if "on_permission" in options:

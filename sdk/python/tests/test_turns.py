@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from gateway import Gateway
 from jangate import Client, connect
 from support import Gate, call, contents, failure_of, text_of
@@ -30,3 +32,8 @@ async def test_unread_events_have_a_cap(gateway: Gateway, token: str) -> None:
             assert [event async for event in turn]
 
         assert (await failure_of(read_all())).kind == "overflow"
+
+
+async def test_an_unknown_setting_is_named(client: Client) -> None:
+    with pytest.raises(TypeError, match="unknown settings: topP"):
+        await client.session(settings={"topP": 1})  # type: ignore[arg-type]

@@ -4,7 +4,7 @@ from ._client import Client, connect
 from ._endpoint import Token
 from ._errors import InvalidOutputError, JangateError
 from ._permissions import Denial, PermissionHandler, PermissionPrompt
-from ._session import MessageCount, Session, SessionOptions
+from ._session import MessageCount, ModelSettings, Session, SessionOptions
 from ._settings import ConnectOptions
 from ._takeover import Takeover, take_over
 from ._threads import Threads
@@ -33,6 +33,7 @@ __all__ = [
     "JangateError",
     "Message",
     "MessageCount",
+    "ModelSettings",
     "Notice",
     "PermissionHandler",
     "PermissionPrompt",

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, TypedDict, TypeVar, overload
 
 from pydantic import TypeAdapter
+from pydantic.alias_generators import to_camel
 
 from ._calls import Handlers
 from ._errors import JangateError, NeverRanError
@@ -16,10 +17,19 @@ from ._output import OutputSchema
 from ._tools import declarations
 from ._turn import Turn
 from .wire.messages import Content, Message, Origin, ThreadMessage
-from .wire.params import HistoryChange, Permissions
+from .wire.params import HistoryChange, Permissions, ReasoningEffort
 
 T = TypeVar("T")
 _INVALID_PARAMS = -32602
+
+
+class ModelSettings(TypedDict, total=False):
+    """How the model is asked. The profile has to have `client_settings`."""
+
+    temperature: float | None
+    top_p: float | None
+    max_tokens: int | None
+    reasoning_effort: ReasoningEffort | None
 
 
 class SessionOptions(TypedDict, total=False):
@@ -34,6 +44,7 @@ class SessionOptions(TypedDict, total=False):
     subagents: bool | None
     permissions: Permissions | None
     toolsets: Sequence[str] | None
+    settings: ModelSettings | None
 
 
 class MessageCount(int):
@@ -44,10 +55,17 @@ class MessageCount(int):
 
 
 def start_params(options: SessionOptions) -> dict[str, Any]:
-    if unknown := options.keys() - SessionOptions.__optional_keys__:
-        raise TypeError(f"unknown session options: {', '.join(sorted(unknown))}")
-    renamed = {"thread_id": "threadId", "system_prompt": "systemPrompt"}
-    return _given({renamed.get(key, key): it for key, it in options.items()})
+    params = _as_params(options, SessionOptions.__optional_keys__, "session options")
+    if "settings" in params:
+        known = ModelSettings.__optional_keys__
+        params["settings"] = _as_params(params["settings"], known, "settings")
+    return params
+
+
+def _as_params(options: Params, known: frozenset[str], what: str) -> dict[str, Any]:
+    if unknown := options.keys() - known:
+        raise TypeError(f"unknown {what}: {', '.join(sorted(unknown))}")
+    return _given({to_camel(key): it for key, it in options.items()})
 
 
 def _given(params: Params) -> dict[str, Any]:

@@ -20,7 +20,7 @@ class Threads:
         return cast(ThreadListResult, page)
 
     async def read(self, thread_id: str, *, image_data: bool = True) -> ThreadReadResult:
-        """The thread with all of its messages. Without `image_data`, an image is only its hash."""
+        """The thread with all of its messages. Without `image_data`, an image or PDF is only a hash."""
         params = {"threadId": thread_id, "imageData": image_data}
         thread: ThreadReadResult = await self._request("thread/read", params)
         while (offset := thread.get("nextOffset")) is not None:

@@ -40,7 +40,7 @@ class ToolContext:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """A result with images, an error flag, or `details` that the model never sees."""
+    """A result with images, PDFs, an error flag, or `details` that the model never sees."""
 
     content: Content
     is_error: bool = False
