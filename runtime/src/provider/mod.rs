@@ -22,7 +22,7 @@ use self::api::Api;
 pub(crate) use self::error::{ErrorKind, ProviderError};
 use self::http::EventSource;
 pub(crate) use self::http::HttpClients;
-pub(crate) use self::output_format::ToolUse;
+pub(crate) use self::output_format::ToolNeed;
 pub(crate) use self::quirks::Quirks;
 pub(crate) use self::request::{OutputFormat, Request};
 pub(crate) use self::stream::{Reply, Stream};

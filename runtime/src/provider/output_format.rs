@@ -14,7 +14,7 @@ use super::request::OutputFormat;
 
 /// Whether a request has tools, and whether the model has to be able to call them.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum ToolUse {
+pub(crate) enum ToolNeed {
     NoTools,
     Needed,
     /// The model has twice answered without a call, and only the answer's form is still wanted.
@@ -23,13 +23,13 @@ pub(crate) enum ToolUse {
 
 impl Model {
     /// `None` if the prompt alone has to ask for the schema.
-    pub(crate) fn output_format(&self, schema: &Value, tools: ToolUse) -> Option<OutputFormat> {
+    pub(crate) fn output_format(&self, schema: &Value, tools: ToolNeed) -> Option<OutputFormat> {
         self.endpoint.as_ref()?;
         native_form(self.configured_api(), &self.id, schema, tools)
     }
 }
 
-fn native_form(api: ApiType, model: &str, schema: &Value, tools: ToolUse) -> Option<OutputFormat> {
+fn native_form(api: ApiType, model: &str, schema: &Value, tools: ToolNeed) -> Option<OutputFormat> {
     if !takes_format(api, model, tools) {
         return None;
     }
@@ -57,13 +57,13 @@ fn native_form(api: ApiType, model: &str, schema: &Value, tools: ToolUse) -> Opt
 
 /// Most servers enforce a format from the first token, so their model can no longer call a tool, and
 /// no error says so. Only the vendors' own models are known to do both.
-fn takes_format(api: ApiType, model: &str, tools: ToolUse) -> bool {
+fn takes_format(api: ApiType, model: &str, tools: ToolNeed) -> bool {
     match (api, Family::of(model), tools) {
         // DeepSeek's own names. Its API has JSON mode, but refuses a schema.
         (ApiType::Openai, ..) if model.starts_with("deepseek-") && !model.contains(':') => false,
-        (_, _, ToolUse::NoTools) => true,
+        (_, _, ToolNeed::NoTools) => true,
         (_, Family::Gemini(version), _) if version < Version(3, 0) => false,
-        (_, _, ToolUse::Dispensable)
+        (_, _, ToolNeed::Dispensable)
         | (ApiType::Openai | ApiType::OpenaiResponses, Family::Gpt(_) | Family::OSeries, _)
         | (ApiType::Anthropic, Family::Claude(_), _)
         | (ApiType::Google, Family::Gemini(_), _) => true,
@@ -308,7 +308,7 @@ mod tests {
     }
 
     fn form(api: ApiType, schema: &Value) -> Option<OutputFormat> {
-        native_form(api, "m", schema, ToolUse::NoTools)
+        native_form(api, "m", schema, ToolNeed::NoTools)
     }
 
     #[test]
@@ -412,7 +412,7 @@ mod tests {
             (Google, "gemini-2.5-flash", [true, false, false]),
             (Google, "gemini-3-flash-preview", [true, true, true]),
         ] {
-            let uses = [ToolUse::NoTools, ToolUse::Needed, ToolUse::Dispensable];
+            let uses = [ToolNeed::NoTools, ToolNeed::Needed, ToolNeed::Dispensable];
             assert_eq!(uses.map(|it| takes_format(api, model, it)), expected, "{model}");
         }
     }

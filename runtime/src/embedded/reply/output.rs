@@ -2,9 +2,11 @@
 //!
 //! The prompt has the schema either way, and the turn checks the answer either way.
 
+use jangate_protocol::event::Event;
+
 use super::Asker;
 use super::request::{Destination, Question};
-use crate::provider::{ErrorKind, OutputFormat, ProviderError, Reply, ToolUse};
+use crate::provider::{ErrorKind, OutputFormat, ProviderError, Reply, ToolNeed};
 
 impl Asker<'_> {
     /// A refusal may quote any word of the schema, so its kind says nothing. Only a request without
@@ -14,10 +16,15 @@ impl Asker<'_> {
             return self.ask(question, Destination::Client).await;
         };
         let may_retry = question.may_retry;
-        match self.ask(Question { output: Some(format), ..question }, Destination::Client).await {
-            Err(error) if may_be_about_request(error.kind) && !self.has_streamed() => {}
+        let with_format = Question { output: Some(format), ..question };
+        let reason = match self.ask(with_format, Destination::Client).await {
+            Err(error) if may_be_about_format(&error) && !self.has_streamed() => error.message,
             outcome => return outcome,
-        }
+        };
+        // This also tells the gateway not to charge for the refused request.
+        let retry =
+            Event::Retry { attempt: 2, max_attempts: 2, delay_ms: 0, reason, unreachable: false };
+        self.worker.events.emit(retry).await;
         let reply = self.ask(self.question(may_retry), Destination::Client).await?;
         self.worker.turn.with(|turn| turn.state.output.is_format_refused = true);
         Ok(reply)
@@ -32,14 +39,17 @@ impl Asker<'_> {
             Some((schema, turn.state.output.is_last_chance()))
         })?;
         let tools = match (has_tools, is_last_chance) {
-            (false, _) => ToolUse::NoTools,
-            (true, false) => ToolUse::Needed,
-            (true, true) => ToolUse::Dispensable,
+            (false, _) => ToolNeed::NoTools,
+            (true, false) => ToolNeed::Needed,
+            (true, true) => ToolNeed::Dispensable,
         };
         self.model.output_format(&schema, tools)
     }
 }
 
-fn may_be_about_request(kind: ErrorKind) -> bool {
-    !kind.is_transient() && kind != ErrorKind::TimedOut
+/// A refusal that has shown which settings the model takes is asked again with those, and the format.
+fn may_be_about_format(ProviderError { kind, has_taught, .. }: &ProviderError) -> bool {
+    let is_no_refusal =
+        kind.is_transient() || matches!(kind, ErrorKind::TimedOut | ErrorKind::Misconfigured);
+    !is_no_refusal && !has_taught
 }
