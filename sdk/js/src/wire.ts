@@ -86,6 +86,7 @@ export type StopReason = "completed" | "interrupted" | "error";
  */
 export type FailureKind =
   | "max_steps"
+  | "invalid_output"
   | "context_overflow"
   | "content_refused"
   | "images_refused"
@@ -609,6 +610,12 @@ export interface TurnStartParams {
    * Runs the turn on a changed history. The old one stays until the turn has an answer.
    */
   history?: HistoryChange | null;
+  /**
+   * A JSON Schema. The turn completes only with an `output` that satisfies it.
+   */
+  outputSchema?: {
+    [k: string]: unknown;
+  } | null;
 }
 /**
  * What `session/history/set` does, as part of a turn.
@@ -711,6 +718,10 @@ export interface Capabilities {
    * `turn/start` takes `maxSteps`.
    */
   maxSteps?: boolean;
+  /**
+   * `turn/start` takes `outputSchema`.
+   */
+  outputSchema?: boolean;
 }
 /**
  * The caps, as the handshake announces them.
@@ -901,6 +912,10 @@ export interface TurnCompleted {
    * The thread that holds the history which this turn replaced, if a backup was asked for.
    */
   backupThreadId?: string | null;
+  /**
+   * The answer of a completed turn that had an `outputSchema`. It can be any JSON, null included.
+   */
+  output?: unknown;
 }
 /**
  * The params of `gateway/notice`: why the gateway is about to do something.

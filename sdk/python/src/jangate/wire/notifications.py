@@ -16,6 +16,7 @@ StopReason: TypeAlias = Literal["completed", "interrupted", "error"]
 
 FailureKind: TypeAlias = Literal[
     "max_steps",
+    "invalid_output",
     "context_overflow",
     "content_refused",
     "images_refused",
@@ -56,6 +57,7 @@ class TurnCompleted(TypedDict):
     error: NotRequired[str | None]
     kind: NotRequired[FailureKind | None]
     backupThreadId: NotRequired[str | None]
+    output: NotRequired[Any]
 
 
 class Notice(TypedDict):

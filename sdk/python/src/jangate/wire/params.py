@@ -159,3 +159,4 @@ class TurnStartParams(TypedDict):
     origin: NotRequired[Origin | None]
     maxSteps: NotRequired[int | None]
     history: NotRequired[HistoryChange | None]
+    outputSchema: NotRequired[dict[str, Any] | None]

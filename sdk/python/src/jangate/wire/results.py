@@ -62,6 +62,7 @@ class Capabilities(TypedDict):
     threads: NotRequired[bool]
     settings: NotRequired[bool]
     maxSteps: NotRequired[bool]
+    outputSchema: NotRequired[bool]
 
 
 class ContentCaps(TypedDict):
