@@ -125,6 +125,26 @@ async fn each_model_gets_anothers_calls_in_the_form_that_it_takes() {
 }
 
 #[tokio::test]
+async fn an_effort_becomes_a_level_or_a_number_that_the_model_takes() {
+    let (Runtime { peer, provider, home, .. }, session) = &mut session_on("p/m").await;
+    let settings =
+        "api_type = 'google'\n[models.'p/*']\nreasoning_effort = 'none'\nmax_tokens = 900";
+    configure(home.path(), &(provider.table() + settings));
+    for (model, thinking) in [
+        ("p/gemini-2.5-flash", json!({"thinkingBudget": 0, "includeThoughts": false})),
+        ("p/gemini-2.5-pro", json!({"thinkingBudget": 512, "includeThoughts": true})),
+        ("p/gemini-3.5-flash", json!({"thinkingLevel": "MINIMAL", "includeThoughts": true})),
+        ("p/gemini-3.1-pro-preview", json!({"thinkingLevel": "LOW", "includeThoughts": true})),
+    ] {
+        peer.ok("session/model/set", json!({"sessionId": session, "model": model})).await;
+        peer.start_turn(session, "go").await;
+        let expected = json!({"maxOutputTokens": 900, "thinkingConfig": thinking});
+        assert_eq!(provider.next().await.say("ok")["generationConfig"], expected, "{model}");
+        peer.until("turn/completed").await;
+    }
+}
+
+#[tokio::test]
 async fn a_models_name_cannot_change_the_path_or_the_query() {
     let (Runtime { peer, provider, .. }, session) =
         &mut session_on("p/../files/a:b?key=c#%2f\\").await;

@@ -3,15 +3,11 @@
 use jangate_config::ReasoningEffort;
 use serde_json::{Value, json};
 
-/// `None` for a name without one, such as `gemini-flash-latest`. That is taken to be a new model.
-fn version(model: &str) -> Option<(u32, u32)> {
-    let number = model.split_once("gemini-")?.1.split('-').next()?;
-    let (major, minor) = number.split_once('.').unwrap_or((number, "0"));
-    Some((major.parse().ok()?, minor.parse().ok()?))
-}
+use crate::provider::quirks::{Family, Version};
 
+/// A name without a version, such as `gemini-flash-latest`, is taken to be a new model.
 pub(super) fn is_before_3(model: &str) -> bool {
-    version(model).is_some_and(|it| it < (3, 0))
+    matches!(Family::of(model), Family::Gemini(version) if version < Version(3, 0))
 }
 
 /// A model that does not think refuses any `thinkingConfig`, even one that only asks for its thoughts.
@@ -30,18 +26,16 @@ pub(super) fn config(model: &str, effort: Option<ReasoningEffort>) -> Option<Val
 fn thinks_unasked(model: &str) -> bool {
     let writes_text = !model.contains("-image") && !model.contains("-tts");
     writes_text
-        && match version(model) {
-            Some((2, 5)) => !model.contains("-lite"),
-            Some(version) => version > (2, 5),
-            None => model.contains("gemini-") && model.ends_with("-latest"),
+        && match Family::of(model) {
+            Family::Gemini(Version(2, 5)) => !model.contains("-lite"),
+            Family::Gemini(version) => version > Version(2, 5),
+            _ => model.contains("gemini-") && model.ends_with("-latest"),
         }
 }
 
 fn most_tokens(model: &str, effort: ReasoningEffort) -> u32 {
     let is_pro = model.contains("-pro");
     match effort {
-        // Pro cannot stop thinking.
-        ReasoningEffort::None if is_pro => 128,
         ReasoningEffort::None => 0,
         // The least that Flash-Lite takes.
         ReasoningEffort::Minimal => 512,
@@ -52,9 +46,9 @@ fn most_tokens(model: &str, effort: ReasoningEffort) -> u32 {
     }
 }
 
-/// The levels at either end go only to the models that are known to have them.
 fn level(model: &str, effort: ReasoningEffort) -> &'static str {
-    let has_minimal = model.contains("-flash") && version(model).is_some_and(|it| it < (3, 7));
+    // `quirks` has replaced this effort for the versions that lack it, but cannot judge an alias.
+    let has_minimal = matches!(Family::of(model), Family::Gemini(_));
     let has_xhigh = ["gemini-4-hydrogen", "gemini-4-neon"].iter().any(|it| model.contains(it));
     match effort {
         ReasoningEffort::None | ReasoningEffort::Minimal if has_minimal => "MINIMAL",
@@ -74,12 +68,10 @@ mod tests {
     fn an_effort_becomes_the_nearest_that_the_model_takes() {
         for (model, effort, key, amount) in [
             ("gemini-2.5-flash", Effort::None, "thinkingBudget", json!(0)),
-            ("gemini-2.5-pro", Effort::None, "thinkingBudget", json!(128)),
             ("gemini-2.5-flash", Effort::Max, "thinkingBudget", json!(24_576)),
             ("models/gemini-2.5-pro", Effort::Max, "thinkingBudget", json!(32_768)),
             ("gemini-3-flash-preview", Effort::None, "thinkingLevel", json!("MINIMAL")),
-            ("gemini-3.7-flash", Effort::Minimal, "thinkingLevel", json!("LOW")),
-            ("gemini-3.1-pro-preview", Effort::Minimal, "thinkingLevel", json!("LOW")),
+            ("gemini-pro-latest", Effort::Minimal, "thinkingLevel", json!("LOW")),
             ("gemini-flash-latest", Effort::Medium, "thinkingLevel", json!("MEDIUM")),
             ("gemini-4-carbon", Effort::Max, "thinkingLevel", json!("HIGH")),
             ("gemini-4-neon", Effort::Max, "thinkingLevel", json!("XHIGH")),

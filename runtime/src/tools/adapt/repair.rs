@@ -91,7 +91,9 @@ impl Repairer<'_> {
                     .any(|it| value.as_str().is_some_and(|url| url.contains(it)));
                 kept_if(is_known && stays_in_place && !self.rules.has_gemini_limits)
             }
-            "$id" | "$anchor" | "$dynamicAnchor" | "$dynamicRef" | "$recursiveRef" => {
+            // Older drafts allowed a fragment here.
+            "$id" => kept_if(stays_in_place && !value.as_str()?.contains('#')),
+            "$anchor" | "$dynamicAnchor" | "$dynamicRef" | "$recursiveRef" => {
                 kept_if(stays_in_place && value.is_string())
             }
             "properties" | "patternProperties" | "$defs" | "definitions" | "dependentSchemas"

@@ -116,6 +116,7 @@ fn what_is_ill_formed_or_of_an_old_draft_is_repaired_at_any_depth() {
             json!({"type": "array", "prefixItems": [text], "maxItems": 1, "items": {}}),
         ),
         (json!(true), json!({})),
+        (json!({"$id": "#/properties/x"}), json!({})),
         (json!({"properties": {"a": false, "b": "string"}}), json!({"properties": {"b": {}}})),
         (json!({"type": "STRING", "required": true, "description": null}), text.clone()),
         (
@@ -185,6 +186,37 @@ fn a_schema_cannot_grow_out_of_proportion_through_its_references() {
         for api in APIS {
             let adapted = ToolRules::of(api, "m").adapt(&schema).unwrap().to_string();
             assert!(adapted.len() < 4 * schema.to_string().len(), "{api:?}: {}", adapted.len());
+        }
+    }
+}
+
+/// Keywords with values of any shape, so that most are ill-formed somewhere.
+fn random_schema(seed: &mut u64, depth: usize) -> Value {
+    const KEYWORDS: &str = "type properties required items additionalItems prefixItems anyOf oneOf \
+        allOf not enum const $ref $defs additionalProperties patternProperties exclusiveMinimum \
+        minimum minItems description";
+    let mut pick = |count: usize| {
+        *seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (*seed >> 33) as usize % count
+    };
+    let names: Vec<&str> = KEYWORDS.split(' ').chain(["a", "b[]"]).collect();
+    let keys: Vec<&str> = (0..pick(5)).map(|_| names[pick(names.len())]).collect();
+    let texts = ["object", "array", "a", "b[]", "#", "#/properties/a", "#/anyOf/0", "#/$defs/a"];
+    match pick(if depth == 0 { 3 } else { 9 }) {
+        0 => [json!(true), json!(false), json!(1), json!(null)][pick(4)].clone(),
+        1 | 2 => texts[pick(texts.len())].into(),
+        3 | 4 => keys.iter().map(|_| random_schema(seed, depth - 1)).collect(),
+        _ => keys.into_iter().map(|key| (key, random_schema(seed, depth - 1))).collect(),
+    }
+}
+
+#[test]
+fn any_object_becomes_a_valid_schema_of_one_object() {
+    let schemas = (0..1500).map(|mut seed| random_schema(&mut seed, 4));
+    for schema in schemas.filter(Value::is_object) {
+        for api in [Openai, Anthropic, Google] {
+            let adapted = shown(api, &schema);
+            assert!(matches!(top::as_object(&adapted), Some(Cow::Borrowed(_))), "{schema}");
         }
     }
 }
