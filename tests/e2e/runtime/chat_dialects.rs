@@ -108,3 +108,17 @@ async fn usage_has_cached_and_reasoning_tokens_and_the_cost_and_adds_up_exactly(
     });
     assert_eq!(result["usage"], expected);
 }
+
+#[tokio::test]
+async fn deepseek_gets_reasoning_content_on_other_models_answers_unless_its_server_refuses_that() {
+    let (Runtime { peer, provider, .. }, session) = &mut with_tool().await;
+    provider.next().await.say("Hello");
+    peer.finish_turn().await;
+    peer.ok("session/model/set", json!({"sessionId": session, "model": "p/deepseek-v4-pro"})).await;
+    peer.start_turn(session, "more").await;
+    let request = provider.next().await;
+    assert_eq!(of_answers(&request.body, "reasoning_content"), json!([""]));
+    request.refuse(400, "text/plain", "'messages.2': property 'reasoning_content' is unsupported");
+    assert_eq!(of_answers(&provider.next().await.say("Yes"), "reasoning_content"), json!([null]));
+    assert_eq!(text(&peer.finish_turn().await), "Yes");
+}

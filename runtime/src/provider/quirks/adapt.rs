@@ -1,6 +1,7 @@
 //! Applies a model's quirks to a request.
 
 use jangate_config::ReasoningEffort as Effort;
+use jangate_protocol::event::Message;
 
 use super::Quirk::{self, *};
 use super::effort_name;
@@ -23,6 +24,13 @@ pub(super) fn adapt(
     let mut notice = |text: &str| notices.push(format!("The model `{}` {text}.", model.id));
     if has(MaxCompletionTokens) {
         request.max_tokens_field = "max_completion_tokens";
+    }
+    if is_chat && has(NeedsReasoningContent) && !has(NoAddedReasoningContent) {
+        for message in &mut request.prompt.messages {
+            if let Message::Assistant { extra, .. } = message {
+                extra.entry("reasoning_content").or_insert("".into());
+            }
+        }
     }
 
     let asked = request.settings.reasoning_effort;

@@ -104,10 +104,13 @@ pub(super) fn quirks_of(model: &str) -> Vec<Quirk> {
                 Lacks(Effort::Minimal),
                 version >= Version(3, 7) || version >= Version(3, 0) && is(&["pro"]),
             ),
-            (Lacks(Effort::Xhigh), version < Version(4, 0)),
-            (Lacks(Effort::Max), true),
+            // Gemini 2.5 takes a number of model tokens, which any effort can be turned into.
+            (Lacks(Effort::Xhigh), version.0 == 3),
+            (Lacks(Effort::Max), version >= Version(3, 0)),
         ],
-        Family::Other => Vec::new(),
+        Family::Other => {
+            vec![(NeedsReasoningContent, is(&["deepseek"]) && is(&["v4", "reasoner"]))]
+        }
     };
     rules.into_iter().filter_map(|(quirk, holds)| holds.then_some(quirk)).collect()
 }

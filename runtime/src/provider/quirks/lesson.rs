@@ -41,11 +41,16 @@ impl Sent {
     }
 
     /// A limit on a reply's length is never dropped, since it bounds what the reply can cost.
-    pub(super) fn lessons(&self, error: &ProviderError) -> Vec<Quirk> {
-        let (ErrorKind::SettingRefused(blamed), Some(report)) = (error.kind, &error.report) else {
-            return Vec::new();
-        };
+    pub(super) fn lessons(&self, applied: &[Quirk], error: &ProviderError) -> Vec<Quirk> {
+        let Some(report) = &error.report else { return Vec::new() };
         let is_not_taken = report.mentions(&NOT_TAKEN);
+        if applied.contains(&NeedsReasoningContent)
+            && is_not_taken
+            && report.names("reasoning_content")
+        {
+            return vec![NoAddedReasoningContent];
+        }
+        let ErrorKind::SettingRefused(blamed) = error.kind else { return Vec::new() };
         let has_both = self.has_temperature && self.has_top_p;
         match (blamed, self.effort) {
             (Blamed::Temperature | Blamed::TopP, _) if has_both && report.names("both") => {

@@ -35,6 +35,10 @@ enum Quirk {
     ChatToolsNeedExplicitNone,
     /// On chat completions, that is its name for `max_tokens`.
     MaxCompletionTokens,
+    /// On chat completions it wants `reasoning_content` on every answer, even before it has written one.
+    NeedsReasoningContent,
+    /// The server that runs such a model refuses that field.
+    NoAddedReasoningContent,
 }
 
 /// What this process has found out about each model.
@@ -72,7 +76,7 @@ impl Quirks {
 
     /// Learns from the refusal of a request. Returns whether the next one will differ from it.
     pub(crate) fn learn(&self, model: &Model, adapted: &Adapted, error: &ProviderError) -> bool {
-        let lessons = adapted.sent.lessons(error);
+        let lessons = adapted.sent.lessons(&adapted.applied, error);
         let is_news = lessons.iter().any(|quirk| !adapted.applied.contains(quirk));
         self.with(model, |findings| {
             findings.learned.retain(|quirk| !lessons.contains(quirk));
