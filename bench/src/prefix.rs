@@ -46,7 +46,7 @@ async fn requests(plan: &Plan, api: &str, model: &str) -> Vec<Value> {
         on_pipes(isolated(&plan.jangate, home.path()).args(["agent", "rpc"]));
     peer.handshake().await;
     let options =
-        json!({"cwd": home.path(), "model": format!("p/{model}"), "tools": [read_tool("fetch")]});
+        json!({"builtins": true, "model": format!("p/{model}"), "tools": [read_tool("fetch")]});
 
     // Another thread, so that each turn below has something to recall from project memory.
     let earlier = peer.session(options.clone()).await;

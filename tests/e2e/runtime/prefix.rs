@@ -81,7 +81,8 @@ async fn mcp_tools_are_sorted_and_a_late_server_joins_at_the_next_turn() {
     let server = format!("[jangate.mcp.s]\nurl = 'http://{address}/mcp'\nwait = '10ms'");
     runtime.configure(&(runtime.provider.table() + &server));
     let Runtime { peer, provider, .. } = runtime;
-    let (session, idle) = (peer.session(json!({})).await, peer.session(json!({})).await);
+    let options = json!({"builtins": true});
+    let (session, idle) = (peer.session(options.clone()).await, peer.session(options).await);
 
     peer.start_turn(&session, "Go").await;
     let first = provider.next().await;

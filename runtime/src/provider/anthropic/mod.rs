@@ -162,10 +162,7 @@ fn may_think(messages: &[Value]) -> bool {
     first_reply.is_none_or(|reply| is_thinking(&reply["content"][0]))
 }
 
-fn tool(ToolSpec::Function { mut function }: ToolSpec) -> Value {
-    if let Some(schema) = function.parameters.as_object_mut() {
-        schema.entry("type").or_insert(json!("object"));
-    }
+fn tool(ToolSpec::Function { function }: ToolSpec) -> Value {
     json!({"name": function.name, "description": function.description, "input_schema": function.parameters})
 }
 
