@@ -196,6 +196,10 @@ impl Toolbox {
         let past_server_cap = servers.iter_mut().flat_map(excess).collect();
         let preferred = [&mut builtins, &mut of_turn, &mut of_client];
         let past_provider_cap = adapt::keep_within(self.max_tools(), preferred, &mut servers);
+        // A server may list its tools in another order each time, which would void the provider's cache.
+        servers
+            .iter_mut()
+            .for_each(|tools| tools.sort_by(|one, other| one.name().cmp(other.name())));
         let offered = [builtins, servers.concat(), of_turn, of_client].concat();
         Selection { offered, past_server_cap, past_provider_cap }
     }
