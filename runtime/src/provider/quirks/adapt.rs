@@ -74,6 +74,10 @@ pub(super) fn adapt(
             notice(&format!("does not take {name}{when}, so that is left out"));
         }
     }
+    if has(NoTemperatureAboveOne) && settings.temperature.is_some_and(|it| it > 1.0) {
+        settings.temperature = Some(1.0);
+        notice("does not take a temperature above 1, so it gets 1");
+    }
     if has(NoTopPWithTemperature)
         && settings.temperature.is_some()
         && settings.top_p.take().is_some()

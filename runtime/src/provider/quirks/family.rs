@@ -88,6 +88,7 @@ pub(super) fn quirks_of(model: &str) -> Vec<Quirk> {
                 is(&["fable", "mythos"]) || version >= Version(5, 5) && !is(&["haiku"]);
             vec![
                 (NoTemperature, version >= Version(4, 7)),
+                (NoTemperatureAboveOne, true),
                 (NoTopP, version >= Version(4, 7)),
                 (NoTopPWithTemperature, version >= Version(4, 1)),
                 (NoSamplingWhileReasoning, true),

@@ -22,6 +22,7 @@ const MAX_MODELS: usize = 256;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Quirk {
     NoTemperature,
+    NoTemperatureAboveOne,
     NoTopP,
     NoTopPWithTemperature,
     NoSamplingWhileReasoning,
