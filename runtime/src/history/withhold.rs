@@ -192,7 +192,8 @@ impl History {
                 has_images: !no_images && refused.is_none(),
                 text,
             });
-            if entry.answer().is_some() {
+            // A blank answer is not sent, so what follows it would come directly after the result.
+            if entry.answer().is_some_and(|it| !is_blank(it)) {
                 is_accepted = is_own;
             }
             if is_question {
@@ -226,6 +227,10 @@ impl History {
         };
         self.shown_to(model).iter().take(count).map(line).collect()
     }
+}
+
+fn is_blank(answer: &Answer) -> bool {
+    answer.calls.is_empty() && answer.content.as_ref().is_none_or(|it| it.text().trim().is_empty())
 }
 
 impl Shown<'_> {
