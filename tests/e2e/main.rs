@@ -5,6 +5,7 @@
 mod commands;
 mod layout;
 mod real_model;
+mod strict;
 mod support;
 mod upgrade;
 
@@ -111,6 +112,7 @@ mod runtime {
     mod differences;
     mod edits;
     mod endings;
+    mod every_model;
     mod examples;
     mod gemini;
     mod mcp;
@@ -128,4 +130,5 @@ mod runtime {
     mod structured_output;
     mod threads;
     mod tool_limits;
+    mod vendor_types;
 }
