@@ -47,12 +47,13 @@ const KEY: [&str; 4] = ["api key", "api_key_invalid", "invalid_api_key", "authen
 /// Anthropic and Google report these with status 400, though nothing is wrong with the request.
 const CREDIT: [&str; 5] = ["credit", "balance", "billing", "quota", "usage limit"];
 /// Ordinary rate limits speak of quotas and billing too, so with status 429 only these count.
-const SPENT: [&str; 5] = [
+const SPENT: [&str; 6] = [
     "insufficient_quota",
     "billing_error",
     "billing_hard_limit",
     "insufficient balance",
     "credits are depleted",
+    "used all available credits",
 ];
 const UNKNOWN_MODEL: [&str; 9] = [
     "model_not_found",
@@ -65,6 +66,9 @@ const UNKNOWN_MODEL: [&str; 9] = [
     "deploymentnotfound",
     "no endpoints found for",
 ];
+/// From OpenRouter, and from vLLM and llama-server when they were started without tools.
+const NO_TOOLS: [&str; 3] =
+    ["support tool use", "--enable-auto-tool-choice", "tools param requires"];
 const ONLY_RESPONSES: [&str; 2] = ["only supported in v1/responses", "use the v1/responses"];
 
 /// The status that an error within a stream would have had as a response.
@@ -177,7 +181,8 @@ impl Report {
         use ErrorKind::*;
         let mentions = |phrases: &[&str]| self.mentions(phrases);
         match status {
-            _ if status == 402 || self.is_quota_spent || mentions(&SPENT) => OutOfCredit,
+            _ if status == 402 || self.is_quota_spent => OutOfCredit,
+            _ if mentions(&SPENT) && !self.is_about_conversation(status) => OutOfCredit,
             401 => KeyRefused,
             413 => ContextOverflow,
             // One request is over the quota for a whole minute, so no wait would help.
@@ -186,6 +191,11 @@ impl Report {
             400 | 422 | 500 if mentions(&OVERFLOW) => ContextOverflow,
             400 | 404 if mentions(&ONLY_RESPONSES) => NeedsResponses,
             400 | 403 | 404 | 422 if mentions(&UNKNOWN_MODEL) => UnknownModel,
+            // Judged before images, since the model's name may be one like `qwen-image`.
+            404 if self.names("model") && mentions(&["not found", "does not exist"]) => {
+                UnknownModel
+            }
+            400 | 404 | 500 if mentions(&NO_TOOLS) => ToolsRefused,
             // Groq's model wrote a call that cannot be read. The next attempt may do better.
             400 if mentions(&["tool_use_failed"]) => ServerError,
             400 | 422 if mentions(&REMEDIED) => ContentRefused,
@@ -199,24 +209,31 @@ impl Report {
     fn by_words(&self, status: u16, settings: &ModelSettings) -> ErrorKind {
         use ErrorKind::*;
         let mentions = |phrases: &[&str]| self.mentions(phrases);
+        let of_conversation = if mentions(&SIZE) { ContextOverflow } else { ContentRefused };
         match status {
             // llama-server refuses an image with 500, and OpenRouter with 404.
             400 | 404 | 415 | 422 | 500 if mentions(&IMAGES) => ImagesRefused,
             400 | 403 | 422 | 451 | 500 if mentions(&MODERATION) => ContentRefused,
+            // It may quote a message or a tool's name, so `balance` says nothing of the account.
+            _ if self.is_about_conversation(status) => of_conversation,
             400 | 403 | 422 if mentions(&KEY) => KeyRefused,
             400 | 403 | 422 if mentions(&CREDIT) => OutOfCredit,
             400 if mentions(&["failed_precondition"]) => Account,
-            400 | 422 => {
-                let otherwise = if mentions(&SIZE) { ContextOverflow } else { ContentRefused };
-                self.mentioned_field(settings).unwrap_or(otherwise)
-            }
+            400 | 422 => self.mentioned_field(settings).unwrap_or(of_conversation),
             403 => Account,
-            404 if mentions(&["support tool use"]) => ToolsRefused,
             404 | 410 if mentions(&["model"]) => UnknownModel,
             500 if self.retry_after.is_none() => ServerError,
             408 | 500 | 502.. => Unavailable,
             _ => Unusable,
         }
+    }
+
+    fn is_about_conversation(&self, status: u16) -> bool {
+        let param = self.param.as_deref().unwrap_or_default();
+        matches!(status, 400 | 422)
+            && (param.starts_with("messages")
+                || param.starts_with("input")
+                || CONVERSATION.iter().any(|word| self.names(word)))
     }
 
     /// Judges the field that `param` names, or that the message begins with, as Anthropic's do.
@@ -245,14 +262,6 @@ impl Report {
 
     /// Judges a field that the message only speaks of. Everyday words count only if that setting is in use.
     fn mentioned_field(&self, settings: &ModelSettings) -> Option<ErrorKind> {
-        if self
-            .param
-            .as_deref()
-            .is_some_and(|it| it.starts_with("messages") || it.starts_with("input"))
-            || CONVERSATION.iter().any(|word| self.names(word))
-        {
-            return None;
-        }
         let setting =
             |blamed, is_named: bool| is_named.then_some(ErrorKind::SettingRefused(blamed));
         let names_effort = ["effort", "thinking", "reasoning"].iter().any(|word| self.names(word));

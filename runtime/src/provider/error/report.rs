@@ -5,6 +5,9 @@ use std::time::Duration;
 use jangate_protocol::json;
 use serde_json::Value;
 
+/// No real wait is written longer, and `humantime` panics on some longer texts.
+const MAX_WAIT_BYTES: usize = 20;
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(in crate::provider) struct Report {
     pub(in crate::provider) message: String,
@@ -17,12 +20,18 @@ pub(in crate::provider) struct Report {
     pub(in crate::provider) retry_after: Option<Duration>,
     /// Google's quota is for a whole day, or is zero. It suggests a short wait all the same.
     pub(super) is_quota_spent: bool,
+    /// A proxy or a web site answered. Its words, such as `image/png`, are not about the request.
+    is_web_page: bool,
 }
 
 impl Report {
     /// A body with no message that can be found is itself the message.
     pub(in crate::provider) fn read(body: &[u8]) -> Self {
-        let (outer, raw) = Self::read_one(&String::from_utf8_lossy(body));
+        let body = String::from_utf8_lossy(body);
+        if let Some(title) = page_title(&body) {
+            return Self { message: title.into(), is_web_page: true, ..Self::default() };
+        }
+        let (outer, raw) = Self::read_one(&body);
         // OpenRouter's own message says nothing, and the error of the provider behind it is a string.
         let Some((inner, _)) = raw.map(|raw| Self::read_one(&raw)) else { return outer };
         Self {
@@ -53,8 +62,7 @@ impl Report {
         let codes = [&error["code"], &error["type"], &error["status"]].into_iter();
         let codes = codes.chain(details().map(|it| &it["reason"])).filter_map(Value::as_str);
         let violated = details().find_map(|it| it["fieldViolations"][0]["field"].as_str());
-        let delay =
-            details().find_map(|it| humantime::parse_duration(it["retryDelay"].as_str()?).ok());
+        let delay = details().find_map(|it| duration(it["retryDelay"].as_str()?));
         let status = error["code"].as_u64().filter(|code| (400..600).contains(code));
         let report = Self {
             status: status.map(|status| status as u16),
@@ -69,6 +77,7 @@ impl Report {
                 quota["quotaId"].as_str().is_some_and(|id| id.contains("PerDay"))
                     || quota["quotaValue"] == "0"
             }),
+            is_web_page: false,
             message,
         };
         (report, error["metadata"]["raw"].as_str().map(String::from))
@@ -78,12 +87,12 @@ impl Report {
     pub(in crate::provider) fn mentions(&self, phrases: &[&str]) -> bool {
         let message = self.message.to_lowercase();
         let mut texts = self.codes.iter().chain([&message]);
-        texts.any(|text| phrases.iter().any(|phrase| text.contains(phrase)))
+        !self.is_web_page && texts.any(|text| phrases.iter().any(|phrase| text.contains(phrase)))
     }
 
     /// Whether its message has this whole word.
     pub(in crate::provider) fn names(&self, word: &str) -> bool {
-        words(&self.message).any(|it| it.eq_ignore_ascii_case(word))
+        !self.is_web_page && words(&self.message).any(|it| it.eq_ignore_ascii_case(word))
     }
 }
 
@@ -107,5 +116,16 @@ fn invalid_field(error: &Value) -> Option<(String, &str)> {
 /// An error within a stream has no headers, so OpenAI gives its wait only as "try again in 1.5s".
 fn wait_in(message: &str) -> Option<Duration> {
     let wait = message.split_once("try again in ")?.1.split_whitespace().next()?;
-    humantime::parse_duration(wait.trim_end_matches('.')).ok()
+    duration(wait.trim_end_matches('.'))
+}
+
+fn duration(text: &str) -> Option<Duration> {
+    (text.len() <= MAX_WAIT_BYTES).then(|| humantime::parse_duration(text).ok())?
+}
+
+/// `None` if the body is not markup. A page without a title is given whole.
+fn page_title(body: &str) -> Option<&str> {
+    let page = Some(body.trim()).filter(|it| it.starts_with('<'))?;
+    let title = page.split_once("<title>").and_then(|it| it.1.split_once('<'));
+    Some(title.map_or(page, |it| it.0.trim()))
 }

@@ -37,6 +37,15 @@ fn the_message_decides_where_the_status_does_not() {
         (400, "The reasoning_content in the thinking mode must be passed back", ContentRefused),
         (400, "image exceeds 5 MB maximum", ImagesRefused),
         (400, "Your credit balance is too low", OutOfCredit),
+        (429, "Your team has either used all available credits or…", OutOfCredit),
+        (400, "messages.1.content.0.tool_use.id: billing:0 is no id", ContentRefused),
+        (400, "{'loc': ('messages', 2), 'input': 'insufficient balance'}", ContentRefused),
+        (400, "Invalid content: 'my API key is…'", ContentRefused),
+        (400, "\"auto\" tool choice requires --enable-auto-tool-choice", ToolsRefused),
+        (500, "tools param requires --jinja flag", ToolsRefused),
+        (404, "model \"qwen-image\" not found, try pulling it first", UnknownModel),
+        (404, "The model `phi-4-multimodal` does not exist.", UnknownModel),
+        (404, "No endpoints found that support image input", ImagesRefused),
         (401, "", KeyRefused),
         (402, "", OutOfCredit),
         (403, "Your input was flagged", ContentRefused),
@@ -54,6 +63,15 @@ fn the_message_decides_where_the_status_does_not() {
     ] {
         assert_eq!(kind(status, message), expected, "{status} {message}");
     }
+}
+
+#[test]
+fn a_web_page_is_judged_by_its_status_and_shown_by_its_title() {
+    let page = "\n<!DOCTYPE html><title> Load balancer </title><link type=\"image/png\">";
+    for (status, expected) in [(403, Account), (404, Unusable), (500, ServerError)] {
+        assert_eq!(kind(status, page), expected, "{status}");
+    }
+    assert_eq!(Report::read(page.as_bytes()).message, "Load balancer");
 }
 
 #[test]
@@ -149,6 +167,7 @@ fn a_wait_is_read_from_googles_details_and_openais_words() {
         (json!({"message": "Please try again in 1m2.5s. Visit us."}), Some(62_500)),
         (json!({"message": "Please try again in 20ms."}), Some(20)),
         (json!({"message": "Please try again in a moment."}), None),
+        (json!({"message": format!("try again in {}s1000ms", u64::MAX)}), None),
     ] {
         let wait = Report::read(body.to_string().as_bytes()).retry_after;
         assert_eq!(wait.map(|it| it.as_millis()), millis, "{body}");
