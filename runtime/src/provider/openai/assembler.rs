@@ -183,10 +183,13 @@ fn non_empty(text: Option<String>) -> Option<String> {
 
 fn usage(reported: &Value) -> Usage {
     let count = |place| reported.pointer(place).and_then(Value::as_u64);
+    let (prompt_tokens, total_tokens) = (count("/prompt_tokens"), count("/total_tokens"));
+    // xAI and Gemini leave reasoning out of `completion_tokens`, and count it only in the total.
+    let after_prompt = total_tokens.zip(prompt_tokens).and_then(|(all, it)| all.checked_sub(it));
     Usage {
-        prompt_tokens: count("/prompt_tokens"),
-        completion_tokens: count("/completion_tokens"),
-        total_tokens: count("/total_tokens"),
+        prompt_tokens,
+        completion_tokens: count("/completion_tokens").max(after_prompt),
+        total_tokens,
         cached_tokens: count("/prompt_tokens_details/cached_tokens"),
         cache_write_tokens: count("/prompt_tokens_details/cache_write_tokens"),
         reasoning_tokens: count("/completion_tokens_details/reasoning_tokens"),
@@ -213,6 +216,15 @@ mod tests {
             .iter()
             .map(|call| json!([call.id, call.function.name, call.function.arguments]))
             .collect()
+    }
+
+    #[test]
+    fn the_output_count_includes_reasoning_once() {
+        for (completion, total, expected) in [(2, 41, 32), (32, 41, 32), (2, 0, 2)] {
+            let reported =
+                json!({"prompt_tokens": 9, "completion_tokens": completion, "total_tokens": total});
+            assert_eq!(usage(&reported).completion_tokens, Some(expected), "{reported}");
+        }
     }
 
     #[test]
