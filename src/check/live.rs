@@ -43,7 +43,7 @@ async fn try_model(profile: &Profile, model: &str, timeout: Duration) -> (bool, 
         return (true, vec!["not tried, as only the profile's command knows its provider".into()]);
     }
     let mut trial = Trial::default();
-    let failure = match tokio::time::timeout(timeout, trial.run(profile, model)).await {
+    let failure = match tokio::time::timeout(timeout, trial.run(&profile.providers, model)).await {
         Ok(outcome) => outcome.err().map(|error| format!("{error:#}")),
         Err(_) => {
             let hint = trial

@@ -1,5 +1,5 @@
-//! One small turn with a tool. It runs in a real runtime, on the config that the gateway would
-//! give that, so it takes the same path as a user's turn.
+//! One small turn with a tool. It runs in a real runtime, on a profile's providers and model
+//! tables, so it takes the same path as a user's turn.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, bail};
 use jangate_client::{Client, Link, LinkEnd, Update};
-use jangate_config::{Profile, jan_file};
+use jangate_config::{AgentSettings, Providers, jan_file};
 use jangate_protocol::event::Event;
 use jangate_protocol::rpc::{FailureKind, ToolRespondParams};
 use serde_json::json;
@@ -24,12 +24,13 @@ pub(super) struct Trial {
 }
 
 impl Trial {
-    pub(super) async fn run(&mut self, profile: &Profile, model: &str) -> anyhow::Result<()> {
+    pub(super) async fn run(&mut self, providers: &Providers, model: &str) -> anyhow::Result<()> {
         let home = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
         let home = home.context("cannot make a temporary folder")?;
         let config_file = jan_file::path(home.path());
         config_file.parent().map(fs::create_dir).transpose()?;
-        fs::write(&config_file, profile.child_config())?;
+        // A model is tried once for all profiles, so no profile's `deny` or `max_steps` applies.
+        fs::write(&config_file, jan_file::export(providers, Some(&AgentSettings::default())))?;
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["agent", "rpc"]).env("HOME", home.path()).kill_on_drop(true);
         let mut runtime = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
@@ -62,6 +63,9 @@ impl Trial {
                         .await?;
                     }
                     Event::Notice { text } => self.notices.push(text),
+                    Event::Done { stop_reason, .. } if stop_reason == "length" => {
+                        self.notices.push("Its reply was cut off; raise its max_tokens.".into());
+                    }
                     Event::Retry { reason, .. } => self.last_retry = Some(reason),
                     _ => {}
                 },

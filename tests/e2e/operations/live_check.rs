@@ -56,6 +56,23 @@ async fn a_failure_says_what_to_change_and_the_other_models_are_still_tried() {
 }
 
 #[tokio::test]
+async fn whichever_profile_names_a_model_first_it_is_tried_with_its_table_and_the_tool() {
+    for first in ["command = ['false']", "deny = ['*']"] {
+        let config = format!(
+            "[models.'p/m']\nmax_tokens = 9\n[limits]\nmax_steps = 1\n\
+             [profiles.a]\nmodel = 'p/m'\n{first}\n[profiles.default]\nmodel = 'p/m'\n"
+        );
+        let (_, output) = check(&config, &[], async |provider| {
+            let request = provider.next().await.call(&[("host__weather", r#"{"city":"Oslo"}"#)]);
+            assert_eq!(request["max_tokens"], 9, "{first}");
+            assert_has(provider.next().await.finish("length"), "Sunny");
+        })
+        .await;
+        assert_has(output, "cut off; raise its max_tokens");
+    }
+}
+
+#[tokio::test]
 async fn a_model_that_never_answers_is_given_up() {
     let (code, output) =
         check("[profiles.default]\nmodel = 'p/m'\n", &["--timeout", "300ms"], async |_| {}).await;
