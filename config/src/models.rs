@@ -94,9 +94,11 @@ impl ModelSettings {
     }
 
     /// The model tokens of `context_window` that a prompt has to leave free, if that is known.
+    /// It is at most three quarters, since `max_tokens` may come from a client or a wider table.
     pub fn room_for_reply(&self) -> Option<u32> {
         let window = self.context_window?;
-        Some(self.max_tokens.unwrap_or((window / 4).clamp(1, MAX_DEFAULT_REPLY_TOKENS)))
+        let wanted = self.max_tokens.unwrap_or((window / 4).clamp(1, MAX_DEFAULT_REPLY_TOKENS));
+        Some(wanted.min(window - window / 4))
     }
 }
 

@@ -35,11 +35,14 @@ impl Request {
         if model.endpoint.is_some() {
             prompt.alternate_roles();
         }
+        let mut settings = model.settings.clone();
+        // Many servers refuse every request whose `max_tokens` leaves no room for its prompt.
+        settings.max_tokens = settings.max_tokens.map(|it| settings.room_for_reply().unwrap_or(it));
         Self {
             model: model.id.clone(),
             prompt,
             tools,
-            settings: model.settings.clone(),
+            settings,
             output: None,
             max_tokens_field: "max_tokens",
         }

@@ -95,3 +95,48 @@ async fn a_run_takes_settings_from_flags_and_its_thread_keeps_them() {
         assert_includes(&request, &json!({"temperature": 0.0, "top_p": 0.5, "max_tokens": 9}));
     }
 }
+
+#[tokio::test]
+async fn max_tokens_leaves_a_quarter_of_the_window_whoever_set_it() {
+    for (of_provider, settings) in
+        [("max_tokens = 32000", json!({})), ("", json!({"maxTokens": 100_000}))]
+    {
+        let Runtime { peer, provider, .. } =
+            &mut configured(of_provider, "context_window = 8000").await;
+        let session = peer.session(json!({"settings": settings})).await;
+        peer.start_turn(&session, "q").await;
+        assert_eq!(provider.next().await.body["max_tokens"], 6000);
+    }
+}
+
+/// Starts a turn for which the one before has to be summarised, and returns that request.
+async fn request_for_summary(Runtime { peer, provider, .. }: &mut Runtime) -> Exchange {
+    let session = peer.session(json!({})).await;
+    peer.start_turn(&session, "the first words ".repeat(100)).await;
+    provider.next().await.say("a");
+    peer.finish_turn().await;
+    peer.start_turn(&session, "the next words ".repeat(500)).await;
+    let request = provider.next().await;
+    assert_has(&request.body, "Now write the summary");
+    request
+}
+
+#[tokio::test]
+async fn a_refusal_is_not_taken_for_a_summary() {
+    let mut runtime = configured("", "context_window = 2400").await;
+    let mut request = request_for_summary(&mut runtime).await;
+    request.delta(json!({"refusal": "I cannot help"}));
+    request.finish("stop");
+    let sent = runtime.provider.next().await.body.to_string();
+    assert!(sent.contains("the first words") && !sent.contains("cannot help"), "{sent}");
+}
+
+#[tokio::test]
+async fn a_summary_is_asked_for_again_without_a_setting_that_the_model_does_not_take() {
+    let mut runtime = configured("", "context_window = 2400\ntemperature = 0.5").await;
+    let request = request_for_summary(&mut runtime).await;
+    request.refuse(400, "text/plain", "`temperature` is deprecated for this model.");
+    let again = runtime.provider.next().await.say("gist");
+    assert_eq!(again.get("temperature"), None);
+    assert_has(again, "Now write the summary");
+}

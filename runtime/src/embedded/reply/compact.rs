@@ -7,6 +7,7 @@ use jangate_protocol::excerpt;
 use super::request::{Destination, Question};
 use super::window::Window;
 use super::{Asker, token_estimate};
+use crate::agent::Stop;
 use crate::history::{Entry, Prompt, PromptSize, Summary};
 use crate::provider::{ErrorKind, Model, ProviderError, Reply};
 
@@ -34,7 +35,7 @@ impl Asker<'_> {
         let (summary_before, window) =
             self.history(|it| (it.summary.clone(), Window::of(self.model, it)));
         let to_summarise = |attempt| self.history(|it| cut(it.uncovered(), attempt, window));
-        let mut question = self.question_that_fits(window, may_retry).await;
+        let mut question = self.question_that_fits(window, may_retry).await?;
         let mut attempts = 0..ATTEMPTS;
         let error = loop {
             let fewest = token_estimate::fewest(&question.prompt.messages);
@@ -68,8 +69,12 @@ impl Asker<'_> {
     }
 
     /// Summarises more and more, until the request should fit. The estimate may be wrong, so the
-    /// request is returned even if that fails.
-    async fn question_that_fits(&self, window: Option<Window>, may_retry: bool) -> Question {
+    /// request is returned even if that fails, unless other settings would mend the failure.
+    async fn question_that_fits(
+        &self,
+        window: Option<Window>,
+        may_retry: bool,
+    ) -> Result<Question, ProviderError> {
         let mut question = self.question(may_retry);
         for attempt in 0..ATTEMPTS {
             // What is withheld from the model counts here, since it is held in memory.
@@ -85,11 +90,13 @@ impl Asker<'_> {
             };
             let compacted = self.compact(count, CompactionReason::Preflight).await;
             question = self.question(may_retry);
-            if compacted.is_err() {
-                break;
+            match compacted {
+                Ok(()) => {}
+                Err(error) if error.has_taught => return Err(error),
+                Err(_) => break,
             }
         }
-        question
+        Ok(question)
     }
 
     pub(super) fn question(&self, may_retry: bool) -> Question {
@@ -188,6 +195,11 @@ impl Asker<'_> {
             let question = Question { prompt, tools: Vec::new(), output: None, may_retry: true };
             let mut answer = String::new();
             match self.ask(question, Destination::Private(&mut answer)).await {
+                // Its text would take the place of the whole conversation.
+                Ok(reply) if Stop::of(&reply.stop_reason) == Stop::Filtered => {
+                    let message = "the model refused to summarise the conversation";
+                    return Err(ProviderError::new(ErrorKind::ContentRefused, message));
+                }
                 Ok(_) if answer.trim().is_empty() => {
                     let message = "the model gave an empty summary";
                     return Err(ProviderError::new(ErrorKind::Unusable, message));

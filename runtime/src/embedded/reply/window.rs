@@ -36,8 +36,7 @@ impl Window {
         let reply = ModelSettings { context_window, max_tokens, ..ModelSettings::default() };
         let (all, reply) = (context_window? as usize, reply.room_for_reply()? as usize);
         Some(Self {
-            // A `max_tokens` near the window's size must not have every step summarised.
-            for_prompt: all.saturating_sub(reply + all / MARGIN).max(all / 4),
+            for_prompt: all.saturating_sub(reply + all / MARGIN),
             last: answers().filter(|it| it.author == name).find_map(|it| it.prompt_size),
             has_images: model.settings.takes_images(),
         })
