@@ -174,6 +174,10 @@ impl Assembler {
 
 impl Assemble for Assembler {
     fn accept(&mut self, data: &[u8]) -> Result<(), StreamError> {
+        // Some proxies end every API's stream so.
+        if data.trim_ascii() == b"[DONE]" {
+            return Ok(());
+        }
         let chunk: Chunk = serde_json::from_slice(data)?;
         if chunk.error.is_some() {
             return Err(StreamError::reported(data));
@@ -256,6 +260,16 @@ mod tests {
             let reply = assemble(&[chunk(json!([{"functionCall": {"name": "f"}}]), reason)]);
             let outcome = reply.as_ref().map(|it| &*it.stop_reason).map_err(StreamError::kind);
             assert_eq!(outcome, expected, "{reason}");
+        }
+    }
+
+    #[test]
+    fn a_proxys_end_marker_neither_fails_a_reply_nor_completes_one() {
+        for (reason, is_whole) in [("STOP", true), ("", false)] {
+            let mut assembler = Box::new(Assembler::default());
+            assembler.accept(chunk(json!([]), reason).to_string().as_bytes()).unwrap();
+            assembler.accept(b"[DONE]").unwrap();
+            assert_eq!(assembler.finish().is_ok(), is_whole);
         }
     }
 

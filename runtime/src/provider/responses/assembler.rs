@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use jangate_protocol::event::{Event, ToolCall, Usage};
+use jangate_protocol::event::{Event, FunctionCall, ToolCall, Usage};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -24,6 +24,7 @@ struct StreamEvent {
     r#type: Option<String>,
     /// Text in the events that are read here, and anything in others.
     delta: Option<Value>,
+    arguments: Option<Value>,
     item_id: Option<String>,
     output_index: Option<u64>,
     summary_index: Option<u64>,
@@ -60,6 +61,22 @@ struct Item {
     reasoning: Reasoning,
     has_shown_reasoning: bool,
     call: ToolCall,
+}
+
+impl Item {
+    /// llama-server may name a call by its `call_id`.
+    fn is_named(&self, id: Option<&str>) -> bool {
+        id.is_some_and(|id| self.id.as_deref() == Some(id) || self.call.id == id)
+    }
+
+    fn has_ids_of(&self, item: &Value) -> bool {
+        let is_named = |key| self.is_named(field(item, key));
+        kind_of(item) == Some(self.kind) && (is_named("id") || is_named("call_id"))
+    }
+
+    fn may_be_at(&self, index: Option<u64>) -> bool {
+        index.zip(self.index).is_none_or(|(a, b)| a == b)
+    }
 }
 
 #[derive(Default)]
@@ -114,6 +131,12 @@ impl Assemble for Assembler {
                     self.add_arguments(position, delta);
                 }
             }
+            "function_call_arguments.done" => {
+                let whole = event.arguments.as_ref().and_then(Value::as_str);
+                if let Some(position) = self.find(Kind::Call, id, index) {
+                    self.complete_arguments(position, whole.unwrap_or_default());
+                }
+            }
             "output_item.added" => self.begin_item(&event.item.unwrap_or_default(), index)?,
             "output_item.done" => self.end_item(&event.item.unwrap_or_default(), index)?,
             kind @ ("completed" | "incomplete") => {
@@ -153,13 +176,12 @@ impl Assemble for Assembler {
 }
 
 impl Assembler {
-    /// The unfinished item that an event is about. llama-server may name a call by its `call_id`.
+    /// The unfinished item that an event is about.
     fn find(&self, kind: Kind, id: Option<&str>, index: Option<u64>) -> Option<usize> {
         let open =
             || self.items.iter().enumerate().rev().filter(|(_, it)| it.kind == kind && !it.is_done);
-        let named = id
-            .and_then(|id| open().find(|(_, it)| it.id.as_deref() == Some(id) || it.call.id == id));
-        let placed = || open().find(|(_, it)| index.zip(it.index).is_none_or(|(a, b)| a == b));
+        let named = id.and_then(|_| open().find(|(_, it)| it.is_named(id)));
+        let placed = || open().find(|(_, it)| it.may_be_at(index));
         named.or_else(placed).map(|(position, _)| position)
     }
 
@@ -195,21 +217,45 @@ impl Assembler {
     /// Reasoning is not read here: its encrypted content is whole only when the item is done.
     fn begin_item(&mut self, item: &Value, index: Option<u64>) -> Result<(), StreamError> {
         let Some(kind) = kind_of(item) else { return Ok(()) };
-        let position = self.add(kind, field(item, "id"), index)?;
+        // This event can come twice, or after the item's first delta.
+        let id = field(item, "id");
+        let is_begun =
+            |it: &Item| it.kind == kind && !it.is_done && it.is_named(id) && it.may_be_at(index);
+        let begun = self.items.iter().rposition(is_begun);
+        let position = begun.map_or_else(|| self.add(kind, id, index), Ok)?;
         self.read_labels(position, item);
         Ok(())
     }
 
-    /// Takes a finished item, and shows whatever of it has not streamed.
     fn end_item(&mut self, item: &Value, index: Option<u64>) -> Result<(), StreamError> {
         let Some(kind) = kind_of(item) else { return Ok(()) };
-        let id = field(item, "id");
-        let position = self.find_or_add(kind, id.or(field(item, "call_id")), index)?;
+        let id = field(item, "id").or(field(item, "call_id"));
+        // Some servers give all calls one id, so a repeat must have the same call too.
+        let is_repeat = |it: &Item| {
+            let FunctionCall { name, arguments } = &it.call.function;
+            it.is_done
+                && it.has_ids_of(item)
+                && it.may_be_at(index)
+                && name == field(item, "name").unwrap_or_default()
+                && field(item, "arguments").is_none_or(|whole| whole == arguments)
+        };
+        let position = match self.find(kind, id, index) {
+            Some(open) if self.items[open].has_ids_of(item) => open,
+            _ if self.items.iter().any(is_repeat) => return Ok(()),
+            Some(open) => open,
+            None => self.add(kind, id, index)?,
+        };
+        self.complete(position, item);
+        Ok(())
+    }
+
+    /// Takes a finished item, and shows whatever of it has not streamed.
+    fn complete(&mut self, position: usize, item: &Value) {
         self.read_labels(position, item);
         let own = &mut self.items[position];
-        (own.id, own.is_done) = (id.map(String::from), true);
+        (own.id, own.is_done) = (field(item, "id").map(String::from), true);
         let list = |key: &str| item[key].as_array().map_or(&[][..], Vec::as_slice);
-        match kind {
+        match own.kind {
             Kind::Message if own.text.is_empty() => {
                 for part in list("content") {
                     self.has_refused |= field(part, "refusal").is_some();
@@ -233,14 +279,18 @@ impl Assembler {
                 }
             }
             Kind::Call => {
-                let Some(whole) = field(item, "arguments") else { return Ok(()) };
-                match whole.strip_prefix(own.call.function.arguments.as_str()) {
-                    Some(rest) => self.add_arguments(position, rest.into()),
-                    None => own.call.function.arguments = whole.into(),
-                }
+                self.complete_arguments(position, field(item, "arguments").unwrap_or_default())
             }
         }
-        Ok(())
+    }
+
+    fn complete_arguments(&mut self, position: usize, whole: &str) {
+        let streamed = &mut self.items[position].call.function.arguments;
+        match whole.strip_prefix(streamed.as_str()) {
+            Some(rest) => self.add_arguments(position, rest.into()),
+            None if whole.is_empty() => {}
+            None => *streamed = whole.into(),
+        }
     }
 
     /// A message's phase, or a call's id and name. The client is told of a call once it has a name.
@@ -296,13 +346,35 @@ impl Assembler {
         }
     }
 
-    fn end(&mut self, response: Response, is_incomplete: bool) -> Result<(), StreamError> {
-        // This repeats the items, but some servers give them new ids. Read twice, a call would run twice.
-        if self.items.iter().all(|item| !item.is_done) {
-            for (item, index) in response.output.iter().flatten().zip(0..) {
-                self.end_item(item, Some(index))?;
-            }
+    /// Takes what only the last event's list of items has. Some servers give the items new ids and
+    /// indexes there, so one whose id is unknown stands for the next of its kind that no id names.
+    fn complete_all(&mut self, listed: &[Value]) -> Result<(), StreamError> {
+        if listed.len() > MAX_ITEMS {
+            return Err(StreamError::TooManyItems(MAX_ITEMS));
         }
+        let mut unpaired: Vec<usize> = (0..self.items.len()).collect();
+        let mut pair = |fits: &dyn Fn(usize) -> bool| {
+            unpaired.iter().position(|own| fits(*own)).map(|at| unpaired.remove(at))
+        };
+        let by_id: Vec<_> =
+            listed.iter().map(|item| pair(&|own| self.items[own].has_ids_of(item))).collect();
+        let has_streamed_text = self.text_bytes > 0;
+        for (item, named) in listed.iter().zip(by_id) {
+            let Some(kind) = kind_of(item) else { continue };
+            let position = match named.or_else(|| pair(&|own| self.items[own].kind == kind)) {
+                // Its text may have streamed as part of another message.
+                _ if kind == Kind::Message && named.is_none() && has_streamed_text => continue,
+                Some(own) if self.items[own].is_done => continue,
+                Some(own) => own,
+                None => self.add(kind, None, None)?,
+            };
+            self.complete(position, item);
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, response: Response, is_incomplete: bool) -> Result<(), StreamError> {
+        self.complete_all(&response.output.unwrap_or_default())?;
         self.usage = response.usage.as_ref().map(usage);
         let is_incomplete = is_incomplete || response.status.as_deref() == Some("incomplete");
         let details = response.incomplete_details.unwrap_or_default();

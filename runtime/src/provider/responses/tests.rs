@@ -56,6 +56,10 @@ fn completed() -> Value {
     json!({"type": "response.completed", "response": {"status": "completed", "error": null}})
 }
 
+fn completed_with(output: &[Value]) -> Value {
+    json!({"type": "response.completed", "response": {"output": output}})
+}
+
 fn incomplete(reason: &str) -> Value {
     json!({"type": "response.incomplete", "response": {"incomplete_details": {"reason": reason}}})
 }
@@ -88,7 +92,7 @@ fn items_go_back_as_they_came_whichever_events_carried_them() {
         message("msg_2", "final_answer", "Done"),
         call("b", r#"{"n":1}"#),
     ];
-    let last = json!({"type": "response.completed", "response": {"output": items}});
+    let last = completed_with(&items);
     let only_done: Vec<_> = items.iter().map(done).collect();
     let both = items.iter().flat_map(|item| [added(item), done(item)]).collect();
     let only_added = items.iter().map(added).collect();
@@ -97,6 +101,34 @@ fn items_go_back_as_they_came_whichever_events_carried_them() {
         let read = read(&events).unwrap();
         assert_eq!((&*read.text, &*read.reply.stop_reason), ("Voilà\n\nDone", "tool_calls"));
         assert_eq!(read.replayed(), json!(items));
+    }
+}
+
+#[test]
+fn nothing_is_lost_or_doubled_when_events_are_missing_repeated_or_late() {
+    let (said, a, b) = (message("m", "", "Hi"), call("a", "[1]"), call("b", "[2]"));
+    let (renamed, new_a, new_b) = (message("z", "", "Hi"), call("x", "[1]"), call("y", "[2]"));
+    let (blank, bare_a, bare_b) = (message("m", "", ""), call("a", ""), call("b", ""));
+    let mut hi = delta("output_text", "m", "Hi");
+    hi["output_index"] = json!(0);
+    let arguments = json!({"type": "response.function_call_arguments.done", "item_id": "fc_b", "arguments": "[2]"});
+    let all = || completed_with(&[said.clone(), a.clone(), b.clone()]);
+    for events in [
+        vec![done(&said), all()],
+        vec![done(&said), done(&b), all()],
+        vec![done(&said), done(&a), added(&bare_b), all()],
+        vec![done(&said), done(&a), added(&bare_b), arguments, completed()],
+        vec![done(&said), done(&said), done(&a), added(&bare_b), done(&a), done(&b), all()],
+        vec![done(&said), added(&bare_a), added(&bare_a), done(&a), done(&b), completed()],
+        vec![hi.clone(), added(&blank), done(&said), done(&a), done(&b), completed()],
+        vec![hi, done(&a), completed_with(&[reasoning("r"), renamed, new_a, new_b])],
+        // Two calls with one id.
+        vec![done(&said), done(&a), done(&call("a", "[2]")), completed()],
+    ] {
+        let Read { text, reply, .. } = read(&events).unwrap();
+        let mut calls: Vec<_> = reply.tool_calls.iter().map(|it| &*it.function.arguments).collect();
+        calls.sort_unstable();
+        assert_eq!((&*text, calls), ("Hi", vec!["[1]", "[2]"]), "{}", json!(events));
     }
 }
 
@@ -175,10 +207,14 @@ fn each_ending_has_its_stop_reason_or_its_error() {
         assert_eq!(failure.kind(), ErrorKind::ContextOverflow);
         assert_eq!(failure.to_string(), error["message"].as_str().unwrap());
     }
-    let failure = |event, count| read(&vec![event; count]).err().unwrap();
-    assert!(matches!(failure(done(&call("a", "{}")), 1), StreamError::CutShort));
-    assert!(matches!(failure(added(&call("a", "")), 257), StreamError::TooManyCalls));
-    assert!(matches!(failure(added(&reasoning("r")), 1025), StreamError::TooManyItems(_)));
+    let failure = |event: fn(&str) -> Value, count: usize| {
+        read(&Vec::from_iter((0..count).map(|n| event(&n.to_string())))).err().unwrap()
+    };
+    assert!(matches!(failure(|id| done(&call(id, "{}")), 1), StreamError::CutShort));
+    assert!(matches!(failure(|id| added(&call(id, "")), 257), StreamError::TooManyCalls));
+    assert!(matches!(failure(|id| added(&reasoning(id)), 1025), StreamError::TooManyItems(_)));
+    let listing = |_: &str| completed_with(&vec![json!({}); 1025]);
+    assert!(matches!(failure(listing, 1), StreamError::TooManyItems(_)));
 }
 
 #[test]
