@@ -196,7 +196,12 @@ fn responses_is_the_default_at_openais_own_address_and_only_for_the_embedded_run
         let profiles = "[profiles.own]\nmodel = 'openai/m'\n\
                         [profiles.jan]\nmodel = 'openai/m'\ncommand = ['jan']";
         let config = folder.load(format!("{file}\n{profiles}"), env).unwrap();
-        assert!(!config.profiles["jan"].child_config().contains("api_type"));
+        // Jan would follow our default too if it were written out, so only what was set is.
+        let for_command = config.profiles["jan"].child_config();
+        assert_eq!(
+            for_command.contains("api_type"),
+            (file.clone() + &jans_file).contains("api_type")
+        );
         folder.write(".jan/config.toml", config.profiles["own"].child_config());
         let in_child = jan_file::import(folder.0.path()).unwrap().providers;
         assert_eq!(in_child.by_name["openai"].api(), api, "{file} {env:?} {jans_file}");

@@ -89,19 +89,13 @@ pub fn import(home: &Path) -> Result<RuntimeConfig, ConfigError> {
 
 /// The text of the file, with the providers' keys in it. `agent` is for the embedded runtime.
 pub fn export(providers: &Providers, agent: Option<&AgentSettings>) -> String {
-    let mut file = File {
+    let file = File {
         default_model: providers.default_model.clone(),
         sandbox: agent.and_then(|agent| agent.sandbox),
         providers: providers.by_name.iter().map(|(name, it)| (name.clone(), it.into())).collect(),
         models: agent.map(|_| providers.models.clone()).unwrap_or_default(),
         jangate: agent.cloned(),
     };
-    if agent.is_none() {
-        // Jan speaks chat completions to any address, unless it is told otherwise.
-        for table in file.providers.values_mut() {
-            table.api_type.take_if(|api| *api == ApiType::Openai);
-        }
-    }
     toml::to_string(&file).expect("strings, lists and tables are always valid TOML")
 }
 
