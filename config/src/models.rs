@@ -35,6 +35,8 @@ pub struct ModelSettings {
     pub context_window: Option<u32>,
     /// `false` for a model that cannot see images. It is then sent none.
     pub images: Option<bool>,
+    /// The most tools in one request. The default is what the API's vendor takes, such as OpenAI's 128.
+    pub max_tools: Option<u32>,
     /// How long Anthropic's API caches a prompt: `"5m"`, which is the default, `"1h"` or `"off"`.
     pub cache: Option<PromptCache>,
     /// Merged into each request as it is, in the API's own spelling.
@@ -76,6 +78,7 @@ impl ModelSettings {
             reasoning_effort,
             context_window,
             images,
+            max_tools,
             cache,
             extra,
         } = above;
@@ -85,6 +88,7 @@ impl ModelSettings {
         self.reasoning_effort = reasoning_effort.or(self.reasoning_effort);
         self.context_window = context_window.or(self.context_window);
         self.images = images.or(self.images);
+        self.max_tools = max_tools.or(self.max_tools);
         self.cache = cache.or(self.cache);
         merge_json(&mut self.extra, extra);
     }

@@ -405,6 +405,7 @@ fn the_more_specific_table_wins_key_by_key() {
         reasoning_effort: Some(ReasoningEffort::Low),
         context_window: Some(900),
         images: Some(false),
+        max_tools: None,
         cache: None,
         extra: serde_json::from_value(extra).unwrap(),
     };

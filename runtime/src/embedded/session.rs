@@ -203,7 +203,9 @@ impl AgentSession for EmbeddedSession {
             }
         };
         let turn = SharedTurn::new(turn);
-        let tool_rules = model.remote_api().map(|api| ToolRules::of(api, &model.id));
+        let tool_rules = model
+            .remote_api()
+            .map(|api| ToolRules::of(api, &model.id).with_max_tools(model.settings.max_tools));
         let mut worker = EmbeddedWorker {
             session: self.clone(),
             thread_id,

@@ -3,7 +3,7 @@
 //!
 //! `<SYSTEM>` tells the model that a note is not the user's words. This crate never reads it back.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jangate_protocol::content::{Content, Part};
 use jangate_protocol::event::{FunctionCall, Message, ToolCall};
@@ -34,6 +34,8 @@ pub(crate) struct Prompt {
     pub(crate) messages: Vec<Message>,
     /// The calls whose results are not successes.
     pub(crate) failed_calls: HashSet<String>,
+    /// By call, the arguments that are JSON but no object. The messages have `{}` in their place.
+    pub(crate) bare_arguments: HashMap<String, String>,
     /// False if the model refuses to cache, or no later request will begin as this one does.
     pub(crate) may_be_cached: bool,
     /// The calls whose results a user message may directly follow.
@@ -131,14 +133,11 @@ impl<'a> PromptBuilder<'a> {
         let is_own = answer.author.as_deref() == Some(self.model);
         let if_wanted =
             |fields: &Map<_, _>| if shown.has_reasoning { fields.clone() } else { Map::new() };
-        let calls = answer.calls.iter().map(|call| ToolCall {
-            id: self.id(&call.id, is_own),
-            function: FunctionCall {
-                name: name(&call.name),
-                arguments: arguments(shown.arguments(&call.arguments)),
-            },
-            extra: if_wanted(&call.attached),
-            ..ToolCall::default()
+        let calls = answer.calls.iter().map(|call| {
+            let id = self.id(&call.id, is_own);
+            let arguments = self.arguments(&id, shown.arguments(&call.arguments));
+            let function = FunctionCall { name: name(&call.name), arguments };
+            ToolCall { id, function, extra: if_wanted(&call.attached), ..ToolCall::default() }
         });
         let tool_calls: Vec<ToolCall> = calls.collect();
         let ids: Vec<String> = tool_calls.iter().map(|call| call.id.clone()).collect();
@@ -170,6 +169,18 @@ impl<'a> PromptBuilder<'a> {
         unmatched.into_iter().for_each(|(shown, result)| self.unmatched_result(shown, result));
     }
 
+    /// Servers parse the arguments in a history, and refuse all but an object.
+    fn arguments(&mut self, call_id: &str, saved: String) -> String {
+        let text = json::repaired(saved);
+        if serde_json::from_str::<IgnoredAny>(&text).is_ok() {
+            if text.trim_start().starts_with('{') {
+                return text;
+            }
+            self.prompt.bare_arguments.insert(call_id.into(), text);
+        }
+        "{}".into()
+    }
+
     /// A model accepts its own ids. Others are replaced by a hash, which is the same in each request.
     fn id(&mut self, saved: &str, is_own: bool) -> String {
         let suits_all =
@@ -192,14 +203,6 @@ fn name(saved: &str) -> String {
     } else {
         saved.chars().take(MAX_NAME_LENGTH).map(plain).collect()
     }
-}
-
-/// Servers parse the arguments in a history, and refuse all but an object.
-fn arguments(saved: String) -> String {
-    let text = json::repaired(saved);
-    let is_object =
-        text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(&text).is_ok();
-    if is_object { text } else { "{}".into() }
 }
 
 /// Tells a model of calls that it cannot see, so that it does not repeat them by accident.

@@ -8,9 +8,10 @@ use jangate_config::AgentSettings;
 use jangate_protocol::event::{Message, ToolCall};
 use jangate_protocol::tools::{FunctionSpec, ToolSpec, advertised_name};
 
-use super::adapt::{self, MAX_OF_ONE_SERVER, Respelling, ToolRules};
+use super::adapt::{self, MAX_OF_ONE_SERVER, ToolRules, Translation};
 use super::mcp::{McpError, Server};
 use super::{AnyTool, Call, PlannedCall, Project, Reach, ToolError, ToolResources, builtin};
+use crate::history::Prompt;
 
 #[derive(Clone)]
 pub(crate) struct Toolbox {
@@ -130,27 +131,41 @@ impl Toolbox {
         adapt::notice(&past_server_cap, &past_provider_cap, self.max_tools())
     }
 
-    /// Gives the arguments of a prompt's calls the names that the model is shown.
-    pub(crate) fn respell_arguments(&self, messages: &mut [Message]) {
-        let respellings: HashMap<_, _> = self.respellings().collect();
-        for message in messages {
-            if let Message::Assistant { tool_calls, .. } = message {
-                respell(tool_calls, &respellings);
+    /// Gives the arguments of a prompt's calls the form that the model is shown.
+    pub(crate) fn translate_arguments(&self, prompt: &mut Prompt) {
+        let translations = self.translations();
+        for message in &mut prompt.messages {
+            let Message::Assistant { tool_calls, .. } = message else { continue };
+            for ToolCall { id, function, .. } in tool_calls {
+                if let Some(translation) = translations.get(&function.name) {
+                    translation.for_model(&mut function.arguments, prompt.bare_arguments.get(id));
+                }
             }
         }
     }
 
-    /// Gives the arguments of a reply's calls the names that their tools declared.
+    /// Gives the arguments of a reply's calls the form that their tools declared.
     pub(crate) fn restore_arguments(&self, calls: &mut [ToolCall]) {
-        respell(calls, &self.respellings().map(|(tool, it)| (tool, it.reversed())).collect());
+        let translations = self.translations();
+        for ToolCall { function, .. } in calls {
+            if let Some(translation) = translations.get(&function.name) {
+                translation.for_tool(&mut function.arguments);
+            }
+        }
     }
 
-    /// Each with its tool's name.
-    fn respellings(&self) -> impl Iterator<Item = (String, Respelling)> {
-        self.offered().filter_map(|tool| {
-            let respelling = self.rules?.respelling(&tool.definition.function.parameters)?;
-            Some((tool.name().into(), respelling))
-        })
+    /// Whether the model writes this tool's arguments in another form than the tool declared.
+    pub(crate) fn is_translated(&self, name: &str) -> bool {
+        self.find(name).is_some_and(|tool| self.translation(&tool).is_some())
+    }
+
+    /// By their tools' names.
+    fn translations(&self) -> HashMap<String, Translation> {
+        self.offered().filter_map(|it| Some((it.name().into(), self.translation(&it)?))).collect()
+    }
+
+    fn translation(&self, tool: &AnyTool) -> Option<Translation> {
+        self.rules?.translation(&tool.definition.function.parameters)
     }
 
     #[cfg(test)]
@@ -159,12 +174,9 @@ impl Toolbox {
     }
 
     pub(crate) async fn plan(&self, call: &Call) -> Result<PlannedCall, ToolError> {
-        let mut args = call.parse_args()?;
+        let args = call.parse_args()?;
         let tool =
             self.find(call.name()).ok_or_else(|| ToolError::UnknownTool(call.name().into()))?;
-        if self.rules.is_some() {
-            args = adapt::unwrapped(&tool.definition.function.parameters, args);
-        }
         tool.plan(args).await
     }
 
@@ -209,13 +221,5 @@ impl Toolbox {
         !self.settings.denies(tool.name())
             && self.allowed_names.as_ref().is_none_or(is_named)
             && (!self.is_read_only || tool.definition.effects.is_read_only())
-    }
-}
-
-fn respell(calls: &mut [ToolCall], by_tool: &HashMap<String, Respelling>) {
-    for ToolCall { function, .. } in calls {
-        if let Some(respelling) = by_tool.get(&function.name) {
-            respelling.apply_to_arguments(&mut function.arguments);
-        }
     }
 }

@@ -66,22 +66,40 @@ async fn each_api_is_shown_objects_and_calls_are_checked_against_the_declared_sc
 }
 
 #[tokio::test]
-async fn only_anthropic_sees_the_other_name_of_an_argument_that_it_would_refuse() {
+async fn only_the_provider_sees_a_renamed_or_wrapped_argument() {
     let schema = json!({"type": "object", "properties": {"filter[id]": {}, "n": {}}, "required": ["filter[id]"]});
-    let params = json!({"tools": [tool_with("t", schema)]});
-    let (Runtime { peer, provider, .. }, _) = &mut start("anthropic", "", params).await;
+    let tools =
+        [tool_with("t", schema), tool_with("list", json!({"type": "array"})), read_tool("plain")];
+    let (Runtime { peer, provider, .. }, _) =
+        &mut start("anthropic", "", json!({"tools": tools})).await;
     let request = provider.next().await;
     let shown = tools_in(&request.body)[0].1;
     let name = shown["required"][0].as_str().unwrap();
     assert!(name.starts_with("arg_filter_id_"), "{name}");
     assert_eq!(shown["properties"], json!({name: {}, "n": {}}));
-    let written = json!({name: 7, "n": 1});
-    request.call(&[("host__t", &written.to_string())]);
+    let written = [json!({name: 7, "n": 1}), json!({"value": [1]}), json!({"value": [2]})];
+    let [renamed, wrapped, plain] = written.each_ref().map(Value::to_string);
+    request.call(&[("host__t", &renamed), ("host__list", &wrapped), ("host__plain", &plain)]);
 
-    let declared = json!({"filter[id]": 7, "n": 1});
-    assert_eq!(peer.event("tool_call").await["args"], declared);
-    assert_eq!(answer_call(peer, "ok").await["args"], declared);
-    assert_eq!(provider.next().await.say("done")["messages"][1]["content"][0]["input"], written);
+    let declared = [json!({"filter[id]": 7, "n": 1}), json!([1]), json!({"value": [2]})];
+    let mut streamed = String::new();
+    let first_call = loop {
+        let event = peer.next().await["params"]["event"].take();
+        match event["type"].as_str() {
+            Some("tool_call_args_delta") => streamed += event["delta"].as_str().unwrap(),
+            Some("tool_call") => break event,
+            _ => {}
+        }
+    };
+    assert_eq!(streamed, plain);
+    let calls = [first_call, peer.event("tool_call").await, peer.event("tool_call").await];
+    assert_eq!(calls.map(|mut it| it["args"].take()), declared);
+    for args in declared {
+        assert_eq!(answer_call(peer, "ok").await["args"], args);
+    }
+    let body = provider.next().await.say("done");
+    let sent = body["messages"][1]["content"].as_array().unwrap().iter().map(|it| &it["input"]);
+    assert_eq!(Vec::from_iter(sent), written.each_ref());
 }
 
 /// An MCP server with as many tools as its path says, and no `properties` in their schemas.
@@ -110,7 +128,13 @@ async fn mcp_tools_give_way_first_and_one_notice_a_turn_names_those_left_out() {
     let config =
         format!("[jangate]\ndeny = ['mcp__big__t0']\n{}{}", server("big", 131), server("small", 3));
     let params = json!({"builtins": true, "tools": [read_tool("t")]});
-    for (api, is_capped) in [("openai", true), ("anthropic", false)] {
+    for (api, table, is_capped) in [
+        ("openai", "", true),
+        ("anthropic", "", false),
+        ("openai", "[models.'*']\nmax_tools = 1000", false),
+        ("anthropic", "[models.'*']\nmax_tools = 128", true),
+    ] {
+        let config = format!("{config}{table}");
         let (Runtime { peer, provider, .. }, _) = &mut start(api, &config, params.clone()).await;
         let body = provider.next().await.call(&[("mcp__big__t130", "{}")]);
         provider.next().await.say("done");

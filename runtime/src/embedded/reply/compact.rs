@@ -102,7 +102,7 @@ impl Asker<'_> {
     pub(super) fn question(&self, may_retry: bool) -> Question {
         let mut prompt =
             self.history(|it| it.prompt(&self.worker.system_prompt, &self.model.name()));
-        self.worker.tools.respell_arguments(&mut prompt.messages);
+        self.worker.tools.translate_arguments(&mut prompt);
         Question { prompt, tools: self.worker.tools.specs(), output: None, may_retry }
     }
 

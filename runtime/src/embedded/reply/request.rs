@@ -80,8 +80,17 @@ impl Asker<'_> {
         let (clients, events) = (&self.worker.session.agent.0.http, &self.worker.events);
         events.emit(Event::RequestProvenance(provenance.clone())).await;
         let mut stream = self.model.open(clients, payload, &self.worker.thread_id).await?;
+        // A frontend builds a call from its deltas, so it gets none that the tool would not take.
+        let mut translated_calls = Vec::new();
         while let Some(delta) = stream.next().await? {
             *has_output = true;
+            match &delta {
+                Event::ToolCallStarted { id, name } if self.worker.tools.is_translated(name) => {
+                    translated_calls.push(id.clone());
+                }
+                Event::ToolCallArgsDelta { id, .. } if translated_calls.contains(id) => continue,
+                _ => {}
+            }
             let text = if let Event::Token { text } = &delta { text.as_str() } else { "" };
             match destination {
                 Destination::Private(reply) => reply.push_str(text),

@@ -39,7 +39,7 @@ pub(in crate::tools) fn notice(
 ) -> Option<String> {
     let causes = [
         (format!("An MCP server can offer {MAX_OF_ONE_SERVER} tools"), past_server),
-        (format!("The model takes {max} tools"), past_provider),
+        (format!("The model's `max_tools` is {max}"), past_provider),
     ];
     let sentence = |(cause, tools): (String, &[AnyTool])| {
         let names: Vec<&str> = tools.iter().take(MAX_NAMED).map(AnyTool::name).collect();

@@ -4,6 +4,7 @@
 //! Only what the model is shown changes. A call is still checked against the tool's own schema, so
 //! whatever is left out here is still enforced.
 
+mod arguments;
 mod count;
 mod names;
 mod references;
@@ -17,11 +18,10 @@ use std::borrow::Cow;
 use jangate_config::ApiType;
 use serde_json::{Value, json};
 
+pub(super) use self::arguments::Translation;
+use self::arguments::WRAPPER;
 pub(super) use self::count::{MAX_OF_ONE_SERVER, keep_within, notice};
-pub(super) use self::names::Respelling;
-
-/// The one argument of a tool whose own schema takes no object.
-const WRAPPER: &str = "value";
+use self::names::Respelling;
 
 /// What one provider refuses, beyond what all of them do.
 #[derive(Debug, Clone, Copy)]
@@ -52,36 +52,39 @@ impl ToolRules {
         }
     }
 
+    /// The operator's number replaces the usual one.
+    pub(crate) fn with_max_tools(self, max: Option<u32>) -> Self {
+        Self { max_tools: max.map_or(self.max_tools, |it| it as usize), ..self }
+    }
+
     /// What the model is shown in place of `schema`. `None` if the provider takes it as it is.
     pub(super) fn adapt(self, schema: &Value) -> Option<Value> {
-        let mut adapted = match top::as_object(schema) {
-            Some(Cow::Borrowed(_))
-                if self.respelling(schema).is_none() && repair::is_accepted(schema, self) =>
-            {
-                return None;
-            }
-            Some(object) => repair::rewrite(&object, schema, self),
-            None => {
-                let wrapped = json!({"type": "object", "properties": {WRAPPER: schema}, "required": [WRAPPER]});
-                repair::rewrite(&wrapped, schema, self)
-            }
+        let Some(object) = top::as_object(schema) else {
+            let wrapped =
+                json!({"type": "object", "properties": {WRAPPER: schema}, "required": [WRAPPER]});
+            return Some(repair::rewrite(&wrapped, schema, self));
         };
-        if let Some(respelling) = self.respelling(schema) {
+        let respelling = self.respelling(&object);
+        let has_plain_top = matches!(object, Cow::Borrowed(_)) && respelling.is_none();
+        if has_plain_top && repair::is_accepted(schema, self) {
+            return None;
+        }
+        let mut adapted = repair::rewrite(&object, schema, self);
+        if let Some(respelling) = respelling {
             respelling.apply_to_schema(&mut adapted);
         }
         Some(adapted)
     }
 
-    /// `None` if the model sees each of the schema's arguments under its own name.
-    pub(super) fn respelling(self, schema: &Value) -> Option<Respelling> {
-        self.has_plain_names.then(|| Respelling::of(&*top::as_object(schema)?)).flatten()
+    /// `None` if the model writes arguments just as `schema` declares them.
+    pub(super) fn translation(self, schema: &Value) -> Option<Translation> {
+        match top::as_object(schema) {
+            Some(object) => self.respelling(&object).map(Translation::Respelled),
+            None => Some(Translation::Wrapped),
+        }
     }
-}
 
-/// The arguments for a tool with this `schema`, from those that a model wrote for the adapted one.
-pub(super) fn unwrapped(schema: &Value, mut args: Value) -> Value {
-    match args.get_mut(WRAPPER) {
-        Some(value) if top::as_object(schema).is_none() => value.take(),
-        _ => args,
+    fn respelling(self, object: &Value) -> Option<Respelling> {
+        self.has_plain_names.then(|| Respelling::of(object)).flatten()
     }
 }

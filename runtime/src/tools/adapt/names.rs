@@ -1,6 +1,4 @@
 //! Other names for the arguments whose own names a provider refuses, such as `filter[id]`.
-//!
-//! Only the provider sees them. Calls are saved, and shown to clients, with the tool's own names.
 
 use std::collections::HashMap;
 
@@ -26,8 +24,8 @@ impl Respelling {
         (!names.is_empty()).then_some(Self(names))
     }
 
-    pub(in crate::tools) fn reversed(self) -> Self {
-        Self(self.0.into_iter().map(|(from, to)| (to, from)).collect())
+    pub(super) fn reversed(&self) -> Self {
+        Self(self.0.iter().map(|(from, to)| (to.clone(), from.clone())).collect())
     }
 
     pub(super) fn apply_to_schema(&self, object: &mut Value) {
@@ -42,7 +40,7 @@ impl Respelling {
     }
 
     /// Arguments that have none of the names, or are no JSON object, stay as they were written.
-    pub(in crate::tools) fn apply_to_arguments(&self, arguments: &mut String) {
+    pub(super) fn apply_to_arguments(&self, arguments: &mut String) {
         if let Ok(Value::Object(mut args)) = json::tree(&json::repaired(arguments.clone()))
             && args.keys().any(|name| self.0.contains_key(name))
         {

@@ -71,7 +71,7 @@ fn any_top_becomes_one_object_that_takes_the_same_arguments() {
                 expected["required"] = required.clone();
             }
             assert_eq!(adapted, expected, "{schema}");
-            assert_eq!(unwrapped(&schema, json!({"value": 1})), json!({"value": 1}));
+            assert!(ToolRules::of(api, "m").translation(&schema).is_none(), "{schema}");
         }
     }
 }
@@ -98,7 +98,14 @@ fn a_schema_that_takes_no_object_becomes_the_one_argument() {
         [json!({"type": "string"}), json!({"enum": ["a"]}), json!({"anyOf": [{"const": "a"}]})]
     {
         assert_eq!(shown(Openai, &schema)["properties"], json!({"value": schema}));
-        assert_eq!(unwrapped(&schema, json!({"value": "a"})), "a");
+        let translation = ToolRules::of(Openai, "m").translation(&schema).unwrap();
+        for (written, for_tool) in
+            [(r#"{"value": "a"}"#, r#""a""#), (r#"{"value": {}}"#, r#"{"value": {}}"#), ("{", "{")]
+        {
+            let mut arguments = written.to_owned();
+            translation.for_tool(&mut arguments);
+            assert_eq!(arguments, for_tool);
+        }
     }
 }
 
