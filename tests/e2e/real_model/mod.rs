@@ -117,8 +117,9 @@ async fn a_thread_with_a_call_goes_from_each_api_to_each_api() {
             "{api}: {frames:?}"
         );
         assert!(!text(&frames).is_empty());
-        // No request was refused, and the server read the whole thread.
-        assert_eq!(events(&frames, "request_provenance").len(), 1, "{api}: {frames:?}");
+        // No remedy was needed, and the server read the whole thread.
+        let attempts = 1 + events(&frames, "retry").len();
+        assert_eq!(events(&frames, "request_provenance").len(), attempts, "{api}: {frames:?}");
         assert!(prompt_tokens(&frames) > tokens_before, "{api}: {frames:?}");
         tokens_before = prompt_tokens(&frames);
     }

@@ -7,7 +7,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Child;
 use tokio::sync::watch;
 
-use super::{KEY, gateway_on};
+use super::{APIS, KEY, gateway_on};
 use crate::support::*;
 
 const THREAD: &str = "chat";
@@ -155,8 +155,8 @@ async fn survives(mut front: impl Front, mut gateway: Gateway, gate: watch::Send
 
 #[tokio::test]
 #[ignore = "needs llama-server: run `tests/model/serve PORT` and set JANGATE_TEST_MODEL_URL"]
-async fn a_socket_survives_a_stop_a_refused_image_and_a_restart_on_both_apis() {
-    for api in ["openai", "anthropic"] {
+async fn a_socket_survives_a_stop_a_refused_image_and_a_restart_on_each_api() {
+    for api in APIS {
         let gate = watch::Sender::new(Gate::Shut);
         let gateway = gateway_on(api, &relay(gate.clone()).await).await;
         let (peer, _) = gateway.client_in_session(json!({"threadId": THREAD})).await;
