@@ -3,10 +3,12 @@
 mod bounded;
 mod fingerprint;
 
+use std::ops::Range;
+
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 pub use self::bounded::{read, read_with_long_keys, try_read};
 pub use self::fingerprint::Fingerprint;
@@ -79,6 +81,25 @@ fn after_string(mut rest: &[u8]) -> &[u8] {
     &[]
 }
 
+/// Where the numbers are in valid JSON.
+fn numbers(json: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut rest = json.as_bytes();
+    std::iter::from_fn(move || {
+        loop {
+            match rest {
+                [] => return None,
+                [b'-' | b'0'..=b'9', ..] => break,
+                [b'"', after @ ..] => rest = after_string(after),
+                [_, after @ ..] => rest = after,
+            }
+        }
+        let start = json.len() - rest.len();
+        let length = rest.iter().take_while(|it| b"0123456789+-.eE".contains(it)).count();
+        rest = &rest[length..];
+        Some(start..start + length)
+    })
+}
+
 /// Parses outside JSON into a tree, unless it has too many values.
 pub fn tree(json: &str) -> serde_json::Result<Value> {
     check_values(json).map_err(de::Error::custom)?;
@@ -148,6 +169,22 @@ impl<'de> Deserialize<'de> for Object {
 pub struct Unparsed(Box<RawValue>);
 
 impl Unparsed {
+    /// What [`tree`] reads, on one line and with each key once. A tree rounds long numbers, so each
+    /// number gets back the digits that it was written with.
+    pub fn compact(json: &str) -> serde_json::Result<Self> {
+        let rounded = tree(json)?.to_string();
+        let (mut exact, mut copied) = (String::with_capacity(rounded.len()), 0);
+        for (place, written) in numbers(&rounded).zip(numbers(json)) {
+            let written = &json[written];
+            // After a repeated key, the two texts may no longer have their numbers in the same order.
+            if written.parse::<Number>().ok() == rounded[place.clone()].parse().ok() {
+                exact.extend([&rounded[copied..place.start], written]);
+                copied = place.end;
+            }
+        }
+        RawValue::from_string(exact + &rounded[copied..]).map(Self)
+    }
+
     pub fn get(&self) -> &str {
         self.0.get()
     }
@@ -155,12 +192,6 @@ impl Unparsed {
     /// For an optional field in which `null` is a value like any other.
     pub fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Self>, D::Error> {
         Self::deserialize(field).map(Some)
-    }
-}
-
-impl From<&Value> for Unparsed {
-    fn from(value: &Value) -> Self {
-        Self(serde_json::value::to_raw_value(value).expect("a value has string keys"))
     }
 }
 

@@ -8,9 +8,9 @@ use std::collections::{HashMap, HashSet};
 use jangate_config::ApiType;
 use serde_json::{Map, Value, json};
 
-use super::Model;
 use super::quirks::{Family, Version};
 use super::request::OutputFormat;
+use super::{ErrorKind, Model, ProviderError};
 
 /// Whether a request has tools, and whether the model has to be able to call them.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +26,23 @@ impl Model {
     pub(crate) fn output_format(&self, schema: &Value, tools: ToolNeed) -> Option<OutputFormat> {
         self.endpoint.as_ref()?;
         native_form(self.configured_api(), &self.id, schema, tools)
+    }
+}
+
+impl ProviderError {
+    /// Whether the same request might work without its format. A refused schema is quoted, and a
+    /// property named `image` or `balance` then gives the refusal a wrong kind.
+    pub(crate) fn may_be_about_format(&self) -> bool {
+        use ErrorKind::*;
+        match self.kind {
+            // That request is made again with other settings, and with the format.
+            _ if self.has_taught => false,
+            Unreachable | RateLimited | Unavailable | TimedOut | Misconfigured => false,
+            KeyRefused | OutOfCredit | Account | UnknownModel | NeedsResponses => {
+                self.report.as_ref().is_some_and(|it| it.mentions(&["schema", "response_format"]))
+            }
+            _ => true,
+        }
     }
 }
 

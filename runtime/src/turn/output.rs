@@ -5,7 +5,6 @@ use jangate_protocol::json::{self, Unparsed};
 use jangate_protocol::rpc::FailureKind;
 use jangate_protocol::stream_json::without_reasoning;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::AgentId::{self, Main};
 use super::{Action, Phase, Turn};
@@ -50,8 +49,7 @@ impl Turn {
         }
         match value {
             Ok(value) => {
-                let output = Some(Unparsed::from(&value));
-                let outcome = Outcome::Completed { stop_reason, usage, output };
+                let outcome = Outcome::Completed { stop_reason, usage, output: Some(value) };
                 self.state.main.phase = Phase::ChecksOutput(outcome);
                 self.request_output_check();
             }
@@ -142,8 +140,8 @@ impl Turn {
 }
 
 /// The JSON that is the whole answer, or that stands in its one code fence.
-fn value_in(answer: &str) -> serde_json::Result<Value> {
-    let parse = |text: &str| json::tree(&json::repaired(text.into()));
+fn value_in(answer: &str) -> serde_json::Result<Unparsed> {
+    let parse = |text: &str| Unparsed::compact(&json::repaired(text.into()));
     let answer = without_reasoning(answer);
     parse(answer).or_else(|error| parse(fenced(answer).ok_or(error)?))
 }
@@ -171,7 +169,7 @@ mod tests {
             ("<think>or ```2```?</think>\n1", json!(1)),
             (r#""\ud83d""#, json!("\u{fffd}")),
         ] {
-            assert_eq!(value_in(answer).unwrap(), value, "{answer}");
+            assert_eq!(value_in(answer).unwrap().get(), value.to_string(), "{answer}");
         }
         for answer in ["", "It is 1", "1 2", "```json\n1", "```1``` or ```2```", "<think>1"] {
             assert!(value_in(answer).is_err(), "{answer}");

@@ -195,6 +195,24 @@ async fn a_refused_format_is_left_out_whatever_the_refusal_says() {
 }
 
 #[tokio::test]
+async fn a_refusal_of_the_account_or_the_model_is_not_tried_without_the_format() {
+    let Runtime { peer, provider, .. } = &mut Runtime::ready().await;
+    let session = peer.session(json!({})).await;
+    for (status, words, kind) in [
+        (401, "Incorrect API key", "provider_key"),
+        (400, "Your credit balance is too low. See more information online", "provider_credit"),
+        (404, "The model `m` does not exist", "unknown_model"),
+        (403, "Country not supported", "provider_account"),
+    ] {
+        start(peer, &session, pet()).await;
+        provider.next().await.refuse(status, "text/plain", words);
+        let frames = peer.finish_turn().await;
+        assert_eq!(tags(&frames), "step request_provenance error turn/completed");
+        assert_eq!(frames.last().unwrap()["params"]["kind"], kind);
+    }
+}
+
+#[tokio::test]
 async fn tools_stay_callable_until_the_last_correction() {
     for (model, expected) in [("m", [false, false, false, true]), ("gpt-5.4-mini", [true; 4])] {
         let Runtime { peer, provider, .. } = &mut Runtime::ready().await;
@@ -267,6 +285,23 @@ async fn a_run_has_the_output_or_says_why_not() {
     let (status, problem) = run("{}", json!({"type": "text"})).await;
     assert_eq!(status, 400);
     assert_has(problem, "outputSchema/type");
+}
+
+#[tokio::test]
+async fn an_outputs_numbers_keep_all_their_digits() {
+    let gateway = Setup::new().start().await;
+    let (long, next) = ("123456789012345678901234567890", "123456789012345678901234567891");
+    let exact = format!(r#"{{"\"1":[{long},-0.12345678901234567890123,{next},1.50]}}"#);
+    for (answer, output) in [
+        (exact.replace(',', ",\n "), exact.as_str()),
+        // Only the last value of a repeated key is checked, so only that is passed on.
+        (r#"{"a": 1, "b": 2, "a": 3}"#.into(), r#"{"a":3,"b":2}"#),
+    ] {
+        let body = json!({"input": answer, "outputSchema": {}, "stream": false}).to_string();
+        let request = http().post(gateway.url("/v1/runs")).bearer_auth(&gateway.token);
+        let result = request.body(body).send().await.unwrap().text().await.unwrap();
+        assert!(result.contains(&format!(r#""output":{output}"#)), "{result}");
+    }
 }
 
 #[tokio::test]

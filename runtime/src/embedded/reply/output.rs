@@ -6,11 +6,10 @@ use jangate_protocol::event::Event;
 
 use super::Asker;
 use super::request::{Destination, Question};
-use crate::provider::{ErrorKind, OutputFormat, ProviderError, Reply, ToolNeed};
+use crate::provider::{OutputFormat, ProviderError, Reply, ToolNeed};
 
 impl Asker<'_> {
-    /// A refusal may quote any word of the schema, so its kind says nothing. Only a request without
-    /// the format shows whether that was the cause.
+    /// Only a request without the format shows whether that was the cause of a refusal.
     pub(super) async fn ask_for_answer(&self, question: Question) -> Result<Reply, ProviderError> {
         let Some(format) = self.output_format(!question.tools.is_empty()) else {
             return self.ask(question, Destination::Client).await;
@@ -18,7 +17,7 @@ impl Asker<'_> {
         let may_retry = question.may_retry;
         let with_format = Question { output: Some(format), ..question };
         let reason = match self.ask(with_format, Destination::Client).await {
-            Err(error) if may_be_about_format(&error) && !self.has_streamed() => error.message,
+            Err(error) if error.may_be_about_format() && !self.has_streamed() => error.message,
             outcome => return outcome,
         };
         // This also tells the gateway not to charge for the refused request.
@@ -45,11 +44,4 @@ impl Asker<'_> {
         };
         self.model.output_format(&schema, tools)
     }
-}
-
-/// A refusal that has shown which settings the model takes is asked again with those, and the format.
-fn may_be_about_format(ProviderError { kind, has_taught, .. }: &ProviderError) -> bool {
-    let is_no_refusal =
-        kind.is_transient() || matches!(kind, ErrorKind::TimedOut | ErrorKind::Misconfigured);
-    !is_no_refusal && !has_taught
 }
