@@ -161,9 +161,10 @@ impl Stop {
         match stop_reason {
             "length" | "model_length" | "model_context_window_exceeded" => Self::Cut,
             "content_filter" | "refusal" => Self::Filtered,
-            "incomplete" | "schema_enforcement_failed" | "insufficient_system_resource" => {
-                Self::Unfinished
-            }
+            "incomplete"
+            | "pause_turn"
+            | "schema_enforcement_failed"
+            | "insufficient_system_resource" => Self::Unfinished,
             _ => Self::Whole,
         }
     }

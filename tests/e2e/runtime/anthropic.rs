@@ -239,6 +239,7 @@ async fn calls_run_only_after_tool_use() {
         ("max_tokens", "length", "length", true),
         ("model_context_window_exceeded", "model_context_window_exceeded", "length", true),
         ("schema_enforcement_failed", "schema_enforcement_failed", "error", true),
+        ("pause_turn", "pause_turn", "error", true),
         ("end_turn", "incomplete", "error", true),
     ] {
         reply.tool_call(given, "host__t", "{}");
@@ -287,6 +288,21 @@ async fn each_generation_gets_its_own_form_of_effort_and_a_limit_within_its_ceil
         let body = claude.ask(json!({})).await.say("Yes.");
         let sent = json!([body["max_tokens"], body["thinking"], body["output_config"]["effort"]]);
         assert_eq!(sent, expected, "{model} {keys}");
+    }
+}
+
+#[tokio::test]
+async fn the_user_is_told_of_an_effort_that_is_not_sent_as_it_was_set() {
+    for (model, words, temperature) in [
+        ("claude-3-5-haiku", "so that is left out", json!(0.5)),
+        ("deepseek-v4-pro", "so it gets low", json!(0.5)),
+        ("claude-sonnet-4-6", "so it gets low", json!(null)),
+    ] {
+        let config = "[models.'p/*']\nreasoning_effort = 'minimal'\ntemperature = 0.5";
+        let mut claude = Claude::start(model, config).await;
+        assert_eq!(claude.ask(json!({})).await.say("Yes.")["temperature"], temperature);
+        let frames = claude.runtime.peer.finish_turn().await;
+        assert_has(&events(&frames, "notice")[0]["text"], &format!("minimal, {words}"));
     }
 }
 

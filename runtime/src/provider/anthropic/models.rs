@@ -77,15 +77,13 @@ impl Generation {
         let budget = budget.min(max_tokens / 4 * 3).max(SMALLEST_BUDGET);
         let by_budget = (may_start_thinking && budget < max_tokens)
             .then(|| json!({"type": "enabled", "budget_tokens": budget}));
-        let effort =
-            Some(if effort == ReasoningEffort::Minimal { ReasoningEffort::Low } else { effort });
+        let effort = Some(effort);
         match self {
             // Without `display`, newer models send their thinking with no text to show.
             _ if self.is_claude_since(Version(4, 6)) => Reasoning {
                 thinking: Some(json!({"type": "adaptive", "display": "summarized"})),
                 effort,
             },
-            Self::Claude(version) if version < Version(3, 7) => Reasoning::default(),
             // It ignores the budget, and reads the effort.
             Self::DeepSeek => Reasoning { thinking: by_budget, effort },
             Self::Claude(_) | Self::Unknown => Reasoning { thinking: by_budget, effort: None },

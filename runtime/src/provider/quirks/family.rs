@@ -87,6 +87,7 @@ pub(super) fn quirks_of(model: &str) -> Vec<Quirk> {
             let always_thinks =
                 is(&["fable", "mythos"]) || version >= Version(5, 5) && !is(&["haiku"]);
             vec![
+                (NoEffort, version < Version(3, 7)),
                 (NoTemperature, version >= Version(4, 7)),
                 (NoTemperatureAboveOne, true),
                 (NoTopP, version >= Version(4, 7)),
@@ -110,7 +111,10 @@ pub(super) fn quirks_of(model: &str) -> Vec<Quirk> {
             (Lacks(Effort::Max), version >= Version(3, 0)),
         ],
         Family::Other => {
-            vec![(NeedsReasoningContent, is(&["deepseek"]) && is(&["v4", "reasoner"]))]
+            vec![
+                (NeedsReasoningContent, is(&["deepseek"]) && is(&["v4", "reasoner"])),
+                (Lacks(Effort::Minimal), is(&["deepseek"])),
+            ]
         }
     };
     rules.into_iter().filter_map(|(quirk, holds)| holds.then_some(quirk)).collect()
