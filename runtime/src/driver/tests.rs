@@ -174,7 +174,8 @@ impl Worker for ScriptedWorker {
             let history = &mut turn.transcript(agent).history;
             let step = history.entries.iter().filter(|it| it.answer().is_some()).count();
             if step == 1 {
-                history.summary = Some(Summary { covers: 1, text: "summary".into() });
+                history.summary =
+                    Some(Summary { covers: 1, text: "summary".into(), dates: Default::default() });
             }
             step
         });

@@ -113,8 +113,9 @@ impl EmbeddedSession {
 
     /// A model cannot know the date. It is recorded on `question`, and the system prompt keeps the
     /// thread's first. A prompt that somebody else wrote is left as it is.
-    fn dated_prompt(&self, history: &History, question: &mut Entry) -> String {
+    fn dated_prompt(&self, history: &mut History, question: &mut Entry) -> String {
         if self.prompt_source != PromptSource::Default {
+            history.forget_dates();
             return self.system_prompt.to_string();
         }
         let now = jiff::ZonedDateTime::now();
@@ -191,7 +192,7 @@ impl AgentSession for EmbeddedSession {
         };
         let asked = question.question().map(Content::text).unwrap_or_default();
         let memory = Memory::of(self, threads, history.len());
-        let system_prompt = self.dated_prompt(&history, &mut question);
+        let system_prompt = self.dated_prompt(&mut history, &mut question);
         // Since the last turn, an exchange may have been deleted, or memory turned off.
         history.recalled_mut().for_each(|it| it.text = None);
         let mut turn = Turn::start(rules, history, question, *self.ids());

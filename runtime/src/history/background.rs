@@ -32,6 +32,14 @@ pub(crate) struct Recalled {
     pub(crate) text: Option<String>,
 }
 
+/// The days of the first and the last question that a summary covers. Those entries are not loaded
+/// for later turns, whose requests still have to begin as the last one did.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SummarisedDates {
+    first: Option<String>,
+    last: Option<String>,
+}
+
 impl Background {
     pub(super) fn is_empty(&self) -> bool {
         *self == Self::default()
@@ -66,13 +74,28 @@ impl Entry {
 impl History {
     /// The date for the system prompt. [`Self::prompt`] tells the model of each change after it.
     pub(crate) fn first_date(&self) -> Option<&str> {
-        self.entries.iter().find_map(Entry::date)
+        let summarised = self.summary.as_ref().and_then(|it| it.dates.first.as_deref());
+        summarised.or_else(|| self.uncovered().iter().find_map(Entry::date))
     }
 
-    /// The date of the last question that the summary covers, if that is still held.
     pub(super) fn last_summarised_date(&self) -> Option<&str> {
-        let summarised = self.entries.len() - self.uncovered().len();
-        self.entries[..summarised].iter().rev().find_map(Entry::date)
+        self.summary.as_ref()?.dates.last.as_deref()
+    }
+
+    /// For a summary that covers `count` more entries.
+    pub(super) fn dates_with(&self, count: usize) -> SummarisedDates {
+        let last = self.uncovered().iter().take(count).rev().find_map(Entry::date);
+        let last = last.or(self.last_summarised_date());
+        SummarisedDates {
+            first: last.and(self.first_date()).map(String::from),
+            last: last.map(String::from),
+        }
+    }
+
+    /// For a turn that is not told the date. Its model would take the last one for today's.
+    pub(crate) fn forget_dates(&mut self) {
+        self.entries.iter_mut().filter_map(Entry::background_mut).for_each(|it| it.date = None);
+        self.summary.iter_mut().for_each(|it| it.dates = SummarisedDates::default());
     }
 
     pub(crate) fn recalled_mut(&mut self) -> impl Iterator<Item = &mut Recalled> {

@@ -14,7 +14,7 @@ mod withhold;
 use jangate_protocol::threads::EarlierCall;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::background::{Background, Recalled};
+pub(crate) use self::background::{Background, Recalled, SummarisedDates};
 pub(crate) use self::entry::{
     Answer, Body, CallResult, End, Entry, Input, PromptSize, REASONING_CONTENT, ToolUse,
     calls_that_ran, marked_text,
@@ -36,6 +36,8 @@ pub(crate) struct Summary {
     /// How many entries it summarises, from the conversation's start.
     pub(crate) covers: usize,
     pub(crate) text: String,
+    #[serde(default)]
+    pub(crate) dates: SummarisedDates,
 }
 
 impl Summary {
@@ -74,6 +76,12 @@ impl History {
     /// Roughly the memory that it takes.
     pub(crate) fn bytes(&self) -> usize {
         self.entries.iter().map(Entry::bytes).sum()
+    }
+
+    /// Sets the summary to `text`, which covers `count` entries more than the last one did.
+    pub(crate) fn extend_summary(&mut self, count: usize, text: String) {
+        let dates = self.dates_with(count);
+        self.summary = Some(Summary { covers: self.covered() + count, text, dates });
     }
 
     /// Frees the entries that the summary covers. A saved thread still has them.

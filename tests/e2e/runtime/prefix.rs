@@ -31,6 +31,35 @@ async fn a_new_day_is_told_with_its_question() {
 }
 
 #[tokio::test]
+async fn a_summary_keeps_its_days_and_a_clients_own_prompt_gets_none() {
+    let Runtime { provider, home, .. } = &mut Runtime::ready().await;
+    let open = async |zone: &str, options: Value| {
+        let (mut peer, process) = on_pipes(agent(home.path(), "rpc").env("TZ", zone));
+        peer.handshake().await;
+        peer.session(options).await;
+        (peer, process)
+    };
+    let (mut peer, _process) = open("<-12>12", json!({"threadId": "t"})).await;
+    turn(&mut peer, provider, "t", ["Which day?", "This one."]).await;
+    let (mut peer, _process) = open("<+14>-14", json!({"threadId": "t"})).await;
+    turn(&mut peer, provider, "t", ["Which day?", "The next."]).await;
+    peer.start_turn(&json!("t"), "And now?").await;
+    provider.next().await.refuse(400, "text/plain", "prompt is too long");
+    provider.next().await.say("They spoke of days.");
+    let summarised = provider.next().await.say("The same.")["messages"].take();
+    peer.finish_turn().await;
+
+    let (mut peer, _process) = open("<+14>-14", json!({"threadId": "t"})).await;
+    let next = turn(&mut peer, provider, "t", ["Sure?", "Yes."]).await;
+    assert!(next.starts_with(summarised.as_array().unwrap()), "{next:?}");
+    assert_has(&next[1], "UTC+14:00");
+
+    let (mut peer, _process) = open("UTC", json!({"threadId": "t", "systemPrompt": "Hi."})).await;
+    let undated = json!(turn(&mut peer, provider, "t", ["Sure?", "Yes."]).await).to_string();
+    assert!(!undated.contains("Today is"), "{undated}");
+}
+
+#[tokio::test]
 async fn what_was_recalled_stays_in_place_until_its_thread_is_deleted() {
     let runtime = &mut Runtime::ready().await;
     let (mut later, _process) = runtime.sibling().await;

@@ -8,7 +8,7 @@ use super::request::{Destination, Question};
 use super::window::Window;
 use super::{Asker, token_estimate};
 use crate::agent::Stop;
-use crate::history::{Entry, Prompt, PromptSize, Summary};
+use crate::history::{Entry, Prompt, PromptSize};
 use crate::provider::{ErrorKind, Model, ProviderError, Reply};
 
 /// A history of this size is summarised before it is sent, since providers refuse larger requests.
@@ -214,7 +214,7 @@ impl Asker<'_> {
                 Err(error) => return Err(error),
             }
         }
-        self.extend_summary(count, summary);
+        self.transcript(|it| it.history.extend_summary(count, summary));
         Ok(())
     }
 
@@ -226,16 +226,8 @@ impl Asker<'_> {
         let count =
             self.history(|it| it.uncovered()[..=done].iter().rposition(|it| it.result().is_none()));
         if let Some(count @ 1..) = count {
-            self.extend_summary(count, summary);
+            self.transcript(|it| it.history.extend_summary(count, summary));
         }
-    }
-
-    /// Sets the summary to `text`, which covers `count` entries more than the last one did.
-    fn extend_summary(&self, count: usize, text: String) {
-        self.transcript(|transcript| {
-            let covers = transcript.history.covered() + count;
-            transcript.history.summary = Some(Summary { covers, text });
-        });
     }
 }
 
