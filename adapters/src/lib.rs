@@ -13,6 +13,7 @@ pub mod run;
 pub mod stream_json;
 #[cfg(test)]
 mod testing;
+mod tool_names;
 
 pub use self::json::parse;
 

@@ -117,8 +117,3 @@ pub(crate) fn is_question(message: &ThreadMessage) -> bool {
 pub(crate) fn status(result: &ThreadMessage) -> CallStatus {
     result.status.unwrap_or(CallStatus::Ok)
 }
-
-/// The name that a frontend knows a tool by.
-pub(crate) fn shown_name(advertised: &str) -> &str {
-    advertised.strip_prefix("host__").unwrap_or(advertised)
-}

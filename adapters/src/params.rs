@@ -15,6 +15,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use crate::json::List;
+use crate::tool_names::{declared_name, page_name};
 
 /// An option in a body. One that is left out is not sent, so a saved thread keeps its own value.
 /// A null is sent, and resets it.
@@ -91,6 +92,7 @@ impl SessionStart {
 /// A tool that the frontend runs. Its schema is only passed on, so it stays text.
 #[derive(Serialize)]
 pub(crate) struct FrontendTool {
+    /// As it is declared to the runtime.
     pub(crate) name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) description: Option<String>,
@@ -99,12 +101,24 @@ pub(crate) struct FrontendTool {
     pub(crate) capability: Capability,
 }
 
+impl FrontendTool {
+    pub(crate) fn page_name(&self) -> &str {
+        page_name(&self.name)
+    }
+
+    /// Moves out the parts that can be large, and keeps the name and the capability.
+    pub(crate) fn take_declaration(&mut self) -> Self {
+        let (description, parameters) = (self.description.take(), self.parameters.take());
+        Self { name: self.name.clone(), description, parameters, capability: self.capability }
+    }
+}
+
 impl From<ToolDeclaration> for FrontendTool {
     fn from(
         ToolDeclaration { name, description, parameters, capability }: ToolDeclaration,
     ) -> Self {
         Self {
-            name,
+            name: declared_name(&name),
             description,
             parameters: parameters.and_then(|it| serde_json::value::to_raw_value(&it).ok()),
             capability: capability.unwrap_or(Capability::Actuator),

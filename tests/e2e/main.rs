@@ -49,9 +49,11 @@ mod users {
 }
 
 mod clients {
+    mod buffers;
     mod chats;
     mod connect;
     mod console;
+    mod expiry;
     mod large_posts;
     mod live_chats;
     mod long_turns;

@@ -1,6 +1,6 @@
 //! A run's input.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use jangate_protocol::content::{Content, PDF_TYPE, Part};
@@ -12,11 +12,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Events, REPLACES};
-use crate::chat::{Conversation, Exchange, Intent, MessageReader, Post, Steps};
+use crate::chat::{Conversation, Decision, Exchange, Intent, MessageReader, Post, Steps};
 use crate::json::{self, List, MAX_ITEMS, Messages, as_text, parse, parse_post};
 use crate::messages::{self, DIGEST_PREFIX};
 use crate::params::FrontendTool;
 use crate::run::Answer;
+use crate::tool_names::declared_name;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -156,14 +157,17 @@ impl Posted<'_> {
         }
     }
 
-    fn into_result(mut self) -> Option<ThreadMessage> {
-        /// What the gateway's own events and exports put on a tool message.
+    /// What the gateway's own events and exports put on a tool message.
+    fn known_status(&self) -> Option<CallStatus> {
         #[derive(Deserialize)]
         struct Metadata {
             status: CallStatus,
         }
-        let metadata = self.metadata.and_then(|it| parse::<Metadata>(it.get().as_bytes()).ok());
-        let known_status = metadata.map(|it| it.status);
+        Some(parse::<Metadata>(self.metadata?.get().as_bytes()).ok()?.status)
+    }
+
+    fn into_result(mut self) -> Option<ThreadMessage> {
+        let known_status = self.known_status();
         let (status, content) = match self.error.take().map_or_else(|| self.content(), Err) {
             Ok(content) => (known_status.unwrap_or(CallStatus::Ok), content),
             Err(why) => {
@@ -175,10 +179,41 @@ impl Posted<'_> {
     }
 }
 
+/// A call that can still get a result.
+struct OpenCall {
+    step: usize,
+    /// It has one from the frontend, which the gateway's own replaces.
+    has_result: bool,
+}
+
+/// A call's first result counts, unless it only recorded a decision or the gateway sent another.
+fn add_result(
+    message: Posted,
+    calls: &mut HashMap<String, OpenCall>,
+    steps: &mut Steps,
+    decisions: &mut HashSet<String>,
+) -> Result<(), String> {
+    let is_gateways = message.known_status().is_some();
+    let call = message.tool_call_id.as_ref().and_then(|id| calls.remove_entry(id));
+    let Some((id, OpenCall { step, has_result })) = call else { return Ok(()) };
+    if has_result {
+        if !decisions.remove(&id) && !is_gateways {
+            return Ok(());
+        }
+        steps.remove_result(step, &id);
+    }
+    let Some(result) = message.into_result() else { return Ok(()) };
+    if !is_gateways && !has_result {
+        decisions.extend(Decision::read(&result).map(|_| id.clone()));
+        calls.insert(id, OpenCall { step, has_result: true });
+    }
+    steps.add_to(step, result)
+}
+
 fn exchange(posted: &[&[u8]]) -> Result<Exchange, String> {
     let mut exchange = Exchange::default();
     // A frontend adds its own results last, and each belongs behind the reply that made its call.
-    let (mut steps, mut step_of_call) = (Steps::default(), HashMap::new());
+    let (mut steps, mut open_calls) = (Steps::default(), HashMap::new());
     for message in posted {
         let mut message: Posted = parse(message)?;
         let calls = message.tool_calls.take().map(|calls| calls.0).unwrap_or_default();
@@ -191,25 +226,19 @@ fn exchange(posted: &[&[u8]]) -> Result<Exchange, String> {
                 let replaces = message.id.as_ref().and_then(|id| Some(id.split_once(REPLACES)?.1));
                 exchange.replaces = exchange.replaces.or_else(|| replaces.map(String::from));
                 exchange.has_reply = true;
-                step_of_call.extend(calls.iter().map(|call| (call.id.clone(), steps.next())));
+                let open = || OpenCall { step: steps.next(), has_result: false };
+                open_calls.extend(calls.iter().map(|call| (call.id.clone(), open())));
                 let call =
                     |Call { id, function }| messages::call(id, function.name, function.arguments);
                 let text = messages::into_text(Some(message.content()?));
                 let reply =
                     messages::reply(message.id, text, calls.into_iter().map(call).collect());
                 reply.map_or(Ok(()), |reply| steps.begin(reply))?;
-                if step_of_call.len() > 2 * MAX_ITEMS {
-                    step_of_call.retain(|_, step| steps.holds(*step));
+                if open_calls.len() > 2 * MAX_ITEMS {
+                    open_calls.retain(|_, call| steps.holds(call.step));
                 }
             }
-            _ => {
-                if let Some(step) =
-                    message.tool_call_id.as_ref().and_then(|id| step_of_call.remove(id))
-                    && let Some(result) = message.into_result()
-                {
-                    steps.add_to(step, result)?;
-                }
-            }
+            _ => add_result(message, &mut open_calls, &mut steps, &mut exchange.read_as_decisions)?,
         }
     }
     Ok(steps.finish(exchange))
@@ -224,7 +253,7 @@ fn tools(posted: &RawValue) -> Result<Vec<FrontendTool>, String> {
     check_values(posted.get()).map_err(|error| error.to_string())?;
     let tools: List<Tool, MAX_HOST_TOOLS> = json::read(posted)?;
     let declare = |Tool { name, description, parameters }| FrontendTool {
-        name: name.trim().into(),
+        name: declared_name(name.trim()),
         description,
         parameters,
         capability: Capability::Read,

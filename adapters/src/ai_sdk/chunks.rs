@@ -87,9 +87,6 @@ impl Encoder for Chunks {
                 "type": "tool-approval-request", "approvalId": id, "toolCallId": call_id,
                 "approvalDescriptor": {"about": about, "diff": diff},
             }),
-            ChatEvent::Decided { id, is_approved } if is_replay => {
-                json!({"type": "tool-approval-response", "approvalId": id, "approved": is_approved})
-            }
             ChatEvent::Result { id, status: CallStatus::Denied, .. } => {
                 json!({"type": "tool-output-denied", "toolCallId": id})
             }

@@ -15,6 +15,7 @@ use crate::messages;
 use crate::new_id;
 use crate::params::FrontendTool;
 use crate::run::Answer;
+use crate::tool_names::declared_name;
 
 /// An app may add keys of its own to the body.
 #[derive(Deserialize)]
@@ -30,6 +31,8 @@ struct Body<'a> {
     message_id: Option<String>,
     profile: Option<String>,
     tools: Option<&'a RawValue>,
+    /// assistant-ui's instructions. Any value but a string is some other app's own.
+    system: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -242,7 +245,7 @@ fn tools(posted: &RawValue) -> Result<Vec<FrontendTool>, String> {
     check_values(posted.get()).map_err(|error| error.to_string())?;
     let Members::<Tool, MAX_HOST_TOOLS>(tools) = json::read(posted)?;
     let declare = |(name, tool): (String, Tool)| FrontendTool {
-        name: name.trim().into(),
+        name: declared_name(name.trim()),
         description: tool.description,
         parameters: tool.input_schema.or(tool.parameters),
         capability: if tool.needs_approval == Some(true) {
@@ -255,11 +258,15 @@ fn tools(posted: &RawValue) -> Result<Vec<FrontendTool>, String> {
 }
 
 pub fn read(body: &Bytes) -> Result<Post, String> {
-    let Body { id, messages, message, trigger, message_id, profile, tools: posted_tools } =
+    let Body { id, messages, message, trigger, message_id, profile, tools: posted_tools, system } =
         parse_post(body)?;
     let is_whole = messages.is_some();
     let Conversation { system_prompt, history, question, answers, continued_id } =
         Conversation::read(body, messages.into_iter().flatten().chain(message), &MESSAGE_READER)?;
+    let system = system.filter(|it| it.get().starts_with('"')).map(as_text);
+    let system_prompt = (system.filter(|text| !text.trim().is_empty()).into_iter())
+        .chain(system_prompt)
+        .reduce(|first, rest| first + "\n\n" + &rest);
     let intent = match (&question, message_id) {
         _ if trigger.as_deref() == Some("regenerate-message") => Intent::Regenerate,
         (Some(_), Some(_)) if !is_whole => {

@@ -91,13 +91,16 @@ fn each_answer_takes_a_response_and_a_replay_goes_past_them() {
     "#;
     run.assert_body(viewer(), position, &format!("{handing_over}{pause}"));
 
-    let result = Answer::Result { call_id: run.id("call_2"), result: Ok("Oslo".into()) };
+    let result = Answer::Result {
+        call_id: run.id("call_2"),
+        result: Ok("Oslo".into()),
+        reads_as_decision: false,
+    };
     run.answer(vec![result]).unwrap();
     assert_eq!(run.replies(), json!([{"requestId": "2", "content": "Oslo", "isError": false}]));
     run.events(json!([{"type": "tool_result", "id": "b", "content": "Oslo", "is_error": false}]));
     run.end("interrupted", None);
     let replayed = r#"
-        data: {"type":"tool-approval-response","approvalId":"approval_1","approved":false}
         data: {"type":"tool-output-denied","toolCallId":"call_1"}
         data: {"type":"tool-input-start","toolCallId":"call_2","toolName":"pick"}
         data: {"type":"tool-input-available","toolCallId":"call_2","toolName":"pick","providerExecuted":true,"input":{}}

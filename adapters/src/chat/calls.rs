@@ -15,10 +15,11 @@ use jangate_protocol::tools::{Capability, advertised_name};
 use serde_json::Value;
 
 use super::{Approval, ChatEvent};
-use crate::messages::{UNFINISHED, shown_name};
+use crate::messages::UNFINISHED;
 use crate::new_id;
 use crate::params::FrontendTool;
-use crate::run::{Answer, Reply};
+use crate::run::{Answer, AnswerError, Reply};
+use crate::tool_names::shown_name;
 
 #[derive(PartialEq)]
 enum State {
@@ -75,7 +76,7 @@ impl Calls {
         Self {
             frontend_tools: frontend_tools
                 .iter()
-                .map(|it| (advertised_name(&it.name), (it.name.clone(), it.capability)))
+                .map(|it| (advertised_name(&it.name), (it.page_name().into(), it.capability)))
                 .collect(),
             ..Self::default()
         }
@@ -211,9 +212,9 @@ impl Calls {
         }
     }
 
-    /// Takes posted answers. Returns false if the turn is paused and waits for none of them.
-    pub(super) fn answer(&mut self, answers: Vec<Answer>) -> bool {
-        let replies_before = self.replies.len();
+    /// Takes posted answers. A post repeats earlier ones too, so it is enough that one is used.
+    pub(super) fn answer(&mut self, answers: Vec<Answer>) -> Result<(), AnswerError> {
+        let (replies_before, mut is_used) = (self.replies.len(), false);
         for answer in answers {
             match answer {
                 Answer::Approval { id, is_approved, mut reason } => {
@@ -229,13 +230,18 @@ impl Calls {
                             ));
                             self.events.push(ChatEvent::Decided { id: id.clone(), is_approved });
                             call.state = if is_approved { State::Queued } else { State::Denied };
+                            is_used = true;
                         }
                     }
                 }
-                Answer::Result { call_id, result } => {
+                Answer::Result { call_id, result, reads_as_decision } => {
                     if let Some(index) = self.open.iter().position(|call| {
-                        call.id == call_id && call.is_handed_over && !call.is_answered
+                        call.id == call_id
+                            && call.is_handed_over
+                            && !call.is_answered
+                            && (!reads_as_decision || self.is_run_without_approval(&call.name))
                     }) {
+                        is_used = true;
                         (self.open[index].early_result, self.open[index].is_answered) =
                             (Some(result), true);
                         self.respond_if_answered(index);
@@ -244,9 +250,13 @@ impl Calls {
             }
         }
         self.is_paused &= self.replies.len() == replies_before;
-        let goes_on = !self.is_paused;
+        let outcome = match (self.is_paused, is_used) {
+            (true, _) => Err(AnswerError::StillWaiting),
+            (false, false) => Err(AnswerError::NotWaiting),
+            (false, true) => Ok(()),
+        };
         self.pause_if_waiting();
-        goes_on
+        outcome
     }
 
     /// Ends every open call, so that the frontend shows none as still running.

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::PendingHistory;
-use crate::messages::{UNFINISHED, into_text, is_question, shown_name, status};
+use crate::messages::{UNFINISHED, into_text, is_question, status};
+use crate::tool_names::shown_name;
 use crate::{ag_ui, ai_sdk, json};
 
 #[derive(Debug, Clone, Copy, Deserialize)]

@@ -4,7 +4,7 @@ use jangate_protocol::content::{Content, ERROR_PREFIX};
 use jangate_protocol::json::Fingerprint;
 use jangate_protocol::tools::advertised_name;
 
-use crate::messages::shown_name;
+use crate::tool_names::shown_name;
 
 /// A call's id cannot identify it, because the frontend is shown a unique id, not the provider's.
 pub(super) fn of_call(name: &str, arguments: &str) -> Fingerprint {

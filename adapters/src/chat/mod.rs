@@ -6,6 +6,7 @@
 
 mod batches;
 mod calls;
+mod decisions;
 mod event;
 mod export;
 mod fingerprints;
@@ -20,6 +21,7 @@ mod start;
 mod steps;
 mod viewer;
 
+pub(crate) use self::decisions::Decision;
 pub use self::event::{Approval, ChatEvent};
 pub use self::export::{Exporter, Format};
 pub(crate) use self::export::{MessageList, MessageWriter};

@@ -1,5 +1,6 @@
 //! What a frontend has posted, in neither protocol's form.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use jangate_protocol::tools::{ToolDeclaration, advertised_name};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::Decision;
 use crate::json::{self, with};
 use crate::messages::{into_text, status};
 use crate::new_id;
@@ -75,6 +77,24 @@ impl Post {
         self.question.is_some()
     }
 
+    /// Takes the answers for a turn that waits. The approvals and denials also stay, in case that
+    /// turn has ended. The results need not, since they are in the history too.
+    pub fn take_answers(&mut self) -> Vec<Answer> {
+        let is_decision = |answer: &&Answer| matches!(answer, Answer::Approval { .. });
+        let decisions = self.answers.iter().filter(is_decision).cloned().collect();
+        std::mem::replace(&mut self.answers, decisions)
+    }
+
+    /// Whether it allows a call, which only the turn that asked can run.
+    pub fn approves_call(&self) -> bool {
+        self.answers.iter().any(|it| matches!(it, Answer::Approval { is_approved: true, .. }))
+    }
+
+    /// The size of its question, which stays in memory for as long as its turn runs.
+    pub fn question_bytes(&self) -> usize {
+        self.question.as_ref().and_then(|it| it.content.as_ref()).map_or(0, Content::bytes)
+    }
+
     /// Whether the post needs nothing from a saved thread.
     pub fn is_first_message(&self) -> bool {
         self.is_whole && self.history.is_empty()
@@ -104,7 +124,7 @@ impl Post {
         self.tools.iter().map(|tool| advertised_name(&tool.name)).collect()
     }
 
-    /// Moves the options, tools and system prompt out of the post.
+    /// Moves the options, the tools' schemas and the system prompt out of the post.
     pub fn take_session_start(&mut self, has_threads: bool) -> SessionStart {
         let thread_id = has_threads.then(|| self.chat_id.clone());
         let prompt = self.system_prompt.take();
@@ -112,16 +132,16 @@ impl Post {
             system_prompt_is_posted: has_threads && prompt.is_some(),
             system_prompt: prompt.map_or(Setting::LeftOut, |it| Setting::Given(Some(it))),
             // Sent even if empty, because the tools belong to the page and not to the thread.
-            tools: Some(std::mem::take(&mut self.tools)),
+            tools: Some(self.tools.iter_mut().map(FrontendTool::take_declaration).collect()),
             ..SessionStart::new(std::mem::take(&mut self.options), thread_id)
         }
     }
 
     /// Adds a profile's tools, which replace posted tools of the same names.
     pub fn add_tools(&mut self, tools: impl Iterator<Item = ToolDeclaration>) {
-        for tool in tools {
+        for tool in tools.map(FrontendTool::from) {
             self.tools.retain(|posted| posted.name != tool.name);
-            self.tools.push(tool.into());
+            self.tools.push(tool);
         }
     }
 }
@@ -137,6 +157,8 @@ pub(crate) struct Exchange {
     /// of `steps` then has all of the dropped steps' text.
     pub(crate) unread_calls: Option<usize>,
     pub(crate) approvals: Vec<Answer>,
+    /// The ids of the calls whose result may only be a [`Decision`].
+    pub(crate) read_as_decisions: HashSet<String>,
     /// The id of the last assistant's message.
     pub(crate) last_id: Option<String>,
     /// It has an assistant's message, if only an empty one.
@@ -227,8 +249,9 @@ impl Conversation {
                 read.question = Some(Arc::new(question));
             }
             _ => {
-                read.answers =
-                    last.steps.into_iter().filter_map(as_answer).chain(last.approvals).collect();
+                let results =
+                    last.steps.into_iter().filter_map(|it| as_answer(it, &last.read_as_decisions));
+                read.answers = results.chain(last.approvals).collect();
                 read.continued_id = last.last_id;
             }
         }
@@ -251,13 +274,15 @@ fn check_length(what: &str, content: &Content, max_bytes: usize) -> Result<(), S
     }
 }
 
-fn as_answer(step: ThreadMessage) -> Option<Answer> {
+fn as_answer(step: ThreadMessage, read_as_decisions: &HashSet<String>) -> Option<Answer> {
     let step = sendable(step);
+    let reads_as_decision = read_as_decisions.contains(step.tool_call_id.as_ref()?)
+        && Decision::has_no_other_keys(&step);
     let result = match status(&step) {
         CallStatus::Ok => Ok(step.content?),
         _ => Err(into_text(step.content)),
     };
-    Some(Answer::Result { call_id: step.tool_call_id?, result })
+    Some(Answer::Result { call_id: step.tool_call_id?, result, reads_as_decision })
 }
 
 /// Turns a result that the runtime would refuse into the call's error. The frontend posts it again

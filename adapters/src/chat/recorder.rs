@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use super::calls::Calls;
 use super::{ChatEvent, Post};
-use crate::run::{
-    Answer, AnswerError, Failure, Opened, Outcome, Output, Record, Recorder, RunEvent,
-};
+use crate::run::{Answer, AnswerError, Opened, Output, Record, Recorder, RunEvent};
 
 pub struct ChatRecorder {
     calls: Calls,
@@ -19,11 +17,6 @@ pub struct ChatRecorder {
 impl ChatRecorder {
     pub fn new(post: &Post) -> Self {
         Self { calls: Calls::new(&post.tools), position: 0, after_pause: None }
-    }
-
-    /// The only record of a response whose answers were refused.
-    pub fn refusal(error: AnswerError) -> Record {
-        Record::Chat(Arc::new(ChatEvent::Ended(Outcome::Failed(Failure::new(error)))))
     }
 
     fn open(&mut self, Opened { tools, replaces, backup_thread_id, .. }: Opened) {
@@ -64,10 +57,8 @@ impl Recorder for ChatRecorder {
     }
 
     fn answer(&mut self, answers: Vec<Answer>, output: &mut Output) -> Result<usize, AnswerError> {
-        let position = match self.calls.answer(answers) {
-            true => self.after_pause.take().ok_or(AnswerError::NotWaiting),
-            false => Err(AnswerError::StillWaiting),
-        };
+        let position = (self.calls.answer(answers))
+            .and_then(|()| self.after_pause.take().ok_or(AnswerError::NotWaiting));
         self.flush(output);
         position
     }

@@ -3,8 +3,9 @@
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage};
 
 use super::ChatEvent;
-use crate::messages::{UNFINISHED, into_text, shown_name, status};
+use crate::messages::{UNFINISHED, into_text, status};
 use crate::new_id;
+use crate::tool_names::shown_name;
 
 #[derive(Default)]
 pub struct SavedSteps {

@@ -67,6 +67,16 @@ impl Steps {
         Self::check_size(self.parts)
     }
 
+    /// Takes back the result that a step has for this call.
+    pub(crate) fn remove_result(&mut self, step: usize, call_id: &str) {
+        if let Some(step) = step.checked_sub(self.dropped).and_then(|at| self.held.get_mut(at))
+            && let Some(at) =
+                step.iter().rposition(|it| it.tool_call_id.as_deref() == Some(call_id))
+        {
+            self.parts -= parts(&step.remove(at));
+        }
+    }
+
     pub(crate) fn finish(self, exchange: Exchange) -> Exchange {
         let before = reply(None, self.dropped_text, Vec::new());
         Exchange {

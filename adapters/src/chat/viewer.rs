@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{ChatEvent, SavedSteps};
 use crate::json;
-use crate::run::{BodyWriter, Record, Viewer};
+use crate::run::{BodyWriter, Failure, Outcome, Record, Viewer};
 
 /// Writes server-sent events whose data is JSON.
 pub struct Sse<'a>(&'a mut Vec<u8>);
@@ -47,11 +47,14 @@ pub struct ChatViewer<E> {
     replay_end: usize,
     /// For a replay: the calls that already have a result.
     settled_calls: HashSet<String>,
+    /// For a replay: the approvals that have been given.
+    given_approvals: HashSet<String>,
 }
 
 impl<E: Encoder> ChatViewer<E> {
     pub fn new(encoder: E) -> Self {
-        Self { encoder, earlier: Vec::new(), replay_end: 0, settled_calls: HashSet::new() }
+        let (earlier, settled_calls, given_approvals) = Default::default();
+        Self { encoder, earlier, replay_end: 0, settled_calls, given_approvals }
     }
 
     /// Shows a page that has reloaded the whole message. `journal` holds the records so far.
@@ -59,12 +62,14 @@ impl<E: Encoder> ChatViewer<E> {
         let mut viewer = Self { earlier: earlier.into_events(), ..Self::new(encoder) };
         for (position, record) in journal.iter().enumerate() {
             let Record::Chat(event) = record else { continue };
-            if let ChatEvent::Result { id, .. } = &**event {
-                viewer.settled_calls.insert(id.clone());
+            match &**event {
+                ChatEvent::Result { id, .. } => viewer.settled_calls.extend([id.clone()]),
+                ChatEvent::Decided { id, is_approved } => {
+                    viewer.given_approvals.extend(is_approved.then(|| id.clone()));
+                }
+                _ => continue,
             }
-            if matches!(**event, ChatEvent::Decided { .. } | ChatEvent::Result { .. }) {
-                viewer.replay_end = position + 1;
-            }
+            viewer.replay_end = position + 1;
         }
         viewer
     }
@@ -88,6 +93,8 @@ impl<E: Encoder> Viewer for ChatViewer<E> {
         let (is_replay, out) = (position < self.replay_end, &mut Sse(body.buffer()));
         match &**event {
             ChatEvent::Pause { .. } if is_replay => return ControlFlow::Continue(()),
+            // Before version 7, the AI SDK has no chunk for a decision, and would ask the user again.
+            ChatEvent::Approval(approval) if self.given_approvals.contains(&approval.id) => {}
             // The frontend must not run a call again that already has its result.
             ChatEvent::Call { id, name, args, is_for_frontend: true }
                 if self.settled_calls.contains(id) =>
@@ -103,5 +110,11 @@ impl<E: Encoder> Viewer for ChatViewer<E> {
         }
         body.buffer().extend(E::TRAILER.as_bytes());
         ControlFlow::Break(())
+    }
+
+    fn cut_off(&mut self, failure: Failure, body: &mut BodyWriter) {
+        let ended = ChatEvent::Ended(Outcome::Failed(failure));
+        self.encoder.encode(&ended, false, &mut Sse(body.buffer()));
+        body.buffer().extend(E::TRAILER.as_bytes());
     }
 }

@@ -18,6 +18,7 @@ use bytes::Bytes;
 use jangate_protocol::content::Content;
 use jangate_protocol::event::Event;
 use jangate_protocol::gateway::Notice;
+use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{Decision, PermissionRespondParams, ToolRespondParams, ToolView};
 
 pub use self::outcome::{Failure, Outcome, OutcomeTracker};
@@ -59,7 +60,16 @@ pub enum Record {
     Line(Bytes),
     /// The last line: the `result` record.
     ResultLine(Bytes),
+    /// What a viewer needs to write a `result` record of its own, if its response is cut off.
+    Session(Arc<SessionNames>),
     Chat(Arc<ChatEvent>),
+}
+
+#[derive(Clone, Default)]
+pub struct SessionNames {
+    /// `None` if the turn is not saved.
+    pub(crate) thread_id: Option<String>,
+    pub(crate) model: String,
 }
 
 impl Record {
@@ -68,25 +78,52 @@ impl Record {
         size_of::<Self>()
             + match self {
                 Self::Line(line) | Self::ResultLine(line) => line.len(),
+                Self::Session(_) => size_of::<SessionNames>(),
                 Self::Chat(event) => size_of::<ChatEvent>() + event.text_bytes(),
             }
     }
 }
 
 /// What a client says about a call that the run waits for.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Answer {
-    Approval { id: String, is_approved: bool, reason: Option<String> },
-    Result { call_id: String, result: Result<Content, String> },
+    Approval {
+        id: String,
+        is_approved: bool,
+        reason: Option<String>,
+    },
+    Result {
+        call_id: String,
+        result: Result<Content, String>,
+        /// It may only be the frontend's own record of an approval or a denial.
+        reads_as_decision: bool,
+    },
 }
 
-/// Why answers did not move a run on.
+/// Why a post's answers cannot be used.
 #[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
 pub enum AnswerError {
     #[error("the turn has already gone on; resume its stream, or reload")]
     NotWaiting,
     #[error("the turn still waits for a tool's result or an approval")]
     StillWaiting,
+    #[error(
+        "the turn that asked for this approval has ended, so it cannot be used; send a message, or regenerate"
+    )]
+    LateApproval,
+    #[error("an approval cannot come with a new message; cancel the interrupt, or resume it first")]
+    ApprovalWithMessage,
+    #[error(
+        "this result is for a tool that the page does not run; declare the tool, or send a message"
+    )]
+    ForeignResult,
+}
+
+impl From<AnswerError> for RpcError {
+    fn from(error: AnswerError) -> Self {
+        Self::invalid_params(error.to_string())
+            .with_data(serde_json::json!({"kind": "not_pending"}))
+    }
 }
 
 /// The response to one of the child's requests.
@@ -145,6 +182,9 @@ pub trait Viewer: Send {
 
     /// Returns `Break` once the response is complete, which can be before the run is.
     fn view(&mut self, position: usize, record: &Record, body: &mut BodyWriter) -> ControlFlow<()>;
+
+    /// Completes a response that may read no further, with its protocol's error.
+    fn cut_off(&mut self, failure: Failure, body: &mut BodyWriter);
 }
 
 /// The next part of a response's body, in as few chunks as can be had without large copies.

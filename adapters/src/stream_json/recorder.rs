@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use crate::json;
 use crate::run::{
-    Answer, AnswerError, INVALID_OUTPUT, MAX_STEPS, Opened, Outcome, Output, Record, Recorder,
-    Reply, RunEvent, decision,
+    Answer, AnswerError, Failure, INVALID_OUTPUT, MAX_STEPS, Opened, Outcome, Output, Record,
+    Recorder, Reply, RunEvent, SessionNames, decision,
 };
 
 /// Answers the child's requests by itself, since the client of such a run cannot be asked.
@@ -35,10 +35,22 @@ impl LineRecorder {
         Self { approve, result: RunResult::new() }
     }
 
+    /// The last records of a response that ends before its run does. They have no text and no counts.
+    pub(super) fn cut_off(session: SessionNames, failure: Failure) -> Vec<Record> {
+        let (mut recorder, mut output) = (Self::new(false), Output::default());
+        (recorder.result.session_id, recorder.result.model) = (session.thread_id, session.model);
+        recorder.end(Outcome::Failed(failure), Duration::ZERO, &mut output);
+        output.records
+    }
+
     fn open(&mut self, opened: Opened, output: &mut Output) {
         let Opened { session_id, model, tools, is_saved, .. } = opened;
         self.result.model.clone_from(&model);
         self.result.session_id = is_saved.then(|| session_id.clone());
+        let thread_id = self.result.session_id.clone();
+        output
+            .records
+            .push(Record::Session(SessionNames { thread_id, model: model.clone() }.into()));
         output.records.push(Record::Line(line(&stream_json::Record::Init {
             protocol_version: PROTOCOL_VERSION,
             session_id,

@@ -33,8 +33,8 @@ fn a_run_is_its_events_between_init_and_result() {
         {"type":"token","text":"Hi"}
         {"type":"done","stop_reason":"length","usage":null}
     "#;
-    run.assert_body(LineViewer::EveryLine, 0, &format!("{events}{result}"));
-    run.assert_body(LineViewer::OnlyResult, 0, result);
+    run.assert_body(LineViewer::every_line(), 0, &format!("{events}{result}"));
+    run.assert_body(LineViewer::only_result(), 0, result);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn every_request_is_answered_without_the_client() {
             run.replies(),
             json!([{"requestId": "1", "decision": decision}, {"requestId": "2", "content": not_connected, "isError": true}])
         );
-        let Record::Line(line) = &run.journal()[2] else { panic!("not a line") };
+        let Record::Line(line) = &run.journal()[3] else { panic!("not a line") };
         let decided =
             json!({"type": "permission_decision", "request_id": "1", "decision": decision});
         assert_eq!(*line, format!("{decided}\n"));
@@ -78,8 +78,8 @@ fn a_failure_has_the_code_of_its_cause() {
             error["kind"],
             json!(notice.or(error_code).filter(|it| ["max_steps", "turn_timeout"].contains(it)))
         );
-        // Init, any notice, one error, and the result.
-        assert_eq!(run.journal().len(), 3 + usize::from(notice.is_some()));
+        // The session, init, any notice, one error, and the result.
+        assert_eq!(run.journal().len(), 4 + usize::from(notice.is_some()));
     }
 }
 

@@ -11,7 +11,8 @@ use jangate_protocol::gateway::ErrorKind;
 use jangate_protocol::json;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::problem::Problem;
+use super::problem::{INVALID_REQUEST, Problem};
+use crate::leases::Reservation;
 use crate::offload::WorkQueue;
 use crate::quota::{Permit, Quota};
 
@@ -35,7 +36,7 @@ pub(super) async fn read(
     timeout: Duration,
 ) -> Result<Vec<u8>, Problem> {
     let bounds = Bounds { max_bytes, key: "", timeout, bytes_kept_whole: None };
-    Ok(collect(body, bounds, &mut BodyPermit(None), &WorkQueue::default()).await?.0)
+    Ok(collect(body, bounds, &mut BodyPermit::default(), &WorkQueue::default()).await?.0)
 }
 
 /// Reads a body that counts towards what its sender may have arriving at once.
@@ -45,23 +46,24 @@ pub(super) async fn read_large(
     body: Body,
     kind: Large,
 ) -> Result<Vec<u8>, Problem> {
-    Ok(read_counted(quota, caller, body, kind).await?.bytes)
+    Ok(read_counted(quota, caller, None, body, kind).await?.bytes)
 }
 
-/// The same, parsed off the threads that relay. It counts for as long as any of it is kept.
+/// The same, parsed off the threads that relay. It counts, in `buffer` too, while any of it is kept.
 pub(super) async fn parse_large<T: Send + 'static>(
     quota: &Quota,
     caller: &Identity,
+    buffer: Reservation,
     body: Body,
     kind: Large,
     parse: impl FnOnce(&Bytes) -> Result<T, String> + Send + 'static,
 ) -> Result<(T, Bytes), Problem> {
-    let body = Bytes::from_owner(read_counted(quota, caller, body, kind).await?);
+    let body = Bytes::from_owner(read_counted(quota, caller, Some(buffer), body, kind).await?);
     let parsed = quota
         .work_queue(&caller.owner)
         .run(body.len(), || parse(&body).map(move |parsed| (parsed, body)))
         .await;
-    parsed.map_err(|why| Problem::new(StatusCode::BAD_REQUEST, why))
+    parsed.map_err(|why| Problem::new(StatusCode::BAD_REQUEST, why).with_kind(INVALID_REQUEST))
 }
 
 struct CountedBody {
@@ -78,6 +80,7 @@ impl AsRef<[u8]> for CountedBody {
 async fn read_counted(
     quota: &Quota,
     caller: &Identity,
+    buffer: Option<Reservation>,
     body: Body,
     kind: Large,
 ) -> Result<CountedBody, Problem> {
@@ -91,7 +94,7 @@ async fn read_counted(
     };
     let bounds = Bounds { max_bytes, key, timeout: limits.stall_timeout, bytes_kept_whole };
     let all_bodies = limits.max_history.max(limits.max_frame).saturating_mul(2);
-    let mut permit = BodyPermit(Some((account.body_permit(), all_bodies)));
+    let mut permit = BodyPermit { of_sender: Some((account.body_permit(), all_bodies)), buffer };
     let (bytes, arrived) =
         collect(body, bounds, &mut permit, &quota.work_queue(&caller.owner)).await?;
     if !matches!(kind, Large::Frame)
@@ -102,19 +105,37 @@ async fn read_counted(
     Ok(CountedBody { bytes, _permit: permit })
 }
 
-/// Counts a body among all of its sender's, which may together take the given number of bytes.
-/// It is `None` for a route whose bodies are too small to count.
-struct BodyPermit(Option<(Permit, usize)>);
+/// Counts a body. The default counts nothing, for a route whose bodies are small.
+#[derive(Default)]
+struct BodyPermit {
+    /// Its part of all its sender's bodies, which may together take the given number of bytes.
+    of_sender: Option<(Permit, usize)>,
+    /// `None` for a frame, which its lease counts.
+    buffer: Option<Reservation>,
+}
 
 impl BodyPermit {
     fn grow_to(&mut self, bytes: usize) -> Result<(), Problem> {
-        if self.0.as_mut().is_none_or(|(permit, limit)| permit.grow_to(bytes, *limit)) {
-            return Ok(());
+        if !self.of_sender.as_mut().is_none_or(|(permit, limit)| permit.grow_to(bytes, *limit)) {
+            let why = "you are sending too many large requests at once";
+            return Err(ErrorKind::RateLimited.because(why).into());
         }
-        Err(ErrorKind::RateLimited
-            .because("you are sending too many large requests at once")
-            .into())
+        let Some(buffer) = &mut self.buffer else { return Ok(()) };
+        if bytes > buffer.max_bytes() {
+            return Err(too_large(buffer.max_bytes(), ", which is half of limits.total_buffer"));
+        }
+        if !buffer.grow_to(bytes) {
+            let why = "limits.total_buffer has no room for this request; try again shortly";
+            return Err(ErrorKind::NoCapacity.because(why).into());
+        }
+        Ok(())
     }
+}
+
+/// `key` names the setting.
+fn too_large(max_bytes: usize, key: &str) -> Problem {
+    let why = format!("the message is over the limit of {max_bytes} bytes{key}");
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why)
 }
 
 struct Bounds {
@@ -134,10 +155,7 @@ async fn collect(
     queue: &WorkQueue,
 ) -> Result<(Vec<u8>, usize), Problem> {
     let Bounds { max_bytes, key, timeout, bytes_kept_whole } = bounds;
-    let too_large = || {
-        let why = format!("the message is over the limit of {max_bytes} bytes{key}");
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why)
-    };
+    let too_large = || too_large(max_bytes, key);
     // Sized at once, since a buffer that grows is copied, and so held twice.
     let announced =
         max_bytes.min(HttpBody::size_hint(&body).lower().try_into().unwrap_or(usize::MAX));

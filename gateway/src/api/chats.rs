@@ -13,7 +13,7 @@ use jangate_adapters::{ag_ui, ai_sdk};
 use jangate_config::Profile;
 use jangate_protocol::gateway::Refusal;
 
-use super::body::{Large, parse_large};
+use super::body::Large;
 use super::problem::{PROBLEM_JSON, Problem};
 use super::run_routes::{InProfile, RunCaller, RunRoutes};
 use super::streaming::StreamKind;
@@ -64,8 +64,7 @@ pub(super) async fn ai_sdk_chat(
     head: Parts,
     body: Body,
 ) -> Result<Response, Problem> {
-    let (post, body) =
-        parse_large(&routes.quota, &caller.identity, body, Large::History, ai_sdk::read).await?;
+    let (post, body) = routes.parse_body(&caller, body, Large::History, ai_sdk::read).await?;
     // The AI SDK's `stop()` and a page reload look the same from here.
     let (post, on_hang_up) = ((post, ai_sdk::Chunks::default()), OnHangUp::KeepRunning);
     let response = post_to_chat(&routes, &caller, query?.0, post, (head, body), on_hang_up).await?;
@@ -94,16 +93,17 @@ pub(super) async fn ai_sdk_stream(
     }
     let encoder = ai_sdk::Chunks::default();
     Ok(match routes.runs.replay_chat(&caller, &id, profile.as_deref(), encoder).await? {
-        Some(body) => as_ui_message_stream(routes.streamer.respond(
+        Some((reader, viewer)) => as_ui_message_stream(routes.streamer.respond(
             &caller.identity,
             StreamKind::Events,
-            body,
+            reader,
+            viewer,
         )),
         None => StatusCode::NO_CONTENT.into_response(),
     })
 }
 
-/// Stop a chat's turn, if it has one.
+/// Stop the turn of a chat, or of a run in its thread.
 #[utoipa::path(post, path = "/v1/ai-sdk/chat/{id}/stop", tag = "frontends", security(("token" = [])),
     params(("id" = String, Path, description = "The chat's id"), InProfile),
     responses(
@@ -117,7 +117,7 @@ pub(super) async fn ai_sdk_stop(
     query: Result<Query<InProfile>, QueryRejection>,
 ) -> Result<StatusCode, Problem> {
     let profile = named_profile(&routes, &caller, query?.0)?;
-    routes.runs.stop_chat(&caller, &id, profile.as_deref()).await?;
+    routes.runs.stop_thread(&caller, &id, profile.as_deref()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -135,7 +135,6 @@ pub(super) async fn ag_ui_run(
     head: Parts,
     body: Body,
 ) -> Result<Response, Problem> {
-    let (post, body) =
-        parse_large(&routes.quota, &caller.identity, body, Large::History, ag_ui::read).await?;
+    let (post, body) = routes.parse_body(&caller, body, Large::History, ag_ui::read).await?;
     post_to_chat(&routes, &caller, query?.0, post, (head, body), OnHangUp::StopRun).await
 }

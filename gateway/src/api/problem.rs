@@ -17,12 +17,13 @@ pub(super) struct Problem {
     detail: String,
     /// The gateway's error kind, such as `unknown_lease`, where one applies.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<String>)]
-    kind: Option<ErrorKind>,
+    kind: Option<String>,
     retryable: bool,
 }
 
 pub(super) const PROBLEM_JSON: &str = "application/problem+json";
+/// The kind of a request that cannot succeed as it is.
+pub(super) const INVALID_REQUEST: &str = "invalid_request";
 
 impl Problem {
     pub(super) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
@@ -32,10 +33,15 @@ impl Problem {
 
     pub(super) fn of_kind(kind: ErrorKind, detail: String) -> Self {
         Self {
-            kind: Some(kind),
+            kind: Some(kind.as_str().into()),
             retryable: kind.retryable(),
             ..Self::new(status(kind.http_status()), detail)
         }
+    }
+
+    /// For a kind that is not an [`ErrorKind`], such as one of the runtime's.
+    pub(super) fn with_kind(self, kind: &str) -> Self {
+        Self { kind: Some(kind.into()), ..self }
     }
 
     pub(super) fn retryable(self) -> Self {

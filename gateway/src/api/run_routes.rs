@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{FromRef, FromRequestParts};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -16,14 +16,17 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::ApiState;
+use super::body::{Large, parse_large};
 use super::caller::SignedIn;
 use super::nodes::Forwarder;
-use super::problem::Problem;
+use super::problem::{INVALID_REQUEST, Problem};
 use super::streaming::{StreamKind, Streamer};
 use crate::access::Access;
 use crate::quota::Quota;
 use crate::runs::{Caller, RunError, RunRequest, Runs};
 use crate::telemetry::TraceParent;
+
+const BUSY_KIND: &str = "busy";
 
 /// The state of those routes.
 pub(super) struct RunRoutes {
@@ -35,6 +38,18 @@ pub(super) struct RunRoutes {
 }
 
 impl RunRoutes {
+    /// Reads and parses a body, which counts towards `limits.total_buffer` while any of it is kept.
+    pub(super) async fn parse_body<T: Send + 'static>(
+        &self,
+        Caller { identity, .. }: &Caller,
+        body: Body,
+        kind: Large,
+        parse: impl FnOnce(&Bytes) -> Result<T, String> + Send + 'static,
+    ) -> Result<(T, Bytes), Problem> {
+        let buffer = self.runs.reserve_buffer(&identity.owner);
+        parse_large(&self.quota, identity, buffer, body, kind, parse).await
+    }
+
     /// Starts the run and streams it, or passes the original request to the node that has its run.
     pub(super) async fn start_run(
         &self,
@@ -51,7 +66,7 @@ impl RunRoutes {
         // The body can be large, and the run keeps what it needs of it.
         drop(body);
         let reader = self.runs.start(caller, request).await?;
-        Ok(self.streamer.respond(&caller.identity, kind, reader.view(viewer)))
+        Ok(self.streamer.respond(&caller.identity, kind, reader, viewer))
     }
 
     /// The profile of that name, or else the default one, if the caller may use it.
@@ -95,7 +110,9 @@ impl From<RunError> for Problem {
         match error {
             RunError::Refused(refusal) => refusal.into(),
             RunError::Lease(error) => from_lease(error),
-            RunError::ChatIsBusy => Self::new(StatusCode::CONFLICT, detail).retryable(),
+            RunError::ChatIsBusy => {
+                Self::new(StatusCode::CONFLICT, detail).with_kind(BUSY_KIND).retryable()
+            }
             RunError::KeyIsTaken => Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail),
             RunError::KeyIsOnLostNode => Self::new(StatusCode::GONE, detail),
             RunError::StopRefused(status) => Self::new(status, detail),
@@ -108,14 +125,17 @@ fn from_lease(error: Error) -> Problem {
     let Error::Rpc(error) = error else {
         return Problem::of_kind(ErrorKind::RuntimeExited, error.to_string());
     };
-    let status = match (serde_json::from_value(error.data["kind"].clone()), error.code) {
-        (Ok(kind), _) => return Problem::of_kind(kind, error.message),
-        _ if error.kind() == Some("unknown_thread") => StatusCode::NOT_FOUND,
-        _ if error.kind() == Some("history_changed") => StatusCode::CONFLICT,
-        (_, BUSY) => return Problem::new(StatusCode::CONFLICT, error.message).retryable(),
-        (_, METHOD_NOT_FOUND) => StatusCode::NOT_IMPLEMENTED,
-        (_, INTERNAL_ERROR) => StatusCode::INTERNAL_SERVER_ERROR,
-        _ => StatusCode::BAD_REQUEST,
+    if let Ok(kind) = serde_json::from_value(error.data["kind"].clone()) {
+        return Problem::of_kind(kind, error.message);
+    }
+    let (status, kind) = match (error.kind(), error.code) {
+        (Some(kind @ "unknown_thread"), _) => (StatusCode::NOT_FOUND, kind),
+        (Some(kind @ ("history_changed" | "not_pending")), _) => (StatusCode::CONFLICT, kind),
+        (_, BUSY) => (StatusCode::CONFLICT, BUSY_KIND),
+        (_, METHOD_NOT_FOUND) => (StatusCode::NOT_IMPLEMENTED, "unsupported"),
+        (kind, INTERNAL_ERROR) => (StatusCode::INTERNAL_SERVER_ERROR, kind.unwrap_or("internal")),
+        (kind, _) => (StatusCode::BAD_REQUEST, kind.unwrap_or(INVALID_REQUEST)),
     };
-    Problem::new(status, error.message)
+    let problem = Problem::new(status, &error.message).with_kind(kind);
+    if error.code == BUSY { problem.retryable() } else { problem }
 }

@@ -12,7 +12,7 @@ use axum::response::Response;
 use jangate_adapters::stream_json::{self, LineViewer, Request};
 use sha2::{Digest, Sha256};
 
-use super::body::{Large, parse_large};
+use super::body::Large;
 use super::problem::{PROBLEM_JSON, Problem};
 use super::run_routes::{InProfile, RunCaller, RunRoutes};
 use super::streaming::StreamKind;
@@ -50,13 +50,13 @@ pub(super) async fn run(
     let read =
         move |body: &Bytes| Ok((stream_json::read(body)?, has_key.then(|| Sha256::digest(body))));
     let ((Request { profile, stream, prompt }, digest), body) =
-        parse_large(&routes.quota, &caller.identity, body, Large::Request, read).await?;
+        routes.parse_body(&caller, body, Large::Request, read).await?;
     let profile = routes.profile(&caller, query?.0.profile.or(profile))?;
     let key = key.zip(digest).map(|(key, digest)| IdempotencyKey::new(key, &profile.name, &digest));
     let accepts_lines = head.headers.get(ACCEPT).is_none_or(|wanted| wanted != "application/json");
     let (kind, viewer) = match stream.unwrap_or(accepts_lines) {
-        true => (StreamKind::JsonLines, LineViewer::EveryLine),
-        false => (StreamKind::Json, LineViewer::OnlyResult),
+        true => (StreamKind::JsonLines, LineViewer::every_line()),
+        false => (StreamKind::Json, LineViewer::only_result()),
     };
     let request = RunRequest {
         profile,

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use axum::body::{Body, Bytes};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, StreamExt};
+use jangate_adapters::run::Viewer;
 use jangate_auth::Identity;
 
 use crate::access::Access;
 use crate::current_config::CurrentConfig;
+use crate::runs::Reader;
 
 #[derive(Clone, Copy)]
 pub(super) enum StreamKind {
@@ -37,25 +39,26 @@ pub(super) struct Streamer {
 }
 
 impl Streamer {
-    /// The response ends early if the caller's token expires or is revoked. During a silence it
-    /// sends filler, so that proxies do not close it.
+    /// The response ends with an error if the caller's token expires or is revoked. During a
+    /// silence it sends filler, so that proxies do not close it.
     pub(super) fn respond(
         &self,
         caller: &Identity,
         kind: StreamKind,
-        chunks: BoxStream<'static, Bytes>,
+        reader: Reader,
+        viewer: Box<dyn Viewer>,
     ) -> Response {
         let (content_type, filler) = kind.content_type_and_filler();
-        let (token, ping_interval) =
+        let (mut token, ping_interval) =
             (self.access.watch_token(caller), self.config.get().server.ping_interval);
-        let body = stream::unfold((chunks, token), move |(mut chunks, mut token)| async move {
+        let chunks = reader.view(viewer, Box::pin(async move { token.ended().await }));
+        let body = stream::unfold(chunks, move |mut chunks| async move {
             let chunk = tokio::select! {
                 biased;
-                _ = token.ended() => return None,
                 chunk = chunks.next() => chunk?,
                 () = tokio::time::sleep(ping_interval) => Bytes::from(filler),
             };
-            Some((Ok::<_, Infallible>(chunk), (chunks, token)))
+            Some((Ok::<_, Infallible>(chunk), chunks))
         });
         let headers = [
             (CONTENT_TYPE.as_str(), content_type),

@@ -17,7 +17,7 @@ use jangate_protocol::threads::{ThreadListParams, ThreadReadParams, ThreadUpdate
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::body::{Large, parse_large};
+use super::body::Large;
 use super::problem::{PROBLEM_JSON, Problem};
 use super::run_routes::{InProfile, RunCaller, RunRoutes};
 
@@ -125,8 +125,7 @@ pub(super) async fn rename(
     let read = |body: &Bytes| {
         parse(body).map(|NewTitle { title }| excerpt(title.trim(), MAX_SENT_TITLE_BYTES))
     };
-    let (title, _) =
-        parse_large(&routes.quota, &caller.identity, body, Large::Request, read).await?;
+    let (title, _) = routes.parse_body(&caller, body, Large::Request, read).await?;
     let profile = routes.profile(&caller, query?.0.profile)?;
     let params = ThreadUpdateParams { thread_id, title };
     Ok(as_json(

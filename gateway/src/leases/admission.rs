@@ -1,7 +1,7 @@
 //! The one way in for work: from a signed-in caller to a lease with a child of its own.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jangate_auth::Identity;
 use jangate_config::Profile;
@@ -11,15 +11,18 @@ use jangate_protocol::gateway::{Refusal, ResumableResult};
 use jangate_protocol::rpc::method;
 
 use super::attachments::{Attachments, Bearer};
-use super::driver::Driver;
+use super::driver::{Driver, Keeping};
 use super::{Attachment, LeaseHandle, Leases};
 use crate::clock::since_epoch;
 use crate::offload::block_if_large;
+use crate::pool::KeepFor;
 use crate::quota::HeldLease;
 use crate::telemetry::{Observer, TraceParent};
 
 /// A user whose leases are all taken can still make this many requests about threads at once.
 const EXTRA_THREAD_LEASES: usize = 4;
+/// Long enough for someone to click through their threads.
+const THREAD_CHILD_KEPT: Duration = Duration::from_secs(30);
 
 /// The methods that a run amounts to.
 pub(crate) const A_TURN: &[&str] = &[method::SESSION_START, method::TURN_START];
@@ -119,7 +122,16 @@ impl Leases {
 
         let asked = Instant::now();
         let state = pooled.users.state(owner, |alias| self.registry.has_owner(alias)).await;
-        let child = self.pool.lease(&pooled, state).await?;
+        // A child that has served only requests about threads holds nothing of them, and can go on.
+        let keep_for = matches!(purpose, Purpose::Threads { .. }).then(|| KeepFor {
+            owner: owner.clone(),
+            profile: pooled.clone(),
+            time: THREAD_CHILD_KEPT,
+        });
+        let child = match keep_for.as_ref().and_then(|it| self.pool.take_kept(it)) {
+            Some(kept) => kept,
+            None => self.pool.lease(&pooled, state).await?,
+        };
         if matches!(purpose, Purpose::Threads { .. }) {
             // A few reads of a long thread fill every core, and live turns would wait behind them.
             jangate_os::lower_priority(child.pid);
@@ -146,6 +158,9 @@ impl Leases {
             access: self.access.clone(),
             user: self.access.watch_user(owner),
             shutdown: self.shutdown.clone(),
+            keeping: keep_for.map(|keep_for| {
+                Box::new(Keeping { pool: self.pool.clone(), keep_for, asker: None })
+            }),
             lease: Lease::new(
                 handle.id().into(),
                 policy,

@@ -1,7 +1,8 @@
-//! `limits.total_buffer`: the bound on the frames that all leases together hold in memory.
+//! `limits.total_buffer`: the bound on what leases, runs and chats together hold in memory.
 //!
 //! Frames that wait to be sent cannot be dropped, so leases stop reading once those fill their part.
 //! Frames that are kept for replay can be, and the users who keep the most lose theirs first.
+//! Posts and runs' output can neither wait nor be dropped, so they are refused when there is no room.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicUsize;
@@ -9,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
+use dashmap::DashMap;
 use futures_util::task::AtomicWaker;
 use jangate_protocol::gateway::Owner;
 
@@ -24,8 +26,11 @@ const NOT_ASKED: usize = usize::MAX;
 pub(crate) struct BufferLimit {
     per_lease: AtomicUsize,
     total: AtomicUsize,
-    /// What cannot be taken away: queues, and each lease's guaranteed replay.
+    /// What cannot be taken away: queues, reservations, and each lease's guaranteed replay.
     fixed: AtomicUsize,
+    /// The part of `fixed` that is in [`Reservation`]s: in all, and for each user who has one.
+    reserved: AtomicUsize,
+    reserved_by: DashMap<Owner, Arc<AtomicUsize>>,
     /// The rest of what is kept for replay.
     droppable: AtomicUsize,
     holders: Mutex<HashMap<Owner, Vec<Arc<ReplayHolder>>>>,
@@ -42,11 +47,13 @@ struct ReplayHolder {
 
 impl BufferLimit {
     pub(crate) fn new(per_lease: usize, total: usize) -> Arc<Self> {
-        let (fixed, droppable, holders) = Default::default();
+        let (fixed, reserved, reserved_by, droppable, holders) = Default::default();
         Arc::new(Self {
             per_lease: per_lease.into(),
             total: total.into(),
             fixed,
+            reserved,
+            reserved_by,
             droppable,
             holders,
         })
@@ -66,6 +73,11 @@ impl BufferLimit {
         BufferUse { limit: self.clone(), owner: owner.clone(), fixed: 0, holder: None }
     }
 
+    pub(crate) fn reserve(self: &Arc<Self>, owner: &Owner) -> Reservation {
+        let users_total = self.reserved_by.entry(owner.clone()).or_default().clone();
+        Reservation { limit: self.clone(), owner: owner.clone(), users_total, bytes: 0 }
+    }
+
     fn holders(&self) -> MutexGuard<'_, HashMap<Owner, Vec<Arc<ReplayHolder>>>> {
         self.holders.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -73,7 +85,8 @@ impl BufferLimit {
     /// Cuts the largest users down to one level, and within each of them the largest leases.
     fn make_room(&self) {
         let total = self.total.load(Relaxed);
-        let room = total.saturating_sub(self.fixed.load(Relaxed)).max(total / REPLAY_PART);
+        let least = (total / REPLAY_PART).saturating_sub(self.reserved.load(Relaxed));
+        let room = total.saturating_sub(self.fixed.load(Relaxed)).max(least);
         if self.droppable.load(Relaxed) <= room {
             return;
         }
@@ -180,14 +193,128 @@ impl Drop for BufferUse {
     }
 }
 
+/// Memory that a post or a run holds, counted until this is dropped.
+///
+/// A user's reservations together may not outgrow the room that is still free. So one user gets half
+/// of the buffer at most, and whoever holds the most is the first to be refused.
+#[derive(Debug)]
+pub(crate) struct Reservation {
+    limit: Arc<BufferLimit>,
+    owner: Owner,
+    users_total: Arc<AtomicUsize>,
+    bytes: usize,
+}
+
+impl Reservation {
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The most that it could hold if nothing else were buffered.
+    pub(crate) fn max_bytes(&self) -> usize {
+        (self.limit.total.load(Relaxed) / 2).max(GUARANTEED_BYTES)
+    }
+
+    /// Counts memory that is already in use, whether or not there is room for it.
+    pub(crate) fn set(&mut self, bytes: usize) {
+        let has_grown = bytes > self.bytes;
+        self.count(bytes);
+        if has_grown {
+            self.limit.make_room();
+        }
+    }
+
+    /// False, with nothing changed, if there is no room.
+    pub(crate) fn grow_to(&mut self, bytes: usize) -> bool {
+        let before = self.bytes;
+        if bytes <= before {
+            return true;
+        }
+        // Counted before the check, so that two posts cannot both be given the same room.
+        self.count(bytes);
+        let fits = self.fits();
+        if fits {
+            self.limit.make_room()
+        } else {
+            self.count(before)
+        }
+        fits
+    }
+
+    pub(crate) fn fits(&self) -> bool {
+        self.bytes <= GUARANTEED_BYTES || self.users_total.load(Relaxed) <= self.free_bytes()
+    }
+
+    /// Its user has taken half of what they may, and should give up whatever they can do without.
+    pub(crate) fn is_short_of_room(&self) -> bool {
+        self.users_total.load(Relaxed) > GUARANTEED_BYTES.max(self.free_bytes() / 2)
+    }
+
+    fn free_bytes(&self) -> usize {
+        self.limit.total.load(Relaxed).saturating_sub(self.limit.fixed.load(Relaxed))
+    }
+
+    fn count(&mut self, bytes: usize) {
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
+        for total in [&self.limit.fixed, &self.limit.reserved, &*self.users_total] {
+            total.fetch_add(change, Relaxed);
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.count(0);
+        // Let go first, or two reservations that end together could each leave the entry to the other.
+        drop(std::mem::take(&mut self.users_total));
+        self.limit.reserved_by.remove_if(&self.owner, |_, total| Arc::strong_count(total) == 1);
+    }
+}
+
+#[cfg(test)]
+impl Reservation {
+    pub(crate) fn of_buffer(total: usize) -> Self {
+        let owner = Owner { issuer: "i".into(), tenant: None, subject: "s".into() };
+        BufferLimit::new(total, total).reserve(&owner)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     const MIB: usize = 1 << 20;
 
+    fn user(subject: &str) -> Owner {
+        Owner { issuer: "i".into(), tenant: None, subject: subject.into() }
+    }
+
     fn track(limit: &Arc<BufferLimit>, subject: &str) -> BufferUse {
-        limit.track(&Owner { issuer: "i".into(), tenant: None, subject: subject.into() })
+        limit.track(&user(subject))
+    }
+
+    #[test]
+    fn each_user_can_reserve_half_of_what_the_others_leave() {
+        let limit = BufferLimit::new(MIB, 16 * MIB);
+        let [mut first, mut second, mut other] = ["a", "a", "b"].map(|it| limit.reserve(&user(it)));
+        assert!(!first.grow_to(9 * MIB) && first.grow_to(8 * MIB));
+        assert!(!second.grow_to(MIB) && second.grow_to(GUARANTEED_BYTES));
+        assert!(!other.grow_to(4 * MIB) && other.grow_to(2 * MIB));
+        assert!(!first.fits() && other.fits());
+        assert!(first.is_short_of_room() && !other.is_short_of_room());
+        assert_eq!(limit.used(), 10 * MIB + GUARANTEED_BYTES);
+        drop((first, second, other));
+        assert_eq!((limit.used(), limit.reserved_by.len()), (0, 0));
+    }
+
+    #[test]
+    fn a_reservation_takes_its_room_from_replay() {
+        let limit = BufferLimit::new(MIB, 16 * MIB);
+        let mut lease = track(&limit, "a");
+        lease.set(0, 15 * MIB);
+        let mut post = limit.reserve(&user("b"));
+        assert!(post.grow_to(7 * MIB));
+        assert!(asked(&lease).is_some_and(|bytes| bytes <= 9 * MIB));
     }
 
     fn asked(lease: &BufferUse) -> Option<usize> {

@@ -15,10 +15,11 @@ use futures_util::future::join_all;
 use jangate_auth::Identity;
 use jangate_lease::toolsets::HostCall;
 use jangate_lease::{Effect, Lease, Outbox};
-use jangate_protocol::gateway::{Caller, Close, Refusal};
+use jangate_protocol::gateway::{Caller, Close, Refusal, close};
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::lines::Line;
 use tokio::io::AsyncWrite;
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
@@ -29,7 +30,7 @@ use super::registry::Registration;
 use super::{Attachment, BufferLimit, Commands};
 use crate::access::{Access, TokenWatch};
 use crate::offload::block_if_large;
-use crate::pool::{Child, prepare_project};
+use crate::pool::{Child, KeepFor, Pool, prepare_project};
 use crate::shutdown::Shutdown;
 use crate::telemetry::Observer;
 use crate::timer::poll_deadline;
@@ -50,10 +51,20 @@ pub(super) struct Driver {
     /// A revoked user loses the lease. A revoked token loses only its connections.
     pub(super) user: TokenWatch,
     pub(super) shutdown: Shutdown,
+    /// `None` if the child ends with its lease, whatever the client asks.
+    pub(super) keeping: Option<Box<Keeping>>,
+}
+
+/// Where a child goes if it outlives its lease.
+pub(super) struct Keeping {
+    pub(super) pool: Arc<Pool>,
+    pub(super) keep_for: KeepFor,
+    /// Set once the client has asked for that.
+    pub(super) asker: Option<oneshot::Sender<()>>,
 }
 
 impl Driver {
-    /// Runs the lease, with a client attached or with none yet, until its child has exited.
+    /// Runs the lease, with a client attached or with none yet, until its child has exited or is kept.
     pub(super) fn spawn(mut self: Box<Self>, socket: Option<Box<dyn Attachment>>) {
         if let Some(socket) = socket {
             let token = self.access.watch_token(self.attachments.bearer.identity());
@@ -62,7 +73,27 @@ impl Driver {
         self.shutdown.leases.clone().spawn(async move {
             let mut timer = pin!(tokio::time::sleep_until(tokio::time::Instant::now()));
             poll_fn(|cx| self.poll(cx, timer.as_mut())).await;
+            if self.keeps_child() {
+                (*self).hand_child_to_pool();
+            }
         });
+    }
+
+    fn keeps_child(&self) -> bool {
+        self.keeping.as_ref().is_some_and(|keeping| keeping.asker.is_some())
+    }
+
+    fn hand_child_to_pool(mut self) {
+        self.lease.connection_ended(&Close::new(close::NORMAL, "the request is over"));
+        // To the lease, a child that it will hear no more from has exited.
+        self.lease.child_exited();
+        self.apply_effects();
+        let Self { child, keeping, mut user, shutdown: Shutdown { draining, .. }, .. } = self;
+        let Some(keeping) = keeping else { return };
+        let Keeping { pool, keep_for, asker } = *keeping;
+        let unwanted = async move { drop(draining.run_until_cancelled(user.ended()).await) };
+        pool.keep(child, keep_for, unwanted.boxed());
+        drop(asker);
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
@@ -84,7 +115,11 @@ impl Driver {
             {
                 self.lease.revoke(revoked);
             }
-            let moved = self.take_command(cx)
+            let has_command = self.take_command(cx);
+            if has_command && self.keeps_child() {
+                return Poll::Ready(());
+            }
+            let moved = has_command
                 | self.attachments.renew_tokens()
                 | self.finish_preparing(cx)
                 | self.read_stdout(cx)
@@ -148,6 +183,12 @@ impl Driver {
                 lease.expire(close);
                 self.apply_effects();
                 let _ = reply.send(Ok(()));
+            }
+            Command::EndAndKeepChild(asker) => {
+                let is_at_rest = lease.is_open() && lease.queued_bytes() == 0;
+                if let Some(keeping) = self.keeping.as_mut().filter(|_| is_at_rest) {
+                    keeping.asker = Some(asker);
+                }
             }
             Command::Drain => lease.drain(),
             Command::Stop => lease.shut_down(),
@@ -246,7 +287,9 @@ impl Driver {
 
     fn end(&mut self, close: &Close, last_frames: &Outbox) {
         self.registration = None;
-        self.child.release();
+        if !self.keeps_child() {
+            self.child.release();
+        }
         self.attachments.close_all(close, last_frames);
         // The last frames count against the limit until their connections have closed.
         let mut buffer_use = self.buffer_limit.track(&self.attachments.bearer.identity().owner);

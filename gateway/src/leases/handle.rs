@@ -46,6 +46,8 @@ pub(super) enum Command {
     RefreshHolder(Identity),
     ToolAnswer(CallId, ToolAnswer),
     End(Close, oneshot::Sender<Result<(), Refusal>>),
+    /// The sender is dropped once the child is kept, or at once if it cannot be.
+    EndAndKeepChild(oneshot::Sender<()>),
     Drain,
     Stop,
 }
@@ -131,6 +133,14 @@ impl LeaseHandle {
 
     pub(crate) async fn end(&self, close: Close) -> Result<(), Refusal> {
         self.ask(|reply| Command::End(close, reply)).await
+    }
+
+    /// Ends the lease, and keeps its child for the owner's next lease of the same purpose. Every
+    /// request must have had its answer. It does nothing to a lease whose child cannot be kept.
+    pub(crate) async fn end_and_keep_child(&self) {
+        let (done, kept) = oneshot::channel();
+        self.send(Command::EndAndKeepChild(done));
+        let _ = kept.await;
     }
 
     pub(crate) fn refresh(&self, identity: Identity) {

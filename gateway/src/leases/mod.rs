@@ -15,11 +15,12 @@ use std::sync::Arc;
 
 use jangate_auth::Identity;
 use jangate_config::{Limits, Profile};
-use jangate_protocol::gateway::Refusal;
+use jangate_protocol::gateway::{Owner, Refusal};
 
 pub(crate) use self::admission::{A_TURN, LeaseRequest, NewLease, Purpose, check_methods};
 pub(crate) use self::attachments::{Attachment, Bearer};
 use self::buffer::BufferLimit;
+pub(crate) use self::buffer::Reservation;
 pub(crate) use self::event_stream::EventStream;
 use self::handle::Commands;
 pub(crate) use self::handle::LeaseHandle;
@@ -93,6 +94,11 @@ impl Leases {
 
     pub(crate) fn set_buffer_limits(&self, limits: &Limits) {
         self.buffer_limit.set_limits(limits.lease_buffer, limits.total_buffer);
+    }
+
+    /// An empty part of `limits.total_buffer`, for what a user's post or run holds outside any lease.
+    pub(crate) fn reserve_buffer(&self, owner: &Owner) -> Reservation {
+        self.buffer_limit.reserve(owner)
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {

@@ -47,10 +47,15 @@ impl Slots {
         Self { max: max.into(), free, waiting }
     }
 
-    pub(super) async fn take(&self, wait: Duration) -> Option<Slot> {
-        if let Ok(slot) = self.free.clone().try_acquire_owned() {
-            return Some(slot);
-        }
+    pub(super) fn any_free(&self) -> bool {
+        self.free.available_permits() > 0
+    }
+
+    pub(super) fn try_take(&self) -> Option<Slot> {
+        self.free.clone().try_acquire_owned().ok()
+    }
+
+    pub(super) async fn wait_for_one(&self, wait: Duration) -> Option<Slot> {
         let _waiting = self.waiting.try_acquire().ok()?;
         timeout(wait, self.free.clone().acquire_owned()).await.ok()?.ok()
     }

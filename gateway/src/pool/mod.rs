@@ -1,8 +1,9 @@
-//! The pool of children. Each is started ahead of need, serves one lease, and is never reused.
+//! The pool of children. Each is started ahead of need, and only ever serves one owner.
 
 mod capacity;
 mod child;
 mod homes;
+mod kept;
 mod manager;
 mod readiness;
 mod scheduler;
@@ -11,6 +12,7 @@ mod spec;
 mod supervisor;
 mod users;
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -25,6 +27,8 @@ use tokio_util::sync::CancellationToken;
 use self::capacity::Slots;
 pub(crate) use self::child::Child;
 pub(crate) use self::homes::Homes;
+pub(crate) use self::kept::KeepFor;
+use self::kept::KeptChild;
 use self::manager::{Manager, Message};
 pub(crate) use self::setup::{PoolPlan, PoolSetup, PooledProfile};
 use self::supervisor::Shared;
@@ -60,6 +64,7 @@ pub(crate) struct Pool {
     status: watch::Receiver<PoolStatus>,
     manager: mpsc::Sender<Message>,
     slots: Slots,
+    kept: std::sync::Mutex<VecDeque<KeptChild>>,
     homes: Arc<Homes>,
     /// Held while a readiness probe checks the folders.
     checking_folders: Arc<Mutex<()>>,
@@ -79,13 +84,15 @@ impl Pool {
         let (setup, setups) = watch::channel(Arc::new(setup));
         let shared = Shared { homes: homes.clone(), spawner, config, manager: manager.clone() };
         let (status, task) = Manager::spawn(shared, setups, messages, stopping);
-        (Self { setup, status, manager, slots, homes, checking_folders: Arc::default() }, task)
+        let (kept, checking_folders) = Default::default();
+        (Self { setup, status, manager, slots, kept, homes, checking_folders }, task)
     }
 
-    /// Changes to a reloaded config. Every spare is replaced, and leased children are left alone.
+    /// Changes to a reloaded config. Spares are replaced, kept children end, and leased ones go on.
     pub(crate) fn apply(&self, setup: PoolSetup) {
         self.slots.resize(setup.max);
         self.setup.send_replace(Arc::new(setup));
+        self.kept().clear();
     }
 
     pub(crate) fn status(&self) -> PoolStatus {
@@ -107,7 +114,10 @@ impl Pool {
     ) -> Result<Child, Refusal> {
         let full = || ErrorKind::NoCapacity.because("every runtime is in use; try again shortly");
         let settings = &profile.spec.pool;
-        let slot = self.slots.take(settings.wait_timeout).await.ok_or_else(full)?;
+        let slot = match self.slots.try_take().or_else(|| self.evict_kept()) {
+            Some(slot) => slot,
+            None => self.slots.wait_for_one(settings.wait_timeout).await.ok_or_else(full)?,
+        };
         // Long enough for the children that are already starting, and then for one more.
         let linked = timeout(2 * settings.start_timeout, self.take_linked(profile, state));
         let mut child = linked.await.map_err(|_| full())??;

@@ -121,8 +121,8 @@ impl Supervisor {
                 };
                 tokio::select! {
                     status = process.exited() => {
-                        log_exit(pid, status);
                         drop(report_exit);
+                        log_exit(pid, status);
                     }
                     () = grace_is_over => debug!(pid, "a child outlived its stdin"),
                 }

@@ -31,7 +31,7 @@ pub(crate) struct HeldLease {
     pub(crate) profile: String,
     /// Seconds since the Unix epoch.
     pub(crate) started_at: u64,
-    /// A digest of the id of the chat whose turn it runs.
+    /// A digest of the id of the thread in which it runs a turn for a chat or a prompt.
     pub(crate) chat: Option<String>,
 }
 
@@ -208,6 +208,12 @@ impl Account {
         let has_room = limit == 0 || leases.len() < limit;
         leases.extend(has_room.then_some(lease));
         has_room
+    }
+
+    pub(super) fn name_thread(&self, lease_id: &str, digest: String) {
+        if let Some(lease) = self.state().leases.iter_mut().find(|lease| lease.id == lease_id) {
+            lease.chat = Some(digest);
+        }
     }
 
     pub(super) fn remove_lease(&self, id: &str) {

@@ -107,6 +107,13 @@ impl Quota {
         if self.sync_within(&account, limit).await { Ok(permit) } else { Err(too_many()) }
     }
 
+    /// Tells the other nodes which thread a lease runs in, if that was not known when it was taken.
+    pub(crate) async fn name_thread(&self, owner: &Owner, lease_id: &str, digest: String) {
+        let account = self.account(owner);
+        account.name_thread(lease_id, digest);
+        self.sync(&account).await;
+    }
+
     /// The user's leases on every node, oldest first. This also brings their account up to date.
     pub(crate) async fn leases_of(&self, owner: &Owner) -> Vec<HeldLease> {
         let account = self.account(owner);

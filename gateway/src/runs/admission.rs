@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jangate_adapters::chat::{ChatRecorder, Post, PostLimits};
-use jangate_adapters::run::Recorder;
+use jangate_adapters::run::{AnswerError, Recorder};
 use jangate_adapters::stream_json::{LineRecorder, Prompt};
 use jangate_config::Profile;
 use jangate_lease::frame::Members;
@@ -12,9 +12,9 @@ use jangate_lease::policy::{check_options, frontend_tools};
 use jangate_protocol::gateway::Refusal;
 use jangate_protocol::rpc::method;
 
-use super::chats::ChatKey;
-use super::other_nodes::chat_digest;
-use super::run::Run;
+use super::chats::{Front, ThreadKey};
+use super::other_nodes::thread_digest;
+use super::run::{Buffers, Run};
 use super::{Caller, IdempotencyKey, OnHangUp, Reader, RunError, Runs};
 use crate::clock::today;
 use crate::leases::{A_TURN, Purpose, check_methods};
@@ -29,16 +29,14 @@ pub(crate) struct RunRequest {
 }
 
 pub(crate) enum Input {
-    /// If the runtime refuses the turn, [`Runs::start`] fails.
     Prompt(Box<Prompt>),
-    /// If the runtime refuses the turn, that is the run's outcome. Chat frontends show only an
-    /// error that comes in the stream.
     Chat(Box<Post>),
 }
 
 impl Runs {
     /// Starts a run, and returns a reader at its first record. A request that belongs to an
     /// existing run, by its answers or its idempotency key, gets a reader of that run instead.
+    /// It returns once the runtime has accepted the turn, so that any refusal is an error here.
     ///
     /// In a cluster, first ask [`Self::node_of_request`] whether that run is on another node.
     pub(crate) async fn start(
@@ -47,15 +45,18 @@ impl Runs {
         mut request: RunRequest,
     ) -> Result<Reader, RunError> {
         if let Input::Chat(post) = &mut request.input {
-            // If their run has ended, a new one finds the answers in the post's history.
-            let answers = std::mem::take(&mut post.answers);
+            if post.is_new_message() && post.approves_call() {
+                return Err(AnswerError::ApprovalWithMessage.into());
+            }
+            // If their run has ended, a new one finds the results in the post's history.
+            let answers = post.take_answers();
             if !post.is_new_message()
                 && let Some(run) =
                     self.chat_run_to_continue(caller, &post.chat_id, Some(&request.profile))?
             {
                 run.renew_token(&caller.identity);
                 if let Some(reader) = run.answer(answers, request.on_hang_up).await {
-                    return Ok(reader);
+                    return Ok(reader?);
                 }
             }
         }
@@ -92,29 +93,37 @@ impl Runs {
         request: RunRequest,
     ) -> Result<(Arc<Run>, Reader), RunError> {
         let RunRequest { profile, input, on_hang_up, .. } = request;
+        let reserve = || self.reserve_buffer(&caller.identity.owner);
+        let mut buffers = Buffers { input: reserve(), journal: reserve() };
         let (input, recorder, chat_id): (_, Box<dyn Recorder>, _) = match input {
             Input::Prompt(prompt) => {
+                buffers.input.set(prompt.bytes);
                 let recorder = LineRecorder::new(prompt.approve);
                 (Input::Prompt(prompt), Box::new(recorder), None)
             }
             Input::Chat(post) => {
+                buffers.input.set(post.question_bytes());
                 let post = self.make_way_for(caller, &profile, post).await?;
                 let (recorder, chat_id) = (ChatRecorder::new(&post), post.chat_id.clone());
                 (Input::Chat(post), Box::new(recorder), Some(chat_id))
             }
         };
         let limits = self.post_limits(caller, &profile);
-        let purpose = Purpose::Run { chat: chat_id.as_deref().map(chat_digest) };
+        let purpose =
+            Purpose::Run { chat: chat_id.as_deref().map(|id| thread_digest(id, Front::Chat)) };
         let connection = self.connect(caller, &profile, purpose).await?;
-        let spawn = || Run::spawn(connection, profile.clone(), input, limits, recorder);
+        let spawn = || Run::spawn(connection, profile.clone(), input, limits, recorder, buffers);
         let run = match &chat_id {
-            Some(id) => self.add_chat_run(ChatKey::new(caller, id, &profile), spawn)?,
+            Some(id) => {
+                self.add_chat_run(ThreadKey::new(caller, id, &profile, Front::Chat), spawn)?
+            }
             None => spawn(),
         };
         // Made before the wait, so that a hang-up during the wait stops the run too.
         let reader = run.read_from(0, on_hang_up);
-        if chat_id.is_none() {
-            run.accepted().await?;
+        let accepted = run.accepted().await?;
+        if let (None, Some(thread_id)) = (chat_id, accepted.thread_id) {
+            self.add_prompt_run(caller, &thread_id, &run).await;
         }
         Ok((run, reader))
     }
@@ -137,14 +146,8 @@ impl Runs {
         post.system_prompt.take_if(|_| !profile.posted_system_messages);
         post.add_tools(frontend_tools(profile));
         let (post, verdict) = self.foresee_refusal(caller, profile.clone(), post).await;
-        // A post that is bound to be refused must not stop a running turn. If there is none, the
-        // lease refuses the post, and the frontend gets that as its protocol's error event.
-        if let Err(refusal) = verdict
-            && (self.chat_run(caller, &post.chat_id, Some(profile))?.is_some()
-                || self.node_of_chat(caller, &post.chat_id, Some(profile)).await.is_some())
-        {
-            return Err(refusal.of(&caller.identity.owner).into());
-        }
+        // A post that is bound to be refused must not stop a running turn, or change the thread.
+        verdict.map_err(|refusal| refusal.of(&caller.identity.owner))?;
         self.stop_chat(caller, &post.chat_id, Some(profile)).await?;
         Ok(post)
     }

@@ -11,7 +11,7 @@ use jangate_client::{Client, Error, Link, LinkEnd};
 use jangate_config::Profile;
 use jangate_lease::frame::{BadFrame, ClientFrame};
 use jangate_lease::{Lease, Outbox, ReplyTo};
-use jangate_protocol::gateway::{Close, Notice, Refusal, close, method};
+use jangate_protocol::gateway::{Close, ErrorKind, Notice, Refusal, close, method};
 use jangate_protocol::jsonrpc;
 use tokio::sync::mpsc;
 use tokio_util::sync::PollSender;
@@ -123,7 +123,14 @@ impl Attachment for LinkAttachment {
 
     fn close(mut self: Box<Self>, close: Close, last_frames: &Outbox) -> BoxFuture<'static, ()> {
         let last: Vec<_> = last_frames.rest(None).map(|frame| Ok(frame.bytes.clone())).collect();
-        let last = last.into_iter().chain([Err(Error::Closed(close.reason.into()))]);
+        let error = match close.code {
+            // With its kind, so that a run's readers can tell that they need a new token.
+            close::UNAUTHENTICATED => {
+                Error::Rpc(ErrorKind::Unauthenticated.because(close.reason).into())
+            }
+            _ => Error::Closed(close.reason.into()),
+        };
+        let last = last.into_iter().chain([Err(error)]);
         Box::pin(async move {
             let mut last = futures_util::stream::iter(last.map(Ok));
             let _ =

@@ -1,6 +1,7 @@
 //! Why a run did not start, or a request about a run or a thread failed.
 
 use axum::http::StatusCode;
+use jangate_adapters::run::AnswerError;
 use jangate_protocol::gateway::Refusal;
 use jangate_protocol::jsonrpc::{METHOD_NOT_FOUND, RpcError};
 
@@ -28,6 +29,12 @@ pub(crate) enum RunError {
 impl From<Refusal> for RunError {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
+    }
+}
+
+impl From<AnswerError> for RunError {
+    fn from(error: AnswerError) -> Self {
+        Self::Lease(RpcError::from(error).into())
     }
 }
 

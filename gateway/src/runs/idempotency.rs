@@ -50,6 +50,10 @@ impl KeyedRun {
         self.slot.get().map_or(Arc::strong_count(&self.slot) == 1, |run| run.journal.has_ended())
     }
 
+    fn is_short_of_room(&self) -> bool {
+        self.slot.get().is_some_and(|run| run.journal.is_short_of_room())
+    }
+
     fn bytes(&self) -> usize {
         self.slot.get().map_or(0, |run| run.journal.bytes())
     }
@@ -80,8 +84,8 @@ impl KeyedRuns {
             let mut bytes = runs.iter().map(KeyedRun::bytes).sum::<usize>();
             let mut count = runs.len();
             runs.retain(|it| {
-                let is_excess =
-                    bytes > MAX_BYTES_PER_USER && count > 1 || count > MAX_KEYS_PER_USER;
+                let is_excess = (bytes > MAX_BYTES_PER_USER || it.is_short_of_room()) && count > 1
+                    || count > MAX_KEYS_PER_USER;
                 let is_forgotten =
                     it.is_over() && (is_excess || it.first_used.elapsed() > KEY_LIFE);
                 if is_forgotten {

@@ -1,21 +1,21 @@
 //! A run's records, numbered from 0, for any number of readers who each go at their own pace.
 
-use jangate_adapters::run::Record;
+use jangate_adapters::run::{Failure, Record};
+use jangate_protocol::gateway::ErrorKind;
+use jangate_protocol::jsonrpc::RpcError;
 use tokio::sync::watch;
+
+use crate::leases::Reservation;
 
 /// A run that writes more is stopped.
 const MAX_BYTES: usize = 32 * 1024 * 1024;
 /// The writer waits while a reader copies a batch, so batches are small.
 const MAX_BATCH: usize = 256;
 
-#[derive(Debug, thiserror::Error)]
-#[error("the turn's output is over {MAX_BYTES} bytes")]
-pub(super) struct JournalFull;
-
-#[derive(Default)]
 struct Entries {
     records: Vec<Record>,
-    bytes: usize,
+    /// Counts the records for as long as any reader has them, which can be long after the run.
+    buffer: Reservation,
 }
 
 /// Dropping it ends the journal.
@@ -28,37 +28,44 @@ impl JournalWriter {
     pub(super) fn append(&self, records: Vec<Record>) {
         if !records.is_empty() {
             self.0.send_modify(|entries| {
-                entries.bytes += records.iter().map(Record::bytes).sum::<usize>();
+                let added: usize = records.iter().map(Record::bytes).sum();
+                entries.buffer.set(entries.buffer.bytes() + added);
                 entries.records.extend(records);
             });
         }
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.0.borrow().bytes
+        self.0.borrow().buffer.bytes()
     }
 
     /// `append` never fails, so that even a full journal gets its last records.
-    pub(super) fn check_size(&self) -> Result<(), JournalFull> {
-        if self.bytes() > MAX_BYTES { Err(JournalFull) } else { Ok(()) }
+    pub(super) fn check_size(&self) -> Result<(), Failure> {
+        let buffer = &self.0.borrow().buffer;
+        if buffer.bytes() > MAX_BYTES {
+            return Err(Failure::new(format!("the turn's output is over {MAX_BYTES} bytes")));
+        }
+        if buffer.fits() {
+            return Ok(());
+        }
+        let why = "limits.total_buffer has no room for more of this turn's output";
+        Err(RpcError::from(ErrorKind::NoCapacity.because(why)).into())
     }
 }
 
 impl Journal {
-    pub(super) fn new() -> (JournalWriter, Self) {
-        let (writer, reader) = watch::channel(Entries::default());
+    pub(super) fn new(buffer: Reservation) -> (JournalWriter, Self) {
+        let (writer, reader) = watch::channel(Entries { records: Vec::new(), buffer });
         (JournalWriter(writer), Self(reader))
     }
 
-    /// A journal that has ended after one record.
-    pub(super) fn of(record: Record) -> Self {
-        let (writer, journal) = Self::new();
-        writer.append(vec![record]);
-        journal
+    /// Whether its user should give up the journals that they can do without.
+    pub(super) fn is_short_of_room(&self) -> bool {
+        self.0.borrow().buffer.is_short_of_room()
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.0.borrow().bytes
+        self.0.borrow().buffer.bytes()
     }
 
     /// Shows `look` the records so far. The writer waits meanwhile.
@@ -94,7 +101,7 @@ mod tests {
 
     #[tokio::test]
     async fn readers_wait_at_their_own_positions_and_read_on_after_the_end() {
-        let (writer, mut journal) = Journal::new();
+        let (writer, mut journal) = Journal::new(Reservation::of_buffer(1 << 30));
         writer.append(vec![line(1); MAX_BATCH + 1]);
         assert!(journal.clone().read_from(MAX_BATCH + 1).now_or_never().is_none());
         assert!(!journal.has_ended());
@@ -108,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_full_journal_says_so_and_still_takes_its_last_record() {
-        let (writer, journal) = Journal::new();
+        let (writer, journal) = Journal::new(Reservation::of_buffer(1 << 30));
         writer.append(vec![line(1 << 20); 31]);
         assert!(writer.check_size().is_ok());
         writer.append(vec![line(1 << 20)]);

@@ -22,22 +22,23 @@ mod threads;
 use std::sync::Arc;
 
 use jangate_auth::Identity;
+use jangate_protocol::gateway::Owner;
 
 pub(crate) use self::admission::{Input, RunRequest};
-use self::chats::ChatRuns;
+use self::chats::ThreadRuns;
 pub(crate) use self::error::RunError;
 pub(crate) use self::idempotency::IdempotencyKey;
 use self::idempotency::KeyedRuns;
 pub(crate) use self::reader::{OnHangUp, Reader};
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
-use crate::leases::Leases;
+use crate::leases::{Leases, Reservation};
 use crate::quota::Quota;
 use crate::shutdown::Shutdown;
 use crate::telemetry::TraceParent;
 
 pub(crate) struct Runs {
-    chats: ChatRuns,
+    by_thread: ThreadRuns,
     keyed: KeyedRuns,
     config: CurrentConfig,
     quota: Arc<Quota>,
@@ -64,8 +65,12 @@ impl Runs {
         cluster: Option<Arc<Cluster>>,
         shutdown: Shutdown,
     ) -> Self {
-        let (chats, keyed) = Default::default();
-        Self { chats, keyed, config, quota, leases, cluster, shutdown }
+        let (by_thread, keyed) = Default::default();
+        Self { by_thread, keyed, config, quota, leases, cluster, shutdown }
+    }
+
+    pub(crate) fn reserve_buffer(&self, owner: &Owner) -> Reservation {
+        self.leases.reserve_buffer(owner)
     }
 
     /// Forgets the ended runs whose idempotency keys are too old, or too many.

@@ -9,14 +9,19 @@ use jangate_protocol::gateway::{ErrorKind, Refusal};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
+use super::chats::Front;
 use super::idempotency::KEY_LIFE;
 use super::{Caller, IdempotencyKey, Input, RunError, RunRequest, Runs};
 use crate::cluster::{Claim, Cluster, Node};
 use crate::leases::{A_TURN, check_methods};
 
-/// How a lease tells other nodes which chat it runs, without sharing the user's id for it.
-pub(super) fn chat_digest(chat_id: &str) -> String {
-    hex::encode(&Sha256::digest(chat_id)[..16])
+/// How a lease tells other nodes which thread it runs in, without sharing the user's id for it.
+pub(super) fn thread_digest(thread_id: &str, front: Front) -> String {
+    let digest = hex::encode(&Sha256::digest(thread_id)[..16]);
+    match front {
+        Front::Chat => digest,
+        Front::Prompt => format!("prompt:{digest}"),
+    }
 }
 
 /// Calls one of a chat's routes on another node, with the caller's own token.
@@ -88,6 +93,17 @@ impl Runs {
         id: &str,
         profile: Option<&Profile>,
     ) -> Option<(&Cluster, Node)> {
+        self.node_of_thread(caller, id, profile, &[Front::Chat]).await
+    }
+
+    /// While Valkey is down, it finds only a chat's run.
+    async fn node_of_thread(
+        &self,
+        caller: &Caller,
+        id: &str,
+        profile: Option<&Profile>,
+        fronts: &[Front],
+    ) -> Option<(&Cluster, Node)> {
         let cluster = self.cluster_for(caller)?;
         if !cluster.is_connected() && !matches!(self.chat_run(caller, id, profile), Ok(None)) {
             return None;
@@ -106,24 +122,34 @@ impl Runs {
                 .flatten()
                 .next();
         }
-        let (config, chat) = (self.config.get(), Some(chat_digest(id)));
+        let config = self.config.get();
+        let digests: Vec<_> = fronts.iter().map(|it| Some(thread_digest(id, *it))).collect();
         let shares_storage = |other: &str| {
             let theirs = config.profiles.get(other).map(|it| &it.storage.name);
             profile.is_none_or(|it| theirs == Some(&it.storage.name))
         };
         leases
             .iter()
-            .filter(|lease| lease.chat == chat && shares_storage(&lease.profile))
+            .filter(|lease| digests.contains(&lease.chat) && shares_storage(&lease.profile))
             .find_map(|lease| Some((cluster, cluster.node_of(&lease.id).ok()??)))
     }
 
-    pub(super) async fn stop_chat_elsewhere(
+    pub(super) async fn stop_elsewhere(
         &self,
         caller: &Caller,
         id: &str,
         profile: Option<&Profile>,
+        fronts: &[Front],
     ) -> Result<(), RunError> {
-        let Some((cluster, node)) = self.node_of_chat(caller, id, profile).await else {
+        let Some((cluster, node)) = self.node_of_thread(caller, id, profile, fronts).await else {
+            // Without Valkey a prompt's run cannot be found, so every node is told to stop it.
+            let cluster = self.cluster_for(caller).filter(|it| !it.is_connected());
+            if let Some(cluster) = cluster.filter(|_| fronts.contains(&Front::Prompt)) {
+                let stop = async |node: Node| {
+                    ask((cluster, &node), caller, (Method::POST, "stop"), id, profile).await
+                };
+                join_all(cluster.peers().into_iter().map(stop)).await;
+            }
             return Ok(());
         };
         let status = ask((cluster, &node), caller, (Method::POST, "stop"), id, profile).await?;

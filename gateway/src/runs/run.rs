@@ -3,20 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jangate_adapters::chat::{ChatRecorder, PendingHistory, PostLimits};
-use jangate_adapters::run::{Answer, Recorder};
+use jangate_adapters::chat::{PendingHistory, PostLimits};
+use jangate_adapters::run::{Answer, AnswerError, Recorder};
 use jangate_auth::Identity;
 use jangate_client::Error;
 use jangate_config::Profile;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
 use super::journal::Journal;
 use super::task::{Acceptance, Delivery, Task};
 use super::{Input, OnHangUp, Reader};
-use crate::leases::LeaseHandle;
+use crate::leases::{LeaseHandle, Reservation};
 use crate::offload::WorkQueue;
 use crate::tasks;
 
@@ -30,11 +30,17 @@ pub(super) struct Run {
     pub(super) journal: Journal,
     /// The id that a frontend gives the answer. Only a chat's run has one.
     message_id: String,
-    lease: LeaseHandle,
+    pub(super) lease: LeaseHandle,
     queue: WorkQueue,
     acceptance: watch::Receiver<Option<Acceptance>>,
     deliveries: mpsc::Sender<Delivery>,
     stop: CancellationToken,
+}
+
+/// What a run counts towards `limits.total_buffer`.
+pub(super) struct Buffers {
+    pub(super) input: Reservation,
+    pub(super) journal: Reservation,
 }
 
 impl Run {
@@ -44,8 +50,9 @@ impl Run {
         input: Input,
         limits: PostLimits,
         recorder: Box<dyn Recorder>,
+        buffers: Buffers,
     ) -> Arc<Self> {
-        let (writer, journal) = Journal::new();
+        let (writer, journal) = Journal::new(buffers.journal);
         let (report_acceptance, acceptance) = watch::channel(None);
         let (deliveries, inbox) = mpsc::channel(QUEUED_DELIVERIES);
         let (lease, queue) = (connection.lease.clone(), connection.queue.clone());
@@ -54,20 +61,23 @@ impl Run {
             Input::Chat(post) => post.message_id(),
             Input::Prompt(_) => String::new(),
         };
-        let task =
-            Task::new(recorder, writer, inbox, report_acceptance, stop.clone(), queue.clone());
+        let task = Task::new(
+            recorder,
+            writer,
+            inbox,
+            report_acceptance,
+            stop.clone(),
+            buffers.input,
+            queue.clone(),
+        );
         tasks::spawn(task.run(connection, input, limits));
         Arc::new(Self { profile, journal, message_id, lease, queue, acceptance, deliveries, stop })
     }
 
     pub(super) fn read_from(&self, position: usize, on_hang_up: OnHangUp) -> Reader {
         let stop = (on_hang_up == OnHangUp::StopRun).then(|| self.stop.clone().drop_guard());
-        self.reader(self.journal.clone(), position, stop)
-    }
-
-    fn reader(&self, journal: Journal, position: usize, stop: Option<DropGuard>) -> Reader {
         let (message_id, queue) = (self.message_id.clone(), self.queue.clone());
-        Reader { journal, position, message_id, queue, stop }
+        Reader { journal: self.journal.clone(), position, message_id, queue, stop }
     }
 
     /// Waits until the runtime has accepted or refused the turn.
@@ -79,7 +89,7 @@ impl Run {
 
     /// `None` unless the turn is running, since the thread then has all there is.
     pub(super) async fn pending_history(&self) -> Option<Arc<PendingHistory>> {
-        let history = timeout(WAIT_TIMEOUT, self.accepted()).await.ok()?.ok()?;
+        let history = timeout(WAIT_TIMEOUT, self.accepted()).await.ok()?.ok()?.history;
         (!self.journal.has_ended()).then_some(history)
     }
 
@@ -93,13 +103,10 @@ impl Run {
         &self,
         answers: Vec<Answer>,
         on_hang_up: OnHangUp,
-    ) -> Option<Reader> {
+    ) -> Option<Result<Reader, AnswerError>> {
         let (reply, position) = oneshot::channel();
         self.deliveries.send(Delivery { answers, reply }).await.ok()?;
-        Some(match position.await.ok()? {
-            Ok(position) => self.read_from(position, on_hang_up),
-            Err(error) => self.reader(Journal::of(ChatRecorder::refusal(error)), 0, None),
-        })
+        Some(position.await.ok()?.map(|position| self.read_from(position, on_hang_up)))
     }
 
     /// Returns once the turn is saved and its lease is free, or has had long enough for that.

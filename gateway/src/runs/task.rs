@@ -8,6 +8,7 @@ use jangate_adapters::run::{
     Answer, AnswerError, Failure, Outcome, OutcomeTracker, Output, Recorder, Reply, RunEvent,
 };
 use jangate_client::{Client, Error, Turn, Update};
+use jangate_protocol::gateway::ErrorKind;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -16,10 +17,18 @@ use super::connection::Connection;
 use super::error::has_kind;
 use super::journal::JournalWriter;
 use super::opening::{Opening, open};
+use crate::leases::Reservation;
 use crate::offload::WorkQueue;
 
 /// Whether the runtime accepted the turn.
-pub(super) type Acceptance = Result<Arc<PendingHistory>, Error>;
+pub(super) type Acceptance = Result<Accepted, Error>;
+
+#[derive(Clone)]
+pub(super) struct Accepted {
+    /// `None` if the turn is not saved.
+    pub(super) thread_id: Option<String>,
+    pub(super) history: Arc<PendingHistory>,
+}
 
 /// A request's answers. The reply is the journal position at which that request reads on.
 pub(super) struct Delivery {
@@ -40,7 +49,21 @@ pub(super) struct Task {
     is_stopping: bool,
     /// A prompt's replies carry nothing of its client's, so the turn's own end says what went wrong.
     ignores_refused_replies: bool,
+    /// Counts the input, and from the turn's start what is kept of it.
+    input_buffer: Reservation,
     queue: WorkQueue,
+}
+
+/// Tells of a change to the thread that stays although its turn was refused.
+fn naming_backup(error: Error, backup_thread_id: Option<String>) -> Error {
+    match (error, backup_thread_id) {
+        (Error::Rpc(mut error), Some(id)) => {
+            error.message +=
+                &format!("; the history that this replaced is kept as the thread {id}");
+            error.into()
+        }
+        (error, _) => error,
+    }
 }
 
 fn failure(error: Error) -> Outcome {
@@ -57,6 +80,7 @@ impl Task {
         inbox: mpsc::Receiver<Delivery>,
         acceptance: watch::Sender<Option<Acceptance>>,
         stop: CancellationToken,
+        input_buffer: Reservation,
         queue: WorkQueue,
     ) -> Self {
         Self {
@@ -69,6 +93,7 @@ impl Task {
             stop,
             is_stopping: false,
             ignores_refused_replies: false,
+            input_buffer,
             queue,
         }
     }
@@ -102,9 +127,13 @@ impl Task {
         limits: PostLimits,
     ) -> Result<Outcome, Error> {
         let Opening { opened, turn, pending } = open(client, &self.queue, input, limits).await?;
+        let (session_id, backup) = (turn.session_id.clone(), opened.backup_thread_id.clone());
+        let thread_id = opened.is_saved.then(|| session_id.clone());
         self.record(RunEvent::Opened(opened), 0).await;
-        let mut turn = client.start_turn_with(&turn.session_id.clone(), turn.bytes(), turn).await?;
-        self.acceptance.send_replace(Some(Ok(Arc::new(pending))));
+        let started = client.start_turn_with(&session_id, turn.bytes(), turn).await;
+        let mut turn = started.map_err(|error| naming_backup(error, backup))?;
+        self.input_buffer.set(pending.bytes());
+        self.acceptance.send_replace(Some(Ok(Accepted { thread_id, history: Arc::new(pending) })));
         Ok(self.follow(&mut turn).await.unwrap_or_else(failure))
     }
 
@@ -119,7 +148,7 @@ impl Task {
                 }
             }
             if let Err(full) = self.journal.check_size() {
-                return Ok(Outcome::Failed(Failure::new(full)));
+                return Ok(Outcome::Failed(full));
             }
         }
     }
@@ -159,6 +188,8 @@ impl Task {
         match sent {
             // The child has withdrawn its request meanwhile.
             Err(error) if has_kind(&error, "not_pending") => Ok(()),
+            // This is no refusal of the reply: the lease has ended with its token.
+            Err(error) if has_kind(&error, ErrorKind::Unauthenticated.as_str()) => Err(error),
             Err(Error::Rpc(_)) if self.ignores_refused_replies => Ok(()),
             sent => sent,
         }

@@ -1,4 +1,5 @@
 //! Requests about saved threads. Only a child reads those, so each request takes a short lease.
+//! Its child is then kept for a while, and serves the same user's next such lease.
 
 use std::sync::Arc;
 
@@ -15,8 +16,25 @@ use serde_json::json;
 use super::error::{has_kind, needs_threads};
 use super::pages::Pages;
 use super::{Caller, RunError, Runs};
-use crate::leases::{Purpose, check_methods};
+use crate::leases::{LeaseHandle, Purpose, check_methods};
 use crate::offload::WorkQueue;
+
+/// Dropping it ends its child, which may still be at work on a request.
+pub(super) struct ThreadClient {
+    pub(super) client: Client,
+    pub(super) queue: WorkQueue,
+    lease: LeaseHandle,
+}
+
+impl ThreadClient {
+    /// `error` is the last request's. The child is kept only if it has answered that request.
+    pub(super) async fn close(self, error: Option<&Error>) {
+        if matches!(error, None | Some(Error::Rpc(_))) {
+            self.lease.end_and_keep_child().await;
+        }
+        self.client.close().await;
+    }
+}
 
 impl Runs {
     /// `methods` are what the caller's request amounts to, for the profile to judge.
@@ -25,13 +43,13 @@ impl Runs {
         caller: &Caller,
         profile: &Profile,
         methods: &[&'static str],
-    ) -> Result<(Client, WorkQueue), RunError> {
+    ) -> Result<ThreadClient, RunError> {
         let purpose = Purpose::Threads { methods: methods.to_vec() };
         let connection = self.connect(caller, profile, purpose).await?;
-        let queue = connection.queue.clone();
+        let (queue, lease) = (connection.queue.clone(), connection.lease.clone());
         let client = connection.into_client().await?;
         if client.has_threads {
-            return Ok((client, queue));
+            return Ok(ThreadClient { client, queue, lease });
         }
         client.close().await;
         Err(needs_threads("this route").into())
@@ -45,9 +63,9 @@ impl Runs {
         method: &'static str,
         params: impl Serialize + Send + 'static,
     ) -> Result<Bytes, RunError> {
-        let (mut client, _) = self.thread_client(caller, profile, &[method]).await?;
-        let result = client.request_json(method, 0, params).await;
-        client.close().await;
+        let mut threads = self.thread_client(caller, profile, &[method]).await?;
+        let result = threads.client.request_json(method, 0, params).await;
+        threads.close(result.as_ref().err()).await;
         Ok(result?)
     }
 
@@ -74,24 +92,24 @@ impl Runs {
         format: Format,
     ) -> Result<BoxStream<'static, Result<Vec<u8>, Error>>, RunError> {
         let run = self.chat_run(caller, id, Some(profile))?;
-        let (mut client, queue) =
-            self.thread_client(caller, profile, &[method::THREAD_READ]).await?;
+        let mut threads = self.thread_client(caller, profile, &[method::THREAD_READ]).await?;
         let pending = match run {
             Some(run) => run.pending_history().await,
             None => None,
         };
         let mut pages =
-            Pages::new(&queue, id, 0..pending.as_ref().map_or(usize::MAX, |it| it.keep));
+            Pages::new(&threads.queue, id, 0..pending.as_ref().map_or(usize::MAX, |it| it.keep));
         // The first page is read now, so that a missing thread can still be an HTTP error.
         let exporter =
-            match pages.fold_next(&mut client, Exporter::new(format), Exporter::push).await {
+            match pages.fold_next(&mut threads.client, Exporter::new(format), Exporter::push).await
+            {
                 Ok(exporter) => exporter,
                 // A chat has no thread until its first turn has ended.
                 Err(error) if pending.is_some() && has_kind(&error, "unknown_thread") => {
                     Exporter::new(format)
                 }
                 Err(error) => {
-                    client.close().await;
+                    threads.close(Some(&error)).await;
                     return Err(error.into());
                 }
             };
@@ -99,7 +117,7 @@ impl Runs {
             pages.summary.as_ref().map_or_else(|| json!({"threadId": id}), |it| json!(it));
         let mut head = summary.to_string();
         head.replace_range(head.len() - 1.., r#","messages":["#);
-        let export = Export { client, queue, pages, exporter, pending };
+        let export = Export { threads, pages, exporter, pending };
         let rest = stream::try_unfold(Some(export), async |export| match export {
             Some(export) => export.next_piece().await.map(Some),
             None => Ok(None),
@@ -109,8 +127,7 @@ impl Runs {
 }
 
 struct Export {
-    client: Client,
-    queue: WorkQueue,
+    threads: ThreadClient,
     pages: Pages,
     exporter: Exporter,
     pending: Option<Arc<PendingHistory>>,
@@ -119,15 +136,16 @@ struct Export {
 impl Export {
     /// Also returns itself, unless the piece is the last.
     async fn next_piece(self) -> Result<(Vec<u8>, Option<Self>), Error> {
-        let Self { mut client, queue, mut pages, mut exporter, pending } = self;
+        let Self { mut threads, mut pages, mut exporter, pending } = self;
         if !exporter.has_output() {
-            exporter = pages.fold_next(&mut client, exporter, Exporter::push).await?;
+            exporter = pages.fold_next(&mut threads.client, exporter, Exporter::push).await?;
         }
         if !pages.are_read() {
             let piece = exporter.take_output();
-            return Ok((piece, Some(Self { client, queue, pages, exporter, pending })));
+            return Ok((piece, Some(Self { threads, pages, exporter, pending })));
         }
-        client.close().await;
+        let queue = threads.queue.clone();
+        threads.close(None).await;
         let last = queue.run(pending.as_ref().map_or(0, |it| it.bytes()), move || {
             let mut last = exporter.finish(pending.as_deref());
             last.extend(b"]}");

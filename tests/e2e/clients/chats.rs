@@ -46,6 +46,40 @@ async fn half_an_emoji_is_mended_on_every_route() {
 }
 
 #[tokio::test]
+async fn a_post_that_starts_no_turn_is_an_http_error_with_its_kind() {
+    for route in ROUTES {
+        let gateway = Setup::new().set("limits.turns_per_minute", "5").start().await;
+        let asked = |id: &str| chat(id, &[said("user", "q")]);
+        let with_tools = |names: Vec<String>| {
+            let mut body = asked("c");
+            body["tools"] = match route {
+                "/v1/ag-ui" => names.iter().map(|name| json!({"name": name})).collect(),
+                _ => names.iter().map(|name| (name, json!({}))).collect(),
+            };
+            body
+        };
+        let mut forbidden = asked("c");
+        (forbidden["model"], forbidden["forwardedProps"]) = (json!("p/m"), json!({"model": "p/m"}));
+        let refusal = async |body| {
+            let (status, problem) = gateway.request("POST", route, &gateway.token, body).await;
+            format!("{status} {}", problem["kind"].as_str().unwrap_or_default())
+        };
+        for (body, expected) in [
+            (asked(""), "400 invalid_request"),
+            (asked("a\nb"), "400 invalid_request"),
+            (asked(&"i".repeat(1000)), "400 invalid_request"),
+            (with_tools((0..129).map(|it| format!("t{it}")).collect()), "400 invalid_request"),
+            (with_tools(vec![" ".into()]), "400 invalid_tools"),
+            (forbidden, "403 forbidden"),
+        ] {
+            assert_eq!(refusal(body.clone()).await, expected, "{route} {body}");
+        }
+        assert_eq!(gateway.read("/v1/threads").await["threads"], json!([]));
+        until_it_says("the rate", async || refusal(asked("c")).await == "429 rate_limited").await;
+    }
+}
+
+#[tokio::test]
 async fn the_manuals_policy_lets_a_client_chat_and_no_more() {
     let manual = std::fs::read_to_string(in_repository("docs/security.md")).unwrap();
     let methods = manual.lines().find(|line| line.starts_with("methods = ")).unwrap();

@@ -112,6 +112,12 @@ async fn chat_across_nodes(has_valkey: bool) {
         cluster.nodes[2].request("GET", "/v1/threads/c", token, Value::Null).await.1,
         "so far",
     );
+
+    let run = http().post(cluster.nodes[0].url("/v1/runs")).bearer_auth(token);
+    let _run = run.body(json!({"input": "go", "threadId": "r"}).to_string()).send().await.unwrap();
+    let reply = provider.next().await;
+    assert_eq!(ask(1, Method::POST, "/r/stop", Value::Null).await.status(), 204);
+    reply.abandoned().await;
 }
 
 #[tokio::test]

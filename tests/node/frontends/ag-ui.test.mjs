@@ -53,7 +53,7 @@ test("approvals and the page's tools take several runs of one turn, and new tool
     running = run(agent, { resume: [{ interruptId: id, status: "resolved", payload: { approved, reason: "Too risky" } }] });
   }
   const [first, second] = (await running).outcome.pendingToolCallIds;
-  assert.equal((await run(agent)).type, "RUN_ERROR");
+  await assert.rejects(run(agent), /409.*not_pending/);
   agent.addMessage({ id: "r1", role: "tool", toolCallId: first, content: "Oslo" });
   agent.addMessage({ id: "r2", role: "tool", toolCallId: second, content: "", error: "no signal" });
   running = run(agent, { tools: [tool("other")] });
@@ -84,7 +84,7 @@ test("a disconnect mid-stream interrupts the turn", async (t) => {
   assert.equal((await gateway.get("/v1/threads/chat-1")).messages[1].content, "Half");
 });
 
-test("a failure in the middle of a call, and a refusal, are run errors", async (t) => {
+test("a failure in the middle of a call is a run error, and a refusal is an HTTP error", async (t) => {
   const gateway = await startGateway(t);
   const agent = openAgent(gateway, "Go");
   const running = run(agent);
@@ -92,8 +92,7 @@ test("a failure in the middle of a call, and a refusal, are run errors", async (
   assert.match((await running).message, /ended before/);
 
   agent.addMessage({ id: "2", role: "user", content: "Again" });
-  const refused = await run(agent, { forwardedProps: { model: "p/other" } });
-  assert.deepEqual([refused.type, refused.code], ["RUN_ERROR", "forbidden"]);
+  await assert.rejects(run(agent, { forwardedProps: { model: "p/other" } }), /403.*"kind":"forbidden"/);
 });
 
 test("context that is gone is withdrawn, and a run needs something new", async (t) => {
@@ -106,5 +105,5 @@ test("context that is gone is withdrawn, and a run needs something new", async (
   running = run(agent, { context: [] });
   assert.match((await gateway.next()).say("Second").conversation.at(-1), /shows the user now:\nNothing/);
   await running;
-  assert.match((await run(agent)).message, /no tool call to go on from/);
+  await assert.rejects(run(agent), /no tool call to go on from/);
 });

@@ -50,8 +50,8 @@ function agUiPage({ url, headers }, initialMessages = []) {
   let onChange = () => {};
   agent.subscribe({ onMessagesChanged: () => onChange() });
   const run = async () => {
-    await agent.runAgent({}, { onEvent: ({ event }) => void (last = event), onCustomEvent: ({ event }) => void notices.push(event.value.text) });
-    return last.message;
+    const running = agent.runAgent({}, { onEvent: ({ event }) => void (last = event), onCustomEvent: ({ event }) => void notices.push(event.value.text) });
+    return running.then(() => last.message, (error) => error.message);
   };
   return {
     send(text, image) {

@@ -54,15 +54,20 @@ export async function startGateway(t, config = "") {
   const token = gateway.token("ada");
   const headers = { Authorization: `Bearer ${token}` };
   const get = async (route) => (await fetch(url + route, { headers })).json();
+  /** @param {"SIGTERM" | "SIGKILL"} signal */
+  const restart = async (signal) => {
+    await gateway.stop(signal);
+    gateway = await harness.startGateway({ ...options, home, listen: new URL(url).host });
+  };
   return {
     url,
     token,
     headers,
     get,
-    async crashAndRestart() {
-      await gateway.stop("SIGKILL");
-      gateway = await harness.startGateway({ ...options, home, listen: new URL(url).host });
-    },
+    restart,
+    crashAndRestart: () => restart("SIGKILL"),
+    /** @param {string} ttl */
+    briefHeaders: (ttl) => ({ Authorization: `Bearer ${gateway.token("ada", "--ttl", ttl)}` }),
     leases: async () => (await get("/v1/me")).usage.leases,
     next: async () => new Exchange(await harness.nextRequest()),
   };

@@ -18,9 +18,15 @@ use super::post::{Exchange, Intent, MAX_MESSAGE_BYTES, Post, check_question, sen
 use super::rewrite::{Edit, Edits, Rewriter};
 use crate::json::MAX_ITEMS;
 use crate::messages::{self, DIGEST_PREFIX, status};
+use crate::run::AnswerError;
+use crate::tool_names::declared_name;
 
 const MAX_ID_BYTES: usize = 128;
 const GONE_ON: &str = "this chat has gone on since; reload it";
+
+fn gone_on() -> RpcError {
+    RpcError::invalid_params(GONE_ON).with_data(serde_json::json!({"kind": "history_changed"}))
+}
 
 /// What the caller's profile and the gateway's limits allow a post.
 pub struct PostLimits {
@@ -94,6 +100,8 @@ struct Planner<'a> {
     has_diverged: bool,
     /// The post has another result for a call that had one.
     changes_result: bool,
+    /// The post has a result for an open call that is not the frontend's to answer.
+    has_foreign_result: bool,
     added_ids: HashSet<Fingerprint>,
 }
 
@@ -115,6 +123,7 @@ pub fn plan(
         agreed: 0,
         has_diverged: false,
         changes_result: false,
+        has_foreign_result: false,
         added_ids: HashSet::new(),
     };
     match post.question.as_deref() {
@@ -163,7 +172,8 @@ impl Planner<'_> {
     fn go_on(&mut self) -> Result<(), RpcError> {
         let mut exchanges =
             self.post.history.exchanges().map(|it| it.map_err(RpcError::invalid_params));
-        let posted = exchanges.next_back().transpose()?.unwrap_or_default();
+        let mut posted = exchanges.next_back().transpose()?.unwrap_or_default();
+        posted.add_late_denial(&self.post.answers);
         if posted
             .steps
             .last()
@@ -193,6 +203,7 @@ impl Planner<'_> {
         }
         let is_in_place_of_last =
             !self.has_diverged && self.agreed == self.saved.exchanges.len() - 1;
+        self.has_foreign_result = false;
         self.compare(posted, true)?;
         self.diverge(self.saved.before(self.agreed));
         if self.plan.keep < self.saved.messages {
@@ -201,9 +212,16 @@ impl Planner<'_> {
                 (true, true) => Dropped::OnPurpose,
                 (false, true) if self.post.is_whole => Dropped::WithBackup,
                 (true, false) => Dropped::WithBackup,
-                _ => return Err(RpcError::invalid_params(GONE_ON)),
+                _ => return Err(gone_on()),
             };
             self.check_may_rewrite()?;
+        }
+        // To go on would look to the user as if their answer had been taken.
+        if self.post.approves_call() {
+            return Err(AnswerError::LateApproval.into());
+        }
+        if self.has_foreign_result && self.plan.edits.is_empty() {
+            return Err(AnswerError::ForeignResult.into());
         }
         Ok(())
     }
@@ -233,6 +251,7 @@ impl Planner<'_> {
     /// Compares one exchange. Where post and thread agree, the saved messages stay, because only they
     /// have signed reasoning, notes and images from tools. With `goes_on`, the turn continues these steps.
     fn compare(&mut self, mut posted: Exchange, goes_on: bool) -> Result<(), RpcError> {
+        posted.resolve_decisions(&self.post.tools);
         let Some(question) = posted.question.take() else {
             return self.compare_answer(posted, goes_on);
         };
@@ -293,7 +312,7 @@ impl Planner<'_> {
                 false => !self.post.is_whole && saved.has_question(),
             };
             if goes_on && is_stale {
-                return Err(RpcError::invalid_params(GONE_ON));
+                return Err(gone_on());
             }
             if is_same_answer {
                 let mut steps: Vec<_> = posted.steps.into_iter().map(Some).collect();
@@ -338,6 +357,7 @@ impl Planner<'_> {
             _ => !is_denial && self.limits.rewriting_refusal.is_none(),
         };
         if !counts {
+            self.has_foreign_result |= call.is_open();
             return;
         }
         self.changes_result |= !call.is_open();
@@ -403,7 +423,11 @@ impl Planner<'_> {
         message.id.take_if(|id| !self.claim_id(id));
         for call in message.tool_calls.iter_mut().map(|call| &mut call.function) {
             if !self.session_tools.contains(&call.name) {
-                call.name = advertised_name(&call.name);
+                let frontends = advertised_name(&declared_name(&call.name));
+                call.name = match self.frontend_tools.contains(&frontends) {
+                    true => frontends,
+                    false => advertised_name(&call.name),
+                };
             }
         }
         self.plan.added.push(&message);

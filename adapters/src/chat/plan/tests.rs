@@ -304,3 +304,36 @@ fn a_small_change_goes_with_its_turn_and_a_large_one_before_it_with_a_backup() {
     let (turn, pending) = large.finish();
     assert_eq!((turn.history.is_none(), pending.keep), (true, 2));
 }
+
+#[test]
+fn a_result_that_only_the_runtime_could_give_is_refused_if_nothing_else_is_new() {
+    let thread = thread_with_calls(["ok", "ok", "interrupted"]);
+    let refusal = plan(&thread, &answers(["output-available"; 3]), true).err().unwrap();
+    assert_eq!(refusal, AnswerError::ForeignResult.into());
+}
+
+#[test]
+fn a_recorded_decision_is_a_result_only_of_a_tool_that_needs_no_approval() {
+    for (name, texts, expected) in [
+        ("shell", &[r#"{"approved":true}"#][..], "interrupted"),
+        ("shell", &[r#"{"approved":true,"always":true}"#], "interrupted"),
+        ("shell", &["true"], "interrupted"),
+        ("shell", &[r#"{"status":"cancelled"}"#], "denied"),
+        ("shell", &[r#"{"approved":true}"#, "ran"], "ok"),
+        ("pay", &[r#"{"approved":false,"reason":"No"}"#], "denied"),
+        ("pay", &[r#"{"approved":true,"receipt":1}"#], "ok"),
+        ("pay", &["true"], "ok"),
+        ("confirm", &[r#"{"approved":true}"#], "ok"),
+    ] {
+        let call = json!({"id": "c", "function": {"name": name, "arguments": "{}"}});
+        let mut messages = vec![question("q"), json!({"role": "assistant", "toolCalls": [call]})];
+        let result = |text| json!({"role": "tool", "toolCallId": "c", "content": text});
+        messages.extend(texts.iter().map(result).chain([question("more")]));
+        let mut post = run(json!(messages), json!([]));
+        let tools = json!([{"name": "pay"}, {"name": "confirm", "capability": "read"}]);
+        post.add_tools(serde_json::from_value::<Vec<_>>(tools).unwrap().into_iter());
+        let saved = added(plan(&Outline::default(), &post, true).unwrap());
+        assert_eq!((saved.len(), &saved[2]["status"]), (3, &json!(expected)), "{name} {texts:?}");
+        assert_eq!(saved[2]["content"] == texts[texts.len() - 1], expected == "ok");
+    }
+}

@@ -26,7 +26,11 @@ pub(super) async fn scrape(
     let text = METRICS.render(|gauges| {
         add_profiles(gauges, &pool.status(), &leases);
         let (buffered, limit) = (leases.buffered_bytes(), config.get().limits.total_buffer);
-        gauges.add("buffered_bytes", "Bytes that leases hold in queues and for replay", buffered);
+        gauges.add(
+            "buffered_bytes",
+            "Bytes held in queues, for replay, and by runs and chats",
+            buffered,
+        );
         gauges.add("buffer_limit_bytes", "The most that they may hold", limit);
         let toolsets = hosts.tool_hosts.status();
         let replicas = toolsets.iter().map(|it| it.replicas.len()).sum();

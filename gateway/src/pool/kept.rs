@@ -1,0 +1,94 @@
+//! Children that have served a lease, and wait for another of the same owner.
+//!
+//! A kept child still has its owner's folders and its slot. It is in no lease, so it counts against
+//! no limit of theirs, and it gives way to any client who finds the pool full.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use jangate_protocol::gateway::Owner;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::capacity::Slot;
+use super::{Child, Pool, PooledProfile};
+use crate::tasks;
+
+const MAX_KEPT: usize = 64;
+/// At most a quarter of the pool is kept, which leaves room for spares.
+const KEPT_PART: usize = 4;
+/// A page that loads asks for its list of threads and for one thread at the same time.
+const MAX_KEPT_ALIKE: usize = 2;
+
+/// Which leases a kept child may serve, and how long it waits for one.
+pub(crate) struct KeepFor {
+    pub(crate) owner: Owner,
+    /// This very version, so that no child outlasts a reload.
+    pub(crate) profile: Arc<PooledProfile>,
+    pub(crate) time: Duration,
+}
+
+impl KeepFor {
+    fn is_like(&self, other: &Self) -> bool {
+        self.owner == other.owner && Arc::ptr_eq(&self.profile, &other.profile)
+    }
+}
+
+pub(super) struct KeptChild {
+    child: Child,
+    keep_for: KeepFor,
+    /// The task that ends the child if it is not taken.
+    _ending: AbortOnDropHandle<()>,
+}
+
+impl Pool {
+    /// Keeps a child that is at rest until its time is up or `unwanted` is ready. If there is no
+    /// room for it, it ends now.
+    pub(crate) fn keep(
+        self: &Arc<Self>,
+        child: Child,
+        keep_for: KeepFor,
+        unwanted: BoxFuture<'static, ()>,
+    ) {
+        // The checks are made under the lock, so that neither a reload nor a client who needs the
+        // slot can miss this child.
+        let mut kept = self.kept();
+        let current = self.profile(&keep_for.profile.profile().name);
+        if !current.is_some_and(|it| Arc::ptr_eq(&it, &keep_for.profile))
+            || !self.slots.any_free()
+            || kept.iter().filter(|it| it.keep_for.is_like(&keep_for)).count() >= MAX_KEPT_ALIKE
+        {
+            return;
+        }
+        let (pool, number, time) = (self.clone(), child.number, keep_for.time);
+        let ending = tasks::spawn(async move {
+            let _ = timeout(time, unwanted).await;
+            pool.kept().retain(|it| it.child.number != number);
+        });
+        kept.push_back(KeptChild { child, keep_for, _ending: AbortOnDropHandle::new(ending) });
+        if kept.len() > MAX_KEPT.min(self.setup.borrow().max / KEPT_PART) {
+            kept.pop_front();
+        }
+    }
+
+    pub(crate) fn take_kept(&self, wanted: &KeepFor) -> Option<Child> {
+        let mut kept = self.kept();
+        kept.retain_mut(|it| !it.child.has_exited());
+        // The newest, so that a second one which is seldom needed runs out of time.
+        let newest = kept.iter().rposition(|it| it.keep_for.is_like(wanted))?;
+        kept.remove(newest).map(|it| it.child)
+    }
+
+    /// Ends the child that has been kept longest, and returns its slot. The scheduler still counts
+    /// that child until it is reaped, so the pool stays within its maximum.
+    pub(super) fn evict_kept(&self) -> Option<Slot> {
+        self.kept().pop_front()?.child.slot.take()
+    }
+
+    /// Oldest first.
+    pub(super) fn kept(&self) -> MutexGuard<'_, VecDeque<KeptChild>> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
