@@ -115,7 +115,7 @@ impl FrontendTool {
 
 impl From<ToolDeclaration> for FrontendTool {
     fn from(
-        ToolDeclaration { name, description, parameters, capability }: ToolDeclaration,
+        ToolDeclaration { name, description, parameters, capability, .. }: ToolDeclaration,
     ) -> Self {
         Self {
             name: declared_name(&name),

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::checkpoints::Checkpoint;
 use crate::content::Content;
 use crate::json::Object;
 use crate::threads::CallStatus;
@@ -25,6 +26,12 @@ pub enum Event {
         index: u32,
         max: u32,
     },
+    /// A continued turn asks for this step's reply again. What the step has sent so far is void.
+    StepRestarted {
+        index: u32,
+    },
+    /// Only in a turn that has a `runId`.
+    Checkpoint(Checkpoint),
     RequestProvenance(Provenance),
     ToolCallStarted {
         id: String,
@@ -166,6 +173,8 @@ impl Event {
             Self::Reasoning { .. } => "item/reasoning",
             Self::Notice { .. } => "item/notice",
             Self::Step { .. } => "item/step",
+            Self::StepRestarted { .. } => "item/step_restarted",
+            Self::Checkpoint(_) => "item/checkpoint",
             Self::RequestProvenance(_) => "item/request_provenance",
             Self::ToolCallStarted { .. } => "item/tool_call_started",
             Self::ToolCallArgsDelta { .. } => "item/tool_call_args_delta",
@@ -207,6 +216,9 @@ pub struct ToolRequest {
     /// Only from the embedded runtime.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_call_id: Option<String>,
+    /// The same each time that this call is sent. Only in a turn that has a `runId`.
+    #[serde(rename = "idempotencyKey", default, skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]

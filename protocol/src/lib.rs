@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O.
 
+pub mod checkpoints;
 pub mod content;
 pub mod event;
 pub mod gateway;

@@ -31,15 +31,21 @@ pub mod method {
     pub const THREAD_UPDATE: &str = "thread/update";
     pub const THREAD_DELETE: &str = "thread/delete";
     pub const TURN_START: &str = "turn/start";
+    pub const TURN_CONTINUE: &str = "turn/continue";
     pub const TURN_STEER: &str = "turn/steer";
     pub const TURN_INTERRUPT: &str = "turn/interrupt";
     pub const TURN_COMPLETED: &str = "turn/completed";
     pub const TOOL_RESPOND: &str = "tool/respond";
     pub const PERMISSION_RESPOND: &str = "permission/respond";
+    pub const CHECKPOINT_RESPOND: &str = "checkpoint/respond";
+    pub const CHECKPOINT_LOAD: &str = "checkpoint/load";
 
     /// What a client needs to begin, and to answer or stop a turn.
     pub const ESSENTIAL: [&str; 5] =
         [INITIALIZE, INITIALIZED, TURN_INTERRUPT, TOOL_RESPOND, PERMISSION_RESPOND];
+    /// For the program that started the runtime. A checkpoint says which calls are approved, so a
+    /// gateway takes none from its clients.
+    pub const OF_CHECKPOINTS: [&str; 3] = [TURN_CONTINUE, CHECKPOINT_RESPOND, CHECKPOINT_LOAD];
     /// The other methods that a runtime is known to have.
     pub const OPTIONAL: [&str; 16] = [
         SESSION_START,
@@ -114,6 +120,8 @@ pub struct Capabilities {
     pub max_steps: bool,
     /// `turn/start` takes `outputSchema`.
     pub output_schema: bool,
+    /// `turn/start` takes `runId`, and `turn/continue` goes on from that turn's checkpoints.
+    pub checkpoints: bool,
 }
 
 impl Capabilities {
@@ -127,6 +135,7 @@ impl Capabilities {
         settings: true,
         max_steps: true,
         output_schema: true,
+        checkpoints: true,
     };
 }
 
@@ -289,6 +298,9 @@ pub struct TurnStartParams {
     /// A JSON Schema. The turn completes only with an `output` that satisfies it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Object>,
+    /// Makes the turn send checkpoints, and wait until each is stored. Not through the gateway.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
 }
 
 impl TurnStartParams {
@@ -301,6 +313,7 @@ impl TurnStartParams {
             max_steps: None,
             history: None,
             output_schema: None,
+            run_id: None,
         }
     }
 }
@@ -421,6 +434,8 @@ pub enum FailureKind {
     ProviderError,
     Misconfigured,
     NotSaved,
+    CheckpointRefused,
+    CheckpointTooLarge,
     Internal,
     RuntimeExited,
     Draining,

@@ -38,6 +38,9 @@ pub struct ToolDeclaration {
     pub parameters: Option<Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capability: Option<Capability>,
+    /// A call may be sent twice, so a continued turn repeats one that has no result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idempotent: Option<bool>,
 }
 
 /// A tool as the model sees it.

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use futures_util::future::BoxFuture;
 use jangate_protocol::content::Content;
-use jangate_protocol::event::Usage;
+use jangate_protocol::event::{Event, Usage};
 use jangate_protocol::json::{Object, Unparsed};
 use jangate_protocol::rpc::{
     Capabilities, Decision, FailureKind, SessionStartParams, ToolRespondParams, ToolView,
@@ -15,6 +15,7 @@ use jangate_protocol::tools::InvalidTools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::checkpoint::{CheckpointError, Records};
 use crate::history::{End, Entry, History, Refusal, Refused};
 use crate::sink::Sink;
 use crate::store::Threads;
@@ -53,12 +54,18 @@ pub(crate) trait AgentSession: Send + Sync {
 
     fn fork(&self) -> Box<dyn AgentSession>;
 
-    /// The future runs the turn. To stop it early, call [`TurnControl::interrupt`] and keep polling.
-    fn start_turn(
+    fn start_turn(&self, input: TurnInput, question: Entry) -> StartedTurn;
+
+    /// Goes on from the `state` of a checkpoint. Also returns the requests that are still open.
+    fn continue_turn(
         &self,
         input: TurnInput,
-    ) -> (Box<dyn TurnControl>, BoxFuture<'static, TurnReport>);
+        state: &str,
+    ) -> Result<(StartedTurn, Vec<Event>), CheckpointError>;
 }
+
+/// The future runs the turn. To stop it early, call [`TurnControl::interrupt`] and keep polling.
+pub(crate) type StartedTurn = (Box<dyn TurnControl>, BoxFuture<'static, TurnReport>);
 
 /// What a client can do to a running turn. No method waits, since the turn may be waiting for its
 /// caller to read an event.
@@ -80,7 +87,21 @@ pub(crate) trait TurnControl: Send + Sync {
     /// Tells the model that a `tool_request` will get no answer.
     fn cancel_call(&self, request_id: &str) -> Result<(), NotPending>;
 
+    /// Answers a `checkpoint`. If it is not stored, the turn fails with `CheckpointRefused`.
+    fn answer_checkpoint(&self, sequence: u64, is_stored: bool) -> Result<(), NotPending>;
+
     fn interrupt(&self);
+
+    /// Stops a turn whose client has gone. A run ends as if its next checkpoint were refused, so that
+    /// another process can continue it. Any other turn is interrupted.
+    fn abandon(&self);
+}
+
+/// A turn that sends checkpoints.
+pub(crate) struct Run {
+    pub(crate) id: String,
+    /// `None` in an ephemeral session, whose checkpoints hold nothing and only ask for leave to go on.
+    pub(crate) records: Option<Records>,
 }
 
 pub(crate) struct TurnInput {
@@ -88,9 +109,9 @@ pub(crate) struct TurnInput {
     /// The user's saved threads. `None` for an ephemeral session.
     pub(crate) threads: Option<Threads>,
     pub(crate) history: History,
-    pub(crate) question: Entry,
     /// A limit for this turn alone. It applies if it is below the session's.
     pub(crate) max_steps: Option<NonZeroU32>,
+    pub(crate) run: Option<Run>,
     pub(crate) events: Sink,
 }
 

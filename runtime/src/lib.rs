@@ -9,6 +9,7 @@
 //! wire them together.
 
 mod agent;
+mod checkpoint;
 mod driver;
 mod embedded;
 mod front;

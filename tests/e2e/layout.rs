@@ -30,7 +30,7 @@ const RUNTIME: &[&[&str]] = &[
     &["session"],
     &["agent"],
     &["store"],
-    &["history", "net", "sink"],
+    &["checkpoint", "history", "net", "sink"],
 ];
 
 /// Each library crate, and those of ours that it may depend on.

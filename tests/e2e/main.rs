@@ -109,8 +109,10 @@ mod runtime {
     mod any_history;
     mod builtins;
     mod chat_dialects;
+    mod checkpoints;
     mod compaction;
     mod context_window;
+    mod crashes;
     mod differences;
     mod edits;
     mod endings;

@@ -13,7 +13,7 @@ use super::MAX_NAME_BYTES;
 const MAGIC_KEY_PREFIX: &str = "$serde_json::private::";
 
 /// The keys that the gateway needs from nearly every frame. Keeping them saves a second pass.
-const KEPT_KEYS: [&str; 11] = [
+const KEPT_KEYS: [&str; 12] = [
     "jsonrpc",
     "id",
     "method",
@@ -25,6 +25,7 @@ const KEPT_KEYS: [&str; 11] = [
     "history",
     "maxSteps",
     "outputSchema",
+    "runId",
 ];
 /// The frame, its members, and those of its params.
 const KEPT_LEVELS: u8 = 3;

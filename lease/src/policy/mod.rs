@@ -55,6 +55,7 @@ pub fn frontend_tools(profile: &Profile) -> impl Iterator<Item = ToolDeclaration
         description: tool.description,
         parameters: tool.parameters,
         capability: Some(if tool.needs_approval { Capability::Actuator } else { Capability::Read }),
+        idempotent: None,
     })
 }
 
@@ -85,18 +86,36 @@ fn forbid(profile: &Profile, rule: &str) -> Refusal {
     ErrorKind::Forbidden.because(format!("the profile `{}` {rule}", profile.name))
 }
 
+fn no_checkpoints(name: &str) -> RpcError {
+    let why = format!("`{name}` is for checkpoints, which a gateway's clients cannot use");
+    ErrorKind::Forbidden.because(why).into()
+}
+
 impl Policy {
     /// Checks the frame's method against the profile. A turn that edits history counts as an edit too.
     pub(crate) fn check_methods(&self, frame: &ClientFrame) -> Result<(), RpcError> {
         #[derive(Deserialize)]
-        struct NamesHistory {
+        #[serde(rename_all = "camelCase")]
+        struct TurnOptions {
             history: Option<IgnoredAny>,
+            run_id: Option<IgnoredAny>,
         }
         if self.serves_route {
             return Ok(());
         }
+        // No profile can allow these, since a forged checkpoint could run any tool unasked.
+        if method::OF_CHECKPOINTS.contains(&frame.method.as_str()) {
+            return Err(no_checkpoints(&frame.method));
+        }
         check_method(&self.profile, &frame.method)?;
-        if frame.method == method::TURN_START && frame.named::<NamesHistory>()?.history.is_some() {
+        if frame.method != method::TURN_START {
+            return Ok(());
+        }
+        let TurnOptions { history, run_id } = frame.named()?;
+        if run_id.is_some() {
+            return Err(no_checkpoints("runId"));
+        }
+        if history.is_some() {
             check_method(&self.profile, method::SESSION_HISTORY_SET)?;
         }
         Ok(())

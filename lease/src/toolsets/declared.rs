@@ -32,6 +32,8 @@ struct Fields<'a> {
     parameters: Option<&'a RawValue>,
     #[serde(rename = "capability")]
     _capability: Option<Capability>,
+    #[serde(rename = "idempotent")]
+    _idempotent: Option<bool>,
 }
 
 impl Declared {
@@ -42,6 +44,7 @@ impl Declared {
             description: Option<Fingerprint>,
             parameters: Option<Fingerprint>,
             capability: Option<Fingerprint>,
+            idempotent: Option<bool>,
         }
         let parts: Parts = serde_json::from_str(&self.text).map_err(|error| error.to_string())?;
         Ok(Fingerprint::of((&self.name, parts)))

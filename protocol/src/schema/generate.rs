@@ -4,6 +4,9 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use crate::PROTOCOL_VERSION;
+use crate::checkpoints::{
+    CheckpointLoadParams, CheckpointRespondParams, TurnContinueParams, TurnContinueResult,
+};
 use crate::event::Event;
 use crate::gateway::{
     self, AckParams, AuthParams, AuthResult, Caller, Notice, RegisterParams, RegisterResult,
@@ -60,6 +63,9 @@ impl Document {
         self.method::<ThreadUpdateParams, ThreadSummary>(method::THREAD_UPDATE);
         self.method::<ThreadRef, Empty>(method::THREAD_DELETE);
         self.method::<TurnStartParams, TurnStartResult>(method::TURN_START);
+        self.method::<TurnContinueParams, TurnContinueResult>(method::TURN_CONTINUE);
+        self.method::<CheckpointRespondParams, Empty>(method::CHECKPOINT_RESPOND);
+        self.method::<CheckpointLoadParams, Empty>(method::CHECKPOINT_LOAD);
         self.method::<TurnSteerParams, Empty>(method::TURN_STEER);
         self.method::<SessionRef, Empty>(method::TURN_INTERRUPT);
         self.method::<ToolRespondParams, Empty>(method::TOOL_RESPOND);

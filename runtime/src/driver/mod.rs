@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::BoxFuture;
+use jangate_protocol::checkpoints::Checkpoint;
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{Event, Message};
 use jangate_protocol::rpc::{Decision, FailureKind, ToolRespondParams};
@@ -14,6 +15,7 @@ use tokio::sync::Notify;
 use tokio::task::{self, AbortHandle, JoinError, JoinSet};
 
 use crate::agent::{Failure, NotPending, SteerError, TurnControl, TurnReport};
+use crate::checkpoint::{self, Records};
 use crate::provider::Reply;
 use crate::sink::Sink;
 use crate::tools::validate::{OutputError, check_output};
@@ -70,6 +72,20 @@ impl SharedTurn {
             self.updated().await;
         }
     }
+
+    /// Fills in the checkpoint's data. A turn that has outgrown its records ends, and still asks for
+    /// leave to save. Nothing more has run, so the host's last record stays true.
+    fn record(&self, checkpoint: Checkpoint, records: &mut Option<Records>) -> Event {
+        let Some(records) = records else { return Event::Checkpoint(checkpoint) };
+        Event::Checkpoint(match records.add(self.with(|turn| checkpoint::to_lines(&turn.state))) {
+            Ok(data) => Checkpoint { data, ..checkpoint },
+            Err(error) => {
+                let failure = Failure::new(FailureKind::CheckpointTooLarge, error.to_string());
+                self.with(|turn| turn.end_with(failure));
+                Checkpoint { pending: Vec::new(), waiting: false, parkable: false, ..checkpoint }
+            }
+        })
+    }
 }
 
 impl TurnControl for SharedTurn {
@@ -89,15 +105,49 @@ impl TurnControl for SharedTurn {
         self.update(|turn| turn.cancel_call(request_id))
     }
 
+    fn answer_checkpoint(&self, sequence: u64, is_stored: bool) -> Result<(), NotPending> {
+        self.update(|turn| turn.answer_checkpoint(sequence, is_stored))
+    }
+
     fn interrupt(&self) {
         self.update(Turn::interrupt);
+    }
+
+    fn abandon(&self) {
+        self.update(Turn::abandon);
+    }
+}
+
+/// Reports a turn that has ended before it had a worker. A run still sends its last checkpoint.
+pub(crate) async fn report_ended(
+    turn: SharedTurn,
+    events: Sink,
+    mut records: Option<Records>,
+) -> TurnReport {
+    loop {
+        while let Some(action) = turn.with(Turn::next_action) {
+            match action {
+                Action::Checkpoint(it) => events.emit(turn.record(it, &mut records)).await,
+                Action::Emit(AgentId::Main, event) => events.emit(event).await,
+                _ => {}
+            }
+        }
+        if let Some(report) = turn.with(Turn::take_report) {
+            return report;
+        }
+        turn.updated().await;
     }
 }
 
 /// Runs a new or resumed turn to its end. `main` works for its main agent.
-pub(crate) async fn run(turn: SharedTurn, main: impl Worker) -> TurnReport {
+pub(crate) async fn run(
+    turn: SharedTurn,
+    main: impl Worker,
+    records: Option<Records>,
+) -> TurnReport {
     let mut driver = Driver {
         turn: turn.clone(),
+        records,
         main: Arc::new(main),
         subagents: HashMap::new(),
         tasks: JoinSet::new(),
@@ -123,6 +173,7 @@ pub(crate) async fn run(turn: SharedTurn, main: impl Worker) -> TurnReport {
 
 struct Driver<W> {
     turn: SharedTurn,
+    records: Option<Records>,
     main: Arc<W>,
     subagents: HashMap<usize, Arc<W>>,
     /// Work runs in tasks, so that it goes on while the driver waits to emit an event.
@@ -186,6 +237,10 @@ impl<W: Worker> Driver<W> {
                 .spawn(Purpose::OutputCheck, async move {
                     Finished::OutputChecked(check_output(&schema, &output).await)
                 }),
+            Action::Checkpoint(checkpoint) => {
+                let event = self.turn.record(checkpoint, &mut self.records);
+                self.main.events().emit(event).await;
+            }
             Action::Cancel(agent) => {
                 self.executions.retain(|call, _| call.agent != agent);
                 let cancelled = self.purposes.extract_if(|_, (purpose, _)| match purpose {

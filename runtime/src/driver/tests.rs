@@ -14,7 +14,7 @@ use tokio::task::yield_now;
 use super::*;
 use crate::history::{Body, Entry, History, Summary};
 use crate::tools::{Approval, Change, ClientCall, Effects, Reach};
-use crate::turn::{IssuedIds, Job, Rules, State};
+use crate::turn::{IssuedIds, Job, Rules, RunRules, State};
 
 const SEEDS: u64 = 24;
 const STEPS: usize = 3;
@@ -207,12 +207,17 @@ fn earlier() -> History {
 }
 
 /// Returns the report, the final state, and what became of `world`.
-async fn play(seed: u64, turn: Turn, world: World) -> (TurnReport, Value, World) {
+async fn play(seed: u64, mut turn: Turn, world: World) -> (TurnReport, Value, World) {
+    let pending = turn.open_requests();
     let (turn, world) = (SharedTurn::new(turn), Arc::new(Mutex::new(world)));
     let script = Script { seed, name: String::new(), turn: turn.clone(), world };
     let (sink, events) = Sink::channel();
+    // A resumed turn does not send these again, so the client takes them from its list.
+    for request in pending.into_iter().filter(|it| matches!(it, Event::ToolRequest(_))) {
+        sink.emit(request).await;
+    }
     let driving = async {
-        let report = run(turn, ScriptedWorker(script.clone(), sink)).await;
+        let report = run(turn, ScriptedWorker(script.clone(), sink), None).await;
         // The report has taken the history out, so there is nothing to resume from after this.
         (report, script.world().cuts.take())
     };
@@ -323,9 +328,35 @@ impl Worker for PanickingWorker {
 async fn a_panic_in_a_request_fails_the_turn_and_keeps_its_history() {
     let question = Entry::input("go".into(), None);
     let turn = Turn::start(Rules::default(), earlier(), question, IssuedIds::default());
-    let report = run(SharedTurn::new(turn), PanickingWorker(Sink::channel().0)).await;
+    let report = run(SharedTurn::new(turn), PanickingWorker(Sink::channel().0), None).await;
     let crashed = Failure::new(FailureKind::Internal, "the request to the model crashed");
     assert_eq!((report.outcome, report.history.len()), (crate::agent::Outcome::Failed(crashed), 2));
+}
+
+#[tokio::test]
+async fn a_run_that_outgrows_its_checkpoints_fails_and_still_asks_for_leave_to_save() {
+    let run_rules = Some(RunRules { id: "r".into(), can_continue: true });
+    let question = Entry::input(Content::Text("x".repeat(37 << 20)), None);
+    let rules = Rules { run: run_rules, ..Rules::default() };
+    let turn = SharedTurn::new(Turn::start(rules, earlier(), question, IssuedIds::default()));
+    let (sink, mut events) = Sink::channel();
+    let host = async {
+        let mut sizes = Vec::new();
+        while let Some(event) = events.recv().await {
+            if let Event::Checkpoint(checkpoint) = event {
+                sizes.push(checkpoint.data.len());
+                turn.answer_checkpoint(checkpoint.sequence, true).unwrap();
+            }
+        }
+        sizes
+    };
+    let driving = run(turn.clone(), PanickingWorker(sink), Some(Records::default()));
+    let (report, sizes) = tokio::join!(driving, host);
+    let crate::agent::Outcome::Failed(Failure { kind, .. }) = report.outcome else { panic!() };
+    assert_eq!(
+        (kind, sizes, report.history.len()),
+        (FailureKind::CheckpointTooLarge, vec![0, 0], 2)
+    );
 }
 
 /// Calls one tool, which finishes while the driver waits for the client to read an event.
@@ -382,7 +413,7 @@ async fn a_call_that_finished_behind_a_slow_reader_keeps_its_result_at_an_interr
         while events.recv().await.is_some() {}
     };
     let worker = BlockingWorker(sink, turn.clone(), has_run.clone());
-    let (report, ()) = tokio::join!(run(turn.clone(), worker), client);
+    let (report, ()) = tokio::join!(run(turn.clone(), worker, None), client);
     let result = report.history.entries.iter().find_map(Entry::result).unwrap();
     assert_eq!(result.status, CallStatus::Ok);
 }

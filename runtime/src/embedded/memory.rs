@@ -30,11 +30,12 @@ impl Memory {
     }
 
     /// Looks up again what earlier questions recalled, and adds what is new for the turn's `question`.
+    /// A continued turn gives none, since it has recalled already.
     pub(super) async fn recall(
         &self,
         turn: &SharedTurn,
         thread_id: &str,
-        question: String,
+        question: Option<String>,
     ) -> Result<(), ThreadError> {
         let rows: Vec<i64> = history_of(turn, |it| it.recalled_mut().map(|it| it.row).collect());
         let mut earlier: Vec<Recalled> = Vec::new();
@@ -43,7 +44,10 @@ impl Memory {
             earlier.extend(found.into_iter().map(recalled));
         }
         let (threads, project) = (self.threads.clone(), self.project.clone());
-        let matches = threads.recall(project, thread_id.into(), question, RECALLED).await?;
+        let matches = match question {
+            Some(question) => threads.recall(project, thread_id.into(), question, RECALLED).await?,
+            None => Vec::new(),
+        };
         let mut new: Vec<Recalled> = matches.into_iter().map(recalled).collect();
         history_of(turn, |history| {
             for saved in history.recalled_mut() {
@@ -53,7 +57,7 @@ impl Memory {
                 }
             }
             if let Some(background) = history.entries.last_mut().and_then(Entry::background_mut) {
-                background.recalled = new;
+                background.recalled.extend(new);
             }
         });
         Ok(())

@@ -16,12 +16,13 @@ use serde_json::Value;
 use super::memory::Memory;
 use super::worker::EmbeddedWorker;
 use super::{Embedded, MAX_MODEL_BYTES, OptionsError, settings, subagents};
-use crate::agent::{AgentError, AgentSession, TurnControl, TurnInput, TurnReport};
+use crate::agent::{AgentError, AgentSession, StartedTurn, TurnInput};
+use crate::checkpoint::CheckpointError;
 use crate::driver::{self, SharedTurn};
 use crate::history::{Entry, History};
-use crate::provider::Model;
+use crate::provider::{Model, ProviderError};
 use crate::tools::{ApprovalPolicy, Project, ToolRules, Toolbox, client_tools};
-use crate::turn::{IssuedIds, Rules, Turn};
+use crate::turn::{AgentId, IssuedIds, Rules, RunRules, Turn};
 
 const DEFAULT_SYSTEM_PROMPT: &str =
     "You are a helpful assistant. When you have tools, use them where they help you to answer.";
@@ -113,7 +114,7 @@ impl EmbeddedSession {
 
     /// A model cannot know the date. It is recorded on `question`, and the system prompt keeps the
     /// thread's first. A prompt that somebody else wrote is left as it is.
-    fn dated_prompt(&self, history: &mut History, question: &mut Entry) -> String {
+    fn dated_prompt(&self, history: &mut History, question: Option<&mut Entry>) -> String {
         if self.prompt_source != PromptSource::Default {
             history.forget_dates();
             return self.system_prompt.to_string();
@@ -122,7 +123,7 @@ impl EmbeddedSession {
         let today = now.strftime("%A, %Y-%m-%d. The time zone is %Q (UTC%:z)").to_string();
         let first = history.first_date().unwrap_or(&today);
         let prompt = format!("{}\n\nToday is {first}.", self.system_prompt);
-        if let Some(background) = question.background_mut() {
+        if let Some(background) = question.and_then(Entry::background_mut) {
             background.date = Some(today);
         }
         prompt
@@ -174,35 +175,79 @@ impl AgentSession for EmbeddedSession {
         Box::new(self.clone())
     }
 
-    fn start_turn(
+    fn start_turn(&self, mut input: TurnInput, mut question: Entry) -> StartedTurn {
+        let model = Model::find(&self.providers, &self.model);
+        let mut history = std::mem::take(&mut input.history);
+        let asked = question.question().map(Content::text).unwrap_or_default();
+        let start = history.len();
+        let system_prompt = self.dated_prompt(&mut history, Some(&mut question));
+        let turn = Turn::start(self.rules(&model, &input), history, question, *self.ids());
+        self.launch(input, Launch { turn, model, system_prompt, start, asked: Some(asked) })
+    }
+
+    fn continue_turn(
         &self,
-        input: TurnInput,
-    ) -> (Box<dyn TurnControl>, BoxFuture<'static, TurnReport>) {
-        let TurnInput { thread_id, threads, mut history, mut question, max_steps, events } = input;
-        let mut model = Model::find(&self.providers, &self.model);
-        if let Ok(model) = &mut model {
-            settings::apply(self.client_settings, &mut model.settings);
-        }
-        let limits = NonZeroU32::new(self.tools.settings.max_steps).into_iter().chain(max_steps);
-        let rules = Rules {
+        mut input: TurnInput,
+        state: &str,
+    ) -> Result<(StartedTurn, Vec<Event>), CheckpointError> {
+        let model = Model::find(&self.providers, &self.model);
+        let state = serde_json::from_str(state).map_err(CheckpointError::damaged)?;
+        let history = std::mem::take(&mut input.history);
+        let start = history.len();
+        let mut turn = Turn::resume(self.rules(&model, &input), state, history)?;
+        turn.state.ids = turn.state.ids.and(*self.ids());
+        let system_prompt = self.dated_prompt(&mut turn.transcript(AgentId::Main).history, None);
+        let pending = turn.open_requests();
+        Ok((self.launch(input, Launch { turn, model, system_prompt, start, asked: None }), pending))
+    }
+}
+
+/// A new or continued turn, with what differs between the two.
+struct Launch {
+    turn: Turn,
+    model: Result<Model, ProviderError>,
+    system_prompt: String,
+    /// The position of the turn's question.
+    start: usize,
+    /// The text to recall project memory for.
+    asked: Option<String>,
+}
+
+impl EmbeddedSession {
+    fn rules(&self, model: &Result<Model, ProviderError>, input: &TurnInput) -> Rules {
+        let limits = NonZeroU32::new(self.tools.settings.max_steps).into_iter();
+        let run = input.run.as_ref();
+        Rules {
             model: model.as_ref().map(Model::name).unwrap_or_default(),
             max_own_steps: self.max_own_steps,
-            max_total_steps: limits.min().map_or(0, NonZeroU32::get),
+            max_total_steps: limits.chain(input.max_steps).min().map_or(0, NonZeroU32::get),
             saves_late_steers: self.saves_late_steers,
-        };
-        let asked = question.question().map(Content::text).unwrap_or_default();
-        let memory = Memory::of(self, threads, history.len());
-        let system_prompt = self.dated_prompt(&mut history, &mut question);
+            run: run.map(|it| RunRules { id: it.id.clone(), can_continue: it.records.is_some() }),
+        }
+    }
+
+    fn launch(&self, input: TurnInput, launch: Launch) -> StartedTurn {
+        let TurnInput { thread_id, threads, run, events, .. } = input;
+        let Launch { mut turn, model, system_prompt, start, asked } = launch;
+        let (memory, records) = (Memory::of(self, threads, start), run.and_then(|it| it.records));
         // Since the last turn, an exchange may have been deleted, or memory turned off.
-        history.recalled_mut().for_each(|it| it.text = None);
-        let mut turn = Turn::start(rules, history, question, *self.ids());
-        let model = match model {
+        turn.transcript(AgentId::Main).history.recalled_mut().for_each(|it| it.text = None);
+        // A continued turn keeps its settings, unless its new session has some.
+        if !self.client_settings.is_empty() {
+            turn.state.settings = self.client_settings;
+        }
+        let mut model = match model {
             Ok(model) => model,
             Err(error) => {
-                let report = turn.fail_at_start(error.into());
-                return (Box::new(SharedTurn::new(turn)), async { report }.boxed());
+                turn.end_with(error.into());
+                let turn = SharedTurn::new(turn);
+                return (
+                    Box::new(turn.clone()),
+                    driver::report_ended(turn, events, records).boxed(),
+                );
             }
         };
+        settings::apply(turn.state.settings, &mut model.settings);
         let turn = SharedTurn::new(turn);
         let tool_rules = model
             .remote_api()
@@ -223,7 +268,7 @@ impl AgentSession for EmbeddedSession {
                 () = turn.interrupted() => {}
                 () = prepare(&mut worker, memory.as_ref(), asked) => {}
             }
-            let mut report = driver::run(turn.clone(), worker).await;
+            let mut report = driver::run(turn.clone(), worker, records).await;
             *session.ids() = turn.with(|turn| turn.state.ids);
             if let Some(memory) = memory.filter(|_| report.outcome.is_answered()) {
                 memory.remember(&mut report.history);
@@ -235,7 +280,7 @@ impl AgentSession for EmbeddedSession {
 }
 
 /// Recalls project memory and connects to MCP servers. A failure of either is only a notice.
-async fn prepare(worker: &mut EmbeddedWorker, memory: Option<&Memory>, question: String) {
+async fn prepare(worker: &mut EmbeddedWorker, memory: Option<&Memory>, question: Option<String>) {
     let mut notices = Vec::new();
     if let Some(memory) = memory.filter(|_| worker.session.prompt_source != PromptSource::Client)
         && let Err(error) = memory.recall(&worker.turn, &worker.thread_id, question).await

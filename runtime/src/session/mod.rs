@@ -1,5 +1,6 @@
 //! A session joins an agent to a thread. Fronts hold these, and do not know which agent it is.
 
+mod run;
 mod running_turn;
 
 use std::sync::Arc;
@@ -7,8 +8,10 @@ use std::sync::Arc;
 use jangate_protocol::rpc::SessionStartParams;
 use serde_json::{Map, Value, json};
 
+pub(crate) use self::run::Continued;
 pub(crate) use self::running_turn::{Ending, RunningTurn};
 use crate::agent::{Agent, AgentError, AgentSession};
+use crate::checkpoint::CheckpointError;
 use crate::store::{Conversation, Home, SavedOptions, ThreadError};
 
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +20,8 @@ pub(crate) enum SessionError {
     EphemeralWithThread,
     #[error(transparent)]
     Agent(#[from] AgentError),
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointError),
     #[error(transparent)]
     Thread(#[from] ThreadError),
 }

@@ -4,13 +4,17 @@ use std::num::NonZeroU32;
 
 use jangate_protocol::event::Event;
 use jangate_protocol::rpc::FailureKind;
+use serde_json::value::to_raw_value;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::Session;
-use crate::agent::{Failure, Leftovers, Outcome, TurnControl, TurnInput, TurnReport};
+use crate::agent::{
+    Failure, Leftovers, Outcome, Run, StartedTurn, TurnControl, TurnInput, TurnReport,
+};
+use crate::history::History;
 use crate::sink::Sink;
-use crate::store::{Attempt, Conversation, Opening, Saved, SavedOptions};
+use crate::store::{Attempt, Conversation, EndedRun, Opening, Saved, SavedOptions};
 
 pub(crate) struct Ending {
     /// A turn that could not be saved has failed, whatever the agent made of it.
@@ -25,6 +29,8 @@ pub(crate) struct RunningTurn {
     pub(crate) control: Box<dyn TurnControl>,
     /// Closes when the turn has ended and is saved.
     pub(crate) events: mpsc::Receiver<Event>,
+    /// Set if the turn sends checkpoints.
+    pub(crate) run_id: Option<String>,
     task: JoinHandle<(Conversation, Ending)>,
 }
 
@@ -33,20 +39,25 @@ impl RunningTurn {
         session: &Session,
         opening: Opening,
         max_steps: Option<NonZeroU32>,
+        run: Option<Run>,
     ) -> Self {
         let Opening { history, question, attempt } = opening;
-        let (sink, events) = Sink::channel();
-        let (control, turn) = session.agent.start_turn(TurnInput {
-            thread_id: attempt.conversation.id.clone(),
-            threads: attempt.conversation.threads(),
-            history,
-            question,
-            max_steps,
-            events: sink.clone(),
-        });
-        let options = session.options_to_save();
-        let task = tokio::spawn(async move { save(turn.await, attempt, options, sink).await });
-        Self { control, events, task }
+        let (run_id, (sink, events)) = (run.as_ref().map(|it| it.id.clone()), Sink::channel());
+        let input = turn_input(&attempt, history, max_steps, run, &sink);
+        let started = session.agent.start_turn(input, question);
+        Self::spawn(session, started, attempt, run_id, (sink, events))
+    }
+
+    pub(super) fn spawn(
+        session: &Session,
+        (control, turn): StartedTurn,
+        attempt: Attempt,
+        run_id: Option<String>,
+        (sink, events): (Sink, mpsc::Receiver<Event>),
+    ) -> Self {
+        let (options, id) = (session.options_to_save(), run_id.clone());
+        let task = tokio::spawn(async move { save(turn.await, attempt, options, id, sink).await });
+        Self { control, events, run_id, task }
     }
 
     /// Call this once `events` has closed. It gives the session its conversation back.
@@ -66,22 +77,44 @@ impl RunningTurn {
         ending
     }
 
-    /// Interrupts a turn whose events nobody can read any more, and waits until it is saved.
+    /// Stops a turn whose events nobody can read any more, and waits for any save.
     pub(crate) async fn abandon(mut self) {
-        self.control.interrupt();
+        self.control.abandon();
         self.events.close();
         self.join(None).await;
     }
+}
+
+pub(super) fn turn_input(
+    attempt: &Attempt,
+    history: History,
+    max_steps: Option<NonZeroU32>,
+    run: Option<Run>,
+    events: &Sink,
+) -> TurnInput {
+    let (thread_id, threads) = (attempt.conversation.id.clone(), attempt.conversation.threads());
+    TurnInput { thread_id, threads, history, max_steps, run, events: events.clone() }
 }
 
 async fn save(
     TurnReport { history, mut outcome, leftovers }: TurnReport,
     attempt: Attempt,
     options: SavedOptions,
+    run_id: Option<String>,
     events: Sink,
 ) -> (Conversation, Ending) {
-    let Saved { conversation, result, has_replaced } =
-        attempt.save(history, outcome.is_answered(), options).await;
+    let is_answered = outcome.is_answered();
+    let Saved { conversation, result, has_replaced } = match (run_id, &outcome) {
+        (None, _) => attempt.save(history, is_answered, options).await,
+        (Some(_), Outcome::Failed(Failure { kind: FailureKind::CheckpointRefused, .. })) => {
+            Saved { conversation: attempt.discard().await, result: Ok(None), has_replaced: false }
+        }
+        (Some(id), outcome) => {
+            let outcome = to_raw_value(outcome).expect("an outcome has string keys");
+            let run = EndedRun { id, outcome, backup_thread_id: None };
+            attempt.save_run(history, is_answered, options, run).await
+        }
+    };
     let backup_thread_id = result.unwrap_or_else(|error| {
         let message = format!("the turn could not be saved: {error}");
         outcome = Outcome::Failed(Failure::new(FailureKind::NotSaved, message));

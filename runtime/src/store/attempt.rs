@@ -20,10 +20,12 @@ pub(crate) struct Opening {
 /// Holds the conversation and its lock until the turn is saved.
 pub(crate) struct Attempt {
     pub(crate) conversation: Conversation,
-    pending: PendingSave,
+    pub(super) pending: PendingSave,
+    /// For an ephemeral run, which has no file to go back to: the history before the turn.
+    pub(super) earlier: Option<History>,
 }
 
-struct PendingSave {
+pub(super) struct PendingSave {
     locked: Option<Locked>,
     edit: Option<Edit>,
     /// The position of the turn's question.
@@ -44,7 +46,7 @@ impl Conversation {
     /// On success the conversation moves into the opening, and comes back from [`Attempt::save`].
     pub(crate) async fn begin_turn(
         &mut self,
-        mut question: Entry,
+        question: Entry,
         change: Option<HistoryChange>,
     ) -> Result<Opening, ThreadError> {
         let prepared = self.off_thread(|conversation| {
@@ -52,14 +54,23 @@ impl Conversation {
             let edit = change.map(|it| conversation.plan(it, locked.as_ref())).transpose()?;
             Ok::<_, ThreadError>((locked, edit))
         });
-        let (locked, mut edit) = prepared.await?;
+        let (locked, edit) = prepared.await?;
+        Ok(self.open_turn(question, locked, edit))
+    }
+
+    pub(super) fn open_turn(
+        &mut self,
+        mut question: Entry,
+        locked: Option<Locked>,
+        mut edit: Option<Edit>,
+    ) -> Opening {
         let mut conversation = self.take();
         let (history, continued_calls) = match &mut edit {
             Some(edit) => take_history(edit, &mut question),
             None => (std::mem::take(&mut conversation.history), Vec::new()),
         };
         let pending = PendingSave { locked, edit, start: history.len(), continued_calls };
-        Ok(Opening { history, question, attempt: Attempt { conversation, pending } })
+        Opening { history, question, attempt: Attempt { conversation, pending, earlier: None } }
     }
 
     /// Keeps the calls and the steers of an attempt whose edit is not made. `attempt` is what came
@@ -101,7 +112,7 @@ impl Attempt {
         is_answered: bool,
         options: SavedOptions,
     ) -> Saved {
-        let Self { mut conversation, pending } = self;
+        let Self { mut conversation, pending, .. } = self;
         conversation.turns += 1;
         let saving = move |it: &mut Conversation| pending.save(it, history, is_answered, &options);
         let (result, has_replaced) = conversation.off_thread(saving).await;
@@ -110,7 +121,11 @@ impl Attempt {
 }
 
 impl PendingSave {
-    fn save(
+    pub(super) fn give_up(self) {
+        self.locked.into_iter().for_each(Locked::release);
+    }
+
+    pub(super) fn save(
         self,
         conversation: &mut Conversation,
         history: History,
@@ -131,6 +146,10 @@ impl PendingSave {
                     Ok(backup) => return (Ok(backup), true),
                     Err(failure) => *failure,
                 };
+                // A run's calls are on record in its checkpoints, from which it can be saved again.
+                if conversation.ending_run.is_some() {
+                    return (Err(error), false);
+                }
                 // The disk may still have room for the record of the attempt's calls.
                 conversation.keep_from_attempt(continued_calls, history.since(start + 1));
                 let _ = conversation.save(locked.as_mut(), options);

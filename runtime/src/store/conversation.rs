@@ -8,7 +8,7 @@ use jangate_protocol::threads::EarlierCall;
 use serde_json::{Map, Value};
 
 use super::locked::Locked;
-use super::log::{Batch, Commit, Contents, Outline};
+use super::log::{Batch, Commit, Contents, EndedRun, Outline};
 use super::{
     FileError, MAX_ID_BYTES, Store, ThreadError, Threads, now_in_milliseconds, off_thread,
 };
@@ -48,6 +48,8 @@ pub(crate) struct Conversation {
     on_disk: OnDisk,
     /// Calls that were added to a saved question, and are not in the file yet.
     later_calls: Vec<LaterCalls>,
+    /// While a run's turn is being saved: what its commit says of it.
+    pub(super) ending_run: Option<Box<EndedRun>>,
 }
 
 impl Conversation {
@@ -86,6 +88,22 @@ impl Conversation {
 
     pub(crate) fn is_saved(&self) -> bool {
         self.on_disk.revision.is_some()
+    }
+
+    /// `None` before the first save.
+    pub(crate) fn revision(&self) -> Option<&str> {
+        self.on_disk.revision.as_deref()
+    }
+
+    /// Whether it holds what its file lacks, as after a fork or a failed save.
+    pub(super) fn is_ahead_of_file(&self) -> bool {
+        self.saved_len().is_some_and(|it| it < self.history.len()) || !self.later_calls.is_empty()
+    }
+
+    /// Forgets all that is not in the file. If that cannot be read now, the next lock reads it.
+    pub(super) fn reload(&mut self) {
+        *self = Self { id: self.id.clone(), store: self.store.take(), ..Self::default() };
+        let _ = self.load_if_changed();
     }
 
     /// How many entries `thread/read` shows. After a failed save, the history has more.
@@ -221,7 +239,10 @@ impl Conversation {
                 entries: self.history.since(shared),
                 later_calls: &later_calls,
                 summary: self.history.summary.as_ref().filter(|it| !is_in_file(it)),
-                commit: self.commit(given.unwrap_or_else(|| title(&self.history.entries)), options),
+                commit: Commit {
+                    run: self.ending_run.clone(),
+                    ..self.commit(given.unwrap_or_else(|| title(&self.history.entries)), options)
+                },
             };
             let outline = locked.save(keep, &batch).map_err(|it| it.about(&self.id))?;
             self.note_saved(outline, (*options.params).clone());
@@ -242,6 +263,7 @@ impl Conversation {
             updated_at: now_in_milliseconds(),
             turns: self.turns,
             revision: uuid::Uuid::new_v4().simple().to_string(),
+            run: None,
         }
     }
 

@@ -114,6 +114,9 @@ impl Conversation {
             Some(Err(error)) => return Err(Box::new((error, history))),
             made => made.and_then(Result::ok).flatten(),
         };
+        if let Some(run) = &mut self.ending_run {
+            run.backup_thread_id.clone_from(&backup);
+        }
         locked.take_if(|_| !self.is_saved() && history.len() == 0);
         let replaced = self.replace(history, keep, stale_title, locked, options);
         if let (Err(_), Some(store), Some(id)) = (&replaced, &self.store, &backup) {

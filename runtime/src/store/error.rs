@@ -26,6 +26,8 @@ pub(crate) enum ThreadError {
 
     #[error("the history has changed: it has {held} messages, not {expected}; read it again")]
     HistoryChanged { held: usize, expected: usize },
+    #[error("the thread has changed since the run began")]
+    ChangedUnderRun,
     #[error("keep is {keep}, but there are only {held} messages")]
     KeepTooLarge { keep: usize, held: usize },
     #[error("message {position}: {why}")]

@@ -90,6 +90,13 @@ impl Drop for Locked {
 }
 
 impl Locked {
+    /// Unlike a drop, this leaves a new thread's file if another process has saved to it meanwhile.
+    pub(super) fn release(mut self) {
+        if let (None, Ok(thread)) = (&self.outline, self.store.open(&self.id)) {
+            self.outline = Some(thread.outline);
+        }
+    }
+
     pub(super) fn contents(&self) -> Result<Contents<'_>, FileError> {
         Contents::scan(&self.file, self.outline.as_ref().ok_or(FileError::Missing)?)
     }

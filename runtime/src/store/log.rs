@@ -50,6 +50,20 @@ pub(super) struct Commit {
     pub(super) turns: u64,
     /// Changes whenever the history does.
     pub(super) revision: String,
+    /// Set if the batch holds the turn of a run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) run: Option<Box<EndedRun>>,
+}
+
+/// All that a host is told of a run that it continues after its turn was saved.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct EndedRun {
+    pub(crate) id: String,
+    /// The store does not read it.
+    pub(crate) outcome: Box<RawValue>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) backup_thread_id: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -207,6 +221,8 @@ pub(super) struct Contents<'a> {
     places: Vec<Range<u64>>,
     later_calls: Vec<LaterCalls>,
     summaries: Vec<Summary>,
+    /// Those that were saved since the last edit, which starts a new file.
+    pub(super) runs: Vec<EndedRun>,
 }
 
 impl<'a> Contents<'a> {
@@ -218,6 +234,7 @@ impl<'a> Contents<'a> {
             places: Vec::new(),
             later_calls: Vec::new(),
             summaries: Vec::new(),
+            runs: Vec::new(),
         };
         let mut lines = Lines::from(file, 0)?;
         lines.advance()?;
@@ -238,7 +255,7 @@ impl<'a> Contents<'a> {
                     return Err(unreadable(place.start));
                 }
                 Record::LaterCalls(later) => contents.later_calls.push(later.into_owned()),
-                Record::Commit(_) => {}
+                Record::Commit(commit) => contents.runs.extend(commit.run.map(|run| *run)),
             }
         }
         Ok(contents)

@@ -12,6 +12,7 @@ mod index;
 mod indexing;
 mod locked;
 mod log;
+mod run;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -35,7 +36,9 @@ use self::error::FileError;
 pub(crate) use self::error::ThreadError;
 use self::index::FolderChange;
 pub(crate) use self::index::Remembered;
+pub(crate) use self::log::EndedRun;
 use self::log::{Commit, Contents, Outline};
+pub(crate) use self::run::Found;
 pub(crate) use self::threads::{Home, Threads};
 
 const EXTENSION: &str = ".jsonl";

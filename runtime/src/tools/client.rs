@@ -13,7 +13,22 @@ use super::{AnyTool, Change, Definition, Effects, Outcome, Plan, Reach, Tool, To
 pub(crate) struct ClientCall {
     /// As the client declared it, not as the model sees it.
     pub(crate) tool_name: String,
+    #[serde(with = "as_text")]
     pub(crate) args: Value,
+}
+
+/// Inside a checkpoint, deeply nested arguments would pass the JSON parser's limit on depth.
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+    use serde_json::Value;
+
+    pub(super) fn serialize<S: Serializer>(args: &Value, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&args.to_string())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Value, D::Error> {
+        jangate_protocol::json::tree(&String::deserialize(from)?).map_err(de::Error::custom)
+    }
 }
 
 pub(crate) fn client_tools(declarations: Vec<Value>) -> Result<Vec<AnyTool>, InvalidTools> {
@@ -34,7 +49,9 @@ impl ClientTool {
             None => Change::Unknown,
         };
         let function = Arc::new(declaration.function());
-        let definition = Definition { function, effects: Effects::new(Reach::Client, change) };
+        let is_idempotent = declaration.idempotent == Some(true);
+        let effects = Effects { reach: Reach::Client, change, is_idempotent };
+        let definition = Definition { function, effects };
         Self { declared_name: declaration.name, definition }
     }
 }

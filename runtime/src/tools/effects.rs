@@ -51,6 +51,12 @@ impl Effects {
         self.is_read_only() && self.reach == Reach::Client
     }
 
+    /// Whether running a call can by itself change something outside the turn. A client's tool does
+    /// nothing until its request is sent, and an MCP server's word that it only reads is a hint.
+    pub(crate) fn acts_when_run(self) -> bool {
+        self.reach == Reach::McpServer || self.reach == Reach::Project && !self.is_read_only()
+    }
+
     /// Whether a call can be made again when a crash has lost its result.
     ///
     /// A remote read can cost money or take an item from a queue, so its tool has to declare this.

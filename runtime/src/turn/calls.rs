@@ -52,6 +52,18 @@ impl CallState {
         self.effects.is_some_and(|effects| effects.runs_in_parallel())
     }
 
+    pub(super) fn is_at_work(&self) -> bool {
+        matches!(self.stage, Stage::Planning | Stage::Running)
+    }
+
+    pub(super) fn awaits_approval(&self) -> bool {
+        matches!(self.stage, Stage::AwaitsApproval)
+    }
+
+    pub(super) fn awaits_client(&self) -> bool {
+        matches!(self.stage, Stage::AwaitsClient)
+    }
+
     fn holds_up_later_calls(&self) -> bool {
         match self.stage {
             Stage::Unplanned | Stage::Planning | Stage::AwaitsApproval => true,
@@ -200,6 +212,11 @@ impl Turn {
                 _ => {}
             }
         }
+    }
+
+    /// `None` until the call has been planned.
+    pub(super) fn effects(&mut self, at: CallRef) -> Option<Effects> {
+        self.call(at)?.effects
     }
 
     /// The id that the model gave the call.

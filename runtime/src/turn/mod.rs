@@ -4,8 +4,10 @@
 //! [`Turn::next_action`] says what to do next. [`State`] is all that another process needs to go on.
 
 mod calls;
+mod checkpoints;
 mod output;
 mod requests;
+mod resume;
 mod steers;
 mod steps;
 mod subagents;
@@ -15,20 +17,24 @@ mod transcript;
 
 use std::collections::{BTreeSet, VecDeque};
 
+use jangate_protocol::checkpoints::Checkpoint;
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{Event, Message};
 use jangate_protocol::json::Unparsed;
+use jangate_protocol::settings::SessionSettings;
 use serde::{Deserialize, Serialize};
 
 use self::calls::CallState;
 pub(crate) use self::calls::Planned;
+use self::checkpoints::Checkpoints;
+pub(crate) use self::checkpoints::RunRules;
 use self::output::OutputState;
 pub(crate) use self::requests::IssuedIds;
 use self::requests::OpenRequest;
 use self::steers::Steers;
 use self::subagents::Subagents;
 pub(crate) use self::subagents::{Assignment, Job, SubagentError};
-pub(crate) use self::transcript::{HistoryChanged, Transcript};
+pub(crate) use self::transcript::Transcript;
 use crate::agent::{Failure, Leftovers, Outcome, SteerError, TurnReport};
 use crate::history::{Entry, History};
 use crate::tools::Call;
@@ -45,6 +51,8 @@ pub(crate) struct Rules {
     pub(crate) max_total_steps: u32,
     /// Whether a steer that comes too late for the model goes into the history, or into [`Leftovers`].
     pub(crate) saves_late_steers: bool,
+    /// Set if the turn sends checkpoints.
+    pub(crate) run: Option<RunRules>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -78,6 +86,8 @@ pub(crate) enum Action {
         schema: String,
         output: Unparsed,
     },
+    /// Emit this, with the turn's present [`State`] in its `data`.
+    Checkpoint(Checkpoint),
     /// Drop all work in progress for the agent. This comes before any other action.
     Cancel(AgentId),
 }
@@ -95,6 +105,11 @@ pub(crate) struct State {
     /// The requests for summaries that all agents have made. They are limited apart from steps.
     pub(crate) summary_requests: u32,
     pub(crate) output: OutputState,
+    /// The client's settings for the model. The rules only carry them to the next process.
+    pub(crate) settings: SessionSettings,
+    accepted_steers: u64,
+    /// How many have been sent.
+    checkpoints: u64,
     is_interrupted: bool,
 }
 
@@ -145,6 +160,7 @@ pub(crate) struct Turn {
     rules: Rules,
     pub(crate) state: State,
     actions: VecDeque<Action>,
+    checkpoints: Checkpoints,
 }
 
 impl Turn {
@@ -158,34 +174,16 @@ impl Turn {
             steps: 0,
             summary_requests: 0,
             output: OutputState::default(),
+            settings: SessionSettings::default(),
+            accepted_steers: 0,
+            checkpoints: 0,
             is_interrupted: false,
         };
-        Self { rules, state, actions: VecDeque::new() }
+        Self::with_state(rules, state)
     }
 
-    /// Goes on from a deserialised `state`. `earlier` is the history that the turn started with.
-    ///
-    /// Work that was in progress is gone. So subagents are stopped, an unfinished reply is asked for
-    /// again, and open requests are sent again under their old ids.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no method of the protocol resumes a turn"))]
-    pub(crate) fn resume(
-        rules: Rules,
-        mut state: State,
-        earlier: History,
-    ) -> Result<Self, HistoryChanged> {
-        state.main.transcript.put_after(earlier)?;
-        let mut turn = Self { rules, state, actions: VecDeque::new() };
-        turn.end_subagents();
-        match turn.state.main.phase {
-            Phase::AwaitsModel => turn.actions.push_back(Action::AskModel(AgentId::Main)),
-            Phase::RunsCalls => {
-                turn.recover_calls();
-                turn.send_requests_again();
-            }
-            Phase::ChecksOutput(_) => turn.request_output_check(),
-            Phase::BeforeStep | Phase::Parked | Phase::Ended(_) => {}
-        }
-        Ok(turn)
+    fn with_state(rules: Rules, state: State) -> Self {
+        Self { rules, state, actions: VecDeque::new(), checkpoints: Checkpoints::default() }
     }
 
     /// `None` while the turn waits for something, and once it has ended.
@@ -195,14 +193,16 @@ impl Turn {
             self.end(AgentId::Main, Outcome::Interrupted);
         }
         while self.advance(AgentId::Main) || self.advance_subagents() {}
-        self.actions.pop_front()
+        if self.rules.run.is_some() { self.next_action_of_run() } else { self.actions.pop_front() }
     }
 
     pub(crate) fn steer(&mut self, message: Content) -> Result<(), SteerError> {
         if self.state.main.has_ended() {
             return Err(SteerError::TurnHasEnded);
         }
-        self.state.main.steers.push(message)
+        self.state.main.steers.push(message)?;
+        self.state.accepted_steers += 1;
+        Ok(())
     }
 
     pub(crate) fn interrupt(&mut self) {
@@ -218,26 +218,25 @@ impl Turn {
         &mut self.agent(agent).transcript
     }
 
-    /// Takes the history out of a turn that has ended. `None` if it is still running.
+    /// Ends the turn, unless it has ended already. What it has so far stays in the history.
+    pub(crate) fn end_with(&mut self, failure: Failure) {
+        self.end(AgentId::Main, Outcome::Failed(failure));
+    }
+
+    /// Takes the history out of a turn that has ended. `None` if it is still running, or if the host
+    /// has yet to answer its last checkpoint.
     pub(crate) fn take_report(&mut self) -> Option<TurnReport> {
         let Phase::Ended(outcome) = &self.state.main.phase else { return None };
-        Some(self.report(outcome.clone()))
-    }
-
-    /// Ends a turn that cannot take its first step. Its question stays in the history.
-    pub(crate) fn fail_at_start(&mut self, failure: Failure) -> TurnReport {
-        let outcome = Outcome::Failed(failure);
-        self.end(AgentId::Main, outcome.clone());
-        self.report(outcome)
-    }
-
-    fn report(&mut self, outcome: Outcome) -> TurnReport {
+        if self.rules.run.is_some() && !self.checkpoints.are_over() {
+            return None;
+        }
+        let outcome = outcome.clone();
         let leftovers = Leftovers {
             calls: self.withdraw_requests(None),
             steers: self.state.main.steers.take(),
         };
         let history = std::mem::take(&mut self.state.main.transcript).history;
-        TurnReport { history, outcome, leftovers }
+        Some(TurnReport { history, outcome, leftovers })
     }
 
     /// Ends one agent, unless it has ended already. The main agent's end is the turn's.
@@ -246,15 +245,20 @@ impl Turn {
             return;
         }
         // Nothing new may start for the agent, here or at the client.
-        self.actions.retain(|action| match action {
+        let may_go_on = |action: &Action| match action {
             Action::AskModel(agent)
             | Action::Emit(agent, Event::ToolRequest(_) | Event::PermissionRequest(_)) => {
                 *agent != id
             }
             Action::Plan(call, _) | Action::Run(call) => call.agent != id,
             Action::CheckOutput { .. } => id != AgentId::Main,
-            Action::Emit(..) | Action::EmitMessages(..) | Action::Cancel(_) => true,
-        });
+            Action::Emit(..)
+            | Action::EmitMessages(..)
+            | Action::Checkpoint(_)
+            | Action::Cancel(_) => true,
+        };
+        self.actions.retain(may_go_on);
+        self.checkpoints.held.retain(|(_, action)| may_go_on(action));
         self.actions.push_front(Action::Cancel(id));
         self.agent(id).phase = Phase::Ended(outcome.clone());
         self.commit_results(id);

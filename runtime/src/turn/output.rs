@@ -23,6 +23,10 @@ pub(crate) struct OutputState {
 }
 
 impl OutputState {
+    pub(super) fn is_possible(&self) -> bool {
+        self.corrections <= MAX_CORRECTIONS
+    }
+
     pub(crate) fn is_last_chance(&self) -> bool {
         self.corrections == MAX_CORRECTIONS
     }
@@ -135,7 +139,7 @@ impl Turn {
     }
 
     fn fail(&mut self, kind: FailureKind, message: impl ToString) {
-        self.end(Main, Outcome::Failed(Failure::new(kind, message.to_string())));
+        self.end_with(Failure::new(kind, message.to_string()));
     }
 }
 

@@ -6,7 +6,7 @@ use jangate_protocol::event::{Event, PermissionRequest, ToolRequest};
 use jangate_protocol::rpc::{Decision, ToolRespondParams};
 use serde::{Deserialize, Serialize};
 
-use super::{AgentId, CallRef, Turn};
+use super::{AgentId, CallRef, State, Turn};
 use crate::agent::NotPending;
 use crate::tools::{Approval, ClientCall, ToolOutput};
 
@@ -19,14 +19,29 @@ pub(crate) struct IssuedIds {
     pub(super) subagents: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+impl IssuedIds {
+    /// The ids that either has used.
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self {
+            approvals: self.approvals.max(other.approvals),
+            client_calls: self.client_calls.max(other.client_calls),
+            subagents: self.subagents.max(other.subagents),
+        }
+    }
+
+    pub(super) fn highest(self) -> u64 {
+        self.approvals.max(self.client_calls).max(self.subagents)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct OpenRequest {
-    id: String,
+    pub(super) id: String,
     call: CallRef,
     question: Question,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Question {
     Approval(Approval),
@@ -36,6 +51,25 @@ pub(super) enum Question {
 impl OpenRequest {
     fn is_client_call(&self) -> bool {
         matches!(self.question, Question::ClientCall(_))
+    }
+}
+
+impl State {
+    /// Whether each request has a call that waits for it, and each such call of the main agent has one.
+    pub(super) fn requests_match_calls(&self) -> bool {
+        let has_call = |request: &OpenRequest| match request.call.agent {
+            AgentId::Sub(index) => self.subagents.is_live(index),
+            AgentId::Main => self.main.calls.get(request.call.index).is_some_and(|call| {
+                if request.is_client_call() { call.awaits_client() } else { call.awaits_approval() }
+            }),
+        };
+        let has_request = |index| {
+            let at = CallRef { agent: AgentId::Main, index };
+            self.requests.iter().filter(|it| it.call == at).count() == 1
+        };
+        let calls = self.main.calls.iter().enumerate();
+        let mut waiting = calls.filter(|(_, it)| it.awaits_client() || it.awaits_approval());
+        self.requests.iter().all(has_call) && waiting.all(|(index, _)| has_request(index))
     }
 }
 
@@ -50,33 +84,53 @@ impl Turn {
         self.send_request(OpenRequest { id, call, question });
     }
 
+    /// A client may have run a call already, so one that cannot be repeated only stays open.
     pub(super) fn send_requests_again(&mut self) {
         for request in std::mem::take(&mut self.state.requests) {
-            self.send_request(request);
+            let is_repeatable = self.effects(request.call).is_some_and(|it| it.is_repeatable());
+            if request.is_client_call() && !is_repeatable {
+                self.state.requests.push(request);
+            } else {
+                self.send_request(request);
+            }
         }
     }
 
+    /// The events of the requests that can still be answered, oldest first.
+    pub(crate) fn open_requests(&mut self) -> Vec<Event> {
+        if self.state.main.has_ended() {
+            return Vec::new();
+        }
+        self.state.requests.clone().iter().map(|request| self.event_of(request)).collect()
+    }
+
     fn send_request(&mut self, request: OpenRequest) {
+        let event = self.event_of(&request);
+        self.emit(request.call.agent, event);
+        self.state.requests.push(request);
+    }
+
+    fn event_of(&mut self, request: &OpenRequest) -> Event {
         let (request_id, tool_call_id) = (request.id.clone(), self.call_id(request.call));
-        let event = match &request.question {
+        match &request.question {
             Question::Approval(Approval { prompt, .. }) => {
                 let prompt = PermissionRequest { request_id, tool_call_id, ..prompt.clone() };
                 Event::PermissionRequest(prompt)
             }
             Question::ClientCall(call) => {
                 let ClientCall { tool_name, args } = call.clone();
-                let run_id = None;
+                let run = self.rules.run.as_ref();
+                let idempotency_key = run.map(|run| format!("{}:{request_id}", run.id));
                 Event::ToolRequest(ToolRequest {
                     request_id,
                     tool_name,
                     args,
-                    run_id,
+                    run_id: None,
                     tool_call_id,
+                    idempotency_key,
                 })
             }
-        };
-        self.emit(request.call.agent, event);
-        self.state.requests.push(request);
+        }
     }
 
     pub(crate) fn decide(

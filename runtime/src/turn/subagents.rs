@@ -90,6 +90,25 @@ impl Subagents {
         self.all.iter().any(|it| it.status != Status::Ended)
     }
 
+    pub(super) fn is_live(&self, index: usize) -> bool {
+        self.all.get(index).is_some_and(|it| it.status != Status::Ended)
+    }
+
+    /// Whether none of them can do anything until the client answers.
+    pub(super) fn only_wait(&self) -> bool {
+        self.all.iter().all(|it| it.status != Status::Running || it.agent.only_waits())
+    }
+
+    pub(super) fn are_possible(&self) -> bool {
+        let is_possible = |it: &Subagent| match it.status {
+            Status::Ended => it.agent.has_ended() && it.agent.calls.is_empty(),
+            _ => !it.agent.has_ended(),
+        };
+        self.all.len() <= MAX_PER_TURN
+            && self.all.iter().all(is_possible)
+            && self.queue.iter().all(|index| self.is_live(*index))
+    }
+
     pub(super) fn have_notes(&self) -> bool {
         !self.notes.is_empty()
     }

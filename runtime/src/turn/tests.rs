@@ -5,6 +5,7 @@ use jangate_protocol::threads::{CallStatus, Origin, TurnEnd};
 use super::AgentId::{Main, Sub};
 use super::*;
 use crate::agent::NotPending;
+use crate::checkpoint::CheckpointError;
 use crate::provider::Reply;
 use crate::tools::validate::OutputError;
 use crate::tools::{self, Approval, Change, ClientCall, Effects, Reach, ToolOutput};
@@ -41,6 +42,7 @@ impl Turn {
                 Action::Plan(call, _) => (call.agent, format!("plan{}", call.index)),
                 Action::Run(call) => (call.agent, format!("run{}", call.index)),
                 Action::CheckOutput { output, .. } => (Main, format!("check:{}", output.get())),
+                Action::Checkpoint(it) => (Main, format!("checkpoint{}", it.sequence)),
                 Action::Cancel(agent) => (agent, "cancel".into()),
             };
             if let Sub(index) = agent { format!("{index}:{word}") } else { word }
@@ -88,7 +90,7 @@ impl Turn {
         self.actions()
     }
 
-    fn resumed(&self, earlier: History) -> Result<Self, HistoryChanged> {
+    fn resumed(&self, earlier: History) -> Result<Self, CheckpointError> {
         let state = serde_json::from_str(&serde_json::to_string(&self.state).unwrap()).unwrap();
         Self::resume(self.rules.clone(), state, earlier)
     }
@@ -153,7 +155,7 @@ fn a_resumed_approval_holds_only_for_the_diff_that_was_shown() {
 fn a_turn_is_not_resumed_on_a_thread_of_another_length() {
     let grown = History { entries: vec![Entry::input("new".into(), None)], ..History::default() };
     let refusal = started(Rules::default()).resumed(grown).err();
-    assert_eq!(refusal, Some(HistoryChanged { expected: 0, found: 1 }));
+    assert_eq!(refusal, Some(CheckpointError::damaged("its messages do not follow the thread's")));
 }
 
 #[test]
@@ -332,4 +334,137 @@ fn a_correction_needs_a_step() {
     assert_eq!(turn.answers("word", "stop"), "cancel");
     let Failure { kind, message, .. } = turn.failure();
     assert!(kind == FailureKind::InvalidOutput && message.contains("no step is left"), "{message}");
+}
+
+/// A run whose host has stored its first checkpoint.
+fn started_run() -> Turn {
+    let run = Some(RunRules { id: "r".into(), can_continue: true });
+    let (rules, question) = (Rules { run, ..Rules::default() }, Entry::input("go".into(), None));
+    let mut turn = Turn::start(rules, History::default(), question, IssuedIds::default());
+    assert_eq!(turn.actions(), "step checkpoint1");
+    assert_eq!(turn.stored(1), "ask");
+    turn
+}
+
+impl Turn {
+    fn stored(&mut self, sequence: u64) -> String {
+        self.answer_checkpoint(sequence, true).unwrap();
+        self.actions()
+    }
+}
+
+#[test]
+fn a_run_acts_asks_and_ends_only_after_a_stored_checkpoint() {
+    let turn = &mut started_run();
+    turn.reply(Main, 3);
+    let read = Effects::new(Reach::Project, Change::Nothing);
+    assert_eq!(turn.planned(call(0), read, None), "run0");
+    turn.ran(call(0));
+    assert_eq!(turn.planned(call(1), WRITE, Some("a")), "checkpoint2");
+    assert_eq!(turn.stored(2), "perm-1");
+    assert_eq!(turn.decided("perm-1", Decision::AllowOnce), "checkpoint3");
+    assert!(turn.answer_checkpoint(2, true).is_err());
+    assert_eq!(turn.stored(3), "run1");
+    turn.ran(call(1));
+    let remote_read = Effects::new(Reach::McpServer, Change::Nothing);
+    assert_eq!(turn.planned(call(2), remote_read, None), "checkpoint4");
+    assert_eq!(turn.stored(4), "run2");
+    assert_eq!(turn.ran(call(2)), "tool_result step checkpoint5");
+    turn.stored(5);
+    assert_eq!(turn.reply(Main, 0), "cancel messages checkpoint6");
+    assert!(turn.take_report().is_none());
+    assert_eq!(turn.stored(6), "");
+    assert!(turn.take_report().unwrap().outcome.is_answered());
+}
+
+#[test]
+fn a_checkpoint_that_is_already_out_does_not_cover_a_later_call() {
+    let turn = &mut started_run();
+    turn.steer("also".into()).unwrap();
+    assert_eq!(turn.actions(), "checkpoint2");
+    turn.reply(Main, 1);
+    assert_eq!(turn.planned(call(0), WRITE, None), "");
+    assert_eq!(turn.stored(2), "checkpoint3");
+    turn.interrupt();
+    assert_eq!(turn.stored(3), "cancel checkpoint4");
+}
+
+#[test]
+fn a_subagents_call_waits_for_a_checkpoint_too() {
+    let turn = &mut started_run();
+    turn.dispatch(vec![job(0)]).unwrap();
+    assert_eq!(turn.actions(), "subagent_start 0:step checkpoint2");
+    turn.stored(2);
+    turn.reply(Sub(0), 1);
+    assert_eq!(turn.planned(CallRef { agent: Sub(0), index: 0 }, WRITE, None), "checkpoint3");
+    assert_eq!(turn.stored(3), "0:run0");
+}
+
+/// Each number, flag, list and name of a state is changed in turn. Whatever is taken must run.
+#[test]
+fn a_state_that_no_turn_wrote_is_refused_or_runs_without_a_panic() {
+    use serde_json::{Value, json};
+
+    fn pointers(value: &Value, at: String, all: &mut Vec<String>) {
+        match value {
+            Value::Array(items) => {
+                items.iter().enumerate().for_each(|(i, it)| pointers(it, format!("{at}/{i}"), all));
+            }
+            Value::Object(fields) => {
+                fields.iter().for_each(|(key, it)| pointers(it, format!("{at}/{key}"), all));
+            }
+            _ => {}
+        }
+        all.push(at);
+    }
+    let turn = &mut started(Rules::default());
+    turn.dispatch(vec![job(0), job(1)]).unwrap();
+    turn.reply(Main, 2);
+    turn.reply(Sub(0), 1);
+    turn.planned(CallRef { agent: Sub(0), index: 0 }, WRITE, Some("a"));
+    turn.planned(call(0), CLIENT_READ, None);
+    turn.planned(call(1), WRITE, Some("b"));
+    turn.transcript(Main).history.extend_summary(1, "summary".into());
+    let (state, mut places) = (json!(turn.state), Vec::new());
+    pointers(&state, String::new(), &mut places);
+    let values = json!([
+        0, 1, 7, u32::MAX, u64::MAX, true, null, [], [9], "main", {"sub": 1}, {"sub": 9}, "ended",
+        "stopping", "running", "deferred", "awaits_client", "before_step", "awaits_model", "parked",
+        {"ended": "interrupted"}, {"checks_output": "interrupted"},
+    ]);
+    let (mut taken, mut refused) = (0, 0);
+    for (place, value) in places
+        .iter()
+        .flat_map(|place| values.as_array().unwrap().iter().map(move |value| (place, value)))
+    {
+        let mut changed = state.clone();
+        *changed.pointer_mut(place).unwrap() = value.clone();
+        let Ok(changed) = serde_json::from_str(&changed.to_string()) else { continue };
+        let Ok(mut turn) = Turn::resume(Rules::default(), changed, History::default()) else {
+            refused += 1;
+            continue;
+        };
+        taken += 1;
+        let mut planned = Vec::new();
+        while let Some(action) = turn.next_action() {
+            match action {
+                Action::AskModel(agent) => turn.model_replied(agent, Ok(Reply::default())),
+                Action::Plan(at, _) => {
+                    planned.push(at);
+                    turn.call_planned(at, Planned { effects: WRITE, approval: None });
+                }
+                Action::Run(at) => {
+                    assert!(planned.contains(&at), "{place} = {value}");
+                    turn.call_ran(at, ToolOutput::text("done").into());
+                }
+                Action::Emit(_, Event::PermissionRequest(it)) => {
+                    turn.decide(&it.request_id, Decision::AllowAlways, None).unwrap();
+                }
+                _ => {}
+            }
+        }
+        let mut report = turn.take_report().unwrap_or_else(|| panic!("{place} = {value} hangs"));
+        report.history.drop_summarised();
+    }
+    assert!(taken > 50 && refused > 50, "{taken} were taken, and {refused} refused");
 }

@@ -41,13 +41,6 @@ impl From<Additions<'_>> for Transcript {
     }
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("the turn began after {expected} messages, but the thread now has {found}")]
-pub(crate) struct HistoryChanged {
-    pub(super) expected: usize,
-    pub(super) found: usize,
-}
-
 impl Transcript {
     pub(super) fn new(mut history: History, question: Entry) -> Self {
         let start = history.len();
@@ -56,13 +49,16 @@ impl Transcript {
     }
 
     /// Joins a deserialised transcript to the history that its turn started with.
-    pub(super) fn put_after(&mut self, earlier: History) -> Result<(), HistoryChanged> {
-        if earlier.len() != self.start {
-            return Err(HistoryChanged { expected: self.start, found: earlier.len() });
+    pub(super) fn put_after(&mut self, earlier: History) -> Result<(), &'static str> {
+        if earlier.len() != self.start || self.history.entries.is_empty() {
+            return Err("its messages do not follow the thread's");
         }
         let additions = std::mem::replace(&mut self.history, earlier);
         self.history.entries.extend(additions.entries);
         self.history.summary = additions.summary;
+        if !(self.history.first..=self.history.len()).contains(&self.history.covered()) {
+            return Err("its summary does not fit its messages");
+        }
         Ok(())
     }
 

@@ -80,93 +80,6 @@ export type ToolSpec = {
   type: "function";
   function: FunctionSpec;
 };
-export type StopReason = "completed" | "interrupted" | "error";
-/**
- * Why a turn failed.
- */
-export type FailureKind =
-  | "max_steps"
-  | "invalid_output"
-  | "context_overflow"
-  | "content_refused"
-  | "images_refused"
-  | "rate_limited"
-  | "provider_unavailable"
-  | "provider_key"
-  | "provider_credit"
-  | "provider_account"
-  | "unknown_model"
-  | "setting_refused"
-  | "tools_refused"
-  | "provider_error"
-  | "misconfigured"
-  | "not_saved"
-  | "internal"
-  | "runtime_exited"
-  | "draining"
-  | "other";
-export type NoticeKind =
-  | "turn_timeout"
-  | "tool_timeout"
-  | "answer_timeout"
-  | "max_steps"
-  | "quota_exceeded"
-  | "other"
-  /**
-   * Send a new token in `gateway/auth`, or the connection will close with 4401.
-   */
-  | "token_expiring"
-  /**
-   * The lease ends, and the connection closes with 4408. A request with no answer by then never ran.
-   */
-  | "idle_timeout";
-export type CancelReason =
-  | "interrupted"
-  | "client_gone"
-  | "other"
-  /**
-   * Only in stream-json.
-   */
-  | "aborted"
-  /**
-   * From the gateway: the call passed its deadline.
-   */
-  | "timeout"
-  /**
-   * From the gateway: the runtime that made the call is gone.
-   */
-  | "runtime_exited";
-export type CompactionPhase = "started" | "finished" | "failed";
-export type CompactionReason =
-  | "preflight"
-  | "context_overflow"
-  /**
-   * Only from Jan.
-   */
-  | "session_budget";
-/**
- * What a model is shown, in the chat-completions form.
- */
-export type Message =
-  | {
-      role: "system";
-      content: Content;
-    }
-  | {
-      role: "user";
-      content: Content;
-    }
-  | {
-      role: "assistant";
-      content?: Content | null;
-      tool_calls?: ToolCall[];
-      [k: string]: unknown;
-    }
-  | {
-      role: "tool";
-      tool_call_id: string;
-      content: Content;
-    };
 export type Event =
   | {
       type: "token";
@@ -188,6 +101,16 @@ export type Event =
       index: number;
       max: number;
     }
+  /**
+   * A continued turn asks for this step's reply again. What the step has sent so far is void.
+   */
+  | {
+      type: "step_restarted";
+      index: number;
+    }
+  | ({
+      type: "checkpoint";
+    } & Checkpoint)
   | ({
       type: "request_provenance";
     } & Provenance)
@@ -349,6 +272,95 @@ export type Event =
       name: string;
       event: Event;
     };
+export type CancelReason =
+  | "interrupted"
+  | "client_gone"
+  | "other"
+  /**
+   * Only in stream-json.
+   */
+  | "aborted"
+  /**
+   * From the gateway: the call passed its deadline.
+   */
+  | "timeout"
+  /**
+   * From the gateway: the runtime that made the call is gone.
+   */
+  | "runtime_exited";
+export type CompactionPhase = "started" | "finished" | "failed";
+export type CompactionReason =
+  | "preflight"
+  | "context_overflow"
+  /**
+   * Only from Jan.
+   */
+  | "session_budget";
+/**
+ * What a model is shown, in the chat-completions form.
+ */
+export type Message =
+  | {
+      role: "system";
+      content: Content;
+    }
+  | {
+      role: "user";
+      content: Content;
+    }
+  | {
+      role: "assistant";
+      content?: Content | null;
+      tool_calls?: ToolCall[];
+      [k: string]: unknown;
+    }
+  | {
+      role: "tool";
+      tool_call_id: string;
+      content: Content;
+    };
+export type StopReason = "completed" | "interrupted" | "error";
+/**
+ * Why a turn failed.
+ */
+export type FailureKind =
+  | "max_steps"
+  | "invalid_output"
+  | "context_overflow"
+  | "content_refused"
+  | "images_refused"
+  | "rate_limited"
+  | "provider_unavailable"
+  | "provider_key"
+  | "provider_credit"
+  | "provider_account"
+  | "unknown_model"
+  | "setting_refused"
+  | "tools_refused"
+  | "provider_error"
+  | "misconfigured"
+  | "not_saved"
+  | "checkpoint_refused"
+  | "checkpoint_too_large"
+  | "internal"
+  | "runtime_exited"
+  | "draining"
+  | "other";
+export type NoticeKind =
+  | "turn_timeout"
+  | "tool_timeout"
+  | "answer_timeout"
+  | "max_steps"
+  | "quota_exceeded"
+  | "other"
+  /**
+   * Send a new token in `gateway/auth`, or the connection will close with 4401.
+   */
+  | "token_expiring"
+  /**
+   * The lease ends, and the connection closes with 4408. A request with no answer by then never ran.
+   */
+  | "idle_timeout";
 
 export interface Requests {
   initialize: InitializeParams;
@@ -369,6 +381,9 @@ export interface Requests {
   "thread/update": ThreadUpdateParams;
   "thread/delete": ThreadRef;
   "turn/start": TurnStartParams;
+  "turn/continue": TurnContinueParams;
+  "checkpoint/respond": CheckpointRespondParams;
+  "checkpoint/load": CheckpointLoadParams;
   "turn/steer": TurnSteerParams;
   "turn/interrupt": SessionRef;
   "tool/respond": ToolRespondParams;
@@ -430,6 +445,10 @@ export interface ToolDeclaration {
    */
   parameters?: unknown;
   capability?: Capability | null;
+  /**
+   * A call may be sent twice, so a continued turn repeats one that has no result.
+   */
+  idempotent?: boolean | null;
 }
 /**
  * One that is left out has the operator's value, or else the provider's.
@@ -616,6 +635,10 @@ export interface TurnStartParams {
   outputSchema?: {
     [k: string]: unknown;
   } | null;
+  /**
+   * Makes the turn send checkpoints, and wait until each is stored. Not through the gateway.
+   */
+  runId?: string | null;
 }
 /**
  * What `session/history/set` does, as part of a turn.
@@ -634,6 +657,28 @@ export interface HistoryChange {
    * Whether to keep the old history as a thread of its own, if any of it is dropped.
    */
   backup?: boolean;
+}
+export interface TurnContinueParams {
+  sessionId: string;
+  runId: string;
+  /**
+   * The `data` of all the run's stored checkpoints, joined, after what `checkpoint/load` has sent.
+   */
+  data: string;
+}
+export interface CheckpointRespondParams {
+  runId: string;
+  sequence: number;
+  /**
+   * False stops the turn, which then neither acts nor saves.
+   */
+  stored: boolean;
+}
+export interface CheckpointLoadParams {
+  /**
+   * The next piece of a text that is too long for one `turn/continue`.
+   */
+  data: string;
 }
 export interface TurnSteerParams {
   sessionId: string;
@@ -722,6 +767,10 @@ export interface Capabilities {
    * `turn/start` takes `outputSchema`.
    */
   outputSchema?: boolean;
+  /**
+   * `turn/start` takes `runId`, and `turn/continue` goes on from that turn's checkpoints.
+   */
+  checkpoints?: boolean;
 }
 /**
  * The caps, as the handshake announces them.
@@ -830,6 +879,138 @@ export interface ThreadReadResult {
 export interface TurnStartResult {
   turnId: string;
 }
+export interface TurnContinueResult {
+  turnId: string;
+  /**
+   * The thread has the turn already, so only its last notifications follow.
+   */
+  ended: boolean;
+  /**
+   * The `permission_request` and `tool_request` events that still wait for an answer.
+   */
+  pending: Event[];
+}
+/**
+ * The host stores `data`, and then answers with `checkpoint/respond`.
+ */
+export interface Checkpoint {
+  /**
+   * Counts the run's checkpoints from 1.
+   */
+  sequence: number;
+  /**
+   * Opaque ASCII, to append to the `data` of the run's earlier checkpoints.
+   */
+  data: string;
+  /**
+   * The ids of the open tool and permission requests.
+   */
+  pending: string[];
+  /**
+   * How many steers the run has accepted.
+   */
+  steers: number;
+  /**
+   * Nothing more happens until one of `pending` is answered.
+   */
+  waiting: boolean;
+  /**
+   * The turn is waiting, and loses nothing if its process ends now.
+   */
+  parkable: boolean;
+}
+/**
+ * The identity of a provider request, with none of its content.
+ */
+export interface Provenance {
+  run_id?: string | null;
+  session_id?: string | null;
+  provider?: string | null;
+  model: string;
+  api_type?: string | null;
+  request_sha256: string;
+  body_bytes: number;
+  tools_sha256?: string | null;
+  images?: ImageDigest[];
+  files?: FileDigest[];
+}
+export interface ImageDigest {
+  sha256: string;
+  mime_type: string;
+  bytes: number;
+  tool_call_id?: string | null;
+}
+/**
+ * A PDF in a provider request.
+ */
+export interface FileDigest {
+  sha256: string;
+  bytes: number;
+  /**
+   * Roughly the model tokens that it takes.
+   */
+  estimated_tokens: number;
+}
+export interface PermissionRequest {
+  request_id?: string;
+  /**
+   * The name as it is advertised.
+   */
+  tool_name?: string;
+  capability?: string;
+  path?: string | null;
+  command?: string | null;
+  diff?: string | null;
+  prompt_kind?: string;
+  offers_always?: boolean;
+  /**
+   * What `allow_always` would allow, in words. Only from the embedded runtime.
+   */
+  always_covers?: string | null;
+  /**
+   * Only from the embedded runtime.
+   */
+  tool_call_id?: string | null;
+}
+export interface ToolRequest {
+  request_id: string;
+  /**
+   * The name as it was declared, without `host__`.
+   */
+  tool_name: string;
+  args?: unknown;
+  run_id?: string | null;
+  /**
+   * Only from the embedded runtime.
+   */
+  tool_call_id?: string | null;
+  /**
+   * The same each time that this call is sent. Only in a turn that has a `runId`.
+   */
+  idempotencyKey?: string | null;
+}
+/**
+ * Token counts. `None` means that the provider did not report one.
+ */
+export interface Usage {
+  prompt_tokens?: number | null;
+  completion_tokens?: number | null;
+  total_tokens?: number | null;
+  cached_tokens?: number | null;
+  cache_write_tokens?: number | null;
+  /**
+   * The part of `completion_tokens` that was reasoning.
+   */
+  reasoning_tokens?: number | null;
+  /**
+   * In dollars, if the provider reports it.
+   */
+  cost?: number | null;
+}
+export interface PlannedRun {
+  name: string;
+  phase: number;
+}
 /**
  * The user to whom leases, limits and files belong. It outlives any one token.
  */
@@ -923,94 +1104,6 @@ export interface TurnCompleted {
 export interface Notice {
   kind: NoticeKind;
   message: string;
-}
-export interface ImageDigest {
-  sha256: string;
-  mime_type: string;
-  bytes: number;
-  tool_call_id?: string | null;
-}
-/**
- * A PDF in a provider request.
- */
-export interface FileDigest {
-  sha256: string;
-  bytes: number;
-  /**
-   * Roughly the model tokens that it takes.
-   */
-  estimated_tokens: number;
-}
-/**
- * The identity of a provider request, with none of its content.
- */
-export interface Provenance {
-  run_id?: string | null;
-  session_id?: string | null;
-  provider?: string | null;
-  model: string;
-  api_type?: string | null;
-  request_sha256: string;
-  body_bytes: number;
-  tools_sha256?: string | null;
-  images?: ImageDigest[];
-  files?: FileDigest[];
-}
-export interface PermissionRequest {
-  request_id?: string;
-  /**
-   * The name as it is advertised.
-   */
-  tool_name?: string;
-  capability?: string;
-  path?: string | null;
-  command?: string | null;
-  diff?: string | null;
-  prompt_kind?: string;
-  offers_always?: boolean;
-  /**
-   * What `allow_always` would allow, in words. Only from the embedded runtime.
-   */
-  always_covers?: string | null;
-  /**
-   * Only from the embedded runtime.
-   */
-  tool_call_id?: string | null;
-}
-export interface ToolRequest {
-  request_id: string;
-  /**
-   * The name as it was declared, without `host__`.
-   */
-  tool_name: string;
-  args?: unknown;
-  run_id?: string | null;
-  /**
-   * Only from the embedded runtime.
-   */
-  tool_call_id?: string | null;
-}
-/**
- * Token counts. `None` means that the provider did not report one.
- */
-export interface Usage {
-  prompt_tokens?: number | null;
-  completion_tokens?: number | null;
-  total_tokens?: number | null;
-  cached_tokens?: number | null;
-  cache_write_tokens?: number | null;
-  /**
-   * The part of `completion_tokens` that was reasoning.
-   */
-  reasoning_tokens?: number | null;
-  /**
-   * In dollars, if the provider reports it.
-   */
-  cost?: number | null;
-}
-export interface PlannedRun {
-  name: string;
-  phase: number;
 }
 /**
  * Who a tool host is being called for.
@@ -1110,6 +1203,9 @@ export interface Responses {
   "thread/update": ThreadSummary;
   "thread/delete": Empty;
   "turn/start": TurnStartResult;
+  "turn/continue": TurnContinueResult;
+  "checkpoint/respond": Empty;
+  "checkpoint/load": Empty;
   "turn/steer": Empty;
   "turn/interrupt": Empty;
   "tool/respond": Empty;

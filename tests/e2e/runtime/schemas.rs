@@ -68,7 +68,7 @@ async fn recorded_traffic_of_every_method_conforms_to_the_served_schema() {
     host.ok("gateway/tools/drain", json!({})).await;
 
     let mut answered = BTreeSet::new();
-    for frames in [client.recording.unwrap(), host.recording.unwrap()] {
+    for frames in [client.recording.unwrap(), host.recording.unwrap(), frames_of_a_run().await] {
         let mut asked = HashMap::new();
         for frame in &frames {
             let (envelope, part, body) = match (frame["method"].as_str(), frame["id"].as_u64()) {
@@ -109,6 +109,27 @@ async fn recorded_traffic_of_every_method_conforms_to_the_served_schema() {
         &schema["events"]["item/token"],
         &json!({"sessionId": "s", "turnId": "t", "event": {"type": "token"}})
     ));
+}
+
+/// A gateway refuses the methods of checkpoints, so these frames come from a runtime's own pipes.
+async fn frames_of_a_run() -> Vec<Value> {
+    let mut runtime = Runtime::ready().await;
+    let peer = &mut runtime.peer;
+    peer.recording = Some(vec![]);
+    let session = peer.session(json!({"model": "demo/echo", "tools": [read_tool("look")]})).await;
+    let start = json!({"sessionId": session, "input": "/call host__look", "runId": "r"});
+    peer.ok("turn/start", start).await;
+    let mut data = String::new();
+    for (sequence, stored) in [(1, true), (2, false)] {
+        data += peer.event("checkpoint").await["data"].as_str().unwrap();
+        let answer = json!({"runId": "r", "sequence": sequence, "stored": stored});
+        peer.ok("checkpoint/respond", answer).await;
+    }
+    peer.finish_turn().await;
+    peer.ok("checkpoint/load", json!({"data": data})).await;
+    let rest = json!({"sessionId": session, "runId": "r", "data": ""});
+    assert_eq!(peer.ok("turn/continue", rest).await["pending"][0]["tool_name"], "look");
+    peer.recording.take().unwrap()
 }
 
 /// What the model is told of a call, which the client answers with "ran" if it gets it.

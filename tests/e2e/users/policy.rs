@@ -93,6 +93,25 @@ async fn a_profiles_scope_is_needed_to_lease_refresh_resume_or_post() {
 }
 
 #[tokio::test]
+async fn no_profile_lets_a_client_use_checkpoints() {
+    let methods = "methods = ['*', 'turn/continue', 'checkpoint/respond', 'checkpoint/load']";
+    let gateway = Setup::new().config(&format!("[profiles.default]\n{methods}")).start().await;
+    let tool = json!({"name": "put", "idempotent": true});
+    let (mut client, session) = gateway.client_in_session(json!({"tools": [tool]})).await;
+    for (method, params) in [
+        ("turn/start", json!({"sessionId": session, "input": "x", "runId": "r"})),
+        ("turn/continue", json!({"sessionId": session, "runId": "r", "data": ""})),
+        ("checkpoint/respond", json!({"runId": "r", "sequence": 1, "stored": true})),
+        ("checkpoint/load", json!({"data": ""})),
+    ] {
+        let error = client.err(method, params).await;
+        assert_eq!(kind(&error), (-32010, "forbidden"), "{method}");
+        assert_has(error, "is for checkpoints");
+    }
+    assert_eq!(text(&client.turn(&session, "still here").await), "still here");
+}
+
+#[tokio::test]
 async fn a_listed_method_or_key_reaches_another_runtime() {
     let gateway =
         Setup::new().puppets().set("profiles.default.session_keys", "effort").start().await;

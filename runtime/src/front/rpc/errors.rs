@@ -4,6 +4,7 @@ use jangate_protocol::jsonrpc::{INTERNAL_ERROR, RpcError};
 use serde_json::json;
 
 use crate::agent::{AgentError, NotPending, SteerError};
+use crate::checkpoint::CheckpointError;
 use crate::session::SessionError;
 use crate::store::ThreadError;
 
@@ -32,6 +33,9 @@ impl From<ThreadError> for RpcError {
             }
             ThreadError::HistoryChanged { held, .. } => Self::invalid_params(message)
                 .with_data(json!({"kind": "history_changed", "messages": held})),
+            ThreadError::ChangedUnderRun => {
+                Self::invalid_params(message).with_data(json!({"kind": "thread_changed"}))
+            }
             ThreadError::Busy => Self::busy(message),
             ThreadError::Damaged { file, .. } => Self::new(INTERNAL_ERROR, message)
                 .with_data(json!({"kind": "damaged_thread", "file": file})),
@@ -57,8 +61,19 @@ impl From<SessionError> for RpcError {
         match error {
             SessionError::EphemeralWithThread => invalid_params(error),
             SessionError::Agent(error) => error.into(),
+            SessionError::Checkpoint(error) => error.into(),
             SessionError::Thread(error) => error.into(),
         }
+    }
+}
+
+impl From<CheckpointError> for RpcError {
+    fn from(error: CheckpointError) -> Self {
+        let kind = match error {
+            CheckpointError::Version(_) => "checkpoint_version",
+            _ => "invalid_checkpoint",
+        };
+        invalid_params(error).with_data(json!({"kind": kind}))
     }
 }
 

@@ -1,5 +1,6 @@
 //! JSON-RPC on stdin and stdout: requests in order, and one turn at a time.
 
+mod checkpoints;
 mod envelope;
 mod errors;
 mod handshake;
@@ -34,6 +35,7 @@ pub(crate) async fn serve(backend: Backend) -> io::Result<u8> {
         output: Output { stdout: BufWriter::new(jangate_os::stdout()), turn: None },
         handshake: Handshake::default(),
         sessions: Sessions::new(backend),
+        loaded_checkpoint: String::new(),
     };
     let served = tokio::select! {
         served = server.serve(&mut input) => served.map(|()| 0),
@@ -92,6 +94,8 @@ struct Server {
     output: Output,
     handshake: Handshake,
     sessions: Sessions,
+    /// What `checkpoint/load` has sent for the next `turn/continue`.
+    loaded_checkpoint: String,
 }
 
 impl Server {
@@ -133,6 +137,9 @@ impl Server {
         if is_confirmation {
             return Ok(());
         }
+        if name == method::TURN_CONTINUE {
+            return self.continue_turn(id, params).await;
+        }
         let Self { output, sessions, .. } = self;
         let outcome = if name.starts_with("thread/") {
             output.relay_during(threads::call(&name, params, sessions)).await?
@@ -144,6 +151,12 @@ impl Server {
         };
         // An interrupt is answered after the turn's last notification.
         if name == method::TURN_INTERRUPT && outcome.is_ok() {
+            // A run cannot end until its last checkpoint is answered, so requests are read meanwhile.
+            if let Some(turn) = self.output.turn.as_mut().filter(|it| it.running.run_id.is_some()) {
+                turn.running.control.interrupt();
+                turn.interrupt_id = id;
+                return Ok(());
+            }
             self.end_turn(Some(CancelReason::Interrupted)).await?;
         }
         match id {
@@ -168,8 +181,13 @@ impl Server {
             }
             method::TURN_STEER => turns::steer(turn, params.read()?, sessions)?,
             method::TURN_INTERRUPT => {
-                turns::of_session(turn, &params.read::<SessionRef>()?.session_id, sessions)?;
+                let SessionRef { session_id } = params.read()?;
+                if turns::of_session(turn, &session_id, sessions)?.interrupt_id.is_some() {
+                    return Err(RpcError::busy("this turn is being interrupted already"));
+                }
             }
+            method::CHECKPOINT_RESPOND => checkpoints::answer(turn, params.read()?)?,
+            method::CHECKPOINT_LOAD => checkpoints::load(&mut self.loaded_checkpoint, params)?,
             method::TOOL_RESPOND => turns::answer_call(turn, params.read_unlimited()?)?,
             method::PERMISSION_RESPOND => turns::decide(turn, params.read()?)?,
             _ => return Err(RpcError::method_not_found(name)),
@@ -177,17 +195,22 @@ impl Server {
         Ok(json!(Empty {}))
     }
 
-    /// Writes a turn's last notifications. With a reason to `stop` it, it interrupts the turn first.
+    /// Writes a turn's last notifications. With a reason to `stop` the turn, it does that first.
     async fn end_turn(&mut self, stop: Option<CancelReason>) -> io::Result<()> {
         let Some(turn) = &self.output.turn else { return Ok(()) };
-        if stop.is_some() {
-            turn.running.control.interrupt();
+        match stop {
+            Some(CancelReason::ClientGone) => turn.running.control.abandon(),
+            Some(_) => turn.running.control.interrupt(),
+            None => {}
         }
+        // A run is reported as its thread records it, however late it was stopped.
+        let stop = stop.filter(|_| turn.running.run_id.is_none());
         // The turn stays in `output` until it is saved, so that a signal or a closed stdout waits too.
         while let Some(notification) = self.output.next_notification().await {
             self.output.write(notification).await?;
         }
-        let Some(ActiveTurn { ids, started, running }) = self.output.turn.take() else {
+        let Some(ActiveTurn { ids, started, running, interrupt_id }) = self.output.turn.take()
+        else {
             return Ok(());
         };
         // The session is gone if its thread was deleted right after the save.
@@ -200,6 +223,10 @@ impl Server {
             self.output.stdout.flush().await?;
             tokio::time::sleep_until(started + SHORTEST_TURN_FOR_ADKS).await;
         }
-        self.output.write(completed).await
+        self.output.write(completed).await?;
+        match interrupt_id {
+            Some(id) => self.output.write(jsonrpc::success(id, Empty {})).await,
+            None => Ok(()),
+        }
     }
 }

@@ -7,8 +7,10 @@ use jangate_protocol::rpc::{
     self, FailureKind, PermissionRespondParams, StopReason, ToolRespondParams, TurnCompleted,
     TurnStartParams, TurnSteerParams, method,
 };
+use serde_json::Value;
 use tokio::time::Instant;
 
+use super::checkpoints::check_run_id;
 use super::errors::{invalid_params, no_running_turn};
 use super::sessions::Sessions;
 use crate::agent::{Failure, Outcome};
@@ -21,6 +23,14 @@ pub(super) struct ActiveTurn {
     pub(super) ids: TurnIds,
     pub(super) started: Instant,
     pub(super) running: RunningTurn,
+    /// The id of a run's `turn/interrupt`, which is answered when the turn has ended.
+    pub(super) interrupt_id: Option<Value>,
+}
+
+impl ActiveTurn {
+    pub(super) fn new(ids: TurnIds, running: RunningTurn) -> Self {
+        Self { ids, started: Instant::now(), running, interrupt_id: None }
+    }
 }
 
 pub(super) struct TurnIds {
@@ -44,7 +54,9 @@ pub(super) async fn start(
         max_steps,
         history,
         output_schema,
+        run_id,
     } = params;
+    run_id.as_deref().map_or(Ok(()), check_run_id)?;
     let is_short =
         input.bytes() <= SHORT_INPUT_BYTES && history.iter().all(|it| it.messages.is_empty());
     // A session's own long history does not count against a short message, since that turn
@@ -56,12 +68,14 @@ pub(super) async fn start(
     if let Some(schema) = output_schema {
         question = question.with_output_schema(agent.check_output_schema(schema).await?);
     }
-    let opening = session.conversation.begin_turn(question, history).await?;
-    Ok(ActiveTurn {
-        running: RunningTurn::start(session, opening, max_steps),
-        ids: TurnIds::new(session_id, uuid::Uuid::new_v4().to_string()),
-        started: Instant::now(),
-    })
+    let running = match run_id {
+        Some(id) => session.start_run(id, question, history, max_steps).await?,
+        None => {
+            let opening = session.conversation.begin_turn(question, history).await?;
+            RunningTurn::start(session, opening, max_steps, None)
+        }
+    };
+    Ok(ActiveTurn::new(TurnIds::for_new_turn(session_id), running))
 }
 
 /// `turn`, if it belongs to the session `session_id`.
@@ -102,6 +116,10 @@ pub(super) fn decide(
 }
 
 impl TurnIds {
+    pub(super) fn for_new_turn(session_id: String) -> Self {
+        Self::new(session_id, uuid::Uuid::new_v4().to_string())
+    }
+
     fn new(session_id: String, turn_id: String) -> Self {
         let mut before_token = rpc::item(&session_id, &turn_id, &Event::Token { text: "".into() });
         before_token.truncate(before_token.len() - r#""""#.len() - AFTER_TOKEN.len());
@@ -171,7 +189,7 @@ impl TurnIds {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::agent::Leftovers;

@@ -75,7 +75,7 @@ pub(crate) async fn run<E: Display>(
         printer.event(Event::Notice { text }).await?;
     }
 
-    let turn = RunningTurn::start(&session, opening, None);
+    let turn = RunningTurn::start(&session, opening, None, None);
     let mut run = Run { printer, turn, requests: Vec::new(), is_aborted: false };
     let input = options.reads_records.then(Input::stdin);
     let cut_short = tokio::select! {

@@ -26,6 +26,21 @@ class StepEvent(TypedDict):
     max: int
 
 
+class StepRestartedEvent(TypedDict):
+    type: Literal["step_restarted"]
+    index: int
+
+
+class CheckpointEvent(TypedDict):
+    sequence: int
+    data: str
+    pending: list[str]
+    steers: int
+    waiting: bool
+    parkable: bool
+    type: Literal["checkpoint"]
+
+
 class ToolCallStartedEvent(TypedDict):
     type: Literal["tool_call_started"]
     id: str
@@ -65,6 +80,7 @@ class ToolRequestEvent(TypedDict):
     args: NotRequired[Any]
     run_id: NotRequired[str | None]
     tool_call_id: NotRequired[str | None]
+    idempotencyKey: NotRequired[str | None]
     type: Literal["tool_request"]
 
 
@@ -143,6 +159,15 @@ AgentMessageEvent = TypedDict(
 )
 
 
+class Checkpoint(TypedDict):
+    sequence: int
+    data: str
+    pending: list[str]
+    steers: int
+    waiting: bool
+    parkable: bool
+
+
 class PermissionRequest(TypedDict):
     request_id: NotRequired[str]
     tool_name: NotRequired[str]
@@ -162,6 +187,7 @@ class ToolRequest(TypedDict):
     args: NotRequired[Any]
     run_id: NotRequired[str | None]
     tool_call_id: NotRequired[str | None]
+    idempotencyKey: NotRequired[str | None]
 
 
 CancelReason: TypeAlias = Literal[
@@ -269,6 +295,8 @@ Event: TypeAlias = Union[
     ReasoningEvent,
     NoticeEvent,
     StepEvent,
+    StepRestartedEvent,
+    CheckpointEvent,
     RequestProvenanceEvent,
     ToolCallStartedEvent,
     ToolCallArgsDeltaEvent,

@@ -31,6 +31,8 @@ FailureKind: TypeAlias = Literal[
     "provider_error",
     "misconfigured",
     "not_saved",
+    "checkpoint_refused",
+    "checkpoint_too_large",
     "internal",
     "runtime_exited",
     "draining",

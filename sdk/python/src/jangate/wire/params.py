@@ -39,6 +39,22 @@ class ThreadRef(TypedDict):
     threadId: str
 
 
+class TurnContinueParams(TypedDict):
+    sessionId: str
+    runId: str
+    data: str
+
+
+class CheckpointRespondParams(TypedDict):
+    runId: str
+    sequence: int
+    stored: bool
+
+
+class CheckpointLoadParams(TypedDict):
+    data: str
+
+
 class TurnSteerParams(TypedDict):
     sessionId: str
     input: str
@@ -95,6 +111,7 @@ class ToolDeclaration(TypedDict):
     description: NotRequired[str | None]
     parameters: NotRequired[Any]
     capability: NotRequired[Capability | None]
+    idempotent: NotRequired[bool | None]
 
 
 class SessionSettings(TypedDict):
@@ -160,3 +177,4 @@ class TurnStartParams(TypedDict):
     maxSteps: NotRequired[int | None]
     history: NotRequired[HistoryChange | None]
     outputSchema: NotRequired[dict[str, Any] | None]
+    runId: NotRequired[str | None]

@@ -2,6 +2,37 @@
 
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
+from .events import (
+    AgentMessageEvent,
+    CheckpointEvent,
+    CompactionEvent,
+    DoneEvent,
+    ErrorEvent,
+    MessagesUpdatedEvent,
+    NoticeEvent,
+    ParkedEvent,
+    PermissionRequestEvent,
+    ReasoningEvent,
+    RequestProvenanceEvent,
+    RetryEvent,
+    StepEvent,
+    StepRestartedEvent,
+    SubagentEndEvent,
+    SubagentEvent,
+    SubagentPlanEvent,
+    SubagentQueuedEvent,
+    SubagentStartEvent,
+    TokenEvent,
+    ToolCallArgsDeltaEvent,
+    ToolCallEvent,
+    ToolCallStartedEvent,
+    ToolDetailsEvent,
+    ToolOutputDeltaEvent,
+    ToolRequestCancelledEvent,
+    ToolRequestEvent,
+    ToolResultEvent,
+    TurnUsageEvent,
+)
 from .messages import ThreadMessage
 from .params import Implementation, SessionRef
 
@@ -63,6 +94,7 @@ class Capabilities(TypedDict):
     settings: NotRequired[bool]
     maxSteps: NotRequired[bool]
     outputSchema: NotRequired[bool]
+    checkpoints: NotRequired[bool]
 
 
 class ContentCaps(TypedDict):
@@ -157,3 +189,39 @@ class ThreadReadResult(TypedDict):
     options: dict[str, Any]
     messages: list[ThreadMessage]
     nextOffset: NotRequired[int | None]
+
+
+class TurnContinueResult(TypedDict):
+    turnId: str
+    ended: bool
+    pending: list[
+        TokenEvent
+        | ReasoningEvent
+        | NoticeEvent
+        | StepEvent
+        | StepRestartedEvent
+        | CheckpointEvent
+        | RequestProvenanceEvent
+        | ToolCallStartedEvent
+        | ToolCallArgsDeltaEvent
+        | ToolCallEvent
+        | PermissionRequestEvent
+        | ToolRequestEvent
+        | ToolRequestCancelledEvent
+        | ToolResultEvent
+        | ToolOutputDeltaEvent
+        | CompactionEvent
+        | ToolDetailsEvent
+        | TurnUsageEvent
+        | MessagesUpdatedEvent
+        | DoneEvent
+        | ErrorEvent
+        | RetryEvent
+        | ParkedEvent
+        | SubagentPlanEvent
+        | SubagentQueuedEvent
+        | SubagentStartEvent
+        | SubagentEndEvent
+        | AgentMessageEvent
+        | SubagentEvent
+    ]
