@@ -94,12 +94,14 @@ pub(crate) fn identity(issuer: &Issuer, claims: &Value) -> Result<Identity, Reje
         .filter_map(|name| Some((name.clone(), claim(claims, name)?.clone())));
     Ok(Identity {
         owner,
+        actor: None,
         scopes,
         ungranted_scopes,
         claims: forwarded.collect(),
         expires_at: claims["exp"].as_f64().unwrap_or_default() as u64,
         // Entra calls the token's id `uti`.
         token_id: text("jti").or_else(|_| text("uti")).ok(),
+        signed_by: claims["iss"].as_str().unwrap_or_default().into(),
         token: None,
     })
 }

@@ -137,7 +137,7 @@ impl TrustedIssuer {
     }
 }
 
-fn rejection(kind: &ErrorKind) -> Rejected {
+pub(crate) fn rejection(kind: &ErrorKind) -> Rejected {
     match kind {
         ErrorKind::ExpiredSignature => Rejected::Expired,
         ErrorKind::ImmatureSignature => Rejected::NotYetValid,

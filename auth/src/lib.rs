@@ -1,5 +1,6 @@
 //! Token in, [`Identity`] out.
 
+mod act_as;
 mod claims;
 mod cluster;
 mod identity;
@@ -11,6 +12,7 @@ mod local;
 mod token;
 mod verifier;
 
+pub use act_as::{Actor, BackEnd, NotIssued, Wanted};
 pub use cluster::ClusterKey;
 pub use identity::Identity;
 pub use local::{KeyError, LOCAL_ISSUER, LOCAL_SUBJECT, LocalKey};

@@ -14,8 +14,7 @@ const RANDOM_BYTES: usize = 8;
 impl LocalKey {
     /// Derives a separate key, so that a code's signature can never pass as an auth token's.
     fn for_links(&self) -> hmac::Key {
-        let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.secret), b"links");
-        hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref())
+        hmac::Key::new(hmac::HMAC_SHA256, self.derive("links").as_ref())
     }
 
     /// `made_at` is in milliseconds since the Unix epoch.

@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use aws_lc_rs::hmac;
 use jangate_config::{Cluster, Server, read_text};
 use jsonwebtoken::{EncodingKey, Header, get_current_timestamp};
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,11 @@ impl LocalKey {
             return Err(KeyError { path, problem: format!("cannot make a signing key: {error}") });
         }
         read(&path).map_err(|problem| KeyError { path, problem })
+    }
+
+    /// A secret for one purpose, whose signatures are useless for any other.
+    pub(crate) fn derive(&self, purpose: &str) -> hmac::Tag {
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.secret), purpose.as_bytes())
     }
 
     pub fn sign(&self, subject: &str, scopes: &[String], ttl: Duration) -> io::Result<String> {

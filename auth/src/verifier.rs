@@ -1,10 +1,11 @@
 //! Finds a token's issuer among the trusted ones.
 
-use jangate_config::{Config, ConfigError};
+use jangate_config::{Auth, Config, ConfigError};
 
+use crate::act_as::ActAs;
 use crate::issuer::TrustedIssuer;
 use crate::token::Token;
-use crate::{Identity, LocalKey};
+use crate::{BackEnd, Identity, LocalKey, NotIssued};
 
 /// Why a token was refused. No message holds any part of the token.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,6 +38,8 @@ pub enum Rejected {
     MissingScope(Vec<String>),
     #[error("the token's tenant is not admitted")]
     UnknownTenant(String),
+    #[error("the back end that got this token may no longer act for users")]
+    ActingIsOff,
 }
 
 impl Rejected {
@@ -61,6 +64,7 @@ impl Rejected {
 
 pub struct Verifier {
     issuers: Vec<TrustedIssuer>,
+    act_as: Option<ActAs>,
 }
 
 impl Verifier {
@@ -71,13 +75,24 @@ impl Verifier {
                 config.origins.error(&format!("auth.issuers[{index}].{key}"), why)
             })
         });
-        Ok(Self { issuers: issuers.collect::<Result<_, _>>()? })
+        Ok(Self { issuers: issuers.collect::<Result<_, _>>()?, act_as: None })
     }
 
     /// Also trusts the tokens that `key` signs.
     pub fn with_local_key(mut self, key: &LocalKey) -> Result<Self, String> {
         self.issuers.push(TrustedIssuer::local(key)?);
         Ok(self)
+    }
+
+    /// Also makes and trusts tokens for the back ends that `auth` allows, with a key from `key`.
+    pub fn with_act_as(self, key: &LocalKey, auth: &Auth) -> Result<Self, String> {
+        let act_as = ActAs::new(key, auth).map_err(|error| error.to_string())?;
+        Ok(Self { act_as: Some(act_as), ..self })
+    }
+
+    /// Refuses a caller who may not have tokens made for other users.
+    pub fn back_end<'a>(&'a self, caller: &'a Identity) -> Result<BackEnd<'a>, NotIssued> {
+        BackEnd::new(self.act_as.as_ref(), caller)
     }
 
     /// Takes over the published keys that `earlier` has fetched, so that a reload during an
@@ -90,6 +105,9 @@ impl Verifier {
 
     pub async fn verify(&self, token: &str) -> Result<Identity, Rejected> {
         let token = Token::read(token.trim())?;
+        if ActAs::is_for(&token) {
+            return self.act_as.as_ref().ok_or(Rejected::ActingIsOff)?.verify(&token);
+        }
         // The unverified `iss` only selects the keys. It is checked again with the signature.
         let iss = &token.issuer;
         let issuer = self.issuers.iter().find(|issuer| issuer.name() == iss);

@@ -13,6 +13,8 @@ use crate::values::duration;
 pub struct Auth {
     /// Whether tokens from `jangate token` are accepted. By default they are, until an issuer is listed.
     pub(crate) local: Option<bool>,
+    /// Whether a local token with the scope `act-as` can get tokens for other local users, at `/v1/tokens`.
+    pub act_as: bool,
     /// How long a new connection has to send its request, and then to sign in. A later request's
     /// head has as long from its first byte.
     #[serde(deserialize_with = "duration")]
@@ -39,12 +41,26 @@ impl Auth {
     pub fn accepts_local_tokens(&self) -> bool {
         self.local.unwrap_or(self.issuers.is_empty())
     }
+
+    /// Whether any back end can get tokens for its issuer's users.
+    pub fn allows_acting(&self) -> bool {
+        self.act_as && self.accepts_local_tokens() || self.issuers.iter().any(|it| it.act_as)
+    }
+
+    pub(crate) fn warning(&self) -> Option<String> {
+        (self.act_as && !self.accepts_local_tokens()).then(|| {
+            "auth.act_as does nothing, since it is for local tokens and they are off; set act_as \
+             in the issuer's table"
+                .into()
+        })
+    }
 }
 
 impl Default for Auth {
     fn default() -> Self {
         Self {
             local: None,
+            act_as: false,
             timeout: Duration::from_secs(10),
             max_pending: 512,
             expiry_warning: Duration::from_secs(60),

@@ -50,6 +50,9 @@ pub struct Issuer {
     /// Which of `"admin"` and `"tools:NAME"` its tokens may hold. `"tools:*"` is every toolset.
     #[serde(default)]
     pub grants: Vec<String>,
+    /// Whether its tokens with the scope `act-as` can get tokens for its other users, at `/v1/tokens`.
+    #[serde(default)]
+    pub act_as: bool,
     /// Claims that a token must have, each with its value.
     #[serde(default)]
     pub require_claims: BTreeMap<String, serde_json::Value>,
@@ -89,6 +92,7 @@ impl Default for Issuer {
             scope_claim: usual_scope_claims(),
             require_scope: Vec::new(),
             grants: Vec::new(),
+            act_as: false,
             require_claims: BTreeMap::new(),
             token_types: Vec::new(),
             forward_claims: Vec::new(),
@@ -97,7 +101,7 @@ impl Default for Issuer {
 }
 
 /// Whether `scope` gives power over other users.
-fn is_privileged(scope: &str) -> bool {
+pub fn is_privileged(scope: &str) -> bool {
     scope == "admin" || scope.starts_with("tools:")
 }
 

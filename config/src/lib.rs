@@ -29,7 +29,7 @@ pub use agent::{AgentSettings, McpServer, RuntimeConfig};
 pub use auth::Auth;
 pub use cluster::Cluster;
 pub use error::{ConfigError, Origins};
-pub use issuer::{Aliases, Issuer, for_tenant};
+pub use issuer::{Aliases, Issuer, for_tenant, is_privileged};
 pub use loopback::{bypasses_proxy, is_loopback};
 pub use models::{ModelSettings, PromptCache, ReasoningEffort, merge_json};
 pub use profile::{DEFAULT_PROFILE, Profile, matches};

@@ -43,7 +43,10 @@ const RELOADED_KEYS: &[(&str, &str)] = &[
         "public_url allowed_origins allowed_hosts console old_data_profile use_jan_providers \
          keep_alive ping_interval ping_timeout drain_timeout",
     ),
-    ("auth", "local timeout max_pending expiry_warning expiry_grace jwks_refresh jwks_cooldown"),
+    (
+        "auth",
+        "local act_as timeout max_pending expiry_warning expiry_grace jwks_refresh jwks_cooldown",
+    ),
     ("auth.issuers", "*"),
     ("pool", "warm max wait_timeout start_timeout exit_grace interrupt_grace"),
     (

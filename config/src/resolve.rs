@@ -22,7 +22,7 @@ pub struct Config {
     pub profiles: BTreeMap<String, Arc<Profile>>,
     /// The files and folders that no tool may read.
     pub private_paths: Vec<PathBuf>,
-    /// Providers that were left out, for the operator to see.
+    /// Providers that were left out and keys that do nothing, for the operator to see.
     pub warnings: Vec<String>,
     /// Lets the gateway name a key's source in the errors that only it can find.
     pub origins: Origins,
@@ -34,11 +34,12 @@ impl Config {
             settings.profiles.entry(DEFAULT_PROFILE.into()).or_default();
         }
         let mut errors = contradictions(&settings);
-        let (profiles, warnings) = profiles(&settings, env).unwrap_or_else(|error| {
+        let (profiles, mut warnings) = profiles(&settings, env).unwrap_or_else(|error| {
             errors.push(error);
             Default::default()
         });
         ConfigError::all(errors)?;
+        warnings.extend(settings.auth.warning());
         let private_paths = private_paths(&settings, env);
         let Settings { server, auth, pool, limits, resume, log, audit, cluster, origins, .. } =
             settings;

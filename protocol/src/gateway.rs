@@ -121,7 +121,7 @@ impl ErrorKind {
     }
 
     pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { kind: self, message: message.into(), cause: None, user: None }
+        Refusal { kind: self, message: message.into(), cause: None, user: None, actor: None }
     }
 }
 
@@ -134,6 +134,8 @@ pub struct Refusal {
     pub cause: Option<String>,
     /// Who was refused, if they had signed in.
     pub user: Option<Box<Owner>>,
+    /// The back end that was acting as `user`.
+    pub actor: Option<Box<Owner>>,
 }
 
 /// The user to whom leases, limits and files belong. It outlives any one token.
@@ -161,6 +163,10 @@ impl Owner {
 impl Refusal {
     pub fn of(self, user: &Owner) -> Self {
         Self { user: Some(Box::new(user.clone())), ..self }
+    }
+
+    pub fn acted_by(self, actor: Option<&Owner>) -> Self {
+        Self { actor: actor.cloned().map(Box::new), ..self }
     }
 
     pub fn draining() -> Self {
@@ -326,6 +332,9 @@ pub struct Caller<'a> {
     pub subject: &'a str,
     pub scopes: &'a [String],
     pub claims: &'a Map<String, Value>,
+    /// The back end that acts as this user. Absent if they signed in themselves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<&'a Owner>,
 }
 
 #[cfg(test)]

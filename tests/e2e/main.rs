@@ -35,6 +35,7 @@ mod network {
 }
 
 mod users {
+    mod act_as;
     mod audit;
     mod connections;
     mod environment;

@@ -153,6 +153,12 @@ EXAMPLES = [
     Example("docs/kubernetes.md", "helm install", [HELLO], kubernetes=True, instead=NO_KUBELET),
     Example("docs/kubernetes.md", "deploy/helm/test", ["ok: upgrades keep"]),
     Example(
+        "docs/login.md",
+        "/v1/tokens",
+        ['"subject":"ada","scopes":["support"]', '"tenant":null,"subject":"billing"}'],
+        gateway="auth.act_as = true",
+    ),
+    Example(
         "docs/performance.md",
         "bench/run",
         ["\nGoal, at most"],

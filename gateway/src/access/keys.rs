@@ -23,7 +23,8 @@ impl Keys {
         config: &Config,
         cluster: Option<&Cluster>,
     ) -> Result<Self, ConfigError> {
-        if !config.auth.accepts_local_tokens() {
+        let auth = &config.auth;
+        if !auth.accepts_local_tokens() && !auth.allows_acting() {
             return Ok(Self { verifier: issuers, for_links: None });
         }
         let unusable = |why: String| config.origins.error("server.data_dir", why);
@@ -33,8 +34,11 @@ impl Keys {
                 LocalKey::open(&config.server.data_dir).map_err(|why| unusable(why.to_string()))?
             }
         };
-        let verifier = issuers.with_local_key(&key).map_err(unusable)?;
-        let takes_links = check_links(&config.server, &config.auth, &config.cluster).is_ok();
+        let mut verifier = issuers.with_act_as(&key, auth).map_err(unusable)?;
+        if auth.accepts_local_tokens() {
+            verifier = verifier.with_local_key(&key).map_err(unusable)?;
+        }
+        let takes_links = check_links(&config.server, auth, &config.cluster).is_ok();
         Ok(Self { verifier, for_links: takes_links.then_some(key) })
     }
 }
@@ -44,9 +48,11 @@ impl Access {
         self.keys.borrow().clone()
     }
 
-    /// Changes to the keys and issuers of a reloaded config. Open connections keep their tokens.
+    /// Changes to the keys and issuers of a reloaded config. Open connections keep their tokens,
+    /// except those of a back end that may no longer act.
     pub(crate) fn apply(&self, mut keys: Keys, config: &Config) {
         keys.verifier.keep_fetched_keys(&self.keys().verifier);
+        // This also has every open connection check its token against the new config.
         self.revocations.set_aliases(Aliases::new(&config.auth.issuers));
         self.issuers.send_modify(|issuers| issuers.add(&config.auth));
         self.keys.send_replace(Arc::new(keys));

@@ -1,5 +1,6 @@
 //! Who a caller is, what they may use, and when their token stops being good.
 
+mod act_as;
 mod expiry;
 mod keys;
 mod known_users;
@@ -69,7 +70,8 @@ impl Access {
         })?;
         self.known_users.note(&identity.owner);
         identity.token = self.config.get().cluster.url.as_ref().and_then(|_| Secret::new(token));
-        self.revocations.check(&identity.owner, identity.token_id.as_deref())?;
+        let (token_id, actor) = (identity.token_id.as_deref(), identity.actor.as_deref());
+        self.revocations.check(&identity.owner, token_id, actor)?;
         Ok(identity)
     }
 
@@ -110,7 +112,7 @@ impl Access {
         let name = name.unwrap_or(DEFAULT_PROFILE);
         let profile = find(name).ok_or_else(|| {
             let why = format!("there is no profile `{}`; use ?profile=NAME", excerpt(name, 64));
-            ErrorKind::Forbidden.because(why).of(&caller.owner)
+            caller.attribute(ErrorKind::Forbidden.because(why))
         })?;
         require_scope(caller, settings_of(&profile).scope.as_deref()).map(|()| profile)
     }
@@ -126,7 +128,7 @@ impl Access {
         let (config, name) = (self.config.get(), &admitted_by.name);
         let profile = config.profiles.get(name).ok_or_else(|| {
             let why = format!("the profile `{name}` has been removed from the gateway");
-            ErrorKind::Forbidden.because(why).of(&caller.owner)
+            caller.attribute(ErrorKind::Forbidden.because(why))
         })?;
         require_scope(caller, profile.scope.as_deref())
     }

@@ -2,7 +2,7 @@
 
 use jangate_auth::Identity;
 use jangate_lease::frame::ClientFrame;
-use jangate_protocol::gateway::{AuthParams, AuthResult, ErrorKind, Owner, Refusal};
+use jangate_protocol::gateway::{AuthParams, AuthResult, ErrorKind, Refusal};
 use jangate_protocol::jsonrpc;
 
 use super::Access;
@@ -26,19 +26,19 @@ impl Access {
     /// is good and `suffices` for what the connection does. Otherwise the old token stays in force.
     pub(crate) async fn refresh(
         &self,
-        owner: &Owner,
+        current: &Identity,
         frame: &ClientFrame,
         suffices: impl FnOnce(&Identity) -> Result<(), Refusal>,
     ) -> (String, Option<Identity>) {
         let refreshed = self.identify_frame(frame).await.and_then(|identity| {
-            if identity.owner != *owner {
+            if identity.owner != current.owner {
                 return Err(ErrorKind::Forbidden.because("this token is another user's"));
             }
             suffices(&identity)?;
             self.audit_first_use(&identity, "refresh");
             Ok(identity)
         });
-        let refreshed = refreshed.map_err(|it| it.of(owner)).inspect_err(note_refusal);
+        let refreshed = refreshed.map_err(|it| current.attribute(it)).inspect_err(note_refusal);
         let outcome = refreshed.as_ref().map(auth_result).map_err(|it| it.clone().into());
         (jsonrpc::response(&frame.id, outcome), refreshed.ok())
     }

@@ -17,5 +17,5 @@ pub(crate) fn require_scope(identity: &Identity, scope: Option<&str>) -> Result<
             ..ErrorKind::Forbidden.because(format!("the token lacks the scope `{quoted}`"))
         }
     };
-    Err(refusal.of(&identity.owner))
+    Err(identity.attribute(refusal))
 }

@@ -1,4 +1,5 @@
-//! The one place where an open connection's token runs out, by expiry or by revocation.
+//! The one place where an open connection's token runs out: by expiry, by revocation, or
+//! because the back end that got it may no longer act.
 //!
 //! Sockets, event streams, tool hosts and streamed responses each hold a [`TokenWatch`] and poll
 //! it beside their own I/O. None of them has a timer or a rule of its own for tokens.
@@ -10,7 +11,7 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use jangate_auth::Identity;
+use jangate_auth::{Actor, Identity, Rejected};
 use jangate_protocol::gateway::{ErrorKind, Notice, NoticeKind, Owner, Refusal};
 use tokio::task::unconstrained;
 use tokio::time::timeout_at;
@@ -21,10 +22,24 @@ use crate::clock::since_epoch;
 use crate::current_config::CurrentConfig;
 use crate::telemetry::note_refusal;
 
+/// What a token can be revoked by, apart from its user.
+#[derive(Default)]
+struct Watched {
+    id: Option<String>,
+    actor: Option<Arc<Actor>>,
+}
+
+impl Watched {
+    fn acted_by(&self) -> Option<&Owner> {
+        self.actor.as_ref().map(|actor| &actor.owner)
+    }
+}
+
 pub(crate) struct TokenWatch {
     owner: Owner,
-    /// The newest token's id, and perhaps the first one's. Revoking either ends the connection.
-    token_ids: [Option<String>; 2],
+    newest: Watched,
+    /// Kept while it may be the only token that the connection's holder has.
+    first: Option<Watched>,
     /// `None` when only the user is watched.
     expiry: Option<Expiry>,
     config: CurrentConfig,
@@ -43,7 +58,8 @@ impl TokenWatch {
         let (owner, changes) = (owner.clone(), revocations.changes());
         Self {
             owner,
-            token_ids: [None, None],
+            newest: Watched::default(),
+            first: None,
             expiry: None,
             config,
             revocations,
@@ -65,21 +81,34 @@ impl TokenWatch {
     /// Goes on with a new token. `is_proven` says that it came over this very connection. If it did
     /// not, whoever holds the connection may have only the first token, so revoking that still ends it.
     pub(crate) fn renew(&mut self, identity: &Identity, is_proven: bool) {
+        // A user's own token must not keep a back end's stream open, nor the other way round.
+        if !is_proven && identity.acted_by() != self.newest.acted_by() {
+            return;
+        }
         let auth = &self.config.get().auth;
         let renewed = Expiry::new(identity.expires_at, auth, Instant::now(), since_epoch());
         match &mut self.expiry {
             Some(expiry) => expiry.renew(renewed),
             None => self.expiry = Some(renewed),
         }
-        let [newest, first] = std::mem::take(&mut self.token_ids);
-        self.token_ids = [identity.token_id.clone(), first.or(newest).filter(|_| !is_proven)];
+        let newest = Watched { id: identity.token_id.clone(), actor: identity.actor.clone() };
+        let replaced =
+            Some(std::mem::replace(&mut self.newest, newest)).filter(|it| it.id.is_some());
+        self.first = self.first.take().or(replaced).filter(|_| !is_proven);
         self.alarm = None;
     }
 
     /// A warning for the bearer if one is due, or why the token is no longer good.
     pub(super) fn check(&mut self, now: Instant) -> Result<Option<Notice>, Refusal> {
-        for id in &self.token_ids {
-            self.revocations.check(&self.owner, id.as_deref())?;
+        let refuse = |why: Rejected| {
+            let refusal = ErrorKind::Unauthenticated.because(why.to_string());
+            refusal.of(&self.owner).acted_by(self.newest.acted_by())
+        };
+        for Watched { id, actor } in self.first.iter().chain([&self.newest]) {
+            self.revocations.check(&self.owner, id.as_deref(), actor.as_deref())?;
+            if let Some(actor) = actor {
+                actor.check_allowed(&self.config.get().auth).map_err(refuse)?;
+            }
         }
         match self.expiry.as_mut().map_or(Standing::Good, |expiry| expiry.check(now)) {
             Standing::Good => Ok(None),
@@ -87,9 +116,7 @@ impl TokenWatch {
                 kind: NoticeKind::TokenExpiring,
                 message: "the token is about to expire; send a new one in gateway/auth".into(),
             })),
-            Standing::Expired => {
-                Err(ErrorKind::Unauthenticated.because("the token has expired").of(&self.owner))
-            }
+            Standing::Expired => Err(refuse(Rejected::Expired)),
         }
     }
 

@@ -27,7 +27,7 @@ pub(super) async fn identify_header(
         .ok_or_else(needs_bearer)?;
     let identity = access.identify(token).await?;
     if let Some(slot) = request.extensions.get::<Arc<ConnectionSlot>>() {
-        slot.count_against(quota, &identity.owner)?;
+        slot.count_against(quota, &identity.owner).map_err(|it| identity.attribute(it))?;
     }
     Ok(Some(identity))
 }
@@ -58,7 +58,7 @@ impl FromRequestParts<ApiState> for SignedIn {
 
     async fn from_request_parts(parts: &mut Parts, state: &ApiState) -> Result<Self, Problem> {
         let Bearer(identity) = Bearer::from_request_parts(parts, state).await?;
-        Arc::<Quota>::from_ref(state).spend_request(&identity.owner).await?;
+        Arc::<Quota>::from_ref(state).spend_request(&identity).await?;
         Ok(Self(identity))
     }
 }

@@ -149,13 +149,12 @@ pub(super) async fn post(
     let lease = match leases.find(&caller, &text(id)) {
         Ok(lease) => lease,
         Err(refusal) => {
-            return Err(quota.spend_request(&caller.owner).await.err().unwrap_or(refusal).into());
+            return Err(quota.spend_request(&caller).await.err().unwrap_or(refusal).into());
         }
     };
-    let user = caller.owner.clone();
     let permit = lease.posts.try_acquire();
     let _permit = permit.map_err(|_| {
-        ErrorKind::RateLimited.because("this lease has too many requests open").of(&user)
+        caller.attribute(ErrorKind::RateLimited.because("this lease has too many requests open"))
     })?;
     let body = body::read_large(&quota, &caller, body, body::Large::Frame).await;
     let body = body.inspect_err(|_| note_invalid_request())?;
@@ -165,21 +164,21 @@ pub(super) async fn post(
     let response: Option<Bytes> = match block_if_large(body.len(), || parse(body)) {
         Err(bad) => {
             note_invalid_request();
-            quota.spend_request(&caller.owner).await?;
+            quota.spend_request(&caller).await?;
             Some(bad.reply().into())
         }
         Ok(frame) if frame.method == method::AUTH => {
-            quota.spend_request(&caller.owner).await?;
+            quota.spend_request(&caller).await?;
             let suffices = |new: &_| access.check_may_continue(new, &lease.profile);
-            let (reply, identity) = access.refresh(&caller.owner, &frame, suffices).await;
+            let (reply, identity) = access.refresh(&caller, &frame, suffices).await;
             identity.into_iter().for_each(|identity| lease.handle.refresh(identity));
             Some(reply.into())
         }
         Ok(frame) => lease
             .handle
-            .post(caller, frame, TraceParent::from_headers(&headers))
+            .post(caller.clone(), frame, TraceParent::from_headers(&headers))
             .await
-            .map_err(|it| it.of(&user))?,
+            .map_err(|it| caller.attribute(it))?,
     };
     Ok(match response {
         Some(response) => ([(CONTENT_TYPE, "application/json")], response).into_response(),
@@ -214,8 +213,11 @@ pub(super) async fn events(
         })?,
     };
     let (listener, body) = EventStream::new(received, &config.get());
-    let user = caller.owner.clone();
-    lease.handle.listen(caller, received, Box::new(listener)).await.map_err(|it| it.of(&user))?;
+    lease
+        .handle
+        .listen(caller.clone(), received, Box::new(listener))
+        .await
+        .map_err(|it| caller.attribute(it))?;
     // The last two keep proxies from holding events back.
     let headers = [
         (CONTENT_TYPE.as_str(), "text/event-stream"),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use jangate_protocol::gateway::Owner;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -23,12 +24,22 @@ pub(super) struct Me {
     subject: String,
     scopes: Vec<String>,
     token_id: Option<String>,
+    /// The back end that acts as this user. Absent if they signed in themselves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    actor: Option<Actor>,
     /// Seconds since the Unix epoch.
     expires_at: u64,
     /// Those that this token may use.
     profiles: Vec<ProfileInfo>,
     limits: UserLimits,
     usage: UserUsage,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Actor {
+    issuer: String,
+    tenant: Option<String>,
+    subject: String,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -133,6 +144,11 @@ pub(super) async fn me(
             leases,
             sessions: account.sessions(),
         },
+        actor: caller.acted_by().cloned().map(|Owner { issuer, tenant, subject }| Actor {
+            issuer,
+            tenant,
+            subject,
+        }),
         issuer: caller.owner.issuer,
         tenant: caller.owner.tenant,
         subject: caller.owner.subject,

@@ -18,6 +18,7 @@ mod sockets;
 mod state;
 mod streaming;
 mod threads;
+mod tokens;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -58,6 +59,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .routes(routes!(sockets::tools))
         .routes(routes!(rpc_schema))
         .routes(routes!(me::me))
+        .routes(routes!(tokens::issue))
         .routes(routes!(console::exchange))
         .routes(routes!(leases::create, leases::list))
         .merge(of_one_lease)

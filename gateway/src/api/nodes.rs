@@ -79,7 +79,7 @@ pub(super) async fn to_the_leases_node(
     let Bearer(caller) = Bearer::from_request_parts(&mut head, &state).await?;
     let is_event_stream = head.uri.path().ends_with("/events");
     let forwarded = async { cluster.forward(&node?, Request::from_parts(head, body)).await };
-    let response = forwarded.await.map_err(|refusal| refusal.of(&caller.owner))?;
+    let response = forwarded.await.map_err(|refusal| caller.attribute(refusal))?;
     // An event stream would hold up a shutdown for ever. Its reader can go on through another node.
     let until_stopped = |body: Body| {
         Body::from_stream(

@@ -62,7 +62,7 @@ pub(crate) fn check_methods(
     methods: &[&str],
 ) -> Result<(), Refusal> {
     let checked = methods.iter().try_for_each(|name| check_method(profile, name));
-    checked.map_err(|refusal| refusal.of(&caller.owner))
+    checked.map_err(|refusal| caller.attribute(refusal))
 }
 
 /// An admitted lease that is not running yet. Dropping it ends its child and frees its owner's quota.
@@ -88,8 +88,8 @@ impl NewLease {
 impl Leases {
     /// Checks the token, the profile and the user's limits, and then takes a child from the pool.
     pub(crate) async fn open(&self, request: LeaseRequest<'_>) -> Result<NewLease, Refusal> {
-        let user = request.caller.owner.clone();
-        self.admit(request).await.map_err(|refusal| refusal.of(&user))
+        let caller = request.caller.clone();
+        self.admit(request).await.map_err(|refusal| caller.attribute(refusal))
     }
 
     async fn admit(&self, request: LeaseRequest<'_>) -> Result<NewLease, Refusal> {

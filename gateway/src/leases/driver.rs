@@ -266,7 +266,9 @@ impl Driver {
                 Effect::LogStrayLine(line) => {
                     block_if_large(line.len(), || self.child.stdout.log.line(&line))
                 }
-                Effect::Observe(event) => self.observer.note(event),
+                Effect::Observe(event) => {
+                    self.observer.note(event, self.attachments.bearer.identity().acted_by())
+                }
                 Effect::CallToolHost(call) => self.call_tool_host(*call),
                 Effect::End(close, last_frames) => self.end(&close, &last_frames),
             }
@@ -278,10 +280,10 @@ impl Driver {
     }
 
     fn call_tool_host(&self, call: HostCall) {
-        let Identity { owner, scopes, claims, .. } = self.attachments.bearer.identity();
+        let identity @ Identity { owner, scopes, claims, .. } = self.attachments.bearer.identity();
         let (issuer, tenant, subject) = (&owner.issuer, owner.tenant.as_deref(), &owner.subject);
         let traceparent = self.observer.traceparent_of(&call.request.request_id);
-        let caller = Caller { issuer, tenant, subject, scopes, claims };
+        let caller = Caller { issuer, tenant, subject, scopes, claims, actor: identity.acted_by() };
         self.lease.call_tool_host(call, caller, traceparent);
     }
 

@@ -82,7 +82,7 @@ impl Leases {
         id: &str,
     ) -> Result<Arc<LiveLease>, Refusal> {
         let lease = self.registry.find(&caller.owner, id);
-        let lease = lease.ok_or_else(|| Refusal::unknown_lease().of(&caller.owner))?;
+        let lease = lease.ok_or_else(|| caller.attribute(Refusal::unknown_lease()))?;
         require_scope(caller, lease.profile.scope.as_deref())?;
         Ok(lease)
     }

@@ -60,11 +60,11 @@ impl SocketAttachment {
             Ok(frame) if frame.method == method::AUTH => {
                 // Never refused, or a user over their rate would lose the connection too.
                 let _ = lease.spend_frame(frame.text().len());
-                let (owner, profile) = (bearer.identity().owner.clone(), bearer.profile().clone());
+                let (current, profile) = (bearer.identity().clone(), bearer.profile().clone());
                 let access = self.access.clone();
                 self.refreshing = Some(Box::pin(async move {
                     access
-                        .refresh(&owner, &frame, |new| access.check_may_continue(new, &profile))
+                        .refresh(&current, &frame, |new| access.check_may_continue(new, &profile))
                         .await
                 }));
                 return;

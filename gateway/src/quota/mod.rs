@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
+use jangate_auth::Identity;
 use jangate_config::Limits;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 
@@ -78,12 +79,12 @@ impl Quota {
     }
 
     /// Counts an HTTP request against `limits.frames_per_minute`. A lease counts its own frames.
-    pub(crate) async fn spend_request(&self, owner: &Owner) -> Result<(), Refusal> {
-        let spent = self.account(owner).spend_frame(0, Instant::now());
+    pub(crate) async fn spend_request(&self, caller: &Identity) -> Result<(), Refusal> {
+        let spent = self.account(&caller.owner).spend_frame(0, Instant::now());
         if spent.is_err() {
             tokio::time::sleep(REFUSAL_DELAY).await;
         }
-        spent.map_err(|refusal| refusal.of(owner))
+        spent.map_err(|refusal| caller.attribute(refusal))
     }
 
     /// Refuses if the user would then have more than `limit` leases on all nodes. 0 is no limit.

@@ -34,21 +34,53 @@ pub(crate) fn note_refusal(refusal: &Refusal) {
     METRICS.refused(refusal.kind.as_str());
     let cause =
         refusal.cause.iter().fold(refusal.message.clone(), |all, more| format!("{all}: {more}"));
-    report_refusal(refusal.user.as_deref(), None, refusal.kind.as_str(), &cause);
+    report_refusal(
+        refusal.user.as_deref(),
+        refusal.actor.as_deref(),
+        None,
+        refusal.kind.as_str(),
+        &cause,
+    );
 }
 
-fn report_refusal(user: Option<&Owner>, lease: Option<&str>, kind: &str, cause: &str) {
+/// Adds the back end that acted as the user to an audit line's details.
+fn with_actor(mut details: Value, actor: Option<&Owner>) -> Value {
+    if let Some(actor) = actor {
+        details["actor"] = json!(actor);
+    }
+    details
+}
+
+fn report_refusal(
+    user: Option<&Owner>,
+    actor: Option<&Owner>,
+    lease: Option<&str>,
+    kind: &str,
+    cause: &str,
+) {
     if audit::admits_refusal(user) {
         let cause = excerpt(cause, MAX_CAUSE_BYTES);
         info!(lease, subject = user.map(|user| &*user.subject), kind, cause, "refused");
-        audit::record("refusal", user, json!({"lease": lease, "kind": kind, "cause": cause}));
+        let details = json!({"lease": lease, "kind": kind, "cause": cause});
+        audit::record("refusal", user, with_actor(details, actor));
     }
 }
 
 /// `via` is what the token was used for.
 pub(crate) fn note_sign_in(identity: &Identity, via: &str, lease: Option<&str>) {
     let details = json!({"lease": lease, "via": via, "tokenId": identity.token_id});
-    audit::record("sign_in", Some(&identity.owner), details);
+    audit::record("sign_in", Some(&identity.owner), with_actor(details, identity.acted_by()));
+}
+
+/// For a token that a back end has had made. `issued` is whom that token speaks for.
+pub(crate) fn note_token_issued(issued: &Identity) {
+    let details = json!({
+        "tokenId": issued.token_id,
+        "scopes": issued.scopes,
+        "expiresAt": issued.expires_at,
+        "actorTokenId": issued.actor.as_ref().and_then(|actor| actor.token_id.as_deref()),
+    });
+    audit::record("token_issued", Some(&issued.owner), with_actor(details, issued.acted_by()));
 }
 
 /// For an HTTP request that is malformed, too large or too slow.
@@ -109,7 +141,8 @@ impl Observer {
         self.spans.of_request(request_id).map(|parent| parent.to_string())
     }
 
-    pub(crate) fn note(&mut self, event: LeaseEvent) {
+    /// `actor` is that of the lease's newest token, so it can change from one event to the next.
+    pub(crate) fn note(&mut self, event: LeaseEvent, actor: Option<&Owner>) {
         let profile = &self.profile;
         let turn_time = || self.turn_started.map(|started| started.elapsed()).unwrap_or_default();
         match &event {
@@ -142,7 +175,7 @@ impl Observer {
             | LeaseEvent::PermissionDecided { .. } => {}
         }
         self.log(&event);
-        self.audit(&event);
+        self.audit(&event, actor);
         if let LeaseEvent::TurnEnded { stop_reason, .. } = event {
             self.spans
                 .end_turn(stop_reason)
@@ -150,7 +183,7 @@ impl Observer {
         }
     }
 
-    fn audit(&self, event: &LeaseEvent) {
+    fn audit(&self, event: &LeaseEvent, actor: Option<&Owner>) {
         let short = |name: &str| excerpt(name, MAX_NAME_BYTES);
         let (name, mut details): (_, Value) = match event {
             LeaseEvent::TurnStarted { session_id, turn_id } => (
@@ -181,6 +214,7 @@ impl Observer {
                 };
                 return report_refusal(
                     Some(&self.user),
+                    actor,
                     Some(&self.lease),
                     error.kind().unwrap_or("invalid"),
                     &cause,
@@ -189,7 +223,7 @@ impl Observer {
             _ => return,
         };
         details["lease"] = json!(self.lease);
-        audit::record(name, Some(&self.user), details);
+        audit::record(name, Some(&self.user), with_actor(details, actor));
     }
 
     fn log(&self, event: &LeaseEvent) {

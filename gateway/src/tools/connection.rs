@@ -55,7 +55,8 @@ pub(crate) fn admit_host(identity: Identity) -> Result<Identity, Refusal> {
     require_scope(&identity, ungranted.map(String::as_str))?;
     Err(ErrorKind::Forbidden
         .because(format!("a tool host's token needs a scope {SCOPE_PREFIX}NAME"))
-        .of(&identity.owner))
+        .of(&identity.owner)
+        .acted_by(identity.acted_by()))
 }
 
 struct Connection {
@@ -218,12 +219,12 @@ impl Connection {
         let outcome = match frame.method.as_str() {
             method::AUTH => {
                 // This slows a flood, but a host over its rate must not lose its connection.
-                let owner = &self.identity.owner;
-                let _ = hosts.quota.spend_request(owner).await;
+                let _ = hosts.quota.spend_request(&self.identity).await;
                 let scopes = &self.scopes_in_use;
                 let suffices =
                     |new: &_| scopes.iter().try_for_each(|scope| require_scope(new, Some(scope)));
-                let (reply, identity) = hosts.access.refresh(owner, &frame, suffices).await;
+                let (reply, identity) =
+                    hosts.access.refresh(&self.identity, &frame, suffices).await;
                 if let Some(identity) = identity {
                     self.token.renew(&identity, true);
                     self.identity = identity;

@@ -321,8 +321,14 @@ impl World {
             Effect::Notify(notice) => self.record(&format!("{:?}", notice.kind)),
             Effect::CallToolHost(call) => {
                 let claims = &Map::new();
-                let caller =
-                    Caller { issuer: "i", tenant: None, subject: "s", scopes: &[], claims };
+                let caller = Caller {
+                    issuer: "i",
+                    tenant: None,
+                    subject: "s",
+                    scopes: &[],
+                    claims,
+                    actor: None,
+                };
                 self.lease.call_tool_host(*call, caller, None);
             }
             Effect::Reply(id, _) => assert!(self.posts.remove(&id), "{id:?} was answered twice"),

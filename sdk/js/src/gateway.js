@@ -90,9 +90,14 @@ export class Gateway {
     return this.#persist(async () => this.#fetch("GET", path, await this.token(this.signal)), this.connectTimeout);
   }
 
+  /** Only for a request that is safe to repeat. @param {string} path @param {object} json @returns {Promise<any>} */
+  post(path, json) {
+    return this.#persist(async () => this.#fetch("POST", path, await this.token(this.signal), { json }), this.connectTimeout);
+  }
+
   /** Ends a lease that no socket holds, so that its turn does not run on. @param {string} leaseId */
   async release(leaseId) {
-    await this.#fetch("DELETE", `/v1/leases/${encodeURIComponent(leaseId)}`, await this.token(), 2000);
+    await this.#fetch("DELETE", `/v1/leases/${encodeURIComponent(leaseId)}`, await this.token(), { timeout: 2000 });
   }
 
   /**
@@ -112,9 +117,10 @@ export class Gateway {
     return retry(attempt, { timeout, signal: this.signal, when });
   }
 
-  /** @param {string} method @param {string} path @param {string} token */
-  async #fetch(method, path, token, timeout = STEP_TIMEOUT_MS) {
-    const request = { method, headers: { authorization: `Bearer ${token}` }, signal: AbortSignal.timeout(timeout) };
+  /** @param {string} method @param {string} path @param {string} token @param {{ json?: object, timeout?: number }} [options] */
+  async #fetch(method, path, token, { json, timeout = STEP_TIMEOUT_MS } = {}) {
+    const headers = { authorization: `Bearer ${token}`, ...(json && { "content-type": "application/json" }) };
+    const request = { method, headers, body: json && JSON.stringify(json), signal: AbortSignal.timeout(timeout) };
     const response = await fetch(this.base + path, request).catch((cause) => {
       throw connectionLost(`cannot reach ${this.base}`, cause);
     });

@@ -1,9 +1,11 @@
+export { actAs } from "./act-as.js";
 export { Client, connect } from "./client.js";
 export { InvalidOutputError, JangateError, ToolError } from "./errors.js";
 export { Session } from "./session.js";
 export { serveTools, ToolHost } from "./tool-host.js";
 export { Turn } from "./turn.js";
 
+/** @typedef {import("./act-as.js").ActAsOptions} ActAsOptions */
 /** @typedef {import("./options.js").ConnectOptions} ConnectOptions */
 /** @typedef {import("./options.js").Denial} Denial */
 /** @typedef {import("./options.js").Handlers} Handlers */

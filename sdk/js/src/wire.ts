@@ -1116,8 +1116,21 @@ export interface Caller {
   claims: {
     [k: string]: unknown;
   };
+  /**
+   * The back end that acts as this user. Absent if they signed in themselves.
+   */
+  actor?: Owner | null;
+}
+/**
+ * The user to whom leases, limits and files belong. It outlives any one token.
+ */
+export interface Owner {
+  issuer: string;
+  tenant?: string | null;
+  subject: string;
 }
 export interface Me {
+  actor?: Actor | null;
   /**
    * Seconds since the Unix epoch.
    */
@@ -1133,6 +1146,11 @@ export interface Me {
   tenant?: string | null;
   tokenId?: string | null;
   usage: UserUsage;
+}
+export interface Actor {
+  issuer: string;
+  subject: string;
+  tenant?: string | null;
 }
 /**
  * 0 is no limit.

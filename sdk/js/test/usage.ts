@@ -1,5 +1,5 @@
 // Compiled against the installed package, and never run: its types must take good code and refuse bad.
-import { connect, JangateError, serveTools, ToolError, type TurnEvent } from "jangate";
+import { actAs, connect, JangateError, serveTools, ToolError, type TurnEvent } from "jangate";
 import { z } from "zod";
 
 const client = await connect({ url: "", token: async () => "", storage: sessionStorage });
@@ -17,6 +17,8 @@ for await (const event of turn) {
 (await turn.result).stopReason satisfies "completed" | "interrupted" | "error";
 (await client.request("session/list")).sessions[0].turns satisfies number;
 (await client.me()).usage.tokens satisfies number;
+(await client.me()).actor?.subject satisfies string | undefined;
+(await actAs({ url: "", token: "", subject: "ada", scopes: ["gold"] })) satisfies string;
 session.send("again", { messageId: "m", maxSteps: 3, history: { keep: 0, expect: 2, backup: true } });
 (await client.threads.read("")).messages[0].status satisfies "ok" | "error" | "denied" | "interrupted" | null | undefined;
 await client.session({ onPermission: () => ({ decision: "deny", reason: new ToolError("no").message }) });

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from gateway import Gateway
-from jangate import connect
+from jangate import act_as, connect
 from proxy import Proxy
 from support import Gate, call, failure_of
 
@@ -21,3 +21,14 @@ async def test_a_stale_token_is_asked_for_again_on_the_live_socket(tmp_path: Pat
             assert (await failure_of(turn.result())).kind == "unauthenticated"
             await client.request("session/list")
             assert proxy.connections == 1
+
+
+async def test_a_back_end_connects_as_a_user(tmp_path: Path) -> None:
+    with Gateway(tmp_path, auth__act_as="true") as gateway:
+        url, own = gateway.url, gateway.token("app", "--scope", "act-as", "--scope", "gold")
+        async with connect(url, lambda: act_as(url, own, "grace", scopes=["gold"])) as client:
+            me = await client.me()
+        assert (me["subject"], me["scopes"]) == ("grace", ["gold"])
+        assert me["actor"] == {"issuer": "jangate", "tenant": None, "subject": "app"}
+        refused = await failure_of(act_as(url, own, "grace", tenant="acme"))
+        assert refused.kind == "forbidden" and "tenant" in str(refused)

@@ -1,4 +1,4 @@
-//! Every route and method, with no token, a bad one, and another user's.
+//! Every route and method, with no token, a bad one, and another user's: their own, or a back end's.
 
 use crate::support::*;
 
@@ -21,7 +21,7 @@ async fn document(gateway: &Gateway, route: &str) -> Value {
 /// The routes and methods come from the served schemas, so a new one cannot be left out.
 #[tokio::test]
 async fn nobody_else_gets_at_a_users_lease_session_thread_or_call() {
-    let gateway = Setup::new().with_admin().start().await;
+    let gateway = Setup::new().with_admin().set("auth.act_as", "true").start().await;
     let (mut alice, session) = gateway.client_in_session(json!({"tools": [read_tool("t")]})).await;
     let lease = alice.resumable().await;
     alice.turn(&session, "marker").await;
@@ -29,6 +29,9 @@ async fn nobody_else_gets_at_a_users_lease_session_thread_or_call() {
     let call = alice.event("tool_request").await;
     let (lease_id, session_id) = (lease.as_str().unwrap(), session.as_str().unwrap());
     let mallory = gateway.token_for("mallory", &[]).await;
+    let app = gateway.token_for("app", &["--scope", "act-as", "--scope", "admin"]).await;
+    let issued = gateway.request("POST", "/v1/tokens", &app, json!({"subject": "mallory"})).await.1;
+    let as_mallory = issued["token"].as_str().unwrap();
     let bad = format!(
         "{}.{}",
         gateway.token.rsplit_once('.').unwrap().0,
@@ -68,13 +71,16 @@ async fn nobody_else_gets_at_a_users_lease_session_thread_or_call() {
         let is_socket = url.ends_with("/v1/rpc") || url.ends_with("/v1/tools");
         assert_eq!(send(lease_id, None).await.0, if is_socket { 400 } else { 401 }, "{what}");
         assert_eq!(send(lease_id, Some(&bad)).await.0, 401, "{what}");
-        for id in [lease_id, session_id] {
-            let (status, answer) = send(id, Some(&mallory)).await;
+        for (id, token) in
+            [lease_id, session_id].into_iter().flat_map(|id| [(id, &*mallory), (id, as_mallory)])
+        {
+            let (status, answer) = send(id, Some(token)).await;
             assert_reveals_nothing(&answer, &what);
-            assert!(!url.contains("/admin/") || status == 403, "{what}");
+            let needs_a_scope = url.contains("/admin/") || url.ends_with("/v1/tokens");
+            assert!(!needs_a_scope || status == 403, "{what}");
             assert_eq!(
                 status,
-                send("0123456789abcdef0123456789abcdef", Some(&mallory)).await.0,
+                send("0123456789abcdef0123456789abcdef", Some(token)).await.0,
                 "{what}"
             );
         }

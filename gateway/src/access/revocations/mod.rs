@@ -8,6 +8,7 @@ mod table;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use jangate_auth::Actor;
 use jangate_config::Aliases;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use tokio::sync::watch;
@@ -53,10 +54,19 @@ impl Revocations {
         self.cluster.is_none() || self.has_joined.load(Ordering::Relaxed)
     }
 
-    pub(super) fn check(&self, owner: &Owner, token_id: Option<&str>) -> Result<(), Refusal> {
-        if self.table.borrow().bars(owner, token_id) {
+    /// A token that a back end got is also barred with that back end, or with its own token.
+    pub(super) fn check(
+        &self,
+        owner: &Owner,
+        token_id: Option<&str>,
+        actor: Option<&Actor>,
+    ) -> Result<(), Refusal> {
+        let table = self.table.borrow();
+        if table.bars(owner, token_id)
+            || actor.is_some_and(|it| table.bars(&it.owner, it.token_id.as_deref()))
+        {
             let refusal = ErrorKind::Unauthenticated.because("the token has been revoked");
-            return Err(refusal.of(owner));
+            return Err(refusal.of(owner).acted_by(actor.map(|it| &it.owner)));
         }
         Ok(())
     }

@@ -126,7 +126,7 @@ impl Sockets {
     }
 
     async fn admit(&self, caller: Identity, wanted: &Wanted) -> Result<Admitted, Refusal> {
-        self.quota.spend_request(&caller.owner).await?;
+        self.quota.spend_request(&caller).await?;
         Ok(match wanted {
             Wanted::Lease { profile, trace } => {
                 let (profile, trace) = (profile.as_deref(), trace.clone());

@@ -37,7 +37,7 @@ pub(super) async fn run(
             () = shutdown.stopping.cancelled() => break Refusal::draining().into(),
         };
         let is_welcome =
-            quota.spend_request(&identity.owner).await.and_then(|()| access.check_again(&identity));
+            quota.spend_request(&identity).await.and_then(|()| access.check_again(&identity));
         if let Err(refusal) = is_welcome.inspect_err(note_refusal) {
             break refusal.into();
         }
@@ -50,7 +50,7 @@ pub(super) async fn run(
                     return;
                 }
                 Err(refusal) => {
-                    note_refusal(&refusal.clone().of(&identity.owner));
+                    note_refusal(&identity.attribute(refusal.clone()));
                     socket.send(jsonrpc::failure(&frame.id, &refusal.into()));
                     continue;
                 }

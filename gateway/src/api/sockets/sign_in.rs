@@ -64,7 +64,8 @@ pub(super) async fn run(
             ErrorKind::Unauthenticated.because("the first request must be gateway/auth {token}")
         })?;
         let identity = sockets.access.identify_frame(&frame).await?;
-        slot.map_or(Ok(()), |slot| slot.count_against(&sockets.quota, &identity.owner))?;
+        slot.map_or(Ok(()), |slot| slot.count_against(&sockets.quota, &identity.owner))
+            .map_err(|it| identity.attribute(it))?;
         let result = auth_result(&identity);
         Ok((sockets.admit(identity, wanted).await?, result))
     };

@@ -1,5 +1,6 @@
 """The asyncio client of jangate, a gateway for AI agents."""
 
+from ._act_as import act_as
 from ._client import Client, connect
 from ._endpoint import Token
 from ._errors import InvalidOutputError, JangateError
@@ -51,6 +52,7 @@ __all__ = [
     "TurnEnd",
     "TurnResult",
     "__version__",
+    "act_as",
     "connect",
     "serve_tools",
     "take_over",

@@ -36,7 +36,7 @@ class Client:
     async def me(self) -> Me:
         """The user's identity, profiles, models, limits and usage."""
         endpoint, seconds = self._supply.endpoint, self._supply.settings.reconnect_timeout
-        return cast(Me, await retry(lambda: endpoint.get("/v1/me"), seconds))
+        return cast(Me, await retry(lambda: endpoint.request("/v1/me"), seconds))
 
     async def request(self, method: str, params: Params | None = None) -> Any:
         """Calls any method. Start turns with `Session.send`, which answers their calls."""

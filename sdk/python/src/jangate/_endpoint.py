@@ -78,9 +78,13 @@ class Endpoint:
         except (OSError, EOFError, WebSocketException) as error:
             raise _unreachable(error) from error
 
-    async def get(self, path: str) -> Any:
+    async def request(self, path: str, body: object = None) -> Any:
+        """A GET, or with a body a POST."""
         headers = {"Authorization": f"Bearer {await self.token()}"}
         request = urllib.request.Request(f"http{self._after_scheme}{path}", headers=headers)
+        if body is not None:
+            request.data = json.dumps(body).encode()
+            request.add_header("Content-Type", "application/json")
         try:
             async with asyncio.timeout(STEP_TIMEOUT):
                 return await call(self._fetch, request)

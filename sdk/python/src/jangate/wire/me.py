@@ -3,6 +3,12 @@
 from typing import NotRequired, TypedDict
 
 
+class Actor(TypedDict):
+    issuer: str
+    subject: str
+    tenant: NotRequired[str | None]
+
+
 class UserLimits(TypedDict):
     framesPerMinute: int
     leases: int
@@ -35,6 +41,7 @@ class UserUsage(TypedDict):
 
 
 class Me(TypedDict):
+    actor: NotRequired[Actor | None]
     expiresAt: int
     issuer: str
     limits: UserLimits

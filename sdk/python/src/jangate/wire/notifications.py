@@ -2,15 +2,6 @@
 
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
-
-class Caller(TypedDict):
-    issuer: str
-    tenant: NotRequired[str | None]
-    subject: str
-    scopes: list[str]
-    claims: dict[str, Any]
-
-
 StopReason: TypeAlias = Literal["completed", "interrupted", "error"]
 
 
@@ -52,6 +43,12 @@ NoticeKind: TypeAlias = Literal[
 ]
 
 
+class Owner(TypedDict):
+    issuer: str
+    tenant: NotRequired[str | None]
+    subject: str
+
+
 class TurnCompleted(TypedDict):
     sessionId: str
     turnId: str
@@ -65,3 +62,12 @@ class TurnCompleted(TypedDict):
 class Notice(TypedDict):
     kind: NoticeKind
     message: str
+
+
+class Caller(TypedDict):
+    issuer: str
+    tenant: NotRequired[str | None]
+    subject: str
+    scopes: list[str]
+    claims: dict[str, Any]
+    actor: NotRequired[Owner | None]
