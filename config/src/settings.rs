@@ -189,7 +189,7 @@ pub struct Limits {
     /// What one lease queues in each direction before the gateway stops reading.
     #[serde(deserialize_with = "size")]
     pub lease_buffer: usize,
-    /// What all leases together hold. Once queues fill three quarters of it, each queue is limited to 64 KiB.
+    /// What all leases, runs and chats hold. Once queues fill three quarters of it, each queue is limited to 64 KiB.
     /// Frames kept for replay are dropped first for the users who keep the most. A lease may hold
     /// one more frame in each direction.
     #[serde(deserialize_with = "size")]

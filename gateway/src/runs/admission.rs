@@ -147,7 +147,7 @@ impl Runs {
         post.add_tools(frontend_tools(profile));
         let (post, verdict) = self.foresee_refusal(caller, profile.clone(), post).await;
         // A post that is bound to be refused must not stop a running turn, or change the thread.
-        verdict.map_err(|refusal| refusal.of(&caller.identity.owner))?;
+        verdict.map_err(|refusal| caller.identity.attribute(refusal))?;
         self.stop_chat(caller, &post.chat_id, Some(profile)).await?;
         Ok(post)
     }
