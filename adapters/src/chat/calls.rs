@@ -52,6 +52,8 @@ struct Call {
     is_shown: bool,
     /// The frontend has been told to run it.
     is_handed_over: bool,
+    /// The frontend posted its record of the approval as this call's result, and will post it again.
+    has_decision_record: bool,
     /// A frontend runs a call as soon as it sees it, which can be before the runtime asks.
     early_result: Option<Result<Content, String>>,
     is_answered: bool,
@@ -235,15 +237,16 @@ impl Calls {
                     }
                 }
                 Answer::Result { call_id, result, reads_as_decision } => {
-                    if let Some(index) = self.open.iter().position(|call| {
-                        call.id == call_id
-                            && call.is_handed_over
-                            && !call.is_answered
-                            && (!reads_as_decision || self.is_run_without_approval(&call.name))
-                    }) {
+                    let Some(index) = self.open.iter().position(|call| call.id == call_id) else {
+                        continue;
+                    };
+                    let call = &mut self.open[index];
+                    // A real result can read the same, but cannot come before the call is handed over.
+                    call.has_decision_record |= reads_as_decision && !call.is_handed_over;
+                    let is_record = reads_as_decision && call.has_decision_record;
+                    if call.is_handed_over && !call.is_answered && !is_record {
                         is_used = true;
-                        (self.open[index].early_result, self.open[index].is_answered) =
-                            (Some(result), true);
+                        (call.early_result, call.is_answered) = (Some(result), true);
                         self.respond_if_answered(index);
                     }
                 }
@@ -284,6 +287,7 @@ impl Calls {
             state,
             is_shown: false,
             is_handed_over: false,
+            has_decision_record: false,
             early_result: None,
             is_answered: false,
         });

@@ -46,7 +46,7 @@ impl Decision {
 
     /// A frontend's tool could return anything, so for one of those only an object that has nothing
     /// but a decision's keys is taken for a decision.
-    pub(super) fn has_no_other_keys(message: &ThreadMessage) -> bool {
+    fn has_no_other_keys(message: &ThreadMessage) -> bool {
         let Some(Content::Text(text)) = &message.content else { return false };
         parse::<Members<IgnoredAny, 2>>(text.as_bytes()).is_ok_and(|Members(members)| {
             members.iter().all(|(key, _)| matches!(&**key, "approved" | "reason" | "status"))

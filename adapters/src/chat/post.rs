@@ -13,7 +13,6 @@ use jangate_protocol::tools::{ToolDeclaration, advertised_name};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Decision;
 use crate::json::{self, with};
 use crate::messages::{into_text, status};
 use crate::new_id;
@@ -157,7 +156,7 @@ pub(crate) struct Exchange {
     /// of `steps` then has all of the dropped steps' text.
     pub(crate) unread_calls: Option<usize>,
     pub(crate) approvals: Vec<Answer>,
-    /// The ids of the calls whose result may only be a [`Decision`].
+    /// The ids of the calls whose result may only be a [`Decision`](super::Decision).
     pub(crate) read_as_decisions: HashSet<String>,
     /// The id of the last assistant's message.
     pub(crate) last_id: Option<String>,
@@ -276,8 +275,7 @@ fn check_length(what: &str, content: &Content, max_bytes: usize) -> Result<(), S
 
 fn as_answer(step: ThreadMessage, read_as_decisions: &HashSet<String>) -> Option<Answer> {
     let step = sendable(step);
-    let reads_as_decision = read_as_decisions.contains(step.tool_call_id.as_ref()?)
-        && Decision::has_no_other_keys(&step);
+    let reads_as_decision = read_as_decisions.contains(step.tool_call_id.as_ref()?);
     let result = match status(&step) {
         CallStatus::Ok => Ok(step.content?),
         _ => Err(into_text(step.content)),

@@ -104,6 +104,21 @@ test("CopilotKit: an approval that is used never takes the place of the call's r
   assert.equal(await threadCount(gateway), 1);
 });
 
+test("ag-ui: an approved tool's own result may read like a decision", async (t) => {
+  for (const [isCopilotKit, content] of [[false, '{"status":"cancelled"}'], [false, '{"approved":true}'], [true, '{"approved":true}']]) {
+    const gateway = await startGateway(t, CONFIG);
+    const page = agUiPage(gateway, isCopilotKit);
+    await askedAbout(gateway, page, CALLS[1]);
+    const [{ toolCallId }] = page.agent.pendingInterrupts;
+    await page.decide({ approved: true });
+    page.agent.addMessage({ id: "paid", role: "tool", toolCallId, content });
+    for (const act of [() => page.agent.runAgent(), () => page.send("More")]) {
+      assert.deepEqual((await exchange(gateway, act(), "Fine")).results, [content]);
+    }
+    assert.equal(await threadCount(gateway), 1);
+  }
+});
+
 test("ag-ui: an approval that comes with a new message is refused, and can still be given alone", async (t) => {
   const gateway = await startGateway(t, CONFIG);
   const page = agUiPage(gateway, false);
