@@ -44,6 +44,7 @@ pub(super) enum Command {
     Refresh(Identity),
     /// A new token for the in-process client that holds the lease.
     RefreshHolder(Identity),
+    ExtendHolder(Identity),
     ToolAnswer(CallId, ToolAnswer),
     End(Close, oneshot::Sender<Result<(), Refusal>>),
     /// The sender is dropped once the child is kept, or at once if it cannot be.
@@ -149,6 +150,11 @@ impl LeaseHandle {
 
     pub(crate) fn refresh_holder(&self, identity: Identity) {
         self.send(Command::RefreshHolder(identity));
+    }
+
+    /// The same, but only if the token has the same actor as the lease's newest, or neither has one.
+    pub(crate) fn extend_holder(&self, identity: Identity) {
+        self.send(Command::ExtendHolder(identity));
     }
 
     /// Refuses new turns, and ends the lease once its turn is over.

@@ -180,7 +180,8 @@ impl Runs {
         encoder: impl Encoder + 'static,
     ) -> Result<Option<(Reader, Box<dyn Viewer>)>, RunError> {
         let Some(run) = self.chat_run_to_continue(caller, id, profile)? else { return Ok(None) };
-        run.renew_token(&caller.identity);
+        // A page resumes by itself, so that must not give a back end's turn the user's own scopes.
+        run.lease.extend_holder(caller.identity.clone());
         let earlier = self.earlier_steps(caller, id, &run).await?;
         let viewer =
             run.journal.inspect(|records| ChatViewer::replaying(encoder, earlier, records));

@@ -246,6 +246,32 @@ async fn revoking_either_party_or_either_token_ends_it() {
 }
 
 #[tokio::test]
+async fn a_chats_turn_stays_the_back_ends_while_its_user_only_watches() {
+    let mut provider = Provider::start().await;
+    let gateway = Setup::new().config(ON).provider(&provider).with_admin().start().await;
+    let token = as_alice(&gateway, &back_end(&gateway, &[]).await).await;
+    let start = async |id: &str, starter: &str, watcher: &str| {
+        let message = json!({"role": "user", "parts": [{"type": "text", "text": "q"}]});
+        let post = http().post(gateway.url("/v1/ai-sdk/chat")).bearer_auth(starter);
+        let post = post.body(json!({"id": id, "messages": [message]}).to_string());
+        let answer = post.send().await.unwrap().error_for_status().unwrap();
+        let stream = http().get(gateway.url(&format!("/v1/ai-sdk/chat/{id}/stream")));
+        let watched = stream.bearer_auth(watcher).send().await.unwrap();
+        assert_eq!(watched.status(), 200);
+        (answer, watched)
+    };
+    let (_, watched) = start("apps", &token, &gateway.token).await;
+    let _unanswered = provider.next().await;
+    let (own, _) = start("own", &gateway.token, &token).await;
+    let reply = provider.next().await;
+
+    gateway.admin(&["revoke", "--subject", "app"]).await;
+    assert_has(soon("the back end's turn", watched.text()).await.unwrap(), "revoked");
+    reply.say("goes on");
+    assert_has(soon("the user's turn", own.text()).await.unwrap(), "goes on");
+}
+
+#[tokio::test]
 async fn an_issuers_back_end_stays_in_its_tenant_and_ends_with_a_reload() {
     let key = SigningKey::new(ES256, "k");
     let (issuer, mut provider) = (Issuer::start(json!([key.jwk])).await, Provider::start().await);
