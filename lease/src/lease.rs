@@ -11,7 +11,7 @@ use jangate_protocol::gateway::{
 use jangate_protocol::jsonrpc::{self, RpcError};
 
 use crate::conversation::{Conversation, Route};
-use crate::frame::{BadFrame, Classifier, ClientFrame, RequestId, Response, Spliced};
+use crate::frame::{BadFrame, Classifier, ClientFrame, Response, Spliced, without_checkpoints};
 use crate::inbox::Inbox;
 use crate::intake::Intake;
 use crate::lifetime::{Expiry, Lifetime};
@@ -188,25 +188,25 @@ impl Lease {
             Route::Drop => {}
             Route::Log => self.out.effect(Effect::LogStrayLine(line)),
             Route::Response(Response { id: None, .. }) => self.out.outbox.push(line, true),
-            Route::Response(response) => match self.child_responded(response) {
-                Some((id, reply_to)) => self.out.answer(&id, reply_to, line, Author::Child),
-                None => self.out.effect(Effect::LogStrayLine(line)),
-            },
+            Route::Response(response) => self.child_responded(&response, line.clone()),
             Route::Fail(why) => self.runtime_failed(why),
         }
         self.intake().advance();
     }
 
-    /// Says where the response goes; `None` if the child was never sent such a request.
-    fn child_responded(&mut self, response: Response<'_>) -> Option<(RequestId, ReplyTo)> {
-        let id = response.id.as_ref()?;
-        let (purpose, reply_to) = self.out.requests.complete(id)?;
+    /// Passes the response's `line` on to whoever asked. If nobody did, it is only logged.
+    fn child_responded(&mut self, response: &Response<'_>, mut line: Bytes) {
+        let asked = response.id.as_ref().and_then(|id| Some((id, self.out.requests.complete(id)?)));
+        let Some((id, (purpose, reply_to))) = asked else {
+            return self.out.effect(Effect::LogStrayLine(line));
+        };
         self.lifetime.note_activity();
         match purpose {
-            Purpose::ReadThread => self.intake().thread_read(id, &response),
-            purpose => self.conversation.answered(id, purpose, &response, self.now, &mut self.out),
+            Purpose::Initialize => line = without_checkpoints(line),
+            Purpose::ReadThread => self.intake().thread_read(id, response),
+            purpose => self.conversation.answered(id, purpose, response, self.now, &mut self.out),
         }
-        Some((response.id?, reply_to))
+        self.out.answer(id, reply_to, line, Author::Child);
     }
 
     // To and from tool hosts.

@@ -55,6 +55,7 @@ impl Conversation {
     pub(crate) fn begin(&mut self, id: &RequestId, intent: Intent, out: &mut Outgoing) -> Purpose {
         match intent {
             Intent::Plain | Intent::OpenThread { .. } => Purpose::Other,
+            Intent::Initialize => Purpose::Initialize,
             Intent::StartTurn(turn) => {
                 self.pin_toolsets(&turn.session_id, out);
                 self.turn.start(id.clone(), turn, &self.settings);
@@ -121,7 +122,11 @@ impl Conversation {
                     out.observe(LeaseEvent::ToolsetsRefused(error.message));
                 }
             }
-            Purpose::Other | Purpose::Interrupt | Purpose::Session(_) | Purpose::ReadThread => {}
+            Purpose::Other
+            | Purpose::Initialize
+            | Purpose::Interrupt
+            | Purpose::Session(_)
+            | Purpose::ReadThread => {}
         }
     }
 

@@ -18,6 +18,7 @@ use crate::sessions::Sessions;
 /// What a frame that may go on will do to the lease.
 pub(crate) enum Intent {
     Plain,
+    Initialize,
     StartTurn(NewTurn),
     Interrupt {
         of_running_turn: bool,
@@ -111,6 +112,7 @@ impl Gate<'_> {
             },
             // A new handshake would make the child refuse the turn's answers and interrupts.
             method::INITIALIZE if has_turn => return Err(RpcError::turn_active()),
+            method::INITIALIZE => Intent::Initialize,
             method::TURN_START if has_turn => return Err(RpcError::another_turn_is_active()),
             method::TURN_START => {
                 let NamesSession { session_id } = frame.named()?;

@@ -3,6 +3,7 @@
 mod child;
 mod classifier;
 mod client;
+mod handshake;
 #[cfg(any(test, fuzzing))]
 pub mod oracle;
 mod progress;
@@ -23,6 +24,7 @@ use serde_json::value::RawValue;
 pub use self::child::{ChildFrame, ChildRequest, Response};
 pub(crate) use self::classifier::Classifier;
 pub use self::client::{BadFrame, ClientFrame};
+pub(crate) use self::handshake::without_checkpoints;
 pub use self::progress::{Milestone, Progress};
 pub use self::text::{Members, Spliced, Text};
 

@@ -18,6 +18,7 @@ const MAX_FORWARDED: usize = 256;
 #[derive(Debug)]
 pub(crate) enum Purpose {
     Other,
+    Initialize,
     StartTurn,
     Interrupt,
     /// Answers a tool call or a prompt. For a prompt it has the client's decision.

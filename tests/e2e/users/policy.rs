@@ -108,7 +108,15 @@ async fn no_profile_lets_a_client_use_checkpoints() {
         assert_eq!(kind(&error), (-32010, "forbidden"), "{method}");
         assert_has(error, "is for checkpoints");
     }
+    let escaped =
+        r#"{"jsonrpc":"2.0","id":"e","method":"turn\/start","params":{"run\u0049d":"r"}}"#;
+    client.send_text(escaped).await;
+    assert_has(&client.next().await["error"], "is for checkpoints");
     assert_eq!(text(&client.turn(&session, "still here").await), "still here");
+
+    let hello = json!({"protocolVersion": 1, "clientInfo": {"name": "t", "version": "1"}});
+    let announced = client.ok("initialize", hello).await["capabilities"].take();
+    assert_includes(&announced, &json!({"checkpoints": false, "threads": true}));
 }
 
 #[tokio::test]
