@@ -28,13 +28,13 @@ impl HttpLease {
 
     /// Sends any request. Returns the status, and the body, which is null unless it is JSON.
     pub async fn outcome(request: RequestBuilder) -> (u16, Value) {
-        let response = soon("a response", request.send()).await.unwrap();
-        let status = response.status().as_u16();
-        (
-            status,
-            serde_json::from_str(&soon("a body", response.text()).await.unwrap())
-                .unwrap_or_default(),
-        )
+        let mut response = soon("a response", request.send()).await.unwrap();
+        let mut body = Vec::new();
+        // The limit is on a stall, since a debug build can take a minute to write a very long thread.
+        while let Some(chunk) = soon("more of a body", response.chunk()).await.unwrap() {
+            body.extend_from_slice(&chunk);
+        }
+        (response.status().as_u16(), serde_json::from_slice(&body).unwrap_or_default())
     }
 
     pub async fn post(&self, body: impl ToString) -> (u16, Value) {
