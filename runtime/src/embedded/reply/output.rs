@@ -2,8 +2,6 @@
 //!
 //! The prompt has the schema either way, and the turn checks the answer either way.
 
-use jangate_protocol::event::Event;
-
 use super::Asker;
 use super::request::{Destination, Question};
 use crate::provider::{OutputFormat, ProviderError, Reply, ToolNeed};
@@ -20,10 +18,7 @@ impl Asker<'_> {
             Err(error) if error.may_be_about_format() && !self.has_streamed() => error.message,
             outcome => return outcome,
         };
-        // This also tells the gateway not to charge for the refused request.
-        let retry =
-            Event::Retry { attempt: 2, max_attempts: 2, delay_ms: 0, reason, unreachable: false };
-        self.worker.events.emit(retry).await;
+        self.tell_of_changed_request(2, 2, reason).await;
         let reply = self.ask(self.question(may_retry), Destination::Client).await?;
         self.worker.turn.with(|turn| turn.state.output.is_format_refused = true);
         Ok(reply)

@@ -70,6 +70,18 @@ impl Asker<'_> {
         }
     }
 
+    /// Announces that a refused request goes again at once, in another form. This also tells the
+    /// gateway not to charge for the refused one.
+    pub(super) async fn tell_of_changed_request(
+        &self,
+        attempt: u32,
+        max_attempts: u32,
+        reason: String,
+    ) {
+        let retry = Event::Retry { attempt, max_attempts, delay_ms: 0, reason, unreachable: false };
+        self.worker.events.emit(retry).await;
+    }
+
     async fn send(
         &self,
         payload: &Payload,

@@ -1,7 +1,5 @@
 //! Asks again when a refusal has shown which settings the model takes.
 
-use jangate_protocol::event::Event;
-
 use super::Asker;
 use crate::provider::{ProviderError, Reply};
 
@@ -20,15 +18,7 @@ impl Asker<'_> {
                 outcome => return outcome,
             };
             attempt += 1;
-            // This also tells the gateway not to charge for the refused request.
-            let retry = Event::Retry {
-                attempt,
-                max_attempts: MAX_ATTEMPTS,
-                delay_ms: 0,
-                reason,
-                unreachable: false,
-            };
-            self.worker.events.emit(retry).await;
+            self.tell_of_changed_request(attempt, MAX_ATTEMPTS, reason).await;
         }
     }
 }
