@@ -3,6 +3,7 @@
 mod act_as;
 mod claims;
 mod cluster;
+mod grant;
 mod identity;
 mod issuer;
 mod jwks;
@@ -14,6 +15,7 @@ mod verifier;
 
 pub use act_as::{Actor, BackEnd, NotIssued, Wanted};
 pub use cluster::ClusterKey;
+pub use grant::Grant;
 pub use identity::Identity;
 pub use local::{KeyError, LOCAL_ISSUER, LOCAL_SUBJECT, LocalKey};
 pub use verifier::{Rejected, Verifier};

@@ -36,7 +36,9 @@ pub use profile::{DEFAULT_PROFILE, Profile, matches};
 pub use providers::{ApiType, DEMO_MODEL, ModelChoice, Provider, Providers};
 pub use reload::Reloaded;
 pub use resolve::Config;
-pub use settings::{Audit, FrontendTool, Limits, Log, LogFormat, Pool, Resume, Server, Settings};
+pub use settings::{
+    Audit, FrontendTool, Limits, Log, LogFormat, Pool, Resume, Runs, Server, Settings,
+};
 pub use sources::{Environment, Sources};
 pub use storage::Storage;
 pub use text::{read_secret, read_text};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::{
     Audit, Auth, Cluster, ConfigError, DEFAULT_PROFILE, Environment, Limits, Log, Origins, Pool,
-    Profile, Providers, Resume, Server, Settings, is_loopback, jan_file, provider_sources,
+    Profile, Providers, Resume, Runs, Server, Settings, is_loopback, jan_file, provider_sources,
 };
 
 #[derive(Debug, Clone)]
@@ -16,6 +16,7 @@ pub struct Config {
     pub pool: Pool,
     pub limits: Limits,
     pub resume: Resume,
+    pub runs: Runs,
     pub log: Log,
     pub audit: Audit,
     pub cluster: Cluster,
@@ -41,14 +42,16 @@ impl Config {
         ConfigError::all(errors)?;
         warnings.extend(settings.auth.warning());
         let private_paths = private_paths(&settings, env);
-        let Settings { server, auth, pool, limits, resume, log, audit, cluster, origins, .. } =
-            settings;
+        let Settings {
+            server, auth, pool, limits, resume, runs, log, audit, cluster, origins, ..
+        } = settings;
         Ok(Self {
             server,
             auth,
             pool,
             limits,
             resume,
+            runs,
             log,
             audit,
             cluster,

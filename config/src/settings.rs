@@ -24,6 +24,7 @@ pub struct Settings {
     pub pool: Pool,
     pub limits: Limits,
     pub resume: Resume,
+    pub runs: Runs,
     pub log: Log,
     pub audit: Audit,
     pub cluster: Cluster,
@@ -148,6 +149,12 @@ impl Default for Pool {
 pub struct Limits {
     /// The most leases that one user holds at once. 0 is no limit.
     pub leases_per_user: usize,
+    /// The most runs that one user has queued, running or waiting. 0 is no limit.
+    pub open_runs: u64,
+    /// The most that is stored of one user's runs. Their oldest ended runs make room, an hour after
+    /// their end at the soonest.
+    #[serde(deserialize_with = "size")]
+    pub run_storage: usize,
     /// The most live sessions in all of a user's leases. 0 is no limit.
     pub sessions_per_user: usize,
     /// A user's frames and HTTP requests. Each 64 KiB of a frame counts as one more. Answers to
@@ -200,6 +207,8 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             leases_per_user: 16,
+            open_runs: 1000,
+            run_storage: 1024 * MIB,
             sessions_per_user: 256,
             frames_per_minute: 6000,
             turns_per_minute: 120,
@@ -235,6 +244,37 @@ pub struct Resume {
 impl Default for Resume {
     fn default() -> Self {
         Self { grace: Duration::from_secs(120), buffer: 16 * MIB }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Runs {
+    /// How long a run that waits for an answer keeps its process.
+    #[serde(deserialize_with = "duration")]
+    pub park_after: Duration,
+    /// How long a run waits for an answer. Chats, and runtimes that cannot continue a turn, have
+    /// `limits.answer_timeout`.
+    #[serde(deserialize_with = "duration")]
+    pub answer_timeout: Duration,
+    /// How long an ended run is kept.
+    #[serde(deserialize_with = "duration")]
+    pub retention: Duration,
+    /// How long a schedule goes on after its owner's last request.
+    #[serde(deserialize_with = "duration")]
+    pub schedule_life: Duration,
+}
+
+impl Default for Runs {
+    fn default() -> Self {
+        let days = |count: u64| Duration::from_hours(24 * count);
+        Self {
+            park_after: Duration::from_secs(30),
+            answer_timeout: days(7),
+            retention: days(30),
+            schedule_life: days(90),
+        }
     }
 }
 

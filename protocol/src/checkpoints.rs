@@ -20,6 +20,9 @@ pub struct Checkpoint {
     pub waiting: bool,
     /// The turn is waiting, and loses nothing if its process ends now.
     pub parkable: bool,
+    /// The turn loses nothing if its process ends with this checkpoint stored and not answered.
+    #[serde(default)]
+    pub pausable: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ pub mod json;
 pub mod jsonrpc;
 pub mod lines;
 pub mod rpc;
+pub mod runs;
 pub mod schema;
 pub mod settings;
 pub mod sse;

@@ -43,7 +43,8 @@ const CRATES: &[(&str, &[&str])] = &[
     ("lease", &["config", "protocol"]),
     ("adapters", &["protocol"]),
     ("runtime", &["config", "os", "protocol"]),
-    ("gateway", &["adapters", "auth", "client", "config", "lease", "os", "protocol"]),
+    ("store", &["config", "protocol"]),
+    ("gateway", &["adapters", "auth", "client", "config", "lease", "os", "protocol", "store"]),
 ];
 const CRATES_WITHOUT_IO: [&str; 3] = ["protocol", "lease", "adapters"];
 

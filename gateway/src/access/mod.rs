@@ -2,6 +2,7 @@
 
 mod act_as;
 mod expiry;
+mod grants;
 mod keys;
 mod known_users;
 mod links;
@@ -20,6 +21,7 @@ use jangate_protocol::excerpt;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use tokio::sync::watch;
 
+pub(crate) use self::grants::GrantChanges;
 pub(crate) use self::keys::Keys;
 use self::known_users::KnownUsers;
 use self::links::Links;

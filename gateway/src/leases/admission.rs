@@ -39,7 +39,8 @@ pub(crate) enum Purpose {
     /// The caller speaks the RPC, and the lease judges each of their methods.
     Rpc,
     /// The gateway runs one turn for the caller. `chat` is a digest of the chat's id, if it is a chat's.
-    Run { chat: Option<String> },
+    /// The run, and not its lease, watches the caller's grant and times their answers.
+    Run { run_id: String, chat: Option<String>, urgency: super::Urgency },
     /// The gateway makes one request about threads for the caller, which amounts to `methods`.
     Threads { methods: Vec<&'static str> },
 }
@@ -106,7 +107,7 @@ impl Leases {
             (limit @ 1.., Purpose::Threads { .. }) => {
                 (limit.saturating_add(EXTRA_THREAD_LEASES), None)
             }
-            (limit, Purpose::Run { chat }) => (limit, chat.clone()),
+            (limit, Purpose::Run { chat, .. }) => (limit, chat.clone()),
             (limit, _) => (limit, None),
         };
         let started_at = since_epoch().as_secs();

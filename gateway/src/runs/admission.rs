@@ -109,8 +109,11 @@ impl Runs {
             }
         };
         let limits = self.post_limits(caller, &profile);
-        let purpose =
-            Purpose::Run { chat: chat_id.as_deref().map(|id| thread_digest(id, Front::Chat)) };
+        let purpose = Purpose::Run {
+            run_id: String::new(),
+            urgency: crate::leases::Urgency::Foreground,
+            chat: chat_id.as_deref().map(|id| thread_digest(id, Front::Chat)),
+        };
         let connection = self.connect(caller, &profile, purpose).await?;
         let spawn = || Run::spawn(connection, profile.clone(), input, limits, recorder, buffers);
         let run = match &chat_id {

@@ -102,6 +102,7 @@ impl Turn {
             pending,
             steers: state.accepted_steers,
             waiting,
+            pausable: false,
             parkable: waiting && can_continue && !state.subagents.are_working(),
         }
     }
