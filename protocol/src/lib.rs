@@ -11,6 +11,7 @@ pub mod jsonrpc;
 pub mod lines;
 pub mod rpc;
 pub mod runs;
+pub mod schedules;
 pub mod schema;
 pub mod settings;
 pub mod sse;
