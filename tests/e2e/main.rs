@@ -66,6 +66,10 @@ mod clients {
     mod threads;
 }
 
+mod runs {
+    mod basics;
+}
+
 mod cluster {
     mod failures;
     mod forwarding;

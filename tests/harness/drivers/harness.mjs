@@ -14,6 +14,18 @@ import { createInterface } from "node:readline";
  * @property {string} [listen] By default, a port that the kernel picks.
  */
 
+/**
+ * @typedef {object} RunningGateway
+ * @property {string} url
+ * @property {string} home
+ * @property {(...args: string[]) => string} run What a `jangate` command prints, with this gateway's settings.
+ * @property {(signal: "SIGHUP" | "SIGTERM" | "SIGKILL") => void} signal
+ * @property {(subject: string, ...flags: string[]) => string} token
+ * @property {(signal?: "SIGTERM" | "SIGKILL") => Promise<unknown>} stop Resolves once it has exited.
+ * @property {(signal?: "SIGTERM" | "SIGKILL") => Promise<RunningGateway>} restart Stops it, by default as a crash would, unless it
+ *   has exited. Resolves to a new gateway with the same options, data and address.
+ */
+
 /** A request to the scripted provider. Its methods write the reply, and can be chained. */
 export class Request {
   #harness;
@@ -129,7 +141,7 @@ export class Harness {
     return (await this.#requests.next()).value[0];
   }
 
-  /** Resolves once the gateway listens. @param {GatewayOptions} options */
+  /** Resolves once the gateway listens. @param {GatewayOptions} options @returns {Promise<RunningGateway>} */
   async startGateway(options = {}) {
     const gateway = ++this.#gatewayCount;
     const exited = this.event(`exited ${gateway}`);
@@ -138,20 +150,20 @@ export class Harness {
     if (outcome.event === "failed") throw new Error(`the gateway did not start:\n${outcome.log}`);
     /** @type {{url: string, home: string, env: Record<string, string>}} */
     const { url, home, env } = outcome;
-    /** What a `jangate` command prints, with this gateway's settings. @param {string[]} args */
-    const run = (...args) => execFileSync(this.#binary, args, { env, encoding: "utf8" }).trim();
-    /** @param {"SIGHUP" | "SIGTERM" | "SIGKILL"} signal */
-    const signal = (signal) => this.send({ command: "signal", gateway, signal });
-    return {
+    /** @type {RunningGateway} */
+    const running = {
       url,
       home,
-      run,
-      signal,
-      /** @param {string} subject @param {string[]} flags */
-      token: (subject, ...flags) => run("token", "--subject", subject, ...flags),
-      /** Resolves once it has exited. @param {"SIGTERM" | "SIGKILL"} name @returns {Promise<unknown>} */
-      stop: (name = "SIGTERM") => (signal(name), exited),
+      run: (...args) => execFileSync(this.#binary, args, { env, encoding: "utf8" }).trim(),
+      signal: (signal) => this.send({ command: "signal", gateway, signal }),
+      token: (subject, ...flags) => running.run("token", "--subject", subject, ...flags),
+      stop: (signal = "SIGTERM") => (running.signal(signal), exited),
+      restart: async (signal = "SIGKILL") => {
+        await running.stop(signal);
+        return this.startGateway({ ...options, home, listen: new URL(url).host });
+      },
     };
+    return running;
   }
 
   /** If the test fails, adds what the gateways logged during it to its report. @param {import("node:test").TestContext & {passed?: boolean}} test */

@@ -10,6 +10,7 @@ import os
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -80,7 +81,8 @@ class Harness:
         self.send("start", gateway=number, config=config, listen=listen, **options)
         outcome = self.event("started", "failed", gateway=number)
         assert outcome["event"] == "started", f"the gateway did not start:\n{outcome['log']}"
-        return RunningGateway(self, outcome)
+        again = partial(self.start_gateway, config, env, args)
+        return RunningGateway(self, outcome, again)
 
     def next_request(self, timeout: float | None = TIME_LIMIT) -> "Request":
         """The provider's requests are given out once each, in order."""
@@ -113,7 +115,10 @@ class Harness:
 
 
 class RunningGateway:
-    def __init__(self, harness: Harness, started: Event) -> None:
+    def __init__(
+        self, harness: Harness, started: Event, start_in: Callable[[Path, str], "RunningGateway"]
+    ) -> None:
+        self._start_in = start_in
         self.url: str = started["url"]
         self.home = Path(started["home"])
         self._harness, self._number, self._env = harness, started["gateway"], started["env"]
@@ -130,6 +135,12 @@ class RunningGateway:
 
     def wait(self, timeout: float = TIME_LIMIT) -> None:
         self._harness.event("exited", timeout=timeout, gateway=self._number)
+
+    def restart(self, signal: Literal["SIGTERM", "SIGKILL"] = "SIGKILL") -> "RunningGateway":
+        """Stops it, unless it has exited, and starts a new one on the same data and address."""
+        self.signal(signal)
+        self.wait()
+        return self._start_in(self.home, self.url.removeprefix("http://"))
 
 
 class Request:

@@ -228,4 +228,22 @@ impl Gateway {
         self.exited().await;
         self.setup.start().await
     }
+
+    /// Once this one has exited, puts a new gateway in its place: same home, same address, new log.
+    /// With [`Setup::restartable`], no other socket can take the port in between.
+    pub async fn start_again(&mut self) {
+        self.exited().await;
+        *self = self.setup.clone().listen(self.address).start().await;
+    }
+
+    /// `kill -9`, and then [`Self::start_again`].
+    pub async fn crash_and_restart(&mut self) {
+        self.kill().await;
+        self.start_again().await;
+    }
+
+    /// Changes the setup that [`Self::start_again`] uses.
+    pub fn change_setup(&mut self, change: impl FnOnce(Setup) -> Setup) {
+        self.setup = change(self.setup.clone());
+    }
 }

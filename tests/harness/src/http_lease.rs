@@ -67,13 +67,7 @@ impl HttpLease {
     }
 
     pub async fn events(&self, last_event_id: Option<u64>) -> Events {
-        let mut request = self.request(Method::GET, "/events").header("accept-encoding", "gzip");
-        if let Some(id) = last_event_id {
-            request = request.header("last-event-id", id);
-        }
-        let response = soon("the stream", request.send()).await.unwrap();
-        assert_eq!(response.status(), 200);
-        Events { response, unread: Vec::new(), last_id: 0, comments: 0 }
+        Events::open(self.request(Method::GET, "/events"), last_event_id).await
     }
 }
 
@@ -85,6 +79,16 @@ pub struct Events {
 }
 
 impl Events {
+    pub(crate) async fn open(request: RequestBuilder, last_event_id: Option<u64>) -> Self {
+        let mut request = request.header("accept-encoding", "gzip");
+        if let Some(id) = last_event_id {
+            request = request.header("last-event-id", id);
+        }
+        let response = soon("the stream", request.send()).await.unwrap();
+        assert_eq!(response.status(), 200, "{:?}", response.text().await);
+        Self { response, unread: Vec::new(), last_id: last_event_id.unwrap_or(0), comments: 0 }
+    }
+
     /// The next event's data, or null for a comment. `None` at the end of the stream.
     pub async fn next(&mut self) -> Option<Value> {
         let end = loop {

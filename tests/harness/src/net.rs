@@ -30,5 +30,9 @@ pub async fn serve(routes: axum::Router) -> SocketAddr {
 
 /// A client that ignores the machine's proxy variables and certificates.
 pub fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+    client_builder().build().unwrap()
+}
+
+pub(crate) fn client_builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy().tls_certs_only([])
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{Gateway, Provider, binary, isolated};
+use crate::{Gateway, Provider, binary, free_address, isolated};
 
 /// A gateway's `HOME` and working folder.
 #[derive(Clone)]
@@ -91,6 +91,11 @@ impl Setup {
     pub fn listen(mut self, address: impl ToString) -> Self {
         self.listen = address.to_string();
         self
+    }
+
+    /// Listens on a loopback address of its own, whose port stays free while the gateway is down.
+    pub fn restartable(self) -> Self {
+        self.listen(free_address())
     }
 
     /// Runs these words in place of `jangate serve`, such as a container runtime that starts it.
