@@ -19,6 +19,8 @@ use crate::rpc::{
     SessionResumeResult, SessionStartParams, SessionStartResult, ToolRespondParams, ToolView,
     ToolsSetParams, TurnCompleted, TurnStartParams, TurnStartResult, TurnSteerParams, method,
 };
+use crate::runs::{OnBusy, Run, RunList};
+use crate::schedules::{Schedule, ScheduleList};
 use crate::stream_json::{Input, Output};
 use crate::threads::{
     HistorySetParams, HistorySetResult, ThreadListParams, ThreadListResult, ThreadReadParams,
@@ -142,6 +144,7 @@ fn rpc() -> String {
     format!("{schema:#}\n")
 }
 
+/// A run's journal is `output` too, so the JSON of runs and schedules is here, under `http`.
 fn stream_json() -> String {
     let mut document = Document::default();
     let schema = json!({
@@ -149,6 +152,13 @@ fn stream_json() -> String {
         "x-protocol-version": PROTOCOL_VERSION,
         "input": document.schema::<Input>(),
         "output": document.schema::<Output>(),
+        "http": {
+            "run": document.schema::<Run>(),
+            "runList": document.schema::<RunList>(),
+            "onBusy": document.schema::<OnBusy>(),
+            "schedule": document.schema::<Schedule>(),
+            "scheduleList": document.schema::<ScheduleList>(),
+        },
         "$defs": document.generator.take_definitions(true),
     });
     format!("{schema:#}\n")

@@ -361,6 +361,50 @@ export type NoticeKind =
    * The lease ends, and the connection closes with 4408. A request with no answer by then never ran.
    */
   | "idle_timeout";
+export type RunStatus =
+  | "queued"
+  | "running"
+  | "completed"
+  | "failed"
+  | "cancelled"
+  /**
+   * It has open requests, which `pending` lists.
+   */
+  | "waiting";
+/**
+ * What a new run does if its thread has an open one.
+ */
+export type OnBusy = "reject" | "enqueue" | "interrupt";
+export type RunRecord = OtherRecord | Event;
+/**
+ * The output records that are not events.
+ */
+export type OtherRecord =
+  | {
+      type: "init";
+      protocol_version: number;
+      session_id: string;
+      model: string;
+      cwd?: string | null;
+      tools: string[];
+      tool_specs?: ToolSpec[];
+      input_kinds: string[];
+      input_content_parts?: ContentCaps | null;
+    }
+  | {
+      type: "permission_decision";
+      request_id: string;
+      decision: Decision;
+    }
+  | {
+      type: "input_error";
+      message: string;
+      line: string;
+      line_truncated: boolean;
+    }
+  | ({
+      type: "result";
+    } & RunEnd);
 
 export interface Requests {
   initialize: InitializeParams;
@@ -918,6 +962,10 @@ export interface Checkpoint {
    * The turn is waiting, and loses nothing if its process ends now.
    */
   parkable: boolean;
+  /**
+   * The turn loses nothing if its process ends with this checkpoint stored and not answered.
+   */
+  pausable?: boolean;
 }
 /**
  * The identity of a provider request, with none of its content.
@@ -1203,6 +1251,143 @@ export interface UserUsage {
   sessions: number;
   tokens: number;
   turns: number;
+}
+export interface Run {
+  runId: string;
+  /**
+   * Null if the turn is not saved in a thread.
+   */
+  threadId?: string | null;
+  profile: string;
+  status: RunStatus;
+  /**
+   * Milliseconds since the Unix epoch.
+   */
+  createdAt: number;
+  updatedAt: number;
+  /**
+   * The `permission_request` and `tool_request` events that wait for an answer.
+   */
+  pending: Event[];
+  /**
+   * The answer's text, once the run has ended.
+   */
+  result?: string | null;
+  /**
+   * The answer of a completed run that had an `outputSchema`.
+   */
+  output?: unknown;
+  error?: RunFailure | null;
+  usage: Usage;
+  /**
+   * In dollars, if the provider reports it.
+   */
+  cost?: number | null;
+  metadata?: {
+    [k: string]: unknown;
+  } | null;
+  /**
+   * The schedule that started it.
+   */
+  scheduleId?: string | null;
+}
+/**
+ * Why a run failed, or was cancelled.
+ */
+export interface RunFailure {
+  kind: string;
+  message: string;
+}
+export interface RunList {
+  /**
+   * Newest first.
+   */
+  runs: Run[];
+  nextCursor?: string | null;
+}
+export interface Schedule {
+  scheduleId: string;
+  cron: string;
+  timeZone: string;
+  profile: string;
+  /**
+   * The body of each of its runs.
+   */
+  run: {
+    [k: string]: unknown;
+  };
+  paused: boolean;
+  /**
+   * Milliseconds since the Unix epoch.
+   */
+  createdAt: number;
+  /**
+   * When it fires next. Null while it is paused.
+   */
+  nextAt?: number | null;
+  /**
+   * The last run that it started, and when.
+   */
+  lastRunId?: string | null;
+  lastRunAt?: number | null;
+  /**
+   * Why its last firing was skipped, or why the gateway paused it.
+   */
+  error?: ScheduleFailure | null;
+}
+export interface ScheduleFailure {
+  kind: string;
+  message: string;
+  /**
+   * Milliseconds since the Unix epoch.
+   */
+  at: number;
+}
+export interface ScheduleList {
+  /**
+   * Newest first.
+   */
+  schedules: Schedule[];
+  nextCursor?: string | null;
+}
+export interface RunEnd {
+  protocol_version: number;
+  is_error: boolean;
+  /**
+   * The final answer, or the last step's partial text.
+   */
+  result: string;
+  /**
+   * The answer of a finished run that had an output schema. It can be any JSON, null included.
+   */
+  output?: unknown;
+  /**
+   * The provider's finish reason, `aborted` or `error`.
+   */
+  stop_reason: string;
+  error?: RunError | null;
+  /**
+   * Null if no thread was saved.
+   */
+  session_id?: string | null;
+  model: string;
+  /**
+   * The main run's steps.
+   */
+  num_turns: number;
+  duration_ms: number;
+  usage: Usage;
+}
+export interface RunError {
+  /**
+   * `setup_error`, `context_overflow`, `invalid_output`, `upstream_error` or `error`.
+   */
+  code: string;
+  /**
+   * The cause, more exactly: a `kind` of `turn/completed`, or of the gateway's notice.
+   */
+  kind?: string | null;
+  message: string;
 }
 export interface Responses {
   initialize: InitializeResult;

@@ -44,7 +44,8 @@ def bundle(protocol: Path) -> str:
     """One schema in which each type is named `MODULE.Type`, after the first module to need it."""
     rpc = json.loads((protocol / "rpc-schema.json").read_text("utf-8"))
     http = json.loads((protocol / "openapi.json").read_text("utf-8"))
-    schemas = http["components"]["schemas"] | rpc["$defs"]
+    journal = json.loads((protocol / "schema.json").read_text("utf-8"))
+    schemas = http["components"]["schemas"] | journal["$defs"] | rpc["$defs"]
     name_variants(schemas)
     roots = {
         "messages": ["Message", "ThreadMessage"],
@@ -53,6 +54,7 @@ def bundle(protocol: Path) -> str:
         "results": REFERENCE.findall(json.dumps(rpc["responses"])),
         "notifications": [*REFERENCE.findall(json.dumps(rpc["notifications"])), "Caller"],
         "me": ["Me"],
+        "runs": ["Output", *REFERENCE.findall(json.dumps(journal["http"]))],
     }
     paths: dict[str, str] = {}
     for module, needed in roots.items():

@@ -31,7 +31,8 @@ def test_the_wire_types_have_not_drifted(tmp_path: Path) -> None:
     schema = json.loads((ROOT / "protocol/rpc-schema.json").read_text())
     schema["$defs"]["Usage"]["properties"]["cost"] = {"type": "number"}
     (tmp_path / "rpc-schema.json").write_text(json.dumps(schema))
-    shutil.copy(ROOT / "protocol/openapi.json", tmp_path)
+    for name in ["openapi.json", "schema.json"]:
+        shutil.copy(ROOT / "protocol" / name, tmp_path)
     drifted = subprocess.run([*check, "--protocol", tmp_path], capture_output=True, check=False)
     assert drifted.returncode == 1 and b"events.py is out of date" in drifted.stderr
 

@@ -38,6 +38,7 @@ class CheckpointEvent(TypedDict):
     steers: int
     waiting: bool
     parkable: bool
+    pausable: NotRequired[bool]
     type: Literal["checkpoint"]
 
 
@@ -166,6 +167,7 @@ class Checkpoint(TypedDict):
     steers: int
     waiting: bool
     parkable: bool
+    pausable: NotRequired[bool]
 
 
 class PermissionRequest(TypedDict):
