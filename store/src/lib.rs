@@ -1,12 +1,22 @@
 //! What the gateway keeps: usage, revocations, runs, schedules and webhooks.
 //!
-//! Each method is one transaction, and a write is durable when it returns. Time is the database's,
-//! so callers give and get durations.
+//! A write is durable when it returns, and goes ahead even if its caller stops waiting. Time is the
+//! database's, so callers give and get durations. `sql.rs` says how to write an operation.
 #![allow(unused, clippy::todo)]
 
 pub mod runs;
+mod schema;
+mod sql;
+mod sqlite;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use self::sql::{Backend, Tx};
+use self::sqlite::Sqlite;
 
 pub const FILE_NAME: &str = "records.sqlite";
 
@@ -20,17 +30,69 @@ pub enum Error {
     Failed(String),
 }
 
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Totals since the store was opened. Writes that change nothing are not counted.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct WriteCounts {
+    /// Synced transactions. One holds all the writes that were waiting.
+    pub commits: u64,
+    pub writes: u64,
+}
+
 #[derive(Clone)]
-pub struct Store {}
+pub struct Store {
+    database: Arc<Sqlite>,
+    /// Only tests move the clock.
+    clock_offset_micros: Arc<AtomicU64>,
+}
 
 impl Store {
-    /// Opens the file in `data_dir`, and migrates it if an earlier release wrote it.
-    pub async fn open(data_dir: &Path) -> Result<Self, Error> {
-        todo!()
+    /// Opens the file in `data_dir`, and migrates it if an earlier release wrote it. On a full disk
+    /// the migration is left to the first write that finds room.
+    pub async fn open(data_dir: &Path) -> Result<Self> {
+        Sqlite::open(data_dir.join(FILE_NAME)).await.map(Self::on)
     }
 
     /// A store that never touches a disk. It costs nothing until it is first written to.
     pub fn in_memory() -> Self {
-        Self {}
+        Self::on(Sqlite::in_memory())
+    }
+
+    fn on(database: Sqlite) -> Self {
+        Self { database: Arc::new(database), clock_offset_micros: Arc::default() }
+    }
+
+    pub fn write_counts(&self) -> WriteCounts {
+        self.database.write_counts()
+    }
+
+    /// Runs `operation` on a snapshot, without waiting for any write.
+    ///
+    /// The default of `T` has to be what an empty store gives, since one in memory that was never
+    /// written to answers with that.
+    async fn read<T: Default + Send + 'static>(
+        &self,
+        operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.database.read(self.with_clock(operation)).await
+    }
+
+    /// Runs `operation` as one transaction, which an error undoes.
+    async fn write<T: Send + 'static>(
+        &self,
+        operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.database.write(self.with_clock(operation)).await
+    }
+
+    fn with_clock<T>(
+        &self,
+        operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
+    ) -> Operation<T> {
+        let offset = self.clock_offset_micros.load(Ordering::Relaxed);
+        Box::new(move |backend| operation(&mut Tx::new(backend, offset)))
     }
 }
+
+type Operation<T> = Box<dyn Fn(&mut dyn Backend) -> Result<T> + Send>;
