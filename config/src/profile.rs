@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::settings::ProfileSettings;
 use crate::{
@@ -10,6 +11,7 @@ use crate::{
 };
 
 pub const DEFAULT_PROFILE: &str = "default";
+const DEFAULT_KEEP_WARM: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Debug, Clone)]
 pub struct Profile {
@@ -33,6 +35,8 @@ pub struct Profile {
     pub toolsets: Vec<String>,
     pub trusted_toolsets: Vec<String>,
     pub pass_env: Vec<String>,
+    /// How long a run's child waits for its user's next run. `None` if it ends with the run.
+    pub keep_warm: Option<Duration>,
     /// Only those that this profile's models need, since each child gets their keys.
     pub providers: Providers,
     /// `None` for a runtime other than the embedded one.
@@ -140,6 +144,8 @@ impl Profile {
             });
             providers.drop_unused_model_tables();
         }
+        let starts_slowly = settings.mcp.values().any(|server| !server.command.is_empty());
+        let keep_warm = settings.keep_warm.or(starts_slowly.then_some(DEFAULT_KEEP_WARM));
         Ok(Self {
             name: name.to_owned(),
             command,
@@ -165,6 +171,7 @@ impl Profile {
                 .collect(),
             trusted_toolsets: settings.trusted_toolsets.clone(),
             pass_env: settings.pass_env.clone(),
+            keep_warm: keep_warm.filter(|time| !time.is_zero()),
             providers,
             agent: embedded.then_some(agent),
         })

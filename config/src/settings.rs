@@ -10,7 +10,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::models::ModelTables;
-use crate::values::{address, duration, optional_address, optional_duration, origins, size};
+use crate::values::{
+    address, duration, optional_address, optional_duration, origins, size, stated_duration,
+};
 use crate::{AgentSettings, ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Provider, Secret};
 
 const MIB: usize = 1024 * 1024;
@@ -364,6 +366,10 @@ pub(crate) struct ProfileSettings {
     /// Whether a user's earlier answers in a project are recalled into their later sessions.
     pub(crate) memory: bool,
     pub(crate) mcp: BTreeMap<String, McpServer>,
+    /// How long a run's child, with its MCP servers, is kept for the same user's next run. The default
+    /// is `"5m"` if an MCP server has a `command`, and otherwise `"0"`, which keeps none.
+    #[serde(deserialize_with = "stated_duration")]
+    pub(crate) keep_warm: Option<Duration>,
     /// Whether sessions may have subagents.
     pub(crate) subagents: bool,
     /// Whether clients may declare tools of their own.
@@ -403,6 +409,7 @@ impl Default for ProfileSettings {
             shell_timeout: AgentSettings::default().shell_timeout,
             memory: false,
             mcp: BTreeMap::new(),
+            keep_warm: None,
             subagents: true,
             client_tools: true,
             client_settings: false,

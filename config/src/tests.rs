@@ -250,6 +250,27 @@ fn a_child_is_told_the_step_limit() {
 }
 
 #[test]
+fn a_child_is_kept_warm_by_default_only_for_an_mcp_server_on_stdio() {
+    let stdio = "mcp.x.command = ['server']";
+    for (keys, seconds) in [
+        (String::new(), None),
+        ("mcp.x.url = 'https://mcp.example.com'".into(), None),
+        (stdio.into(), Some(300)),
+        (format!("{stdio}\nkeep_warm = '0'"), None),
+        (format!("{stdio}\nkeep_warm = 0"), None),
+        ("keep_warm = '9s'".into(), Some(9)),
+    ] {
+        let file = format!("[profiles.default]\nbuiltins = true\n{keys}");
+        let config = Folder::new().load(file, &[]).unwrap();
+        assert_eq!(
+            config.profiles["default"].keep_warm,
+            seconds.map(Duration::from_secs),
+            "{keys}"
+        );
+    }
+}
+
+#[test]
 fn a_child_imports_what_its_profile_exports() {
     let file = "[providers.plain]\nbase_url = 'http://p'\n\
         [providers.tuned]\nbase_url = 'http://t'\napi_type = 'anthropic'\nmodels = ['m']\n\

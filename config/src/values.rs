@@ -158,6 +158,13 @@ pub(crate) fn optional_duration<'de, D: Deserializer<'de>>(
     }
 }
 
+/// For a key whose 0 means something other than its absence.
+pub(crate) fn stated_duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    optional_duration(deserializer).map(|duration| Some(duration.unwrap_or_default()))
+}
+
 pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     optional_duration(deserializer)?
         .ok_or_else(|| D::Error::custom("this cannot be 0; give a duration, like \"30s\""))

@@ -6,6 +6,7 @@ pub mod checkpoints;
 pub mod content;
 pub mod event;
 pub mod gateway;
+pub mod holds;
 pub mod json;
 pub mod jsonrpc;
 pub mod lines;

@@ -434,6 +434,7 @@ pub enum FailureKind {
     ProviderError,
     Misconfigured,
     NotSaved,
+    ThreadChanged,
     CheckpointRefused,
     CheckpointTooLarge,
     Internal,

@@ -124,6 +124,8 @@ mod runtime {
     mod every_model;
     mod examples;
     mod gemini;
+    mod holds;
+    mod host;
     mod mcp;
     mod memory;
     mod model_settings;

@@ -1,9 +1,6 @@
 //! Stubs.
 #![allow(unused, clippy::todo)]
 
-use std::io;
-use std::time::Duration;
-
 use jangate_protocol::gateway::Owner;
 use tokio::sync::{mpsc, watch};
 
@@ -52,29 +49,6 @@ impl Leases {
 
     /// The threads that clients have deleted over RPC. It can be taken once.
     pub(crate) fn take_deleted_threads(&self) -> Option<mpsc::Receiver<DeletedThread>> {
-        todo!()
-    }
-
-    /// Keeps every turn, edit and deletion but this run's out of the thread, for at most `time`.
-    pub(crate) async fn hold_thread(
-        &self,
-        owner: &Owner,
-        storage: &str,
-        thread_id: &str,
-        run_id: &str,
-        time: Duration,
-    ) -> io::Result<()> {
-        todo!()
-    }
-
-    /// Ends that run's hold, or with `None` any run's.
-    pub(crate) async fn release_thread(
-        &self,
-        owner: &Owner,
-        storage: &str,
-        thread_id: &str,
-        run_id: Option<&str>,
-    ) {
         todo!()
     }
 }

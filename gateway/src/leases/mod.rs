@@ -9,6 +9,7 @@ mod driver;
 mod event_stream;
 mod for_runs;
 mod handle;
+mod holds;
 mod registry;
 mod websocket;
 

@@ -95,6 +95,10 @@ impl Pool {
         self.kept().clear();
     }
 
+    pub(crate) fn setup(&self) -> Arc<PoolSetup> {
+        self.setup.borrow().clone()
+    }
+
     pub(crate) fn status(&self) -> PoolStatus {
         self.status.borrow().clone()
     }

@@ -39,19 +39,23 @@ impl PoolPlan {
         storages: StoragePlan,
         config: &Config,
     ) -> Result<PoolSetup, ConfigError> {
-        let folders = storages.commit(config)?;
         let aliases = Arc::new(Aliases::new(&config.auth.issuers));
+        let folders = storages.commit(config)?.into_iter();
+        let storages: BTreeMap<_, _> =
+            folders.map(|(name, path)| (name, UserFolders::new(&path, aliases.clone()))).collect();
         let profiles = self.specs.into_iter().map(|spec| {
-            let name = spec.profile.name.clone();
-            let users = UserFolders::new(&folders[&name], aliases.clone());
-            (name, Arc::new(PooledProfile { spec, users }))
+            let users = storages[&spec.profile.storage.name].clone();
+            (spec.profile.name.clone(), Arc::new(PooledProfile { spec, users }))
         });
-        Ok(PoolSetup { profiles: profiles.collect(), warm: config.pool.warm, max: self.max })
+        let profiles = profiles.collect();
+        Ok(PoolSetup { profiles, storages, warm: config.pool.warm, max: self.max })
     }
 }
 
 pub(crate) struct PoolSetup {
     pub(super) profiles: BTreeMap<String, Arc<PooledProfile>>,
+    /// By name. It includes those that no profile uses any more.
+    pub(crate) storages: BTreeMap<String, UserFolders>,
     pub(super) warm: usize,
     pub(super) max: usize,
 }

@@ -82,7 +82,8 @@ impl SharedTurn {
             Err(error) => {
                 let failure = Failure::new(FailureKind::CheckpointTooLarge, error.to_string());
                 self.with(|turn| turn.end_with(failure));
-                Checkpoint { pending: Vec::new(), waiting: false, parkable: false, ..checkpoint }
+                let Checkpoint { sequence, steers, .. } = checkpoint;
+                Checkpoint { sequence, steers, ..Checkpoint::default() }
             }
         })
     }

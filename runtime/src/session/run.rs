@@ -29,7 +29,8 @@ impl Session {
         max_steps: Option<NonZeroU32>,
     ) -> Result<RunningTurn, ThreadError> {
         let (origin, options) = (question.origin(), self.options_to_save());
-        let opening = self.conversation.begin_run(question, change.clone(), options).await?;
+        let opening =
+            self.conversation.begin_run(id.clone(), question, change.clone(), options).await?;
         let conversation = &opening.attempt.conversation;
         let beginning = Beginning {
             run_id: id.clone(),

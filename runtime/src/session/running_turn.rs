@@ -14,7 +14,7 @@ use crate::agent::{
 };
 use crate::history::History;
 use crate::sink::Sink;
-use crate::store::{Attempt, Conversation, EndedRun, Opening, Saved, SavedOptions};
+use crate::store::{Attempt, Conversation, EndedRun, Opening, Saved, SavedOptions, ThreadError};
 
 pub(crate) struct Ending {
     /// A turn that could not be saved has failed, whatever the agent made of it.
@@ -117,7 +117,11 @@ async fn save(
     };
     let backup_thread_id = result.unwrap_or_else(|error| {
         let message = format!("the turn could not be saved: {error}");
-        outcome = Outcome::Failed(Failure::new(FailureKind::NotSaved, message));
+        let kind = match error {
+            ThreadError::ChangedUnderRun => FailureKind::ThreadChanged,
+            _ => FailureKind::NotSaved,
+        };
+        outcome = Outcome::Failed(Failure::new(kind, message));
         None
     });
     if let Some(id) = &backup_thread_id {

@@ -50,7 +50,7 @@ impl Conversation {
         change: Option<HistoryChange>,
     ) -> Result<Opening, ThreadError> {
         let prepared = self.off_thread(|conversation| {
-            let locked = conversation.lock()?;
+            let locked = conversation.lock(None)?;
             let edit = change.map(|it| conversation.plan(it, locked.as_ref())).transpose()?;
             Ok::<_, ThreadError>((locked, edit))
         });

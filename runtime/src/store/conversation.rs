@@ -161,9 +161,9 @@ impl Conversation {
     }
 
     /// Locks the thread, and reloads it if another process has changed it.
-    pub(super) fn lock(&mut self) -> Result<Option<Locked>, ThreadError> {
+    pub(super) fn lock(&mut self, run_id: Option<&str>) -> Result<Option<Locked>, ThreadError> {
         let Some(store) = &self.store else { return Ok(None) };
-        let locked = store.lock(&self.id, !self.is_saved()).and_then(|locked| {
+        let locked = store.lock(&self.id, !self.is_saved(), run_id).and_then(|locked| {
             let is_newer =
                 |it: &&Outline| Some(&it.commit.revision) != self.on_disk.revision.as_ref();
             if let Some(outline) = locked.outline.as_ref().filter(is_newer) {
@@ -303,7 +303,7 @@ impl Conversation {
         };
         let copied = self
             .saved_contents(locked)
-            .and_then(|source| store.lock(&id, true)?.save_as_copy(source.as_ref(), &batch));
+            .and_then(|source| store.lock(&id, true, None)?.save_as_copy(source.as_ref(), &batch));
         copied.map_err(|error| error.about(&id))?;
         Ok(Some(id))
     }

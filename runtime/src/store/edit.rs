@@ -132,7 +132,7 @@ impl Conversation {
         options: SavedOptions,
     ) -> Result<Option<String>, ThreadError> {
         self.off_thread(move |conversation| {
-            let mut locked = conversation.lock()?;
+            let mut locked = conversation.lock(None)?;
             let edit = conversation.plan(change, locked.as_ref())?;
             conversation.apply(edit, locked.as_mut(), &options).map_err(|failure| failure.0)
         })

@@ -52,7 +52,7 @@ pub(crate) enum ThreadError {
 pub(super) enum FileError {
     /// There is no file, or nothing was ever committed to it.
     Missing,
-    /// Another process has locked it for a turn.
+    /// Another process has locked it for a turn, or a run holds it.
     Busy,
     Damaged(String),
     Io(io::Error),

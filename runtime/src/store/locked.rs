@@ -14,10 +14,18 @@ const CREATION_TRIES: u32 = 3;
 const CREATION_PAUSE: Duration = Duration::from_millis(5);
 
 impl Store {
-    /// Takes the thread's lock, without waiting.
-    pub(super) fn lock(&self, id: &str, may_create: bool) -> Result<Locked, FileError> {
+    /// Takes the thread's lock, without waiting. A held thread is only for the run that holds it.
+    pub(super) fn lock(
+        &self,
+        id: &str,
+        may_create: bool,
+        run_id: Option<&str>,
+    ) -> Result<Locked, FileError> {
         let name = file_name(id);
-        let (file, creation) = match self.lock_file(&name) {
+        let locked = self.lock_file(&name);
+        // This comes second, since a run can place its hold just before it gives up the lock.
+        self.check_hold(id, run_id)?;
+        let (file, creation) = match locked {
             Err(FileError::Missing) if may_create => self.create(&name)?,
             locked => (locked?, None),
         };

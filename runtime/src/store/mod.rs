@@ -8,6 +8,7 @@ mod catalog;
 mod conversation;
 mod edit;
 mod error;
+mod holds;
 mod index;
 mod indexing;
 mod locked;
@@ -123,7 +124,9 @@ impl Store {
     /// The thread leaves the index first, so that a crash cannot leave its answers in project memory.
     fn delete(&self, id: &str) -> Result<(), FileError> {
         let name = file_name(id);
-        let _lock = self.lock_file(&name)?;
+        let locked = self.lock_file(&name);
+        self.check_hold(id, None)?;
+        let _lock = locked?;
         match self.with_index(|index| index.remove(&name)) {
             // Deleting is how a user makes room, and the index can be built again.
             Err(error) if index::lacks_room(&error) => {

@@ -21,12 +21,13 @@ impl Conversation {
     /// As [`Self::begin_turn`]. What only this process holds is saved first, for the next one to find.
     pub(crate) async fn begin_run(
         &mut self,
+        run_id: String,
         question: Entry,
         change: Option<HistoryChange>,
         options: SavedOptions,
     ) -> Result<Opening, ThreadError> {
         let prepared = self.off_thread(move |conversation| {
-            let mut locked = conversation.lock()?;
+            let mut locked = conversation.lock(Some(&run_id))?;
             if conversation.is_ahead_of_file() {
                 conversation.save(locked.as_mut(), &options)?;
             }
@@ -42,7 +43,7 @@ impl Conversation {
 
     pub(crate) async fn continue_run(&mut self, run: Beginning) -> Result<Found, ThreadError> {
         self.off_thread(move |conversation| {
-            let locked = conversation.lock()?;
+            let locked = conversation.lock(Some(&run.run_id))?;
             if conversation.revision() != run.revision.as_deref() || conversation.is_ahead_of_file()
             {
                 let saved = conversation.saved_contents(locked.as_ref());

@@ -169,7 +169,7 @@ impl Store {
     }
 
     fn rename(&self, id: &str, title: String) -> Result<ThreadSummary, FileError> {
-        let mut locked = self.lock(id, false)?;
+        let mut locked = self.lock(id, false, None)?;
         // Reading it all finds any damage, and a damaged file must be left as it is.
         locked.contents()?.history()?;
         let last = locked.outline.as_ref().map(|it| it.commit.clone()).unwrap_or_default();

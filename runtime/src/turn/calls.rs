@@ -56,6 +56,17 @@ impl CallState {
         matches!(self.stage, Stage::Planning | Stage::Running)
     }
 
+    /// False if a continued turn would report that it may have run, or would make it act again.
+    pub(super) fn can_be_paused(&self) -> bool {
+        !matches!(self.stage, Stage::Running)
+            || self.can_start_again() && !self.effects.is_some_and(Effects::acts_when_run)
+    }
+
+    /// For a call that is running. A client's tool has no effect before its request is open.
+    fn can_start_again(&self) -> bool {
+        self.effects.is_some_and(|it| it.is_repeatable() || it.reach == Reach::Client)
+    }
+
     pub(super) fn awaits_approval(&self) -> bool {
         matches!(self.stage, Stage::AwaitsApproval)
     }
@@ -199,12 +210,10 @@ impl Turn {
 
     /// After a resume, no call is being planned or run. One that may have had an effect is not repeated.
     pub(super) fn recover_calls(&mut self) {
-        // A client's tool has no effect before its request is open.
-        let is_repeatable = |it: Effects| it.is_repeatable() || it.reach == Reach::Client;
         for index in 0..self.state.main.calls.len() {
             let call = &mut self.state.main.calls[index];
             match call.stage {
-                Stage::Running if !call.effects.is_some_and(is_repeatable) => {
+                Stage::Running if !call.can_start_again() => {
                     let output = ToolOutput::failure(CallStatus::Interrupted, MAY_HAVE_RUN);
                     self.finish_call(CallRef { agent: AgentId::Main, index }, output);
                 }

@@ -9,7 +9,7 @@ use jangate_protocol::checkpoints::Checkpoint;
 use jangate_protocol::event::Event;
 use jangate_protocol::rpc::FailureKind;
 
-use super::{Action, AgentId, AgentState, Phase, Turn};
+use super::{Action, AgentId, AgentState, CallState, Phase, Turn};
 use crate::agent::{Failure, NotPending, Outcome};
 
 /// What a turn knows of the run that it is.
@@ -75,7 +75,7 @@ impl Turn {
             return None;
         }
         self.state.checkpoints = next;
-        self.checkpoints.last = Checkpoint { sequence: next, ..now };
+        self.checkpoints.last = Checkpoint { sequence: next, pausable: self.is_pausable(), ..now };
         (self.checkpoints.is_unanswered, self.checkpoints.is_final) = (true, has_ended);
         Some(Action::Checkpoint(self.checkpoints.last.clone()))
     }
@@ -95,16 +95,31 @@ impl Turn {
         let open = state.requests.iter().filter(|_| !state.main.has_ended());
         let pending: Vec<String> = open.map(|it| it.id.clone()).collect();
         let waiting = !pending.is_empty() && state.main.only_waits() && state.subagents.only_wait();
-        let can_continue = self.rules.run.as_ref().is_some_and(|run| run.can_continue);
         Checkpoint {
             sequence: self.checkpoints.last.sequence,
             data: String::new(),
             pending,
             steers: state.accepted_steers,
             waiting,
-            pausable: false,
-            parkable: waiting && can_continue && !state.subagents.are_working(),
+            parkable: waiting && self.can_move(),
+            // It describes one checkpoint, so a change to it is not worth another.
+            pausable: self.checkpoints.last.pausable,
         }
+    }
+
+    /// Whether another process could take over all the turn's agents.
+    fn can_move(&self) -> bool {
+        self.rules.run.as_ref().is_some_and(|run| run.can_continue)
+            && !self.state.subagents.are_working()
+    }
+
+    /// Whether nothing is lost if the process ends before the actions that are held now go ahead.
+    fn is_pausable(&self) -> bool {
+        let main = &self.state.main;
+        let is_request_held =
+            self.checkpoints.held.iter().any(|(_, it)| matches!(it, Action::AskModel(_)));
+        let is_reply_coming = matches!(main.phase, Phase::AwaitsModel) && !is_request_held;
+        self.can_move() && !is_reply_coming && main.calls.iter().all(CallState::can_be_paused)
     }
 
     pub(crate) fn answer_checkpoint(

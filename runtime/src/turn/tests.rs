@@ -378,6 +378,46 @@ fn a_run_acts_asks_and_ends_only_after_a_stored_checkpoint() {
 }
 
 #[test]
+fn a_checkpoint_is_pausable_only_with_no_reply_acting_call_or_subagent_under_way() {
+    fn is_next_pausable(turn: &mut Turn) -> bool {
+        let checkpoint = std::iter::from_fn(|| turn.next_action()).find_map(|it| match it {
+            Action::Checkpoint(checkpoint) => Some(checkpoint),
+            _ => None,
+        });
+        checkpoint.expect("a checkpoint").pausable
+    }
+    let remote = Effects::new(Reach::McpServer, Change::Unknown);
+    for (effects, is_pausable) in [
+        (WRITE, false),
+        (remote, false),
+        (Effects { is_idempotent: true, ..remote }, false),
+        (Effects::new(Reach::Turn, Change::Something), false),
+        (Effects::new(Reach::Project, Change::Nothing), true),
+        (Effects::new(Reach::Client, Change::Something), true),
+    ] {
+        let turn = &mut started_run();
+        turn.reply(Main, 1);
+        turn.call_planned(call(0), Planned { effects, approval: None });
+        // A steer brings a checkpoint: first with the call held, and then with it running.
+        for sequence in [2, 3] {
+            turn.steer("also".into()).unwrap();
+            assert_eq!(is_next_pausable(turn), is_pausable, "{effects:?}");
+            turn.answer_checkpoint(sequence, true).unwrap();
+        }
+        turn.call_ran(call(0), ToolOutput::text("done").into());
+        assert!(is_next_pausable(turn), "before the next request");
+    }
+
+    let streaming = &mut started_run();
+    streaming.steer("also".into()).unwrap();
+    assert!(!is_next_pausable(streaming));
+
+    let delegating = &mut started_run();
+    delegating.dispatch(vec![job(0)]).unwrap();
+    assert!(!is_next_pausable(delegating));
+}
+
+#[test]
 fn a_checkpoint_that_is_already_out_does_not_cover_a_later_call() {
     let turn = &mut started_run();
     turn.steer("also".into()).unwrap();

@@ -340,6 +340,7 @@ export type FailureKind =
   | "provider_error"
   | "misconfigured"
   | "not_saved"
+  | "thread_changed"
   | "checkpoint_refused"
   | "checkpoint_too_large"
   | "internal"

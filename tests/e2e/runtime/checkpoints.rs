@@ -2,118 +2,8 @@
 
 use std::fs;
 
-use tempfile::TempDir;
-use tokio::process::Child;
-
+use super::host::{Host, THREAD, WRITE};
 use crate::support::*;
-
-const THREAD: &str = "t";
-const WRITE: (&str, &str) = ("write", r#"{"path": "note", "content": "new\n"}"#);
-
-/// Keeps the checkpoints of the run `r`, and can replace its runtime.
-struct Host {
-    home: TempDir,
-    provider: Provider,
-    peer: Peer,
-    process: Child,
-    options: Value,
-    data: String,
-    last: Value,
-}
-
-impl Host {
-    async fn new(mut options: Value) -> Self {
-        let (provider, home) = (Provider::start().await, TempDir::new().unwrap());
-        configure(home.path(), &provider.table());
-        fs::create_dir(home.path().join("work")).unwrap();
-        (options["cwd"], options["threadId"]) = (json!(home.path().join("work")), json!(THREAD));
-        let (mut peer, process) = on_pipes(&mut agent(home.path(), "rpc"));
-        peer.handshake().await;
-        peer.session(options.clone()).await;
-        Self { home, provider, peer, process, options, data: String::new(), last: Value::Null }
-    }
-
-    fn note(&self) -> std::path::PathBuf {
-        self.home.path().join("work/note")
-    }
-
-    async fn start(&mut self, mut params: Value) {
-        (params["sessionId"], params["runId"]) = (json!(THREAD), json!("r"));
-        params["input"] = json!("go");
-        self.peer.ok("turn/start", params).await;
-    }
-
-    async fn plain_turn(&mut self, question: &str) {
-        self.peer.start_turn(&json!(THREAD), question).await;
-        self.provider.next().await.say("plain");
-        assert_eq!(events(&self.peer.finish_turn().await, "checkpoint").len(), 0);
-    }
-
-    async fn answer(&mut self, checkpoint: Value, is_stored: bool) {
-        let answer = json!({"runId": "r", "sequence": checkpoint["sequence"], "stored": is_stored});
-        self.peer.ok("checkpoint/respond", answer).await;
-        if is_stored {
-            self.data += checkpoint["data"].as_str().unwrap();
-            self.last = checkpoint;
-        }
-    }
-
-    /// The frames up to one with `method`. It stores each checkpoint on the way.
-    async fn until(&mut self, method: &str) -> Vec<Value> {
-        let mut frames = Vec::new();
-        loop {
-            let frame = self.peer.next().await;
-            if frame["method"] == "item/checkpoint" {
-                self.answer(frame["params"]["event"].clone(), true).await;
-            }
-            frames.push(frame.clone());
-            if frame["method"] == method {
-                return frames;
-            }
-            assert_ne!(frame["method"], "turn/completed", "no {method} came: {frames:?}");
-        }
-    }
-
-    async fn event(&mut self, tag: &str) -> Value {
-        self.until(&format!("item/{tag}")).await.pop().unwrap()["params"]["event"].take()
-    }
-
-    async fn model(&mut self) -> Exchange {
-        self.event("request_provenance").await;
-        self.provider.next().await
-    }
-
-    async fn completed(&mut self) -> Value {
-        self.until("turn/completed").await.pop().unwrap()["params"].take()
-    }
-
-    async fn restart(&mut self) {
-        if self.process.try_wait().unwrap().is_none() {
-            self.process.kill().await.unwrap();
-        }
-        (self.peer, self.process) = on_pipes(&mut agent(self.home.path(), "rpc"));
-        self.peer.handshake().await;
-        self.peer.session(self.options.clone()).await;
-    }
-
-    fn continuation(&self) -> Value {
-        json!({"sessionId": THREAD, "runId": "r", "data": self.data})
-    }
-
-    async fn crash_and_continue(&mut self) -> Value {
-        self.restart().await;
-        self.peer.ok("turn/continue", self.continuation()).await
-    }
-
-    async fn saved(&mut self) -> Value {
-        self.peer.saved(THREAD).await.iter().map(|it| it["content"].clone()).collect()
-    }
-
-    async fn assert_nothing_is_saved(&mut self) {
-        let error = self.peer.err("thread/read", json!({"threadId": THREAD})).await;
-        assert_eq!(kind(&error).1, "unknown_thread");
-    }
-}
 
 #[tokio::test]
 async fn an_approval_outlives_its_process_and_holds_only_for_the_diff_that_was_shown() {
@@ -121,7 +11,10 @@ async fn an_approval_outlives_its_process_and_holds_only_for_the_diff_that_was_s
     host.start(json!({})).await;
     host.model().await.call(&[WRITE]);
     let prompt = host.event("permission_request").await;
-    assert_includes(&host.last, &json!({"pending": ["perm-1"], "waiting": true, "parkable": true}));
+    assert_includes(
+        &host.last,
+        &json!({"pending": ["perm-1"], "waiting": true, "parkable": true, "pausable": true}),
+    );
 
     // Closing stdin leaves the run as it is, as a kill does.
     host.peer.hang_up().await;
@@ -253,6 +146,78 @@ async fn a_stored_checkpoint_of_version_1_is_continued() {
 }
 
 #[tokio::test]
+async fn a_plain_turn_needs_two_checkpoints_and_can_be_paused_at_either() {
+    let mut host = Host::new(json!({})).await;
+    host.start(json!({})).await;
+    let mut reply = host.model().await;
+    reply.token("first");
+    host.event("token").await;
+    assert_includes(&host.last, &json!({"sequence": 1, "pausable": true}));
+    reply.say(" words");
+    host.completed().await;
+    assert_includes(&host.last, &json!({"sequence": 2, "pausable": true}));
+
+    let mut host = Host::new(json!({})).await;
+    host.start(json!({})).await;
+    host.data += host.peer.event("checkpoint").await["data"].as_str().unwrap();
+    host.crash_and_continue().await;
+    host.model().await.say("once");
+    host.data += host.peer.event("checkpoint").await["data"].as_str().unwrap();
+    host.crash_and_continue().await;
+    assert_eq!(host.completed().await["stopReason"], "completed");
+    assert_eq!(host.saved().await, json!(["go", "once"]));
+}
+
+#[tokio::test]
+async fn an_interrupt_right_behind_a_continue_runs_nothing_and_saves_the_turn_so_far() {
+    for is_allowed in [false, true] {
+        let mut host = Host::new(json!({"builtins": true})).await;
+        host.start(json!({})).await;
+        host.model().await.call(&[WRITE]);
+        let prompt = host.event("permission_request").await;
+        host.restart().await;
+        host.peer.send("turn/continue", host.continuation()).await;
+        if is_allowed {
+            let allow = json!({"requestId": prompt["request_id"], "decision": "allow_once"});
+            host.peer.send("permission/respond", allow).await;
+        }
+        let interrupt = host.peer.send("turn/interrupt", json!({"sessionId": THREAD})).await;
+        let frames = host.until("turn/completed").await;
+        assert!(frames.iter().all(|it| it["error"].is_null()), "{frames:?}");
+        assert_eq!(frames.last().unwrap()["params"]["stopReason"], "interrupted");
+        assert_includes(&host.peer.next().await, &json!({"id": interrupt, "result": {}}));
+        let saved = host.peer.saved(THREAD).await;
+        assert_eq!((saved.len(), &saved[2]["status"]), (3, &json!("interrupted")));
+        assert!(!host.note().exists());
+    }
+}
+
+#[tokio::test]
+async fn a_continued_turn_takes_steers_and_answers_while_a_checkpoint_is_unanswered() {
+    let mut host = Host::new(json!({"builtins": true, "tools": [read_tool("look")]})).await;
+    host.start(json!({})).await;
+    host.model().await.call(&[WRITE, ("host__look", "{}")]);
+    let prompt = host.event("permission_request").await;
+
+    host.crash_and_continue().await;
+    let unanswered = host.peer.event("checkpoint").await;
+    host.peer.ok("turn/steer", json!({"sessionId": THREAD, "input": "be brief"})).await;
+    host.peer.decide(&prompt, "allow_once").await;
+    host.answer(unanswered, true).await;
+    let look = host.event("tool_request").await;
+
+    host.crash_and_continue().await;
+    let unanswered = host.peer.event("checkpoint").await;
+    assert_eq!(unanswered["steers"], 1);
+    host.peer.respond(&look, "seen").await;
+    host.answer(unanswered, true).await;
+    assert_has(host.model().await.say("done"), "be brief");
+    host.completed().await;
+    assert_eq!(host.saved().await.as_array().unwrap()[3..], ["seen", "be brief", "done"]);
+    assert!(host.note().exists());
+}
+
+#[tokio::test]
 async fn a_summary_survives() {
     let mut host = Host::new(json!({"tools": [read_tool("look")]})).await;
     host.plain_turn("long ago").await;
@@ -347,7 +312,7 @@ async fn a_run_does_not_save_over_what_a_node_that_took_its_lock_has_written() {
     }
     fs::copy(file(other.home.path()).unwrap(), file(host.home.path()).unwrap()).unwrap();
     reply.say("mine");
-    assert_eq!(host.completed().await["kind"], "not_saved");
+    assert_eq!(host.completed().await["kind"], "thread_changed");
     assert_eq!(host.saved().await, json!(["theirs", "plain"]));
 }
 
@@ -358,7 +323,7 @@ async fn an_ephemeral_run_and_one_with_no_model_still_ask_before_they_end() {
     host.peer.ok("turn/start", json!({"sessionId": session, "input": "go", "runId": "r"})).await;
     host.model().await.call(&[("host__look", "{}")]);
     let look = host.event("tool_request").await;
-    assert_includes(&host.last, &json!({"waiting": true, "parkable": false}));
+    assert_includes(&host.last, &json!({"waiting": true, "parkable": false, "pausable": false}));
     host.peer.respond(&look, "seen").await;
     host.model().await.say("done");
     host.completed().await;

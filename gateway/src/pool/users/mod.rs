@@ -8,6 +8,7 @@
 //! v1/<owner digest>/state/
 //! ```
 
+mod holds;
 mod merge;
 mod record;
 mod storages;
@@ -40,6 +41,10 @@ pub(super) fn create_private_dir(path: &Path) -> io::Result<()> {
 /// requires for a lock.
 fn lock(path: &Path) -> io::Result<File> {
     let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    wait_for_lock(file, path)
+}
+
+fn wait_for_lock(file: File, path: &Path) -> io::Result<File> {
     let deadline = Instant::now() + LOCK_WAIT;
     loop {
         match file.try_lock() {
@@ -56,6 +61,7 @@ fn lock(path: &Path) -> io::Result<File> {
 }
 
 /// The users' folders in one storage.
+#[derive(Clone)]
 pub(crate) struct UserFolders {
     storage: Arc<Path>,
     aliases: Arc<Aliases>,
@@ -74,6 +80,11 @@ impl UserFolders {
         self.storage.join(owner.digest())
     }
 
+    fn old_names(&self, owner: &Owner) -> impl Iterator<Item = Owner> {
+        let issuers = self.aliases.of(&owner.issuer, owner.tenant.as_deref());
+        issuers.map(|issuer| Owner { issuer, ..owner.clone() })
+    }
+
     /// Returns the user's state folder, after moving in what they stored under their issuer's
     /// other names.
     ///
@@ -81,8 +92,7 @@ impl UserFolders {
     /// `has_lease` says so, the move is left to a later lease.
     pub(crate) async fn state(&self, owner: &Owner, has_lease: impl Fn(&Owner) -> bool) -> PathBuf {
         let own = self.folder(owner);
-        for issuer in self.aliases.of(&owner.issuer, owner.tenant.as_deref()) {
-            let alias = Owner { issuer, ..owner.clone() };
+        for alias in self.old_names(owner) {
             if has_lease(&alias) {
                 continue;
             }

@@ -76,13 +76,11 @@ impl StoragePlan {
         self.root.join(&self.after.folders[&profile.storage.name])
     }
 
-    /// Writes the record, and returns each profile's folder by the profile's name.
+    /// Writes the record, and returns each storage's folder by the storage's name.
     pub(in crate::pool) fn commit(
         self,
         config: &Config,
     ) -> Result<HashMap<String, PathBuf>, ConfigError> {
-        let folders: Vec<_> =
-            config.profiles.iter().map(|(name, it)| (name.clone(), self.folder_of(it))).collect();
         let Self { root, lock, before, after } = self;
         if after != before {
             match lock.and_then(|_held| write(&root, &after)) {
@@ -90,24 +88,23 @@ impl StoragePlan {
                 written => written.map_err(|error| unusable(config, &root, error))?,
             }
         }
-        for (name, folder) in &after.folders {
-            let is_used = config.profiles.values().any(|profile| profile.storage.name == *name);
-            if !is_used && has_data(&root.join(folder)) {
+        let prepare = |(name, folder): (String, String)| {
+            let folder = root.join(folder);
+            if config.profiles.values().any(|profile| profile.storage.name == name) {
+                // The record is written, so this must not fail. The first lease tries again.
+                if let Err(error) = create_private_dir(&folder) {
+                    tracing::warn!(%error, ?folder, "cannot make a storage's folder");
+                }
+            } else if has_data(&folder) {
                 tracing::warn!(
-                    folder = ?root.join(folder),
+                    ?folder,
                     "no profile uses this storage; reach its data with storage = {name:?}"
                 );
-            }
-        }
-        let create = |(name, folder): (String, PathBuf)| {
-            // The record is written, so this must not fail. The first lease tries again.
-            if let Err(error) = create_private_dir(&folder) {
-                tracing::warn!(%error, ?folder, "cannot make a storage's folder");
             }
             // The folder may be a link to another disk, and confined tools follow no links.
             (name, folder.canonicalize().unwrap_or(folder))
         };
-        Ok(folders.into_iter().map(create).collect())
+        Ok(after.folders.into_iter().map(prepare).collect())
     }
 }
 

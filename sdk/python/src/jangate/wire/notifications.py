@@ -22,6 +22,7 @@ FailureKind: TypeAlias = Literal[
     "provider_error",
     "misconfigured",
     "not_saved",
+    "thread_changed",
     "checkpoint_refused",
     "checkpoint_too_large",
     "internal",

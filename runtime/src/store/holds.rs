@@ -1,0 +1,21 @@
+//! Honouring a hold, with which the host keeps a thread for a run that may have no process.
+
+use std::fs::File;
+use std::io::Read;
+
+use jangate_protocol::holds::{Hold, MAX_HOLD_BYTES};
+
+use super::{FileError, Store, now_in_milliseconds};
+
+impl Store {
+    /// Fails if any run but `run_id` holds the thread. A file that cannot be read holds nothing.
+    pub(super) fn check_hold(&self, id: &str, run_id: Option<&str>) -> Result<(), FileError> {
+        let mut text = Vec::new();
+        let _ = File::open(Hold::path(&self.root, id))
+            .and_then(|file| file.take(MAX_HOLD_BYTES).read_to_end(&mut text));
+        match Hold::parse(&text).filter(|hold| hold.expires_at > now_in_milliseconds()) {
+            Some(hold) if Some(&*hold.run_id) != run_id => Err(FileError::Busy),
+            _ => Ok(()),
+        }
+    }
+}
