@@ -54,6 +54,7 @@ REFUNDS = ["Refunded A1", "A1 is already refunded"]
 KEY = {"sk-…": "sk-test"}
 READY = f"{URL}/readyz"
 NOTES = 'profiles.default.toolsets = ["notes"]'
+SCHEDULES = "profiles.default.schedules = true"
 JS_TOKEN = "const token = process.env.JANGATE_TOKEN;"
 
 
@@ -184,11 +185,17 @@ EXAMPLES = [
     Example("docs/sdk-js.md", "wrold", [EDITED], gateway=""),
     Example("docs/sdk-js.md", "host__refund", [*REFUNDS, "enough for today"], gateway=""),
     Example("docs/sdk-js.md", "reattach", ["Still here"], gateway=""),
+    Example("docs/sdk-js.md", "Good morning", ["Good morning\ncompleted"], gateway=""),
+    Example("docs/sdk-js.md", "inbox", ["Allowing host__refund\nRefunded A1"], gateway=""),
+    Example("docs/sdk-js.md", "MON-FRI", ["Next at 20"], gateway=SCHEDULES),
     Example("docs/sdk-python.md", "host__add", ["\n5"], gateway=""),
     Example("docs/sdk-python.md", "output_schema", ["Rex is 3"], gateway=""),
     Example("docs/sdk-python.md", "wrold", [EDITED], gateway=""),
     Example("docs/sdk-python.md", "host__refund", [*REFUNDS, "another shop's"], gateway=""),
     Example("docs/sdk-python.md", "take_over", ["Still here"], gateway=""),
+    Example("docs/sdk-python.md", "Good morning", ["Good morning\ncompleted"], gateway=""),
+    Example("docs/sdk-python.md", "inbox", ["Allowing host__refund\nRefunded A1"], gateway=""),
+    Example("docs/sdk-python.md", "MON-FRI", ["Next at 20"], gateway=SCHEDULES),
     Example(
         "docs/sdk-python.md",
         "pip install ./sdk/python",

@@ -1,4 +1,4 @@
-/** @import { RpcError } from "./wire.js" */
+/** @import { RpcError, Run } from "./wire.js" */
 
 export class JangateError extends Error {
   /**
@@ -24,6 +24,26 @@ export class InvalidOutputError extends JangateError {
     this.name = "InvalidOutputError";
     /** All that the model wrote in the turn. */
     this.text = text;
+  }
+}
+
+/** A run ended with an error. `kind` says which. */
+export class RunFailedError extends JangateError {
+  /** @param {Run} run */
+  constructor(run) {
+    super(run.error?.message ?? "the run failed", { kind: run.error?.kind ?? "error" });
+    this.name = "RunFailedError";
+    this.run = run;
+  }
+}
+
+/** A run was stopped. `kind` says by what. */
+export class RunCancelledError extends JangateError {
+  /** @param {Run} run */
+  constructor(run) {
+    super(run.error?.message ?? "the run was cancelled", { kind: run.error?.kind ?? "cancelled" });
+    this.name = "RunCancelledError";
+    this.run = run;
   }
 }
 

@@ -1,4 +1,5 @@
 import { connectionLost, hasKind, JangateError, messageOf, notify } from "./errors.js";
+import { fetchJson } from "./http.js";
 import { Socket } from "./socket.js";
 import { retry, within } from "./waiting.js";
 
@@ -20,7 +21,6 @@ export class Gateway {
     if (!/^(http|ws)s?:$/.test(protocol)) throw new TypeError("url must start with http:// or https://");
     if (!options.token) throw new TypeError("token must be a string or a function");
     this.WebSocket = options.WebSocket ?? globalThis.WebSocket;
-    if (!this.WebSocket) throw new TypeError("there is no global WebSocket; use Node 22, or pass the option WebSocket");
     this.base = origin.replace(/^ws/, "http") + pathname.replace(/\/+$/, "");
     this.connectTimeout = options.connectTimeout ?? 10_000;
     this.reconnectTimeout = options.reconnectTimeout ?? 120_000;
@@ -67,6 +67,7 @@ export class Gateway {
    * @param {(socket: Socket) => Promise<T>} setUp
    */
   dial(path, timeout, setUp) {
+    if (!this.WebSocket) throw new TypeError("there is no global WebSocket; use Node 22, or pass the option WebSocket");
     const deadline = Date.now() + timeout;
     const attempt = async () => {
       const token = await this.token(this.signal);
@@ -82,54 +83,44 @@ export class Gateway {
         throw error;
       }
     };
-    return this.#persist(attempt, timeout, (error) => this.report("reconnecting", error));
+    return this.persist(attempt, { timeout, onRetry: (error) => this.report("reconnecting", error) });
   }
 
-  /** @param {string} path @returns {Promise<any>} */
+  /** @param {string} path */
   get(path) {
-    return this.#persist(async () => this.#fetch("GET", path, await this.token(this.signal)), this.connectTimeout);
+    return this.#request("GET", path);
   }
 
-  /** Only for a request that is safe to repeat. @param {string} path @param {object} json @returns {Promise<any>} */
+  /** Only for a request that is safe to repeat. @param {string} path @param {object} json */
   post(path, json) {
-    return this.#persist(async () => this.#fetch("POST", path, await this.token(this.signal), { json }), this.connectTimeout);
+    return this.#request("POST", path, JSON.stringify(json));
   }
 
   /** Ends a lease that no socket holds, so that its turn does not run on. @param {string} leaseId */
   async release(leaseId) {
-    await this.#fetch("DELETE", `/v1/leases/${encodeURIComponent(leaseId)}`, await this.token(), { timeout: 2000 });
+    const path = `/v1/leases/${encodeURIComponent(leaseId)}`;
+    await fetchJson({ base: this.base, method: "DELETE", path, token: await this.token(), timeout: 2000 });
   }
 
   /**
    * @template T
    * @param {() => Promise<T>} attempt
-   * @param {number} timeout
-   * @param {(error: JangateError) => void} [onRetry]
+   * @param {{ timeout: number, signal?: AbortSignal, when?: (error: JangateError) => boolean, onRetry?: (error: JangateError) => void }} policy
    */
-  #persist(attempt, timeout, onRetry) {
+  persist(attempt, { timeout, signal = this.signal, when = () => true, onRetry }) {
     // A token function may have returned a stale token, so it is asked once more.
     let spareTokens = typeof this.#token === "function" ? 1 : 0;
-    const when = (/** @type {JangateError} */ error) => {
-      const isWorthIt = hasKind(error, "unauthenticated") ? spareTokens-- > 0 : error.retryable;
+    const isWorthRetrying = (/** @type {JangateError} */ error) => {
+      const isWorthIt = hasKind(error, "unauthenticated") ? spareTokens-- > 0 : error.retryable && when(error);
       if (isWorthIt) onRetry?.(error);
       return isWorthIt;
     };
-    return retry(attempt, { timeout, signal: this.signal, when });
+    return retry(attempt, { timeout, signal, when: isWorthRetrying });
   }
 
-  /** @param {string} method @param {string} path @param {string} token @param {{ json?: object, timeout?: number }} [options] */
-  async #fetch(method, path, token, { json, timeout = STEP_TIMEOUT_MS } = {}) {
-    const headers = { authorization: `Bearer ${token}`, ...(json && { "content-type": "application/json" }) };
-    const request = { method, headers, body: json && JSON.stringify(json), signal: AbortSignal.timeout(timeout) };
-    const response = await fetch(this.base + path, request).catch((cause) => {
-      throw connectionLost(`cannot reach ${this.base}`, cause);
-    });
-    /** @type {any} */
-    const body = await response.json().catch(() => null);
-    const { ok, status } = response;
-    if (ok && (body || status === 204)) return body;
-    // A proxy's error page is not JSON.
-    const { detail = `unexpected answer to ${method} ${path} (${status})`, kind, retryable = status >= 502 } = body ?? {};
-    throw new JangateError(detail, { code: status, kind, retryable });
+  /** @param {string} method @param {string} path @param {string} [body] */
+  #request(method, path, body) {
+    const attempt = async () => fetchJson({ base: this.base, method, path, body, token: await this.token(this.signal), timeout: STEP_TIMEOUT_MS });
+    return this.persist(attempt, { timeout: this.connectTimeout });
   }
 }

@@ -1,6 +1,9 @@
 export { actAs } from "./act-as.js";
 export { Client, connect } from "./client.js";
-export { InvalidOutputError, JangateError, ToolError } from "./errors.js";
+export { InvalidOutputError, JangateError, RunCancelledError, RunFailedError, ToolError } from "./errors.js";
+export { RunStream } from "./run-stream.js";
+export { Run } from "./run.js";
+export { Runs } from "./runs.js";
 export { Session } from "./session.js";
 export { serveTools, ToolHost } from "./tool-host.js";
 export { Turn } from "./turn.js";
@@ -10,10 +13,15 @@ export { Turn } from "./turn.js";
 /** @typedef {import("./options.js").Denial} Denial */
 /** @typedef {import("./options.js").Handlers} Handlers */
 /** @typedef {import("./options.js").PermissionHandler} PermissionHandler */
+/** @typedef {import("./options.js").RunAnswer} RunAnswer */
+/** @template [Output=unknown] @typedef {import("./options.js").RunOptions<Output>} RunOptions */
+/** @typedef {import("./options.js").RunsOptions} RunsOptions */
 /** @typedef {import("./options.js").SessionOptions} SessionOptions */
 /** @typedef {import("./options.js").Status} Status */
+/** @typedef {import("./options.js").ToolContext} ToolContext */
 /** @typedef {import("./options.js").Tools} Tools */
 /** @template [Output=unknown] @typedef {import("./options.js").TurnOptions<Output>} TurnOptions */
+/** @typedef {import("./run.js").RunResult} RunResult */
 /** @typedef {import("./tool-host.js").ToolHostOptions} ToolHostOptions */
 /** @template [Output=unknown] @typedef {import("./turn.js").TurnResult<Output>} TurnResult */
 /** @typedef {import("./wire.js").CallStatus} CallStatus */
@@ -29,6 +37,10 @@ export { Turn } from "./turn.js";
 /** @typedef {import("./wire.js").Notice} Notice */
 /** @typedef {import("./wire.js").Part} Part */
 /** @typedef {import("./wire.js").PermissionRequest} PermissionRequest */
+/** @typedef {import("./wire.js").Run} RunState */
+/** @typedef {import("./wire.js").RunRecord} RunRecord */
+/** @typedef {import("./wire.js").RunStatus} RunStatus */
+/** @typedef {import("./wire.js").Schedule} Schedule */
 /** @typedef {import("./wire.js").SessionSettings} ModelSettings */
 /** @typedef {import("./wire.js").ThreadMessage} ThreadMessage */
 /** @typedef {import("./wire.js").ThreadSummary} ThreadSummary */

@@ -2,7 +2,7 @@
 
 /** @import { JangateError } from "./errors.js" */
 /** @import { OutputOptions } from "./output.js" */
-/** @import { Capability, Decision, Notice, PermissionRequest, SessionStartParams, TurnStartParams } from "./wire.js" */
+/** @import { Capability, Content, Decision, Notice, OnBusy, PermissionRequest, RunStatus, SessionStartParams, TurnStartParams } from "./wire.js" */
 
 /** @typedef {"connected" | "reconnecting" | "closed"} Status */
 
@@ -25,17 +25,23 @@
 /** @typedef {GatewayOptions & { profile?: string, storage?: Store }} ConnectOptions */
 
 /**
+ * @typedef {object} ToolContext
+ * @property {AbortSignal} signal Aborts when the call is withdrawn.
+ * @property {string} idempotencyKey Names the call, and is the same if an `idempotent` tool gets it again.
+ */
+
+/**
  * @template Context
  * @typedef {(args: any, context: Context) => unknown} ToolFunction
  */
 
 /**
  * @template Context
- * @typedef {{ description?: string, parameters?: object, capability?: Capability, run: ToolFunction<Context> }} Tool
+ * @typedef {{ description?: string, parameters?: object, capability?: Capability, idempotent?: boolean, run: ToolFunction<Context> }} Tool
  */
 
 /**
- * @template [Context={ signal: AbortSignal }]
+ * @template [Context=ToolContext]
  * @typedef {Record<string, ToolFunction<Context> | Tool<Context>>} Tools
  */
 
@@ -54,6 +60,32 @@
 /**
  * @template [Output=unknown]
  * @typedef {Omit<TurnStartParams, "sessionId" | "input" | "outputSchema"> & OutputOptions<Output>} TurnOptions
+ */
+
+/** @typedef {Pick<GatewayOptions, "url" | "token" | "connectTimeout" | "reconnectTimeout" | "requestTimeout">} RunsOptions */
+/** @typedef {{ signal?: AbortSignal }} Abortable The signal ends the call, and leaves the run alone. */
+/** @typedef {Abortable & { limit?: number, cursor?: string | null }} Page */
+/** @typedef {{ threadId?: string, status?: RunStatus, profile?: string }} RunFilter */
+/** @typedef {boolean | Decision | Denial | { content: Content, isError?: boolean }} RunAnswer A decision, or a call's result. */
+
+/**
+ * @typedef {object} RunParams
+ * @property {string} [profile]
+ * @property {number} [maxSteps]
+ * @property {boolean | "ask"} [approve] The answer to every prompt. The default is "ask" with handlers, and otherwise false.
+ * @property {Record<string, unknown>} [metadata]
+ * @property {OnBusy} [onBusy]
+ */
+
+/**
+ * @template [Output=unknown]
+ * @typedef {Omit<SessionOptions, "permissions"> & RunParams & OutputOptions<Output>} RunOptions
+ */
+
+/**
+ * With `takeOver`, another process may have begun the calls that are open, so only reads and idempotent tools are run.
+ * @template [Output=unknown]
+ * @typedef {Handlers & Pick<OutputOptions<Output>, "outputSchema"> & { takeOver?: boolean }} RunHandlers
  */
 
 export {};

@@ -1,4 +1,4 @@
-// A turn's output schema: the JSON Schema that is sent, and the value that comes back.
+// A turn's or a run's output schema: the JSON Schema that is sent, and the value that comes back.
 
 import { InvalidOutputError, JangateError, messageOf } from "./errors.js";
 
@@ -47,18 +47,21 @@ export function jsonSchemaOf({ outputSchema, outputJsonSchema }) {
 
 /**
  * Has a Standard Schema read the output, since JSON Schema cannot express its refinements and transforms.
- * @param {TurnResult} result
+ * @param {unknown} output
  * @param {OutputOptions} options
- * @returns {Promise<TurnResult>}
+ * @returns {Promise<{ value?: unknown, error?: string }>}
  */
-export async function withParsedOutput(result, { outputSchema }) {
-  const standard = standardOf(outputSchema);
-  if (!standard || !("output" in result)) return result;
+export async function parseOutput(output, { outputSchema }) {
+  const { value, issues } = (await standardOf(outputSchema)?.validate(output)) ?? { value: output };
+  return issues ? { error: `the model's answer does not satisfy outputSchema: ${issues.slice(0, 5).map(describe).join("; ")}` } : { value };
+}
+
+/** @param {TurnResult} result @param {OutputOptions} options @returns {Promise<TurnResult>} */
+export async function withParsedOutput(result, options) {
+  if (!("output" in result)) return result;
   const { output, ...rest } = result;
-  const { value, issues } = await standard.validate(output);
-  if (!issues) return { ...rest, output: value };
-  const error = `the model's answer does not satisfy outputSchema: ${issues.slice(0, 5).map(describe).join("; ")}`;
-  return { ...rest, stopReason: "error", kind: "invalid_output", error };
+  const { value, error } = await parseOutput(output, options);
+  return error ? { ...rest, stopReason: "error", kind: "invalid_output", error } : { ...rest, output: value };
 }
 
 /** @param {Issue} issue */

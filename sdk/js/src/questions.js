@@ -1,5 +1,5 @@
 import { answerPrompt } from "./permissions.js";
-import { answerCall, declare, failure, runCall } from "./tools.js";
+import { answerCall, idempotencyKeyOf, runCall, runInherited } from "./tools.js";
 
 /** @import { Lease } from "./lease.js" */
 /** @import { Handlers } from "./options.js" */
@@ -8,10 +8,10 @@ import { answerCall, declare, failure, runCall } from "./tools.js";
 /** @typedef {Extract<Event, { type: "tool_request" | "permission_request" }>} Question */
 /** @typedef {{ question: Question, lease: Lease, runId?: string | null, withdrawal: AbortController }} OpenQuestion */
 
-const MAY_HAVE_RUN = "the client restarted before this call had a result, so it may have run; it was not run again";
-
 /** A turn's open tool calls and permission prompts. They are held until there are handlers to answer them. */
 export class Questions {
+  /** Set once the runtime has accepted the turn. */
+  turnId = "";
   /** @type {Map<string, OpenQuestion>} */
   #open = new Map();
   /** @type {Handlers | undefined} */
@@ -30,7 +30,7 @@ export class Questions {
     return this.#handlers !== undefined;
   }
 
-  /** Takes what was pending at a reload. The old page may have begun those calls, so only reads are run. @param {string[]} ids */
+  /** Takes what was pending at a reload. The old page may have begun those calls, so not all are run. @param {string[]} ids */
   inherit(ids) {
     this.#inherited = new Set(ids);
   }
@@ -85,7 +85,7 @@ export class Questions {
 
   /** @param {ToolRequest} call @param {Handlers} handlers @param {AbortSignal} signal */
   #run(call, { tools = {} }, signal) {
-    const isRead = () => declare(tools).find(({ name }) => name === call.tool_name)?.capability === "read";
-    return this.#inherited.has(call.request_id) && !isRead() ? failure(MAY_HAVE_RUN) : runCall(tools, call, { signal });
+    const context = { signal, idempotencyKey: idempotencyKeyOf(call, this.turnId) };
+    return (this.#inherited.has(call.request_id) ? runInherited : runCall)(tools, call, context);
   }
 }

@@ -1,10 +1,10 @@
 import { asJangateError, closedError, hasKind } from "./errors.js";
 import { Gateway } from "./gateway.js";
-import { answerCall, declare, runCall } from "./tools.js";
+import { answerCall, declare, idempotencyKeyOf, runCall } from "./tools.js";
 import { backoff, deferred, pause } from "./waiting.js";
 
 /** @import { JangateError } from "./errors.js" */
-/** @import { GatewayOptions, Tools } from "./options.js" */
+/** @import { GatewayOptions, ToolContext, Tools } from "./options.js" */
 /** @import { Socket } from "./socket.js" */
 /** @import { Deferred } from "./waiting.js" */
 /** @import { Caller } from "./wire.js" */
@@ -12,7 +12,7 @@ import { backoff, deferred, pause } from "./waiting.js";
 /**
  * @typedef {GatewayOptions & {
  *   toolset: string,
- *   tools: Tools<{ signal: AbortSignal, caller: Caller }>,
+ *   tools: Tools<ToolContext & { caller: Caller }>,
  *   maxConcurrent?: number,
  *   timeoutSeconds?: number,
  * }} ToolHostOptions
@@ -104,7 +104,8 @@ export class ToolHost {
     if (method !== "item/tool_request") return;
     const call = new AbortController();
     this.#running.set(id, call);
-    const outcome = await runCall(this.#tools, params.event, { signal: call.signal, caller: params.caller });
+    const context = { signal: call.signal, idempotencyKey: idempotencyKeyOf(params.event, params.turnId), caller: params.caller };
+    const outcome = await runCall(this.#tools, params.event, context);
     await answerCall(id, outcome, call.signal, (answer) => socket.call("tool/respond", answer));
     // A restarted gateway uses the same ids again.
     if (this.#running.get(id) === call) this.#running.delete(id);

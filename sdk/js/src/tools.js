@@ -9,6 +9,7 @@ import { toJson } from "./frames.js";
 /** @typedef {{ content: Content, isError?: boolean }} Outcome */
 
 const FAILED = "the tool failed; its log has the cause";
+const MAY_HAVE_RUN = "the client restarted before this call had a result, so it may have run; it was not run again";
 const MAX_ERROR_LENGTH = 16 * 1024;
 
 /** @param {Tools<any>} tools @returns {ToolDeclaration[]} */
@@ -18,10 +19,16 @@ export function declare(tools) {
     const name = key.trim();
     if (typeof tool === "function") return { name };
     if (typeof tool?.run !== "function") throw invalidTools(`the tool ${name} must be a function, or have a function run`);
-    const { description, parameters, capability } = tool;
-    return { name, description, parameters, capability };
+    const { description, parameters, capability, idempotent } = tool;
+    return { name, description, parameters, capability, idempotent };
   });
 }
+
+/** @param {Tools<any>} tools @param {string} name */
+export const findDeclared = (tools, name) => declare(tools).find((tool) => tool.name === name);
+
+/** Only a run's calls bring a key. A turn's id is as unique as a run's. @param {ToolRequest} call @param {string} turnId */
+export const idempotencyKeyOf = (call, turnId) => call.idempotencyKey ?? `${turnId}:${call.request_id}`;
 
 /**
  * Finds the tool that a prompt names. Prompts have the model's name for it, which the runtime respells if a provider
@@ -46,7 +53,7 @@ async function isAdvertisedAs(name, advertisedName) {
 }
 
 /** @param {string} content @returns {Outcome} */
-export const failure = (content) => ({ content, isError: true });
+const failure = (content) => ({ content, isError: true });
 
 /**
  * Never throws. An exception's text can hold secrets, so only that of a `ToolError` is passed on.
@@ -73,6 +80,15 @@ export async function runCall(tools, { tool_name: name, args }, context) {
     console.error("jangate: the result of the tool %s is not JSON:", name, error);
     return failure("the tool ran, but its result is not JSON");
   }
+}
+
+/**
+ * For a call that an earlier page or process may have begun. It is run only if a repeat does no harm.
+ * @type {typeof runCall}
+ */
+export async function runInherited(tools, request, context) {
+  const tool = findDeclared(tools, request.tool_name);
+  return tool?.capability === "read" || tool?.idempotent ? runCall(tools, request, context) : failure(MAY_HAVE_RUN);
 }
 
 /**

@@ -57,6 +57,7 @@ export class TurnRun {
   /** @param {Lease} lease @param {string} turnId */
   follow(lease, turnId) {
     this.#lease = lease;
+    this.questions.turnId = turnId;
     lease.follow(turnId, this);
     this.#started.resolve();
     if (this.isAborted) this.#interrupt();

@@ -49,7 +49,7 @@ export function within(promise, { what, timeout, signal }) {
   });
 }
 
-/** Ends early, without an error, if the signal aborts. @param {number} timeout @param {AbortSignal} signal */
+/** Ends early, without an error, if the signal aborts. @param {number} timeout @param {AbortSignal} [signal] */
 export const pause = (timeout, signal) => within(new Promise(ignore), { what: "", timeout, signal }).catch(ignore);
 
 /** Jittered, so that a restarted gateway's clients do not all come back at once. @param {number} failures */

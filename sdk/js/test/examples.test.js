@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { promisify } from "node:util";
+import { Runs } from "jangate";
 import { call, say, setUp } from "./support/app.js";
 import { startGateway } from "./support/gateway.js";
 
@@ -15,9 +16,10 @@ test("first-turn.mjs prints the time, and exits", async (t) => {
 });
 
 test("the manual's examples print what it says, and exit", async (t) => {
-  const gateway = await startGateway(t);
+  const gateway = await startGateway(t, { JANGATE_PROFILES__DEFAULT__SCHEDULES: "true" });
   const env = { JANGATE_URL: gateway.url, JANGATE_TOKEN: gateway.token() };
   const outputs = [/^\d{4}-.*Z$/, /^Rex is 3\n$/, /^(Hello, world\n){2}$/, /^Refunded A1\n.*A1 is already refunded\n.*enough for today.*\n$/, /^Still here\n$/];
+  outputs.push(/^Good morning\ncompleted\n$/, /^Allowing host__refund\nRefunded A1\n$/, /^Next at 20.*\n$/);
   const programs = [...readFileSync("sdk-js.md", "utf8").matchAll(/```js\n(.*?)```/gs)];
   assert.equal(programs.length, outputs.length);
   for (const [index, [, code]] of programs.entries()) {
@@ -36,4 +38,16 @@ test("tool-host.mjs greets the caller, and exits on SIGTERM", async (t) => {
   assert.equal(await say(await client.session(), call("greet")), "Hello, ada");
   host.kill("SIGTERM");
   assert.deepEqual(await exited, [0, null]);
+});
+
+test("inbox.mjs asks about each approval, and answers it", async (t) => {
+  const gateway = await startGateway(t);
+  const env = { JANGATE_URL: gateway.url, JANGATE_TOKEN: gateway.token() };
+  const tools = { act: { capability: "actuator", run: () => "acted" } };
+  const run = await new Runs({ url: gateway.url, token: env.JANGATE_TOKEN }).start(call("act"), { tools });
+  await run.wait();
+  const asking = promisify(execFile)(process.execPath, ["examples/inbox.mjs"], { env, timeout: 15_000 });
+  asking.child.stdin.end("y\n");
+  assert.equal((await asking).stdout, `${run.id}: allow host__act? [y/n]\n`);
+  assert.equal((await run.result()).text, "acted");
 });

@@ -1,5 +1,5 @@
 // Compiled against the installed package, and never run: its types must take good code and refuse bad.
-import { actAs, connect, JangateError, serveTools, ToolError, type TurnEvent } from "jangate";
+import { actAs, connect, JangateError, RunFailedError, Runs, serveTools, ToolError, type RunRecord, type TurnEvent } from "jangate";
 import { z } from "zod";
 
 const client = await connect({ url: "", token: async () => "", storage: sessionStorage });
@@ -44,3 +44,26 @@ await client.request("thread/read", { id: "" });
 await session.setHistory({ messages: [] });
 // @ts-expect-error There is no such decision.
 await client.session({ onPermission: () => "maybe" });
+
+const runs = new Runs({ url: "", token: async () => "" });
+const run = await runs.start("", {
+  outputSchema: z.object({ age: z.int() }),
+  tools: { pay: { idempotent: true, run: (_args, { idempotencyKey }) => idempotencyKey.length } },
+  approve: "ask",
+  onBusy: "enqueue",
+});
+(await run.output()).age satisfies number;
+(await (await runs.get(run.id, { outputSchema: z.string() })).output()) satisfies string;
+// @ts-expect-error The output has the schema's type.
+(await run.output()).name;
+for await (const record of run.follow()) {
+  record satisfies RunRecord;
+  if (record.type === "result") record.num_turns satisfies number;
+}
+for await (const waiting of runs.inbox()) await waiting.answer("", { content: waiting.pending[0].tool_name ?? "" });
+new RunFailedError(run.state).run.status satisfies string;
+(await runs.schedules.create("", "", { timeZone: "UTC", model: "m" })).scheduleId satisfies string;
+// @ts-expect-error There is no such status.
+await runs.list({ status: "done" });
+// @ts-expect-error There is no such decision.
+await run.answer("", "maybe");

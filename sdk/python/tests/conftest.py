@@ -9,6 +9,7 @@ from proxy import Proxy
 CONFIG = """
 [profiles.default]
 model = "demo/echo"
+schedules = true
 
 [profiles.trusting]
 model = "demo/echo"

@@ -1,12 +1,13 @@
 """A TCP proxy that loses connections on demand."""
 
 import asyncio
+import re
 from contextlib import suppress
 from typing import Self
 
 from gateway import Gateway
 
-BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 4\r\n\r\nnope"
+BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nConnection: close\r\nContent-Length: 4\r\n\r\nnope"
 
 
 class Proxy:
@@ -19,6 +20,8 @@ class Proxy:
         self.lost = asyncio.Event()
         # Each connection is cut once it has brought the client this much.
         self.cut_after_bytes: int | None = None
+        # The next reply, on whichever connection, is lost with that connection.
+        self.drops_reply = False
         self._prefix = prefix
         self._writers: set[asyncio.StreamWriter] = set()
         self._relays: set[asyncio.Task[None]] = set()
@@ -61,7 +64,6 @@ class Proxy:
     async def _relay(self, client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
         with suppress(OSError, asyncio.IncompleteReadError):
             head = await client.readuntil(b"\r\n\r\n")
-            assert head.startswith(f"GET {self._prefix}/v1/".encode())
             try:
                 if self._is_down:
                     raise ConnectionRefusedError
@@ -72,12 +74,19 @@ class Proxy:
             else:
                 self.connections += 1
                 self._writers.add(to_server)
-                to_server.write(head.replace(self._prefix.encode(), b"", 1))
+                to_server.write(self._without_prefix(head))
                 await asyncio.gather(
                     self._copy(client, to_server, "requests", None),
                     self._copy(server, to_client, "replies", self.cut_after_bytes),
                 )
         to_client.close()
+
+    def _without_prefix(self, data: bytes) -> bytes:
+        """A connection can carry many requests. Other data is left as it is."""
+        if not (line := re.match(rb"(GET|POST|PATCH|DELETE) (/\S*)", data)):
+            return data
+        assert line[2].startswith(f"{self._prefix}/v1/".encode())
+        return data.replace(self._prefix.encode(), b"", 1)
 
     async def _copy(
         self,
@@ -91,7 +100,10 @@ class Proxy:
                 if (writer, direction) in self._losing:
                     self.lost.set()
                     continue
-                writer.write(data)
+                if direction == "replies" and self.drops_reply:
+                    self.drops_reply = False
+                    break
+                writer.write(self._without_prefix(data) if direction == "requests" else data)
                 await writer.drain()
                 bytes_left = bytes_left and bytes_left - len(data)
         writer.close()

@@ -20,6 +20,7 @@ import jangate
 from gateway import Gateway
 from patterns import expand, matches, snake_case
 from proxy import Proxy
+from run_verbs import run_verbs
 from support import Gate, contents, failure_of, text_of
 
 Fields: TypeAlias = dict[str, Any]
@@ -30,15 +31,17 @@ class Callback:
 
     def __init__(self, key: str, spec: Fields) -> None:
         self.calls: list[Any] = []
+        self.keys: list[str] = []
         self.gate, self._spec = Gate(), spec
         if not spec.get("holds"):
             self.gate.opened.set()
 
         async def run(context: jangate.ToolContext, **arguments: Any) -> Any:
+            self.keys.append(context.idempotency_key)
             return await self.run(arguments, context)
 
-        name, capability = spec.get("name", key), spec.get("capability")
-        self.tool = jangate.tool(name=name, capability=capability, parameters={})(run)
+        traits = {it: spec.get(it) for it in ("capability", "idempotent")}
+        self.tool = jangate.tool(name=spec.get("name", key), parameters={}, **traits)(run)
 
     async def run(self, given: Any, context: Any = None) -> Any:
         self.calls.append(given)
@@ -79,7 +82,9 @@ class Player:
         self._named: Fields = expand(values, {})
         specs = expand(scenario.get("callbacks", {}), self._named)
         self._callbacks = {key: Callback(key, spec) for key, spec in specs.items()}
-        self._new_gateway = partial(Gateway, home, **scenario.get("settings", {}))
+        self._new_gateway = partial(
+            Gateway, home, "", scenario.get("scripted", False), **scenario.get("settings", {})
+        )
         # What a step acts on if it has no `of`. A peer is a client or a tool host.
         self._newest: Fields = {"gateway": stack.enter_context(self._new_gateway())}
         self._usual_token = self._newest["gateway"].token()
@@ -98,6 +103,8 @@ class Player:
 
     async def play(self) -> None:
         first = {"connect": self._scenario.get("client", {}), "as": "client"}
+        if "runs" in self._scenario:
+            first = {"runs": self._scenario["runs"], "as": "runs"}
         for written in [first, *self._scenario["steps"]]:
             if written.get("only", "python") != "python":
                 continue
@@ -155,6 +162,8 @@ class Player:
             "until": lambda: anext(it async for it in turn() if it["type"] == argument),
             "abort": lambda: turn().abort(),
             "steer": lambda: turn().steer(argument),
+            "runs": lambda: self._keep("runs", self._open(jangate.Runs, argument)),
+            **run_verbs(argument, options, self._the, self._keep),
             "serve": lambda: self._keep("host", self._open(jangate.serve_tools, argument)),
             "drain": lambda: self._wiring[self._the("host")].stack.aclose(),
             "ended": lambda: self._the("host").wait(),
@@ -162,9 +171,11 @@ class Player:
             "release": lambda: self._callbacks[argument].gate.opened.set(),
             "withdrawn": lambda: self._callbacks[argument].gate.cancelled.wait(),
             "calls": lambda: self._callbacks[argument].calls,
+            "keys": lambda: self._callbacks[argument].keys,
             "cut": lambda: proxy().cut(),
             "cutEvery": lambda: setattr(proxy(), "cut_after_bytes", argument),
             "lose": lambda: proxy().lose(argument),
+            "dropReply": lambda: setattr(proxy(), "drops_reply", True),
             "lost": lambda: proxy().lost.wait(),
             "refuse": lambda: proxy().refuse(argument),
             "refused": lambda: proxy().refused.wait(),
@@ -178,6 +189,7 @@ class Player:
             "token": lambda: self._the("gateway").token("ada", *argument),
             "stop": lambda: asyncio.to_thread(_stop, self._the("gateway"), argument),
             "exited": lambda: asyncio.to_thread(self._the("gateway").wait),
+            "model": lambda: self._play_model(**self._options(argument)),
             "start": self._start_another,
             "value": lambda: argument,
             "logged": lambda: self._log.text,
@@ -210,7 +222,7 @@ class Player:
     ) -> Any:
         options = self._options(given)
         token, refresh = options.pop("token", self._usual_token), options.pop("refresh", None)
-        unused = [token]
+        unused = [token] * options.pop("uses", 1)
 
         def next_token() -> Any:
             return unused.pop() if unused else self._named[refresh]
@@ -218,7 +230,7 @@ class Player:
         enter = self._stack.enter_async_context
         proxy = proxy or await enter(Proxy(self._newest["gateway"], "/agent"))
         wiring = Wiring(proxy, await enter(AsyncExitStack()))
-        if start is not jangate.serve_tools:
+        if start not in (jangate.serve_tools, jangate.Runs):
             options["on_notice"] = wiring.notices.append
         opening = start(proxy.url, next_token if refresh else token, **options)
         opened = await wiring.stack.enter_async_context(opening)
@@ -232,6 +244,18 @@ class Player:
         session = taken.sessions[taken.turn.session_id]
         self._newest |= {"client": taken.client, "session": session, "turn": taken.turn}
         return {"input": taken.turn.input, "sessionId": session.id, "model": session.model}
+
+    async def _play_model(
+        self, text: str, call: str = "", unfinished: bool = False, goes_on: bool = False
+    ) -> None:
+        if not goes_on:
+            await self._keep("request", asyncio.to_thread(self._the("gateway").next_request))
+        reply = self._newest["request"].reply
+        reply({"text": text})
+        if call:
+            reply({"toolCall": {"id": "call_1", "name": call, "arguments": "{}"}})
+        if not unfinished:
+            reply({"finish": {"reason": "tool_calls" if call else "stop"}})
 
     async def _start_another(self) -> None:
         gateway = self._stack.enter_context(await asyncio.to_thread(self._new_gateway))

@@ -52,11 +52,22 @@ def test_the_manuals_examples_print_what_it_says(gateway: Gateway, token: str) -
         "(Hello, world\n){2}",
         "Refunded A1\n.*A1 is already refunded\n.*another shop's.*\n",
         "Still here\n",
+        "Good morning\ncompleted\n",
+        "Allowing host__refund\nRefunded A1\n",
+        "Next at 20.*\n",
     ]
     for code, expected in zip(programs, outputs, strict=True):
         command = [sys.executable, "-c", code]
         output = subprocess.check_output(command, env=environment(gateway, token), text=True)
         assert re.fullmatch(expected, output), output
+
+
+def test_the_job_example_refunds_once(gateway: Gateway, token: str) -> None:
+    command = [sys.executable, str(ROOT / "examples/python/refund_job.py"), "A1"]
+    env = environment(gateway, token)
+    first, second = (subprocess.check_output(command, env=env, text=True) for _ in range(2))
+    assert re.fullmatch("refunding A1 under the key run_.+\nRefunded A1\n", first)
+    assert second == "Refunded A1\n"
 
 
 async def test_the_tool_host_example(gateway: Gateway, token: str) -> None:

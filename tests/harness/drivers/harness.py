@@ -154,5 +154,9 @@ class Request:
 
     def say(self, text: str) -> None:
         """Writes a whole reply of text."""
-        for step in [{"text": text}, {"finish": {"reason": "stop"}}]:
+        self.reply({"text": text}, {"finish": {"reason": "stop"}})
+
+    def reply(self, *steps: object) -> None:
+        """Writes part of a reply. ../src/main.rs lists the steps."""
+        for step in steps:
             self._harness.send("reply", request=self._number, step=step)

@@ -11,6 +11,8 @@ export async function startProxy(t, gateway) {
     connections: 0,
     /** Each new connection is cut once it has brought the client this much. */
     cutAfterBytes: Infinity,
+    /** The next reply, on whichever connection, is lost with that connection. */
+    dropsReply: false,
     cut: () => pairs.forEach((pair) => pair.destroy()),
     /** Open connections silently lose what is sent "up" to the gateway or "down" from it. */
     mute: (...directions) => pairs.forEach((pair) => directions.forEach((it) => pair.muted.add(it))),
@@ -30,11 +32,12 @@ export async function startProxy(t, gateway) {
     client.on("data", (bytes) => {
       if (pair.muted.has("up")) return proxy.emit("lost up");
       // A request without the prefix is sent astray, so that a client which drops it is noticed.
-      const text = bytes.toString("latin1").replace(/^(GET|DELETE) (\/agent)?\/v1/, (_, verb, prefix) => `${verb} ${prefix ? "/v1" : "/astray"}`);
+      const text = bytes.toString("latin1").replace(/^(GET|POST|PATCH|DELETE) (\/agent)?\/v1/, (_, verb, prefix) => `${verb} ${prefix ? "/v1" : "/astray"}`);
       upstream.write(text, "latin1");
     });
     upstream.on("data", (bytes) => {
       if (pair.muted.has("down")) return proxy.emit("lost down");
+      if (proxy.dropsReply) return (proxy.dropsReply = false), pair.destroy();
       client.write(bytes.subarray(0, bytesLeft));
       if ((bytesLeft -= bytes.length) <= 0) upstream.destroy();
     });

@@ -4,25 +4,26 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { setTimeout as pause } from "node:timers/promises";
 import { format, inspect } from "node:util";
-import { connect, JangateError, serveTools, ToolError } from "jangate";
+import { connect, JangateError, Runs, serveTools, ToolError } from "jangate";
 import { aborted, contents, memoryStorage, observer, toolResult } from "./app.js";
 import { startGateway } from "./gateway.js";
 import { expand, matches } from "./patterns.js";
 import { startProxy } from "./proxy.js";
+import { runVerbs } from "./run-verbs.js";
 
 /** @import { TestContext } from "node:test" */
 /** @typedef {Record<string, any>} Fields */
 
 /** @param {TestContext} t @param {Fields} scenario @param {Fields} values One set from `each`. */
-export async function play(t, { settings = {}, client = {}, callbacks = {}, steps }, values) {
+export async function play(t, { settings = {}, scripted, client = {}, runs, callbacks = {}, steps }, values) {
   const named = expand(values, {});
-  /** @type {{ close(): unknown }[]} */
+  /** @type {{ close?(): unknown }[]} */
   const opened = [];
-  t.after(() => Promise.all(opened.map((it) => it.close())));
+  t.after(() => Promise.all(opened.map((it) => it.close?.())));
   const env = Object.fromEntries(Object.entries(settings).map(([key, value]) => [`JANGATE_${key.toUpperCase()}`, value]));
-  const verbs = makeVerbs(t, await startGateway(t, env), expand(callbacks, named), named, opened);
+  const verbs = makeVerbs(t, await startGateway(t, env, { scripted }), expand(callbacks, named), named, opened);
 
-  for (const written of [{ connect: client, as: "client" }, ...steps]) {
+  for (const written of [runs ? { runs, as: "runs" } : { connect: client, as: "client" }, ...steps]) {
     if (written.only && written.only !== "js") continue;
     const step = expand(written, named);
     const [[verb, argument]] = Object.entries(step);
@@ -47,11 +48,12 @@ async function check(act, step, label) {
 /** A tool or a permission handler. @param {Fields} spec */
 function makeCallback(spec) {
   const [entered, released] = [Promise.withResolvers(), Promise.withResolvers()];
-  /** @type {unknown[]} */
-  const calls = [];
+  /** @type {unknown[][]} */
+  const [calls, keys] = [[], []];
   /** @param {unknown} input @param {Fields} context */
   async function run(input, context) {
     calls.push(input);
+    keys.push(context.idempotencyKey);
     entered.resolve(context);
     if (spec.holds) await released.promise;
     if (spec.throws) throw new Error(spec.throws);
@@ -60,7 +62,7 @@ function makeCallback(spec) {
     if (spec.echoes) return spec.echoes === "caller" ? context.caller.subject : input;
     return spec.parts ?? spec.returns;
   }
-  return { ...spec, run, calls, entered: entered.promise, release: released.resolve };
+  return { ...spec, run, calls, keys, entered: entered.promise, release: released.resolve };
 }
 
 /**
@@ -92,8 +94,8 @@ function makeVerbs(t, firstGateway, specs, named, opened) {
 
   /** @param {(options: any) => Promise<unknown>} start @param {Fields} options @param {Fields} [sharedProxy] */
   async function open(start, options, sharedProxy) {
-    const { token = usualToken, refresh, reconnectTimeout, requestTimeout } = options;
-    const [proxy, seen, unused] = [sharedProxy ?? (await startProxy(t, newest.gateway)), observer(), [token]];
+    const { token = usualToken, uses = 1, refresh, reconnectTimeout, requestTimeout } = options;
+    const [proxy, seen, unused] = [sharedProxy ?? (await startProxy(t, newest.gateway)), observer(), Array(uses).fill(token)];
     const nextToken = () => unused.pop() ?? named[refresh] ?? assert.fail("the issuer is down");
     const timeouts = { reconnectTimeout: milliseconds(reconnectTimeout), requestTimeout: milliseconds(requestTimeout) };
     newest.peer = await start({ ...options, ...seen.options, ...timeouts, url: proxy.url, token: refresh ? nextToken : token });
@@ -146,6 +148,9 @@ function makeVerbs(t, firstGateway, specs, named, opened) {
     abort: (_, __, turn = newest.turn) => turn.abort(),
     steer: (text, _, turn = newest.turn) => turn.steer(text),
 
+    runs: async (options) => (newest.runs = await open(async (all) => new Runs(all), options)),
+    ...runVerbs(newest, withHandlers),
+
     serve: async (options) => (newest.host = await open(serveTools, withHandlers(options))),
     drain: (_, __, host = newest.host) => host.drain({ timeout: milliseconds(wiring.get(host).options.drainTimeout) }),
     ended: (_, __, host = newest.host) => host.closed,
@@ -154,6 +159,7 @@ function makeVerbs(t, firstGateway, specs, named, opened) {
     release: (key) => callbacks[key].release(),
     withdrawn: async (key) => aborted((await callbacks[key].entered).signal),
     calls: (key) => callbacks[key].calls,
+    keys: (key) => callbacks[key].keys,
 
     cut: (_, __, peer) => proxyOf(peer).cut(),
     cutEvery: (bytes, _, peer) => (proxyOf(peer).cutAfterBytes = bytes),
@@ -162,6 +168,7 @@ function makeVerbs(t, firstGateway, specs, named, opened) {
       proxyOf(peer).mute(direction);
       proxyOf(peer).lost = once(proxyOf(peer), `lost ${direction}`);
     },
+    dropReply: (_, __, peer) => (proxyOf(peer).dropsReply = true),
     lost: (_, __, peer) => proxyOf(peer).lost,
     refuse: (isDown, _, peer) => void refuse(isDown, proxyOf(peer)),
     refused: (_, __, peer) => proxyOf(peer).refused,
@@ -176,6 +183,12 @@ function makeVerbs(t, firstGateway, specs, named, opened) {
       return gateway;
     },
     exited: (_, __, gateway = newest.gateway) => gateway.exited,
+    async model({ text, call, unfinished, goesOn }) {
+      if (!goesOn) newest.request = await newest.gateway.nextRequest();
+      const request = newest.request.text(text);
+      if (call) request.toolCall("call_1", call, {});
+      if (!unfinished) request.finish(call ? "tool_calls" : "stop");
+    },
     async start() {
       newest.gateway = await newest.gateway.another();
       for (const { proxy } of wiring.values()) proxy.target = newest.gateway;

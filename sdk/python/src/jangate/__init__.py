@@ -3,8 +3,13 @@
 from ._act_as import act_as
 from ._client import Client, connect
 from ._endpoint import Token
-from ._errors import InvalidOutputError, JangateError
+from ._errors import InvalidOutputError, JangateError, RunCancelledError, RunFailedError
 from ._permissions import Denial, PermissionHandler, PermissionPrompt
+from ._run import Run, RunResult
+from ._run_options import RunOptions
+from ._run_stream import RunStream
+from ._runs import RunPage, Runs
+from ._schedules import Schedules
 from ._session import MessageCount, ModelSettings, Session, SessionOptions
 from ._settings import ConnectOptions
 from ._takeover import Takeover, take_over
@@ -18,6 +23,9 @@ from .wire.events import Event
 from .wire.messages import CallStatus, Content, EarlierCall, Message, ThreadMessage, TurnEnd
 from .wire.notifications import Caller, Notice
 from .wire.params import Decision, HistoryChange
+from .wire.runs import Output as RunRecord
+from .wire.runs import Run as RunState
+from .wire.runs import RunStatus, Schedule
 
 __all__ = [
     "CallStatus",
@@ -38,6 +46,19 @@ __all__ = [
     "Notice",
     "PermissionHandler",
     "PermissionPrompt",
+    "Run",
+    "RunCancelledError",
+    "RunFailedError",
+    "RunOptions",
+    "RunPage",
+    "RunRecord",
+    "RunResult",
+    "RunState",
+    "RunStatus",
+    "RunStream",
+    "Runs",
+    "Schedule",
+    "Schedules",
     "Session",
     "SessionOptions",
     "Takeover",

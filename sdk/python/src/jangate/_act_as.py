@@ -2,8 +2,8 @@
 
 from ssl import SSLContext
 
-from ._backoff import retry
 from ._endpoint import Endpoint, Token
+from ._http import Http
 
 
 async def act_as(
@@ -17,7 +17,6 @@ async def act_as(
     connect_timeout: float = 10,
 ) -> str:
     """Gets a short-lived token for another user of the issuer. `token` needs the scope `act-as`."""
-    endpoint = Endpoint(url, token, ssl)
     body = {"subject": subject, "tenant": tenant, "scopes": scopes}
-    issued = await retry(lambda: endpoint.request("/v1/tokens", body), connect_timeout)
-    return str(issued["token"])
+    async with Http(Endpoint(url, token, ssl), connect_timeout) as http:
+        return str((await http.call("POST", "/v1/tokens", body))["token"])

@@ -24,7 +24,7 @@ _MAY_HAVE_RUN = (
 async def answer_call(
     tools: dict[str, Tool], params: Frame, request: Request, *, may_have_begun: bool = False
 ) -> None:
-    """`params` are those of an `item/tool_request`. Only a read is run if it may have begun."""
+    """`params` are those of an `item/tool_request`. If it may have begun, it must be repeatable."""
     event = params["event"]
     name = event["tool_name"]
 
@@ -32,9 +32,9 @@ async def answer_call(
         answer = {"content": result.content, "isError": result.is_error, "details": result.details}
         await request("tool/respond", {"requestId": event["request_id"], **answer})
 
-    is_read = name in tools and tools[name].capability == "read"
+    is_repeatable = name in tools and tools[name].is_repeatable
     try:
-        is_unsafe = may_have_begun and not is_read
+        is_unsafe = may_have_begun and not is_repeatable
         await respond(_failure(_MAY_HAVE_RUN) if is_unsafe else await _run(tools, params))
         return
     except JangateError as error:
@@ -62,6 +62,8 @@ async def _run(tools: dict[str, Tool], params: Frame) -> ToolResult:
         run_id=event.get("run_id"),
         caller=params.get("caller"),
         traceparent=params.get("traceparent"),
+        # Only a run's calls bring a key. A turn's id is as unique as a run's.
+        idempotency_key=event.get("idempotencyKey") or f"{params['turnId']}:{event['request_id']}",
     )
     try:
         value = await tools[name].run(event.get("args"), context)

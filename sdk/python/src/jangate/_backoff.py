@@ -19,9 +19,9 @@ class Backoff:
     def __init__(self) -> None:
         self._delay = _FIRST_DELAY
 
-    async def pause(self) -> None:
+    async def pause(self, at_most: float = _LONGEST_DELAY) -> None:
         # Jitter keeps the clients of a restarted gateway from coming back all at once.
-        await asyncio.sleep(self._delay * random.uniform(0.5, 1))
+        await asyncio.sleep(min(self._delay * random.uniform(0.5, 1), at_most))
         self._delay = min(self._delay * 2, _LONGEST_DELAY)
 
     async def pause_if_flapping(self, connected_at: float) -> None:

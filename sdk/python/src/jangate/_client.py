@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 from typing import Any, Unpack, cast
 from weakref import WeakSet
 
-from ._backoff import retry
 from ._calls import Handlers
 from ._endpoint import Endpoint, Token
+from ._http import Http
 from ._lease_supply import LeaseSupply
 from ._link import Params
 from ._permissions import PermissionHandler
-from ._session import Session, SessionOptions, start_params
+from ._session import Session, SessionOptions, wire_params
 from ._settings import ConnectOptions, Settings
 from ._threads import Threads
 from ._tools import ToolFunction, toolbox
@@ -35,8 +35,8 @@ class Client:
 
     async def me(self) -> Me:
         """The user's identity, profiles, models, limits and usage."""
-        endpoint, seconds = self._supply.endpoint, self._supply.settings.reconnect_timeout
-        return cast(Me, await retry(lambda: endpoint.request("/v1/me"), seconds))
+        async with Http(self._supply.endpoint, self._supply.settings.reconnect_timeout) as http:
+            return cast(Me, await http.call("GET", "/v1/me"))
 
     async def request(self, method: str, params: Params | None = None) -> Any:
         """Calls any method. Start turns with `Session.send`, which answers their calls."""
@@ -51,7 +51,7 @@ class Client:
     ) -> Session:
         """Starts a session. On a saved thread, an option that is left out keeps its saved value."""
         handlers = Handlers(toolbox(tools or ()), on_permission)
-        params = start_params(options)
+        params = wire_params(options, SessionOptions.__optional_keys__, "session options")
         session = Session(self._supply, handlers, params=params, declares_tools=tools is not None)
         return await self._open(session)
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from websockets.exceptions import ConnectionClosed
 
+from .wire.runs import Run
+
 TIMED_OUT = 4408
 _CLOSE_KINDS = {
     1009: ("too_large", False),
@@ -48,6 +50,25 @@ class InvalidOutputError(JangateError):
         super().__init__(message, kind="invalid_output")
         # All that the model wrote in the turn.
         self.text = text
+
+
+class _RunError(JangateError):
+    def __init__(self, run: Run) -> None:
+        why = run.get("error") or {"kind": "error", "message": f"the run is {run['status']}"}
+        super().__init__(why["message"], kind=why["kind"])
+        self.run = run
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Task queues pickle the errors of their jobs."""
+        return type(self), (self.run,)
+
+
+class RunFailedError(_RunError):
+    """A run ended with an error. `kind` says which."""
+
+
+class RunCancelledError(_RunError):
+    """A run was stopped. `kind` says by what."""
 
 
 class NeverRanError(JangateError):

@@ -26,14 +26,18 @@ MAX_OPEN_REQUESTS = 4096
 _MAX_REQUEST_BYTES = 16 * 1024 * 1024 - 1024
 
 
+def to_json(value: object) -> bytes:
+    # NaN is refused here, since the gateway could not parse a frame to find its id.
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    # Text that was cut inside an emoji is common, and its half character becomes U+FFFD.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
 def encode(request_id: int | str | None, method: str, params: Params) -> bytes:
     frame = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": dict(params)}
     if request_id is None:
         del frame["id"]
-    # NaN is refused here, since the gateway could not parse the frame to find its id.
-    text = json.dumps(frame, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    # Text that was cut inside an emoji is common, and its half character becomes U+FFFD.
-    encoded = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+    encoded = to_json(frame)
     if len(encoded) > _MAX_REQUEST_BYTES:
         raise JangateError(f"{method} is over the limit of 16 MiB", kind="too_large")
     return encoded

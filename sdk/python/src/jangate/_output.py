@@ -1,4 +1,4 @@
-"""A turn's output schema: the JSON Schema that is sent, and the value that comes back."""
+"""A turn's or a run's output schema: the JSON Schema that is sent, and the value that comes back."""
 
 import json
 from collections.abc import Mapping
@@ -29,21 +29,29 @@ class OutputSchema:
         except PydanticUserError as error:
             raise TypeError(f"no schema can be derived for the output_schema {given!r}") from error
 
-    def parse(self, result: TurnResult[Any]) -> TurnResult[Any]:
-        """Converts the output to its type. That runs validators which JSON Schema cannot express."""
-        if self._adapter is None or result.stop_reason != "completed":
-            return result
+    def convert(self, output: Any, text: str) -> Any:
+        """Gives the output its type. That runs validators which JSON Schema cannot express."""
+        if self._adapter is None:
+            return output
         try:
             # As JSON, so that strict models too accept a string for a date.
-            return replace(result, output=self._adapter.validate_json(json.dumps(result.output)))
+            return self._adapter.validate_json(json.dumps(output))
         except ValidationError as error:
             reports = "; ".join(
                 f"{'/'.join(['output', *map(str, it['loc'])])}: {it['msg']}"
                 for it in error.errors()[:_MAX_REPORTED]
             )
             why = f"the model's answer does not satisfy outputSchema: {reports}"
+            raise InvalidOutputError(why, text) from None
+
+    def parse(self, result: TurnResult[Any]) -> TurnResult[Any]:
+        if result.stop_reason != "completed":
+            return result
+        try:
+            return replace(result, output=self.convert(result.output, result.text))
+        except InvalidOutputError as error:
             return replace(
-                result, stop_reason="error", kind="invalid_output", error=why, output=None
+                result, stop_reason="error", kind="invalid_output", error=str(error), output=None
             )
 
 

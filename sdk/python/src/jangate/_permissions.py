@@ -42,7 +42,10 @@ async def answer_prompt(
     prompt: PermissionPrompt,
     request: Request,
 ) -> None:
-    decision = await _ask(handler, prompt) if handler else _by_default(tools, prompt)
+    if handler:
+        decision = await _ask(handler, prompt)
+    else:
+        decision = "allow_once" if is_allowed_by_default(tools, prompt) else _NO_HANDLER
     answer = {"requestId": prompt["request_id"]}
     if isinstance(decision, Denial):
         reason, decision = str(decision.reason), "deny"
@@ -56,9 +59,10 @@ async def answer_prompt(
         log.info("a permission prompt was not answered: %s", error)
 
 
-def _by_default(tools: dict[str, Tool], prompt: PermissionPrompt) -> Decision | Denial:
+def is_allowed_by_default(tools: dict[str, Tool], prompt: PermissionPrompt) -> bool:
+    """The app's own tools need no handler, unless they are actuators."""
     allowed = {it.advertised_name for it in tools.values() if it.capability != "actuator"}
-    return "allow_once" if prompt.get("tool_name") in allowed else _NO_HANDLER
+    return prompt.get("tool_name") in allowed
 
 
 async def _ask(handler: PermissionHandler, prompt: PermissionPrompt) -> Decision | Denial:

@@ -54,18 +54,15 @@ class MessageCount(int):
     backup_thread_id: str | None = None
 
 
-def start_params(options: SessionOptions) -> dict[str, Any]:
-    params = _as_params(options, SessionOptions.__optional_keys__, "session options")
-    if "settings" in params:
-        known = ModelSettings.__optional_keys__
-        params["settings"] = _as_params(params["settings"], known, "settings")
-    return params
-
-
-def _as_params(options: Params, known: frozenset[str], what: str) -> dict[str, Any]:
+def wire_params(options: Params, known: frozenset[str], what: str) -> dict[str, Any]:
+    """The options that are not None, under their names on the wire."""
     if unknown := options.keys() - known:
         raise TypeError(f"unknown {what}: {', '.join(sorted(unknown))}")
-    return _given({to_camel(key): it for key, it in options.items()})
+    params = _given({to_camel(key): it for key, it in options.items()})
+    if "settings" in params:
+        known = ModelSettings.__optional_keys__
+        params["settings"] = wire_params(params["settings"], known, "settings")
+    return params
 
 
 def _given(params: Params) -> dict[str, Any]:

@@ -39,7 +39,7 @@ async def take_over(
     on_permission: PermissionHandler | None = None,
     **options: Unpack[ConnectOptions],
 ) -> AsyncIterator[Takeover]:
-    """Takes a lease from whoever holds it. Of the calls that were open, only reads are run."""
+    """Takes a lease from whoever holds it. Of its open calls, only those safe to repeat run."""
     client = Client(url, token, options)
     handlers = Handlers(toolbox(tools), on_permission)
     try:

@@ -27,6 +27,7 @@ _OVERRIDES = "_jangate_overrides"
 class ToolContext:
     """A tool gets this through a parameter of this type, which the model does not see."""
 
+    # In a run that this process serves, the thread's id and the run's.
     session_id: str
     turn_id: str
     # The subagent that calls, if one does.
@@ -36,6 +37,8 @@ class ToolContext:
     traceparent: str | None = None
     # Set when the call is withdrawn. A sync tool must watch it, since a thread cannot be cancelled.
     cancelled: threading.Event = field(default_factory=threading.Event)
+    # Names the call, and is the same if an `idempotent` tool gets it again.
+    idempotency_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ def tool(
     description: str | None = None,
     parameters: dict[str, Any] | None = None,
     capability: Capability | None = None,
+    idempotent: bool | None = None,
 ) -> Callable[[F], F]: ...
 def tool(
     function: ToolFunction | None = None,
@@ -69,6 +73,7 @@ def tool(
     description: str | None = None,
     parameters: dict[str, Any] | None = None,
     capability: Capability | None = None,
+    idempotent: bool | None = None,
 ) -> Any:
     """Overrides what would be derived from a function, which stays callable as before."""
     given = {
@@ -76,6 +81,7 @@ def tool(
         "description": description,
         "parameters": parameters,
         "capability": capability,
+        "idempotent": idempotent,
     }
     overrides = {key: value for key, value in given.items() if value is not None}
 
@@ -116,6 +122,10 @@ class Tool:
     @property
     def capability(self) -> Capability | None:
         return self.declaration.get("capability")
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.capability == "read" or bool(self.declaration.get("idempotent"))
 
     @property
     def advertised_name(self) -> str:
