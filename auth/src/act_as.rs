@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jangate_config::{Auth, for_tenant, is_privileged};
+use jangate_config::{Auth, is_privileged};
 use jangate_protocol::excerpt;
 use jangate_protocol::gateway::Owner;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 
-use crate::issuer::rejection;
+use crate::issuer::{admits, rejection, settings_of};
 use crate::local::random;
 use crate::token::Token;
 use crate::{Identity, LOCAL_ISSUER, LocalKey, Rejected};
@@ -29,7 +29,7 @@ pub struct Actor {
     /// The id of the token with which it asked.
     pub token_id: Option<String>,
     /// That token's `iss`.
-    signed_by: String,
+    pub(crate) signed_by: String,
 }
 
 impl Actor {
@@ -45,13 +45,8 @@ fn issuer_of_users(auth: &Auth, iss: &str, tenant: Option<&str>) -> Option<Strin
     if iss == LOCAL_ISSUER {
         return (auth.act_as && auth.accepts_local_tokens()).then(|| LOCAL_ISSUER.into());
     }
-    // As at a sign-in, a table for one tenant wins over a table for all.
-    let issuer = auth.issuers.iter().find(|it| it.issuer == iss);
-    let issuer = issuer.or_else(|| auth.issuers.iter().find(|it| it.tenant_in(iss).is_some()))?;
-    let is_admitted = issuer.tenant_claim.is_some() == tenant.is_some()
-        && tenant.is_none_or(|tenant| issuer.admits_tenant(tenant))
-        && for_tenant(&issuer.issuer, tenant) == iss;
-    (issuer.act_as && is_admitted).then(|| issuer.name_of_users(tenant))
+    let issuer = settings_of(auth, iss).filter(|it| it.act_as && admits(it, iss, tenant))?;
+    Some(issuer.name_of_users(tenant))
 }
 
 /// The user and the scopes that a back end asks for.

@@ -43,6 +43,14 @@ pub(crate) fn check_type(
     refused.map_or(Ok(()), |name| Err(Rejected::WrongType(name)))
 }
 
+pub(crate) fn check_required_scope(issuer: &Issuer, scopes: &[String]) -> Result<(), Rejected> {
+    let required = &issuer.require_scope;
+    if !required.is_empty() && !required.iter().any(|scope| scopes.contains(scope)) {
+        return Err(Rejected::MissingScope(required.clone()));
+    }
+    Ok(())
+}
+
 pub(crate) fn identity(issuer: &Issuer, claims: &Value) -> Result<Identity, Rejected> {
     let present =
         |name: &str| claim(claims, name).ok_or_else(|| Rejected::MissingClaim(name.into()));
@@ -84,10 +92,7 @@ pub(crate) fn identity(issuer: &Issuer, claims: &Value) -> Result<Identity, Reje
     });
     let (scopes, ungranted_scopes): (Vec<_>, _) =
         scopes.map(String::from).partition(|scope| issuer.may_grant(scope));
-    let required = &issuer.require_scope;
-    if !required.is_empty() && !required.iter().any(|scope| scopes.contains(scope)) {
-        return Err(Rejected::MissingScope(required.clone()));
-    }
+    check_required_scope(issuer, &scopes)?;
     let forwarded = issuer
         .forward_claims
         .iter()

@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use crate::Actor;
 
-/// Only a [`crate::Verifier`] can make one, so code that takes an `Identity` cannot skip the check.
+/// Only a [`crate::Verifier`] can make one, or a [`crate::Grant`] of one that it made. So code that
+/// takes an `Identity` cannot skip the check.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Identity {

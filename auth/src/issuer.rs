@@ -27,14 +27,31 @@ pub(crate) struct TrustedIssuer {
     leeway: u64,
 }
 
+pub(crate) fn local_settings() -> Issuer {
+    Issuer {
+        issuer: LOCAL_ISSUER.into(),
+        audience: vec![LOCAL_ISSUER.into()],
+        grants: vec!["admin".into(), "tools:*".into()],
+        ..Issuer::default()
+    }
+}
+
+/// The table for tokens with this `iss`. As at a sign-in, one for a tenant wins over one for all.
+pub(crate) fn settings_of<'a>(auth: &'a Auth, iss: &str) -> Option<&'a Issuer> {
+    let exact = auth.issuers.iter().find(|it| it.issuer == iss);
+    exact.or_else(|| auth.issuers.iter().find(|it| it.tenant_in(iss).is_some()))
+}
+
+/// Whether a user in `tenant` could sign in by this table, with a token from `iss`.
+pub(crate) fn admits(issuer: &Issuer, iss: &str, tenant: Option<&str>) -> bool {
+    issuer.tenant_claim.is_some() == tenant.is_some()
+        && tenant.is_none_or(|tenant| issuer.admits_tenant(tenant))
+        && for_tenant(&issuer.issuer, tenant) == iss
+}
+
 impl TrustedIssuer {
     pub(crate) fn local(key: &LocalKey) -> Result<Self, String> {
-        let settings = Issuer {
-            issuer: LOCAL_ISSUER.into(),
-            audience: vec![LOCAL_ISSUER.into()],
-            grants: vec!["admin".into(), "tools:*".into()],
-            ..Issuer::default()
-        };
+        let settings = local_settings();
         Ok(Self { settings, keys: Keys::Fixed(Key::from_secret(&key.secret)?), leeway: 0 })
     }
 

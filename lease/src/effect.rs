@@ -23,6 +23,10 @@ pub enum Effect {
     CallToolHost(Box<HostCall>),
     /// Answer the HTTP request that brought this id.
     Reply(RequestId, Bytes),
+    /// A session has ended, so its owner has room for another.
+    SessionEnded,
+    /// The child has deleted this thread for a client that speaks the RPC.
+    ThreadDeleted(String),
     /// Log a line of the child's that was not passed on.
     LogStrayLine(Bytes),
     Observe(LeaseEvent),
@@ -44,6 +48,11 @@ pub enum LeaseEvent {
         stop_reason: StopReason,
         failure: Option<FailureKind>,
         /// The model tokens that were charged for it.
+        tokens: u64,
+    },
+    /// In place of [`Self::TurnEnded`], for a run's turn that another lease can continue. Its calls
+    /// to the client stay open, and so are not reported as cancelled.
+    TurnPaused {
         tokens: u64,
     },
     ToolRequested {

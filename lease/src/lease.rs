@@ -202,7 +202,11 @@ impl Lease {
         };
         self.lifetime.note_activity();
         match purpose {
+            Purpose::Initialize if self.conversation.serves_run() => {}
             Purpose::Initialize => line = without_checkpoints(line),
+            Purpose::ContinueTurn => {
+                line = self.conversation.continued(id, response, line, self.now, &mut self.out);
+            }
             Purpose::ReadThread => self.intake().thread_read(id, response),
             purpose => self.conversation.answered(id, purpose, response, self.now, &mut self.out),
         }
@@ -218,6 +222,13 @@ impl Lease {
 
     pub fn tool_host_answered(&mut self, call: CallId, answer: ToolAnswer) {
         self.conversation.tool_host_answered(call, answer, &mut self.out);
+    }
+
+    /// While this is set, a run's turn is not continued, and a queued run's session is not started.
+    /// It is for tool hosts that have yet to connect to a gateway which has just started.
+    pub fn set_awaits_tool_hosts(&mut self, awaits: bool) {
+        self.conversation.set_awaits_tool_hosts(awaits);
+        self.intake().advance();
     }
 
     // Resuming.

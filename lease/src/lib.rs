@@ -13,7 +13,7 @@
 //! │  ├─ Policy       what the profile allows, and rewrites
 //! │  ├─ Sessions     the live sessions, with their toolsets
 //! │  ├─ TurnSlot     the one turn, its step limit and its deadlines
-//! │  ├─ Calls        tool calls and prompts, each of which ends once
+//! │  ├─ Calls        tool calls and prompts, each of which ends once, a continued turn's too
 //! │  └─ Spending     model tokens and the frame rate, charged to the owner's quota
 //! ├─ Outgoing        all that leaves the lease
 //! │  ├─ Requests     ids in flight, each of which is answered once

@@ -15,6 +15,9 @@ const RESERVED_NAMES: &str = "read ls find grep write edit shell bash web_search
     dispatch_subagent list_subagents message_subagent stop_subagent create_subagent \
     monitor ask todo";
 
+/// A frontend cannot know the reserved names, so its tool with one is declared with this after it.
+const FRONTEND_SUFFIX: &str = "-in-frontend";
+
 /// The longest tool name that providers allow.
 const MAX_NAME: usize = 64;
 
@@ -167,7 +170,7 @@ pub fn check_declarations<D, T>(
             Err(InvalidDeclaration::EmptyName)
         } else if name.chars().any(char::is_control) {
             Err(InvalidDeclaration::ControlCharacter { name: name.into() })
-        } else if RESERVED_NAMES.split(' ').any(|reserved| reserved == name) {
+        } else if is_reserved(name) {
             Err(InvalidDeclaration::ReservedName { name: name.into() })
         } else if !has_object_schema {
             Err(InvalidDeclaration::SchemaIsNoObject { name: name.into() })
@@ -181,6 +184,25 @@ pub fn check_declarations<D, T>(
     placed
         .map(|(index, it)| check(it).map_err(|why| InvalidTools::Declaration { index, why }))
         .collect()
+}
+
+fn is_reserved(name: &str) -> bool {
+    RESERVED_NAMES.split(' ').any(|reserved| reserved == name)
+}
+
+/// True too for a reserved name that already has suffixes, so that no two tools get one name.
+fn needs_suffix(name: &str) -> bool {
+    is_reserved(name.trim_end_matches(FRONTEND_SUFFIX))
+}
+
+/// The name that the runtime is given for a frontend's tool.
+pub fn declared_name(name: &str) -> String {
+    if needs_suffix(name) { format!("{name}{FRONTEND_SUFFIX}") } else { name.into() }
+}
+
+/// The reverse of [`declared_name`].
+pub fn page_name(declared: &str) -> &str {
+    declared.strip_suffix(FRONTEND_SUFFIX).filter(|name| needs_suffix(name)).unwrap_or(declared)
 }
 
 /// The name under which the model sees the host tool `name`.

@@ -103,6 +103,9 @@ mod tests {
     #[test]
     fn the_latest_possible_expiry_does_not_overflow() {
         let now = Instant::now();
-        assert_eq!(token(u64::MAX, now).check(now), Standing::Good);
+        let mut of_a_grant = token(u64::MAX, now);
+        of_a_grant.renew(token(u64::MAX, now));
+        assert_eq!(of_a_grant.check(now + LONGEST / 2), Standing::Good);
+        assert!(of_a_grant.deadline() <= now + LONGEST);
     }
 }

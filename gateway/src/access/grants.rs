@@ -1,28 +1,39 @@
 //! Judging stored grants by the config and the revocations in force.
-#![allow(unused, clippy::todo)]
 
 use jangate_auth::{Grant, Identity};
-use jangate_protocol::gateway::Refusal;
+use jangate_protocol::gateway::{ErrorKind, Refusal};
 
 use super::Access;
+use super::revocations::Changes;
 
 impl Access {
     /// The identity that a grant stands for today. It never expires.
     pub(crate) fn honour(&self, grant: &Grant) -> Result<Identity, Refusal> {
-        todo!()
+        let admitted = grant.as_admitted();
+        let today = grant.under(&self.config.get().auth).map_err(|why| {
+            let refusal = ErrorKind::Unauthenticated.because(why.to_string());
+            admitted.attribute(Refusal { cause: why.cause(), ..refusal })
+        })?;
+        // A change of `same_as` gives the user another name, and either may be the revoked one.
+        for Identity { owner, token_id, actor, .. } in [&admitted, &today] {
+            self.revocations.check(owner, token_id.as_deref(), actor.as_deref())?;
+        }
+        Ok(today)
     }
 
     /// Each change may have made [`Self::honour`] refuse a grant: it is a revocation, or a reload.
     pub(crate) fn grant_changes(&self) -> GrantChanges {
-        todo!()
+        GrantChanges(self.revocations.changes())
     }
 }
 
-pub(crate) struct GrantChanges;
+pub(crate) struct GrantChanges(Changes);
 
 impl GrantChanges {
     /// Waits for a change since the last call, or since this was made. Cancel safe.
     pub(crate) async fn changed(&mut self) {
-        todo!()
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
     }
 }

@@ -47,6 +47,18 @@ pub(crate) struct Access {
     recent_tokens: RecentTokens,
 }
 
+/// The profile of that name, or the default one, whoever may use it.
+pub(crate) fn find_any_profile<P>(
+    name: Option<&str>,
+    find: impl FnOnce(&str) -> Option<P>,
+) -> Result<P, Refusal> {
+    let name = name.unwrap_or(DEFAULT_PROFILE);
+    find(name).ok_or_else(|| {
+        let why = format!("there is no profile `{}`; use ?profile=NAME", excerpt(name, 64));
+        ErrorKind::Forbidden.because(why)
+    })
+}
+
 impl Access {
     pub(crate) fn new(
         config: CurrentConfig,
@@ -111,11 +123,7 @@ impl Access {
         settings_of: fn(&P) -> &Profile,
     ) -> Result<Arc<P>, Refusal> {
         self.check_again(caller)?;
-        let name = name.unwrap_or(DEFAULT_PROFILE);
-        let profile = find(name).ok_or_else(|| {
-            let why = format!("there is no profile `{}`; use ?profile=NAME", excerpt(name, 64));
-            caller.attribute(ErrorKind::Forbidden.because(why))
-        })?;
+        let profile = find_any_profile(name, find).map_err(|it| caller.attribute(it))?;
         require_scope(caller, settings_of(&profile).scope.as_deref()).map(|()| profile)
     }
 

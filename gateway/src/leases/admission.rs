@@ -5,27 +5,22 @@ use std::time::{Duration, Instant};
 
 use jangate_auth::Identity;
 use jangate_config::Profile;
-use jangate_lease::policy::{Policy, check_method};
+use jangate_lease::policy::{ClientKind, Policy, check_method};
 use jangate_lease::{Lease, Offload, Settings};
-use jangate_protocol::gateway::{Refusal, ResumableResult};
-use jangate_protocol::rpc::method;
+use jangate_protocol::gateway::{ErrorKind, Refusal, ResumableResult};
 
 use super::attachments::{Attachments, Bearer};
 use super::driver::{Driver, Keeping};
-use super::{Attachment, LeaseHandle, Leases};
+use super::{Attachment, LeaseHandle, Leases, Purpose, Urgency};
+use crate::access::find_any_profile;
 use crate::clock::since_epoch;
 use crate::offload::block_if_large;
-use crate::pool::KeepFor;
+use crate::pool::{KeepFor, PooledProfile};
 use crate::quota::HeldLease;
-use crate::telemetry::{Observer, TraceParent};
+use crate::telemetry::{LeaseNames, Observer, TraceParent};
 
-/// A user whose leases are all taken can still make this many requests about threads at once.
-const EXTRA_THREAD_LEASES: usize = 4;
 /// Long enough for someone to click through their threads.
 const THREAD_CHILD_KEPT: Duration = Duration::from_secs(30);
-
-/// The methods that a run amounts to.
-pub(crate) const A_TURN: &[&str] = &[method::SESSION_START, method::TURN_START];
 
 pub(crate) struct LeaseRequest<'a> {
     pub(crate) caller: Identity,
@@ -33,28 +28,6 @@ pub(crate) struct LeaseRequest<'a> {
     pub(crate) profile: Option<&'a str>,
     pub(crate) trace: Option<TraceParent>,
     pub(crate) purpose: Purpose,
-}
-
-pub(crate) enum Purpose {
-    /// The caller speaks the RPC, and the lease judges each of their methods.
-    Rpc,
-    /// The gateway runs one turn for the caller. `chat` is a digest of the chat's id, if it is a chat's.
-    /// The run, and not its lease, watches the caller's grant and times their answers.
-    Run { run_id: String, chat: Option<String>, urgency: super::Urgency },
-    /// The gateway makes one request about threads for the caller, which amounts to `methods`.
-    Threads { methods: Vec<&'static str> },
-}
-
-impl Purpose {
-    /// What the profile's `methods` judge at admission. When the gateway is the lease's client,
-    /// these stand for whichever methods it then uses to get the work done.
-    fn methods(&self) -> &[&str] {
-        match self {
-            Self::Rpc => &[],
-            Self::Run { .. } => A_TURN,
-            Self::Threads { methods } => methods,
-        }
-    }
 }
 
 pub(crate) fn check_methods(
@@ -88,6 +61,9 @@ impl NewLease {
 
 impl Leases {
     /// Checks the token, the profile and the user's limits, and then takes a child from the pool.
+    ///
+    /// A lack of room is `QuotaExceeded` or `NoCapacity`. Unless the lease is for the foreground,
+    /// nothing else is: any other reason why it gets no child is `RuntimeExited`.
     pub(crate) async fn open(&self, request: LeaseRequest<'_>) -> Result<NewLease, Refusal> {
         let caller = request.caller.clone();
         self.admit(request).await.map_err(|refusal| caller.attribute(refusal))
@@ -96,26 +72,23 @@ impl Leases {
     async fn admit(&self, request: LeaseRequest<'_>) -> Result<NewLease, Refusal> {
         let LeaseRequest { caller, profile, trace, purpose } = request;
         let (config, owner) = (self.config.get(), &caller.owner);
-        // The profile comes from the pool, so that the lease's policy and its child are one version.
-        let find = |name: &str| self.pool.profile(name);
-        let pooled = self.access.find_profile(&caller, profile, find, |it| it.profile())?;
+        let (client, urgency) = (purpose.client(), purpose.urgency());
+        let pooled = self.find_profile(&caller, profile, urgency)?;
         let profile = pooled.profile().clone();
         check_methods(&profile, &caller, purpose.methods())?;
 
         let (handle, commands) = LeaseHandle::new();
-        let (limit, chat) = match (config.limits.leases_per_user, &purpose) {
-            (limit @ 1.., Purpose::Threads { .. }) => {
-                (limit.saturating_add(EXTRA_THREAD_LEASES), None)
-            }
-            (limit, Purpose::Run { chat, .. }) => (limit, chat.clone()),
-            (limit, _) => (limit, None),
+        let (run, chat) = match &purpose {
+            Purpose::Run { run_id, chat, .. } => (Some(run_id.clone()), chat.clone()),
+            Purpose::Rpc | Purpose::Threads { .. } => (None, None),
         };
         let started_at = since_epoch().as_secs();
         let held =
             HeldLease { id: handle.id().into(), profile: profile.name.clone(), started_at, chat };
-        let permit = self.quota.take_lease(owner, held, limit).await?;
+        let (room, took_offer) =
+            self.take_users_room(owner, held, &purpose, &config.limits).await?;
         let registration =
-            self.registry.register(handle.clone(), owner.clone(), profile.clone(), permit);
+            self.registry.register(handle.clone(), owner.clone(), profile.clone(), room);
         // This comes after registering, so that a drain either refuses this lease or finds it.
         if self.shutdown.draining.is_cancelled() {
             return Err(Refusal::draining());
@@ -131,33 +104,45 @@ impl Leases {
         });
         let child = match keep_for.as_ref().and_then(|it| self.pool.take_kept(it)) {
             Some(kept) => kept,
-            None => self.pool.lease(&pooled, state).await?,
+            None => {
+                let slot = self.take_slot(urgency, took_offer, &config).await?;
+                let child = self.pool.lease(&pooled, slot, state).await;
+                child.map_err(|refusal| with_room_at_hand(refusal, urgency))?
+            }
         };
         if matches!(purpose, Purpose::Threads { .. }) {
             // A few reads of a long thread fill every core, and live turns would wait behind them.
             jangate_os::lower_priority(child.pid);
         }
+        let names = LeaseNames { lease: handle.id().into(), run };
         let observer =
-            Observer::new(handle.id(), &caller, &profile.name, child.pid, asked.elapsed(), trace);
+            Observer::new(names, &caller, &profile.name, child.pid, asked.elapsed(), trace);
         let policy = Policy {
             workspace: pooled.users.workspace(owner),
             profile: profile.clone(),
             capabilities: child.capabilities,
             toolsets: self.tool_hosts.for_lease(Arc::new(handle.clone())),
             quota: self.quota.account(owner),
-            serves_route: !matches!(purpose, Purpose::Rpc),
+            client,
         };
-        let driver = Box::new(Driver {
+        let reconnecting = matches!(client, ClientKind::Run { .. })
+            .then(|| self.tool_hosts.reconnecting(&profile))
+            .flatten();
+        let mut driver = Box::new(Driver {
             child,
             max_child_line: pooled.max_child_line(),
             commands,
             registration: Some(registration),
+            room_changes: self.pool.room_changes.clone(),
+            deleted_threads: self.deleted_threads.clone(),
             preparing: None,
+            reconnecting,
             buffer_limit: self.buffer_limit.clone(),
             buffer_use: self.buffer_limit.track(owner),
             observer,
             access: self.access.clone(),
             user: self.access.watch_user(owner),
+            watches_caller: !client.is_run(),
             shutdown: self.shutdown.clone(),
             keeping: keep_for.map(|keep_for| {
                 Box::new(Keeping { pool: self.pool.clone(), keep_for, asker: None })
@@ -171,6 +156,29 @@ impl Leases {
             ),
             attachments: Attachments::new(Bearer::new(caller, profile)),
         });
+        driver.lease.set_awaits_tool_hosts(driver.reconnecting.is_some());
         Ok(NewLease { driver, handle })
+    }
+
+    /// The profile comes from the pool, so that the lease's policy and its child are one version.
+    fn find_profile(
+        &self,
+        caller: &Identity,
+        name: Option<&str>,
+        urgency: Urgency,
+    ) -> Result<Arc<PooledProfile>, Refusal> {
+        let find = |name: &str| self.pool.profile(name);
+        match urgency {
+            Urgency::Closing => find_any_profile(name, find),
+            _ => self.access.find_profile(caller, name, find, |it| it.profile()),
+        }
+    }
+}
+
+/// A queued run that takes this for a lack of room would wait for a change that may never come.
+fn with_room_at_hand(refusal: Refusal, urgency: Urgency) -> Refusal {
+    match refusal.kind == ErrorKind::NoCapacity && urgency != Urgency::Foreground {
+        true => Refusal { kind: ErrorKind::RuntimeExited, ..refusal },
+        false => refusal,
     }
 }

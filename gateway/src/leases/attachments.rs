@@ -74,7 +74,8 @@ impl Bearer {
 
 pub(super) struct Attachments {
     pub(super) bearer: Bearer,
-    attached: Vec<(Box<dyn Attachment>, TokenWatch)>,
+    /// Each with its token, unless it is a run.
+    attached: Vec<(Box<dyn Attachment>, Option<TokenWatch>)>,
     /// The one attachment is a WebSocket, which shares the lease with nobody.
     is_socket: bool,
     /// HTTP requests that wait for their answer.
@@ -89,7 +90,7 @@ impl Attachments {
         Self { bearer, attached, is_socket: false, callers, closing }
     }
 
-    pub(super) fn attach_socket(&mut self, socket: Box<dyn Attachment>, token: TokenWatch) {
+    pub(super) fn attach_socket(&mut self, socket: Box<dyn Attachment>, token: Option<TokenWatch>) {
         self.close_all(&Refusal::taken_over().into(), &Outbox::default());
         (self.attached, self.is_socket) = (vec![(socket, token)], true);
     }
@@ -109,7 +110,7 @@ impl Attachments {
             self.closing.push(oldest.close(Refusal::taken_over().into(), &Outbox::default()));
         }
         self.is_socket = false;
-        self.attached.push((listener, token));
+        self.attached.push((listener, Some(token)));
         Ok(())
     }
 
@@ -171,7 +172,9 @@ impl Attachments {
             && let Some((attachment, token)) = self.attached.get_mut(index)
         {
             let mut exchange = || {
-                while let Poll::Ready(warning) = token.poll(cx, now)? {
+                while let Some(token) = token
+                    && let Poll::Ready(warning) = token.poll(cx, now)?
+                {
                     attachment.notify(&warning);
                 }
                 attachment.exchange(cx, lease, &mut self.bearer, now)
@@ -196,7 +199,7 @@ impl Attachments {
     /// Applies a refreshed token, and says whether there was one.
     pub(super) fn renew_tokens(&mut self) -> bool {
         let is_refreshed = std::mem::take(&mut self.bearer.is_refreshed);
-        for (_, token) in self.attached.iter_mut().filter(|_| is_refreshed) {
+        for token in self.attached.iter_mut().filter(|_| is_refreshed).flat_map(|(_, it)| it) {
             token.renew(&self.bearer.identity, self.is_socket);
         }
         is_refreshed

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use jangate_auth::Identity;
 use jangate_lease::toolsets::HostCall;
 use jangate_lease::{Effect, Lease, Outbox};
@@ -19,7 +19,7 @@ use jangate_protocol::gateway::{Caller, Close, Refusal, close};
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::lines::Line;
 use tokio::io::AsyncWrite;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
@@ -27,7 +27,7 @@ use super::attachments::Attachments;
 use super::buffer::BufferUse;
 use super::handle::Command;
 use super::registry::Registration;
-use super::{Attachment, BufferLimit, Commands};
+use super::{Attachment, BufferLimit, Commands, DeletedThread, DeletedThreads};
 use crate::access::{Access, TokenWatch};
 use crate::offload::block_if_large;
 use crate::pool::{Child, KeepFor, Pool, prepare_project};
@@ -43,13 +43,19 @@ pub(super) struct Driver {
     pub(super) commands: Commands,
     /// Given up as soon as the lease ends, so that its owner can reconnect at once.
     pub(super) registration: Option<Registration>,
+    pub(super) room_changes: watch::Sender<()>,
+    pub(super) deleted_threads: Arc<DeletedThreads>,
     pub(super) preparing: Option<JoinHandle<Result<(), RpcError>>>,
+    /// Ready once a run need wait no longer for its tool hosts.
+    pub(super) reconnecting: Option<BoxFuture<'static, ()>>,
     pub(super) buffer_limit: Arc<BufferLimit>,
     pub(super) buffer_use: BufferUse,
     pub(super) observer: Observer,
     pub(super) access: Arc<Access>,
     /// A revoked user loses the lease. A revoked token loses only its connections.
     pub(super) user: TokenWatch,
+    /// False for a run. It watches its own grant, and needs the lease to save its turn when that ends.
+    pub(super) watches_caller: bool,
     pub(super) shutdown: Shutdown,
     /// `None` if the child ends with its lease, whatever the client asks.
     pub(super) keeping: Option<Box<Keeping>>,
@@ -67,7 +73,8 @@ impl Driver {
     /// Runs the lease, with a client attached or with none yet, until its child has exited or is kept.
     pub(super) fn spawn(mut self: Box<Self>, socket: Option<Box<dyn Attachment>>) {
         if let Some(socket) = socket {
-            let token = self.access.watch_token(self.attachments.bearer.identity());
+            let identity = self.attachments.bearer.identity();
+            let token = self.watches_caller.then(|| self.access.watch_token(identity));
             self.attachments.attach_socket(socket, token);
         }
         self.shutdown.leases.clone().spawn(async move {
@@ -110,7 +117,8 @@ impl Driver {
             let now = Instant::now();
             self.lease.set_time(now);
             self.lease.set_queue_limit(self.buffer_use.queue_limit());
-            if self.lease.is_open()
+            if self.watches_caller
+                && self.lease.is_open()
                 && let Poll::Ready(Err(revoked)) = self.user.poll(cx, now)
             {
                 self.lease.revoke(revoked);
@@ -122,6 +130,7 @@ impl Driver {
             let moved = has_command
                 | self.attachments.renew_tokens()
                 | self.finish_preparing(cx)
+                | self.finish_reconnecting(cx)
                 | self.read_stdout(cx)
                 | self.attachments.exchange(cx, &mut self.lease, now)
                 | self.write_stdin(cx);
@@ -151,7 +160,7 @@ impl Driver {
         match *command {
             Command::Resume { identity, received, then } => {
                 if let Some(socket) = then(lease.resume(received)) {
-                    attachments.attach_socket(socket, access.watch_token(&identity));
+                    attachments.attach_socket(socket, Some(access.watch_token(&identity)));
                     attachments.bearer.replace(identity);
                 }
             }
@@ -211,6 +220,14 @@ impl Driver {
         true
     }
 
+    fn finish_reconnecting(&mut self, cx: &mut Context<'_>) -> bool {
+        let is_over = self.reconnecting.take_if(|it| it.poll_unpin(cx).is_ready()).is_some();
+        if is_over {
+            self.lease.set_awaits_tool_hosts(false);
+        }
+        is_over
+    }
+
     fn read_stdout(&mut self, cx: &mut Context<'_>) -> bool {
         if !self.lease.wants_child_frames() {
             return false;
@@ -268,6 +285,13 @@ impl Driver {
                 }
                 Effect::Notify(notice) => self.attachments.notify(&notice),
                 Effect::Reply(id, response) => self.attachments.reply(&id, response),
+                Effect::SessionEnded => self.room_changes.send_replace(()),
+                Effect::ThreadDeleted(thread_id) => {
+                    let bearer = &self.attachments.bearer;
+                    let owner = bearer.identity().owner.clone();
+                    let storage = bearer.profile().storage.name.clone();
+                    self.deleted_threads.report(DeletedThread { owner, storage, thread_id });
+                }
                 Effect::LogStrayLine(line) => {
                     block_if_large(line.len(), || self.child.stdout.log.line(&line))
                 }
@@ -294,6 +318,7 @@ impl Driver {
 
     fn end(&mut self, close: &Close, last_frames: &Outbox) {
         self.registration = None;
+        self.room_changes.send_replace(());
         if !self.keeps_child() {
             self.child.release();
         }

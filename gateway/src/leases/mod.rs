@@ -5,12 +5,15 @@
 mod admission;
 mod attachments;
 mod buffer;
+mod deleted_threads;
 mod driver;
 mod event_stream;
-mod for_runs;
 mod handle;
 mod holds;
+mod offers;
+mod purpose;
 mod registry;
+mod room;
 mod websocket;
 
 use std::sync::Arc;
@@ -19,14 +22,18 @@ use jangate_auth::Identity;
 use jangate_config::{Limits, Profile};
 use jangate_protocol::gateway::{Owner, Refusal};
 
-pub(crate) use self::admission::{A_TURN, LeaseRequest, NewLease, Purpose, check_methods};
+pub(crate) use self::admission::{LeaseRequest, NewLease, check_methods};
 pub(crate) use self::attachments::{Attachment, Bearer};
 use self::buffer::BufferLimit;
 pub(crate) use self::buffer::Reservation;
+pub(crate) use self::deleted_threads::DeletedThread;
+use self::deleted_threads::DeletedThreads;
 pub(crate) use self::event_stream::EventStream;
-pub(crate) use self::for_runs::{DeletedThread, Offer, Urgency};
 use self::handle::Commands;
 pub(crate) use self::handle::LeaseHandle;
+pub(crate) use self::offers::Offer;
+use self::offers::Offers;
+pub(crate) use self::purpose::{A_TURN, Purpose, Urgency};
 pub(crate) use self::registry::LiveLease;
 use self::registry::Registry;
 pub(crate) use self::websocket::SocketAttachment;
@@ -39,6 +46,8 @@ use crate::tools::ToolHosts;
 
 pub(crate) struct Leases {
     registry: Registry,
+    offers: Offers,
+    deleted_threads: Arc<DeletedThreads>,
     buffer_limit: Arc<BufferLimit>,
     config: CurrentConfig,
     access: Arc<Access>,
@@ -59,8 +68,19 @@ impl Leases {
     ) -> Self {
         let limits = &config.get().limits;
         let buffer_limit = BufferLimit::new(limits.lease_buffer, limits.total_buffer);
-        let registry = Registry::default();
-        Self { registry, buffer_limit, config, access, quota, pool, tool_hosts, shutdown }
+        let (registry, offers, deleted_threads) = Default::default();
+        Self {
+            registry,
+            offers,
+            deleted_threads,
+            buffer_limit,
+            config,
+            access,
+            quota,
+            pool,
+            tool_hosts,
+            shutdown,
+        }
     }
 
     /// The caller's own lease, if they may still go on with it.

@@ -9,7 +9,7 @@ use jangate_protocol::gateway::Owner;
 use tokio::sync::Semaphore;
 
 use super::LeaseHandle;
-use crate::quota::LeasePermit;
+use super::room::UsersRoom;
 
 /// How many HTTP requests one lease may have open. Each can hold a whole frame in memory.
 const MAX_POSTS: usize = 32;
@@ -30,7 +30,7 @@ pub(super) struct Registry(Arc<DashMap<String, Arc<LiveLease>>>);
 pub(super) struct Registration {
     registry: Registry,
     handle: LeaseHandle,
-    _permit: LeasePermit,
+    _room: UsersRoom,
 }
 
 impl Registry {
@@ -39,12 +39,12 @@ impl Registry {
         handle: LeaseHandle,
         owner: Owner,
         profile: Arc<Profile>,
-        permit: LeasePermit,
+        room: UsersRoom,
     ) -> Registration {
         let (started, posts) = (SystemTime::now(), Semaphore::new(MAX_POSTS));
         let lease = LiveLease { handle: handle.clone(), owner, profile, started, posts };
         self.0.insert(handle.id().into(), Arc::new(lease));
-        Registration { registry: self.clone(), handle, _permit: permit }
+        Registration { registry: self.clone(), handle, _room: room }
     }
 
     /// Another user's lease looks the same as one that does not exist.

@@ -32,7 +32,7 @@ pub(super) fn max_children(config: &Config) -> Result<usize, ConfigError> {
 }
 
 /// A lease's right to one child. It is free again once that child has been reaped.
-pub(super) type Slot = OwnedSemaphorePermit;
+pub(crate) type Slot = OwnedSemaphorePermit;
 
 pub(super) struct Slots {
     max: AtomicUsize,
@@ -49,6 +49,11 @@ impl Slots {
 
     pub(super) fn any_free(&self) -> bool {
         self.free.available_permits() > 0
+    }
+
+    /// How many are free, and how many there are.
+    pub(super) fn free_and_max(&self) -> (usize, usize) {
+        (self.free.available_permits(), self.max.load(Ordering::Relaxed))
     }
 
     pub(super) fn try_take(&self) -> Option<Slot> {

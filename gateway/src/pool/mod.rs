@@ -6,6 +6,7 @@ mod homes;
 mod kept;
 mod manager;
 mod readiness;
+mod room;
 mod scheduler;
 mod setup;
 mod spec;
@@ -24,6 +25,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::capacity::Slot;
 use self::capacity::Slots;
 pub(crate) use self::child::Child;
 pub(crate) use self::homes::Homes;
@@ -64,6 +66,8 @@ pub(crate) struct Pool {
     status: watch::Receiver<PoolStatus>,
     manager: mpsc::Sender<Message>,
     slots: Slots,
+    /// Told when a lease's slot is free again. The leases tell it of their own room too.
+    pub(crate) room_changes: watch::Sender<()>,
     kept: std::sync::Mutex<VecDeque<KeptChild>>,
     homes: Arc<Homes>,
     /// Held while a readiness probe checks the folders.
@@ -82,10 +86,17 @@ impl Pool {
         let (manager, messages) = mpsc::channel(QUEUED_MESSAGES);
         let (slots, homes) = (Slots::new(setup.max), Arc::new(homes));
         let (setup, setups) = watch::channel(Arc::new(setup));
-        let shared = Shared { homes: homes.clone(), spawner, config, manager: manager.clone() };
+        let room_changes = watch::Sender::new(());
+        let shared = Shared {
+            homes: homes.clone(),
+            spawner,
+            config,
+            manager: manager.clone(),
+            room_changes: room_changes.clone(),
+        };
         let (status, task) = Manager::spawn(shared, setups, messages, stopping);
         let (kept, checking_folders) = Default::default();
-        (Self { setup, status, manager, slots, kept, homes, checking_folders }, task)
+        (Self { setup, status, manager, slots, room_changes, kept, homes, checking_folders }, task)
     }
 
     /// Changes to a reloaded config. Spares are replaced, kept children end, and leased ones go on.
@@ -93,6 +104,8 @@ impl Pool {
         self.slots.resize(setup.max);
         self.setup.send_replace(Arc::new(setup));
         self.kept().clear();
+        // The reload may have raised a limit.
+        self.room_changes.send_replace(());
     }
 
     pub(crate) fn setup(&self) -> Arc<PoolSetup> {
@@ -114,17 +127,15 @@ impl Pool {
     pub(crate) async fn lease(
         &self,
         profile: &Arc<PooledProfile>,
+        slot: Slot,
         state: PathBuf,
     ) -> Result<Child, Refusal> {
-        let full = || ErrorKind::NoCapacity.because("every runtime is in use; try again shortly");
+        let late =
+            |_| ErrorKind::NoCapacity.because("no runtime started in time; try again shortly");
         let settings = &profile.spec.pool;
-        let slot = match self.slots.try_take().or_else(|| self.evict_kept()) {
-            Some(slot) => slot,
-            None => self.slots.wait_for_one(settings.wait_timeout).await.ok_or_else(full)?,
-        };
         // Long enough for the children that are already starting, and then for one more.
         let linked = timeout(2 * settings.start_timeout, self.take_linked(profile, state));
-        let mut child = linked.await.map_err(|_| full())??;
+        let mut child = linked.await.map_err(late)??;
         child.slot = Some(slot);
         Ok(child)
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use jangate_config::{Config, ConfigError, Profile};
-use jangate_lease::policy::frontend_tools;
+use jangate_lease::policy::declared_frontend_tools;
 use jangate_os::{Launch, Spawner, find_program, real_path};
 use jangate_protocol::rpc::Capabilities;
 use jangate_protocol::tools::parse_declarations;
@@ -48,8 +48,8 @@ impl ChildSpec {
             }
         };
         check_confinement(profile, config)?;
-        parse_declarations(frontend_tools(profile).map(|tool| serde_json::json!(tool)).collect())
-            .map_err(|why| {
+        let tools = declared_frontend_tools(profile).map(|tool| serde_json::json!(tool));
+        parse_declarations(tools.collect()).map_err(|why| {
             config.origins.error(&format!("profiles.{}.frontend_tools", profile.name), why)
         })?;
         let names = ALLOWED_ENV.split(' ').chain(profile.pass_env.iter().map(String::as_str));

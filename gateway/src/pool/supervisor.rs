@@ -15,7 +15,7 @@ use jangate_protocol::lines::{Line, LineSplitter};
 use jangate_protocol::rpc::{Capabilities, Empty};
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStderr;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -39,6 +39,7 @@ pub(super) struct Shared {
     pub(super) spawner: Spawner,
     pub(super) config: CurrentConfig,
     pub(super) manager: mpsc::Sender<Message>,
+    pub(super) room_changes: watch::Sender<()>,
 }
 
 pub(super) struct Supervisor {
@@ -60,7 +61,10 @@ impl Supervisor {
             Err(cause) => self.report_failure(&cause.to_string()).await,
         };
         self.tell(Message::Reaped { number }).await;
-        drop(slot);
+        if let Some(slot) = slot {
+            drop(slot);
+            self.shared.room_changes.send_replace(());
+        }
     }
 
     async fn tell(&self, message: Message) {

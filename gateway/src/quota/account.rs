@@ -85,6 +85,9 @@ pub(crate) struct Account {
     changed: Arc<ChangedUsers>,
     /// Held while this node's figures are on their way to Valkey, so that older ones cannot arrive last.
     pub(super) syncing: tokio::sync::Mutex<()>,
+    /// Held while one of the user's leases is admitted, so that no other takes the room that is
+    /// being made for it.
+    pub(crate) admitting: tokio::sync::Mutex<()>,
     sessions: Counter,
     connections: Counter,
     body_bytes: Counter,
@@ -99,6 +102,7 @@ impl Account {
             config,
             changed,
             syncing: tokio::sync::Mutex::default(),
+            admitting: tokio::sync::Mutex::default(),
             sessions: Counter::default(),
             connections: Counter::default(),
             body_bytes: Counter::default(),

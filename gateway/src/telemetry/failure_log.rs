@@ -5,7 +5,7 @@ use jangate_lease::frame::{Milestone, Progress};
 use jangate_protocol::excerpt;
 use jangate_protocol::rpc::FailureKind;
 
-use super::MAX_NAME_BYTES;
+use super::{LeaseNames, MAX_NAME_BYTES};
 
 /// The running turn's latest request to a model.
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl LastRequest {
         }
     }
 
-    pub(super) fn log_failure(&self, kind: FailureKind, lease: &str, profile: &str) {
+    pub(super) fn log_failure(&self, kind: FailureKind, names: &LeaseNames, profile: &str) {
         let cause = match kind {
             FailureKind::ProviderKey => {
                 "the provider refused its API key; correct the key, and reload"
@@ -62,6 +62,7 @@ impl LastRequest {
             _ => return,
         };
         let Self { provider, model, http_status } = self;
-        tracing::warn!(lease, profile, kind = kind.name(), provider, model, http_status, "{cause}");
+        let (LeaseNames { lease, run }, kind) = (names, kind.name());
+        tracing::warn!(lease, run, profile, kind, provider, model, http_status, "{cause}");
     }
 }

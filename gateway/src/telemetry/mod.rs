@@ -28,6 +28,8 @@ pub(crate) use self::trace_parent::TraceParent;
 
 const MAX_CAUSE_BYTES: usize = 1000;
 const MAX_NAME_BYTES: usize = 128;
+/// Stands for the stop reason of a turn that its run will continue in another lease.
+const PAUSED: &str = "paused";
 
 /// For a refusal outside any lease.
 pub(crate) fn note_refusal(refusal: &Refusal) {
@@ -51,24 +53,39 @@ fn with_actor(mut details: Value, actor: Option<&Owner>) -> Value {
     details
 }
 
+/// A lease's id, and that of the run which it serves.
+pub(crate) struct LeaseNames {
+    pub(crate) lease: String,
+    pub(crate) run: Option<String>,
+}
+
+fn with_lease(mut details: Value, names: Option<&LeaseNames>) -> Value {
+    details["lease"] = json!(names.map(|it| &it.lease));
+    if let Some(run) = names.and_then(|it| it.run.as_ref()) {
+        details["run"] = json!(run);
+    }
+    details
+}
+
 fn report_refusal(
     user: Option<&Owner>,
     actor: Option<&Owner>,
-    lease: Option<&str>,
+    lease: Option<&LeaseNames>,
     kind: &str,
     cause: &str,
 ) {
     if audit::admits_refusal(user) {
         let cause = excerpt(cause, MAX_CAUSE_BYTES);
-        info!(lease, subject = user.map(|user| &*user.subject), kind, cause, "refused");
-        let details = json!({"lease": lease, "kind": kind, "cause": cause});
+        let details = with_lease(json!({"kind": kind, "cause": cause}), lease);
+        let (lease, run) = (lease.map(|it| &*it.lease), lease.and_then(|it| it.run.as_deref()));
+        info!(lease, run, subject = user.map(|user| &*user.subject), kind, cause, "refused");
         audit::record("refusal", user, with_actor(details, actor));
     }
 }
 
 /// `via` is what the token was used for.
-pub(crate) fn note_sign_in(identity: &Identity, via: &str, lease: Option<&str>) {
-    let details = json!({"lease": lease, "via": via, "tokenId": identity.token_id});
+pub(crate) fn note_sign_in(identity: &Identity, via: &str, lease: Option<&LeaseNames>) {
+    let details = with_lease(json!({"via": via, "tokenId": identity.token_id}), lease);
     audit::record("sign_in", Some(&identity.owner), with_actor(details, identity.acted_by()));
 }
 
@@ -90,7 +107,7 @@ pub(crate) fn note_invalid_request() {
 
 /// Turns one lease's events into logs, audit lines, metrics and spans. Text from outside is logged as a field, which quotes and escapes it.
 pub(crate) struct Observer {
-    lease: String,
+    names: LeaseNames,
     user: Owner,
     profile: String,
     spans: Spans,
@@ -101,19 +118,20 @@ pub(crate) struct Observer {
 impl Observer {
     /// `waited` is how long the child took to get.
     pub(crate) fn new(
-        lease: &str,
+        names: LeaseNames,
         identity: &Identity,
         profile: &str,
         pid: i32,
         waited: Duration,
         parent: Option<TraceParent>,
     ) -> Self {
-        let owner = &identity.owner;
-        note_sign_in(identity, "lease", Some(lease));
+        let (owner, lease) = (&identity.owner, &*names.lease);
+        note_sign_in(identity, "lease", Some(&names));
         let spans = Spans::new(lease, profile, parent);
         METRICS.child_leased(profile, waited);
         info!(
             lease,
+            run = names.run,
             trace_id = spans.trace_id(),
             subject = owner.subject,
             tenant = owner.tenant,
@@ -122,7 +140,7 @@ impl Observer {
             "lease started"
         );
         Self {
-            lease: lease.into(),
+            names,
             user: owner.clone(),
             profile: profile.into(),
             spans,
@@ -149,7 +167,7 @@ impl Observer {
             LeaseEvent::TurnStarted { session_id, turn_id } => {
                 self.turn_started = Some(Instant::now());
                 self.last_request = LastRequest::default();
-                self.spans.start_turn(session_id, turn_id);
+                self.spans.start_turn(session_id, turn_id, self.names.run.as_deref());
             }
             LeaseEvent::FirstOutput => METRICS.first_token(profile, turn_time()),
             LeaseEvent::Progress(progress) => {
@@ -170,28 +188,35 @@ impl Observer {
             }
             LeaseEvent::Refused(error) => METRICS.frame_refused(error),
             LeaseEvent::Ended(close) => self.spans.end_lease(close),
-            LeaseEvent::ToolAnswered { .. }
+            LeaseEvent::TurnPaused { .. }
+            | LeaseEvent::ToolAnswered { .. }
             | LeaseEvent::ToolsetsRefused(_)
             | LeaseEvent::PermissionDecided { .. } => {}
         }
         self.log(&event);
         self.audit(&event, actor);
-        if let LeaseEvent::TurnEnded { stop_reason, .. } = event {
-            self.spans
+        match event {
+            LeaseEvent::TurnEnded { stop_reason, .. } => self
+                .spans
                 .end_turn(stop_reason)
-                .for_each(|answerer| METRICS.tool_call_ended(answerer, "cancelled"));
+                .for_each(|answerer| METRICS.tool_call_ended(answerer, "cancelled")),
+            LeaseEvent::TurnPaused { .. } => self.spans.pause_turn(),
+            _ => {}
         }
     }
 
     fn audit(&self, event: &LeaseEvent, actor: Option<&Owner>) {
         let short = |name: &str| excerpt(name, MAX_NAME_BYTES);
-        let (name, mut details): (_, Value) = match event {
+        let (name, details): (_, Value) = match event {
             LeaseEvent::TurnStarted { session_id, turn_id } => (
                 "turn_started",
                 json!({"profile": self.profile, "session": short(session_id), "turn": turn_id}),
             ),
             LeaseEvent::TurnEnded { stop_reason, tokens, .. } => {
                 ("turn_ended", json!({"stopReason": stop_reason, "tokens": tokens}))
+            }
+            LeaseEvent::TurnPaused { tokens } => {
+                ("turn_ended", json!({"stopReason": PAUSED, "tokens": tokens}))
             }
             LeaseEvent::Progress(Progress {
                 run,
@@ -215,44 +240,57 @@ impl Observer {
                 return report_refusal(
                     Some(&self.user),
                     actor,
-                    Some(&self.lease),
+                    Some(&self.names),
                     error.kind().unwrap_or("invalid"),
                     &cause,
                 );
             }
             _ => return,
         };
-        details["lease"] = json!(self.lease);
+        let details = with_lease(details, Some(&self.names));
         audit::record(name, Some(&self.user), with_actor(details, actor));
     }
 
     fn log(&self, event: &LeaseEvent) {
-        let (lease, trace_id) = (&*self.lease, || self.spans.trace_id());
+        let (lease, run) = (&*self.names.lease, self.names.run.as_deref());
+        let trace_id = || self.spans.trace_id();
         match event {
             LeaseEvent::TurnStarted { session_id, turn_id } => {
-                debug!(lease, trace_id = trace_id(), session_id, turn_id, "turn started")
+                debug!(lease, run, trace_id = trace_id(), session_id, turn_id, "turn started")
             }
             LeaseEvent::TurnEnded { stop_reason, failure, .. } => {
                 if let Some(kind) = failure {
-                    self.last_request.log_failure(*kind, lease, &self.profile);
+                    self.last_request.log_failure(*kind, &self.names, &self.profile);
                 }
                 info!(
                     lease,
+                    run,
                     trace_id = trace_id(),
                     stop_reason = stop_reason.as_str(),
                     kind = failure.map(FailureKind::name),
                     "turn ended"
                 );
             }
+            LeaseEvent::TurnPaused { .. } => {
+                info!(lease, run, trace_id = trace_id(), "turn paused")
+            }
             LeaseEvent::ToolRequested { request_id, tool_name, .. } => {
-                debug!(lease, trace_id = trace_id(), request_id, tool_name, "tool call requested");
+                debug!(
+                    lease,
+                    run,
+                    trace_id = trace_id(),
+                    request_id,
+                    tool_name,
+                    "tool call requested"
+                );
             }
             LeaseEvent::ToolAnswered { request_id } => {
-                debug!(lease, trace_id = trace_id(), request_id, "tool call answered")
+                debug!(lease, run, trace_id = trace_id(), request_id, "tool call answered")
             }
             LeaseEvent::ToolCancelled { request_id, reason } => {
                 info!(
                     lease,
+                    run,
                     trace_id = trace_id(),
                     request_id,
                     reason = reason.as_str(),
@@ -261,18 +299,25 @@ impl Observer {
             }
             LeaseEvent::Ended(close) => info!(
                 lease,
+                run,
                 trace_id = trace_id(),
                 code = close.code,
                 reason = &*close.reason,
                 "lease ended"
             ),
             LeaseEvent::ToolsetsRefused(cause) => {
-                warn!(lease, trace_id = trace_id(), cause, "a session keeps its older toolsets")
+                warn!(
+                    lease,
+                    run,
+                    trace_id = trace_id(),
+                    cause,
+                    "a session keeps its older toolsets"
+                )
             }
             LeaseEvent::Progress(Progress {
                 milestone: Milestone::Failed { http_status }, ..
             }) => {
-                warn!(lease, trace_id = trace_id(), http_status, "a turn failed");
+                warn!(lease, run, trace_id = trace_id(), http_status, "a turn failed");
             }
             LeaseEvent::FirstOutput
             | LeaseEvent::Progress(_)

@@ -81,7 +81,7 @@ impl Spans {
         call.and_then(|call| TraceParent::of(&call.span)).or_else(|| self.context().cloned())
     }
 
-    pub(super) fn start_turn(&mut self, session_id: &str, turn_id: &str) {
+    pub(super) fn start_turn(&mut self, session_id: &str, turn_id: &str, run_id: Option<&str>) {
         let span = info_span!(
             parent: &self.lease,
             "invoke_agent",
@@ -90,6 +90,7 @@ impl Spans {
             gen_ai.agent.name = self.profile,
             gen_ai.conversation.id = short(session_id),
             jangate.turn.id = short(turn_id),
+            jangate.run.id = run_id,
         );
         let parent = self.next_turn_parent.take();
         if let Some(parent) = &parent {
@@ -109,7 +110,7 @@ impl Spans {
         // Any event from a run ends its open provider request, except the event that describes that request.
         let open = turn.requests.extract_if(.., |request| request.run == *run).next();
         match milestone {
-            Milestone::Step => turn.open_request(run, None, false),
+            Milestone::Step { .. } => turn.open_request(run, None, false),
             Milestone::Request { provider, model, .. } => {
                 turn.open_request(run, open.filter(|it| !it.is_named).map(|it| it.span), true);
                 let chat = &turn.requests.last().filter(|request| request.run == *run)?.span;
@@ -196,6 +197,13 @@ impl Spans {
             }
         }
         answerers.into_iter()
+    }
+
+    /// Its open calls have not failed: they go on in the run's next lease.
+    pub(super) fn pause_turn(&mut self) {
+        if let Some(turn) = self.turn.take() {
+            turn.span.set_attribute("jangate.turn.stop_reason", super::PAUSED);
+        }
     }
 
     pub(super) fn end_lease(&self, ending: &Close) {

@@ -37,6 +37,7 @@ pub(super) struct EncodedCall {
     pub(super) fingerprint: Fingerprint,
     /// The frame for the tool host. It is taken when it is sent, which happens at most once.
     pub(super) request: Bytes,
+    pub(super) is_repeat: bool,
     session_id: String,
     turn_id: String,
 }
@@ -44,7 +45,7 @@ pub(super) struct EncodedCall {
 impl EncodedCall {
     /// The child's event goes on as it was written, but for its id.
     pub(super) fn new(call: HostCall, caller: Caller<'_>, traceparent: Option<String>) -> Self {
-        let HostCall { id, toolset, fingerprint, request, event } = call;
+        let HostCall { id, toolset, fingerprint, request, event, is_repeat } = call;
         let ChildRequest { session_id, turn_id, .. } = request;
         let params = [
             ("sessionId", Spliced::of(&session_id)),
@@ -57,7 +58,7 @@ impl EncodedCall {
         let request = Spliced::from(r#"{"jsonrpc":"2.0","method":"item/tool_request","params":"#)
             .then(Spliced::object(params.into_iter().chain(traceparent)))
             .then("}");
-        Self { id, toolset, fingerprint, request: request.joined(), session_id, turn_id }
+        Self { id, toolset, fingerprint, request: request.joined(), is_repeat, session_id, turn_id }
     }
 
     pub(super) fn cancellation(&self, reason: CancelReason) -> Bytes {

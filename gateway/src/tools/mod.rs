@@ -18,7 +18,8 @@ use bytes::Bytes;
 use jangate_config::{Config, ConfigError, Profile};
 use jangate_lease::toolsets::ToolAnswer;
 use jangate_protocol::jsonrpc::RpcError;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 
 pub(crate) use self::connection::{HostConnections, admit_host};
 pub(crate) use self::for_lease::AnswerSink;
@@ -44,11 +45,16 @@ struct State {
     turns: HashMap<TurnId, Arc<dyn AnswerSink>>,
 }
 
-pub(crate) struct ToolHosts(Mutex<State>);
+pub(crate) struct ToolHosts {
+    state: Mutex<State>,
+    started: Instant,
+    registrations: watch::Sender<()>,
+}
 
 impl ToolHosts {
     pub(crate) fn new<'a>(profiles: impl Iterator<Item = &'a Arc<Profile>>) -> Arc<Self> {
-        let hosts = Self(Mutex::default());
+        let (state, registrations) = (Mutex::default(), watch::Sender::new(()));
+        let hosts = Self { state, started: Instant::now(), registrations };
         hosts.set_groups(profiles);
         Arc::new(hosts)
     }
@@ -77,7 +83,7 @@ impl ToolHosts {
 
     /// Makes a change under the lock, and then delivers what the router has to say.
     fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let outcome = change(&mut state);
         while let Some(output) = state.router.next_output() {
             match output {
@@ -116,7 +122,9 @@ struct HostHandle {
 
 impl HostHandle {
     fn register(&self, registration: Registration) -> Result<(), RpcError> {
-        self.hosts.with(|state| state.router.register(self.id, registration, &state.groups))
+        self.hosts.with(|state| state.router.register(self.id, registration, &state.groups))?;
+        self.hosts.registrations.send_replace(());
+        Ok(())
     }
 
     fn answer(&self, answer: ToolAnswer) -> Result<(), RpcError> {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use jangate_lease::toolsets::{CallId, ToolAnswer, ToolsetVersion};
+use jangate_lease::toolsets::{CallId, MAY_HAVE_RUN, ToolAnswer, ToolsetVersion};
 use jangate_protocol::event::CancelReason;
 use jangate_protocol::json::Fingerprint;
 use jangate_protocol::jsonrpc::RpcError;
@@ -392,5 +392,6 @@ impl Router {
 }
 
 fn failure(turn: TurnId, call: &EncodedCall, why: &str) -> Output {
+    let why = if call.is_repeat { MAY_HAVE_RUN } else { why };
     Output::ToLease { turn, call: call.id, answer: ToolAnswer::error(why) }
 }

@@ -5,75 +5,26 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use jangate_protocol::event::{CancelReason, Event};
+use jangate_protocol::event::CancelReason;
 use jangate_protocol::gateway::{Caller, NoticeKind};
-use jangate_protocol::rpc::{self, Decision, method};
+use jangate_protocol::rpc::Decision;
 
+use super::call::{Answerer, Call, Stage, send_answer, tell_client};
 use crate::frame::{CallKey, CallKind, ChildRequest, Response};
 use crate::outgoing::Outgoing;
-use crate::outgoing::requests::Purpose;
 use crate::toolsets::{CallId, HostCall, RemoteTool, ToolAnswer, ToolsetVersion, TurnToolsets};
 use crate::{Effect, LeaseEvent, Settings};
 
 const MAX_OPEN: usize = 4096;
 const TOOL_TIMED_OUT: &str = "the tool call timed out; it may still have run";
 
-/// The one party that may answer a call.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Answerer {
-    Client,
-    /// `None` if the call could not be sent to a tool host.
-    ToolHost(Option<CallId>),
-    /// The gateway has cancelled the call, and is giving the model an error in place of the answer.
-    Gateway,
-}
-
-/// How far the answer to a call has got.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stage {
-    Unanswered,
-    /// An answer is with the child, which may still refuse it.
-    WithChild,
-    /// The child refused an answer, so the call needs another.
-    AnswerRefused,
-}
-
-#[derive(Debug, Clone)]
-struct Call {
-    kind: CallKind,
-    request: ChildRequest,
-    answerer: Answerer,
-    stage: Stage,
-    deadline: Option<Instant>,
-}
-
-impl Call {
-    fn key(&self) -> CallKey {
-        CallKey { kind: self.kind, request_id: self.request.request_id.clone() }
-    }
-
-    fn is(&self, key: &CallKey) -> bool {
-        self.kind == key.kind && self.request.request_id == key.request_id
-    }
-
-    fn waits_for(&self, answerer: Answerer) -> bool {
-        self.answerer == answerer && self.stage != Stage::WithChild
-    }
-
-    /// A tool call whose end has not been reported yet.
-    fn is_live_tool_call(&self) -> bool {
-        self.kind == CallKind::Tool && self.answerer != Answerer::Gateway
-    }
-
-    fn due(&self) -> Option<Instant> {
-        self.deadline.filter(|_| self.stage != Stage::WithChild)
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Calls {
     /// In the order that they were asked.
     open: Vec<Call>,
+    /// The calls that a continued turn began with. The child may send each of them once more, even
+    /// just after its answer.
+    inherited: Vec<CallKey>,
     /// The turn's way to its tool hosts, if its session has toolsets.
     toolsets: Option<Box<dyn TurnToolsets>>,
 }
@@ -97,6 +48,10 @@ impl Calls {
         call.map(|call| call.stage)
     }
 
+    pub(super) fn waits_for_client(&self, key: &CallKey) -> bool {
+        self.open.iter().any(|call| call.is(key) && call.waits_for(Answerer::Client))
+    }
+
     /// The ids of the calls that wait for the client.
     pub(super) fn waiting_for_client(&self) -> Vec<String> {
         let waiting = self.open.iter().filter(|call| call.waits_for(Answerer::Client));
@@ -112,7 +67,7 @@ impl Calls {
         &mut self,
         kind: CallKind,
         request: ChildRequest,
-        deadline: Instant,
+        deadline: Option<Instant>,
         out: &mut Outgoing,
     ) {
         self.add(kind, request, Answerer::Client, deadline, out);
@@ -130,12 +85,60 @@ impl Calls {
         // There is none if the client has left, or the child is calling outside a turn.
         let id = self.toolsets.as_ref().map(|toolsets| toolsets.new_call_id());
         let deadline = now + id.map_or(Duration::ZERO, |_| version.timeout);
-        self.add(CallKind::Tool, request.clone(), Answerer::ToolHost(id), deadline, out);
+        self.add(CallKind::Tool, request.clone(), Answerer::ToolHost(id), Some(deadline), out);
         if let Some(id) = id {
             let (toolset, fingerprint) = (version.toolset.clone(), tool.fingerprint);
-            let call = HostCall { id, toolset, fingerprint, request, event };
+            let call = HostCall { id, toolset, fingerprint, request, event, is_repeat: false };
             out.effect(Effect::CallToolHost(Box::new(call)));
         }
+    }
+
+    /// Opens a continued turn's call that the client has to answer.
+    pub(super) fn inherit_clients(&mut self, kind: CallKind, it: ChildRequest, out: &mut Outgoing) {
+        self.inherited.push(CallKey::new(kind, &it));
+        self.add(kind, it, Answerer::Client, None, out);
+    }
+
+    /// Opens a continued turn's call to a tool host, but does not send it.
+    pub(super) fn inherit_tool_hosts(
+        &mut self,
+        request: ChildRequest,
+        deadline: Option<Instant>,
+        out: &mut Outgoing,
+    ) -> CallKey {
+        let key = CallKey::new(CallKind::Tool, &request);
+        self.inherited.push(key.clone());
+        self.add(CallKind::Tool, request, Answerer::ToolHost(None), deadline, out);
+        key
+    }
+
+    /// The request's key, if this is the child sending an inherited one again.
+    pub(super) fn take_inherited(&mut self, kind: CallKind, it: &ChildRequest) -> Option<CallKey> {
+        let is_same = |key: &mut CallKey| key.kind == kind && key.request_id == it.request_id;
+        self.inherited.extract_if(.., is_same).next()
+    }
+
+    /// Sends an inherited call to its tool host, if it still waits for that.
+    pub(super) fn send_again(
+        &mut self,
+        key: &CallKey,
+        event: Bytes,
+        (version, tool): (&ToolsetVersion, &RemoteTool),
+        now: Instant,
+        out: &mut Outgoing,
+    ) {
+        let is_unsent = |it: &&mut Call| it.is(key) && it.waits_for(Answerer::ToolHost(None));
+        let Some((call, toolsets)) =
+            self.open.iter_mut().find(is_unsent).zip(self.toolsets.as_ref())
+        else {
+            return;
+        };
+        let (id, request) = (toolsets.new_call_id(), call.request.clone());
+        (call.answerer, call.deadline) =
+            (Answerer::ToolHost(Some(id)), Some(now + version.timeout));
+        let (toolset, fingerprint) = (version.toolset.clone(), tool.fingerprint);
+        let call = HostCall { id, toolset, fingerprint, request, event, is_repeat: true };
+        out.effect(Effect::CallToolHost(Box::new(call)));
     }
 
     fn add(
@@ -143,11 +146,10 @@ impl Calls {
         kind: CallKind,
         request: ChildRequest,
         answerer: Answerer,
-        deadline: Instant,
+        deadline: Option<Instant>,
         out: &mut Outgoing,
     ) {
-        let call =
-            Call { kind, request, answerer, stage: Stage::Unanswered, deadline: Some(deadline) };
+        let call = Call { kind, request, answerer, stage: Stage::Unanswered, deadline };
         if let Some(earlier) = self.remove(&call.key()) {
             self.report_cancelled(&earlier, CancelReason::Other, out);
         }
@@ -297,13 +299,18 @@ impl Calls {
         self.toolsets = None;
     }
 
+    /// Forgets the client's calls without cancelling them, since their turn can be continued.
+    pub(super) fn leave_to_next_lease(&mut self) {
+        self.open.retain(|call| call.answerer != Answerer::Client);
+    }
+
     /// Ends every call of a turn that the child has completed.
     pub(super) fn end_turn(&mut self, reason: CancelReason, out: &mut Outgoing) {
         self.stop_sending();
         for call in std::mem::take(&mut self.open) {
             self.report_cancelled(&call, reason, out);
         }
-        self.toolsets = None;
+        (self.inherited, self.toolsets) = (Vec::new(), None);
     }
 
     /// The same when the child will say no more, so the gateway has to tell the client.
@@ -313,7 +320,13 @@ impl Calls {
     }
 
     /// Takes a tool call from its answerer, and gives the model an error in place of the answer.
-    fn give_up(&mut self, key: &CallKey, reason: CancelReason, why: &str, out: &mut Outgoing) {
+    pub(super) fn give_up(
+        &mut self,
+        key: &CallKey,
+        reason: CancelReason,
+        why: &str,
+        out: &mut Outgoing,
+    ) {
         let Some(call) = self.find(key) else { return };
         let taken = call.clone();
         (call.answerer, call.stage) = (Answerer::Gateway, Stage::WithChild);
@@ -343,19 +356,5 @@ impl Calls {
 
     fn remove(&mut self, key: &CallKey) -> Option<Call> {
         Some(self.open.remove(self.open.iter().position(|call| call.is(key))?))
-    }
-}
-
-fn send_answer(key: CallKey, answer: &ToolAnswer, out: &mut Outgoing) {
-    let params = answer.params_for(&key.request_id);
-    out.ask_child(method::TOOL_RESPOND, params, Purpose::Answer(key, None));
-}
-
-/// Tells the client that a tool call is cancelled, if the call was the client's.
-fn tell_client(call: &Call, reason: CancelReason, out: &mut Outgoing) {
-    if call.kind == CallKind::Tool && call.answerer == Answerer::Client {
-        let ChildRequest { session_id, turn_id, request_id, .. } = &call.request;
-        let event = Event::ToolRequestCancelled { request_id: request_id.clone(), reason };
-        out.outbox.push_own(rpc::item(session_id, turn_id, &event), false);
     }
 }

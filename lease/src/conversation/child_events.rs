@@ -1,11 +1,11 @@
 //! What a line from the child does to a conversation, and whether the client sees it.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use jangate_protocol::event::CancelReason;
 use jangate_protocol::gateway::NoticeKind;
-use jangate_protocol::rpc::{Decision, PermissionRespondParams, method};
+use jangate_protocol::rpc::{Decision, FailureKind, PermissionRespondParams, method};
 
 use super::Conversation;
 use crate::LeaseEvent;
@@ -38,7 +38,6 @@ impl Conversation {
         out: &mut Outgoing,
     ) -> Route<'a> {
         self.turn.note_child_line();
-        let to_client_if = |is_shown| if is_shown { Route::ToClient } else { Route::Drop };
         match frame {
             ChildFrame::Output => {
                 if self.turn.note_output() {
@@ -48,15 +47,25 @@ impl Conversation {
             }
             ChildFrame::Plain
             | ChildFrame::Progress(Progress { milestone: Milestone::Output(_), .. }) => Route::Bulk,
+            // A turn with checkpoints fails when its stdin closes, but that only pauses its run.
+            ChildFrame::Progress(Progress { milestone: Milestone::Failed { .. }, .. })
+                if self.client_has_left && self.turn.has_checkpoints() =>
+            {
+                Route::Drop
+            }
             ChildFrame::Progress(progress) => {
-                if progress.milestone == Milestone::Step
-                    && let Err(why) = self.turn.note_step()
-                {
-                    self.stop_turn(NoticeKind::MaxSteps, why, out);
+                if let Milestone::Step { index } = progress.milestone {
+                    // A subagent numbers its own steps.
+                    self.step_begins(if progress.run.is_empty() { index } else { 0 }, out);
                 }
                 out.observe(LeaseEvent::Progress(progress));
                 Route::ToClient
             }
+            ChildFrame::Checkpoint if self.serves_run() => {
+                self.turn.set_awaits_store(true);
+                Route::Bulk
+            }
+            ChildFrame::Checkpoint => Route::Drop,
             ChildFrame::Stray => Route::Log,
             ChildFrame::Response(response) => Route::Response(response),
             ChildFrame::ToolRequest(..) | ChildFrame::PermissionRequest(_)
@@ -73,17 +82,37 @@ impl Conversation {
                 to_client_if(self.calls.child_cancelled(request_id, reason, out))
             }
             ChildFrame::TurnCompleted { turn_id, stop_reason, failure } => {
+                let is_paused =
+                    self.turn.has_checkpoints() && failure == Some(FailureKind::CheckpointRefused);
                 if self.turn.complete(&turn_id) {
+                    if is_paused {
+                        self.calls.leave_to_next_lease();
+                    }
                     let reason = match self.client_has_left {
                         true => CancelReason::ClientGone,
                         false => CancelReason::Interrupted,
                     };
                     self.calls.end_turn(reason, out);
                     let tokens = self.spending.end_turn();
-                    out.observe(LeaseEvent::TurnEnded { stop_reason, failure, tokens });
+                    out.observe(match is_paused {
+                        true => LeaseEvent::TurnPaused { tokens },
+                        false => LeaseEvent::TurnEnded { stop_reason, failure, tokens },
+                    });
                 }
                 Route::ToClient
             }
+        }
+    }
+
+    /// With checkpoints, a turn that is stopped here never sends the step's request to the model.
+    fn step_begins(&mut self, index: u32, out: &mut Outgoing) {
+        if let Err(why) = self.turn.note_step(index) {
+            self.stop_turn(NoticeKind::MaxSteps, why, out);
+        } else if self.turn.is_continued()
+            && !self.is_closing()
+            && let Err(refusal) = self.spending.check_budget()
+        {
+            self.stop_over_budget(refusal, out);
         }
     }
 
@@ -95,12 +124,19 @@ impl Conversation {
         out: &mut Outgoing,
     ) -> Route<'static> {
         let session = self.sessions.tools(&request.session_id);
-        if let Some(tool) = session.and_then(|tools| tools.find_remote(&request.tool_name)) {
+        let remote = session.and_then(|tools| tools.find_remote(&request.tool_name));
+        if let Some(key) = self.calls.take_inherited(CallKind::Tool, &request) {
+            if let Some(tool) = remote {
+                self.calls.send_again(&key, event, tool, now, out);
+            }
+            return to_client_if(self.calls.waits_for_client(&key));
+        }
+        if let Some(tool) = remote {
             self.calls.ask_tool_host(request, event, tool, now, out);
             return Route::Drop;
         }
         let limit = self.settings.tool_timeout.unwrap_or(self.settings.answer_timeout);
-        self.calls.ask_client(CallKind::Tool, request, now + limit, out);
+        self.calls.ask_client(CallKind::Tool, request, self.client_deadline(now, limit), out);
         Route::ToClient
     }
 
@@ -110,13 +146,15 @@ impl Conversation {
         now: Instant,
         out: &mut Outgoing,
     ) -> Route<'static> {
-        let session = self.sessions.tools(&request.session_id);
-        if !session.is_some_and(|tools| self.policy.approves(tools, &request.tool_name)) {
-            let deadline = now + self.settings.answer_timeout;
+        if let Some(key) = self.calls.take_inherited(CallKind::Permission, &request) {
+            return to_client_if(self.calls.waits_for_client(&key));
+        }
+        if !self.is_trusted(&request) {
+            let deadline = self.client_deadline(now, self.settings.answer_timeout);
             self.calls.ask_client(CallKind::Permission, request, deadline, out);
             return Route::ToClient;
         }
-        if !self.client_has_left {
+        if !self.client_has_left && !self.is_closing() {
             let ChildRequest { request_id, tool_name, .. } = request;
             let decision = Decision::AllowOnce;
             let answer = PermissionRespondParams { request_id, decision, reason: None };
@@ -125,4 +163,19 @@ impl Conversation {
         }
         Route::Drop
     }
+
+    /// Whether the gateway itself approves this prompt.
+    pub(super) fn is_trusted(&self, prompt: &ChildRequest) -> bool {
+        let session = self.sessions.tools(&prompt.session_id);
+        session.is_some_and(|tools| self.policy.approves(tools, &prompt.tool_name))
+    }
+
+    /// A run times its answers itself, since they can outlast any lease.
+    fn client_deadline(&self, now: Instant, limit: Duration) -> Option<Instant> {
+        (!self.serves_run()).then(|| now + limit)
+    }
+}
+
+fn to_client_if(is_shown: bool) -> Route<'static> {
+    if is_shown { Route::ToClient } else { Route::Drop }
 }

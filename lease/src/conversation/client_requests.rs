@@ -9,14 +9,15 @@ use jangate_protocol::rpc::{TurnStartResult, method};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::turn::TurnKind;
 use super::{Conversation, Intent};
-use crate::LeaseEvent;
 use crate::frame::{ClientFrame, NamesSession, RequestId, Response, Spliced, read_params};
 use crate::inbox::ThreadRequest;
 use crate::outgoing::Outgoing;
 use crate::outgoing::requests::Purpose;
-use crate::policy::Approved;
+use crate::policy::{Approved, ClientKind};
 use crate::sessions::SessionChange;
+use crate::{Effect, LeaseEvent};
 
 impl Conversation {
     /// Applies policy and quota to a frame that has passed the gate.
@@ -38,7 +39,10 @@ impl Conversation {
             turn.input = read_params::<NamesInput>(frame.params_text())?.input.map(Arc::new);
         }
         let approved = self.policy.judge(frame, &self.sessions)?;
-        self.policy.quota.admit_turn(now)?;
+        // A continued turn was admitted when it began. Over the budget, it is stopped at its next step.
+        if turn.kind != TurnKind::Continued {
+            self.policy.quota.admit_turn(now)?;
+        }
         Ok(approved)
     }
 
@@ -57,9 +61,11 @@ impl Conversation {
             Intent::Plain | Intent::OpenThread { .. } => Purpose::Other,
             Intent::Initialize => Purpose::Initialize,
             Intent::StartTurn(turn) => {
-                self.pin_toolsets(&turn.session_id, out);
+                if !self.is_closing() {
+                    self.pin_toolsets(&turn.session_id, out);
+                }
                 self.turn.start(id.clone(), turn, &self.settings);
-                Purpose::StartTurn
+                if self.turn.is_continued() { Purpose::ContinueTurn } else { Purpose::StartTurn }
             }
             Intent::Interrupt { of_running_turn } => {
                 if of_running_turn {
@@ -71,6 +77,10 @@ impl Conversation {
             Intent::Answer(key, decision) => {
                 self.calls.client_answered(&key);
                 Purpose::Answer(key, decision)
+            }
+            Intent::AnswerCheckpoint => {
+                self.turn.set_awaits_store(false);
+                Purpose::Other
             }
         }
     }
@@ -112,9 +122,7 @@ impl Conversation {
                 self.calls.answer_judged(&key, decision, response, out);
             }
             Purpose::Session(change) if !response.is_error() => {
-                let created = response.result().map(|NamesSession { session_id }| session_id);
-                self.sessions.apply(change, created);
-                self.policy.quota.publish();
+                self.session_changed(change, response, out);
             }
             // The child refused newer toolsets, so the session keeps the ones that it has.
             Purpose::Session(_) if id.is_gateways() => {
@@ -124,13 +132,38 @@ impl Conversation {
             }
             Purpose::Other
             | Purpose::Initialize
+            | Purpose::ContinueTurn
             | Purpose::Interrupt
             | Purpose::Session(_)
             | Purpose::ReadThread => {}
         }
     }
 
-    fn start_answered(
+    fn session_changed(&mut self, change: SessionChange, answer: &Response, out: &mut Outgoing) {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct NamesTools {
+            session_id: String,
+            tools: Vec<String>,
+        }
+        if let SessionChange::Archive(id) | SessionChange::Delete(id) = &change
+            && self.sessions.has(id)
+        {
+            out.effect(Effect::SessionEnded);
+        }
+        if let (SessionChange::Delete(id), ClientKind::Rpc) = (&change, self.policy.client) {
+            out.effect(Effect::ThreadDeleted(id.clone()));
+        }
+        self.sessions.apply(change, answer.result().map(|NamesSession { session_id }| session_id));
+        if self.serves_run()
+            && let Some(NamesTools { session_id, tools }) = answer.result()
+        {
+            self.sessions.set_advertised(&session_id, tools);
+        }
+        self.policy.quota.publish();
+    }
+
+    pub(super) fn start_answered(
         &mut self,
         id: &RequestId,
         response: &Response<'_>,
@@ -143,7 +176,9 @@ impl Conversation {
         if let Some(turn) = self.turn.start_answered(id, turn_id, deadline) {
             let (session_id, turn_id) = (turn.session_id.clone(), turn.turn_id.clone());
             out.outbox.mark_turn_start();
-            self.policy.quota.record_turn();
+            if !self.turn.is_continued() {
+                self.policy.quota.record_turn();
+            }
             out.observe(LeaseEvent::TurnStarted {
                 session_id,
                 turn_id: turn_id.unwrap_or_default(),

@@ -8,11 +8,12 @@ use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{Decision, SessionRef, method};
 use serde::Deserialize;
 
-use super::calls::{Calls, Stage};
-use super::turn::{NewTurn, TurnSlot};
+use super::call::Stage;
+use super::calls::Calls;
+use super::turn::{NewTurn, TurnKind, TurnSlot};
 use crate::frame::{CallKey, CallKind, ClientFrame, NamesSession};
 use crate::outgoing::requests::Requests;
-use crate::policy::Policy;
+use crate::policy::{ClientKind, Policy};
 use crate::sessions::Sessions;
 
 /// What a frame that may go on will do to the lease.
@@ -24,6 +25,7 @@ pub(crate) enum Intent {
         of_running_turn: bool,
     },
     Answer(CallKey, Option<Decision>),
+    AnswerCheckpoint,
     /// The thread's saved options have to be read before policy can judge the frame.
     OpenThread {
         thread_id: String,
@@ -36,6 +38,7 @@ pub(crate) struct Gate<'a> {
     pub(super) turn: &'a TurnSlot,
     pub(super) calls: &'a Calls,
     pub(super) requests: &'a Requests,
+    pub(super) awaits_tool_hosts: bool,
 }
 
 impl Gate<'_> {
@@ -68,10 +71,21 @@ impl Gate<'_> {
             return Ok(None);
         }
         self.policy.check_methods(frame)?;
-        if is_draining && frame.method == method::TURN_START {
+        let name = frame.method.as_str();
+        if is_draining && matches!(name, method::TURN_START | method::TURN_CONTINUE) {
             return Err(Refusal::draining().into());
         }
-        if self.must_wait(&frame.method) { Ok(None) } else { self.intent(frame) }
+        if self.must_wait(name) || self.awaits_tool_hosts && !is_draining && self.needs_hosts(name)
+        {
+            return Ok(None);
+        }
+        self.intent(frame)
+    }
+
+    /// Whether a run would lose tools that it was admitted with, if this went on without them.
+    fn needs_hosts(&self, method: &str) -> bool {
+        let ClientKind::Run { is_queued } = self.policy.client else { return false };
+        method == method::TURN_CONTINUE || is_queued && method == method::SESSION_START
     }
 
     fn must_wait(&self, method: &str) -> bool {
@@ -79,7 +93,7 @@ impl Gate<'_> {
         match method {
             method::INITIALIZE => turn_is_unsettled(),
             // The session's own tools must be known before its toolsets can be brought up to date.
-            method::TURN_START => {
+            method::TURN_START | method::TURN_CONTINUE => {
                 turn_is_unsettled()
                     || self.policy.has_toolsets() && self.requests.awaits_session_change()
             }
@@ -113,12 +127,24 @@ impl Gate<'_> {
             // A new handshake would make the child refuse the turn's answers and interrupts.
             method::INITIALIZE if has_turn => return Err(RpcError::turn_active()),
             method::INITIALIZE => Intent::Initialize,
-            method::TURN_START if has_turn => return Err(RpcError::another_turn_is_active()),
+            method::TURN_START | method::TURN_CONTINUE if has_turn => {
+                return Err(RpcError::another_turn_is_active());
+            }
             method::TURN_START => {
                 let NamesSession { session_id } = frame.named()?;
-                let max_steps = self.policy.steps_to_enforce(frame)?;
-                Intent::StartTurn(NewTurn { session_id, input: None, max_steps })
+                let options = frame.named()?;
+                let kind = match self.policy.has_checkpoints(&options) {
+                    true => TurnKind::WithCheckpoints,
+                    false => TurnKind::Plain,
+                };
+                let max_steps = self.policy.steps_to_enforce(&options);
+                Intent::StartTurn(NewTurn { session_id, kind, input: None, max_steps })
             }
+            method::TURN_CONTINUE => {
+                let (NamesSession { session_id }, kind) = (frame.named()?, TurnKind::Continued);
+                Intent::StartTurn(NewTurn { session_id, kind, input: None, max_steps: None })
+            }
+            method::CHECKPOINT_RESPOND => Intent::AnswerCheckpoint,
             method::TURN_INTERRUPT => {
                 let NamesSession { session_id } = frame.params()?;
                 Intent::Interrupt { of_running_turn: self.runs(&session_id) }

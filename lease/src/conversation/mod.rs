@@ -3,9 +3,11 @@
 //! This knows nothing of connections. [`client_requests`] and [`child_events`] pass each frame to
 //! the machines that it concerns. Timeouts and endings, which concern them all, are here.
 
+mod call;
 mod calls;
 mod child_events;
 mod client_requests;
+mod continued;
 mod gate;
 mod meter;
 mod spending;
@@ -27,7 +29,7 @@ use self::turn::TurnSlot;
 use crate::frame::Spliced;
 use crate::outgoing::Outgoing;
 use crate::outgoing::requests::{Purpose, Requests};
-use crate::policy::Policy;
+use crate::policy::{ClientKind, Policy};
 use crate::sessions::Sessions;
 use crate::stopwatch::earliest;
 use crate::toolsets::{CallId, HostCall, ToolAnswer};
@@ -50,23 +52,38 @@ pub(crate) struct Conversation {
     spending: Spending,
     /// The child's stdin is closing, so it can be sent nothing more.
     client_has_left: bool,
+    awaits_tool_hosts: bool,
 }
 
 impl Conversation {
     pub(crate) fn new(policy: Policy, settings: Settings) -> Self {
+        let is_run = policy.client.is_run();
         Self {
-            settings,
+            settings: Settings {
+                idle_timeout: settings.idle_timeout.filter(|_| !is_run),
+                ..settings
+            },
             spending: Spending::new(policy.quota.clone()),
             policy,
             sessions: Sessions::default(),
             turn: TurnSlot::default(),
             calls: Calls::default(),
             client_has_left: false,
+            awaits_tool_hosts: false,
         }
     }
 
     pub(crate) fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub(crate) fn serves_run(&self) -> bool {
+        self.policy.client.is_run()
+    }
+
+    /// A closing run's turn must do nothing more, so no call of its is approved or sent on.
+    fn is_closing(&self) -> bool {
+        self.policy.client == ClientKind::ClosingRun
     }
 
     pub(crate) fn has_turn(&self) -> bool {
@@ -80,7 +97,8 @@ impl Conversation {
     // From the client.
 
     pub(crate) fn spend_frame(&mut self, bytes: usize, now: Instant) -> Result<(), Refusal> {
-        self.spending.client_frame(bytes, now)
+        // A run's frames are the gateway's own. Its user is charged for their HTTP requests.
+        if self.serves_run() { Ok(()) } else { self.spending.client_frame(bytes, now) }
     }
 
     pub(crate) fn pause(&self, now: Instant) -> Option<Instant> {
@@ -89,10 +107,14 @@ impl Conversation {
 
     pub(crate) fn gate<'a>(&'a self, requests: &'a Requests) -> Gate<'a> {
         let Self { policy, sessions, turn, calls, .. } = self;
-        Gate { policy, sessions, turn, calls, requests }
+        Gate { policy, sessions, turn, calls, requests, awaits_tool_hosts: self.awaits_tool_hosts }
     }
 
     // To and from tool hosts.
+
+    pub(crate) fn set_awaits_tool_hosts(&mut self, awaits: bool) {
+        self.awaits_tool_hosts = awaits;
+    }
 
     pub(crate) fn call_tool_host(&self, call: HostCall, caller: Caller, trace: Option<String>) {
         self.calls.send_to_tool_host(call, caller, trace);
@@ -113,10 +135,13 @@ impl Conversation {
 
     /// Charges the model tokens counted so far, and stops a turn that goes on over the budget.
     pub(crate) fn charge(&mut self, out: &mut Outgoing) {
-        if let Err(refusal) = self.spending.charge()
-            && !self.client_has_left
-            && self.turn.can_be_interrupted()
-        {
+        if let Err(refusal) = self.spending.charge() {
+            self.stop_over_budget(refusal, out);
+        }
+    }
+
+    fn stop_over_budget(&mut self, refusal: Refusal, out: &mut Outgoing) {
+        if !self.client_has_left && self.turn.can_be_interrupted() {
             self.stop_turn(NoticeKind::QuotaExceeded, refusal.message.clone(), out);
             out.observe(LeaseEvent::Refused(refusal.into()));
         }
@@ -194,6 +219,11 @@ impl Conversation {
 
     /// Ends the calls and the turn in place of a child that will say no more.
     pub(crate) fn abort(&mut self, why: String, reason: CancelReason, out: &mut Outgoing) {
+        // The run's next lease goes on from its checkpoints, with the client's calls still open.
+        let can_continue = self.turn.has_checkpoints();
+        if can_continue {
+            self.calls.leave_to_next_lease();
+        }
         self.calls.abort(reason, out);
         let Some(TurnRecord { session_id, turn_id, .. }) = self.turn.abort() else { return };
         let turn_id = turn_id.unwrap_or_default();
@@ -204,7 +234,7 @@ impl Conversation {
             }
             _ => (StopReason::Error, Some(why), Some(FailureKind::RuntimeExited)),
         };
-        if let Some(message) = &error {
+        if let Some(message) = error.as_ref().filter(|_| !can_continue) {
             out.outbox.push_own(rpc::item(&session_id, &turn_id, &Event::error(message)), false);
         }
         let completed = TurnCompleted {
@@ -217,10 +247,10 @@ impl Conversation {
             output: None,
         };
         out.outbox.push_own(jsonrpc::notification(method::TURN_COMPLETED, completed), false);
-        out.observe(LeaseEvent::TurnEnded {
-            stop_reason,
-            failure: kind,
-            tokens: self.spending.end_turn(),
+        let tokens = self.spending.end_turn();
+        out.observe(match can_continue && reason != CancelReason::RuntimeExited {
+            true => LeaseEvent::TurnPaused { tokens },
+            false => LeaseEvent::TurnEnded { stop_reason, failure: kind, tokens },
         });
     }
 }

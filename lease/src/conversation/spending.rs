@@ -48,6 +48,10 @@ impl Spending {
         if is_spending { charged } else { Ok(()) }
     }
 
+    pub(super) fn check_budget(&self) -> Result<(), Refusal> {
+        self.quota.charge_tokens(0)
+    }
+
     /// Charges the rest of a turn that has ended, and returns its total.
     pub(super) fn end_turn(&mut self) -> u64 {
         let _ = self.charge();

@@ -1,4 +1,4 @@
-//! The lease's one turn, from `turn/start` to `turn/completed`.
+//! The lease's one turn, from `turn/start` or `turn/continue` to `turn/completed`.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -14,10 +14,20 @@ use crate::{Settings, Stopwatch};
 /// Far more lines than a runtime's queue and its pipe can have held when an interrupt came.
 const LINES_TO_WIND_DOWN: u64 = 8192;
 
-/// A `turn/start`, as far as the lease follows it.
+/// Whether a turn has checkpoints, and whether it began in this lease.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum TurnKind {
+    #[default]
+    Plain,
+    WithCheckpoints,
+    Continued,
+}
+
+/// A `turn/start` or a `turn/continue`, as far as the lease follows it.
 #[derive(Debug)]
 pub(crate) struct NewTurn {
     pub(super) session_id: String,
+    pub(super) kind: TurnKind,
     /// Kept only in a resumable lease, to be shown to a reloaded page.
     pub(super) input: Option<Arc<Box<RawValue>>>,
     /// The request's own step limit, if the child cannot apply it.
@@ -47,6 +57,8 @@ struct Running {
     /// The gateway has asked for an interrupt itself, and told the client why.
     was_stopped: bool,
     has_output: bool,
+    /// The child waits until the client has stored a checkpoint.
+    awaits_store: bool,
 }
 
 #[derive(Debug, Default)]
@@ -58,6 +70,8 @@ struct Interrupt {
 #[derive(Debug, Default)]
 pub(super) struct TurnSlot {
     state: State,
+    /// Of the active turn, if there is one.
+    kind: TurnKind,
     /// The last turn to end, until another is accepted.
     last: Option<TurnRecord>,
     /// The most steps that the turn may take, with the name of the setting that says so.
@@ -72,6 +86,14 @@ impl TurnSlot {
 
     pub(super) fn is_starting(&self) -> bool {
         matches!(self.state, State::Starting { .. })
+    }
+
+    pub(super) fn has_checkpoints(&self) -> bool {
+        !self.is_free() && self.kind != TurnKind::Plain
+    }
+
+    pub(super) fn is_continued(&self) -> bool {
+        !self.is_free() && self.kind == TurnKind::Continued
     }
 
     pub(super) fn running_session(&self) -> Option<&str> {
@@ -93,7 +115,8 @@ impl TurnSlot {
 
     /// The turn's own step limit can only lower the operator's.
     pub(super) fn start(&mut self, request: RequestId, turn: NewTurn, settings: &Settings) {
-        let NewTurn { session_id, input, max_steps } = turn;
+        let NewTurn { session_id, kind, input, max_steps } = turn;
+        self.kind = kind;
         let limits =
             [settings.max_steps.zip(Some("limits.max_steps")), max_steps.zip(Some("maxSteps"))];
         (self.step_limit, self.steps) = (limits.into_iter().flatten().min(), 0);
@@ -115,8 +138,14 @@ impl TurnSlot {
         };
         self.state = State::Free;
         let record = TurnRecord { turn_id: Some(turn_id?), ..record };
-        let turn =
-            Running { record, deadline, interrupt: None, was_stopped: false, has_output: false };
+        let turn = Running {
+            record,
+            deadline,
+            interrupt: None,
+            was_stopped: false,
+            has_output: false,
+            awaits_store: false,
+        };
         (self.state, self.last) = (State::Running(turn), None);
         self.running().map(|turn| &turn.record)
     }
@@ -173,14 +202,24 @@ impl TurnSlot {
         }
     }
 
+    pub(super) fn set_awaits_store(&mut self, awaits_store: bool) {
+        if let Some(turn) = self.running_mut() {
+            turn.awaits_store = awaits_store;
+        }
+    }
+
     /// Returns whether it is the turn's first output.
     pub(super) fn note_output(&mut self) -> bool {
         self.running_mut().is_some_and(|turn| !std::mem::replace(&mut turn.has_output, true))
     }
 
     /// Counts a request to the model, a subagent's too. An error says why the turn must stop.
-    pub(super) fn note_step(&mut self) -> Result<(), String> {
+    pub(super) fn note_step(&mut self, index: u32) -> Result<(), String> {
         self.steps = self.steps.saturating_add(1);
+        // Only the step's number says how many steps earlier leases have had.
+        if self.is_continued() {
+            self.steps = self.steps.max(index);
+        }
         match self.step_limit {
             Some((limit, name)) if self.steps > limit.get() => {
                 Err(format!("the turn has made {limit} requests to the model, which is {name}"))
@@ -196,6 +235,7 @@ impl TurnSlot {
 
     /// Gives the turn's next deadline, or an error if the child has failed to meet one.
     /// A child is not timed while the gateway is not reading its output, since that can block it.
+    /// Nor is it while its checkpoint waits for the store.
     pub(super) fn check(
         &mut self,
         child_is_read: bool,
@@ -209,8 +249,11 @@ impl TurnSlot {
                 unanswered.check(child_is_read, settings.stall_timeout, now, why)
             }
             State::Running(Running { interrupt: None, deadline, .. }) => Ok(*deadline),
-            State::Running(Running { interrupt: Some(interrupt), deadline, .. }) => {
-                let is_at_fault = child_is_read || interrupt.lines_since > LINES_TO_WIND_DOWN;
+            State::Running(Running {
+                interrupt: Some(interrupt), deadline, awaits_store, ..
+            }) => {
+                let is_at_fault =
+                    !*awaits_store && (child_is_read || interrupt.lines_since > LINES_TO_WIND_DOWN);
                 let why = "the runtime ignored an interrupt";
                 let due =
                     interrupt.ignored.check(is_at_fault, settings.interrupt_grace, now, why)?;

@@ -24,6 +24,8 @@ pub enum ChildFrame<'a> {
     Output,
     /// An event that usage, metrics and traces follow.
     Progress(Progress),
+    /// A run's checkpoint. It can be tens of megabytes long, so nothing in it is read.
+    Checkpoint,
     Response(Response<'a>),
     /// With the whole event.
     ToolRequest(ChildRequest, &'a RawValue),
@@ -142,11 +144,19 @@ impl<'a> ChildFrame<'a> {
                     failure: kind.and_then(|raw| serde_json::from_str(raw.get()).ok()),
                 }
             }
+            (_, Some("checkpoint")) => Self::Checkpoint,
             (_, Some(tag)) if OUTPUT_ITEMS.contains(&tag) => Self::Output,
             (_, Some(tag)) if OTHER_BULK_ITEMS.contains(&tag) => Self::Plain,
             (_, Some(tag)) => Self::item(tag, params()).unwrap_or(Self::Plain),
             _ => Self::Plain,
         }
+    }
+
+    /// Classifies an event that has come without its notification.
+    pub(super) fn of_event(event: &'a RawValue, session_id: &str, turn_id: &str) -> Option<Self> {
+        let [session_id, turn_id] = [session_id, turn_id].map(|id| Some(Name(id.into())));
+        let params = Params { session_id, turn_id, event: Some(event), ..Params::default() };
+        Self::item(&object::<EventHead>(event.get())?.tag, params)
     }
 
     fn item(tag: &str, params: Params<'a>) -> Option<Self> {

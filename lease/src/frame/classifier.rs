@@ -100,6 +100,7 @@ mod tests {
         "tool_request",
         "permission_request",
         "subagent",
+        "checkpoint",
     ];
     /// What a text might hold, or a broken runtime might write.
     const PIECES: &[&[u8]] = &[

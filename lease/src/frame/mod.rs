@@ -3,6 +3,7 @@
 mod child;
 mod classifier;
 mod client;
+mod continued;
 mod handshake;
 #[cfg(any(test, fuzzing))]
 pub mod oracle;
@@ -24,6 +25,7 @@ use serde_json::value::RawValue;
 pub use self::child::{ChildFrame, ChildRequest, Response};
 pub(crate) use self::classifier::Classifier;
 pub use self::client::{BadFrame, ClientFrame};
+pub(crate) use self::continued::Continued;
 pub(crate) use self::handshake::without_checkpoints;
 pub use self::progress::{Milestone, Progress};
 pub use self::text::{Members, Spliced, Text};
@@ -72,6 +74,12 @@ pub(crate) enum CallKind {
 pub(crate) struct CallKey {
     pub(crate) kind: CallKind,
     pub(crate) request_id: String,
+}
+
+impl CallKey {
+    pub(crate) fn new(kind: CallKind, request: &ChildRequest) -> Self {
+        Self { kind, request_id: request.request_id.clone() }
+    }
 }
 
 /// Params or a result, of which only the session's id is read.

@@ -34,6 +34,7 @@ fn is_verdict_on(verdict: &ChildFrame, tree: &Value) -> bool {
         (Some("item/token" | "item/reasoning" | "item/tool_call_args_delta"), _) => {
             matches!(verdict, ChildFrame::Output)
         }
+        (Some("item/checkpoint"), _) => matches!(verdict, ChildFrame::Checkpoint),
         (Some("item/tool_request"), ChildFrame::ToolRequest(asked, _))
         | (Some("item/permission_request"), ChildFrame::PermissionRequest(asked)) => {
             event["request_id"] == asked.request_id
@@ -45,7 +46,7 @@ fn is_verdict_on(verdict: &ChildFrame, tree: &Value) -> bool {
         | (Some(_), ChildFrame::Plain) => true,
         (Some(method), ChildFrame::Progress(_)) => method.starts_with("item/"),
         (Some(_), ChildFrame::Stray | ChildFrame::Output | ChildFrame::Response(_)) => false,
-        (Some(_), ChildFrame::TurnCompleted { .. }) => false,
+        (Some(_), ChildFrame::TurnCompleted { .. } | ChildFrame::Checkpoint) => false,
         (Some(method), _) => method == "item/subagent",
     }
 }

@@ -3,7 +3,7 @@
 use jangate_protocol::event::Usage;
 use serde::Deserialize;
 
-use super::{Name, mended_object, or_empty};
+use super::{Name, mended_object, object, or_empty};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Progress {
@@ -16,7 +16,10 @@ pub struct Progress {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Milestone {
-    Step,
+    /// The model is about to be asked. `index` is the step's number in its turn, or 0 if none is given.
+    Step {
+        index: u32,
+    },
     Request {
         provider: Option<String>,
         model: String,
@@ -74,6 +77,11 @@ struct Attachment {
     estimated_tokens: u64,
 }
 
+#[derive(Deserialize)]
+struct Step {
+    index: u32,
+}
+
 /// Jan's events have no field for a provider's status, and give it as `HTTP 429` in their text.
 fn status(message: &str) -> Option<u16> {
     message.split_once("HTTP ")?.1.get(..3)?.parse().ok()
@@ -93,7 +101,9 @@ impl Progress {
                 unreachable || words == "context_overflow" || status(&words) >= Some(400)
             });
         let milestone = match tag {
-            "step" => Milestone::Step,
+            "step" | "step_restarted" => {
+                Milestone::Step { index: object(event).map_or(0, |Step { index }| index) }
+            }
             "request_provenance" => {
                 let Fields { provider, model: Name(model), body_bytes, images, files, .. } =
                     fields()?;

@@ -20,6 +20,7 @@ pub(crate) enum Purpose {
     Other,
     Initialize,
     StartTurn,
+    ContinueTurn,
     Interrupt,
     /// Answers a tool call or a prompt. For a prompt it has the client's decision.
     Answer(CallKey, Option<Decision>),
@@ -132,8 +133,10 @@ impl Requests {
     }
 
     pub(crate) fn awaits_archive(&self) -> bool {
-        let archives = |it| matches!(it, &Purpose::Session(SessionChange::Archive(_)));
-        self.forwarded.iter().any(|it| archives(&it.purpose))
+        use SessionChange::{Archive, Delete};
+        self.forwarded
+            .iter()
+            .any(|it| matches!(it.purpose, Purpose::Session(Archive(_) | Delete(_))))
     }
 
     pub(super) fn forward(&mut self, id: RequestId, purpose: Purpose) {

@@ -1,11 +1,12 @@
 //! What a profile lets a client ask for: pass, rewrite or refuse.
 
+mod client_kind;
 mod options;
 mod pdfs;
 mod project;
 mod sessions;
+mod turns;
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use jangate_config::{Profile, matches};
@@ -14,16 +15,16 @@ use jangate_protocol::gateway::{ErrorKind, Refusal};
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{Capabilities, SessionRef, method};
 use jangate_protocol::threads::ThreadRef;
-use jangate_protocol::tools::{Capability, ToolDeclaration};
+use jangate_protocol::tools::{Capability, ToolDeclaration, declared_name};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
+pub use self::client_kind::ClientKind;
 pub use self::options::check_options;
 pub use self::project::{Project, Workspace};
-use crate::Quota;
 use crate::frame::{ClientFrame, Members, NamesSession, Spliced};
 use crate::sessions::{SessionChange, Sessions};
 use crate::toolsets::{SessionTools, Toolsets};
+use crate::{Quota, SessionPermit};
 
 /// All that decides what a lease's client may do.
 pub struct Policy {
@@ -33,9 +34,7 @@ pub struct Policy {
     pub workspace: Workspace,
     pub toolsets: Box<dyn Toolsets>,
     pub quota: Arc<dyn Quota>,
-    /// The client is one of the gateway's own routes, which has already checked its caller's request
-    /// against the profile's `methods`.
-    pub serves_route: bool,
+    pub client: ClientKind,
 }
 
 /// A frame that may go to the child.
@@ -49,6 +48,7 @@ pub(crate) struct Approved {
 
 const MAX_QUOTED_BYTES: usize = 100;
 
+/// The profile's frontend tools, under the names that a frontend knows.
 pub fn frontend_tools(profile: &Profile) -> impl Iterator<Item = ToolDeclaration> {
     profile.frontend_tools.iter().cloned().map(|tool| ToolDeclaration {
         name: tool.name,
@@ -57,6 +57,11 @@ pub fn frontend_tools(profile: &Profile) -> impl Iterator<Item = ToolDeclaration
         capability: Some(if tool.needs_approval { Capability::Actuator } else { Capability::Read }),
         idempotent: None,
     })
+}
+
+/// The same, as they are declared to a runtime.
+pub fn declared_frontend_tools(profile: &Profile) -> impl Iterator<Item = ToolDeclaration> {
+    frontend_tools(profile).map(|tool| ToolDeclaration { name: declared_name(&tool.name), ..tool })
 }
 
 /// A pattern allows only methods that the gateway knows, since it cannot judge any other.
@@ -94,13 +99,7 @@ fn no_checkpoints(name: &str) -> RpcError {
 impl Policy {
     /// Checks the frame's method against the profile. A turn that edits history counts as an edit too.
     pub(crate) fn check_methods(&self, frame: &ClientFrame) -> Result<(), RpcError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct TurnOptions {
-            history: Option<IgnoredAny>,
-            run_id: Option<IgnoredAny>,
-        }
-        if self.serves_route {
+        if self.client != ClientKind::Rpc {
             return Ok(());
         }
         // No profile can allow these, since a forged checkpoint could run any tool unasked.
@@ -108,17 +107,7 @@ impl Policy {
             return Err(no_checkpoints(&frame.method));
         }
         check_method(&self.profile, &frame.method)?;
-        if frame.method != method::TURN_START {
-            return Ok(());
-        }
-        let TurnOptions { history, run_id } = frame.named()?;
-        if run_id.is_some() {
-            return Err(no_checkpoints("runId"));
-        }
-        if history.is_some() {
-            check_method(&self.profile, method::SESSION_HISTORY_SET)?;
-        }
-        Ok(())
+        if frame.method == method::TURN_START { self.check_clients_turn(frame) } else { Ok(()) }
     }
 
     pub(crate) fn judge(
@@ -144,12 +133,12 @@ impl Policy {
                 }
             }
             method::THREAD_DELETE => {
-                change = Some(SessionChange::Archive(frame.params::<ThreadRef>()?.thread_id));
+                change = Some(SessionChange::Delete(frame.params::<ThreadRef>()?.thread_id));
             }
             method::SESSION_MODEL_SET => self.check_model(&frame.params::<NamesModel>()?.model)?,
             method::SESSION_FORK => {
                 let SessionRef { session_id } = frame.params()?;
-                change = Some(SessionChange::Fork(session_id, self.quota.admit_session()?));
+                change = Some(SessionChange::Fork(session_id, self.admit_session()?));
             }
             method::SESSION_ARCHIVE => {
                 change = Some(SessionChange::Archive(frame.params::<NamesSession>()?.session_id));
@@ -159,16 +148,10 @@ impl Policy {
                     return Ok(rewritten);
                 }
             }
-            method::TURN_START if self.lacks_output_schema(&frame)? => {
-                let why = "this profile's runtime does not support outputSchema";
-                return Err(RpcError::invalid_params(why));
-            }
-            method::TURN_START if self.steps_to_enforce(&frame)?.is_some() => {
-                let mut params = Members::of(frame.params_text())?;
-                params.0.remove("maxSteps");
-                let params = Spliced::object(params.draft());
-                let text = Spliced::request(&frame.id, method::TURN_START, params);
-                return Ok(Approved { text, project: None, change });
+            method::TURN_START => {
+                if let Some(text) = self.fit_turn_to_child(&frame)? {
+                    return Ok(Approved { text, project: None, change });
+                }
             }
             _ => {}
         }
@@ -179,31 +162,9 @@ impl Policy {
         !self.profile.toolsets.is_empty()
     }
 
-    /// Whether a `turn/start` has a schema that the child might ignore.
-    fn lacks_output_schema(&self, frame: &ClientFrame) -> Result<bool, RpcError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct NamesSchema {
-            output_schema: Option<IgnoredAny>,
-        }
-        Ok(!self.capabilities.output_schema
-            && frame.named::<NamesSchema>()?.output_schema.is_some())
-    }
-
-    /// The `maxSteps` of a route's `turn/start`, if the child cannot apply it and the lease has to.
-    pub(crate) fn steps_to_enforce(
-        &self,
-        frame: &ClientFrame,
-    ) -> Result<Option<NonZeroU32>, RpcError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct NamesSteps {
-            max_steps: Option<NonZeroU32>,
-        }
-        match self.serves_route && !self.capabilities.max_steps {
-            true => frame.named().map(|NamesSteps { max_steps }| max_steps),
-            false => Ok(None),
-        }
+    /// A run has one session, which was counted when its lease was admitted.
+    fn admit_session(&self) -> Result<Option<SessionPermit>, Refusal> {
+        (!self.client.is_run()).then(|| self.quota.admit_session()).transpose()
     }
 
     /// Whether the gateway itself approves the prompt for the tool that is advertised as `name`.

@@ -7,7 +7,7 @@ use jangate_protocol::tools::{MAX_HOST_TOOLS, ToolDeclaration};
 use jangate_protocol::{excerpt, json};
 use serde_json::value::RawValue;
 
-use super::{MAX_QUOTED_BYTES, check_model, forbid, frontend_tools};
+use super::{MAX_QUOTED_BYTES, check_model, declared_frontend_tools, forbid};
 use crate::frame::{Members, Spliced};
 
 /// Saved beside a `systemPrompt` that came from a chat's system messages.
@@ -94,7 +94,7 @@ pub(super) fn check_client_tools(profile: &Profile, list: &str) -> Result<(), Re
     if profile.client_tools {
         return Ok(());
     }
-    let listed: Vec<ToolDeclaration> = frontend_tools(profile).collect();
+    let listed: Vec<ToolDeclaration> = declared_frontend_tools(profile).collect();
     // A declaration with more values than the profile's list has bytes cannot be in that list.
     let max_values = Spliced::of(&listed).len();
     let is_listed = |raw: &&RawValue| {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use jangate_protocol::json;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{Permissions, method};
 use jangate_protocol::settings::SessionSettings;
+use jangate_protocol::tools::MAX_HOST_TOOLS;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -14,7 +16,7 @@ use super::options::{
 use super::{Approved, Policy, Project};
 use crate::frame::{ClientFrame, Members, Response, Spliced, Text};
 use crate::sessions::{SessionChange, Sessions};
-use crate::toolsets::SessionTools;
+use crate::toolsets::{SessionTools, without_idempotent};
 
 /// The client's own params, which the child saves with the thread in place of the rewritten ones.
 const AS_REQUESTED: &str = "asRequested";
@@ -134,13 +136,20 @@ impl Policy {
         if !toolsets.is_empty() {
             let tools =
                 self.with_remote_tools(&SessionTools::new(toolsets, client_approves), tools)?;
-            params.insert("tools", tools.declarations());
+            params.insert("tools", self.declarations(&tools));
             // A client must not be able to silence the prompts for remote tools.
             params.insert("permissions", Spliced::of(Permissions::Jan));
             session_tools = Some(tools);
+        } else if let Some(own) = asked.text("tools")
+            && self.client.is_run()
+            && !self.capabilities.checkpoints
+            && let Some(list) = json::try_read::<Vec<&RawValue>>(own, 2 * MAX_HOST_TOOLS)
+        {
+            let declarations = list.into_iter().map(|it| without_idempotent(&own.part(it)));
+            params.insert("tools", Spliced::list(declarations));
         }
         let is_new = asked.get::<String>("threadId")?.is_none_or(|id| !sessions.has(&id));
-        let permit = is_new.then(|| self.quota.admit_session()).transpose()?;
+        let permit = if is_new { self.admit_session()? } else { None };
         Ok((Spliced::object(params), project, SessionChange::Start(session_tools, permit)))
     }
 
@@ -162,7 +171,7 @@ impl Policy {
         if self.capabilities.threads {
             params.insert(AS_REQUESTED, Spliced::object([("tools", own.clone().into())]));
         }
-        params.insert("tools", tools.declarations());
+        params.insert("tools", self.declarations(&tools));
         let text = Spliced::request(&frame.id, method::SESSION_TOOLS_SET, Spliced::object(params));
         let change = Some(SessionChange::SetTools(session_id, tools));
         Ok(Some(Approved { text, project: None, change }))
@@ -170,10 +179,17 @@ impl Policy {
 
     /// The params of the `session/tools/set` that gives a session newer versions of its toolsets.
     pub(crate) fn toolsets_update(&self, session_id: &str, tools: &SessionTools) -> Spliced {
-        let params = [("sessionId", Spliced::of(session_id)), ("tools", tools.declarations())];
+        let params = [("sessionId", Spliced::of(session_id)), ("tools", self.declarations(tools))];
         // Remote tools are not saved with a thread.
         let saved = self.capabilities.threads.then(|| (AS_REQUESTED, "{}".into()));
         Spliced::object(params.into_iter().chain(saved))
+    }
+
+    fn declarations(&self, tools: &SessionTools) -> Spliced {
+        Spliced::list(tools.declarations().map(|text| match self.capabilities.checkpoints {
+            true => text.clone().into(),
+            false => without_idempotent(text),
+        }))
     }
 
     fn with_remote_tools(

@@ -15,12 +15,30 @@ pub(super) enum Question {
     TrustedPrompt,
 }
 
+/// The kind of each request's id, its tool, and whether the child sends it again.
+pub(super) const OPEN_WHEN_CONTINUED: [(&str, &str, bool); 9] = [
+    ("tool", "own", false),
+    ("tool", "own", true),
+    ("prompt", "own", true),
+    ("trusted", "host__query", true),
+    ("remote", "query", false),
+    ("remote", "lookup", true),
+    // These two have changed whether they are idempotent, and the last has gone.
+    ("remote", "query", true),
+    ("remote", "lookup", false),
+    ("remote", "gone", true),
+];
+
 #[derive(Default)]
 pub(super) struct Child {
     pub(super) output: VecDeque<String>,
     /// The id of every question so far. It begins with `tool`, `remote`, `prompt` or `trusted`.
     pub(super) asked: Vec<String>,
-    open: Vec<String>,
+    pub(super) open: Vec<String>,
+    to_ask_again: VecDeque<Value>,
+    /// Every request that it has read.
+    pub(super) requests: Vec<Value>,
+    pub(super) steps: u32,
     answered: HashSet<String>,
     /// The serial numbers of the client's requests that have arrived.
     serials: HashSet<u64>,
@@ -37,9 +55,13 @@ impl Child {
         assert!(serial.is_none_or(|it| self.serials.insert(it)), "{request} was run twice");
         let same_id = format!(r#""id":{id},"#);
         assert!(!self.output.iter().any(|it| it.contains(&same_id)), "{id} is still in use");
+        self.requests.push(request.clone());
         let refused = || Err(RpcError::invalid_params("refused"));
         let outcome = match request["method"].as_str().unwrap() {
-            "initialize" | "turn/start" if self.is_in_turn => panic!("{request} came in a turn"),
+            "initialize" | "turn/start" | "turn/continue" if self.is_in_turn => {
+                panic!("{request} came in a turn")
+            }
+            "turn/continue" => Ok(self.continue_turn(&params["open"])),
             "turn/start" if params["valid"] == true => {
                 (self.is_in_turn, self.turns) = (true, self.turns + 1);
                 Ok(json!({"turnId": self.turn_id()}))
@@ -51,6 +73,7 @@ impl Child {
                 Ok(json!({}))
             }
             "turn/start" | "turn/interrupt" => refused(),
+            "initialize" => Ok(json!({"capabilities": {"checkpoints": true}})),
             "session/start" => Ok(json!({"sessionId": "S"})),
             "tool/respond" | "permission/respond" => {
                 let question = params["requestId"].as_str().unwrap().to_owned();
@@ -69,20 +92,53 @@ impl Child {
         self.output.push_back(jsonrpc::response(id, outcome));
     }
 
+    fn continue_turn(&mut self, is_open: &Value) -> Value {
+        (self.is_in_turn, self.turns) = (true, self.turns + 1);
+        let mut pending = Vec::new();
+        for (place, (prefix, tool, is_sent_again)) in OPEN_WHEN_CONTINUED.into_iter().enumerate() {
+            if is_open[place] == true {
+                let event = self.open_request(prefix, tool);
+                self.to_ask_again.extend(is_sent_again.then(|| event.clone()));
+                pending.push(event);
+            }
+        }
+        json!({"turnId": self.turn_id(), "ended": false, "pending": pending})
+    }
+
+    fn open_request(&mut self, prefix: &str, tool: &str) -> Value {
+        let is_call = matches!(prefix, "tool" | "remote");
+        let tag = if is_call { "tool_request" } else { "permission_request" };
+        let id = format!("{prefix}-{}", self.asked.len());
+        self.asked.push(id.clone());
+        self.open.push(id.clone());
+        json!({"type": tag, "request_id": id, "tool_name": tool})
+    }
+
+    pub(super) fn ask_again(&mut self) {
+        if let Some(event) = self.to_ask_again.pop_front() {
+            self.emit(event);
+        }
+    }
+
+    pub(super) fn step(&mut self) {
+        self.steps += 1;
+        self.emit(json!({"type": "step", "index": self.steps}));
+    }
+
+    pub(super) fn checkpoint(&mut self) {
+        self.emit(json!({"type": "checkpoint", "data": "1:digest:text;"}));
+    }
+
     pub(super) fn ask(&mut self, question: Question) {
         if !self.is_in_turn {
             return;
         }
-        let (tag, prefix, tool) = match question {
-            Question::ClientTool => ("tool_request", "tool", "own"),
-            Question::RemoteTool => ("tool_request", "remote", "query"),
-            Question::Prompt | Question::SubagentPrompt => ("permission_request", "prompt", "own"),
-            Question::TrustedPrompt => ("permission_request", "trusted", "host__query"),
+        let event = match question {
+            Question::ClientTool => self.open_request("tool", "own"),
+            Question::RemoteTool => self.open_request("remote", "query"),
+            Question::Prompt | Question::SubagentPrompt => self.open_request("prompt", "own"),
+            Question::TrustedPrompt => self.open_request("trusted", "host__query"),
         };
-        let id = format!("{prefix}-{}", self.asked.len());
-        let event = json!({"type": tag, "request_id": id, "tool_name": tool});
-        self.asked.push(id.clone());
-        self.open.push(id);
         self.emit(match question {
             Question::SubagentPrompt => json!({"type": "subagent", "event": event}),
             _ => event,
@@ -105,6 +161,7 @@ impl Child {
     pub(super) fn complete(&mut self, stop_reason: &str) {
         while stop_reason == "interrupted" && self.cancel_call() {}
         self.open.clear();
+        self.to_ask_again.clear();
         if std::mem::take(&mut self.is_in_turn) {
             let params =
                 json!({"sessionId": "S", "turnId": self.turn_id(), "stopReason": stop_reason});

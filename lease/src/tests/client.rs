@@ -16,8 +16,18 @@ pub(super) struct Client {
     expects_turn: bool,
     /// The number of the last piece of text.
     last_piece: Option<u64>,
-    asked: HashSet<String>,
+    pub(super) asked: HashSet<String>,
+    /// The questions that a continued turn began with, each of which may come once more.
+    may_come_again: HashSet<String>,
+    pub(super) is_run: bool,
+    pub(super) checkpoints: u32,
     pub(super) cancelled: HashSet<String>,
+}
+
+fn clients_id(event: &Value) -> String {
+    let id = event["request_id"].as_str().unwrap_or_default();
+    assert!(!id.starts_with("remote") && !id.starts_with("trusted"), "{event} leaked");
+    id.into()
 }
 
 impl Client {
@@ -58,14 +68,18 @@ impl Client {
                 assert!(!std::mem::replace(&mut self.is_in_turn, true), "two turns at once");
                 self.last_piece = None;
             }
+            let announced = frame["result"]["capabilities"]["checkpoints"].as_bool();
+            assert!(announced.is_none_or(|it| it == self.is_run), "{frame}");
+            for event in frame["result"]["pending"].as_array().into_iter().flatten() {
+                let id = clients_id(event);
+                assert!(self.asked.insert(id.clone()) && self.may_come_again.insert(id));
+            }
             return;
         };
         self.is_in_turn |= std::mem::take(&mut self.expects_turn);
         assert!(self.is_in_turn, "{frame} came outside a turn");
         let event = &frame["params"]["event"];
-        let event = event.get("event").unwrap_or(event);
-        let id = event["request_id"].as_str().unwrap_or_default().to_owned();
-        assert!(!id.starts_with("remote") && !id.starts_with("trusted"), "{frame} leaked");
+        let id = clients_id(event.get("event").unwrap_or(event));
         match method {
             "turn/completed" => self.is_in_turn = false,
             "item/token" => {
@@ -77,8 +91,15 @@ impl Client {
                 assert!(self.asked.contains(&id), "{id} was cancelled before it was asked");
                 assert!(self.cancelled.insert(id), "a call was cancelled twice");
             }
-            "item/error" => {}
-            _ => assert!(self.asked.insert(id), "a question came twice"),
+            "item/checkpoint" => {
+                assert!(self.is_run, "a checkpoint leaked");
+                self.checkpoints += 1;
+            }
+            "item/error" | "item/step" => {}
+            _ => assert!(
+                self.may_come_again.remove(&id) || self.asked.insert(id),
+                "a question came twice"
+            ),
         }
     }
 

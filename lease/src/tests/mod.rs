@@ -5,6 +5,8 @@
 
 mod child;
 mod client;
+mod moves;
+mod runs;
 mod shared;
 mod world;
 
@@ -12,52 +14,13 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use self::child::Question;
-use self::world::{Ending, Move, World};
-
-fn any_move() -> impl Strategy<Value = Move> {
-    // Few ids, so that they collide.
-    let id = || 0..6_u64;
-    let usually = || prop::bool::weighted(0.8);
-    let question = prop::sample::select(
-        &[
-            Question::ClientTool,
-            Question::RemoteTool,
-            Question::Prompt,
-            Question::SubagentPrompt,
-            Question::TrustedPrompt,
-        ][..],
-    );
-    prop_oneof![
-        6 => (id(), usually()).prop_map(|(id, valid)| Move::StartTurn { id, valid }),
-        1 => id().prop_map(|id| Move::Interrupt { id }),
-        1 => id().prop_map(|id| Move::Initialize { id }),
-        2 => (id(), any::<bool>()).prop_map(|(id, thread)| Move::StartSession { id, thread }),
-        1 => id().prop_map(|id| Move::Post { id }),
-        8 => (id(), 0..3_usize, any::<bool>())
-            .prop_map(|(id, back, valid)| Move::Answer { id, back, valid }),
-        3 => usually().prop_map(|works| Move::PrepareProject { works }),
-        16 => Just(Move::ChildReads),
-        20 => Just(Move::GatewayReads),
-        10 => Just(Move::ClientReads),
-        10 => question.prop_map(Move::ChildAsks),
-        4 => Just(Move::ChildStreams),
-        1 => Just(Move::ChildCancels),
-        2 => Just(Move::ChildCompletes),
-        3 => usually().prop_map(|valid| Move::HostAnswers { valid }),
-        1 => Just(Move::HostRegisters),
-        2 => Just(Move::MakeResumable),
-        1 => Just(Move::Ack),
-        1 => Just(Move::Cut),
-        2 => any::<bool>().prop_map(|repeat| Move::Resume { repeat }),
-        1 => Just(Move::Reload),
-        1 => Just(Move::ToggleRateLimit),
-        2 => (1..30_u64).prop_map(|seconds| Move::Wait { seconds }),
-    ]
-}
+use self::moves::{Ending, Move, any_move};
+use self::world::World;
+use crate::policy::ClientKind;
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 600,
+        cases: 1000,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
@@ -65,6 +28,11 @@ proptest! {
 
     #[test]
     fn the_rules_hold_however_a_lease_goes_and_ends(
+        client in prop_oneof![
+            6 => Just(ClientKind::Rpc),
+            3 => Just(ClientKind::Run { is_queued: false }),
+            1 => Just(ClientKind::ClosingRun),
+        ],
         has_tool_timeout in any::<bool>(),
         moves in prop::collection::vec(any_move(), 0..200),
         ending in prop::sample::select(&[
@@ -76,7 +44,7 @@ proptest! {
             Ending::Shutdown,
         ][..]),
     ) {
-        let mut world = World::new(has_tool_timeout);
+        let mut world = World::with(client, has_tool_timeout);
         moves.into_iter().for_each(|step| world.play(step));
         world.end(ending);
     }

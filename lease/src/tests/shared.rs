@@ -17,9 +17,13 @@ pub(super) struct State {
     /// Each permit holds a clone.
     pub(super) permits: Arc<()>,
     pub(super) charged: i64,
+    pub(super) frames: u32,
+    pub(super) turns: u32,
     versions: Vec<Arc<ToolsetVersion>>,
     /// The calls that the tool host has neither answered nor been told to drop.
     pub(super) held: Vec<CallId>,
+    /// The child's id of every call that the tool host has been sent.
+    pub(super) called: Vec<String>,
     pub(super) has_turn: bool,
     issued: u64,
 }
@@ -33,13 +37,15 @@ impl Shared {
     }
 
     pub(super) fn register(&self) {
-        let version = ToolsetVersion::read("db", r#"[{"name":"query"}]"#, Duration::from_secs(10));
+        let tools = r#"[{"name":"query"},{"name":"lookup","idempotent":true}]"#;
+        let version = ToolsetVersion::read("db", tools, Duration::from_secs(10));
         self.state().versions = vec![Arc::new(version.unwrap())];
     }
 }
 
 impl Quota for Shared {
     fn spend_frame(&self, bytes: usize, _: Instant) -> Result<(), Refusal> {
+        self.state().frames += 1;
         // Only about half, so that work still goes on.
         let is_refused = self.state().is_rate_limited && bytes.is_multiple_of(2);
         if is_refused { Err(ErrorKind::RateLimited.because("too fast")) } else { Ok(()) }
@@ -49,11 +55,14 @@ impl Quota for Shared {
         was_refused.then(|| now + Duration::from_secs(1))
     }
 
-    fn admit_turn(&self, now: Instant) -> Result<(), Refusal> {
-        self.spend_frame(0, now)
+    fn admit_turn(&self, _: Instant) -> Result<(), Refusal> {
+        let is_refused = self.state().is_rate_limited;
+        if is_refused { Err(ErrorKind::RateLimited.because("too many turns")) } else { Ok(()) }
     }
 
-    fn record_turn(&self) {}
+    fn record_turn(&self) {
+        self.state().turns += 1;
+    }
 
     fn charge_tokens(&self, tokens: i64) -> Result<(), Refusal> {
         let mut state = self.state();
@@ -90,7 +99,11 @@ impl TurnToolsets for Turn {
     }
 
     fn call(&self, call: HostCall, _: Caller<'_>, _: Option<String>) {
-        self.0.state().held.push(call.id);
+        let (mut state, request) = (self.0.state(), call.request);
+        assert!(!call.is_repeat || request.tool_name == "lookup", "{request:?} is not idempotent");
+        assert!(!state.called.contains(&request.request_id), "{request:?} was sent twice");
+        state.called.push(request.request_id);
+        state.held.push(call.id);
     }
 
     fn cancel(&self, call: CallId, _: CancelReason) {

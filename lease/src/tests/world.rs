@@ -1,6 +1,7 @@
 //! A lease between a simulated client, child and tool host, on a simulated clock.
 
 use std::collections::{HashSet, VecDeque};
+use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -11,81 +12,14 @@ use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::Capabilities;
 use serde_json::{Map, Value, json};
 
-use super::child::{Child, Question};
+use super::child::Child;
 use super::client::Client;
+use super::moves::{Ending, Move};
 use super::shared::Shared;
 use crate::frame::{ClientFrame, RequestId};
-use crate::policy::{Policy, Workspace};
+use crate::policy::{ClientKind, Policy, Workspace};
 use crate::toolsets::ToolAnswer;
 use crate::{Effect, Lease, LeaseEvent, Offload, ReplyTo, Settings};
-
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Move {
-    StartTurn {
-        id: u64,
-        valid: bool,
-    },
-    Interrupt {
-        id: u64,
-    },
-    Initialize {
-        id: u64,
-    },
-    StartSession {
-        id: u64,
-        thread: bool,
-    },
-    /// A request over HTTP, whose answer does not go into the stream.
-    Post {
-        id: u64,
-    },
-    /// Answers the question that the child asked `back` questions ago, whoever's it is.
-    Answer {
-        id: u64,
-        back: usize,
-        valid: bool,
-    },
-    PrepareProject {
-        works: bool,
-    },
-    ChildReads,
-    GatewayReads,
-    ClientReads,
-    ChildAsks(Question),
-    ChildStreams,
-    ChildCancels,
-    ChildCompletes,
-    HostAnswers {
-        valid: bool,
-    },
-    HostRegisters,
-    MakeResumable,
-    Ack,
-    /// The connection is lost, with the frames that were on their way.
-    Cut,
-    /// With `repeat`, the client then sends its unanswered requests again.
-    Resume {
-        repeat: bool,
-    },
-    /// A new page, which knows only the lease's id, takes over.
-    Reload,
-    ToggleRateLimit,
-    Wait {
-        seconds: u64,
-    },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Ending {
-    /// The child finishes all that it has, and the lease stays open.
-    Quiet,
-    Drain,
-    /// Nothing more happens, but time passes.
-    Silence,
-    ChildExits,
-    ClientLeaves,
-    Shutdown,
-}
 
 static PROFILE: LazyLock<Arc<Profile>> = LazyLock::new(|| {
     let config = Config::resolve(Default::default(), &Environment::default()).unwrap();
@@ -95,10 +29,11 @@ static PROFILE: LazyLock<Arc<Profile>> = LazyLock::new(|| {
 });
 
 pub(super) struct World {
-    lease: Lease,
+    pub(super) lease: Lease,
+    kind: ClientKind,
     pub(super) child: Child,
-    client: Client,
-    shared: Shared,
+    pub(super) client: Client,
+    pub(super) shared: Shared,
     /// The frames on their way to the client; `None` while it has no connection.
     wire: Option<VecDeque<Bytes>>,
     is_resumable: bool,
@@ -113,23 +48,35 @@ pub(super) struct World {
     start: Instant,
     now: Instant,
     deadline: Option<Instant>,
-    timeline: Vec<String>,
+    pub(super) timeline: Vec<String>,
 }
 
 impl World {
-    /// The session `S` has started, with the toolset `db`.
     pub(super) fn new(has_tool_timeout: bool) -> Self {
+        Self::with(ClientKind::Rpc, has_tool_timeout)
+    }
+
+    pub(super) fn with(kind: ClientKind, has_tool_timeout: bool) -> Self {
+        Self::with_child(kind, has_tool_timeout, Capabilities::EMBEDDED)
+    }
+
+    /// The session `S` has started, with the tool `own` and the toolset `db`.
+    pub(super) fn with_child(
+        kind: ClientKind,
+        has_tool_timeout: bool,
+        capabilities: Capabilities,
+    ) -> Self {
         #[expect(clippy::disallowed_methods, reason = "an `Instant` has no other constructor")]
         let now = Instant::now();
         let (shared, seconds) = (Shared::default(), Duration::from_secs);
         shared.register();
         let policy = Policy {
             profile: PROFILE.clone(),
-            capabilities: Capabilities::EMBEDDED,
+            capabilities,
             workspace: Workspace("/workspace".into()),
             toolsets: Box::new(shared.clone()),
             quota: Arc::new(shared.clone()),
-            serves_route: false,
+            client: kind,
         };
         let settings = Settings {
             tool_timeout: has_tool_timeout.then_some(seconds(20)),
@@ -139,11 +86,12 @@ impl World {
             stall_timeout: seconds(70),
             resume_grace: seconds(80),
             idle_timeout: Some(seconds(90)),
-            max_steps: None,
+            max_steps: NonZeroU32::new(5),
             replay_bytes: usize::MAX,
         };
         let mut world = Self {
             lease: Lease::new("L".into(), policy, settings, Offload(|_, work| work()), now),
+            kind,
             child: Child::default(),
             client: Client::default(),
             shared,
@@ -161,6 +109,7 @@ impl World {
             deadline: None,
             timeline: Vec::new(),
         };
+        world.client.is_run = kind.is_run();
         world.play(Move::StartSession { id: 0, thread: false });
         world.run_dry();
         world
@@ -170,12 +119,26 @@ impl World {
         let content = |valid| if valid { "valid" } else { "invalid" };
         match step {
             Move::StartTurn { id, valid } => {
-                self.send(id, "turn/start", json!({"sessionId": "S", "valid": valid}));
+                let run = self.kind.is_run().then_some("R");
+                self.send(
+                    id,
+                    "turn/start",
+                    json!({"sessionId": "S", "valid": valid, "runId": run}),
+                );
             }
+            Move::ContinueTurn { id, open } => {
+                self.send(id, "turn/continue", json!({"sessionId": "S", "open": open}));
+            }
+            Move::StoreCheckpoint { id } => self.send(id, "checkpoint/respond", json!({})),
             Move::Interrupt { id } => self.send(id, "turn/interrupt", json!({"sessionId": "S"})),
             Move::Initialize { id } => self.send(id, "initialize", json!({})),
             Move::StartSession { id, thread } => {
-                self.send(id, "session/start", json!({"threadId": thread.then_some("S")}));
+                let tools = [json!({"name": "own", "idempotent": false})];
+                self.send(
+                    id,
+                    "session/start",
+                    json!({"threadId": thread.then_some("S"), "tools": tools}),
+                );
             }
             Move::Post { id } if self.lease.is_open() => {
                 let frame = self.request(100 + id, "session/list", json!({}));
@@ -212,6 +175,9 @@ impl World {
                 }
             }
             Move::ChildAsks(question) => self.child.ask(question),
+            Move::ChildAsksAgain => self.child.ask_again(),
+            Move::ChildSteps => self.child.step(),
+            Move::ChildCheckpoints => self.child.checkpoint(),
             Move::ChildStreams => self.child.stream(),
             Move::ChildCancels => drop(self.child.cancel_call()),
             Move::ChildCompletes => self.child.complete("completed"),
@@ -224,6 +190,7 @@ impl World {
                 }
             }
             Move::HostRegisters => self.shared.register(),
+            Move::MakeResumable if self.kind.is_run() => {}
             Move::MakeResumable if self.is_connected() && !self.is_resumable => {
                 self.read_wire();
                 self.lease.make_resumable();
@@ -277,7 +244,7 @@ impl World {
         ClientFrame::parse(request.to_string()).unwrap()
     }
 
-    fn send(&mut self, id: u64, method: &str, params: Value) {
+    pub(super) fn send(&mut self, id: u64, method: &str, params: Value) {
         if self.is_connected() {
             let frame = self.request(id, method, params);
             self.client.sent(id, frame.text());
@@ -287,7 +254,7 @@ impl World {
         }
     }
 
-    fn read_wire(&mut self) {
+    pub(super) fn read_wire(&mut self) {
         let frames = self.wire.iter_mut().flat_map(|wire| wire.drain(..));
         frames.for_each(|frame| self.client.read(&frame));
     }
@@ -304,7 +271,10 @@ impl World {
         self.lease.set_attached(self.wire.is_some(), false);
         self.deadline = self.lease.tick();
         assert!(self.deadline.is_none_or(|it| it > self.now), "a deadline was left due");
-        assert_eq!(self.deadline.is_some(), self.lease.is_open(), "a wait has no bound");
+        // A run has its own deadlines.
+        if !self.kind.is_run() {
+            assert_eq!(self.deadline.is_some(), self.lease.is_open(), "a wait has no bound");
+        }
         if let Some(wire) = &mut self.wire {
             wire.extend(self.lease.outbox());
         }
@@ -313,6 +283,8 @@ impl World {
         }
         let shared = self.shared.state();
         assert!(shared.has_turn || shared.held.is_empty(), "a tool host kept a call past its turn");
+        assert!(!self.kind.is_run() || shared.frames == 0, "a run's frame was charged");
+        assert!(self.kind != ClientKind::ClosingRun || shared.called.is_empty(), "it acted");
     }
 
     fn apply(&mut self, effect: Effect) {
@@ -332,6 +304,8 @@ impl World {
                 self.lease.call_tool_host(*call, caller, None);
             }
             Effect::Reply(id, _) => assert!(self.posts.remove(&id), "{id:?} was answered twice"),
+            Effect::SessionEnded => self.record("a session ended"),
+            Effect::ThreadDeleted(id) => self.record(&format!("{id} was deleted")),
             Effect::LogStrayLine(line) => panic!("{line:?} was not recognised"),
             Effect::Observe(event) => self.observe(event),
             Effect::End(close, last_frames) => {
@@ -348,18 +322,26 @@ impl World {
         if matches!(event, LeaseEvent::ToolCancelled { .. }) {
             self.record("cancelled");
         }
+        if matches!(event, LeaseEvent::TurnPaused { .. }) {
+            assert!(self.kind.is_run(), "only a run can be continued");
+            self.record("paused");
+        }
         match event {
             LeaseEvent::TurnStarted { .. } => {
                 assert!(!std::mem::replace(&mut self.observed_turn, true), "two turns at once");
             }
-            LeaseEvent::TurnEnded { tokens, .. } => {
+            LeaseEvent::TurnEnded { tokens, .. } | LeaseEvent::TurnPaused { tokens } => {
                 assert!(std::mem::take(&mut self.observed_turn), "a turn ended twice");
+                // A run's own calls stay open for its next lease.
+                self.observed_calls.retain(|id| {
+                    self.lease.is_open() || !self.kind.is_run() || !id.starts_with("tool")
+                });
                 assert_eq!(self.observed_calls, HashSet::new(), "calls outlived their turn");
                 self.observed_tokens += tokens;
                 assert_eq!(self.observed_tokens as i64, self.shared.state().charged);
             }
             LeaseEvent::ToolRequested { request_id, .. } => {
-                self.observed_calls.insert(request_id);
+                assert!(self.observed_calls.insert(request_id), "a call was opened twice");
             }
             LeaseEvent::ToolAnswered { request_id }
             | LeaseEvent::ToolCancelled { request_id, .. } => {
@@ -413,6 +395,10 @@ impl World {
                 self.finish_work();
                 self.play(Move::Wait { seconds: 1 });
             }
+            Ending::Silence if self.kind.is_run() => {
+                self.run_out_the_clock();
+                self.lease.child_exited();
+            }
             Ending::Silence => self.run_out_the_clock(),
             Ending::ChildExits => self.lease.child_exited(),
             Ending::Shutdown => self.lease.shut_down(),
@@ -436,7 +422,8 @@ impl World {
         assert!(!self.shared.state().has_turn, "the toolsets were never let go");
         assert_eq!(self.ends, u32::from(!self.lease.is_open()));
         if self.lease.is_open() {
-            assert_eq!(Arc::strong_count(&self.shared.state().permits), 2, "one session is live");
+            let permits = Arc::strong_count(&self.shared.state().permits) - 1;
+            assert_eq!(permits, usize::from(!self.kind.is_run()), "one session is live");
         } else {
             assert_eq!(self.lease.kept_bytes() + self.lease.outbox().unsent_bytes(), 0);
         }

@@ -9,7 +9,7 @@ use jangate_protocol::tools::{
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::frame::{MAX_BUILT_VALUES, MAX_NAME_BYTES, Text};
+use crate::frame::{MAX_BUILT_VALUES, MAX_NAME_BYTES, Members, Spliced, Text};
 
 /// Declarations are held for every session, and sent with every provider request.
 const MAX_DECLARATION_BYTES: usize = 1024 * 1024;
@@ -19,6 +19,8 @@ pub struct Declared {
     pub name: String,
     /// The name that the model sees.
     pub advertised: String,
+    /// A call may be sent twice.
+    pub(crate) is_idempotent: bool,
     pub(super) text: Text,
 }
 
@@ -32,8 +34,7 @@ struct Fields<'a> {
     parameters: Option<&'a RawValue>,
     #[serde(rename = "capability")]
     _capability: Option<Capability>,
-    #[serde(rename = "idempotent")]
-    _idempotent: Option<bool>,
+    idempotent: Option<bool>,
 }
 
 impl Declared {
@@ -51,6 +52,15 @@ impl Declared {
     }
 }
 
+/// For a child without checkpoints, which repeats no call and may refuse a key that it does not know.
+pub(crate) fn without_idempotent(declaration: &Text) -> Spliced {
+    let mut members = Members::of(declaration).unwrap_or_default();
+    match members.0.remove("idempotent") {
+        Some(_) => Spliced::object(members.draft()),
+        None => declaration.clone().into(),
+    }
+}
+
 /// Reads a list of declarations into memory of their own, so that they do not hold on to a frame.
 pub(super) fn read(list: &str) -> Result<Vec<Declared>, RpcError> {
     if list.len() > MAX_DECLARATION_BYTES {
@@ -64,7 +74,7 @@ pub(super) fn read(list: &str) -> Result<Vec<Declared>, RpcError> {
         if !raw.get().starts_with('{') {
             return Err(InvalidDeclaration::NotAnObject);
         }
-        let Fields { name, description, parameters, .. } =
+        let Fields { name, description, parameters, idempotent, .. } =
             json::read(raw.get(), MAX_BUILT_VALUES).map_err(InvalidDeclaration::Field)?;
         if name.len() > MAX_NAME_BYTES {
             return Err(InvalidDeclaration::Field(format!(
@@ -76,7 +86,8 @@ pub(super) fn read(list: &str) -> Result<Vec<Declared>, RpcError> {
         let name = name.trim().to_owned();
         let (advertised, text) = (advertised_name(&name), raw.get().to_owned().into());
         let has_object_schema = parameters.is_none_or(|schema| schema.get().starts_with('{'));
-        Ok((Declared { name, advertised, text }, has_object_schema))
+        let is_idempotent = idempotent == Some(true);
+        Ok((Declared { name, advertised, is_idempotent, text }, has_object_schema))
     };
     check_declarations(declarations, read_one, |tool| &tool.name)
         .map_err(|why| RpcError::invalid_tools(why.to_string()))

@@ -16,6 +16,7 @@ use jangate_protocol::json::Fingerprint;
 
 pub use self::answer::ToolAnswer;
 pub use self::declared::Declared;
+pub(crate) use self::declared::without_idempotent;
 pub(crate) use self::session::SessionTools;
 pub use self::version::{RemoteTool, ToolsetVersion};
 use crate::frame::ChildRequest;
@@ -58,4 +59,9 @@ pub struct HostCall {
     pub request: ChildRequest,
     /// The child's `tool_request` event, as it was written.
     pub event: Bytes,
+    /// An earlier process of its run may have sent it.
+    pub is_repeat: bool,
 }
+
+/// What the model is told of a call whose turn was continued before its answer came.
+pub const MAY_HAVE_RUN: &str = "the tool's answer was lost in a restart; the call may have run";

@@ -6,7 +6,7 @@ use jangate_protocol::jsonrpc::RpcError;
 
 use super::declared::{self, Declared};
 use super::{RemoteTool, ToolsetVersion};
-use crate::frame::Spliced;
+use crate::frame::Text;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct SessionTools {
@@ -50,9 +50,9 @@ impl SessionTools {
         (!is_same).then(|| Self { remote, ..self.clone() })
     }
 
-    pub(crate) fn declarations(&self) -> Spliced {
+    pub(crate) fn declarations(&self) -> impl Iterator<Item = &Text> {
         let all = self.own.iter().chain(self.remote().map(|(_, tool)| &tool.declaration));
-        Spliced::list(all.map(|tool| tool.text.clone().into()))
+        all.map(|tool| &tool.text)
     }
 
     /// Whether the client approves calls of this tool itself, so that no prompt is needed.
@@ -64,7 +64,7 @@ impl SessionTools {
         self.remote().find(|(_, tool)| tool.declaration.name == name)
     }
 
-    fn is_own(&self, advertised: &str) -> bool {
+    pub(crate) fn is_own(&self, advertised: &str) -> bool {
         self.own.iter().any(|tool| tool.advertised == advertised)
     }
 

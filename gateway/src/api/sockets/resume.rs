@@ -14,7 +14,7 @@ use super::Sockets;
 use crate::cluster::Resumed;
 use crate::leases::{LeaseHandle, SocketAttachment};
 use crate::net::Socket;
-use crate::telemetry::{note_refusal, note_sign_in};
+use crate::telemetry::{LeaseNames, note_refusal, note_sign_in};
 
 /// A refused resume leaves the socket open for another try, until `auth.timeout`.
 pub(super) async fn run(
@@ -85,7 +85,8 @@ pub(super) async fn run(
             }),
         );
         let Ok(returned) = refused.await else {
-            return note_sign_in(&identity, "resume", Some(lease.id()));
+            let names = LeaseNames { lease: lease.id().into(), run: None };
+            return note_sign_in(&identity, "resume", Some(&names));
         };
         socket = returned;
     };
