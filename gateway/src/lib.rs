@@ -27,7 +27,6 @@ mod clock;
 mod current_config;
 mod offload;
 mod rate;
-mod records;
 mod shutdown;
 mod tasks;
 mod timer;

@@ -2,23 +2,30 @@
 //!
 //! A write is durable when it returns, and goes ahead even if its caller stops waiting. Time is the
 //! database's, so callers give and get durations. `sql.rs` says how to write an operation.
-#![allow(unused, clippy::todo)]
 
+mod revocations;
 pub mod runs;
 mod schema;
 mod sql;
 mod sqlite;
 #[cfg(test)]
 mod tests;
+mod usage;
+mod users;
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use self::sql::{Backend, Tx};
+pub use self::revocations::StoredRevocation;
+use self::sql::{Backend, Tx, damaged, params};
 use self::sqlite::Sqlite;
+pub use self::usage::DayUsage;
 
 pub const FILE_NAME: &str = "records.sqlite";
+/// Callers try again and again, so failures are logged no more often than this.
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -45,11 +52,12 @@ pub struct Store {
     database: Arc<Sqlite>,
     /// Only tests move the clock.
     clock_offset_micros: Arc<AtomicU64>,
+    failure_logged_at: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Store {
     /// Opens the file in `data_dir`, and migrates it if an earlier release wrote it. On a full disk
-    /// the migration is left to the first write that finds room.
+    /// the migration is left until there is room, and runs give [`Error::Full`] meanwhile.
     pub async fn open(data_dir: &Path) -> Result<Self> {
         Sqlite::open(data_dir.join(FILE_NAME)).await.map(Self::on)
     }
@@ -60,11 +68,30 @@ impl Store {
     }
 
     fn on(database: Sqlite) -> Self {
-        Self { database: Arc::new(database), clock_offset_micros: Arc::default() }
+        Self {
+            database: Arc::new(database),
+            clock_offset_micros: Arc::default(),
+            failure_logged_at: Arc::default(),
+        }
     }
 
     pub fn write_counts(&self) -> WriteCounts {
         self.database.write_counts()
+    }
+
+    /// A random name that is made with the store, and so outlasts a restart.
+    pub async fn id(&self) -> Result<String> {
+        let id = self.read(|tx| tx.query_one("SELECT id FROM store", params![])).await?;
+        id.ok_or_else(|| damaged("it has no id"))
+    }
+
+    /// Moves all that is in the database's log into its file, so that a copy of the file alone is whole.
+    pub async fn empty_log(&self) -> Result<()> {
+        self.write(|tx| {
+            tx.erase_deleted();
+            Ok(())
+        })
+        .await
     }
 
     /// Runs `operation` on a snapshot, without waiting for any write.
@@ -75,7 +102,7 @@ impl Store {
         &self,
         operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.database.read(self.with_clock(operation)).await
+        self.database.read(self.with_clock(operation)).await.inspect_err(|it| self.log(it))
     }
 
     /// Runs `operation` as one transaction, which an error undoes.
@@ -83,7 +110,15 @@ impl Store {
         &self,
         operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.database.write(self.with_clock(operation)).await
+        self.database.write(self.with_clock(operation)).await.inspect_err(|it| self.log(it))
+    }
+
+    fn log(&self, error: &Error) {
+        let mut logged_at = self.failure_logged_at.lock().unwrap_or_else(PoisonError::into_inner);
+        if logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
+            *logged_at = Some(Instant::now());
+            tracing::error!(cause = error.to_string(), "the store is failing");
+        }
     }
 
     fn with_clock<T>(

@@ -17,7 +17,7 @@ const GATEWAY: &[&[&str]] = &[
     &["pool", "tools"],
     &["access", "quota"],
     &["cluster", "net", "telemetry"],
-    &["clock", "current_config", "offload", "rate", "records", "shutdown", "tasks", "timer"],
+    &["clock", "current_config", "offload", "rate", "shutdown", "tasks", "timer"],
 ];
 
 const RUNTIME: &[&[&str]] = &[

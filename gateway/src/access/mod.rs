@@ -19,6 +19,7 @@ use jangate_auth::{Identity, Rejected};
 use jangate_config::{DEFAULT_PROFILE, Profile, Secret};
 use jangate_protocol::excerpt;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
+use jangate_store::{Error as StoreError, Store};
 use tokio::sync::watch;
 
 pub(crate) use self::grants::GrantChanges;
@@ -34,7 +35,6 @@ pub(crate) use self::scopes::require_scope;
 pub(crate) use self::token_watch::TokenWatch;
 use crate::clock::since_epoch;
 use crate::current_config::CurrentConfig;
-use crate::records::{Records, RecordsError};
 use crate::telemetry::note_sign_in;
 
 pub(crate) struct Access {
@@ -64,9 +64,9 @@ impl Access {
         config: CurrentConfig,
         keys: Keys,
         revocations: Arc<Revocations>,
-        records: Records,
+        store: Store,
     ) -> Self {
-        let (known_users, recent_tokens) = (KnownUsers::new(records), RecentTokens::default());
+        let (known_users, recent_tokens) = (KnownUsers::new(store), RecentTokens::default());
         let (keys, links) = (watch::Sender::new(Arc::new(keys)), Links::new(since_epoch()));
         let issuers = watch::Sender::new(IssuersSinceStart::new(&config.get().auth));
         Self { config, keys, issuers, links, revocations, known_users, recent_tokens }
@@ -161,7 +161,7 @@ impl Access {
     }
 
     /// Stores the users who have signed in since the last call, and forgets idle tokens.
-    pub(crate) async fn store(&self) -> Result<(), RecordsError> {
+    pub(crate) async fn store(&self) -> Result<(), StoreError> {
         self.recent_tokens.forget_idle(Instant::now());
         self.known_users.store().await
     }

@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
+use jangate_store::DayUsage;
 use serde::{Deserialize, Serialize};
 
 use super::counter::{Counter, Permit};
 use super::shared::ChangedUsers;
-use super::usage::DayUsage;
 use crate::current_config::CurrentConfig;
 use crate::offload::WorkQueue;
 use crate::rate::Rate;

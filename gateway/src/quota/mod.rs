@@ -6,7 +6,6 @@ mod account;
 mod counter;
 mod for_lease;
 mod shared;
-mod usage;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,16 +14,16 @@ use dashmap::DashMap;
 use jangate_auth::Identity;
 use jangate_config::Limits;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
+use jangate_store::{DayUsage, Error as StoreError, Store};
+use tokio::sync::Mutex;
 
 pub(crate) use self::account::{Account, HeldLease};
 pub(crate) use self::counter::Permit;
 use self::shared::ChangedUsers;
-use self::usage::DayUsage;
 use crate::clock::today;
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
 use crate::offload::WorkQueue;
-use crate::records::{Records, RecordsError};
 
 /// A refusal is delayed by this much, so that a client in a tight loop is slowed and not just refused.
 const REFUSAL_DELAY: Duration = Duration::from_millis(20);
@@ -32,7 +31,11 @@ const REFUSAL_DELAY: Duration = Duration::from_millis(20);
 pub(crate) struct Quota {
     accounts: DashMap<Owner, Arc<Account>>,
     config: CurrentConfig,
-    records: Records,
+    store: Store,
+    /// A cluster adds up nodes' usage by this, because it survives a restart and a node's id does not.
+    store_id: String,
+    /// Held from reading totals until they are stored, so that older ones cannot overwrite newer ones.
+    storing: Mutex<()>,
     cluster: Option<Arc<Cluster>>,
     changed: Arc<ChangedUsers>,
 }
@@ -50,15 +53,17 @@ impl Drop for LeasePermit {
 }
 
 impl Quota {
-    /// Reads today's usage from the records. Blocks.
-    pub(crate) fn restore(
+    /// Reads today's usage from the store.
+    pub(crate) async fn restore(
         config: CurrentConfig,
-        records: Records,
+        store: Store,
         cluster: Option<Arc<Cluster>>,
-    ) -> Result<Self, RecordsError> {
-        let used = usage::select(&records.lock(), today(), None, u64::MAX)?;
+    ) -> Result<Self, StoreError> {
+        let used = store.usage_since(today(), None, u64::MAX).await?;
+        let (store_id, storing) = (store.id().await?, Mutex::default());
         let changed = Arc::new(ChangedUsers::new(cluster.is_some()));
-        let quota = Self { accounts: DashMap::new(), config, records, cluster, changed };
+        let quota =
+            Self { accounts: DashMap::new(), config, store, store_id, storing, cluster, changed };
         used.into_iter().for_each(|(owner, usage)| quota.account(&owner).restore(usage));
         Ok(quota)
     }
@@ -124,31 +129,27 @@ impl Quota {
 
     /// This node's totals from `first_day` on: the newest day first, and in a day the most tokens first.
     pub(crate) async fn usage_since(
-        self: &Arc<Self>,
+        &self,
         first_day: u64,
         subject: Option<String>,
         max_rows: u64,
-    ) -> Result<Vec<(Owner, DayUsage)>, RecordsError> {
+    ) -> Result<Vec<(Owner, DayUsage)>, StoreError> {
         self.store().await?;
-        self.records.run(move |db| usage::select(db, first_day, subject.as_deref(), max_rows)).await
+        self.store.usage_since(first_day, subject, max_rows).await
     }
 
     /// Stores the usage that has changed, and forgets the accounts that hold nothing.
-    pub(crate) async fn store(self: &Arc<Self>) -> Result<(), RecordsError> {
+    pub(crate) async fn store(&self) -> Result<(), StoreError> {
         let (now, day) = (Instant::now(), today());
         self.accounts
             .retain(|_, account| Arc::strong_count(account) > 1 || !account.is_blank(now, day));
-        // Returning early spares an idle gateway a blocking thread.
-        if self.unstored().is_empty() {
+        let _in_order = self.storing.lock().await;
+        let totals = self.unstored();
+        if totals.is_empty() {
             return Ok(());
         }
-        let quota = self.clone();
-        // The totals are read while the records are locked, so older ones cannot overwrite newer ones.
-        let store = move |db: &mut _| {
-            let totals = quota.unstored();
-            usage::replace(db, &totals).map(|()| totals)
-        };
-        for (owner, usage) in self.records.run(store).await? {
+        self.store.set_usage(totals.clone()).await?;
+        for (owner, usage) in totals {
             self.account(&owner).note_stored(usage);
         }
         Ok(())

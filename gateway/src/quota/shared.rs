@@ -9,13 +9,13 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use jangate_protocol::gateway::Owner;
+use jangate_store::DayUsage;
 use redis::Script;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Notify;
 
 use super::account::{Elsewhere, Holding};
-use super::usage::DayUsage;
 use super::{Account, Quota};
 use crate::clock::today;
 use crate::cluster::{ClusterEvent, NODE_ID, SharedState};
@@ -63,7 +63,7 @@ struct UserOnAllNodes {
     day: String,
     /// By node id.
     holdings: HashMap<String, String>,
-    /// By the id of each node's records.
+    /// By the id of each node's store.
     usage: HashMap<String, String>,
 }
 
@@ -87,7 +87,7 @@ impl Quota {
         script.key(cluster.key(&format!("holdings:{user}")));
         script.key(cluster.key(&format!("usage:{}:{user}", used.day)));
         script.arg(&*NODE_ID).arg(json!(holding).to_string()).arg(lease_limit);
-        script.arg(&*self.records.id).arg(json!([used.tokens, used.turns]).to_string());
+        script.arg(&self.store_id).arg(json!([used.tokens, used.turns]).to_string());
         script.arg(cluster.news_channel()).arg(json!(account.owner).to_string()).arg(used.day);
         match cluster.check(script.invoke_async::<Option<String>>(&mut valkey).await) {
             Some(Some(news)) => {
@@ -122,7 +122,7 @@ impl Quota {
             elsewhere.holding.leases.extend(leases);
             elsewhere.holding.sessions = elsewhere.holding.sessions.saturating_add(sessions);
         }
-        for (_, usage) in user.usage.iter().filter(|(records, _)| **records != *self.records.id) {
+        for (_, usage) in user.usage.iter().filter(|(store_id, _)| **store_id != self.store_id) {
             let (tokens, turns) = serde_json::from_str(usage).unwrap_or((0, 0));
             elsewhere.usage.add(DayUsage { day, tokens, turns });
         }

@@ -3,18 +3,24 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jangate_config::{Aliases, Config};
+use jangate_store::{Error as StoreError, FILE_NAME, Store};
 use tokio::time::sleep;
 
 use crate::access::Access;
+use crate::current_config::CurrentConfig;
 use crate::quota::Quota;
-use crate::records::{FILE_NAME, RecordsError};
 use crate::runs::Runs;
 
 /// A crash loses at most this much usage.
 const INTERVAL: Duration = Duration::from_secs(1);
+/// Catches a run that was admitted under an old name during a reload, and a move that failed.
+const ALIAS_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(super) struct Housekeeping {
+    pub(super) config: CurrentConfig,
+    pub(super) store: Store,
     pub(super) access: Arc<Access>,
     pub(super) quota: Arc<Quota>,
     pub(super) runs: Arc<Runs>,
@@ -22,7 +28,7 @@ pub(super) struct Housekeeping {
 
 impl Housekeeping {
     pub(super) async fn run(self) {
-        let mut was_failing = false;
+        let (mut was_failing, mut followed_at) = (false, Instant::now());
         loop {
             sleep(INTERVAL).await;
             self.runs.forget_old_keys();
@@ -32,11 +38,31 @@ impl Housekeeping {
                 tracing::error!(cause, "cannot store usage; it is kept in memory meanwhile");
             }
             was_failing = stored.is_err();
+            if followed_at.elapsed() >= ALIAS_INTERVAL {
+                follow_aliases(&self.store, &self.config.get()).await;
+                followed_at = Instant::now();
+            }
         }
     }
 
-    pub(super) async fn store(&self) -> Result<(), RecordsError> {
+    /// The last writes before the gateway stops.
+    pub(super) async fn finish(&self) -> Result<(), StoreError> {
+        self.store().await.and(self.store.empty_log().await)
+    }
+
+    async fn store(&self) -> Result<(), StoreError> {
         self.quota.store().await.and(self.access.store().await)
+    }
+}
+
+/// Moves what is stored of users whose issuer has `same_as` to the name that they now sign in under.
+pub(super) async fn follow_aliases(store: &Store, config: &Config) {
+    let issuers = &config.auth.issuers;
+    if issuers.iter().any(|it| it.same_as.is_some()) {
+        let aliases = Aliases::new(issuers);
+        if let Err(error) = store.rename_issuers(|issuer| aliases.resolve(issuer)).await {
+            tracing::error!(%error, "cannot move runs to the issuer that same_as names");
+        }
     }
 }
 

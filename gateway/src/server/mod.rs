@@ -14,9 +14,10 @@ use futures_util::future::LocalBoxFuture;
 use jangate_auth::Verifier;
 use jangate_config::{Aliases, Config, ConfigError, Sources};
 use jangate_os::Spawner;
+use jangate_store::{Error as StoreError, FILE_NAME, Store};
 use tokio::task::JoinHandle;
 
-use self::housekeeping::Housekeeping;
+use self::housekeeping::{Housekeeping, follow_aliases};
 use self::listener::Listener;
 use self::reload::Reloader;
 use crate::access::{Access, Keys, Revocations};
@@ -26,7 +27,6 @@ use crate::current_config::CurrentConfig;
 use crate::leases::Leases;
 use crate::pool::{Homes, Pool, PoolPlan, StoragePlan, check_storages};
 use crate::quota::Quota;
-use crate::records::{self, Records, RecordsError};
 use crate::runs::Runs;
 use crate::shutdown::Shutdown;
 use crate::tasks;
@@ -95,7 +95,7 @@ impl Gateway {
         let keys = Keys::new(checked.issuers, &config, cluster.as_deref())?;
         let homes = Homes::open(&server.data_dir)
             .map_err(|error| unwritable(&config, "server.data_dir", &server.data_dir, error))?;
-        let (access, quota) = open_access_and_quota(&current, keys, &cluster, &shutdown)?;
+        let (store, access, quota) = open_store(&current, keys, &cluster, &shutdown).await?;
         audit::start(&config.audit)
             .map_err(|error| unwritable(&config, "audit.file", &config.audit.file, error))?;
         let listener = Listener::bind(&config, "server.listen", server.listen)?;
@@ -104,6 +104,7 @@ impl Gateway {
         // This comes last, so that a config which cannot start decides nothing about stored data.
         let pool = checked.pool.commit(StoragePlan::new(&config)?, &config)?;
         METRICS.config_loaded(config.profiles.keys());
+        follow_aliases(&store, &config).await;
 
         let (spawner, draining) = (Spawner::start()?, shutdown.draining.clone());
         let (pool, pool_task) = Pool::start(pool, homes, spawner, current.clone(), draining);
@@ -135,6 +136,7 @@ impl Gateway {
         let reloader = Reloader {
             sources,
             config: replace_config,
+            store: store.clone(),
             access: access.clone(),
             pool: pool.clone(),
             leases: leases.clone(),
@@ -154,6 +156,8 @@ impl Gateway {
         }
         Ok(Self {
             housekeeping: Housekeeping {
+                config: current.clone(),
+                store: store.clone(),
                 access: access.clone(),
                 quota: quota.clone(),
                 runs: runs.clone(),
@@ -224,7 +228,7 @@ impl Gateway {
         spawn_servers(listener, admin_listener, routes, &housekeeping, &config, &shutdown);
         signals().await;
         let last_work = async {
-            let _ = tokio::join!(pool_task, housekeeping.store(), audit::flush());
+            let _ = tokio::join!(pool_task, housekeeping.finish(), audit::flush());
         };
         let limit = config.get().server.drain_timeout;
         drain::run(&shutdown, &leases, limit, last_work, signals()).await;
@@ -251,24 +255,24 @@ fn spawn_servers(
 }
 
 /// Reads what earlier runs stored. Starting without it would forget revocations, so damage is an error.
-fn open_access_and_quota(
+async fn open_store(
     current: &CurrentConfig,
     keys: Keys,
     cluster: &Option<Arc<Cluster>>,
     shutdown: &Shutdown,
-) -> Result<(Arc<Access>, Arc<Quota>), ConfigError> {
+) -> Result<(Store, Arc<Access>, Arc<Quota>), ConfigError> {
     let config = current.get();
     let Config { server, auth, origins, .. } = &*config;
-    let restore = || {
-        let (records, aliases) = (Records::open(&server.data_dir)?, Aliases::new(&auth.issuers));
-        let quota = Quota::restore(current.clone(), records.clone(), cluster.clone())?;
+    let restore = async {
+        let (store, aliases) = (Store::open(&server.data_dir).await?, Aliases::new(&auth.issuers));
+        let quota = Quota::restore(current.clone(), store.clone(), cluster.clone()).await?;
         let revocations =
-            Revocations::restore(aliases, records.clone(), cluster.clone(), shutdown.clone())?;
-        let access = Access::new(current.clone(), keys, Arc::new(revocations), records);
-        Ok((Arc::new(access), Arc::new(quota)))
+            Revocations::restore(aliases, store.clone(), cluster.clone(), shutdown.clone()).await?;
+        let access = Access::new(current.clone(), keys, Arc::new(revocations), store.clone());
+        Ok((store, Arc::new(access), Arc::new(quota)))
     };
-    restore().map_err(|why: RecordsError| {
-        let file = server.data_dir.join(records::FILE_NAME);
+    restore.await.map_err(|why: StoreError| {
+        let file = server.data_dir.join(FILE_NAME);
         origins.error("server.data_dir", format!("{}: {why}", file.display()))
     })
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jangate_config::{Config, ConfigError, Reloaded, Sources};
+use jangate_store::Store;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
@@ -16,6 +17,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
+use super::housekeeping::follow_aliases;
 use super::{Checked, unwritable};
 use crate::access::{Access, Keys};
 use crate::api::{ReloadError, ReloadReport, ReloadRequest};
@@ -32,6 +34,7 @@ const CLUSTER_SECRET: &str = "cluster.secret_file";
 pub(super) struct Reloader {
     pub(super) sources: Sources,
     pub(super) config: watch::Sender<Arc<Config>>,
+    pub(super) store: Store,
     pub(super) access: Arc<Access>,
     pub(super) pool: Arc<Pool>,
     pub(super) leases: Arc<Leases>,
@@ -89,7 +92,11 @@ impl Reloader {
                 report
             });
             match &outcome {
-                Ok(report) => note_success(report),
+                Ok(report) => {
+                    let config = this.config.borrow().clone();
+                    follow_aliases(&this.store, &config).await;
+                    note_success(report);
+                }
                 Err(cause) => {
                     METRICS.reload_failed();
                     record("config_reload_failed", json!({"cause": cause.to_string()}));

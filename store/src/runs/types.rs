@@ -211,7 +211,7 @@ pub struct Claimed {
     pub setup: Option<String>,
     pub can_continue: bool,
     pub is_stopping: bool,
-    /// The unanswered requests, each with how long ago it was made.
+    /// The unanswered requests' ids, each with how long ago it was made.
     pub requests: Vec<(String, Duration)>,
     /// The number of its last command, absorbed or not.
     pub last_command: u64,

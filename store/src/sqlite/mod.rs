@@ -33,6 +33,19 @@ struct Progress {
     is_outdated: AtomicBool,
     commits: AtomicU64,
     writes: AtomicU64,
+    /// Counts the instructions that SQLite has run for operations.
+    #[cfg(test)]
+    steps: AtomicU64,
+}
+
+impl Progress {
+    fn count_steps(&self, _statement: &rusqlite::Statement) {
+        #[cfg(test)]
+        self.steps.fetch_add(
+            _statement.reset_status(rusqlite::StatementStatus::VmStep).unsigned_abs().into(),
+            Ordering::Relaxed,
+        );
+    }
 }
 
 impl Sqlite {
@@ -56,6 +69,11 @@ impl Sqlite {
         }
     }
 
+    #[cfg(test)]
+    pub(crate) fn steps(&self) -> u64 {
+        self.progress.steps.load(Ordering::Relaxed)
+    }
+
     pub(crate) async fn write<T: Send + 'static>(&self, operation: Operation<T>) -> Result<T> {
         let start = async || Writer::start(None, self.progress.clone()).await.map(|it| it.0);
         self.writer.get_or_try_init(start).await?.run(operation).await
@@ -69,17 +87,19 @@ impl Sqlite {
             let Some(writer) = self.writer.get() else { return Ok(T::default()) };
             return writer.run(operation).await;
         };
-        let is_outdated = self.progress.is_outdated.load(Ordering::Relaxed);
+        // An empty write migrates the file if there is room by now.
+        let lacks_tables = self.progress.is_outdated.load(Ordering::Relaxed)
+            && self.write(Box::new(|_| Ok(()))).await.is_err();
+        let progress = self.progress.clone();
         let turn = readers.turns.clone().acquire_owned().await.map_err(failed)?;
         let reading = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            readers.read(operation)
+            readers.read(operation, &progress)
         });
-        // The tables that a migration has yet to make cannot be read, and the cause is the disk.
         reading
             .await
             .map_err(failed)?
-            .map_err(|error| if is_outdated { Error::Full } else { error })
+            .map_err(|error| if lacks_tables { Error::Full } else { error })
     }
 }
 
@@ -94,11 +114,11 @@ impl Readers {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn read<T>(&self, operation: Operation<T>) -> Result<T> {
+    fn read<T>(&self, operation: Operation<T>, progress: &Progress) -> Result<T> {
         let idle = self.idle().pop();
         let connection = idle.map_or_else(|| self.at.connect_reader(), Ok)?;
         transaction::run(&connection, "BEGIN")?;
-        let outcome = operation(&mut Transaction::new(&connection));
+        let outcome = operation(&mut Transaction::new(&connection, progress));
         if transaction::run(&connection, "COMMIT").is_ok() {
             self.idle().push(connection);
         }

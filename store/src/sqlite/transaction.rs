@@ -6,21 +6,22 @@ use std::time::SystemTime;
 use rusqlite::types::ValueRef;
 use rusqlite::{CachedStatement, Connection, ErrorCode, ffi};
 
-use super::failed;
+use super::{Progress, failed};
 use crate::sql::{Backend, EachRow, Row, Value, damaged, micros};
 use crate::{Error, Result};
 
 /// One operation's view of the transaction that is open on a connection.
 pub(super) struct Transaction<'a> {
     connection: &'a Connection,
+    progress: &'a Progress,
     now_micros: u64,
     pub(super) wants_erasing: bool,
 }
 
 impl<'a> Transaction<'a> {
-    pub(super) fn new(connection: &'a Connection) -> Self {
+    pub(super) fn new(connection: &'a Connection, progress: &'a Progress) -> Self {
         let now_micros = micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-        Self { connection, now_micros, wants_erasing: false }
+        Self { connection, progress, now_micros, wants_erasing: false }
     }
 
     fn prepare(&self, sql: &str, params: &[Value]) -> Result<CachedStatement<'a>> {
@@ -44,7 +45,10 @@ impl<'a> Transaction<'a> {
 
 impl Backend for Transaction<'_> {
     fn execute(&mut self, sql: &str, params: &[Value]) -> Result<u64> {
-        Ok(self.prepare(sql, params)?.raw_execute().map_err(explain)? as u64)
+        let mut statement = self.prepare(sql, params)?;
+        let changed = statement.raw_execute().map_err(explain)?;
+        self.progress.count_steps(&statement);
+        Ok(changed as u64)
     }
 
     fn query(&mut self, sql: &str, params: &[Value], each: &mut EachRow) -> Result<()> {
@@ -57,6 +61,8 @@ impl Backend for Transaction<'_> {
                 break;
             }
         }
+        drop(rows);
+        self.progress.count_steps(&statement);
         Ok(())
     }
 

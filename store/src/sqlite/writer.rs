@@ -183,7 +183,7 @@ impl WriterThread {
         let connection = &self.connection;
         let changes_before = connection.total_changes();
         run(connection, "SAVEPOINT job")?;
-        let mut transaction = Transaction::new(connection);
+        let mut transaction = Transaction::new(connection, &self.progress);
         let has_written = match job.attempt(&mut transaction) {
             Ok(()) => {
                 self.log.has_deleted_text |= transaction.wants_erasing;

@@ -1,6 +1,17 @@
 //! One suite for every database. A test gets its store from [`store`].
 
+mod admission;
+mod commands;
+mod commits;
+mod deletion;
 mod engine;
+pub(crate) mod fixtures;
+mod full_disk;
+mod life_cycle;
+mod lists;
+mod plans;
+mod records;
+mod scheduling;
 
 use std::ops::Deref;
 use std::sync::atomic::Ordering;

@@ -1,4 +1,4 @@
-//! Users and tokens that are no longer accepted: in memory, in the records, and across a cluster.
+//! Users and tokens that are no longer accepted: in memory, in the store, and across a cluster.
 
 mod namesakes;
 mod shared;
@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use jangate_auth::Actor;
 use jangate_config::Aliases;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
+use jangate_store::{Error as StoreError, Store};
 use tokio::sync::watch;
 
 pub(crate) use self::namesakes::Ambiguous;
@@ -19,34 +20,33 @@ pub(crate) use self::table::Target;
 use self::table::{Revocation, Table};
 use crate::clock::since_epoch;
 use crate::cluster::Cluster;
-use crate::records::{Records, RecordsError};
 use crate::shutdown::Shutdown;
 
 pub(super) type Changes = watch::Receiver<Table>;
 
 pub(crate) struct Revocations {
     table: watch::Sender<Table>,
-    records: Records,
+    store: Store,
     cluster: Option<Arc<Cluster>>,
-    /// Whether these records have ever been brought up to date from the cluster.
+    /// Whether the store has ever been brought up to date from the cluster.
     has_joined: AtomicBool,
     shutdown: Shutdown,
 }
 
 impl Revocations {
-    /// Reads what earlier runs stored. Blocks.
-    pub(crate) fn restore(
+    /// Reads what earlier runs stored.
+    pub(crate) async fn restore(
         aliases: Aliases,
-        records: Records,
+        store: Store,
         cluster: Option<Arc<Cluster>>,
         shutdown: Shutdown,
-    ) -> Result<Self, RecordsError> {
+    ) -> Result<Self, StoreError> {
         let mut table = Table::new(aliases);
-        for revocation in stored::all(&records.lock())? {
+        for revocation in stored::all(&store).await? {
             table.merge(revocation);
         }
-        let has_joined = stored::has_joined(&records.lock())?.into();
-        Ok(Self { table: watch::Sender::new(table), records, cluster, has_joined, shutdown })
+        let has_joined = store.has_joined_cluster().await?.into();
+        Ok(Self { table: watch::Sender::new(table), store, cluster, has_joined, shutdown })
     }
 
     /// False on a new node until it has reached its cluster, since it could accept a revoked token.
@@ -101,13 +101,13 @@ impl Revocations {
 
     /// Revokes, or lifts a revocation. It takes effect at once, even if it then cannot be stored.
     /// Returns false if the other nodes will hear of it only once Valkey is back.
-    pub(crate) async fn set(&self, target: Target, in_force: bool) -> Result<bool, RecordsError> {
+    pub(crate) async fn set(&self, target: Target, in_force: bool) -> Result<bool, StoreError> {
         // The newest change wins, so this one must be later than the last even if a clock has gone back.
         let after_last = self.table.borrow().changed_at(&target).map_or(0, |at| at + 1);
         let changed_at = after_last.max(since_epoch().as_millis() as u64);
         let revocation = Revocation { target, in_force, changed_at };
         let news = self.merge([revocation.clone()]);
-        let stored = self.records.run(move |db| stored::insert(db, &news)).await;
+        let stored = stored::add(&self.store, news).await;
         let is_everywhere = self.publish(revocation).await;
         stored.map(|()| is_everywhere)
     }

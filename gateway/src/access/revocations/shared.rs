@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering;
 use futures_util::future::BoxFuture;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncCommands, RedisResult};
-use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -35,18 +34,19 @@ impl Revocations {
     fn accept(&self, revocations: impl IntoIterator<Item = Revocation>) {
         let news = self.merge(revocations);
         if !news.is_empty() {
-            self.store_later(move |db| stored::insert(db, &news));
+            self.store_later(news, false);
         }
     }
 
     /// The caller is the heartbeat's task, which must not wait for the disk.
-    fn store_later(
-        &self,
-        write: impl FnOnce(&mut Connection) -> rusqlite::Result<()> + Send + 'static,
-    ) {
-        let records = self.records.clone();
+    fn store_later(&self, revocations: Vec<Revocation>, has_joined: bool) {
+        let store = self.store.clone();
         self.shutdown.connections.spawn(async move {
-            if let Err(error) = records.run(write).await {
+            let mut outcome = stored::add(&store, revocations).await;
+            if has_joined && outcome.is_ok() {
+                outcome = store.note_joined_cluster().await;
+            }
+            if let Err(error) = outcome {
                 tracing::error!(%error, "cannot store revocations");
             }
         });
@@ -78,9 +78,7 @@ impl SharedState for Revocations {
             }
             ClusterEvent::Joined if !self.has_joined.swap(true, Ordering::Relaxed) => {
                 let known = self.table.borrow().all();
-                self.store_later(move |db| {
-                    stored::insert(db, &known).and_then(|()| stored::note_joined(db))
-                });
+                self.store_later(known, true);
             }
             ClusterEvent::Joined | ClusterEvent::NodeLost | ClusterEvent::Disconnected => {}
         }

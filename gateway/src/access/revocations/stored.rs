@@ -1,39 +1,24 @@
-//! The revocations in this node's records. Everything here blocks.
+//! Revocations as the store has them, where a target is its JSON.
 
-use rusqlite::types::Type;
-use rusqlite::{Connection, Error, Result, params};
+use jangate_store::{Error, Store, StoredRevocation};
 use serde_json::json;
 
 use super::table::Revocation;
-use crate::records::to_sql_integer;
 
-/// Of two changes to one target, the newer one is kept.
-pub(super) fn insert(db: &mut Connection, revocations: &[Revocation]) -> Result<()> {
-    let newer_wins = "INSERT INTO revocations VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE
-                      SET in_force = ?2, changed_at = ?3 WHERE (changed_at, in_force) < (?3, ?2)";
-    let batch = db.transaction()?;
-    for Revocation { target, in_force, changed_at } in revocations {
-        let row = params![json!(target).to_string(), in_force, to_sql_integer(*changed_at)];
-        batch.execute(newer_wins, row)?;
-    }
-    batch.commit()
-}
-
-pub(super) fn all(db: &Connection) -> Result<Vec<Revocation>> {
-    let mut rows = db.prepare("SELECT target, in_force, changed_at FROM revocations")?;
-    let read = |row: &rusqlite::Row| {
-        let target = serde_json::from_str(&row.get::<_, String>(0)?)
-            .map_err(|error| Error::FromSqlConversionFailure(0, Type::Text, error.into()))?;
-        let changed_at = row.get::<_, i64>(2)?.unsigned_abs();
-        Ok(Revocation { target, in_force: row.get(1)?, changed_at })
+pub(super) async fn add(store: &Store, revocations: Vec<Revocation>) -> Result<(), Error> {
+    let stored = |Revocation { target, in_force, changed_at }| StoredRevocation {
+        target: json!(target).to_string(),
+        in_force,
+        changed_at,
     };
-    rows.query_map([], read)?.collect()
+    store.add_revocations(revocations.into_iter().map(stored).collect()).await
 }
 
-pub(super) fn has_joined(db: &Connection) -> Result<bool> {
-    db.query_row("SELECT has_joined FROM store", [], |row| row.get(0))
-}
-
-pub(super) fn note_joined(db: &Connection) -> Result<()> {
-    db.execute("UPDATE store SET has_joined = 1", []).map(drop)
+pub(super) async fn all(store: &Store) -> Result<Vec<Revocation>, Error> {
+    let read = |StoredRevocation { target, in_force, changed_at }| {
+        let target = serde_json::from_str(&target)
+            .map_err(|why| Error::Failed(format!("a revocation is damaged: {why}")))?;
+        Ok(Revocation { target, in_force, changed_at })
+    };
+    store.revocations().await?.into_iter().map(read).collect()
 }

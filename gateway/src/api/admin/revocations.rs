@@ -7,13 +7,13 @@ use axum::body::Body;
 use axum::extract::{Extension, State};
 use axum::http::StatusCode;
 use jangate_protocol::gateway::Owner;
+use jangate_store::FILE_NAME;
 use serde_json::{Value, json};
 
 use crate::access::{Access, Ambiguous, Target};
 use crate::api::body;
 use crate::api::problem::Problem;
 use crate::current_config::CurrentConfig;
-use crate::records::FILE_NAME;
 use crate::telemetry::audit;
 
 const MAX_BODY_BYTES: usize = 16 * 1024;

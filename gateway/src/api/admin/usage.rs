@@ -6,13 +6,13 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
+use jangate_store::FILE_NAME;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::problem::Problem;
 use crate::clock::{date, today};
 use crate::quota::Quota;
-use crate::records::FILE_NAME;
 
 const MAX_ROWS: u64 = 10_000;
 

@@ -1,0 +1,159 @@
+//! Which runs are ready, and how they get there: by a timer, or by the loss of a node.
+
+use std::time::Duration;
+
+use super::row::{Place, RunRow};
+use super::texts::{self, INPUT, SETUP};
+use super::{Claimed, OpenGrant, ReadyRun, deletion, requests, tally};
+use crate::sql::{Tx, params};
+use crate::{Result, Store};
+
+/// The most runs that one transaction changes.
+const BATCH: usize = 256;
+
+impl Store {
+    /// The first ready run of each of up to `limit` users: an urgent one, or else their oldest.
+    /// Users are taken in the order of [`Owner::digest`], from the one after `after` and round again.
+    /// The cost does not grow with the number of runs.
+    pub async fn ready_runs(&self, after: &str, limit: usize) -> Result<Vec<ReadyRun>> {
+        let after = after.to_owned();
+        self.read(move |tx| {
+            let mut found = Vec::new();
+            for (mut from, until) in [(after.clone(), None), (String::new(), Some(&after))] {
+                while found.len() < limit
+                    && let Some((user_id, run)) = first_ready_after(tx, &from)?
+                    && until.is_none_or(|until| user_id <= *until)
+                {
+                    found.push(run);
+                    from = user_id;
+                }
+            }
+            Ok(found)
+        })
+        .await
+    }
+
+    /// Takes a ready run under a new fencing number. `None` if it is not ready.
+    pub async fn claim_run(&self, id: &str, node: &str) -> Result<Option<Claimed>> {
+        let (id, node) = (id.to_owned(), node.to_owned());
+        self.write(move |tx| {
+            let run = RunRow::lock(tx, &id)?.filter(|it| it.standing.place == Place::Ready);
+            run.map(|run| claim(tx, run, &node)).transpose()
+        })
+        .await
+    }
+
+    /// Takes over from every node but `node`. Runs that they had claimed, or that are tied to them with
+    /// [`Tie::Always`] or while not waiting, count a crash and become ready. Those never accepted are deleted.
+    /// Returns how many became ready.
+    pub async fn recover_runs(&self, node: &str) -> Result<u64> {
+        let sql = "SELECT user_id, id FROM runs WHERE needs_a_node = TRUE
+                   AND (node <> $1 OR (tie_node <> $1 AND (tie = 'always' OR open_requests = 0))) LIMIT $2";
+        let (node, kept) = (node.to_owned(), node.to_owned());
+        let find = move |tx: &mut Tx| tx.query(sql, params![node, BATCH]);
+        self.make_ready(find, move |tx, run| recover(tx, run, &kept)).await
+    }
+
+    /// Makes ready the runs whose sleep is over, and says whether there were any. It writes nothing if not.
+    pub async fn wake_runs(&self) -> Result<bool> {
+        let find = |tx: &mut Tx| {
+            let sql = "SELECT user_id, id FROM runs WHERE wake_at <= $1 ORDER BY wake_at LIMIT $2";
+            let now = tx.now_micros()?;
+            tx.query(sql, params![now, BATCH])
+        };
+        Ok(self.make_ready(find, wake).await? > 0)
+    }
+
+    /// The grants of up to `limit` open runs that are not stopping, in the order of their ids from `after` on.
+    pub async fn open_grants(&self, after: &str, limit: usize) -> Result<Vec<OpenGrant>> {
+        let sql = "SELECT id, profile, (SELECT body FROM run_texts WHERE run_id = id AND name = 'grant')
+                   FROM runs WHERE ended_at IS NULL AND NOT is_stopping AND id > $1 ORDER BY id LIMIT $2";
+        let after = after.to_owned();
+        let found = self.read(move |tx| tx.query(sql, params![after, limit])).await?;
+        Ok(found.into_iter().map(|(id, profile, grant)| OpenGrant { id, profile, grant }).collect())
+    }
+
+    /// Reads batches of users' and runs' ids with `find`, and gives each run to `change`. That has to
+    /// check again, under the lock, and says whether the run became ready. Returns how many did.
+    async fn make_ready(
+        &self,
+        find: impl Fn(&mut Tx) -> Result<Vec<(String, String)>> + Clone + Send + 'static,
+        change: impl Fn(&mut Tx, RunRow) -> Result<bool> + Clone + Send + 'static,
+    ) -> Result<u64> {
+        let mut count = 0;
+        loop {
+            let (mut found, change) = (self.read(find.clone()).await?, change.clone());
+            let is_last = found.len() < BATCH;
+            if !found.is_empty() {
+                found.sort();
+                let change_all = move |tx: &mut Tx| {
+                    found.iter().try_fold(0, |count, (_, id)| match RunRow::lock(tx, id)? {
+                        Some(run) => Ok(count + u64::from(change(tx, run)?)),
+                        None => Ok(count),
+                    })
+                };
+                count += self.write(change_all).await?;
+            }
+            if is_last {
+                return Ok(count);
+            }
+        }
+    }
+}
+
+/// One step through the index, to the next user who has a ready run.
+fn first_ready_after(tx: &mut Tx, user_id: &str) -> Result<Option<(String, ReadyRun)>> {
+    let sql = "SELECT user_id, id, profile, scope, can_continue, has_begun, is_stopping FROM runs
+               WHERE place = 'ready' AND user_id > $1 ORDER BY user_id, is_urgent DESC, created_at LIMIT 1";
+    let Some((user_id, id, profile, scope, can_continue, has_begun, is_stopping)) =
+        tx.query_one::<(String, String, _, _, _, _, _)>(sql, params![user_id])?
+    else {
+        return Ok(None);
+    };
+    let (owner, grant) = (tally::owner(tx, &user_id)?, texts::grant(tx, &id)?);
+    let run = ReadyRun { id, owner, profile, scope, grant, can_continue, has_begun, is_stopping };
+    Ok(Some((user_id, run)))
+}
+
+fn claim(tx: &mut Tx, mut run: RunRow, node: &str) -> Result<Claimed> {
+    run.head.fence += 1;
+    run.claim(node);
+    run.save(tx)?;
+    let id = &run.head.id;
+    Ok(Claimed {
+        grant: texts::grant(tx, id)?,
+        tie: run.standing.tie,
+        crashes: run.crashes,
+        age: Duration::from_micros(tx.now_micros()?.saturating_sub(run.created_at)),
+        input: texts::text(tx, id, INPUT)?,
+        setup: texts::text(tx, id, SETUP)?,
+        can_continue: run.can_continue,
+        is_stopping: run.standing.is_stopping,
+        requests: requests::ages(tx, id)?,
+        last_command: run.last_command,
+        head: run.head,
+    })
+}
+
+fn wake(tx: &mut Tx, mut run: RunRow) -> Result<bool> {
+    let now = tx.now_micros()?;
+    if run.standing.wake_at.is_none_or(|at| at > now) {
+        return Ok(false);
+    }
+    run.move_to(Place::Ready);
+    run.save(tx).map(|()| true)
+}
+
+fn recover(tx: &mut Tx, mut run: RunRow, live_node: &str) -> Result<bool> {
+    if run.needed_nodes().all(|node| node == live_node) {
+        return Ok(false);
+    }
+    if !run.head.is_accepted {
+        return deletion::delete(tx, run).map(|()| false);
+    }
+    run.crashes = run.crashes.saturating_add(1);
+    // The tie stays, for the next claimer to act on. Its node is lost only once.
+    run.standing.tie_node.take_if(|node| node != live_node);
+    run.move_to(Place::Ready);
+    run.save(tx).map(|()| true)
+}

@@ -1,0 +1,100 @@
+//! What is stored beside a run's row, and what that adds to its bytes.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::row::RunRow;
+use crate::sql::{Tx, Value, damaged, params};
+use crate::{Error, Result};
+
+/// About what a row's key and its index entry take.
+pub(super) const ROW_BYTES: u64 = 64;
+
+// The names in `run_texts`. The last four outlast the run's end.
+pub(super) const GRANT: &str = "grant";
+pub(super) const INPUT: &str = "input";
+pub(super) const SETUP: &str = "setup";
+pub(super) const HISTORY: &str = "history";
+pub(super) const METADATA: &str = "metadata";
+pub(super) const RESULT: &str = "result";
+pub(super) const OUTPUT: &str = "output";
+pub(super) const ERROR: &str = "error";
+
+/// A statement for [`RunRow::remove`].
+macro_rules! removal {
+    ($rows:literal) => {
+        concat!("DELETE FROM ", $rows, " RETURNING CAST(octet_length(body) AS BIGINT)")
+    };
+}
+pub(super) use removal;
+
+pub(super) fn row_bytes(body: &str) -> u64 {
+    ROW_BYTES + body.len() as u64
+}
+
+pub(super) fn text(tx: &mut Tx, id: &str, name: &str) -> Result<Option<String>> {
+    tx.query_one("SELECT body FROM run_texts WHERE run_id = $1 AND name = $2", params![id, name])
+}
+
+pub(super) fn grant(tx: &mut Tx, id: &str) -> Result<String> {
+    text(tx, id, GRANT)?.ok_or_else(|| damaged("an open run has no grant"))
+}
+
+pub(super) fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| Error::Failed(error.to_string()))
+}
+
+pub(super) fn from_json<T: DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|_| damaged("a run's JSON cannot be read"))
+}
+
+impl RunRow {
+    /// Runs an `INSERT` of one row that holds `body`, and says whether it added the row.
+    pub(super) fn add(
+        &mut self,
+        tx: &mut Tx,
+        sql: &str,
+        values: &[Value],
+        body: &str,
+    ) -> Result<bool> {
+        let added = tx.execute(sql, values)?;
+        self.bytes += added * row_bytes(body);
+        Ok(added > 0)
+    }
+
+    /// Runs a [`removal`], whose `$1` is the run's id, and returns how many rows went.
+    pub(super) fn remove(&mut self, tx: &mut Tx, sql: &str, key: &[Value]) -> Result<u64> {
+        let values = [&[Value::Text(&self.head.id)], key].concat();
+        let lengths: Vec<u64> = tx.query(sql, &values)?;
+        self.bytes = self.bytes.saturating_sub(lengths.iter().map(|it| ROW_BYTES + it).sum());
+        Ok(lengths.len() as u64)
+    }
+
+    pub(super) fn set_text(&mut self, tx: &mut Tx, name: &str, body: &str) -> Result<()> {
+        self.remove_text(tx, name)?;
+        let (sql, id) = ("INSERT INTO run_texts VALUES ($1, $2, $3)", self.head.id.clone());
+        self.add(tx, sql, params![id, name, body], body).map(drop)
+    }
+
+    pub(super) fn remove_text(&mut self, tx: &mut Tx, name: &str) -> Result<()> {
+        self.remove(tx, removal!("run_texts WHERE run_id = $1 AND name = $2"), params![name])
+            .map(drop)
+    }
+
+    /// Deletes what only an open run needs.
+    pub(super) fn remove_working_state(&mut self, tx: &mut Tx) -> Result<()> {
+        for name in [GRANT, INPUT, SETUP, HISTORY] {
+            self.remove_text(tx, name)?;
+        }
+        self.close_all_requests(tx)?;
+        for sql in [
+            removal!("run_checkpoints WHERE run_id = $1"),
+            removal!("run_commands WHERE run_id = $1"),
+            removal!("run_request_ids WHERE run_id = $1"),
+        ] {
+            self.remove(tx, sql, params![])?;
+        }
+        self.can_continue = false;
+        Ok(())
+    }
+}
