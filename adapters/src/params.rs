@@ -15,6 +15,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use crate::json::List;
+use crate::run::ClientTool;
 use crate::tool_names::{declared_name, page_name};
 
 /// An option in a body. One that is left out is not sent, so a saved thread keeps its own value.
@@ -69,7 +70,7 @@ pub struct SessionStart {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) system_prompt_is_posted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) tools: Option<Vec<FrontendTool>>,
+    pub(crate) tools: Option<Tools>,
     pub ephemeral: bool,
     /// Always sent. A thread that was saved with `host` would otherwise ask for no permissions.
     pub(crate) permissions: Permissions,
@@ -87,6 +88,32 @@ impl SessionStart {
             permissions: Permissions::Jan,
         }
     }
+
+    pub fn to_json(&self) -> String {
+        let mut text = Vec::with_capacity(jangate_protocol::json::encoded_len(self));
+        crate::json::write(&mut text, self);
+        String::from_utf8(text).expect("serde writes UTF-8")
+    }
+
+    pub fn client_tools(&self) -> Vec<ClientTool> {
+        let tool = |name: &str, capability| ClientTool { name: name.into(), capability };
+        match &self.tools {
+            None => Vec::new(),
+            Some(Tools::Declared(all)) => {
+                all.iter().map(|it| tool(&it.name, it.capability)).collect()
+            }
+            Some(Tools::Frontend(all)) => {
+                all.iter().map(|it| tool(&it.name, Some(it.capability))).collect()
+            }
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Tools {
+    Declared(Vec<ToolDeclaration>),
+    Frontend(Vec<FrontendTool>),
 }
 
 /// A tool that the frontend runs. Its schema is only passed on, so it stays text.
@@ -143,6 +170,9 @@ pub struct TurnStart {
     pub(crate) history: Option<HistoryChange>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) output_schema: Option<Object>,
+    /// Asks for checkpoints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
 }
 
 impl TurnStart {
@@ -156,6 +186,7 @@ impl TurnStart {
             max_steps: None,
             history: None,
             output_schema: None,
+            run_id: None,
         }
     }
 

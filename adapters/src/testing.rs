@@ -4,70 +4,93 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use jangate_protocol::gateway::Notice;
-use jangate_protocol::rpc::ToolView;
+use jangate_protocol::rpc::Decision;
+use jangate_protocol::tools::Capability;
 use serde_json::{Value, json};
 
-use crate::chat::{ChatRecorder, Exporter, Format, Post};
+use crate::chat::{Answer, AnswerError, ChatProgress, Exporter, Format, Post, Resume, SavedSteps};
 use crate::run::{
-    Answer, AnswerError, BodyWriter, Opened, OutcomeTracker, Output, Record, Recorder, Reply,
-    RunEvent, Viewer,
+    Answered, BodyWriter, ClientTool, Command, Opened, Record, Recorder, Reply, Settled, Viewer,
 };
 
 pub(crate) struct TestRun {
-    recorder: Box<dyn Recorder>,
-    tracker: OutcomeTracker,
-    output: Output,
-    /// Short names for the random ids seen so far, such as `call_1`.
+    recorder: Recorder,
+    journal: Vec<Record>,
+    replies: Vec<Reply>,
+    /// Short names for the long ids seen so far, such as `call_1`.
     ids: HashMap<String, String>,
 }
 
+/// A session that has `shell`, and the frontend's tools `pick` and `pay`, which needs an approval.
+pub(crate) fn chat() -> Opened {
+    let tool = |name: &str, it| ClientTool { name: name.into(), capability: Some(it) };
+    Opened {
+        run_id: "run".into(),
+        message_id: "m".into(),
+        tools: ["shell", "host__pick", "host__pay"].map(String::from).into(),
+        client_tools: vec![tool("pick", Capability::Read), tool("pay", Capability::Actuator)],
+        ..Opened::default()
+    }
+}
+
 impl TestRun {
-    pub(crate) fn new(recorder: impl Recorder + 'static, opened: Opened) -> Self {
-        let (tracker, output, ids) = Default::default();
-        let mut run = Self { recorder: Box::new(recorder), tracker, output, ids };
-        run.record(RunEvent::Opened(opened));
-        run
-    }
-
-    /// A chat's run, on a session that has `shell` and the post's own tools.
-    pub(crate) fn of_chat(post: &Post) -> Self {
-        let tools = [vec!["shell".into()], post.tool_names()].concat();
-        let tools = ToolView { tools, ..ToolView::default() };
-        Self::new(ChatRecorder::new(post), Opened { tools, ..Opened::default() })
-    }
-
-    fn record(&mut self, event: RunEvent) {
-        self.tracker.observe(&event);
-        self.recorder.record(event, &mut self.output);
+    pub(crate) fn new(opened: Opened) -> Self {
+        let mut recorder = Recorder::default();
+        let journal = recorder.open(opened, "s".into(), Vec::new()).into();
+        Self { recorder, journal, replies: Vec::new(), ids: HashMap::new() }
     }
 
     /// Takes a list of the runtime's events.
     pub(crate) fn events(&mut self, events: Value) {
         for event in serde_json::from_value::<Vec<_>>(events).unwrap() {
-            self.record(RunEvent::Agent(event));
+            self.journal.extend(self.recorder.event(&event));
         }
     }
 
     pub(crate) fn notice(&mut self, kind: &str, message: &str) {
         let notice: Notice =
             serde_json::from_value(json!({"kind": kind, "message": message})).unwrap();
-        self.record(RunEvent::Notice(notice));
+        self.journal.push(self.recorder.notice(notice));
     }
 
     pub(crate) fn end(&mut self, stop_reason: &str, error: Option<&str>) {
         let completed =
             json!({"sessionId": "s", "turnId": "t", "stopReason": stop_reason, "error": error});
-        let tracker = std::mem::take(&mut self.tracker);
-        let outcome = tracker.finish(serde_json::from_value(completed).unwrap());
-        self.record(RunEvent::Ended { outcome, took: Duration::from_millis(7) });
+        let outcome = self.recorder.outcome(serde_json::from_value(completed).unwrap(), None);
+        self.journal.extend(self.recorder.end(outcome, Duration::from_millis(7)).records);
     }
 
-    pub(crate) fn answer(&mut self, answers: Vec<Answer>) -> Result<usize, AnswerError> {
-        self.recorder.answer(answers, &mut self.output)
+    fn read_into(&self, mut progress: ChatProgress) -> ChatProgress {
+        (1..).zip(&self.journal).for_each(|(position, record)| progress.push(position, record));
+        progress
+    }
+
+    pub(crate) fn progress(&self) -> ChatProgress {
+        self.read_into(ChatProgress::default())
+    }
+
+    pub(crate) fn answer(&mut self, answers: Vec<Answer>) -> Result<Resume, AnswerError> {
+        let (command, resume) = self.progress().answer(answers)?;
+        self.take_in(command);
+        Ok(resume)
+    }
+
+    pub(crate) fn take_in(&mut self, command: Command) {
+        let Command::Answer { replies, marks } = command else { panic!("not an answer") };
+        let requests = replies.iter().map(Reply::settled).collect();
+        self.journal.extend(Recorder::answered(Answered { command: Some(1), requests, marks }));
+        self.replies.extend(replies);
+    }
+
+    /// As the gateway does, or a request that is not a chat's.
+    pub(crate) fn answer_elsewhere(&mut self, request_id: &str, decision: Option<Decision>) {
+        let requests = vec![Settled { request_id: request_id.into(), decision }];
+        let answered = Answered { command: None, requests, marks: Vec::new() };
+        self.journal.extend(Recorder::answered(answered));
     }
 
     pub(crate) fn journal(&self) -> &[Record] {
-        &self.output.records
+        &self.journal
     }
 
     /// What the child has been sent since the last call.
@@ -76,27 +99,38 @@ impl TestRun {
             Reply::Permission(params) => json!(params),
             Reply::Tool(params) => json!(params),
         };
-        self.output.replies.drain(..).map(as_json).collect()
+        self.replies.drain(..).map(as_json).collect()
     }
 
-    /// The random id that a body has shown under this short name.
+    /// The id that a body has shown under this short name.
     pub(crate) fn id(&self, short: &str) -> String {
         self.ids.iter().find(|(_, name)| *name == short).unwrap().0.clone()
     }
 
-    /// Asserts the body that `viewer` writes from `position` on. Indentation and blank lines do not count.
-    #[track_caller]
-    pub(crate) fn assert_body(&mut self, mut viewer: impl Viewer, position: usize, expected: &str) {
+    /// What `viewer` writes, with short ids, and whether that is a whole response.
+    pub(crate) fn body(&mut self, mut viewer: impl Viewer) -> (String, bool) {
         let mut body = BodyWriter::default();
-        viewer.begin("m", &mut body);
-        let mut records = self.journal().iter().enumerate().skip(position);
+        let mut records = (1..).zip(&self.journal);
         let is_complete = records.any(|(at, record)| viewer.view(at, record, &mut body).is_break());
+        (self.shorten_ids(String::from_utf8(body.into_chunks().concat()).unwrap()), is_complete)
+    }
+
+    /// Indentation and blank lines do not count.
+    #[track_caller]
+    pub(crate) fn assert_body(&mut self, viewer: impl Viewer, expected: &str) {
+        let (body, is_complete) = self.body(viewer);
         assert!(is_complete, "the response would stay open");
-        let body = self.shorten_ids(String::from_utf8(body.into_chunks().concat()).unwrap());
         let lines = |text: &str| {
             text.lines().map(str::trim).filter(|it| !it.is_empty()).collect::<Vec<_>>().join("\n")
         };
         assert!(lines(&body) == lines(expected), "the body is:\n{}", lines(&body));
+    }
+
+    /// The messages that an export adds for the turn, with short ids.
+    pub(crate) fn export(&mut self, format: Format) -> Value {
+        let progress = self.read_into(ChatProgress::for_export(SavedSteps::default()));
+        let items = String::from_utf8(Exporter::new(format).finish(None, Some(progress))).unwrap();
+        serde_json::from_str(&self.shorten_ids(format!("[{items}]"))).unwrap()
     }
 
     fn shorten_ids(&mut self, mut body: String) -> String {
@@ -129,7 +163,7 @@ pub(crate) fn exported_calls(format: Format) -> Vec<Value> {
     for message in start.into_iter().chain(results) {
         exporter.push(serde_json::from_value(message).unwrap());
     }
-    serde_json::from_slice(&[&b"["[..], &exporter.finish(None), b"]"].concat()).unwrap()
+    serde_json::from_slice(&[&b"["[..], &exporter.finish(None, None), b"]"].concat()).unwrap()
 }
 
 /// The status and text of each result in a post's last exchange.

@@ -18,13 +18,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::incoming::{Incoming, parse};
-use crate::{Error, Link, Offload, Turn, offload};
+use crate::{Error, Link, Offload, Turn, TurnName, offload};
 
 const MAX_BACKLOG_BYTES: usize = 256 * 1024 * 1024;
 
 pub struct Client {
     /// Whether the runtime announced saved threads.
     pub has_threads: bool,
+    pub has_checkpoints: bool,
     link: Link,
     offload: Option<Arc<dyn Offload>>,
     last_id: u64,
@@ -62,6 +63,7 @@ impl Client {
     ) -> Result<Self, Error> {
         let mut client = Self {
             has_threads: false,
+            has_checkpoints: false,
             link,
             offload,
             last_id: 0,
@@ -79,6 +81,7 @@ impl Client {
         };
         let hello: Value = client.request(method::INITIALIZE, params).await?;
         client.has_threads = hello["capabilities"]["threads"] == true;
+        client.has_checkpoints = hello["capabilities"]["checkpoints"] == true;
         client.link.send(jsonrpc::notification(method::INITIALIZED, Empty {})).await;
         Ok(client)
     }
@@ -110,7 +113,27 @@ impl Client {
     ) -> Result<Turn<'_>, Error> {
         let started: TurnStartResult =
             self.request_large(method::TURN_START, bytes, params).await?;
-        Ok(Turn::new(self, session_id.into(), started.turn_id))
+        Ok(self.turn(TurnName { session_id: session_id.into(), turn_id: started.turn_id }))
+    }
+
+    /// A turn that has already been started, or continued.
+    pub fn turn(&mut self, name: TurnName) -> Turn<'_> {
+        Turn::new(self, name)
+    }
+
+    /// Sends a request, and returns its id without waiting for the answer.
+    pub(crate) async fn post(
+        &mut self,
+        method: &'static str,
+        bytes: usize,
+        params: impl Serialize + Send + 'static,
+    ) -> u64 {
+        self.last_id += 1;
+        let id = self.last_id;
+        let frame =
+            offload::run(self.offload.clone(), bytes, move || encode(id, method, params)).await;
+        self.link.send(frame).await;
+        id
     }
 
     /// If this is cancelled, the request may still run, and its answer is dropped.
@@ -140,11 +163,7 @@ impl Client {
         bytes: usize,
         params: impl Serialize + Send + 'static,
     ) -> Result<Bytes, Error> {
-        self.last_id += 1;
-        let id = self.last_id;
-        let frame =
-            offload::run(self.offload.clone(), bytes, move || encode(id, method, params)).await;
-        self.link.send(frame).await;
+        let id = self.post(method, bytes, params).await;
         loop {
             match self.receive().await? {
                 // With one request at a time, an error without an id can only be about this one.

@@ -12,7 +12,7 @@ use jangate_protocol::jsonrpc::RpcError;
 pub use client::{Client, Session};
 pub use link::{Link, LinkEnd, LinkSender};
 pub use offload::Offload;
-pub use turn::{Turn, Update};
+pub use turn::{Heard, Turn, TurnName, Update};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {

@@ -2,6 +2,7 @@
 
 use jangate_protocol::event::Event;
 use jangate_protocol::gateway::Notice;
+use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{
     Decision, PermissionRespondParams, SessionRef, ToolRespondParams, TurnCompleted, method,
 };
@@ -12,8 +13,19 @@ use crate::{Client, Error};
 
 pub struct Turn<'a> {
     client: &'a mut Client,
-    session_id: String,
-    turn_id: String,
+    name: TurnName,
+}
+
+pub struct TurnName {
+    pub session_id: String,
+    pub turn_id: String,
+}
+
+pub enum Heard {
+    /// With the size of the frame that it came in.
+    Update(Update, usize),
+    /// To the request that [`Turn::post`] gave this id.
+    Answer(u64, Result<(), RpcError>),
 }
 
 #[derive(Debug)]
@@ -25,39 +37,73 @@ pub enum Update {
 }
 
 impl<'a> Turn<'a> {
-    pub(crate) fn new(client: &'a mut Client, session_id: String, turn_id: String) -> Self {
-        Self { client, session_id, turn_id }
+    pub(crate) fn new(client: &'a mut Client, name: TurnName) -> Self {
+        Self { client, name }
+    }
+
+    /// Gives the client back. The turn goes on.
+    pub fn into_name(self) -> TurnName {
+        self.name
+    }
+
+    pub fn session_id(&self) -> &str {
+        &self.name.session_id
     }
 
     /// Cancel safe.
     pub async fn next(&mut self) -> Result<Update, Error> {
-        Ok(self.next_with_size().await?.0)
-    }
-
-    /// Also returns the size of the frame that the update came in. Cancel safe.
-    pub async fn next_with_size(&mut self) -> Result<(Update, usize), Error> {
         loop {
-            if let (Incoming::Update { turn_id, update }, bytes) = self.client.next_frame().await?
-                && turn_id.is_none_or(|id| id == self.turn_id)
-            {
-                return Ok((update, bytes));
+            if let Heard::Update(update, _) = self.next_heard().await? {
+                return Ok(update);
             }
         }
     }
 
-    pub async fn decide(&mut self, request_id: String, decision: Decision) -> Result<(), Error> {
-        self.decide_with_reason(PermissionRespondParams { request_id, decision, reason: None })
-            .await
+    /// Cancel safe.
+    pub async fn next_heard(&mut self) -> Result<Heard, Error> {
+        loop {
+            match self.client.next_frame().await? {
+                (Incoming::Update { turn_id, update }, bytes)
+                    if turn_id.as_ref().is_none_or(|id| *id == self.name.turn_id) =>
+                {
+                    return Ok(Heard::Update(update, bytes));
+                }
+                (Incoming::Answer { id: Some(id), outcome }, _) => {
+                    return Ok(Heard::Answer(id, outcome.map(drop)));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Sends a request of about `bytes`, and returns its id. Its answer comes from [`Self::next_heard`].
+    pub async fn post(
+        &mut self,
+        method: &'static str,
+        bytes: usize,
+        params: impl Serialize + Send + 'static,
+    ) -> u64 {
+        self.client.post(method, bytes, params).await
     }
 
     /// The reason is left out for a runtime without threads, such as Jan, which would refuse it.
-    pub async fn decide_with_reason(
-        &mut self,
-        mut answer: PermissionRespondParams,
-    ) -> Result<(), Error> {
+    pub async fn post_decision(&mut self, mut answer: PermissionRespondParams) {
         answer.reason.take_if(|_| !self.client.has_threads);
-        self.send(method::PERMISSION_RESPOND, answer.reason.as_ref().map_or(0, String::len), answer)
-            .await
+        self.post(
+            method::PERMISSION_RESPOND,
+            answer.reason.as_ref().map_or(0, String::len),
+            answer,
+        )
+        .await;
+    }
+
+    pub async fn decide(&mut self, request_id: String, decision: Decision) -> Result<(), Error> {
+        self.send(
+            method::PERMISSION_RESPOND,
+            0,
+            PermissionRespondParams { request_id, decision, reason: None },
+        )
+        .await
     }
 
     pub async fn respond(&mut self, answer: ToolRespondParams) -> Result<(), Error> {
@@ -66,8 +112,12 @@ impl<'a> Turn<'a> {
 
     /// The turn's remaining updates still follow.
     pub async fn interrupt(&mut self) -> Result<(), Error> {
-        self.send(method::TURN_INTERRUPT, 0, SessionRef { session_id: self.session_id.clone() })
-            .await
+        self.send(
+            method::TURN_INTERRUPT,
+            0,
+            SessionRef { session_id: self.name.session_id.clone() },
+        )
+        .await
     }
 
     async fn send(

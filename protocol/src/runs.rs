@@ -75,6 +75,15 @@ pub struct Run {
     pub schedule_id: Option<String>,
 }
 
+impl Run {
+    /// The size of the parts that can be large.
+    pub fn text_bytes(&self) -> usize {
+        let unparsed: usize =
+            self.pending.iter().chain(&self.output).map(|it| it.get().len()).sum();
+        unparsed + self.result.as_ref().map_or(0, String::len)
+    }
+}
+
 /// Why a run failed, or was cancelled.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

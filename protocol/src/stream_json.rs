@@ -73,7 +73,7 @@ pub enum Record {
     Result(RunResult),
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RunResult {
     pub protocol_version: u32,
@@ -98,7 +98,7 @@ pub struct RunResult {
     pub usage: Usage,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RunError {
     /// `setup_error`, `context_overflow`, `invalid_output`, `upstream_error` or `error`.
@@ -125,6 +125,7 @@ impl RunResult {
     pub fn count(&mut self, event: &Event) {
         match event {
             Event::Step { index, .. } => (self.num_turns, self.result) = (*index, String::new()),
+            Event::StepRestarted { .. } => self.result.clear(),
             Event::Token { text } => self.result += text,
             other => other.usage().into_iter().for_each(|usage| self.usage.add(usage)),
         }

@@ -9,6 +9,22 @@ use crate::event::ToolCall;
 /// Starts the id of a note about what an app shows, so that a later post can find the last one.
 pub const CONTEXT_NOTE_ID: &str = "context";
 
+pub const MAX_THREAD_ID_BYTES: usize = 128;
+
+#[derive(Debug)]
+pub struct InvalidThreadId;
+
+impl std::fmt::Display for InvalidThreadId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "a threadId is 1 to {MAX_THREAD_ID_BYTES} bytes, with no control characters")
+    }
+}
+
+pub fn check_thread_id(id: &str) -> Result<(), InvalidThreadId> {
+    let is_valid = (1..=MAX_THREAD_ID_BYTES).contains(&id.len()) && !id.contains(char::is_control);
+    is_valid.then_some(()).ok_or(InvalidThreadId)
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::REPLACES;
+use super::{REPLACES, RESTARTS, first_part};
 use crate::chat::{Approval, ChatEvent, Encoder, Sse};
 use crate::json::with;
 use crate::new_id;
@@ -59,7 +59,7 @@ impl Events {
     }
 }
 
-fn interrupt(Approval { id, call_id, about, diff }: &Approval) -> Value {
+pub(super) fn interrupt(Approval { id, call_id, about, diff }: &Approval) -> Value {
     json!({
         "id": id, "reason": "tool_call", "toolCallId": call_id,
         "message": about.as_ref().map_or("Allow this call?".into(), |about| format!("Allow this call? {about}")),
@@ -71,7 +71,7 @@ fn interrupt(Approval { id, call_id, about, diff }: &Approval) -> Value {
 impl Encoder for Events {
     const TRAILER: &str = "";
 
-    fn begin(&mut self, _: &str, out: &mut Sse) {
+    fn begin(&mut self, _: Option<&str>, out: &mut Sse) {
         out.push(json!({"type": "RUN_STARTED", "threadId": self.thread_id, "runId": self.run_id}));
     }
 
@@ -93,6 +93,11 @@ impl Encoder for Events {
         let json = match event {
             ChatEvent::Replacing(id) => return self.id_suffix = format!("{REPLACES}{id}"),
             ChatEvent::Step => return self.message_id = new_id("msg") + &self.id_suffix,
+            ChatEvent::Restarted { .. } => {
+                let next = format!("{}{RESTARTS}{}{}", new_id("msg"), first_part(&self.message_id), self.id_suffix);
+                let void = std::mem::replace(&mut self.message_id, next);
+                json!({"type": "CUSTOM", "name": "step_restarted", "value": {"messageId": void}})
+            }
             ChatEvent::Text(delta) => {
                 if std::mem::replace(&mut self.open, OpenMessage::Text) != OpenMessage::Text {
                     out.push(json!({"type": "TEXT_MESSAGE_START", "messageId": self.message_id, "role": "assistant"}));
@@ -128,7 +133,7 @@ impl Encoder for Events {
                 let event = json!({"type": "TOOL_CALL_RESULT", "messageId": new_id("msg"), "toolCallId": id, "role": "tool", "metadata": {"status": status}});
                 return out.push(with(event, "content", text));
             }
-            ChatEvent::Approval(_) | ChatEvent::Decided { .. } | ChatEvent::Result { .. } => return,
+            ChatEvent::Approval(_) | ChatEvent::Decided { .. } | ChatEvent::Answered { .. } | ChatEvent::Result { .. } => return,
             ChatEvent::Pause { approvals, calls } if approvals.is_empty() => self.finished(json!({"type": "success", "pendingToolCallIds": calls})),
             ChatEvent::Pause { approvals, .. } => {
                 self.finished(json!({"type": "interrupt", "interrupts": approvals.iter().map(interrupt).collect::<Value>()}))
@@ -140,7 +145,7 @@ impl Encoder for Events {
                 backup_thread_id.iter().for_each(|id| finished["metadata"] = json!({"backupThreadId": id}));
                 finished
             }
-            ChatEvent::Ended(Outcome::Stopped) => self.finished(json!({"type": "cancelled"})),
+            ChatEvent::Ended(Outcome::Stopped(_)) => self.finished(json!({"type": "cancelled"})),
             ChatEvent::Ended(Outcome::Failed(Failure { kind, message, .. })) => json!({"type": "RUN_ERROR", "message": message, "code": kind.as_deref().unwrap_or("error")}),
         };
         out.push(json);

@@ -6,10 +6,12 @@ use jangate_protocol::threads::CallStatus;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::chat::{MessageList, MessageWriter};
+use super::REPLACES;
+use super::events::interrupt;
+use crate::chat::{MessageList, MessageWriter, PausedMessage};
 use crate::json::with;
 
-pub(crate) static MESSAGE_WRITER: MessageWriter = MessageWriter { question, reply, result };
+pub(crate) static MESSAGE_WRITER: MessageWriter = MessageWriter { question, reply, result, paused };
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
@@ -68,4 +70,20 @@ fn result(list: &mut MessageList, id: &str, call: &ToolCall, status: CallStatus,
         _ => list.open(with(message, "error", text)),
     }
     list.metadata.insert("status".into(), json!(status));
+}
+
+/// The last message's metadata has what the outcome of a run that ended here has.
+fn paused(list: &mut MessageList, message: PausedMessage) {
+    let PausedMessage { id, replaces, steps, approvals, calls } = message;
+    let suffix = replaces.map(|id| format!("{REPLACES}{id}")).unwrap_or_default();
+    for (index, step) in steps.into_iter().enumerate() {
+        reply(list, &format!("{id}-{index}{suffix}"), &step.text, &step.calls);
+        for (call, ended) in step.calls.iter().zip(step.results) {
+            if let Some((status, text)) = ended {
+                result(list, &format!("{}-result", call.id), call, status, &text);
+            }
+        }
+    }
+    list.metadata.insert("interrupts".into(), approvals.iter().map(interrupt).collect());
+    list.metadata.insert("pendingToolCallIds".into(), calls.into());
 }

@@ -11,12 +11,11 @@ use jangate_protocol::tools::{Capability, MAX_HOST_TOOLS};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Events, REPLACES};
-use crate::chat::{Conversation, Decision, Exchange, Intent, MessageReader, Post, Steps};
+use super::{Events, REPLACES, RESTARTS, first_part};
+use crate::chat::{Answer, Conversation, Decision, Exchange, Intent, MessageReader, Post, Steps};
 use crate::json::{self, List, MAX_ITEMS, Messages, as_text, parse, parse_post};
 use crate::messages::{self, DIGEST_PREFIX};
 use crate::params::FrontendTool;
-use crate::run::Answer;
 use crate::tool_names::declared_name;
 
 #[derive(Deserialize)]
@@ -226,6 +225,11 @@ fn exchange(posted: &[&[u8]]) -> Result<Exchange, String> {
                 let replaces = message.id.as_ref().and_then(|id| Some(id.split_once(REPLACES)?.1));
                 exchange.replaces = exchange.replaces.or_else(|| replaces.map(String::from));
                 exchange.has_reply = true;
+                if let Some((_, void)) = message.id.as_ref().and_then(|id| id.split_once(RESTARTS))
+                {
+                    steps.remove_last_if(|id| first_part(id) == first_part(void));
+                    open_calls.retain(|_, call: &mut OpenCall| call.step < steps.next());
+                }
                 let open = || OpenCall { step: steps.next(), has_result: false };
                 open_calls.extend(calls.iter().map(|call| (call.id.clone(), open())));
                 let call =

@@ -1,25 +1,24 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::chat::{ChatRecorder, ChatViewer, Format, Post};
+use crate::chat::{ChatViewer, Format, Post};
 use crate::run::Opened;
-use crate::testing::{TestRun, exported_calls, posted_results, results_of_exported_calls};
+use crate::testing::{TestRun, chat, exported_calls, posted_results, results_of_exported_calls};
 
-fn post_with(mut body: Value) -> (Post, ChatViewer<Events>) {
+fn post_with(mut body: Value) -> (Post, Events) {
     (body["threadId"], body["runId"]) = (json!("t"), json!("r"));
     body["tools"] = json!([{"name": "pick"}]);
-    let (post, events) = read(&body.to_string().into()).unwrap();
-    (post, ChatViewer::new(events))
+    read(&body.to_string().into()).unwrap()
 }
 
-fn question() -> (Post, ChatViewer<Events>) {
-    post_with(json!({"messages": [{"role": "user", "content": "Go"}]}))
+fn viewer() -> ChatViewer<Events> {
+    ChatViewer::new(Events::new("t".into(), "r".into()))
 }
 
 #[test]
 fn reasoning_and_text_are_messages_and_a_frontends_call_ends_the_run() {
-    let (post, viewer) = question();
-    let mut run = TestRun::of_chat(&post);
+    let viewer = viewer();
+    let mut run = TestRun::new(chat());
     run.events(json!([
         {"type": "step", "index": 1, "max": 0},
         {"type": "reasoning", "text": "Hm"},
@@ -42,13 +41,13 @@ fn reasoning_and_text_are_messages_and_a_frontends_call_ends_the_run() {
         data: {"type":"TOOL_CALL_END","toolCallId":"call_1"}
         data: {"type":"RUN_FINISHED","threadId":"t","runId":"r","outcome":{"type":"success","pendingToolCallIds":["call_1"]}}
     "#;
-    run.assert_body(viewer, 0, expected);
+    run.assert_body(viewer, expected);
 }
 
 #[test]
 fn an_approval_is_an_interrupt_that_the_next_run_resumes() {
-    let (post, viewer) = question();
-    let mut run = TestRun::of_chat(&post);
+    let viewer = viewer();
+    let mut run = TestRun::new(chat());
     run.events(json!([
         {"type": "tool_call", "id": "a", "name": "shell", "args": {}},
         {"type": "permission_request", "request_id": "1", "tool_name": "shell", "command": "ls"},
@@ -60,27 +59,28 @@ fn an_approval_is_an_interrupt_that_the_next_run_resumes() {
         data: {"type":"TOOL_CALL_END","toolCallId":"call_1"}
         data: {"type":"RUN_FINISHED","threadId":"t","runId":"r","outcome":{"type":"interrupt","interrupts":[{"id":"approval_1","reason":"tool_call","toolCallId":"call_1","message":"Allow this call? ls","responseSchema":{"type":"object","properties":{"approved":{"type":"boolean"}},"required":["approved"]},"metadata":{"about":"ls","diff":null}}]}}
     "#;
-    run.assert_body(viewer, 0, expected);
+    run.assert_body(viewer, expected);
 
     let resume = json!([{"interruptId": run.id("approval_1"), "status": "resolved", "payload": {"approved": true}}]);
-    let (post, viewer) = post_with(json!({"messages": [{"role": "assistant"}], "resume": resume}));
-    let position = run.answer(post.answers).unwrap();
+    let (post, events) = post_with(json!({"messages": [{"role": "assistant"}], "resume": resume}));
+    let resume = run.answer(post.answers).unwrap();
     assert_eq!(run.replies(), json!([{"requestId": "1", "decision": "allow_once"}]));
     run.notice("turn_timeout", "too slow");
     run.end("interrupted", None);
     let expected = r#"
         data: {"type":"RUN_STARTED","threadId":"t","runId":"r"}
+        data: {"type":"CUSTOM","name":"notice","value":{"text":"too slow"}}
         data: {"type":"TOOL_CALL_RESULT","messageId":"msg_2","toolCallId":"call_1","role":"tool","metadata":{"status":"interrupted"},"content":"the turn ended before this call did"}
         data: {"type":"RUN_ERROR","message":"too slow","code":"turn_timeout"}
     "#;
-    run.assert_body(viewer, position, expected);
+    run.assert_body(ChatViewer::continuing(events, resume), expected);
 }
 
 #[test]
 fn an_attempt_that_says_nothing_still_leaves_a_message_that_names_what_it_replaces() {
-    let (post, viewer) = question();
-    let opened = Opened { replaces: Some("old".into()), ..Opened::default() };
-    let mut run = TestRun::new(ChatRecorder::new(&post), opened);
+    let viewer = viewer();
+    let opened = Opened { replaces: Some("old".into()), ..chat() };
+    let mut run = TestRun::new(opened);
     run.end("interrupted", None);
     let expected = r#"
         data: {"type":"RUN_STARTED","threadId":"t","runId":"r"}
@@ -88,7 +88,7 @@ fn an_attempt_that_says_nothing_still_leaves_a_message_that_names_what_it_replac
         data: {"type":"TEXT_MESSAGE_END","messageId":"msg_1_replaces_old"}
         data: {"type":"RUN_FINISHED","threadId":"t","runId":"r","outcome":{"type":"cancelled"}}
     "#;
-    run.assert_body(viewer, 0, expected);
+    run.assert_body(viewer, expected);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use jangate_protocol::threads::CallStatus;
 use serde_json::json;
 
+use super::VOID_STEP;
 use crate::chat::{Approval, ChatEvent, Encoder, Sse};
 use crate::json::{as_value, with};
 use crate::run::{Failure, Outcome};
@@ -47,13 +48,21 @@ impl Chunks {
 impl Encoder for Chunks {
     const TRAILER: &str = "data: [DONE]\n\n";
 
-    fn begin(&mut self, message_id: &str, out: &mut Sse) {
-        out.push(json!({"type": "start", "messageId": message_id}));
+    fn begin(&mut self, message_id: Option<&str>, out: &mut Sse) {
+        let mut start = json!({"type": "start"});
+        message_id.iter().for_each(|id| start["messageId"] = json!(id));
+        out.push(start);
     }
 
     fn encode(&mut self, event: &ChatEvent, is_replay: bool, out: &mut Sse) {
         match event {
             ChatEvent::Step => self.close_step(out),
+            // Only version 7 has a chunk that takes a step back, and the others would throw on it.
+            ChatEvent::Restarted { .. } => {
+                self.close_part(out);
+                out.push(json!({"type": VOID_STEP, "data": {}}));
+                self.close_step(out);
+            }
             last if last.ends_response() => self.close_step(out),
             ChatEvent::CallStarted { .. } => self.close_part(out),
             _ => {}
@@ -61,7 +70,7 @@ impl Encoder for Chunks {
         let json = match event {
             ChatEvent::Text(delta) => return self.delta("text", delta, out),
             ChatEvent::Reasoning(delta) => return self.delta("reasoning", delta, out),
-            ChatEvent::Step => {
+            ChatEvent::Step | ChatEvent::Restarted { .. } => {
                 self.is_in_step = true;
                 json!({"type": "start-step"})
             }
@@ -108,7 +117,9 @@ impl Encoder for Chunks {
                     _ => out.push(with(event, "errorText", text)),
                 };
             }
-            ChatEvent::Decided { .. } | ChatEvent::Result { .. } => return,
+            ChatEvent::Decided { .. } | ChatEvent::Answered { .. } | ChatEvent::Result { .. } => {
+                return;
+            }
             ChatEvent::Pause { .. } => json!({"type": "finish", "finishReason": "tool-calls"}),
             ChatEvent::Ended(Outcome::Completed {
                 finish_reason, usage, backup_thread_id, ..
@@ -123,7 +134,7 @@ impl Encoder for Chunks {
                 backup_thread_id.iter().for_each(|id| metadata["backupThreadId"] = json!(id));
                 json!({"type": "finish", "finishReason": reason, "messageMetadata": metadata})
             }
-            ChatEvent::Ended(Outcome::Stopped) => json!({"type": "abort"}),
+            ChatEvent::Ended(Outcome::Stopped(_)) => json!({"type": "abort"}),
             ChatEvent::Ended(Outcome::Failed(Failure { kind, message, .. })) => {
                 // The error chunk may have no other key.
                 if let Some(kind) = kind {

@@ -6,10 +6,10 @@ use jangate_protocol::threads::CallStatus;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::chat::{MessageList, MessageWriter};
+use crate::chat::{Approval, MessageList, MessageWriter, PausedMessage};
 use crate::json::{as_value, with};
 
-pub(crate) static MESSAGE_WRITER: MessageWriter = MessageWriter { question, reply, result };
+pub(crate) static MESSAGE_WRITER: MessageWriter = MessageWriter { question, reply, result, paused };
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -82,4 +82,30 @@ fn result(list: &mut MessageList, _: &str, call: &ToolCall, status: CallStatus, 
         }
         CallStatus::Error | CallStatus::Interrupted => list.add_part(with(part, "errorText", text)),
     }
+}
+
+/// The calls that wait are in the states in which the stream leaves them.
+fn paused(list: &mut MessageList, message: PausedMessage) {
+    let PausedMessage { id, replaces, steps, approvals, calls } = message;
+    for step in steps {
+        reply(list, &id, &step.text, &step.calls);
+        for (call, ended) in step.calls.iter().zip(step.results) {
+            if let Some((status, text)) = ended {
+                result(list, &id, call, status, &text);
+                continue;
+            }
+            let mut part = json!({
+                "type": format!("tool-{}", call.function.name), "toolCallId": call.id,
+                "state": "input-available", "providerExecuted": !calls.contains(&call.id),
+            });
+            if let Some(Approval { id, about, diff, .. }) =
+                approvals.iter().find(|it| it.call_id == call.id)
+            {
+                part["state"] = json!("approval-requested");
+                part["approval"] = json!({"id": id, "descriptor": {"about": about, "diff": diff}});
+            }
+            list.add_part(with(part, "input", as_value(&call.function.arguments)));
+        }
+    }
+    list.metadata.extend(replaces.map(|id| ("replaces".into(), id.into())));
 }

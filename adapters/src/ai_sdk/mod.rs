@@ -9,3 +9,6 @@ mod tests;
 pub use self::chunks::Chunks;
 pub(crate) use self::export::MESSAGE_WRITER;
 pub use self::post::read;
+
+/// The type of the part that ends a step whose reply was asked for again. The thread lacks that step.
+const VOID_STEP: &str = "data-step-restarted";

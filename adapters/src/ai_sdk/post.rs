@@ -9,12 +9,12 @@ use jangate_protocol::tools::{Capability, MAX_HOST_TOOLS};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::chat::{Conversation, Exchange, Intent, MessageReader, Post, Steps};
+use super::VOID_STEP;
+use crate::chat::{Answer, Conversation, Exchange, Intent, MessageReader, Post, Steps};
 use crate::json::{self, List, Members, Messages, as_text, parse, parse_post};
 use crate::messages;
 use crate::new_id;
 use crate::params::FrontendTool;
-use crate::run::Answer;
 use crate::tool_names::declared_name;
 
 /// An app may add keys of its own to the body.
@@ -206,6 +206,9 @@ impl<'a> UiMessage<'a> {
             broke_off = matches!(part.state.as_deref(), Some("streaming" | "input-streaming"));
             if part.kind == "step-start" {
                 std::mem::take(&mut step).end(&mut self.id, steps)?;
+            }
+            if part.kind == VOID_STEP {
+                step = Step::default();
             }
             step.add(&mut part)?;
             exchange.approvals.extend(part.decision());

@@ -1,9 +1,8 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::chat::{ChatViewer, Format, Post, SavedSteps};
-use crate::run::{Answer, AnswerError};
-use crate::testing::{TestRun, exported_calls, posted_results, results_of_exported_calls};
+use crate::chat::{Answer, AnswerError, ChatViewer, Format, Post, SavedSteps};
+use crate::testing::{TestRun, chat, exported_calls, posted_results, results_of_exported_calls};
 
 fn post(messages: Value) -> Post {
     let body = json!({"id": "chat", "messages": messages, "tools": {"pick": {}}});
@@ -15,7 +14,7 @@ fn question() -> Value {
 }
 
 fn run() -> TestRun {
-    TestRun::of_chat(&post(json!([question()])))
+    TestRun::new(chat())
 }
 
 fn viewer() -> ChatViewer<Chunks> {
@@ -48,7 +47,7 @@ fn reasoning_and_text_are_parts_of_a_step() {
         data: {"type":"finish","finishReason":"length","messageMetadata":{"usage":{"inputTokens":1,"outputTokens":2,"totalTokens":3}}}
         data: [DONE]
     "#;
-    run.assert_body(viewer(), 0, expected);
+    run.assert_body(viewer(), expected);
 }
 
 #[test]
@@ -72,11 +71,11 @@ fn each_answer_takes_a_response_and_a_replay_goes_past_them() {
         data: {"type":"finish","finishReason":"tool-calls"}
         data: [DONE]
     "#;
-    run.assert_body(viewer(), 0, &format!(r#"{asking}data: {{"type":"finish-step"}}{pause}"#));
+    run.assert_body(viewer(), &format!(r#"{asking}data: {{"type":"finish-step"}}{pause}"#));
 
     let denial = |id| vec![Answer::Approval { id, is_approved: false, reason: Some("No".into()) }];
     assert_eq!(run.answer(denial("another".into())), Err(AnswerError::StillWaiting));
-    let position = run.answer(denial(run.id("approval_1"))).unwrap();
+    let resume = run.answer(denial(run.id("approval_1"))).unwrap();
     assert_eq!(run.answer(denial(run.id("approval_1"))), Err(AnswerError::NotWaiting));
     assert_eq!(run.replies(), json!([{"requestId": "1", "decision": "deny", "reason": "No"}]));
     run.events(json!([
@@ -89,7 +88,10 @@ fn each_answer_takes_a_response_and_a_replay_goes_past_them() {
         data: {"type":"tool-input-start","toolCallId":"call_2","toolName":"pick"}
         data: {"type":"tool-input-available","toolCallId":"call_2","toolName":"pick","providerExecuted":false,"input":{}}
     "#;
-    run.assert_body(viewer(), position, &format!("{handing_over}{pause}"));
+    run.assert_body(
+        ChatViewer::continuing(Chunks::default(), resume),
+        &format!("{handing_over}{pause}"),
+    );
 
     let result = Answer::Result {
         call_id: run.id("call_2"),
@@ -109,8 +111,8 @@ fn each_answer_takes_a_response_and_a_replay_goes_past_them() {
         data: {"type":"abort"}
         data: [DONE]
     "#;
-    let replay = ChatViewer::replaying(Chunks::default(), SavedSteps::default(), run.journal());
-    run.assert_body(replay, 0, &format!("{asking}{replayed}"));
+    let replay = ChatViewer::replaying(Chunks::default(), SavedSteps::default(), run.progress());
+    run.assert_body(replay, &format!("{asking}{replayed}"));
 }
 
 /// Early releases of `ai` 5 and 6 throw if a `tool-output-error` has `providerMetadata`.
@@ -127,7 +129,7 @@ fn a_call_that_a_failure_cuts_short_ends_with_a_plain_error() {
         data: {"type":"error","errorText":"no credit"}
         data: [DONE]
     "#;
-    run.assert_body(viewer(), 0, expected);
+    run.assert_body(viewer(), expected);
 }
 
 #[test]

@@ -11,11 +11,10 @@ use jangate_protocol::tools::Capability;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Exchange;
+use super::{Answer, Exchange};
 use crate::json::{Members, parse};
 use crate::messages::{UNFINISHED, denial, result, status};
 use crate::params::FrontendTool;
-use crate::run::Answer;
 
 /// A tool message that reads as an interrupt's payload, or as what stands for a missing one.
 #[derive(Default, Deserialize)]

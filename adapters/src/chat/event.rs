@@ -19,6 +19,10 @@ pub enum ChatEvent {
     /// answer, so a later post shows which answers were attempts that the thread did not keep.
     Replacing(String),
     Step,
+    /// The step that began at this position begins again, and what it has shown is void.
+    Restarted {
+        from: u64,
+    },
     Text(String),
     Reasoning(String),
     Notice(String),
@@ -43,6 +47,10 @@ pub enum ChatEvent {
         id: String,
         is_approved: bool,
     },
+    /// This call has been given its result, which the runtime has yet to report.
+    Answered {
+        id: String,
+    },
     Result {
         id: String,
         status: CallStatus,
@@ -58,8 +66,12 @@ pub enum ChatEvent {
 }
 
 impl ChatEvent {
-    /// The size of the text that can be large.
-    pub(crate) fn text_bytes(&self) -> usize {
+    /// About how much memory it holds.
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.text_bytes()
+    }
+
+    fn text_bytes(&self) -> usize {
         match self {
             Self::Text(text)
             | Self::Reasoning(text)
@@ -69,6 +81,18 @@ impl ChatEvent {
             | Self::Result { text, .. } => text.len(),
             Self::Approval(approval) => approval.diff.as_ref().map_or(0, String::len),
             _ => 0,
+        }
+    }
+
+    /// The call that it shows something of.
+    pub(crate) fn call_id(&self) -> Option<&str> {
+        match self {
+            Self::CallStarted { id, .. }
+            | Self::CallArgs { id, .. }
+            | Self::Call { id, .. }
+            | Self::Approval(Approval { call_id: id, .. })
+            | Self::Result { id, .. } => Some(id),
+            _ => None,
         }
     }
 

@@ -9,7 +9,7 @@ use jangate_protocol::threads::{CallStatus, Role, ThreadMessage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::PendingHistory;
+use super::{ChatProgress, PausedMessage, PendingHistory};
 use crate::messages::{UNFINISHED, into_text, is_question, status};
 use crate::tool_names::shown_name;
 use crate::{ag_ui, ai_sdk, json};
@@ -21,11 +21,12 @@ pub enum Format {
     AgUi,
 }
 
-/// One protocol's way to write messages. Each function's second argument is the message's id.
+/// One protocol's way to write messages. A function's first `&str` is the message's id.
 pub(crate) struct MessageWriter {
     pub(crate) question: fn(&mut MessageList, &str, &Content),
     pub(crate) reply: fn(&mut MessageList, &str, &str, &[ToolCall]),
     pub(crate) result: fn(&mut MessageList, &str, &ToolCall, CallStatus, &str),
+    pub(crate) paused: fn(&mut MessageList, PausedMessage),
 }
 
 /// The items of a JSON list. The last stays open, because later saved messages can add to it.
@@ -119,10 +120,18 @@ impl Exporter {
     }
 
     /// Writes the messages of a running turn that the thread lacks, and returns the remaining output.
-    pub fn finish(mut self, pending: Option<&PendingHistory>) -> Vec<u8> {
+    /// Its answer is among them only while it waits, and if `progress` was made for an export.
+    pub fn finish(
+        mut self,
+        pending: Option<&PendingHistory>,
+        progress: Option<ChatProgress>,
+    ) -> Vec<u8> {
         let unsaved = pending.iter().flat_map(|it| it.added.iter().chain(it.question.as_deref()));
         unsaved.for_each(|message| self.push(message.clone()));
         self.interrupt_open_calls();
+        if let Some((id, events)) = progress.and_then(ChatProgress::into_paused_message) {
+            (self.writer.paused)(&mut self.list, PausedMessage::new(id, events));
+        }
         self.list.close();
         self.list.out
     }

@@ -13,11 +13,11 @@ use jangate_protocol::tools::{ToolDeclaration, advertised_name};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::Answer;
 use crate::json::{self, with};
 use crate::messages::{into_text, status};
 use crate::new_id;
-use crate::params::{FrontendTool, Options, SessionStart, Setting};
-use crate::run::Answer;
+use crate::params::{FrontendTool, Options, SessionStart, Setting, Tools};
 
 /// The largest message that fits in one line to the runtime, beside the rest of its request.
 pub(super) const MAX_MESSAGE_BYTES: usize = MAX_LINE_BYTES - 4096;
@@ -131,7 +131,9 @@ impl Post {
             system_prompt_is_posted: has_threads && prompt.is_some(),
             system_prompt: prompt.map_or(Setting::LeftOut, |it| Setting::Given(Some(it))),
             // Sent even if empty, because the tools belong to the page and not to the thread.
-            tools: Some(self.tools.iter_mut().map(FrontendTool::take_declaration).collect()),
+            tools: Some(Tools::Frontend(
+                self.tools.iter_mut().map(FrontendTool::take_declaration).collect(),
+            )),
             ..SessionStart::new(std::mem::take(&mut self.options), thread_id)
         }
     }

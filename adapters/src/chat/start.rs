@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jangate_protocol::content::Content;
 use jangate_protocol::threads::{HistorySetResult, ThreadMessage};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::batches::BATCH_BYTES;
@@ -15,7 +15,7 @@ use crate::messages::note;
 use crate::params::{HistoryChange, TurnStart};
 
 /// The history that a running turn answers. The thread has all of it only once the turn has ended.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct PendingHistory {
     /// How many saved messages come first.
     pub keep: usize,
@@ -29,6 +29,11 @@ pub struct PendingHistory {
 }
 
 impl PendingHistory {
+    /// For a turn that only adds to its thread.
+    pub fn of_prompt(turn: &TurnStart) -> Self {
+        Self { keep: usize::MAX, question: Some(turn.input.clone()), ..Self::default() }
+    }
+
     /// The size of the question, which is the only part that can be large.
     pub fn bytes(&self) -> usize {
         self.question.as_ref().and_then(|it| it.content.as_ref()).map_or(0, Content::bytes)

@@ -67,6 +67,14 @@ impl Steps {
         Self::check_size(self.parts)
     }
 
+    /// Takes back the last step, if its reply has such an id.
+    pub(crate) fn remove_last_if(&mut self, is_void: impl Fn(&str) -> bool) {
+        let id = self.held.back().and_then(|step| step.first()?.id.as_deref());
+        if id.is_some_and(is_void) {
+            self.parts -= self.held.pop_back().iter().flatten().map(parts).sum::<usize>();
+        }
+    }
+
     /// Takes back the result that a step has for this call.
     pub(crate) fn remove_result(&mut self, step: usize, call_id: &str) {
         if let Some(step) = step.checked_sub(self.dropped).and_then(|at| self.held.get_mut(at))

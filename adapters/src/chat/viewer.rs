@@ -1,11 +1,12 @@
 //! One response's part of a chat's turn, as server-sent events.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::{ChatEvent, SavedSteps};
+use super::fold::Fold;
+use super::hindsight::Hindsight;
+use super::{ChatEvent, ChatProgress, Resume, SavedSteps};
 use crate::json;
 use crate::run::{BodyWriter, Failure, Outcome, Record, Viewer};
 
@@ -33,88 +34,96 @@ pub trait Encoder: Send {
     /// What follows a response's last event.
     const TRAILER: &str;
 
-    fn begin(&mut self, message_id: &str, out: &mut Sse);
+    /// The message has no id if the response ends before the run's turn has begun.
+    fn begin(&mut self, message_id: Option<&str>, out: &mut Sse);
     /// With `is_replay`, the frontend has reloaded, and no longer has even its own answers.
     fn encode(&mut self, event: &ChatEvent, is_replay: bool, out: &mut Sse);
 }
 
-/// Reads from its position to the next pause, or to the end of the turn.
+/// Is given a run's records from the first, and writes up to the next pause or the end.
 pub struct ChatViewer<E> {
     encoder: E,
-    /// For a replay: the steps that the message had before this turn.
-    earlier: Vec<ChatEvent>,
-    /// For a replay: the position after the last answer. Pauses before it are over.
-    replay_end: usize,
-    /// For a replay: the calls that already have a result.
-    settled_calls: HashSet<String>,
-    /// For a replay: the approvals that have been given.
-    given_approvals: HashSet<String>,
+    fold: Fold,
+    start: Start,
+    has_begun: bool,
+}
+
+/// What the frontend has of the turn already.
+enum Start {
+    /// Nothing, since the turn is new.
+    First,
+    /// All up to the pause that it answers.
+    After(Resume),
+    /// Nothing, since it has reloaded. With the steps that the message had before this turn.
+    Replay(Vec<ChatEvent>, Box<Hindsight>),
 }
 
 impl<E: Encoder> ChatViewer<E> {
     pub fn new(encoder: E) -> Self {
-        let (earlier, settled_calls, given_approvals) = Default::default();
-        Self { encoder, earlier, replay_end: 0, settled_calls, given_approvals }
+        Self { encoder, fold: Fold::default(), start: Start::First, has_begun: false }
     }
 
-    /// Shows a page that has reloaded the whole message. `journal` holds the records so far.
-    pub fn replaying(encoder: E, earlier: SavedSteps, journal: &[Record]) -> Self {
-        let mut viewer = Self { earlier: earlier.into_events(), ..Self::new(encoder) };
-        for (position, record) in journal.iter().enumerate() {
-            let Record::Chat(event) = record else { continue };
-            match &**event {
-                ChatEvent::Result { id, .. } => viewer.settled_calls.extend([id.clone()]),
-                ChatEvent::Decided { id, is_approved } => {
-                    viewer.given_approvals.extend(is_approved.then(|| id.clone()));
-                }
-                _ => continue,
-            }
-            viewer.replay_end = position + 1;
+    /// Writes only what follows the pause that a post has answered.
+    pub fn continuing(encoder: E, resume: Resume) -> Self {
+        Self { start: Start::After(resume), ..Self::new(encoder) }
+    }
+
+    /// Shows a page that has reloaded the whole message.
+    pub fn replaying(encoder: E, earlier: SavedSteps, progress: ChatProgress) -> Self {
+        let start = Start::Replay(earlier.into_events(), Box::new(progress.into_hindsight()));
+        Self { start, ..Self::new(encoder) }
+    }
+
+    fn begin(&mut self, out: &mut Sse) {
+        if std::mem::replace(&mut self.has_begun, true) {
+            return;
         }
-        viewer
+        self.encoder.begin(self.fold.message_id(), out);
+        if let Start::Replay(earlier, _) = &mut self.start {
+            std::mem::take(earlier).iter().for_each(|event| self.encoder.encode(event, true, out));
+        }
+    }
+}
+
+impl Start {
+    fn show(&mut self, position: u64, event: ChatEvent) -> Option<ChatEvent> {
+        match (self, &event) {
+            (Self::After(resume), _) if position <= resume.after => None,
+            (Self::After(resume), ChatEvent::Pause { approvals, calls })
+                if resume.answers(approvals, calls) =>
+            {
+                None
+            }
+            (Self::Replay(_, hindsight), _) => hindsight.apply(position, event),
+            _ => Some(event),
+        }
     }
 }
 
 impl<E: Encoder> Viewer for ChatViewer<E> {
-    fn begin(&mut self, message_id: &str, body: &mut BodyWriter) {
-        let out = &mut Sse(body.buffer());
-        self.encoder.begin(message_id, out);
-        for event in std::mem::take(&mut self.earlier) {
-            self.encoder.encode(&event, true, out);
-        }
+    fn held_bytes(&self) -> usize {
+        let earlier = if let Start::Replay(earlier, _) = &self.start { &earlier[..] } else { &[] };
+        self.fold.bytes() + earlier.iter().map(ChatEvent::bytes).sum::<usize>()
     }
 
-    fn begin_bytes(&self) -> usize {
-        self.earlier.iter().map(ChatEvent::text_bytes).sum()
-    }
-
-    fn view(&mut self, position: usize, record: &Record, body: &mut BodyWriter) -> ControlFlow<()> {
-        let Record::Chat(event) = record else { return ControlFlow::Continue(()) };
-        let (is_replay, out) = (position < self.replay_end, &mut Sse(body.buffer()));
-        match &**event {
-            ChatEvent::Pause { .. } if is_replay => return ControlFlow::Continue(()),
-            // Before version 7, the AI SDK has no chunk for a decision, and would ask the user again.
-            ChatEvent::Approval(approval) if self.given_approvals.contains(&approval.id) => {}
-            // The frontend must not run a call again that already has its result.
-            ChatEvent::Call { id, name, args, is_for_frontend: true }
-                if self.settled_calls.contains(id) =>
-            {
-                let (id, name, args) = (id.clone(), name.clone(), args.clone());
-                let shown = ChatEvent::Call { id, name, args, is_for_frontend: false };
-                self.encoder.encode(&shown, is_replay, out);
+    fn view(&mut self, position: u64, record: &Record, body: &mut BodyWriter) -> ControlFlow<()> {
+        let (events, out) = (self.fold.push(position, record), &mut Sse(body.buffer()));
+        self.begin(out);
+        let is_replay = matches!(self.start, Start::Replay(..));
+        for event in events.into_iter().filter_map(|event| self.start.show(position, event)) {
+            self.encoder.encode(&event, is_replay, out);
+            if event.ends_response() {
+                out.0.extend(E::TRAILER.as_bytes());
+                return ControlFlow::Break(());
             }
-            event => self.encoder.encode(event, is_replay, out),
         }
-        if !event.ends_response() {
-            return ControlFlow::Continue(());
-        }
-        body.buffer().extend(E::TRAILER.as_bytes());
-        ControlFlow::Break(())
+        ControlFlow::Continue(())
     }
 
     fn cut_off(&mut self, failure: Failure, body: &mut BodyWriter) {
-        let ended = ChatEvent::Ended(Outcome::Failed(failure));
-        self.encoder.encode(&ended, false, &mut Sse(body.buffer()));
-        body.buffer().extend(E::TRAILER.as_bytes());
+        let out = &mut Sse(body.buffer());
+        self.begin(out);
+        self.encoder.encode(&ChatEvent::Ended(Outcome::Failed(failure)), false, out);
+        out.0.extend(E::TRAILER.as_bytes());
     }
 }

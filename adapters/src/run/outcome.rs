@@ -1,18 +1,13 @@
 //! How a run ended, worked out once for every protocol.
 
-use jangate_protocol::event::{Event, Usage};
-use jangate_protocol::gateway::{Notice, NoticeKind};
+use jangate_protocol::event::Usage;
+use jangate_protocol::gateway::Refusal;
 use jangate_protocol::json::Unparsed;
 use jangate_protocol::jsonrpc::RpcError;
-use jangate_protocol::rpc::{FailureKind, StopReason, TurnCompleted};
+use serde::{Deserialize, Serialize};
 
-use super::RunEvent;
-
-/// The code of the error event, and the kind of the notice, that end a turn at its step limit.
-pub(crate) const MAX_STEPS: &str = "max_steps";
-pub(crate) const INVALID_OUTPUT: &str = "invalid_output";
-
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Completed {
         /// The provider's own word, such as `stop` or `length`.
@@ -21,26 +16,52 @@ pub enum Outcome {
         usage: Usage,
         /// The thread that holds the history which this run replaced.
         backup_thread_id: Option<String>,
-        /// The answer, if the run had an output schema.
+        /// The answer, if the run had an output schema. The journal has it only in the `result`.
+        #[serde(skip)]
         output: Option<Unparsed>,
     },
-    /// Someone asked for the run to stop.
-    Stopped,
+    /// The run was cancelled.
+    Stopped(Failure),
     Failed(Failure),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     /// For programs, such as `forbidden` or `max_steps`.
-    pub(crate) kind: Option<String>,
-    pub(crate) message: String,
+    pub kind: Option<String>,
+    pub message: String,
     /// The turn itself failed, and was not refused or cut off by the gateway.
     pub(crate) is_upstream: bool,
+}
+
+impl Outcome {
+    pub fn cancelled() -> Self {
+        Self::Stopped(Failure::of_kind("cancelled", "the turn was interrupted"))
+    }
+
+    pub fn hung_up() -> Self {
+        Self::Stopped(Failure::of_kind("hung_up", "the run's response was cut"))
+    }
+
+    pub fn replaced() -> Self {
+        Self::Stopped(Failure::of_kind(
+            "replaced",
+            "a newer run in the thread interrupted this one",
+        ))
+    }
+
+    pub fn revoked(why: Refusal) -> Self {
+        Self::Stopped(Failure::of_kind("revoked", why.message))
+    }
 }
 
 impl Failure {
     pub fn new(message: impl ToString) -> Self {
         Self { kind: None, message: message.to_string(), is_upstream: false }
+    }
+
+    pub fn of_kind(kind: &str, message: impl ToString) -> Self {
+        Self { kind: Some(kind.into()), ..Self::new(message) }
     }
 }
 
@@ -50,57 +71,8 @@ impl From<RpcError> for Failure {
     }
 }
 
-/// Collects from a run's events what `turn/completed` does not say.
-#[derive(Default)]
-pub struct OutcomeTracker {
-    finish_reason: Option<String>,
-    usage: Usage,
-    backup_thread_id: Option<String>,
-    is_out_of_steps: bool,
-    /// Why the gateway is interrupting the turn.
-    limit_reached: Option<Failure>,
-}
-
-impl OutcomeTracker {
-    pub fn observe(&mut self, event: &RunEvent) {
-        match event {
-            RunEvent::Opened(opened) => self.backup_thread_id.clone_from(&opened.backup_thread_id),
-            RunEvent::Agent(event) => match &**event {
-                Event::Done { stop_reason, .. } => self.finish_reason = Some(stop_reason.clone()),
-                Event::Error { code, .. } => self.is_out_of_steps |= code == MAX_STEPS,
-                event => event.usage().into_iter().for_each(|usage| self.usage.add(usage)),
-            },
-            // The turn goes on after these.
-            RunEvent::Notice(Notice {
-                kind: NoticeKind::TokenExpiring | NoticeKind::ToolTimeout,
-                ..
-            }) => {}
-            RunEvent::Notice(Notice { kind, message }) => {
-                self.is_out_of_steps |= *kind == NoticeKind::MaxSteps;
-                let kind = serde_json::json!(kind).as_str().map(String::from);
-                self.limit_reached = Some(Failure { kind, ..Failure::new(message) });
-            }
-            RunEvent::Ended { .. } => {}
-        }
-    }
-
-    pub fn finish(self, completed: TurnCompleted) -> Outcome {
-        match completed.stop_reason {
-            StopReason::Completed => Outcome::Completed {
-                finish_reason: self.finish_reason.unwrap_or_else(|| "stop".into()),
-                usage: self.usage,
-                backup_thread_id: completed.backup_thread_id.or(self.backup_thread_id),
-                output: completed.output,
-            },
-            StopReason::Interrupted => self.limit_reached.map_or(Outcome::Stopped, Outcome::Failed),
-            StopReason::Error => Outcome::Failed(Failure {
-                kind: self
-                    .is_out_of_steps
-                    .then(|| MAX_STEPS.into())
-                    .or(completed.kind.map(FailureKind::name)),
-                message: completed.error.unwrap_or_else(|| "the turn failed".into()),
-                is_upstream: true,
-            }),
-        }
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::of_kind(refusal.kind.as_str(), refusal.message)
     }
 }

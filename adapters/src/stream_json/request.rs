@@ -4,13 +4,19 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use jangate_protocol::content::Content;
-use jangate_protocol::json::Object;
+use jangate_protocol::json::{Object, tree};
+use jangate_protocol::runs::OnBusy;
 use jangate_protocol::settings::SessionSettings;
-use serde::Deserialize;
+use jangate_protocol::tools::{ToolDeclaration, parse_declarations};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::json::{self, List};
 use crate::messages::question;
-use crate::params::{Options, SessionStart, Setting, TurnStart};
+use crate::params::{Options, SessionStart, Setting, Tools, TurnStart};
+
+const MAX_METADATA_BYTES: usize = 16 * 1024;
 
 pub struct Request {
     pub profile: Option<String>,
@@ -19,15 +25,26 @@ pub struct Request {
     pub prompt: Prompt,
 }
 
-/// One input for a session, with nobody there to answer the agent.
+/// One input for a session.
 pub struct Prompt {
     pub session: SessionStart,
     /// Its `session_id` is empty until the session has started.
     pub turn: TurnStart,
-    /// The answer to every permission request.
-    pub approve: bool,
+    pub approve: Approve,
+    pub is_background: bool,
+    pub on_busy: OnBusy,
+    pub metadata: Option<Object>,
     /// The size of the body that it came in.
     pub bytes: usize,
+}
+
+/// Who answers a run's permission requests.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Approve {
+    All,
+    Nothing,
+    Ask,
 }
 
 #[derive(Deserialize)]
@@ -37,7 +54,12 @@ struct Body {
     profile: Option<String>,
     stream: Option<bool>,
     #[serde(default)]
-    approve: bool,
+    background: bool,
+    approve: Option<Box<RawValue>>,
+    #[serde(default)]
+    on_busy: OnBusy,
+    metadata: Option<Object>,
+    tools: Option<Box<RawValue>>,
     thread_id: Option<String>,
     #[serde(default)]
     system_prompt: Setting<String>,
@@ -63,12 +85,47 @@ struct Body {
 pub fn read(json: &[u8]) -> Result<Request, String> {
     let body: Body = json::parse(json)?;
     let Body { model, cwd, builtins, subagents, toolsets, settings, .. } = body;
-    let Body { input, profile, stream, approve, thread_id, .. } = body;
+    let Body { input, profile, stream, background, on_busy, metadata, thread_id, .. } = body;
     let Body { system_prompt, ephemeral, max_steps, output_schema, .. } = body;
+    let approve = match body.approve.as_deref().map(RawValue::get) {
+        None | Some("false") => Approve::Nothing,
+        Some("true") => Approve::All,
+        Some(r#""ask""#) => Approve::Ask,
+        Some(_) => return Err(r#"approve: expected true, false or "ask""#.into()),
+    };
+    if metadata.as_ref().is_some_and(|it| it.get().len() > MAX_METADATA_BYTES) {
+        return Err(format!("metadata is over the limit of {MAX_METADATA_BYTES} bytes"));
+    }
+    let tools = body.tools.map(|raw| declarations(&raw)).transpose()?.map(Tools::Declared);
     let options = Options { model, cwd, builtins, subagents, toolsets, settings };
     let session =
-        SessionStart { system_prompt, ephemeral, ..SessionStart::new(options, thread_id) };
+        SessionStart { system_prompt, ephemeral, tools, ..SessionStart::new(options, thread_id) };
     let input = Arc::new(question(None, input));
     let turn = TurnStart { max_steps, output_schema, ..TurnStart::new(String::new(), input) };
-    Ok(Request { profile, stream, prompt: Prompt { session, turn, approve, bytes: json.len() } })
+    let (is_background, bytes) = (background, json.len());
+    let prompt = Prompt { session, turn, approve, is_background, on_busy, metadata, bytes };
+    Ok(Request { profile, stream, prompt })
+}
+
+fn declarations(list: &RawValue) -> Result<Vec<ToolDeclaration>, String> {
+    match tree(list.get()).map_err(|why| format!("tools: {why}"))? {
+        Value::Array(tools) => parse_declarations(tools).map_err(|why| why.to_string()),
+        _ => Err("tools: expected a list of declarations".into()),
+    }
+}
+
+impl Prompt {
+    /// Refuses an input that no runtime would take.
+    pub fn check_input(&self) -> Result<(), String> {
+        let content = self.turn.input.content.as_ref();
+        content.map_or(Ok(()), Content::check_as_input).map_err(|why| why.to_string())
+    }
+
+    /// Whether it can wait for an answer, or for its turn.
+    pub fn can_wait(&self) -> bool {
+        self.is_background
+            || self.approve == Approve::Ask
+            || self.on_busy == OnBusy::Enqueue
+            || self.session.tools.is_some()
+    }
 }

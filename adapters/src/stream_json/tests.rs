@@ -4,20 +4,17 @@ use super::*;
 use crate::run::Opened;
 use crate::testing::TestRun;
 
-fn run(approve: bool) -> TestRun {
-    let opened =
-        Opened { session_id: "s".into(), model: "m".into(), is_saved: true, ..Opened::default() };
-    TestRun::new(LineRecorder::new(approve), opened)
+fn run() -> TestRun {
+    TestRun::new(Opened { thread_id: Some("s".into()), model: "m".into(), ..Opened::default() })
 }
 
 fn result(run: &TestRun) -> serde_json::Value {
-    let Some(Record::ResultLine(line)) = run.journal().last() else { panic!("no result") };
-    serde_json::from_slice(line).unwrap()
+    serde_json::from_slice(run.journal().last().unwrap().line()).unwrap()
 }
 
 #[test]
 fn a_run_is_its_events_between_init_and_result() {
-    let mut run = run(false);
+    let mut run = run();
     run.events(json!([
         {"type": "step", "index": 1, "max": 0},
         {"type": "token", "text": "Hi"},
@@ -33,28 +30,8 @@ fn a_run_is_its_events_between_init_and_result() {
         {"type":"token","text":"Hi"}
         {"type":"done","stop_reason":"length","usage":null}
     "#;
-    run.assert_body(LineViewer::every_line(), 0, &format!("{events}{result}"));
-    run.assert_body(LineViewer::only_result(), 0, result);
-}
-
-#[test]
-fn every_request_is_answered_without_the_client() {
-    for (approve, decision) in [(true, "allow_once"), (false, "deny")] {
-        let mut run = run(approve);
-        run.events(json!([
-            {"type": "subagent", "run_id": "r", "name": "n", "event": {"type": "permission_request", "request_id": "1"}},
-            {"type": "tool_request", "request_id": "2", "tool_name": "pick"},
-        ]));
-        let not_connected = "the app that runs this tool is not connected";
-        assert_eq!(
-            run.replies(),
-            json!([{"requestId": "1", "decision": decision}, {"requestId": "2", "content": not_connected, "isError": true}])
-        );
-        let Record::Line(line) = &run.journal()[3] else { panic!("not a line") };
-        let decided =
-            json!({"type": "permission_decision", "request_id": "1", "decision": decision});
-        assert_eq!(*line, format!("{decided}\n"));
-    }
+    run.assert_body(LineViewer::every_line(), &format!("{events}{result}"));
+    run.assert_body(LineViewer::only_result(), result);
 }
 
 #[test]
@@ -66,7 +43,7 @@ fn a_failure_has_the_code_of_its_cause() {
         (None, Some("turn_timeout"), "interrupted", "error", "from the gateway"),
         (None, Some("token_expiring"), "interrupted", "error", "the turn was interrupted"),
     ] {
-        let mut run = run(false);
+        let mut run = run();
         let error =
             error_code.map(|code| json!({"type": "error", "code": code, "message": "early"}));
         run.events(error.into_iter().collect());
@@ -74,12 +51,10 @@ fn a_failure_has_the_code_of_its_cause() {
         run.end(stop_reason, error_code.map(|_| "from the turn"));
         let error = &result(&run)["error"];
         assert_eq!((&error["code"], &error["message"]), (&json!(code), &json!(message)));
-        assert_eq!(
-            error["kind"],
-            json!(notice.or(error_code).filter(|it| ["max_steps", "turn_timeout"].contains(it)))
-        );
-        // The session, init, any notice, one error, and the result.
-        assert_eq!(run.journal().len(), 4 + usize::from(notice.is_some()));
+        let kind = notice.or(error_code).filter(|it| *it != "error");
+        assert_eq!(error["kind"], json!(kind.map(|it| it.replace("token_expiring", "cancelled"))));
+        // Two notes, init, any notice, one error, and the result.
+        assert_eq!(run.journal().len(), 5 + usize::from(notice.is_some()));
     }
 }
 

@@ -8,7 +8,8 @@ use axum::extract::{Path, Query, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use jangate_adapters::chat::{ChatViewer, Encoder, Post};
+use jangate_adapters::chat::{Encoder, Post};
+use jangate_adapters::run::Outcome;
 use jangate_adapters::{ag_ui, ai_sdk};
 use jangate_config::Profile;
 use jangate_protocol::gateway::Refusal;
@@ -17,20 +18,29 @@ use super::body::Large;
 use super::problem::{PROBLEM_JSON, Problem};
 use super::run_routes::{InProfile, RunCaller, RunRoutes};
 use super::streaming::StreamKind;
-use crate::runs::{Caller, Input, OnHangUp, RunRequest};
+use crate::runs::{Caller, OnHangUp};
 
 async fn post_to_chat(
     routes: &RunRoutes,
     caller: &Caller,
     query: InProfile,
     (mut post, encoder): (Post, impl Encoder + 'static),
-    original: (Parts, Bytes),
+    (head, body): (Parts, Bytes),
     on_hang_up: OnHangUp,
 ) -> Result<Response, Problem> {
     let profile = routes.profile(caller, query.profile.or(post.profile.take()))?;
-    let request = RunRequest { profile, input: Input::Chat(Box::new(post)), key: None, on_hang_up };
-    let viewer = Box::new(ChatViewer::new(encoder));
-    routes.start_run(caller, request, original, StreamKind::Events, viewer).await
+    if !post.is_new_message()
+        && let Some((cluster, node)) =
+            routes.runs.node_of_chat(caller, &post.chat_id, Some(&profile)).await
+    {
+        drop(post);
+        return routes.forwarder.forward_read(cluster, &node, head, body).await;
+    }
+    // The body can be large, and the run keeps what it needs of it.
+    drop(body);
+    let (reader, viewer) =
+        routes.runs.post_to_chat(caller, profile, Box::new(post), encoder, on_hang_up).await?;
+    Ok(routes.streamer.respond(&caller.identity, StreamKind::Events, reader, viewer))
 }
 
 /// Without `?profile=`, a chat's run is looked for under every profile, not just the default one.
@@ -117,7 +127,7 @@ pub(super) async fn ai_sdk_stop(
     query: Result<Query<InProfile>, QueryRejection>,
 ) -> Result<StatusCode, Problem> {
     let profile = named_profile(&routes, &caller, query?.0)?;
-    routes.runs.stop_thread(&caller, &id, profile.as_deref()).await?;
+    routes.runs.stop_thread(&caller, &id, profile.as_deref(), Outcome::cancelled()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

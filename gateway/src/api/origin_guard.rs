@@ -34,7 +34,7 @@ pub(super) fn cors() -> CorsLayer {
         .allow_origin(AllowOrigin::mirror_request())
         .allow_methods([Method::GET, Method::POST, Method::PATCH, Method::DELETE])
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([LOCATION, RETRY_AFTER])
+        .expose_headers([LOCATION, RETRY_AFTER, super::streaming::RUN_ID_HEADER])
         .max_age(PREFLIGHT_LIFE)
 }
 

@@ -6,8 +6,6 @@ use axum::body::{Body, Bytes};
 use axum::extract::{FromRef, FromRequestParts};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::response::Response;
-use jangate_adapters::run::Viewer;
 use jangate_client::Error;
 use jangate_config::Profile;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
@@ -20,10 +18,10 @@ use super::body::{Large, parse_large};
 use super::caller::SignedIn;
 use super::nodes::Forwarder;
 use super::problem::{INVALID_REQUEST, Problem};
-use super::streaming::{StreamKind, Streamer};
+use super::streaming::Streamer;
 use crate::access::Access;
 use crate::quota::Quota;
-use crate::runs::{Caller, RunError, RunRequest, Runs};
+use crate::runs::{Caller, RunError, Runs};
 use crate::telemetry::TraceParent;
 
 const BUSY_KIND: &str = "busy";
@@ -48,25 +46,6 @@ impl RunRoutes {
     ) -> Result<(T, Bytes), Problem> {
         let buffer = self.runs.reserve_buffer(&identity.owner);
         parse_large(&self.quota, identity, buffer, body, kind, parse).await
-    }
-
-    /// Starts the run and streams it, or passes the original request to the node that has its run.
-    pub(super) async fn start_run(
-        &self,
-        caller: &Caller,
-        request: RunRequest,
-        (head, body): (Parts, Bytes),
-        kind: StreamKind,
-        viewer: Box<dyn Viewer>,
-    ) -> Result<Response, Problem> {
-        if let Some((cluster, node)) = self.runs.node_of_request(caller, &request).await? {
-            drop(request);
-            return self.forwarder.forward_read(cluster, &node, head, body).await;
-        }
-        // The body can be large, and the run keeps what it needs of it.
-        drop(body);
-        let reader = self.runs.start(caller, request).await?;
-        Ok(self.streamer.respond(&caller.identity, kind, reader, viewer))
     }
 
     /// The profile of that name, or else the default one, if the caller may use it.
@@ -110,7 +89,17 @@ impl From<RunError> for Problem {
         match error {
             RunError::Refused(refusal) => refusal.into(),
             RunError::Lease(error) => from_lease(error),
-            RunError::ChatIsBusy => {
+            RunError::Invalid(_) => {
+                Self::new(StatusCode::BAD_REQUEST, detail).with_kind(INVALID_REQUEST)
+            }
+            RunError::UnknownRun => {
+                Self::new(StatusCode::NOT_FOUND, detail).with_kind("unknown_run")
+            }
+            RunError::NotPending(_) => {
+                Self::new(StatusCode::CONFLICT, detail).with_kind("not_pending")
+            }
+            RunError::RunHasEnded => Self::new(StatusCode::CONFLICT, detail).with_kind("run_ended"),
+            RunError::ThreadIsBusy => {
                 Self::new(StatusCode::CONFLICT, detail).with_kind(BUSY_KIND).retryable()
             }
             RunError::KeyIsTaken => Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail),

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
+use axum::http::HeaderName;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, StreamExt};
@@ -13,6 +14,8 @@ use jangate_auth::Identity;
 use crate::access::Access;
 use crate::current_config::CurrentConfig;
 use crate::runs::Reader;
+
+pub(super) const RUN_ID_HEADER: HeaderName = HeaderName::from_static("jangate-run-id");
 
 #[derive(Clone, Copy)]
 pub(super) enum StreamKind {
@@ -51,6 +54,7 @@ impl Streamer {
         let (content_type, filler) = kind.content_type_and_filler();
         let (mut token, ping_interval) =
             (self.access.watch_token(caller), self.config.get().server.ping_interval);
+        let run_id = [(RUN_ID_HEADER, reader.run_id().to_owned())];
         let chunks = reader.view(viewer, Box::pin(async move { token.ended().await }));
         let body = stream::unfold(chunks, move |mut chunks| async move {
             let chunk = tokio::select! {
@@ -65,6 +69,6 @@ impl Streamer {
             (CACHE_CONTROL.as_str(), "no-cache"),
             ("x-accel-buffering", "no"),
         ];
-        (headers, Body::from_stream(body)).into_response()
+        (headers, run_id, Body::from_stream(body)).into_response()
     }
 }

@@ -177,11 +177,7 @@ impl Driver {
             }
             Command::Refresh(_) => {}
             Command::RefreshHolder(identity) => attachments.bearer.refresh(identity),
-            Command::ExtendHolder(identity) => {
-                if identity.acted_by() == attachments.bearer.identity().acted_by() {
-                    attachments.bearer.refresh(identity)
-                }
-            }
+            Command::JoinTrace(trace) => self.observer.continue_next_turn_from(Some(trace)),
             Command::Post { identity, frame, trace, reply } => {
                 if frame.method == jangate_protocol::rpc::method::TURN_START {
                     self.observer.continue_next_turn_from(trace);

@@ -44,7 +44,8 @@ pub(super) enum Command {
     Refresh(Identity),
     /// A new token for the in-process client that holds the lease.
     RefreshHolder(Identity),
-    ExtendHolder(Identity),
+    /// The next turn belongs to this trace.
+    JoinTrace(TraceParent),
     ToolAnswer(CallId, ToolAnswer),
     End(Close, oneshot::Sender<Result<(), Refusal>>),
     /// The sender is dropped once the child is kept, or at once if it cannot be.
@@ -152,9 +153,8 @@ impl LeaseHandle {
         self.send(Command::RefreshHolder(identity));
     }
 
-    /// The same, but only if the token has the same actor as the lease's newest, or neither has one.
-    pub(crate) fn extend_holder(&self, identity: Identity) {
-        self.send(Command::ExtendHolder(identity));
+    pub(crate) fn join_trace(&self, trace: TraceParent) {
+        self.send(Command::JoinTrace(trace));
     }
 
     /// Refuses new turns, and ends the lease once its turn is over.

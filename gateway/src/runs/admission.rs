@@ -3,21 +3,32 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use jangate_adapters::chat::{ChatRecorder, Post, PostLimits};
-use jangate_adapters::run::{AnswerError, Recorder};
-use jangate_adapters::stream_json::{LineRecorder, Prompt};
+use bytes::Bytes;
+use jangate_adapters::chat::{Post, PostLimits};
+use jangate_adapters::run::Outcome;
+use jangate_adapters::stream_json::{self, Prompt};
+use jangate_auth::Identity;
 use jangate_config::Profile;
 use jangate_lease::frame::Members;
 use jangate_lease::policy::{check_options, frontend_tools};
-use jangate_protocol::gateway::Refusal;
+use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
+use jangate_protocol::jsonrpc::{METHOD_NOT_FOUND, RpcError};
 use jangate_protocol::rpc::method;
+use jangate_protocol::runs::OnBusy;
+use jangate_store::runs::{Created, KeyedRun, NewRun, RunKey, Start, Tie};
+use sha2::{Digest, Sha256};
+use tokio::sync::oneshot;
 
-use super::chats::{Front, ThreadKey};
-use super::other_nodes::thread_digest;
-use super::run::{Buffers, Run};
-use super::{Caller, IdempotencyKey, OnHangUp, Reader, RunError, Runs};
+use super::commands::grant_text;
+use super::connection::Connection;
+use super::execution::{Executor, NewTurn};
+use super::other_nodes::{Front, thread_digest};
+use super::stores::{caps, new_run_id};
+use super::{Caller, OnHangUp, Reader, RunError, Runs};
 use crate::clock::today;
-use crate::leases::{A_TURN, Purpose, check_methods};
+use crate::cluster::NODE_ID;
+use crate::leases::{A_TURN, Purpose, Urgency, check_methods};
+use crate::tasks;
 
 pub(crate) struct RunRequest {
     /// The caller's token has already been checked against it.
@@ -29,148 +40,321 @@ pub(crate) struct RunRequest {
 }
 
 pub(crate) enum Input {
-    Prompt(Box<Prompt>),
+    /// With the body that it came in, which is what a queued run stores.
+    Prompt(Box<Prompt>, Bytes),
     Chat(Box<Post>),
 }
 
+#[derive(Clone)]
+pub(crate) struct IdempotencyKey(RunKey);
+
+impl IdempotencyKey {
+    pub(crate) fn new(name: &str, profile: &str, body_digest: &[u8]) -> Self {
+        let request = Sha256::new().chain_update(body_digest).chain_update(profile).finalize();
+        Self(RunKey { name: name.into(), request: hex::encode(request) })
+    }
+
+    /// The name under which one node of a cluster claims the key.
+    pub(super) fn claim_name(&self, owner: &Owner) -> String {
+        format!("run:{}:{}", owner.digest(), hex::encode(Sha256::digest(&self.0.name)))
+    }
+}
+
+/// `None` if another request with the same key came first.
+pub(super) type Admitted = Option<Reader>;
+
 impl Runs {
-    /// Starts a run, and returns a reader at its first record. A request that belongs to an
-    /// existing run, by its answers or its idempotency key, gets a reader of that run instead.
-    /// It returns once the runtime has accepted the turn, so that any refusal is an error here.
+    /// Stores a run, and returns a reader at its first record. A request that repeats an idempotency
+    /// key gets a reader of that key's run instead. Unless the run has to queue, this returns once the
+    /// runtime has accepted the turn, so that any refusal is an error here.
     ///
-    /// In a cluster, first ask [`Self::node_of_request`] whether that run is on another node.
+    /// In a cluster, first ask [`Self::node_of_key`] whether that run is on another node.
     pub(crate) async fn start(
         self: &Arc<Self>,
         caller: &Caller,
-        mut request: RunRequest,
+        request: RunRequest,
     ) -> Result<Reader, RunError> {
-        if let Input::Chat(post) = &mut request.input {
-            if post.is_new_message() && post.approves_call() {
-                return Err(AnswerError::ApprovalWithMessage.into());
-            }
-            // If their run has ended, a new one finds the results in the post's history.
-            let answers = post.take_answers();
-            if !post.is_new_message()
-                && let Some(run) =
-                    self.chat_run_to_continue(caller, &post.chat_id, Some(&request.profile))?
-            {
-                run.renew_token(&caller.identity);
-                if let Some(reader) = run.answer(answers, request.on_hang_up).await {
-                    return Ok(reader?);
-                }
-            }
-        }
         check_methods(&request.profile, &caller.identity, A_TURN)?;
-        match request.key.take() {
-            None => self.start_new(caller, request).await.map(|(_, reader)| reader),
-            Some(key) => self.start_once(caller, request, key).await,
-        }
+        let (runs, caller) = (self.clone(), caller.clone());
+        let (reply, started) = oneshot::channel();
+        // A hang-up must not cancel this halfway, or a stored run would be left without an executor.
+        tasks::spawn(async move {
+            let key = request.key.clone();
+            let reader = runs.start_once(&caller, request).await;
+            if let Some(key) = key {
+                runs.settle_claim(&caller, &key, reader.is_ok()).await;
+            }
+            drop(reply.send(reader));
+        });
+        started.await.map_err(|_| Refusal::draining())?
     }
 
     async fn start_once(
         self: &Arc<Self>,
         caller: &Caller,
-        request: RunRequest,
-        key: IdempotencyKey,
+        RunRequest { profile, input, key, on_hang_up }: RunRequest,
     ) -> Result<Reader, RunError> {
-        let slot = self.keyed.slot(&caller.identity.owner, &key)?;
-        let request = RunRequest { on_hang_up: OnHangUp::KeepRunning, ..request };
-        let (runs, caller) = (self.clone(), caller.clone());
-        // A hang-up must not cancel this halfway, or the client's retry could start a second turn.
-        let starting = tokio::spawn(async move {
-            let start = async || runs.start_new(&caller, request).await.map(|(run, _)| run);
-            let run = slot.get_or_try_init(start).await.cloned();
-            runs.settle_claim(&caller, &key, run.is_ok()).await;
-            run
-        });
-        let run = starting.await.map_err(|_| Refusal::draining())??;
-        Ok(run.read_from(0, OnHangUp::KeepRunning))
+        let (prompt, body) = match input {
+            Input::Chat(post) => return self.start_chat(caller, &profile, post, on_hang_up).await,
+            Input::Prompt(prompt, body) => (prompt, body),
+        };
+        let is_tied = key.is_none() && !prompt.is_background && on_hang_up == OnHangUp::StopRun;
+        let (key, mut parsed) = (key.map(|key| key.0), Some(prompt));
+        loop {
+            if let Some(key) = &key
+                && let Some(id) = self.run_of_key(&caller.identity.owner, key).await?
+            {
+                return Ok(self.reader(&caller.identity.owner, &id, 0, OnHangUp::KeepRunning));
+            }
+            let prompt = match parsed.take() {
+                Some(prompt) => prompt,
+                None => self.read_prompt(&caller.identity.owner, body.clone()).await?,
+            };
+            let run = NewRun {
+                key: key.clone(),
+                tie: is_tied.then_some(Tie::Always),
+                ..self.new_prompt_run(&caller.identity, &profile, &prompt)
+            };
+            if let Some(reader) = self.start_prompt(caller, &profile, run, prompt, &body).await? {
+                return Ok(reader);
+            }
+        }
     }
 
-    async fn start_new(
+    /// If that run is still being admitted, this waits to see whether it is.
+    async fn run_of_key(&self, owner: &Owner, key: &RunKey) -> Result<Option<String>, RunError> {
+        for store in self.stores.both() {
+            let mut watched = None;
+            while let Some(KeyedRun { request, head }) = store.run_of_key(owner, &key.name).await? {
+                if request != key.request {
+                    return Err(RunError::KeyIsTaken);
+                } else if head.is_accepted {
+                    return Ok(Some(head.id));
+                }
+                self.wait_for_news(&head.id, &mut watched).await?;
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn read_prompt(
+        &self,
+        owner: &Owner,
+        body: Bytes,
+    ) -> Result<Box<Prompt>, RunError> {
+        let queue = self.quota.work_queue(owner);
+        let request = queue.run(body.len(), move || stream_json::read(&body)).await;
+        Ok(Box::new(request.map_err(RunError::Invalid)?.prompt))
+    }
+
+    fn new_run(&self, identity: &Identity, profile: &Profile, id: String) -> NewRun {
+        NewRun {
+            caps: caps(&id, &self.config.get().limits),
+            id,
+            owner: identity.owner.clone(),
+            profile: profile.name.clone(),
+            scope: profile.scope.clone(),
+            storage: profile.storage.name.clone(),
+            thread_id: None,
+            is_chat: false,
+            grant: grant_text(identity),
+            metadata: None,
+            key: None,
+            firing: None,
+            node: NODE_ID.to_string(),
+            tie: None,
+            start: Start::Now,
+        }
+    }
+
+    pub(super) fn new_prompt_run(
+        &self,
+        identity: &Identity,
+        profile: &Profile,
+        Prompt { session, metadata, .. }: &Prompt,
+    ) -> NewRun {
+        NewRun {
+            thread_id: session.thread_id.clone().filter(|_| !session.ephemeral),
+            metadata: metadata.clone(),
+            ..self.new_run(identity, profile, new_run_id(session.ephemeral))
+        }
+    }
+
+    async fn start_prompt(
         self: &Arc<Self>,
         caller: &Caller,
-        request: RunRequest,
-    ) -> Result<(Arc<Run>, Reader), RunError> {
-        let RunRequest { profile, input, on_hang_up, .. } = request;
-        let reserve = || self.reserve_buffer(&caller.identity.owner);
-        let mut buffers = Buffers { input: reserve(), journal: reserve() };
-        let (input, recorder, chat_id): (_, Box<dyn Recorder>, _) = match input {
-            Input::Prompt(prompt) => {
-                buffers.input.set(prompt.bytes);
-                let recorder = LineRecorder::new(prompt.approve);
-                (Input::Prompt(prompt), Box::new(recorder), None)
-            }
-            Input::Chat(post) => {
-                buffers.input.set(post.question_bytes());
-                let post = self.make_way_for(caller, &profile, post).await?;
-                let (recorder, chat_id) = (ChatRecorder::new(&post), post.chat_id.clone());
-                (Input::Chat(post), Box::new(recorder), Some(chat_id))
-            }
-        };
-        let limits = self.post_limits(caller, &profile);
-        let purpose = Purpose::Run {
-            run_id: String::new(),
-            urgency: crate::leases::Urgency::Foreground,
-            chat: chat_id.as_deref().map(|id| thread_digest(id, Front::Chat)),
-        };
-        let connection = self.connect(caller, &profile, purpose).await?;
-        let spawn = || Run::spawn(connection, profile.clone(), input, limits, recorder, buffers);
-        let run = match &chat_id {
-            Some(id) => {
-                self.add_chat_run(ThreadKey::new(caller, id, &profile, Front::Chat), spawn)?
-            }
-            None => spawn(),
-        };
-        // Made before the wait, so that a hang-up during the wait stops the run too.
-        let reader = run.read_from(0, on_hang_up);
-        let accepted = run.accepted().await?;
-        if let (None, Some(thread_id)) = (chat_id, accepted.thread_id) {
-            self.add_prompt_run(caller, &thread_id, &run).await;
+        profile: &Arc<Profile>,
+        run: NewRun,
+        prompt: Box<Prompt>,
+        body: &Bytes,
+    ) -> Result<Admitted, RunError> {
+        let (identity, owner) = (&caller.identity, &caller.identity.owner);
+        if self.cluster.is_some() && prompt.can_wait() {
+            let why = "a cluster's runs cannot wait: leave out background, tools, \
+                       approve: \"ask\" and onBusy: \"enqueue\"";
+            return Err(RunError::Lease(RpcError::new(METHOD_NOT_FOUND, why).into()));
         }
-        Ok((run, reader))
+        let (is_background, on_busy) = (prompt.is_background, prompt.on_busy);
+        let may_wait_for_thread =
+            on_busy == OnBusy::Enqueue || is_background && on_busy != OnBusy::Reject;
+        // What is bound to be refused must not stop a running turn, or wait in the queue.
+        let prompt = self.check_prompt(identity, profile, prompt).await?;
+        let turn_rate = self.check_turn(identity);
+        let must_queue = match turn_rate {
+            Err(refusal) if is_background && refusal.kind == ErrorKind::RateLimited => true,
+            checked => checked.map(|()| is_background && self.scheduler.has_backlog(owner))?,
+        };
+        let mut is_busy = false;
+        if let Some(thread_id) = &run.thread_id {
+            if on_busy == OnBusy::Interrupt && !is_background {
+                self.stop_thread(caller, thread_id, Some(profile), Outcome::replaced()).await?;
+            }
+            let store = &self.stores.durable;
+            is_busy =
+                !store.open_runs_of_thread(owner, Some(&run.storage), thread_id).await?.is_empty();
+        }
+        if must_queue || is_busy && may_wait_for_thread {
+            return self.enqueue_request(caller, run, on_busy, body).await;
+        }
+
+        let urgency = if is_background { Urgency::Background } else { Urgency::Foreground };
+        let purpose = Purpose::Run { run_id: run.id.clone(), chat: None, urgency };
+        let connection = match self.connect(caller, profile, purpose).await {
+            Ok(connection) => connection,
+            Err(refusal) if is_background && is_lack_of_room(&refusal) => {
+                return self.enqueue_request(caller, run, on_busy, body).await;
+            }
+            Err(refusal) => return Err(refusal.into()),
+        };
+        // If it has to queue after all, it needs an id that no refused run has had.
+        let fallback = (is_background || may_wait_for_thread).then(|| {
+            let again = self.new_prompt_run(identity, profile, &prompt);
+            NewRun { key: run.key.clone(), tie: run.tie, ..again }
+        });
+        let started = self.start_now(caller, run, connection, NewTurn::Prompt(prompt)).await;
+        match (started, fallback) {
+            (Err(error), Some(run))
+                if error.is_busy() && may_wait_for_thread
+                    || error.is(ErrorKind::RateLimited) && is_background =>
+            {
+                self.enqueue_request(caller, run, on_busy, body).await
+            }
+            (started, _) => started,
+        }
     }
 
-    fn post_limits(&self, caller: &Caller, profile: &Profile) -> PostLimits {
-        let rewriting = check_methods(profile, &caller.identity, &[method::SESSION_HISTORY_SET]);
-        PostLimits {
-            max_question_bytes: self.config.get().limits.max_frame,
-            rewriting_refusal: rewriting.err().map(Into::into),
-        }
-    }
-
-    /// Applies the profile to a post, and stops the run that its chat already has, if any.
-    async fn make_way_for(
-        &self,
+    async fn start_chat(
+        self: &Arc<Self>,
         caller: &Caller,
         profile: &Arc<Profile>,
         mut post: Box<Post>,
-    ) -> Result<Box<Post>, RunError> {
+        on_hang_up: OnHangUp,
+    ) -> Result<Reader, RunError> {
+        let identity = &caller.identity;
         post.system_prompt.take_if(|_| !profile.posted_system_messages);
         post.add_tools(frontend_tools(profile));
-        let (post, verdict) = self.foresee_refusal(caller, profile.clone(), post).await;
         // A post that is bound to be refused must not stop a running turn, or change the thread.
-        verdict.map_err(|refusal| caller.identity.attribute(refusal))?;
-        self.stop_chat(caller, &post.chat_id, Some(profile)).await?;
-        Ok(post)
+        let (bytes, options) = (post.bytes(), Post::session_options);
+        let post = self.check_session(identity, profile, post, bytes, options).await?;
+        self.check_turn(identity)?;
+        self.stop_chat(caller, &post.chat_id, profile).await?;
+
+        let run = NewRun {
+            thread_id: Some(post.chat_id.clone()),
+            is_chat: true,
+            tie: (on_hang_up == OnHangUp::StopRun).then_some(Tie::UnlessWaiting),
+            ..self.new_run(identity, profile, new_run_id(false))
+        };
+        let chat = Some(thread_digest(&post.chat_id, Front::Chat));
+        let purpose = Purpose::Run { run_id: run.id.clone(), chat, urgency: Urgency::Foreground };
+        let connection = self.connect(caller, profile, purpose).await?;
+        let rewriting = check_methods(profile, identity, &[method::SESSION_HISTORY_SET]);
+        let limits = PostLimits {
+            max_question_bytes: self.config.get().limits.max_frame,
+            rewriting_refusal: rewriting.err().map(Into::into),
+        };
+        let started = self.start_now(caller, run, connection, NewTurn::Chat(post, limits)).await?;
+        started.ok_or(RunError::KeyIsTaken)
     }
 
-    /// Makes the checks that the post's lease will make.
-    async fn foresee_refusal(
-        &self,
+    async fn start_now(
+        self: &Arc<Self>,
         caller: &Caller,
-        profile: Arc<Profile>,
-        post: Box<Post>,
-    ) -> (Box<Post>, Result<(), Refusal>) {
-        let (owner, bytes) = (&caller.identity.owner, post.bytes());
-        let check = move || {
-            let options = Members::of(&post.session_options().into());
-            (post, options.map_or(Ok(()), |options| check_options(&profile, &options)))
-        };
-        let (post, verdict) = self.quota.work_queue(owner).run(bytes, check).await;
-        if self.shutdown.draining.is_cancelled() {
-            return (post, Err(Refusal::draining()));
+        run: NewRun,
+        connection: Connection,
+        turn: NewTurn,
+    ) -> Result<Admitted, RunError> {
+        let (owner, lease_id) = (&caller.identity.owner, connection.lease.id().to_owned());
+        let (claimed, on_hang_up) = (Executor::first_claim(&run), on_hang_up(&run));
+        // Made first, so that the run's feed misses no command, and a drain finds that it has a response.
+        let (mut reader, is_chat) =
+            (self.reader(owner, &run.id, 0, OnHangUp::KeepRunning), run.is_chat);
+        if !self.create(&caller.identity, run).await? {
+            return Ok(None);
         }
-        (post, verdict.and_then(|()| self.quota.account(owner).check_turn(Instant::now(), today())))
+        let accepted = Executor::admit(self, caller, claimed, connection, turn);
+        let thread_id = accepted.await.map_err(|_| Refusal::draining())??;
+        reader.on_hang_up = on_hang_up;
+        if let Some(thread_id) = thread_id.filter(|_| self.cluster.is_some() && !is_chat) {
+            self.quota
+                .name_thread(owner, &lease_id, thread_digest(&thread_id, Front::Prompt))
+                .await;
+        }
+        Ok(Some(reader))
     }
+
+    /// False if its key has a run already, or its schedule has fired.
+    pub(super) async fn create(&self, identity: &Identity, run: NewRun) -> Result<bool, RunError> {
+        let (caps, store) = (run.caps, self.stores.of(&run.id));
+        let over_quota =
+            |why| Err(identity.attribute(ErrorKind::QuotaExceeded.because(why)).into());
+        match store.create_run(run).await? {
+            Created::New { stopped } => {
+                stopped.iter().for_each(|id| self.feeds.announce(id));
+                Ok(true)
+            }
+            Created::KeyIsKnown(_) | Created::NotDue => Ok(false),
+            Created::ThreadIsBusy => Err(RunError::ThreadIsBusy),
+            Created::TooManyOpen => over_quota(format!(
+                "you already have {} open runs, which is limits.open_runs",
+                caps.open_runs
+            )),
+            Created::TooManyBytes => over_quota(super::stores::over_cap_message(caps)),
+        }
+    }
+
+    /// Makes the checks of a session's options that its lease will make.
+    pub(super) async fn check_session<T: Send + 'static>(
+        &self,
+        identity: &Identity,
+        profile: &Arc<Profile>,
+        input: Box<T>,
+        bytes: usize,
+        options: fn(&T) -> String,
+    ) -> Result<Box<T>, Refusal> {
+        let profile = profile.clone();
+        let check = move || match Members::of(&options(&input).into()) {
+            Ok(options) => check_options(&profile, &options).map(|()| input),
+            Err(_) => Ok(input),
+        };
+        let checked = self.quota.work_queue(&identity.owner).run(bytes, check).await;
+        checked.map_err(|refusal| identity.attribute(refusal))
+    }
+
+    pub(super) fn check_turn(&self, identity: &Identity) -> Result<(), Refusal> {
+        let checked = match self.shutdown.draining.is_cancelled() {
+            true => Err(Refusal::draining()),
+            false => self.quota.account(&identity.owner).check_turn(Instant::now(), today()),
+        };
+        checked.map_err(|refusal| identity.attribute(refusal))
+    }
+}
+
+pub(super) fn on_hang_up(run: &NewRun) -> OnHangUp {
+    if run.tie.is_some() { OnHangUp::StopRun } else { OnHangUp::KeepRunning }
+}
+
+/// Whether a lease was refused only because the user or the pool has no room just now.
+pub(super) fn is_lack_of_room(refusal: &Refusal) -> bool {
+    matches!(refusal.kind, ErrorKind::QuotaExceeded | ErrorKind::NoCapacity)
 }

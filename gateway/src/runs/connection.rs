@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::SinkExt;
 use futures_util::future::BoxFuture;
+use jangate_auth::Identity;
 use jangate_client::{Client, Error, Link, LinkEnd};
 use jangate_config::Profile;
 use jangate_lease::frame::{BadFrame, ClientFrame};
@@ -20,6 +21,7 @@ use super::{Caller, Runs};
 use crate::leases::{Attachment, Bearer, LeaseHandle, LeaseRequest, Purpose};
 use crate::offload::WorkQueue;
 use crate::tasks;
+use crate::telemetry::TraceParent;
 
 const CLIENT_NAME: &str = "jangate-http";
 const LAST_FRAMES_TIMEOUT: Duration = Duration::from_secs(10);
@@ -49,10 +51,19 @@ impl Runs {
         profile: &Profile,
         purpose: Purpose,
     ) -> Result<Connection, Refusal> {
-        let queue = self.quota.work_queue(&caller.identity.owner);
         // Only a run's lease joins the caller's trace.
         let trace = caller.trace.clone().filter(|_| matches!(purpose, Purpose::Run { .. }));
-        let (caller, profile) = (caller.identity.clone(), Some(&*profile.name));
+        self.connect_as(caller.identity.clone(), trace, &profile.name, purpose).await
+    }
+
+    pub(super) async fn connect_as(
+        &self,
+        caller: Identity,
+        trace: Option<TraceParent>,
+        profile: &str,
+        purpose: Purpose,
+    ) -> Result<Connection, Refusal> {
+        let (queue, profile) = (self.quota.work_queue(&caller.owner), Some(profile));
         let lease = self.leases.open(LeaseRequest { caller, profile, trace, purpose }).await?;
         let (link, LinkEnd { from_client, to_client }) = Link::pair();
         let attachment = LinkAttachment {

@@ -1,35 +1,40 @@
 //! Runs: one input to a thread, and all that follows until the agent stops.
 //!
-//! Every HTTP front starts its work with [`Runs::start`]. A run is a task that drives one turn as
-//! the client of an ordinary lease, so sign-in, policy and limits stay with the lease. The task
-//! writes a journal, and each response is a [`Reader`] of that journal. What the records look like
-//! is up to the codecs in the `adapters` crate.
+//! Every HTTP front starts its work with [`Runs::start`]. The store is the truth for an open run.
+//! An executor claims it, drives its turn as the client of an ordinary lease, and writes its journal.
+//! Later requests add commands to the store, and each response is a [`Reader`] of the journal.
 
 mod admission;
 mod chats;
+mod commands;
 mod connection;
 mod error;
-mod idempotency;
-mod journal;
-mod opening;
+mod execution;
+mod feed;
+mod lookup;
 mod other_nodes;
 mod pages;
+mod queueing;
 mod reader;
-mod run;
-mod task;
+mod scheduler;
+mod stores;
 mod threads;
+mod upkeep;
 
 use std::sync::Arc;
 
 use jangate_auth::Identity;
 use jangate_protocol::gateway::Owner;
+use jangate_store::Store;
 
-pub(crate) use self::admission::{Input, RunRequest};
-use self::chats::ThreadRuns;
+pub(crate) use self::admission::{IdempotencyKey, Input, RunRequest};
 pub(crate) use self::error::RunError;
-pub(crate) use self::idempotency::IdempotencyKey;
-use self::idempotency::KeyedRuns;
+use self::feed::Feeds;
+pub(crate) use self::lookup::ListFilter;
 pub(crate) use self::reader::{OnHangUp, Reader};
+use self::scheduler::Scheduler;
+use self::stores::Stores;
+use crate::access::Access;
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
 use crate::leases::{Leases, Reservation};
@@ -38,9 +43,11 @@ use crate::shutdown::Shutdown;
 use crate::telemetry::TraceParent;
 
 pub(crate) struct Runs {
-    by_thread: ThreadRuns,
-    keyed: KeyedRuns,
+    stores: Stores,
+    feeds: Feeds,
+    scheduler: Scheduler,
     config: CurrentConfig,
+    access: Arc<Access>,
     quota: Arc<Quota>,
     leases: Arc<Leases>,
     /// `None` on a lone node.
@@ -59,22 +66,20 @@ pub(crate) struct Caller {
 
 impl Runs {
     pub(crate) fn new(
+        store: Store,
         config: CurrentConfig,
+        access: Arc<Access>,
         quota: Arc<Quota>,
         leases: Arc<Leases>,
         cluster: Option<Arc<Cluster>>,
         shutdown: Shutdown,
     ) -> Self {
-        let (by_thread, keyed) = Default::default();
-        Self { by_thread, keyed, config, quota, leases, cluster, shutdown }
+        let (stores, feeds, scheduler) =
+            (Stores::new(store), Feeds::default(), Scheduler::default());
+        Self { stores, feeds, scheduler, config, access, quota, leases, cluster, shutdown }
     }
 
     pub(crate) fn reserve_buffer(&self, owner: &Owner) -> Reservation {
         self.leases.reserve_buffer(owner)
-    }
-
-    /// Forgets the ended runs whose idempotency keys are too old, or too many.
-    pub(crate) fn forget_old_keys(&self) {
-        self.keyed.sweep();
     }
 }

@@ -6,14 +6,20 @@ use axum::http::{Method, Request, StatusCode};
 use futures_util::future::join_all;
 use jangate_config::Profile;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
+use jangate_store::runs::KEY_LIFE;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
-use super::chats::Front;
-use super::idempotency::KEY_LIFE;
-use super::{Caller, IdempotencyKey, Input, RunError, RunRequest, Runs};
+use super::{Caller, IdempotencyKey, RunError, RunRequest, Runs};
 use crate::cluster::{Claim, Cluster, Node};
 use crate::leases::{A_TURN, check_methods};
+
+/// What started a run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Front {
+    Chat,
+    Prompt,
+}
 
 /// How a lease tells other nodes which thread it runs in, without sharing the user's id for it.
 pub(super) fn thread_digest(thread_id: &str, front: Front) -> String {
@@ -49,18 +55,13 @@ impl Runs {
         self.cluster.as_deref().filter(|_| !caller.is_forwarded)
     }
 
-    /// The other node that has the run which this request belongs to. If there is none, the
+    /// The other node that has the run of this request's key. If there is none, the
     /// request's idempotency key is now this node's, so go on with [`Self::start`].
-    pub(crate) async fn node_of_request(
+    pub(crate) async fn node_of_key(
         &self,
         caller: &Caller,
         request: &RunRequest,
     ) -> Result<Option<(&Cluster, Node)>, RunError> {
-        if let Input::Chat(post) = &request.input
-            && !post.is_new_message()
-        {
-            return Ok(self.node_of_chat(caller, &post.chat_id, Some(&request.profile)).await);
-        }
         let Some((cluster, key)) = self.cluster_for(caller).zip(request.key.as_ref()) else {
             return Ok(None);
         };
@@ -105,7 +106,8 @@ impl Runs {
         fronts: &[Front],
     ) -> Option<(&Cluster, Node)> {
         let cluster = self.cluster_for(caller)?;
-        if !cluster.is_connected() && !matches!(self.chat_run(caller, id, profile), Ok(None)) {
+        if !cluster.is_connected() && !matches!(self.chat_run(caller, id, profile).await, Ok(None))
+        {
             return None;
         }
         let leases = self.quota.leases_of(&caller.identity.owner).await;

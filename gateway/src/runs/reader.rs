@@ -1,15 +1,22 @@
 //! One response's view of a run: its journal from some position, written by a codec.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use jangate_adapters::run::{BodyWriter, Failure, Record, Viewer};
-use jangate_protocol::gateway::Refusal;
+use jangate_adapters::run::{BodyWriter, Failure, Outcome, Record, Viewer};
+use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use jangate_protocol::jsonrpc::RpcError;
-use tokio_util::sync::DropGuard;
+use tokio::sync::watch;
 
-use super::journal::Journal;
+use super::feed::{Feed, Tail};
+use super::{RunError, Runs};
+use crate::leases::Reservation;
 use crate::offload::WorkQueue;
+
+const PAGE_BYTES: usize = 64 * 1024;
 
 /// What it means when a client closes a response that is not complete.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,12 +26,152 @@ pub(crate) enum OnHangUp {
 }
 
 pub(crate) struct Reader {
-    pub(super) journal: Journal,
-    pub(super) position: usize,
-    pub(super) message_id: String,
-    pub(super) queue: WorkQueue,
-    /// Stops the run if the reader is dropped before its response is complete.
-    pub(super) stop: Option<DropGuard>,
+    runs: Arc<Runs>,
+    owner: Owner,
+    feed: Arc<Feed>,
+    tail: watch::Receiver<Option<Tail>>,
+    /// The position of the last record that was read.
+    position: u64,
+    queue: WorkQueue,
+    pub(super) on_hang_up: OnHangUp,
+}
+
+enum Read {
+    Records(Vec<(u64, Record)>),
+    NothingYet,
+    NothingMore,
+}
+
+/// A stored piece, which counts towards `limits.total_buffer` until its last record has been sent.
+struct CountedLines {
+    lines: String,
+    _buffer: Reservation,
+}
+
+impl AsRef<[u8]> for CountedLines {
+    fn as_ref(&self) -> &[u8] {
+        self.lines.as_bytes()
+    }
+}
+
+impl Runs {
+    /// The caller's right to the run has already been checked.
+    pub(super) fn reader(
+        self: &Arc<Self>,
+        owner: &Owner,
+        run_id: &str,
+        after: u64,
+        on_hang_up: OnHangUp,
+    ) -> Reader {
+        let feed = self.feeds.open(run_id);
+        feed.open_responses.fetch_add(1, Relaxed);
+        let (tail, queue) = (feed.tail.subscribe(), self.quota.work_queue(owner));
+        let (runs, owner) = (self.clone(), owner.clone());
+        Reader { runs, owner, feed, tail, position: after, queue, on_hang_up }
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.feed.open_responses.fetch_sub(1, Relaxed);
+        if self.on_hang_up == OnHangUp::StopRun {
+            self.runs.stop_in_background(self.feed.clone(), Outcome::hung_up());
+        }
+    }
+}
+
+impl Reader {
+    pub(crate) fn run_id(&self) -> &str {
+        &self.feed.run_id
+    }
+
+    /// Ends the response without that counting as a hang-up.
+    fn close(mut self) {
+        self.on_hang_up = OnHangUp::KeepRunning;
+    }
+
+    /// Never waits for new records.
+    async fn read(&mut self) -> Result<Read, RunError> {
+        if let Some(tail) = &*self.tail.borrow_and_update()
+            && let Some(records) = tail.after(self.position)
+        {
+            if !records.is_empty() {
+                return Ok(Read::Records(records));
+            } else if tail.is_live {
+                return Ok(Read::NothingYet);
+            }
+        }
+        let (id, position) = (&self.feed.run_id, self.position);
+        let page = self.runs.stores.of(id).journal(id, position, PAGE_BYTES).await?;
+        let page = page.ok_or(RunError::UnknownRun)?;
+        let mut records = Vec::new();
+        for piece in page.pieces {
+            let mut buffer = self.runs.reserve_buffer(&self.owner);
+            if !buffer.grow_to(piece.lines.len()) {
+                let why = "limits.total_buffer has no room for more of this turn's output";
+                return Err(ErrorKind::NoCapacity.because(why).into());
+            }
+            let lines = Bytes::from_owner(CountedLines { lines: piece.lines, _buffer: buffer });
+            records.extend((piece.first..).zip(Record::split(&lines)).filter(|it| it.0 > position));
+        }
+        Ok(match (records.is_empty(), page.has_ended) {
+            (false, _) => Read::Records(records),
+            (true, false) => Read::NothingYet,
+            (true, true) => Read::NothingMore,
+        })
+    }
+
+    /// Gives `take` each record that the run has now.
+    pub(super) async fn fold_so_far<S: Send + 'static>(
+        mut self,
+        mut state: S,
+        take: fn(&mut S, u64, &Record),
+    ) -> Result<S, RunError> {
+        while let Read::Records(records) = self.read().await? {
+            self.position = records.last().map_or(self.position, |(position, _)| *position);
+            let bytes = bytes_of(&records);
+            let fold = move || {
+                records.iter().for_each(|(position, it)| take(&mut state, *position, it));
+                state
+            };
+            state = self.queue.run(bytes, fold).await;
+        }
+        Ok(state)
+    }
+
+    async fn next_records(&mut self) -> Result<Vec<(u64, Record)>, Failure> {
+        loop {
+            match self.read().await? {
+                Read::Records(records) => return Ok(records),
+                Read::NothingMore => return Err(Failure::new("the run has no more records")),
+                Read::NothingYet => {}
+            }
+            if let Some(stall) = self.tail.borrow().as_ref().and_then(|tail| tail.stall.clone()) {
+                return Err(stall);
+            }
+            tokio::select! {
+                biased;
+                _ = self.tail.changed() => {}
+                () = self.runs.shutdown.stopping.cancelled() => return Err(Refusal::draining().into()),
+            }
+        }
+    }
+
+    /// The response's body. Once `cut_off` is ready, it ends with that as its protocol's error.
+    pub(crate) fn view(
+        self,
+        viewer: Box<dyn Viewer>,
+        cut_off: BoxFuture<'static, Refusal>,
+    ) -> BoxStream<'static, Bytes> {
+        let viewing = Viewing { reader: self, viewer, cut_off };
+        stream::unfold(Some(viewing), |viewing| async { Some(viewing?.next().await) })
+            .flat_map(|part| stream::iter(part.into_chunks()))
+            .boxed()
+    }
+}
+
+fn bytes_of(records: &[(u64, Record)]) -> usize {
+    records.iter().map(|(_, record)| record.line().len()).sum()
 }
 
 /// A response that is not complete.
@@ -34,94 +181,37 @@ struct Viewing {
     cut_off: BoxFuture<'static, Refusal>,
 }
 
-impl Reader {
-    /// The response's body. Once `cut_off` is ready, it ends with that as its protocol's error.
-    pub(crate) fn view(
-        self,
-        viewer: Box<dyn Viewer>,
-        cut_off: BoxFuture<'static, Refusal>,
-    ) -> BoxStream<'static, Bytes> {
-        let viewing = Viewing { reader: self, viewer, cut_off };
-        let body = stream::once(viewing.begin()).flat_map(|(first, viewing)| {
-            let rest = stream::unfold(viewing, |viewing| async { Some(viewing?.next().await) });
-            stream::iter([first]).chain(rest)
-        });
-        body.flat_map(|part| stream::iter(part.into_chunks())).boxed()
-    }
-}
-
-/// Each method returns a part of the body, and itself unless that part is the last.
 impl Viewing {
-    async fn begin(mut self) -> (BodyWriter, Option<Self>) {
-        let (queue, bytes) = (self.reader.queue.clone(), self.viewer.begin_bytes());
-        let write = move || {
-            let mut body = BodyWriter::default();
-            self.viewer.begin(&self.reader.message_id, &mut body);
-            (body, Some(self))
-        };
-        queue.run(bytes, write).await
-    }
-
+    /// Returns a part of the body, and itself unless that part is the last.
     async fn next(mut self) -> (BodyWriter, Option<Self>) {
-        let batch: Result<_, Failure> = tokio::select! {
+        let records = tokio::select! {
             biased;
             refusal = &mut self.cut_off => Err(RpcError::from(refusal).into()),
-            batch = self.reader.journal.read_from(self.reader.position) => {
-                batch.ok_or_else(|| Failure::new("the run ended without a result"))
-            }
+            records = self.reader.next_records() => records,
         };
         let mut body = BodyWriter::default();
-        let batch = match batch {
-            Ok(batch) => batch,
+        let records = match records {
+            Ok(records) => records,
             Err(failure) => {
                 self.viewer.cut_off(failure, &mut body);
+                // The client has not hung up, so the run goes on.
+                self.reader.close();
                 return (body, None);
             }
         };
-        let (queue, bytes) = (self.reader.queue.clone(), batch.iter().map(Record::bytes).sum());
+        let (queue, bytes) =
+            (self.reader.queue.clone(), bytes_of(&records) + self.viewer.held_bytes());
         let write = move || {
-            for record in &batch {
-                if self.viewer.view(self.reader.position, record, &mut body).is_break() {
+            for (position, record) in &records {
+                if self.viewer.view(*position, record, &mut body).is_break() {
                     // The run may only have paused, and must outlive this response.
-                    self.reader.stop.take().map(DropGuard::disarm);
+                    self.reader.close();
                     return (body, None);
                 }
-                self.reader.position += 1;
+                self.reader.position = *position;
             }
             (body, Some(self))
         };
         queue.run(bytes, write).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use jangate_adapters::stream_json::LineViewer;
-    use tokio_util::sync::CancellationToken;
-
-    use super::*;
-    use crate::leases::Reservation;
-
-    #[tokio::test]
-    async fn only_a_response_that_is_dropped_unfinished_stops_its_run() {
-        let (writer, journal) = Journal::new(Reservation::of_buffer(1 << 30));
-        let stop = CancellationToken::new();
-        let view = |position| {
-            let (journal, stop) = (journal.clone(), Some(stop.clone().drop_guard()));
-            let (message_id, queue) = Default::default();
-            Reader { journal, position, message_id, queue, stop }
-                .view(Box::new(LineViewer::every_line()), Box::pin(std::future::pending()))
-        };
-        let [a, b, c, d] = ["a", "b", "c", "d"].map(Bytes::from);
-        writer.append(vec![
-            Record::Line(a),
-            Record::Line(b),
-            Record::ResultLine(c),
-            Record::Line(d),
-        ]);
-        assert_eq!(view(1).collect::<Vec<_>>().await, ["bc"]);
-        assert!(!stop.is_cancelled());
-        drop(view(0));
-        assert!(stop.is_cancelled());
     }
 }

@@ -5,19 +5,23 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use jangate_adapters::chat::{Exporter, Format, PendingHistory};
+use jangate_adapters::chat::{ChatProgress, Exporter, Format, PendingHistory};
+use jangate_adapters::run::Outcome;
 use jangate_client::{Client, Error};
 use jangate_config::Profile;
+use jangate_protocol::gateway::ErrorKind;
 use jangate_protocol::rpc::method;
 use jangate_protocol::threads::ThreadRef;
 use serde::Serialize;
 use serde_json::json;
 
 use super::error::{has_kind, needs_threads};
+use super::execution::persist;
 use super::pages::Pages;
 use super::{Caller, RunError, Runs};
-use crate::leases::{LeaseHandle, Purpose, check_methods};
+use crate::leases::{DeletedThread, LeaseHandle, Purpose, check_methods};
 use crate::offload::WorkQueue;
+use crate::tasks;
 
 /// Dropping it ends its child, which may still be at work on a request.
 pub(super) struct ThreadClient {
@@ -69,34 +73,58 @@ impl Runs {
         Ok(result?)
     }
 
-    /// First stops the run of the thread's chat, if it has one.
+    /// First cancels the thread's open runs, and then deletes all of its runs with it. While the store is
+    /// failing, the thread goes at once and its runs go later.
     pub(crate) async fn delete_thread(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         profile: &Profile,
         thread_id: String,
     ) -> Result<(), RunError> {
         check_methods(profile, &caller.identity, &[method::THREAD_DELETE])?;
-        self.stop_chat(caller, &thread_id, Some(profile)).await?;
-        let params = ThreadRef { thread_id };
-        self.call_thread_method(caller, profile, method::THREAD_DELETE, params).await.map(drop)
+        let (owner, storage) = (caller.identity.owner.clone(), profile.storage.name.clone());
+        match self.stop_thread(caller, &thread_id, Some(profile), Outcome::cancelled()).await {
+            Err(error) if !error.is(ErrorKind::NoCapacity) => return Err(error),
+            _ => self.leases.release_thread(&owner, &storage, &thread_id, None).await,
+        }
+        let params = ThreadRef { thread_id: thread_id.clone() };
+        let deleted = self.call_thread_method(caller, profile, method::THREAD_DELETE, params).await;
+        // A run that never saved a turn has records, and no thread.
+        if deleted.is_ok()
+            || matches!(&deleted, Err(RunError::Lease(error)) if has_kind(error, "unknown_thread"))
+        {
+            let thread = DeletedThread { owner, storage, thread_id };
+            if self.delete_runs_of(&thread).await.is_err() {
+                let runs = self.clone();
+                tasks::spawn(async move { persist(|| runs.delete_runs_of(&thread)).await });
+            }
+        }
+        deleted.map(drop)
     }
 
     /// The thread's summary and `messages`, as pieces of one JSON object, written a page at a time.
     /// If its chat has a run on this node, the messages end with that run's question.
     pub(crate) async fn export_thread(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         profile: &Profile,
         id: &str,
         format: Format,
     ) -> Result<BoxStream<'static, Result<Vec<u8>, Error>>, RunError> {
-        let run = self.chat_run(caller, id, Some(profile))?;
-        let mut threads = self.thread_client(caller, profile, &[method::THREAD_READ]).await?;
-        let pending = match run {
-            Some(run) => run.pending_history().await,
-            None => None,
+        // A thread can be read while the store is down.
+        let run = match self.chat_run(caller, id, Some(profile)).await {
+            Err(error) if error.is(ErrorKind::NoCapacity) => None,
+            run => run?,
         };
+        let mut threads = self.thread_client(caller, profile, &[method::THREAD_READ]).await?;
+        let (pending, progress) = match run {
+            Some(run) => (
+                self.pending_history(caller, &run).await?,
+                Some(self.progress(caller, &run).await?),
+            ),
+            None => (None, None),
+        };
+        let progress = progress.filter(|_| pending.is_some());
         let mut pages =
             Pages::new(&threads.queue, id, 0..pending.as_ref().map_or(usize::MAX, |it| it.keep));
         // The first page is read now, so that a missing thread can still be an HTTP error.
@@ -117,7 +145,7 @@ impl Runs {
             pages.summary.as_ref().map_or_else(|| json!({"threadId": id}), |it| json!(it));
         let mut head = summary.to_string();
         head.replace_range(head.len() - 1.., r#","messages":["#);
-        let export = Export { threads, pages, exporter, pending };
+        let export = Export { threads, pages, exporter, pending, progress };
         let rest = stream::try_unfold(Some(export), async |export| match export {
             Some(export) => export.next_piece().await.map(Some),
             None => Ok(None),
@@ -130,24 +158,25 @@ struct Export {
     threads: ThreadClient,
     pages: Pages,
     exporter: Exporter,
-    pending: Option<Arc<PendingHistory>>,
+    pending: Option<PendingHistory>,
+    progress: Option<ChatProgress>,
 }
 
 impl Export {
     /// Also returns itself, unless the piece is the last.
     async fn next_piece(self) -> Result<(Vec<u8>, Option<Self>), Error> {
-        let Self { mut threads, mut pages, mut exporter, pending } = self;
+        let Self { mut threads, mut pages, mut exporter, pending, progress } = self;
         if !exporter.has_output() {
             exporter = pages.fold_next(&mut threads.client, exporter, Exporter::push).await?;
         }
         if !pages.are_read() {
             let piece = exporter.take_output();
-            return Ok((piece, Some(Self { threads, pages, exporter, pending })));
+            return Ok((piece, Some(Self { threads, pages, exporter, pending, progress })));
         }
         let queue = threads.queue.clone();
         threads.close(None).await;
         let last = queue.run(pending.as_ref().map_or(0, |it| it.bytes()), move || {
-            let mut last = exporter.finish(pending.as_deref());
+            let mut last = exporter.finish(pending.as_ref(), progress);
             last.extend(b"]}");
             last
         });

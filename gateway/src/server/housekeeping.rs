@@ -10,7 +10,6 @@ use tokio::time::sleep;
 use crate::access::Access;
 use crate::current_config::CurrentConfig;
 use crate::quota::Quota;
-use crate::runs::Runs;
 
 /// A crash loses at most this much usage.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -23,7 +22,6 @@ pub(super) struct Housekeeping {
     pub(super) store: Store,
     pub(super) access: Arc<Access>,
     pub(super) quota: Arc<Quota>,
-    pub(super) runs: Arc<Runs>,
 }
 
 impl Housekeeping {
@@ -31,7 +29,6 @@ impl Housekeeping {
         let (mut was_failing, mut followed_at) = (false, Instant::now());
         loop {
             sleep(INTERVAL).await;
-            self.runs.forget_old_keys();
             let stored = self.store().await;
             if let (Err(error), false) = (&stored, was_failing) {
                 let cause = format!("{FILE_NAME}: {error}");

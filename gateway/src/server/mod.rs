@@ -126,7 +126,9 @@ impl Gateway {
             shutdown.clone(),
         ));
         let runs = Arc::new(Runs::new(
+            store.clone(),
             current.clone(),
+            access.clone(),
             quota.clone(),
             leases.clone(),
             cluster.clone(),
@@ -154,13 +156,13 @@ impl Gateway {
                 .spawn(cluster.clone().stay_joined(shared, shutdown.stopping.clone()));
             cluster.wait_for_valkey().await;
         }
+        runs.start_upkeep().await;
         Ok(Self {
             housekeeping: Housekeeping {
                 config: current.clone(),
                 store: store.clone(),
                 access: access.clone(),
                 quota: quota.clone(),
-                runs: runs.clone(),
             },
             routes: ApiState::new(Layers {
                 runs,

@@ -9,9 +9,7 @@ use serde_json::{Map, Value};
 
 use super::locked::Locked;
 use super::log::{Batch, Commit, Contents, EndedRun, Outline};
-use super::{
-    FileError, MAX_ID_BYTES, Store, ThreadError, Threads, now_in_milliseconds, off_thread,
-};
+use super::{FileError, Store, ThreadError, Threads, now_in_milliseconds, off_thread};
 use crate::history::{Body, Entry, History, LaterCalls, Summary};
 
 const TITLE_BYTES: usize = 80;
@@ -61,9 +59,7 @@ impl Conversation {
 
     /// The thread `id`, or an empty one if there is none yet.
     pub(crate) async fn open(threads: Threads, id: String) -> Result<Self, ThreadError> {
-        if !(1..=MAX_ID_BYTES).contains(&id.len()) || id.contains(char::is_control) {
-            return Err(ThreadError::InvalidId);
-        }
+        jangate_protocol::threads::check_thread_id(&id).map_err(ThreadError::InvalidId)?;
         let mut conversation = Self { id, store: Some(threads.0), ..Self::default() };
         conversation.refresh().await.map(|()| conversation)
     }

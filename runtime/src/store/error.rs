@@ -4,15 +4,15 @@ use std::io;
 
 use super::catalog::MAX_PAGE;
 use super::threads::MAX_TITLE_BYTES;
-use super::{INDEX_FILE, MAX_ID_BYTES, file_name};
+use super::{INDEX_FILE, file_name};
 use crate::history::InvalidMessage;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ThreadError {
     #[error("HOME is not set, so threads cannot be saved; set it, or start an ephemeral session")]
     NoHome,
-    #[error("a threadId is 1 to {MAX_ID_BYTES} bytes, with no control characters")]
-    InvalidId,
+    #[error("{0}")]
+    InvalidId(jangate_protocol::threads::InvalidThreadId),
     #[error("a title is one line of 1 to {MAX_TITLE_BYTES} bytes")]
     InvalidTitle,
     #[error("limit must be from 1 to {MAX_PAGE}")]

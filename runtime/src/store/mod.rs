@@ -46,7 +46,6 @@ const EXTENSION: &str = ".jsonl";
 /// Follows a file's name while its replacement is written.
 const REPLACEMENT: &str = ".new";
 const INDEX_FILE: &str = "index.sqlite";
-const MAX_ID_BYTES: usize = 128;
 
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let joined = tokio::task::spawn_blocking(work).await;
@@ -57,7 +56,7 @@ async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static
 fn file_name(id: &str) -> String {
     let is_plain =
         |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte);
-    if id.len() <= MAX_ID_BYTES && id.bytes().all(is_plain) {
+    if id.len() <= jangate_protocol::threads::MAX_THREAD_ID_BYTES && id.bytes().all(is_plain) {
         format!("{id}{EXTENSION}")
     } else {
         format!("~{}{EXTENSION}", hex::encode(Sha256::digest(id)))

@@ -239,6 +239,7 @@ pub struct Commit {
 }
 
 /// The runtime has accepted the turn. This replaces the queued input.
+#[derive(Clone)]
 pub struct Begun {
     pub thread_id: Option<String>,
     /// Opaque: what a new process needs to go on with the run.

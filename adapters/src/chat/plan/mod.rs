@@ -12,13 +12,13 @@ use jangate_protocol::threads::{CallStatus, Role, ThreadMessage, TurnEnd};
 use jangate_protocol::tools::advertised_name;
 
 use self::answer::{Comparison, has_record_of, take_recorded_ids};
+use super::AnswerError;
 use super::batches::Batches;
 use super::outline::{Outline, QuestionKey, SavedCall};
 use super::post::{Exchange, Intent, MAX_MESSAGE_BYTES, Post, check_question, sendable};
 use super::rewrite::{Edit, Edits, Rewriter};
 use crate::json::MAX_ITEMS;
 use crate::messages::{self, DIGEST_PREFIX, status};
-use crate::run::AnswerError;
 use crate::tool_names::declared_name;
 
 const MAX_ID_BYTES: usize = 128;

@@ -21,7 +21,7 @@ impl From<ThreadError> for RpcError {
         let message = error.to_string();
         match error {
             ThreadError::NoHome
-            | ThreadError::InvalidId
+            | ThreadError::InvalidId(_)
             | ThreadError::InvalidTitle
             | ThreadError::InvalidLimit
             | ThreadError::InvalidCursor

@@ -1,21 +1,21 @@
-//! `/v1/runs`.
+//! Starting a run.
 
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::http::header::ACCEPT;
+use axum::http::header::{ACCEPT, LOCATION};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use jangate_adapters::stream_json::{self, LineViewer, Request};
 use sha2::{Digest, Sha256};
 
-use super::body::Large;
-use super::problem::{PROBLEM_JSON, Problem};
-use super::run_routes::{InProfile, RunCaller, RunRoutes};
-use super::streaming::StreamKind;
+use crate::api::body::Large;
+use crate::api::problem::{PROBLEM_JSON, Problem};
+use crate::api::run_routes::{InProfile, RunCaller, RunRoutes};
+use crate::api::streaming::StreamKind;
 use crate::runs::{IdempotencyKey, Input, OnHangUp, RunRequest};
 
 const MAX_KEY_BYTES: usize = 255;
@@ -29,16 +29,17 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
     })
 }
 
-/// Run one turn.
-#[utoipa::path(post, path = "/v1/runs", tag = "frontends", security(("token" = [])),
+/// Start a run.
+#[utoipa::path(post, path = "/v1/runs", tag = "runs", security(("token" = [])),
     params(InProfile, ("Idempotency-Key" = Option<String>, Header, description = "A repeat gets the first run's records")),
-    request_body(content = Object, description = "`input`, and perhaps `model`, `threadId`, `stream`, `approve`, `maxSteps`, `outputSchema` and session options, such as `settings: {temperature, topP, maxTokens, reasoningEffort}`"),
+    request_body(content = Object, description = "`input`, and perhaps `model`, `threadId`, `stream`, `background`, `approve`, `tools`, `metadata`, `onBusy`, `maxSteps`, `outputSchema` and session options, such as `settings: {temperature, topP, maxTokens, reasoningEffort}`"),
     responses(
         (status = 200, description = "stream-json records, or with `stream: false` the result alone",
             content((str = "application/x-ndjson"), (Object = "application/json"))),
+        (status = 202, description = "The run, with `background: true`", body = Object),
         (status = "default", description = "The turn did not start", body = Problem, content_type = PROBLEM_JSON),
     ))]
-pub(super) async fn run(
+pub(in crate::api) async fn start(
     State(routes): State<Arc<RunRoutes>>,
     RunCaller(caller): RunCaller,
     query: Result<Query<InProfile>, QueryRejection>,
@@ -58,11 +59,20 @@ pub(super) async fn run(
         true => (StreamKind::JsonLines, LineViewer::every_line()),
         false => (StreamKind::Json, LineViewer::only_result()),
     };
-    let request = RunRequest {
-        profile,
-        input: Input::Prompt(Box::new(prompt)),
-        key,
-        on_hang_up: OnHangUp::StopRun,
-    };
-    routes.start_run(&caller, request, (head, body), kind, Box::new(viewer)).await
+    let (is_background, input) =
+        (prompt.is_background, Input::Prompt(Box::new(prompt), body.clone()));
+    let request = RunRequest { profile, input, key, on_hang_up: OnHangUp::StopRun };
+    if let Some((cluster, node)) = routes.runs.node_of_key(&caller, &request).await? {
+        drop(request);
+        return routes.forwarder.forward_read(cluster, &node, head, body).await;
+    }
+    drop(body);
+    let reader = routes.runs.start(&caller, request).await?;
+    if !is_background {
+        return Ok(routes.streamer.respond(&caller.identity, kind, reader, Box::new(viewer)));
+    }
+    let id = reader.run_id().to_owned();
+    drop(reader);
+    let run = routes.show_run(&caller, &id, StatusCode::ACCEPTED).await?;
+    Ok(([(LOCATION, format!("/v1/runs/{id}"))], run).into_response())
 }

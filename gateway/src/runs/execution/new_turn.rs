@@ -1,0 +1,229 @@
+//! Starting a run's turn: its session, the changes that a post makes to its thread, and `turn/start`.
+
+use jangate_adapters::chat::{
+    ChatStart, Outline, PendingHistory, Plan, Post, PostLimits, Rewriter, plan,
+};
+use jangate_adapters::params::{SessionStart, TurnStart};
+use jangate_adapters::run::Opened;
+use jangate_adapters::stream_json::{Approve, Prompt};
+use jangate_client::{Client, Error, TurnName};
+use jangate_protocol::rpc::{SessionStartResult, method};
+use jangate_protocol::tools::ToolSpec;
+use jangate_store::runs::Begun;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::offload::WorkQueue;
+use crate::runs::error::{has_kind, needs_threads};
+use crate::runs::pages::Pages;
+
+pub(in crate::runs) enum NewTurn {
+    Prompt(Box<Prompt>),
+    Chat(Box<Post>, PostLimits),
+}
+
+/// What a new process needs to go on with a run, beside its checkpoints.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Setup {
+    /// The params of `session/start` as they were asked for, so that the policy of the day judges them.
+    pub(super) session: Box<RawValue>,
+    pub(super) approve: Approve,
+    pub(super) is_background: bool,
+    pub(super) trace: Option<String>,
+}
+
+/// A turn that the runtime has accepted.
+pub(super) struct Beginning {
+    pub(super) opened: Opened,
+    pub(super) session_id: String,
+    pub(super) tool_specs: Vec<ToolSpec>,
+    pub(super) approve: Approve,
+    pub(super) begun: Begun,
+}
+
+/// What the run adds to its request.
+pub(super) struct Naming {
+    pub(super) run_id: String,
+    pub(super) has_checkpoints: bool,
+    /// The name that a queued run's new thread was given.
+    pub(super) thread_id: Option<String>,
+    pub(super) trace: Option<String>,
+}
+
+struct Prepared {
+    opened: Opened,
+    tool_specs: Vec<ToolSpec>,
+    turn: TurnStart,
+    history: PendingHistory,
+    setup: Setup,
+}
+
+impl NewTurn {
+    /// The size of what stays in memory until the turn's first commit.
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::Prompt(prompt) => prompt.bytes,
+            Self::Chat(post, _) => post.question_bytes(),
+        }
+    }
+
+    pub(super) async fn start(
+        self,
+        client: &mut Client,
+        queue: &WorkQueue,
+        Naming { run_id, has_checkpoints, thread_id, trace }: Naming,
+    ) -> Result<(TurnName, Beginning), Error> {
+        let Prepared { opened, tool_specs, mut turn, history, setup } = match self {
+            Self::Prompt(prompt) => prepare_prompt(client, queue, *prompt, thread_id).await?,
+            Self::Chat(post, limits) => prepare_chat(client, queue, *post, limits).await?,
+        };
+        turn.run_id = has_checkpoints.then(|| run_id.clone());
+        let opened = Opened { run_id, decides_approvals: setup.approve != Approve::Ask, ..opened };
+        let session_id = turn.session_id.clone();
+        let started = client.start_turn_with(&session_id, turn.bytes(), turn).await;
+        let name = started
+            .map_err(|error| naming_backup(error, opened.backup_thread_id.as_deref()))?
+            .into_name();
+
+        let (approve, thread_id) = (setup.approve, opened.thread_id.clone());
+        let bytes = setup.session.get().len() + history.bytes();
+        let write = move || Begun {
+            thread_id,
+            setup: json(&Setup { trace, ..setup }),
+            history: json(&history),
+        };
+        let begun = queue.run(bytes, write).await;
+        Ok((name, Beginning { opened, session_id, tool_specs, approve, begun }))
+    }
+}
+
+fn json(value: &impl Serialize) -> String {
+    let mut text = Vec::with_capacity(jangate_protocol::json::encoded_len(value));
+    serde_json::to_writer(&mut text, value).expect("it has string keys");
+    String::from_utf8(text).expect("JSON is UTF-8")
+}
+
+/// Tells of a change to the thread that stays although its turn was refused.
+fn naming_backup(error: Error, backup_thread_id: Option<&str>) -> Error {
+    match (error, backup_thread_id) {
+        (Error::Rpc(mut error), Some(id)) => {
+            error.message +=
+                &format!("; the history that this replaced is kept as the thread {id}");
+            error.into()
+        }
+        (error, _) => error,
+    }
+}
+
+async fn as_text(queue: &WorkQueue, bytes: usize, session: SessionStart) -> Box<RawValue> {
+    queue.run(bytes, move || to_raw_value(&session).expect("params have string keys")).await
+}
+
+async fn prepare_prompt(
+    client: &mut Client,
+    queue: &WorkQueue,
+    prompt: Prompt,
+    new_thread_id: Option<String>,
+) -> Result<Prepared, Error> {
+    let Prompt { mut session, mut turn, approve, is_background, bytes, .. } = prompt;
+    if session.thread_id.is_some() && !client.has_threads {
+        return Err(needs_threads("threadId"));
+    }
+    let is_saved = client.has_threads && !session.ephemeral;
+    session.thread_id = session.thread_id.or(new_thread_id.filter(|_| is_saved));
+    let client_tools = session.client_tools();
+    let session = as_text(queue, bytes, session).await;
+    let SessionStartResult { session_id, model, view } =
+        client.request_large(method::SESSION_START, session.get().len(), session.clone()).await?;
+    turn.session_id.clone_from(&session_id);
+    let opened = Opened {
+        thread_id: is_saved.then_some(session_id),
+        model,
+        tools: view.tools,
+        client_tools,
+        message_id: format!("msg_{}", uuid::Uuid::new_v4().simple()),
+        ..Opened::default()
+    };
+    let setup = Setup { session, approve, is_background, trace: None };
+    Ok(Prepared {
+        opened,
+        tool_specs: view.tool_specs,
+        history: PendingHistory::of_prompt(&turn),
+        turn,
+        setup,
+    })
+}
+
+/// The result of `session/start` without its tools' schemas, which are large and which no chat shows.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ChatSession {
+    session_id: String,
+    #[serde(default)]
+    model: String,
+    #[serde(default)]
+    tools: Vec<String>,
+}
+
+async fn prepare_chat(
+    client: &mut Client,
+    queue: &WorkQueue,
+    mut post: Post,
+    limits: PostLimits,
+) -> Result<Prepared, Error> {
+    let is_saved = client.has_threads;
+    if !is_saved && !post.is_first_message() {
+        return Err(needs_threads("a chat of more than one message"));
+    }
+    let (frontend_tools, question, bytes) =
+        (post.tool_names(), post.question.clone(), post.bytes());
+    let (message_id, session) = (post.message_id(), post.take_session_start(is_saved));
+    let client_tools = session.client_tools();
+    let session = as_text(queue, bytes, session).await;
+    let ChatSession { session_id, model, tools } =
+        client.request_large(method::SESSION_START, session.get().len(), session.clone()).await?;
+
+    let mut changes = Plan::default();
+    if is_saved {
+        let (saved, tools) = (read_outline(client, queue, &session_id).await?, tools.clone());
+        let compare = move || plan(&saved, &post, &limits, &tools, &frontend_tools);
+        changes = queue.run(bytes, compare).await?;
+    }
+    if let Some((positions, rewriter)) = changes.take_edits() {
+        let pages = Pages::new(queue, &session_id, positions);
+        changes.add_rewritten(pages.fold_all(client, rewriter, Rewriter::push).await?)?;
+    }
+    let id = session_id.clone();
+    let mut start = queue.run(changes.bytes(), || ChatStart::new(id, question, changes)).await;
+    while let Some((params, bytes)) = start.next_change() {
+        start.changed(client.request_large(method::SESSION_HISTORY_SET, bytes, params).await?);
+    }
+
+    let (replaces, backup_thread_id) = (start.replaces.take(), start.backup_thread_id.take());
+    let (turn, history) = start.finish();
+    let thread_id = is_saved.then_some(session_id);
+    let opened = Opened {
+        thread_id,
+        model,
+        tools,
+        client_tools,
+        message_id,
+        replaces,
+        backup_thread_id,
+        ..Opened::default()
+    };
+    let setup = Setup { session, approve: Approve::Ask, is_background: false, trace: None };
+    Ok(Prepared { opened, tool_specs: Vec::new(), turn, history, setup })
+}
+
+async fn read_outline(
+    client: &mut Client,
+    queue: &WorkQueue,
+    thread_id: &str,
+) -> Result<Outline, Error> {
+    let pages = Pages::new(queue, thread_id, 0..usize::MAX).without_image_data();
+    match pages.fold_all(client, Outline::default(), Outline::push).await {
+        Err(error) if has_kind(&error, "unknown_thread") => Ok(Outline::default()),
+        outline => outline,
+    }
+}

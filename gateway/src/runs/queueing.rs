@@ -1,0 +1,120 @@
+//! Admitting a run that starts later. It has no runtime yet, so what can be checked without one is.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jangate_adapters::run::Outcome;
+use jangate_adapters::stream_json::Prompt;
+use jangate_auth::Identity;
+use jangate_config::Profile;
+use jangate_protocol::gateway::ErrorKind;
+use jangate_protocol::runs::OnBusy;
+use jangate_protocol::threads::check_thread_id;
+use jangate_store::runs::{Firing, IfBusy, NewRun, Start};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::admission::{Admitted, on_hang_up};
+use super::commands::StoredCommand;
+use super::stores::is_ephemeral;
+use super::{Caller, RunError, Runs};
+use crate::leases::{A_TURN, check_methods};
+use crate::telemetry::TraceParent;
+
+/// What a queued run keeps of its request.
+#[derive(Serialize, Deserialize)]
+pub(super) struct QueuedInput<'a> {
+    pub(super) trace: Option<String>,
+    #[serde(borrow)]
+    pub(super) body: &'a RawValue,
+}
+
+impl Runs {
+    pub(super) async fn check_prompt(
+        &self,
+        identity: &Identity,
+        profile: &Arc<Profile>,
+        prompt: Box<Prompt>,
+    ) -> Result<Box<Prompt>, RunError> {
+        let thread_id = prompt.session.thread_id.as_deref().map_or(Ok(()), check_thread_id);
+        thread_id.map_err(|why| RunError::Invalid(why.to_string()))?;
+        let (bytes, options) = (prompt.bytes, |prompt: &Prompt| prompt.session.to_json());
+        let prompt = self.check_session(identity, profile, prompt, bytes, options).await?;
+        let check = move || prompt.check_input().map(|()| prompt);
+        self.quota.work_queue(&identity.owner).run(bytes, check).await.map_err(RunError::Invalid)
+    }
+
+    pub(super) async fn enqueue_request(
+        self: &Arc<Self>,
+        caller: &Caller,
+        run: NewRun,
+        on_busy: OnBusy,
+        body: &Bytes,
+    ) -> Result<Admitted, RunError> {
+        let (id, on_hang_up, identity) = (run.id.clone(), on_hang_up(&run), &caller.identity);
+        let is_new =
+            self.enqueue(identity, caller.trace.as_ref(), run, on_busy, body.clone()).await?;
+        Ok(is_new.then(|| self.reader(&identity.owner, &id, 0, on_hang_up)))
+    }
+
+    /// Refuses a body that [`Self::fire`] would refuse whenever it was called.
+    pub(super) async fn check_scheduled(
+        &self,
+        identity: &Identity,
+        profile: &Arc<Profile>,
+        prompt: Box<Prompt>,
+    ) -> Result<Box<Prompt>, RunError> {
+        check_methods(profile, identity, A_TURN)?;
+        self.check_prompt(identity, profile, prompt).await
+    }
+
+    /// Queues one firing of a schedule, and returns its run's id. `None` if it is no longer due.
+    pub(super) async fn fire(
+        self: &Arc<Self>,
+        identity: &Identity,
+        profile: Arc<Profile>,
+        body: String,
+        firing: Firing,
+    ) -> Result<Option<String>, RunError> {
+        let body = Bytes::from(body);
+        let prompt = self.read_prompt(&identity.owner, body.clone()).await?;
+        let prompt = self.check_scheduled(identity, &profile, prompt).await?;
+        // The queue keeps to the turn rate.
+        self.check_turn(identity)
+            .or_else(|why| if why.kind == ErrorKind::RateLimited { Ok(()) } else { Err(why) })?;
+        let run =
+            NewRun { firing: Some(firing), ..self.new_prompt_run(identity, &profile, &prompt) };
+        let id = run.id.clone();
+        Ok(self.enqueue(identity, None, run, prompt.on_busy, body).await?.then_some(id))
+    }
+
+    async fn enqueue(
+        &self,
+        identity: &Identity,
+        trace: Option<&TraceParent>,
+        mut run: NewRun,
+        on_busy: OnBusy,
+        body: Bytes,
+    ) -> Result<bool, RunError> {
+        // A new thread is named now, so that more runs can be queued behind this one.
+        if !is_ephemeral(&run.id) {
+            run.thread_id.get_or_insert_with(|| uuid::Uuid::new_v4().to_string());
+        }
+        let if_busy = match on_busy {
+            OnBusy::Reject => IfBusy::Refuse,
+            OnBusy::Enqueue => IfBusy::Wait,
+            OnBusy::Interrupt => IfBusy::Stop(StoredCommand::stop(Outcome::replaced()).to_json()),
+        };
+        let (trace, bytes) = (trace.map(ToString::to_string), body.len());
+        let write = move || {
+            serde_json::to_string(&QueuedInput { trace, body: serde_json::from_slice(&body)? })
+        };
+        let input = self.quota.work_queue(&identity.owner).run(bytes, write).await;
+        let input = input.map_err(|why| RunError::Invalid(why.to_string()))?;
+        let is_new = self
+            .create(identity, NewRun { start: Start::Queued { input, if_busy }, ..run })
+            .await?;
+        self.scheduler.note_queued(&identity.owner);
+        Ok(is_new)
+    }
+}

@@ -1,0 +1,107 @@
+//! What is done for runs in the background: recovery, timers, retention, revocations and deleted threads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jangate_adapters::run::Outcome;
+use jangate_auth::Grant;
+use jangate_store::runs::KEY_LIFE;
+use jangate_store::{Error, Store};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::Runs;
+use super::execution::persist;
+use crate::access::GrantChanges;
+use crate::cluster::NODE_ID;
+use crate::leases::DeletedThread;
+use crate::tasks;
+
+const TIMER_INTERVAL: Duration = Duration::from_millis(500);
+const GRANTS_A_PAGE: usize = 1000;
+/// All users' ended ephemeral runs can have this part of `limits.total_buffer`.
+const PART_IN_MEMORY: usize = 4;
+
+impl Runs {
+    /// Takes over the runs that the last process left, and starts the tasks that keep runs going.
+    pub(crate) async fn start_upkeep(self: &Arc<Self>) {
+        // This comes before any request, which could otherwise wait on a run that nobody is admitting.
+        if self.recover().await.is_err() {
+            let runs = self.clone();
+            tasks::spawn(async move { persist(|| runs.recover()).await });
+        }
+        tasks::spawn(self.clone().schedule());
+        tasks::spawn(self.clone().keep_time());
+        tasks::spawn(self.clone().enforce_revocations(self.access.grant_changes()));
+        if let Some(deleted) = self.leases.take_deleted_threads() {
+            tasks::spawn(self.clone().follow_deletions(deleted));
+        }
+    }
+
+    async fn recover(&self) -> Result<(), Error> {
+        let count = self.stores.durable.recover_runs(&NODE_ID).await?;
+        if count > 0 {
+            tracing::info!(count, "recovering runs");
+            self.scheduler.wake();
+        }
+        Ok(())
+    }
+
+    /// An error is left to the next tick, and the store has logged it.
+    async fn keep_time(self: Arc<Self>) {
+        loop {
+            sleep(TIMER_INTERVAL).await;
+            let (config, stores) = (self.config.get(), &self.stores);
+            for store in stores.both() {
+                if store.wake_runs().await.unwrap_or(false) {
+                    self.scheduler.wake();
+                }
+            }
+            let (retention, in_memory) =
+                (config.runs.retention, config.limits.total_buffer / PART_IN_MEMORY);
+            let forget_ephemeral =
+                || stores.ephemeral.forget_runs(retention.min(KEY_LIFE), Some(in_memory as u64));
+            while forget_ephemeral().await.unwrap_or(false) {}
+            while stores.durable.forget_runs(retention, None).await.unwrap_or(false) {}
+        }
+    }
+
+    /// An executor watches its own grant, so this is for the runs that have none.
+    async fn enforce_revocations(self: Arc<Self>, mut changes: GrantChanges) {
+        loop {
+            changes.changed().await;
+            persist(|| self.stop_revoked(&self.stores.ephemeral)).await;
+            persist(|| self.stop_revoked(&self.stores.durable)).await;
+        }
+    }
+
+    async fn stop_revoked(&self, store: &Store) -> Result<(), Error> {
+        let mut after = String::new();
+        loop {
+            let page = store.open_grants(&after, GRANTS_A_PAGE).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after.clone_from(&last.id);
+            for run in page {
+                let grant = serde_json::from_str::<Grant>(&run.grant);
+                if let Ok(Err(refusal)) = grant.map(|grant| self.access.honour(&grant)) {
+                    self.stop(&run.id, Outcome::revoked(refusal)).await?;
+                }
+            }
+        }
+    }
+
+    async fn follow_deletions(self: Arc<Self>, mut deleted: mpsc::Receiver<DeletedThread>) {
+        while let Some(thread) = deleted.recv().await {
+            persist(|| self.delete_runs_of(&thread)).await;
+        }
+    }
+
+    pub(super) async fn delete_runs_of(&self, thread: &DeletedThread) -> Result<(), Error> {
+        let DeletedThread { owner, storage, thread_id } = thread;
+        for id in self.stores.durable.delete_runs_of_thread(owner, storage, thread_id).await? {
+            self.feeds.open(&id).stop_here(Outcome::cancelled());
+            self.feeds.announce(&id);
+        }
+        Ok(())
+    }
+}
