@@ -56,7 +56,7 @@ async fn a_run_that_cannot_start_is_an_http_error() {
     for (body, status, words) in [
         (json!({}), 400, "input"),
         (json!({"input": " "}), 400, "blank"),
-        (json!({"input": "x", "tools": []}), 400, "tools"),
+        (json!({"input": "x", "tool": []}), 400, "tools"),
         (json!({"input": "x", "model": "other/model"}), 403, "allows only"),
         (json!({"input": "x", "profile": "none"}), 403, "no profile"),
         (json!({"input": "a b", "stream": false}), 200, ""),
