@@ -24,6 +24,7 @@ mod sources;
 mod storage;
 mod text;
 mod values;
+mod webhooks;
 
 pub use agent::{AgentSettings, McpServer, RuntimeConfig};
 pub use auth::Auth;
@@ -43,6 +44,7 @@ pub use sources::{Environment, Sources};
 pub use storage::Storage;
 pub use text::{read_secret, read_text};
 pub use values::{HttpUrl, Secret};
+pub use webhooks::{Webhook, WebhookEvent};
 
 #[cfg(test)]
 mod reference;

@@ -51,13 +51,14 @@ const RELOADED_KEYS: &[(&str, &str)] = &[
     ("pool", "warm max wait_timeout start_timeout exit_grace interrupt_grace"),
     (
         "limits",
-        "leases_per_user open_runs run_storage sessions_per_user frames_per_minute turns_per_minute tokens_per_day \
-         max_steps idle_timeout turn_timeout tool_timeout answer_timeout stall_timeout max_frame \
+        "leases_per_user open_runs run_storage schedules sessions_per_user frames_per_minute \
+         turns_per_minute tokens_per_day max_steps idle_timeout turn_timeout tool_timeout answer_timeout stall_timeout max_frame \
          max_history max_runtime_frame lease_buffer total_buffer",
     ),
     ("resume", "grace buffer"),
     ("runs", "park_after answer_timeout retention schedule_life"),
     ("audit", "enabled file max_size"),
+    ("webhooks", "*"),
     ("providers.NAME", "*"),
     ("models.NAME", "*"),
     ("profiles.NAME", "*"),

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use crate::{
     Audit, Auth, Cluster, ConfigError, DEFAULT_PROFILE, Environment, Limits, Log, Origins, Pool,
-    Profile, Providers, Resume, Runs, Server, Settings, is_loopback, jan_file, provider_sources,
+    Profile, Providers, Resume, Runs, Server, Settings, Webhook, is_loopback, jan_file,
+    provider_sources, webhooks,
 };
 
 #[derive(Debug, Clone)]
@@ -20,6 +21,7 @@ pub struct Config {
     pub log: Log,
     pub audit: Audit,
     pub cluster: Cluster,
+    pub webhooks: Vec<Webhook>,
     pub profiles: BTreeMap<String, Arc<Profile>>,
     /// The files and folders that no tool may read.
     pub private_paths: Vec<PathBuf>,
@@ -39,6 +41,8 @@ impl Config {
             errors.push(error);
             Default::default()
         });
+        let webhooks = webhooks::resolve(&settings.webhooks, &settings.origins);
+        let webhooks = webhooks.map_err(|error| errors.push(error)).unwrap_or_default();
         ConfigError::all(errors)?;
         warnings.extend(settings.auth.warning());
         let private_paths = private_paths(&settings, env);
@@ -55,6 +59,7 @@ impl Config {
             log,
             audit,
             cluster,
+            webhooks,
             profiles,
             private_paths,
             warnings,
@@ -124,6 +129,7 @@ fn private_paths(settings: &Settings, env: &Environment) -> Vec<PathBuf> {
     paths.extend(Some(settings.audit.file.clone()).filter(|file| file.is_absolute()));
     paths.extend(env.home().map(jan_file::path));
     paths.extend(auth.issuers.iter().filter_map(|issuer| issuer.secret_file.clone()));
+    paths.extend(settings.webhooks.iter().map(|webhook| webhook.secret_file.clone()));
     paths.extend(providers.values().filter_map(|provider| provider.api_key_file.clone()));
     paths
 }

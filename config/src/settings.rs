@@ -13,6 +13,7 @@ use crate::models::ModelTables;
 use crate::values::{
     address, duration, optional_address, optional_duration, origins, size, stated_duration,
 };
+use crate::webhooks::WebhookSettings;
 use crate::{AgentSettings, ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Provider, Secret};
 
 const MIB: usize = 1024 * 1024;
@@ -30,6 +31,7 @@ pub struct Settings {
     pub log: Log,
     pub audit: Audit,
     pub cluster: Cluster,
+    pub(crate) webhooks: Vec<WebhookSettings>,
     pub(crate) providers: BTreeMap<String, ProviderSettings>,
     pub(crate) models: ModelTables,
     pub(crate) profiles: BTreeMap<String, ProfileSettings>,
@@ -157,6 +159,8 @@ pub struct Limits {
     /// their end at the soonest.
     #[serde(deserialize_with = "size")]
     pub run_storage: usize,
+    /// The most schedules that one user has, paused or not. 0 is no limit.
+    pub schedules: u64,
     /// The most live sessions in all of a user's leases. 0 is no limit.
     pub sessions_per_user: usize,
     /// A user's frames and HTTP requests. Each 64 KiB of a frame counts as one more. Answers to
@@ -211,6 +215,7 @@ impl Default for Limits {
             leases_per_user: 16,
             open_runs: 1000,
             run_storage: 1024 * MIB,
+            schedules: 100,
             sessions_per_user: 256,
             frames_per_minute: 6000,
             turns_per_minute: 120,
@@ -376,6 +381,8 @@ pub(crate) struct ProfileSettings {
     pub(crate) client_tools: bool,
     /// Whether clients may give `settings`, such as the temperature and the reasoning effort.
     pub(crate) client_settings: bool,
+    /// Whether users may make schedules, which start runs with nobody there.
+    pub(crate) schedules: bool,
     /// The system prompt of every session. Clients can read it, but not change it.
     pub(crate) system_prompt: Option<String>,
     /// Whether system messages that a chat frontend posts count. If not, they are left out.
@@ -413,6 +420,7 @@ impl Default for ProfileSettings {
             subagents: true,
             client_tools: true,
             client_settings: false,
+            schedules: false,
             system_prompt: None,
             posted_system_messages: false,
             frontend_tools: Vec::new(),

@@ -177,6 +177,7 @@ fn anchor_paths(
             anchor("auth.issuers", path);
         }
     }
+    settings.webhooks.iter_mut().for_each(|it| anchor("webhooks", &mut it.secret_file));
     for (name, provider) in &mut settings.providers {
         if let Some(path) = &mut provider.api_key_file {
             anchor(&format!("providers.{name}.api_key_file"), path);

@@ -5,6 +5,7 @@
 
 mod revocations;
 pub mod runs;
+pub mod schedules;
 mod schema;
 mod sql;
 mod sqlite;
@@ -12,6 +13,7 @@ mod sqlite;
 mod tests;
 mod usage;
 mod users;
+pub mod webhooks;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,6 +24,7 @@ pub use self::revocations::StoredRevocation;
 use self::sql::{Backend, Tx, damaged, params};
 use self::sqlite::Sqlite;
 pub use self::usage::DayUsage;
+use self::webhooks::{EventQueue, Subscribers};
 
 pub const FILE_NAME: &str = "records.sqlite";
 /// Callers try again and again, so failures are logged no more often than this.
@@ -53,6 +56,7 @@ pub struct Store {
     /// Only tests move the clock.
     clock_offset_micros: Arc<AtomicU64>,
     failure_logged_at: Arc<Mutex<Option<Instant>>>,
+    subscribers: Arc<Subscribers>,
 }
 
 impl Store {
@@ -72,6 +76,7 @@ impl Store {
             database: Arc::new(database),
             clock_offset_micros: Arc::default(),
             failure_logged_at: Arc::default(),
+            subscribers: Arc::default(),
         }
     }
 
@@ -102,7 +107,7 @@ impl Store {
         &self,
         operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.database.read(self.with_clock(operation)).await.inspect_err(|it| self.log(it))
+        self.database.read(self.prepare(operation)).await.inspect_err(|it| self.log(it))
     }
 
     /// Runs `operation` as one transaction, which an error undoes.
@@ -110,7 +115,7 @@ impl Store {
         &self,
         operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.database.write(self.with_clock(operation)).await.inspect_err(|it| self.log(it))
+        self.database.write(self.prepare(operation)).await.inspect_err(|it| self.log(it))
     }
 
     fn log(&self, error: &Error) {
@@ -121,12 +126,13 @@ impl Store {
         }
     }
 
-    fn with_clock<T>(
+    fn prepare<T>(
         &self,
         operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Operation<T> {
         let offset = self.clock_offset_micros.load(Ordering::Relaxed);
-        Box::new(move |backend| operation(&mut Tx::new(backend, offset)))
+        let events = EventQueue::new(self.subscribers.clone());
+        Box::new(move |backend| operation(&mut Tx::new(backend, offset, &events)))
     }
 }
 

@@ -6,4 +6,6 @@ pub(crate) const VERSION: u32 = 2;
 pub(crate) const ADDED_IN_2: &[&str] = &[
     // One line for each module that has tables.
     crate::runs::TABLES,
+    crate::schedules::TABLES,
+    crate::webhooks::TABLES,
 ];

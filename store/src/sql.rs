@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use jangate_protocol::gateway::Owner;
 
+use crate::webhooks::EventQueue;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy)]
@@ -47,11 +48,16 @@ pub(crate) struct Tx<'a> {
     backend: &'a mut dyn Backend,
     /// Lets tests move the clock on.
     clock_offset_micros: u64,
+    pub(crate) events: &'a EventQueue,
 }
 
 impl<'a> Tx<'a> {
-    pub(crate) fn new(backend: &'a mut dyn Backend, clock_offset_micros: u64) -> Self {
-        Self { backend, clock_offset_micros }
+    pub(crate) fn new(
+        backend: &'a mut dyn Backend,
+        clock_offset_micros: u64,
+        events: &'a EventQueue,
+    ) -> Self {
+        Self { backend, clock_offset_micros, events }
     }
 
     /// Returns how many rows it changed. A statement with `RETURNING` is a query.

@@ -8,7 +8,7 @@ use super::row::{Place, RunRow, head_columns};
 use super::texts::{GRANT, INPUT, METADATA, row_bytes};
 use super::{Created, IfBusy, KEY_LIFE, KeyedRun, NewRun, RunHead, Start, tally};
 use crate::sql::{Tx, damaged, micros, params};
-use crate::{Result, Store};
+use crate::{Result, Store, schedules};
 
 /// About what a run's row and its index entries take.
 const RUN_BYTES: u64 = 512;
@@ -49,6 +49,11 @@ fn admit(tx: &mut Tx, new: &NewRun) -> Result<Created> {
     {
         return Ok(Created::KeyIsKnown(known));
     }
+    if let Some(firing) = &new.firing
+        && !schedules::is_due(tx, firing)?
+    {
+        return Ok(Created::NotDue);
+    }
     let (input, if_busy) = match &new.start {
         Start::Now => (None, &IfBusy::Refuse),
         Start::Queued { input, if_busy } => (Some(input.as_str()), if_busy),
@@ -87,6 +92,9 @@ fn admit(tx: &mut Tx, new: &NewRun) -> Result<Created> {
         Start::Queued { .. } => {}
     }
     run.save(tx)?;
+    if let Some(firing) = &new.firing {
+        schedules::note_firing(tx, firing, &new.id)?;
+    }
     let stopped = match if_busy {
         IfBusy::Stop(command) => stop_each(tx, earlier, command)?,
         IfBusy::Refuse | IfBusy::Wait => Vec::new(),

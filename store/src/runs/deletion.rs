@@ -6,7 +6,7 @@ use jangate_protocol::gateway::Owner;
 
 use super::admission::{let_next_go, open_in_thread};
 use super::row::RunRow;
-use super::{Caps, tally};
+use super::{Caps, report, tally};
 use crate::sql::{Tx, micros, params};
 use crate::{Result, Store};
 
@@ -81,6 +81,17 @@ pub(super) fn delete(tx: &mut Tx, mut run: RunRow) -> Result<()> {
 /// The caller has the lock on their user.
 fn delete_each<'a>(tx: &mut Tx, mut ids: impl Iterator<Item = &'a String>) -> Result<()> {
     ids.try_for_each(|id| RunRow::load(tx, id)?.map_or(Ok(()), |run| delete(tx, run)))
+}
+
+/// The caller has the lock on their user.
+fn delete_with_thread<'a>(tx: &mut Tx, ids: impl Iterator<Item = &'a String>) -> Result<()> {
+    for id in ids {
+        if let Some(run) = RunRow::load(tx, id)? {
+            report::deletion(tx, &run)?;
+            delete(tx, run)?;
+        }
+    }
+    Ok(())
 }
 
 #[derive(Default)]
@@ -189,13 +200,13 @@ impl Thread {
         let (mut batch, values) =
             (Batch::default(), params![self.user_id, self.id, self.storage, BATCH_RUNS]);
         let ended = tx.query_until(sql, values, |(_, bytes): &(String, u64)| batch.add(*bytes))?;
-        delete_each(tx, ended.iter().map(|it| &it.0))?;
+        delete_with_thread(tx, ended.iter().map(|it| &it.0))?;
         if batch.is_full() {
             return Ok(None);
         }
         let open = open_in_thread(tx, &self.user_id, Some(&self.storage), &self.id, usize::MAX)?;
         let open: Vec<_> = open.into_iter().map(|it| it.id).collect();
         // Newest first, or each would make the next one ready.
-        delete_each(tx, open.iter().rev()).map(|()| Some(open))
+        delete_with_thread(tx, open.iter().rev()).map(|()| Some(open))
     }
 }

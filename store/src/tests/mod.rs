@@ -11,7 +11,9 @@ mod life_cycle;
 mod lists;
 mod plans;
 mod records;
+mod schedules;
 mod scheduling;
+mod webhooks;
 
 use std::ops::Deref;
 use std::sync::atomic::Ordering;
