@@ -27,6 +27,7 @@ a stream that is cut again and again misses and repeats nothing:
     - cut:
     - follow:
     - { records: result, is: { length: 1 } }
+    - { connections: ~, is: { atLeast: 4 } }
     - { text: ~, is: $long }
 
 a viewer goes on from the middle of a reply:

@@ -294,7 +294,7 @@ async def _set_history(session: jangate.Session, change: Fields) -> Fields:
 
 
 def _stop(gateway: Gateway, signal: str) -> Gateway:
-    """After SIGTERM, returns once the gateway is draining."""
+    """After SIGTERM, returns once the gateway is draining, or has gone."""
     if signal == "SIGKILL":
         gateway.kill()
         return gateway
@@ -304,4 +304,6 @@ def _stop(gateway: Gateway, signal: str) -> Gateway:
             build_opener(ProxyHandler({})).open(f"{gateway.url}/readyz").close()
     except HTTPError as refusal:
         refusal.close()
+    except OSError:
+        pass
     return gateway

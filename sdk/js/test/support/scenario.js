@@ -179,7 +179,7 @@ function makeVerbs(t, firstGateway, specs, named, opened) {
     token: (flags) => newest.gateway.token(...flags),
     async stop(signal, _, gateway = newest.gateway) {
       gateway.exited = gateway.stop(signal);
-      if (signal === "SIGTERM") while ((await fetch(`${gateway.url}/readyz`)).ok);
+      if (signal === "SIGTERM") while ((await fetch(`${gateway.url}/readyz`).catch(() => null))?.ok);
       return gateway;
     },
     exited: (_, __, gateway = newest.gateway) => gateway.exited,
