@@ -9,6 +9,8 @@ use serde_json::Value;
 
 use crate::args::{AdminArgs, AdminCommand};
 use crate::local::{self, Listener};
+use crate::output::{print_json, rows, table, time};
+use crate::runs::note_next_page;
 
 /// Longer than the gateway's own limit on a reload, so that its error is the one that is shown.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -25,6 +27,12 @@ pub(crate) fn run(
     let (method, route): (_, &[&str]) = match &command {
         AdminCommand::Leases => (Method::GET, &["leases"]),
         AdminCommand::End { lease_id } => (Method::DELETE, &["leases", lease_id]),
+        AdminCommand::Runs { subject, page } => {
+            url.query_pairs_mut()
+                .extend_pairs(page.query())
+                .extend_pairs(subject.iter().map(|it| ("subject", it)));
+            (Method::GET, &["runs"])
+        }
         AdminCommand::ToolHosts => (Method::GET, &["tool-hosts"]),
         AdminCommand::Pool => (Method::GET, &["pool"]),
         AdminCommand::Reload => (Method::POST, &["reload"]),
@@ -63,12 +71,13 @@ pub(crate) fn run(
         AdminCommand::End { .. } | AdminCommand::Revoke(_) | AdminCommand::Unrevoke(_) => {
             String::new()
         }
-        _ if json => format!("{body:#}\n"),
+        _ if json => return Ok(print_json(&format!("{body:#}"))?),
         AdminCommand::Reload => describe_reload(&body),
         AdminCommand::Leases => table(
             rows(&body["leases"]),
             &["leaseId", "profile", "subject", "tenant", "issuer", "ageSeconds"],
         ),
+        AdminCommand::Runs { .. } => list_runs(&body),
         AdminCommand::ToolHosts => table(
             replicas(&body).iter(),
             &["toolset", "waiting", "subject", "calls", "maxConcurrent", "draining"],
@@ -86,7 +95,9 @@ pub(crate) fn run(
             format!("{} of at most {} children\n{profiles}", body["children"], body["max"])
         }
     };
-    Ok(io::stdout().write_all(report.as_bytes())?)
+    io::stdout().write_all(report.as_bytes())?;
+    note_next_page(body["nextCursor"].as_str());
+    Ok(())
 }
 
 fn describe_reload(report: &Value) -> String {
@@ -103,10 +114,6 @@ fn describe_reload(report: &Value) -> String {
     }
     text.extend(texts("warnings").iter().map(|warning| format!("warning: {warning}\n")));
     text
-}
-
-fn rows(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// A row for each replica, and one for each toolset that has none.
@@ -126,22 +133,25 @@ fn replicas(body: &Value) -> Vec<Value> {
     rows(&body["toolsets"]).flat_map(of_toolset).collect()
 }
 
-fn table<'a>(rows: impl Iterator<Item = &'a Value>, columns: &[&str]) -> String {
-    // Subjects are other people's text, and must not drive the terminal.
-    let cell = |value: &Value| match value {
-        Value::Null => "-".into(),
-        Value::String(text) => text.escape_debug().to_string(),
-        other => other.to_string(),
+fn list_runs(body: &Value) -> String {
+    let row = |run: &Value| {
+        let mut row = run.as_object().cloned().unwrap_or_default();
+        row.insert("createdAt".into(), run["createdAt"].as_u64().map(time).into());
+        row.insert("tokens".into(), run["usage"]["total_tokens"].clone());
+        row.insert("error".into(), run["error"]["kind"].clone());
+        Value::Object(row)
     };
-    let mut lines = vec![columns.iter().map(ToString::to_string).collect::<Vec<_>>()];
-    lines.extend(rows.map(|row| columns.iter().map(|column| cell(&row[column])).collect()));
-    let width =
-        |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..columns.len()).map(width).collect();
-    let line = |cells: &Vec<String>| {
-        let padded: String =
-            cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        format!("{}\n", padded.trim_end())
-    };
-    lines.iter().map(line).collect()
+    let runs: Vec<Value> = rows(&body["runs"]).map(row).collect();
+    let columns = [
+        "runId",
+        "status",
+        "error",
+        "createdAt",
+        "profile",
+        "subject",
+        "tenant",
+        "issuer",
+        "tokens",
+    ];
+    table(runs.iter(), &columns)
 }

@@ -10,6 +10,7 @@ use url::Url;
 use crate::agent::{AgentCommand, JanRunArgs};
 use crate::config_set::SetArgs;
 use crate::connect::ConnectArgs;
+use crate::runs::{PageFlags, RunsArgs};
 use crate::setting_flags::SettingFlags;
 
 #[derive(Parser)]
@@ -29,6 +30,8 @@ pub(crate) enum Command {
     Console(Location),
     /// Talk to an agent through a gateway
     Chat(ChatArgs),
+    /// Start, follow and answer runs, which go on without you
+    Runs(RunsArgs),
     /// Put a gateway's runtime on stdin and stdout
     Connect(ConnectArgs),
     /// Inspect and manage a running gateway
@@ -64,7 +67,7 @@ pub(crate) enum CliCommand {
 }
 
 /// Where a gateway's settings and files are.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct Location {
     /// The gateway's TOML config file
     #[arg(long, global = true, value_name = "FILE", env = "JANGATE_CONFIG")]
@@ -206,6 +209,14 @@ pub(crate) enum AdminCommand {
     Leases,
     /// End a lease
     End { lease_id: String },
+    /// List every user's runs, newest first, with their outcomes and none of their content
+    Runs {
+        /// Only this user's
+        #[arg(long)]
+        subject: Option<String>,
+        #[command(flatten)]
+        page: PageFlags,
+    },
     /// List the toolsets and their hosts
     ToolHosts,
     /// Show the pool

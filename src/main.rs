@@ -13,6 +13,8 @@ mod environment;
 mod health;
 mod local;
 mod logging;
+mod output;
+mod runs;
 mod serve;
 mod setting_flags;
 mod token;
@@ -70,6 +72,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Token(args) => token::run(args)?,
         Command::Console(location) => console::run(location)?,
         Command::Chat(args) => chat::run(args)?,
+        Command::Runs(args) => return runs::run(args),
         Command::Admin(args) => admin::run(args)?,
         Command::Health(location) => health::run(location)?,
         Command::Config(ConfigCommand::Check(args)) => check::run(args)?,

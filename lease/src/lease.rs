@@ -73,6 +73,11 @@ impl Lease {
         self.phase == Phase::Open
     }
 
+    /// Whether the child has no session and nothing is on its way, so that it could serve a new lease.
+    pub fn is_at_rest(&self) -> bool {
+        self.is_open() && self.queued_bytes() == 0 && !self.conversation.has_sessions()
+    }
+
     pub fn next_effect(&mut self) -> Option<Effect> {
         self.out.next_effect()
     }

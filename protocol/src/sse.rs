@@ -1,4 +1,4 @@
-//! Parses a model provider's server-sent events. It keeps only their data, and bounds its size.
+//! Parses server-sent events. It keeps only their data and ids, and bounds their size.
 
 use bytes::Bytes;
 
@@ -19,11 +19,12 @@ impl std::error::Error for EventTooLong {}
 pub struct SseParser {
     lines: LineSplitter,
     data: Vec<u8>,
+    id: Option<String>,
 }
 
 impl Default for SseParser {
     fn default() -> Self {
-        Self { lines: LineSplitter::new(MAX_LINE_BYTES), data: Vec::new() }
+        Self { lines: LineSplitter::new(MAX_LINE_BYTES), data: Vec::new(), id: None }
     }
 }
 
@@ -46,6 +47,11 @@ impl SseParser {
         Ok(None)
     }
 
+    /// The last `id` field since the previous call. Call it after each event, to learn that event's.
+    pub fn take_id(&mut self) -> Option<String> {
+        self.id.take()
+    }
+
     /// Call at the end of the stream. Returns the last event if no blank line followed it.
     pub fn finish(&mut self) -> Option<Vec<u8>> {
         if let Some(line) = self.lines.finish() {
@@ -62,6 +68,8 @@ impl SseParser {
         } else if let Some(data) = line.strip_prefix(b"data:") {
             self.data.extend_from_slice(data);
             self.data.push(b'\n');
+        } else if let Some(id) = line.strip_prefix(b"id:") {
+            self.id = Some(String::from_utf8_lossy(id.trim_ascii()).into());
         }
     }
 

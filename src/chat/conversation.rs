@@ -8,7 +8,8 @@ use jangate_protocol::event::{Event, PermissionRequest};
 use jangate_protocol::rpc::{Decision, StopReason, TurnCompleted};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::terminal::{Terminal, note};
+use super::terminal::Terminal;
+use crate::output::note;
 
 pub(super) struct Conversation<'a> {
     client: &'a mut Client,
@@ -65,9 +66,9 @@ impl<'a> Conversation<'a> {
                 Ok(Update::Event(event)) => *event,
                 Ok(Update::Notice(notice)) => Event::Notice { text: notice.message },
                 Ok(Update::Completed(completed)) => {
-                    return Ok(terminal.end_line().map(|()| completed)?);
+                    return Ok(terminal.answer.end_line().map(|()| completed)?);
                 }
-                Err(error) => return Err(terminal.end_line().map(|()| error)?.into()),
+                Err(error) => return Err(terminal.answer.end_line().map(|()| error)?.into()),
             };
             if let Some(prompt) = show(terminal, event)? {
                 unless_too_late(tokio::select! {
@@ -84,8 +85,10 @@ impl<'a> Conversation<'a> {
 /// Prints an event, and returns it if it is a prompt.
 fn show(terminal: &mut Terminal, event: Event) -> io::Result<Option<PermissionRequest>> {
     let remark = match event {
-        Event::Token { text } => return terminal.stream(&text).map(|()| None),
-        Event::PermissionRequest(prompt) => return terminal.end_line().map(|()| Some(prompt)),
+        Event::Token { text } => return terminal.answer.stream(&text).map(|()| None),
+        Event::PermissionRequest(prompt) => {
+            return terminal.answer.end_line().map(|()| Some(prompt));
+        }
         Event::Subagent { event, .. } if !matches!(*event, Event::Token { .. }) => {
             return show(terminal, *event);
         }
@@ -93,7 +96,7 @@ fn show(terminal: &mut Terminal, event: Event) -> io::Result<Option<PermissionRe
         Event::Notice { text } => text,
         _ => return Ok(None),
     };
-    terminal.end_line()?;
+    terminal.answer.end_line()?;
     note(&remark);
     Ok(None)
 }

@@ -10,6 +10,7 @@ use jangate_protocol::rpc::SessionStartParams;
 use self::conversation::Conversation;
 use crate::args::ChatArgs;
 use crate::local::{self, Listener};
+use crate::output::note;
 
 pub(crate) fn run(args: ChatArgs) -> anyhow::Result<()> {
     local::block_on(chat(args))
@@ -25,7 +26,7 @@ async fn chat(
         SessionStartParams { model, settings: settings.into_settings(), ..Default::default() };
     let session = client.start_session(options).await?;
     if session.model == DEMO_MODEL {
-        terminal::note(&format!("{DEMO_MODEL} is an offline demo, which repeats what you send"));
+        note(&format!("{DEMO_MODEL} is an offline demo, which repeats what you send"));
     }
     let mut conversation = Conversation::new(&mut client, session)?;
     let talked = match prompt.as_slice() {

@@ -5,21 +5,18 @@ use std::io::{self, IsTerminal, Write};
 use jangate_protocol::printable;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
 
-/// A remark that is not part of the answer.
-pub(super) fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "[{}]", printable(text));
-}
+use crate::output::AnswerText;
 
 pub(super) struct Terminal {
     input: Lines<BufReader<Stdin>>,
     pub(super) is_interactive: bool,
-    mid_line: bool,
+    pub(super) answer: AnswerText,
 }
 
 impl Terminal {
     pub(super) fn new() -> Self {
         let input = BufReader::new(tokio::io::stdin()).lines();
-        Self { input, is_interactive: io::stdin().is_terminal(), mid_line: false }
+        Self { input, is_interactive: io::stdin().is_terminal(), answer: AnswerText::default() }
     }
 
     /// `None` at the end of input. Cancel safe.
@@ -28,18 +25,5 @@ impl Terminal {
             write!(io::stderr(), "{}", printable(prompt))?;
         }
         self.input.next_line().await
-    }
-
-    pub(super) fn stream(&mut self, text: &str) -> io::Result<()> {
-        if !text.is_empty() {
-            self.mid_line = !text.ends_with('\n');
-        }
-        let mut out = io::stdout();
-        out.write_all(printable(text).as_bytes())?;
-        out.flush()
-    }
-
-    pub(super) fn end_line(&mut self) -> io::Result<()> {
-        if self.mid_line { self.stream("\n") } else { Ok(()) }
     }
 }

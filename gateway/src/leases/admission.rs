@@ -1,7 +1,7 @@
 //! The one way in for work: from a signed-in caller to a lease with a child of its own.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jangate_auth::Identity;
 use jangate_config::Profile;
@@ -10,17 +10,15 @@ use jangate_lease::{Lease, Offload, Settings};
 use jangate_protocol::gateway::{ErrorKind, Refusal, ResumableResult};
 
 use super::attachments::{Attachments, Bearer};
-use super::driver::{Driver, Keeping};
+use super::driver::Driver;
+use super::keeping::Keeping;
 use super::{Attachment, LeaseHandle, Leases, Purpose, Urgency};
 use crate::access::find_any_profile;
 use crate::clock::since_epoch;
 use crate::offload::block_if_large;
-use crate::pool::{KeepFor, PooledProfile};
+use crate::pool::PooledProfile;
 use crate::quota::HeldLease;
 use crate::telemetry::{LeaseNames, Observer, TraceParent};
-
-/// Long enough for someone to click through their threads.
-const THREAD_CHILD_KEPT: Duration = Duration::from_secs(30);
 
 pub(crate) struct LeaseRequest<'a> {
     pub(crate) caller: Identity,
@@ -96,13 +94,9 @@ impl Leases {
 
         let asked = Instant::now();
         let state = pooled.users.state(owner, |alias| self.registry.has_owner(alias)).await;
-        // A child that has served only requests about threads holds nothing of them, and can go on.
-        let keep_for = matches!(purpose, Purpose::Threads { .. }).then(|| KeepFor {
-            owner: owner.clone(),
-            profile: pooled.clone(),
-            time: THREAD_CHILD_KEPT,
-        });
-        let child = match keep_for.as_ref().and_then(|it| self.pool.take_kept(it)) {
+        let keeping = Keeping::new(&self.pool, &purpose, &caller, &pooled);
+        let may_take_kept = keeping.as_ref().filter(|_| self.may_take_slot(urgency));
+        let child = match may_take_kept.and_then(|it| it.take_kept()) {
             Some(kept) => kept,
             None => {
                 let slot = self.take_slot(urgency, took_offer, &config).await?;
@@ -144,9 +138,7 @@ impl Leases {
             user: self.access.watch_user(owner),
             watches_caller: !client.is_run(),
             shutdown: self.shutdown.clone(),
-            keeping: keep_for.map(|keep_for| {
-                Box::new(Keeping { pool: self.pool.clone(), keep_for, asker: None })
-            }),
+            keeping,
             lease: Lease::new(
                 handle.id().into(),
                 policy,

@@ -19,18 +19,19 @@ use jangate_protocol::gateway::{Caller, Close, Refusal, close};
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::lines::Line;
 use tokio::io::AsyncWrite;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::Sleep;
 
 use super::attachments::Attachments;
 use super::buffer::BufferUse;
 use super::handle::Command;
+use super::keeping::Keeping;
 use super::registry::Registration;
 use super::{Attachment, BufferLimit, Commands, DeletedThread, DeletedThreads};
 use crate::access::{Access, TokenWatch};
 use crate::offload::block_if_large;
-use crate::pool::{Child, KeepFor, Pool, prepare_project};
+use crate::pool::{Child, prepare_project};
 use crate::shutdown::Shutdown;
 use crate::telemetry::Observer;
 use crate::timer::poll_deadline;
@@ -61,14 +62,6 @@ pub(super) struct Driver {
     pub(super) keeping: Option<Box<Keeping>>,
 }
 
-/// Where a child goes if it outlives its lease.
-pub(super) struct Keeping {
-    pub(super) pool: Arc<Pool>,
-    pub(super) keep_for: KeepFor,
-    /// Set once the client has asked for that.
-    pub(super) asker: Option<oneshot::Sender<()>>,
-}
-
 impl Driver {
     /// Runs the lease, with a client attached or with none yet, until its child has exited or is kept.
     pub(super) fn spawn(mut self: Box<Self>, socket: Option<Box<dyn Attachment>>) {
@@ -95,12 +88,9 @@ impl Driver {
         // To the lease, a child that it will hear no more from has exited.
         self.lease.child_exited();
         self.apply_effects();
-        let Self { child, keeping, mut user, shutdown: Shutdown { draining, .. }, .. } = self;
-        let Some(keeping) = keeping else { return };
-        let Keeping { pool, keep_for, asker } = *keeping;
-        let unwanted = async move { drop(draining.run_until_cancelled(user.ended()).await) };
-        pool.keep(child, keep_for, unwanted.boxed());
-        drop(asker);
+        if let Some(keeping) = self.keeping {
+            keeping.keep(self.child, self.access, self.shutdown.draining);
+        }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
@@ -195,8 +185,7 @@ impl Driver {
                 let _ = reply.send(Ok(()));
             }
             Command::EndAndKeepChild(asker) => {
-                let is_at_rest = lease.is_open() && lease.queued_bytes() == 0;
-                if let Some(keeping) = self.keeping.as_mut().filter(|_| is_at_rest) {
+                if let Some(keeping) = self.keeping.as_mut().filter(|_| lease.is_at_rest()) {
                     keeping.asker = Some(asker);
                 }
             }

@@ -138,7 +138,7 @@ impl LeaseHandle {
     }
 
     /// Ends the lease, and keeps its child for the owner's next lease of the same purpose. Every
-    /// request must have had its answer. It does nothing to a lease whose child cannot be kept.
+    /// request must have had its answer, and every session its end. It does nothing to a lease whose child cannot be kept.
     pub(crate) async fn end_and_keep_child(&self) {
         let (done, kept) = oneshot::channel();
         self.send(Command::EndAndKeepChild(done));

@@ -10,6 +10,7 @@ mod driver;
 mod event_stream;
 mod handle;
 mod holds;
+mod keeping;
 mod offers;
 mod purpose;
 mod registry;

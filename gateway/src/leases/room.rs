@@ -113,14 +113,15 @@ impl Leases {
         })
     }
 
-    fn try_take_slot(&self, urgency: Urgency) -> Option<Slot> {
-        if urgency == Urgency::Background {
+    pub(super) fn may_take_slot(&self, urgency: Urgency) -> bool {
+        urgency != Urgency::Background || {
             let (free, max) = self.pool.free_and_max_slots();
-            if free <= max / FOREGROUND_PART {
-                return None;
-            }
+            free > max / FOREGROUND_PART
         }
-        self.pool.try_take_slot()
+    }
+
+    fn try_take_slot(&self, urgency: Urgency) -> Option<Slot> {
+        self.may_take_slot(urgency).then(|| self.pool.try_take_slot()).flatten()
     }
 
     /// Waits in the pool's queue, and meanwhile takes up offers, those that are made later too.

@@ -3,7 +3,7 @@
 //! A kept child still has its owner's folders and its slot. It is in no lease, so it counts against
 //! no limit of theirs, and it gives way to any client who finds the pool full.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -16,23 +16,35 @@ use super::capacity::Slot;
 use super::{Child, Pool, PooledProfile};
 use crate::tasks;
 
+/// For threads, and as many again for runs.
 const MAX_KEPT: usize = 64;
 /// At most a quarter of the pool is kept, which leaves room for spares.
 const KEPT_PART: usize = 4;
 /// A page that loads asks for its list of threads and for one thread at the same time.
 const MAX_KEPT_ALIKE: usize = 2;
 
+#[derive(PartialEq)]
+pub(crate) enum KeptUse {
+    /// Such a child has had its priority lowered for good, so it must never serve a turn.
+    Threads,
+    /// Its MCP servers may remember what they were asked, so it serves only callers with the same rights.
+    Runs { scopes: BTreeSet<String>, actor: Option<Owner> },
+}
+
 /// Which leases a kept child may serve, and how long it waits for one.
 pub(crate) struct KeepFor {
     pub(crate) owner: Owner,
     /// This very version, so that no child outlasts a reload.
     pub(crate) profile: Arc<PooledProfile>,
+    pub(crate) used_for: KeptUse,
     pub(crate) time: Duration,
 }
 
 impl KeepFor {
     fn is_like(&self, other: &Self) -> bool {
-        self.owner == other.owner && Arc::ptr_eq(&self.profile, &other.profile)
+        self.owner == other.owner
+            && self.used_for == other.used_for
+            && Arc::ptr_eq(&self.profile, &other.profile)
     }
 }
 
@@ -41,6 +53,18 @@ pub(super) struct KeptChild {
     keep_for: KeepFor,
     /// The task that ends the child if it is not taken.
     _ending: AbortOnDropHandle<()>,
+}
+
+impl KeptChild {
+    fn is_for_threads(&self) -> bool {
+        self.keep_for.used_for == KeptUse::Threads
+    }
+}
+
+/// Takes the oldest child for threads, since one for runs costs far more to start again. With none,
+/// it takes the oldest.
+fn take_cheapest(kept: &mut VecDeque<KeptChild>) -> Option<KeptChild> {
+    kept.remove(kept.iter().position(KeptChild::is_for_threads).unwrap_or(0))
 }
 
 impl Pool {
@@ -67,9 +91,15 @@ impl Pool {
             let _ = timeout(time, unwanted).await;
             pool.kept().retain(|it| it.child.number != number);
         });
-        kept.push_back(KeptChild { child, keep_for, _ending: AbortOnDropHandle::new(ending) });
-        if kept.len() > MAX_KEPT.min(self.setup.borrow().max / KEPT_PART) {
-            kept.pop_front();
+        let added = KeptChild { child, keep_for, _ending: AbortOnDropHandle::new(ending) };
+        let has_same_use = |it: &KeptChild| it.is_for_threads() == added.is_for_threads();
+        if kept.iter().filter(|it| has_same_use(it)).count() >= MAX_KEPT {
+            let oldest = kept.iter().position(has_same_use);
+            kept.remove(oldest.unwrap_or(0));
+        }
+        kept.push_back(added);
+        if kept.len() > self.setup.borrow().max / KEPT_PART {
+            take_cheapest(&mut kept);
         }
     }
 
@@ -81,10 +111,10 @@ impl Pool {
         kept.remove(newest).map(|it| it.child)
     }
 
-    /// Ends the child that has been kept longest, and returns its slot. The scheduler still counts
+    /// Ends a kept child, and returns its slot. The scheduler still counts
     /// that child until it is reaped, so the pool stays within its maximum.
     pub(super) fn evict_kept(&self) -> Option<Slot> {
-        self.kept().pop_front()?.child.slot.take()
+        take_cheapest(&mut self.kept())?.child.slot.take()
     }
 
     /// Oldest first.

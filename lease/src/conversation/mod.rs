@@ -86,6 +86,10 @@ impl Conversation {
         self.policy.client == ClientKind::ClosingRun
     }
 
+    pub(crate) fn has_sessions(&self) -> bool {
+        !self.sessions.list().is_empty()
+    }
+
     pub(crate) fn has_turn(&self) -> bool {
         !self.turn.is_free()
     }

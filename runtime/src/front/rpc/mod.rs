@@ -170,6 +170,8 @@ impl Server {
         let (turn, sessions) = (self.output.turn.as_ref(), &mut self.sessions);
         match name {
             method::INITIALIZE => {
+                // A kept process's next client must not inherit this.
+                self.loaded_checkpoint = String::new();
                 let capabilities = sessions.backend.agent.capabilities();
                 return Ok(json!(self.handshake.initialize(params, capabilities)?));
             }
