@@ -68,6 +68,9 @@ mod clients {
 
 mod runs {
     mod basics;
+    mod commands;
+    mod holds;
+    mod keep_warm;
 }
 
 mod cluster {

@@ -78,6 +78,7 @@ macro_rules! extractable {
 }
 
 extractable! {
+    Arc<Runs> => layers.runs,
     Arc<Leases> => layers.leases,
     Arc<Pool> => layers.pool,
     Arc<HostConnections> => layers.tool_hosts,

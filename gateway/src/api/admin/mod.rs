@@ -4,6 +4,7 @@ mod leases;
 mod metrics;
 pub(super) mod reload;
 mod revocations;
+mod runs;
 mod usage;
 
 use std::net::SocketAddr;
@@ -34,6 +35,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
     let router = Router::new()
         .route("/admin/leases", get(leases::list))
         .route("/admin/leases/{id}", delete(leases::end))
+        .route("/admin/runs", get(runs::list))
         .route("/admin/tool-hosts", get(tool_hosts))
         .route("/admin/pool", get(pool))
         .route("/admin/reload", post(reload::reload))
