@@ -39,7 +39,10 @@ async fn a_chat_whose_reader_has_left_is_counted_and_posts_without_room_are_refu
     let request = http().post(gateway.url(ROUTES[0])).bearer_auth(&gateway.token).body(large);
     drop(request.send().await.unwrap().error_for_status().unwrap());
     let mut reply = provider.next().await;
-    until_buffered(&gateway, MIB..2 * MIB).await;
+    // The question is in the store by now, and only the answer is kept in memory.
+    until_buffered(&gateway, 0..MIB / 2).await;
+    reply.token(&"a".repeat(MIB));
+    until_buffered(&gateway, MIB..MIB + MIB / 2).await;
     reply.token(&"a".repeat(MIB));
     until_buffered(&gateway, 2 * MIB..3 * MIB).await;
 

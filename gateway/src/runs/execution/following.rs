@@ -218,6 +218,7 @@ impl Executor {
     /// Gives viewers the records that may be shown, and stops a run whose output has no room.
     pub(super) fn show(&mut self) {
         let (records, stored) = (self.rules.journal.take_showable(), self.rules.journal.stored);
+        self.answer_buffer.set(self.rules.recorder.text_bytes());
         let (has_news, mut fits) = (!records.is_empty(), true);
         self.feed.change(self.head.fence, |tail| {
             tail.append(records);
@@ -225,7 +226,7 @@ impl Executor {
             fits = tail.fits();
             has_news
         });
-        if !fits {
+        if !fits || !self.answer_buffer.fits() {
             let why = "limits.total_buffer has no room for more of this turn's output";
             self.rules.stop(Outcome::Failed(Failure::from(ErrorKind::NoCapacity.because(why))));
         }

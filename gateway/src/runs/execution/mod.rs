@@ -71,6 +71,8 @@ pub(super) struct Executor {
     acceptance: Option<oneshot::Sender<Acceptance>>,
     /// Counts the input until the first commit has it.
     input_buffer: Reservation,
+    /// Counts the answer so far, which the result repeats.
+    answer_buffer: Reservation,
     /// When the run was admitted.
     started: Instant,
     park_after: Duration,
@@ -165,6 +167,7 @@ impl Executor {
             queue: runs.quota.work_queue(owner),
             acceptance: None,
             input_buffer: runs.reserve_buffer(owner),
+            answer_buffer: runs.reserve_buffer(owner),
             started: now.checked_sub(age).unwrap_or(now),
             park_after: config.runs.park_after,
             crashes,
