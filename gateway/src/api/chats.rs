@@ -64,7 +64,8 @@ fn as_ui_message_stream(mut response: Response) -> Response {
 #[utoipa::path(post, path = "/v1/ai-sdk/chat", tag = "frontends", security(("token" = [])), params(InProfile),
     request_body(content = Object, description = "`id` and `messages`, and perhaps `tools` and session options, such as `settings: {temperature, topP, maxTokens, reasoningEffort}`"),
     responses(
-        (status = 200, description = "A UI message stream", body = str, content_type = "text/event-stream"),
+        (status = 200, description = "A UI message stream", body = str, content_type = "text/event-stream",
+            headers(("Jangate-Run-Id" = String, description = "The run's id"))),
         (status = "default", description = "400, 401, 403, 409, 413, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(super) async fn ai_sdk_chat(
@@ -85,7 +86,8 @@ pub(super) async fn ai_sdk_chat(
 #[utoipa::path(get, path = "/v1/ai-sdk/chat/{id}/stream", tag = "frontends", security(("token" = [])),
     params(("id" = String, Path, description = "The chat's id"), InProfile),
     responses(
-        (status = 200, description = "A UI message stream", body = str, content_type = "text/event-stream"),
+        (status = 200, description = "A UI message stream", body = str, content_type = "text/event-stream",
+            headers(("Jangate-Run-Id" = String, description = "The run's id"))),
         (status = 204, description = "The chat is idle"),
         (status = "default", description = "401, 403 or 429", body = Problem, content_type = PROBLEM_JSON),
     ))]
@@ -135,7 +137,8 @@ pub(super) async fn ai_sdk_stop(
 #[utoipa::path(post, path = "/v1/ag-ui", tag = "frontends", security(("token" = [])), params(InProfile),
     request_body(content = Object, description = "A `RunAgentInput`. Its `forwardedProps` can have session options, such as `settings: {temperature, topP, maxTokens, reasoningEffort}`"),
     responses(
-        (status = 200, description = "AG-UI events", body = str, content_type = "text/event-stream"),
+        (status = 200, description = "AG-UI events", body = str, content_type = "text/event-stream",
+            headers(("Jangate-Run-Id" = String, description = "The run's id"))),
         (status = "default", description = "400, 401, 403, 409, 413, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(super) async fn ag_ui_run(

@@ -9,6 +9,7 @@ mod console;
 mod leases;
 mod me;
 mod nodes;
+mod openapi;
 mod origin_guard;
 mod probes;
 mod problem;
@@ -21,7 +22,7 @@ mod threads;
 mod tokens;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::extract::FromRef;
@@ -29,9 +30,8 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
+use bytes::Bytes;
 use tower::ServiceBuilder;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Info, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -82,7 +82,9 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .routes(routes!(probes::readyz))
         .split_for_parts();
     api.merge(probes_api);
-    let document = bytes::Bytes::from(describe(api));
+    // Few gateways are ever asked for it, so none spends time on it at its start.
+    let document = Arc::new(LazyLock::new(|| Bytes::from(openapi::document(api))));
+    let serve_document = async move || ([(CONTENT_TYPE, "application/json")], (**document).clone());
 
     let pages = Router::new()
         .route("/", get(console::page))
@@ -93,7 +95,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .merge(pages)
         .route(cluster::HELLO_ROUTE, get(nodes::hello))
         .route(tools::nodes::ROUTE, get(nodes::tool_link))
-        .route("/openapi.json", get(async || ([(CONTENT_TYPE, "application/json")], document)))
+        .route("/openapi.json", get(serve_document))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
@@ -111,11 +113,4 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
 #[utoipa::path(get, path = "/v1/schema/rpc", tag = "schemas", responses((status = 200, description = "The schema", body = Object)))]
 async fn rpc_schema() -> impl axum::response::IntoResponse {
     ([(CONTENT_TYPE, "application/json")], jangate_protocol::schema::RPC)
-}
-
-fn describe(mut api: OpenApi) -> String {
-    api.info = Info::new("jangate", env!("CARGO_PKG_VERSION"));
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    api.components.get_or_insert_default().add_security_scheme("token", bearer);
-    api.to_pretty_json().unwrap_or_default() + "\n"
 }

@@ -62,7 +62,7 @@ impl From<Refusal> for Problem {
 
 impl From<QueryRejection> for Problem {
     fn from(rejection: QueryRejection) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, rejection.body_text())
+        Self::new(StatusCode::BAD_REQUEST, rejection.body_text()).with_kind(INVALID_REQUEST)
     }
 }
 

@@ -18,9 +18,9 @@ use crate::api::run_routes::{RunCaller, RunRoutes};
 /// Answer one of a run's open requests.
 #[utoipa::path(post, path = "/v1/runs/{id}/answers", tag = "runs", security(("token" = [])),
     params(("id" = String, Path, description = "The run's id")),
-    request_body(content = Object, description = "`{requestId, decision, reason?}` or `{requestId, content, isError?}`"),
+    request_body(content = ref("#/components/schemas/Answer"), content_type = "application/json", description = "A decision for a `permission_request`, or content for a `tool_request`"),
     responses(
-        (status = 200, description = "The answer is stored. The body is the run", body = Object),
+        (status = 200, description = "The answer is stored. The body is the run", body = ref("#/components/schemas/Run"), content_type = "application/json"),
         (status = "default", description = "409 if the request is not open", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(in crate::api) async fn answer(
@@ -46,7 +46,7 @@ pub(in crate::api) struct Steer {
 #[utoipa::path(post, path = "/v1/runs/{id}/steer", tag = "runs", security(("token" = [])),
     params(("id" = String, Path, description = "The run's id")), request_body = Steer,
     responses(
-        (status = 202, description = "The message is stored. The body is the run", body = Object),
+        (status = 202, description = "The message is stored. The body is the run", body = ref("#/components/schemas/Run"), content_type = "application/json"),
         (status = "default", description = "409 if the run has ended", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(in crate::api) async fn steer(
@@ -66,7 +66,7 @@ pub(in crate::api) async fn steer(
 #[utoipa::path(post, path = "/v1/runs/{id}/cancel", tag = "runs", security(("token" = [])),
     params(("id" = String, Path, description = "The run's id")),
     responses(
-        (status = 200, description = "The run, once it has ended or after 15 seconds", body = Object),
+        (status = 200, description = "The run, once it has ended or after 15 seconds", body = ref("#/components/schemas/Run"), content_type = "application/json"),
         (status = "default", description = "401, 403, 404, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(in crate::api) async fn cancel(

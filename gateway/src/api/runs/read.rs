@@ -11,6 +11,7 @@ use jangate_adapters::stream_json::EventViewer;
 use jangate_protocol::runs::{Run, RunList, RunStatus};
 use serde::Deserialize;
 use utoipa::IntoParams;
+use utoipa::openapi::Ref;
 
 use crate::api::problem::{PROBLEM_JSON, Problem};
 use crate::api::run_routes::{RunCaller, RunRoutes};
@@ -24,8 +25,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 #[into_params(parameter_in = Query)]
 pub(in crate::api) struct Listing {
     thread_id: Option<String>,
-    /// `queued`, `running`, `waiting`, `completed`, `failed` or `cancelled`.
-    #[param(value_type = Option<String>)]
+    /// `waiting` is the caller's inbox.
+    #[param(schema_with = status_schema)]
     status: Option<RunStatus>,
     /// Only this profile's runs.
     profile: Option<String>,
@@ -35,9 +36,13 @@ pub(in crate::api) struct Listing {
     cursor: Option<String>,
 }
 
+fn status_schema() -> Ref {
+    Ref::from_schema_name("RunStatus")
+}
+
 /// List the caller's runs, newest first.
 #[utoipa::path(get, path = "/v1/runs", tag = "runs", security(("token" = [])), params(Listing), responses(
-    (status = 200, description = "`runs` and `nextCursor`", body = Object),
+    (status = 200, description = "One page", body = ref("#/components/schemas/RunList"), content_type = "application/json"),
     (status = "default", description = "400, 401, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
 ))]
 pub(in crate::api) async fn list(
@@ -66,7 +71,7 @@ pub(in crate::api) struct Waiting {
 #[utoipa::path(get, path = "/v1/runs/{id}", tag = "runs", security(("token" = [])),
     params(("id" = String, Path, description = "The run's id"), Waiting),
     responses(
-        (status = 200, description = "The run", body = Object),
+        (status = 200, description = "The run", body = ref("#/components/schemas/Run"), content_type = "application/json"),
         (status = "default", description = "400, 401, 403, 404, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(in crate::api) async fn one(
@@ -101,7 +106,8 @@ pub(in crate::api) struct Following {
     params(("id" = String, Path, description = "The run's id"), Following,
         ("Last-Event-ID" = Option<String>, Header, description = "The id of the last event that was read")),
     responses(
-        (status = 200, description = "stream-json records, ending with `result`", body = str, content_type = "text/event-stream"),
+        (status = 200, description = "Each event has an id, and this as its data. The last is the `result`",
+            body = ref("#/components/schemas/Output"), content_type = "text/event-stream"),
         (status = 204, description = "The last event has been read"),
         (status = "default", description = "400, 401, 403, 404, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
     ))]

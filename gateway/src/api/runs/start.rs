@@ -13,7 +13,7 @@ use jangate_adapters::stream_json::{self, LineViewer, Request};
 use sha2::{Digest, Sha256};
 
 use crate::api::body::Large;
-use crate::api::problem::{PROBLEM_JSON, Problem};
+use crate::api::problem::{INVALID_REQUEST, PROBLEM_JSON, Problem};
 use crate::api::run_routes::{InProfile, RunCaller, RunRoutes};
 use crate::api::streaming::StreamKind;
 use crate::runs::{IdempotencyKey, Input, OnHangUp, RunRequest};
@@ -25,18 +25,20 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
     let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
     key.map(Some).ok_or_else(|| {
         let why = format!("an Idempotency-Key is 1 to {MAX_KEY_BYTES} ASCII characters");
-        Problem::new(StatusCode::BAD_REQUEST, why)
+        Problem::new(StatusCode::BAD_REQUEST, why).with_kind(INVALID_REQUEST)
     })
 }
 
 /// Start a run.
 #[utoipa::path(post, path = "/v1/runs", tag = "runs", security(("token" = [])),
-    params(InProfile, ("Idempotency-Key" = Option<String>, Header, description = "A repeat gets the first run's records")),
-    request_body(content = Object, description = "`input`, and perhaps `model`, `threadId`, `stream`, `background`, `approve`, `tools`, `metadata`, `onBusy`, `maxSteps`, `outputSchema` and session options, such as `settings: {temperature, topP, maxTokens, reasoningEffort}`"),
+    params(InProfile, ("Idempotency-Key" = Option<String>, Header, description = "A repeat starts nothing, and gets the first request's run")),
+    request_body(content = ref("#/components/schemas/NewRun"), content_type = "application/json"),
     responses(
         (status = 200, description = "stream-json records, or with `stream: false` the result alone",
-            content((str = "application/x-ndjson"), (Object = "application/json"))),
-        (status = 202, description = "The run, with `background: true`", body = Object),
+            content((ref("#/components/schemas/Output") = "application/x-ndjson"), (ref("#/components/schemas/Output") = "application/json")),
+            headers(("Jangate-Run-Id" = String, description = "The run's id"))),
+        (status = 202, description = "The run, with `background: true`", body = ref("#/components/schemas/Run"), content_type = "application/json",
+            headers(("Jangate-Run-Id" = String, description = "The run's id"), ("Location" = String, description = "The run's address"))),
         (status = "default", description = "The turn did not start", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(in crate::api) async fn start(
