@@ -25,6 +25,8 @@ tests:
       - { series: 'jangate_buffered_bytes{instance="well"}', values: 10x20 }
       - { series: 'jangate_buffer_limit_bytes{instance="sick"}', values: 100x20 }
       - { series: 'jangate_buffer_limit_bytes{instance="well"}', values: 100x20 }
+      - { series: 'jangate_store_errors_total{instance="sick"}', values: 0+1x20 }
+      - { series: 'jangate_store_errors_total{instance="well"}', values: 0x14 1x5 }
       - { series: 'jangate_valkey_up{instance="sick"}', values: 0x20 }
       - { series: 'jangate_valkey_up{instance="well"}', values: 1x20 }
       - { series: 'jangate_config_last_reload_successful{instance="sick"}', values: 0x20 }
@@ -33,4 +35,4 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 18m
         exp_samples:
-          - { labels: '{instance="sick"}', value: 9 }
+          - { labels: '{instance="sick"}', value: 10 }

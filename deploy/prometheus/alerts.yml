@@ -35,6 +35,11 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: One turn in twenty waits over 10 s for its first token }
+      - alert: JangateStoreFailing
+        expr: rate(jangate_store_errors_total[3m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "The store is full or failing, so new runs are refused; the log has the cause" }
       - alert: JangateValkeyDown
         expr: jangate_valkey_up == 0
         for: 1m

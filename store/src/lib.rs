@@ -55,6 +55,7 @@ pub struct Store {
     database: Arc<Sqlite>,
     /// Only tests move the clock.
     clock_offset_micros: Arc<AtomicU64>,
+    errors: Arc<AtomicU64>,
     failure_logged_at: Arc<Mutex<Option<Instant>>>,
     subscribers: Arc<Subscribers>,
 }
@@ -75,6 +76,7 @@ impl Store {
         Self {
             database: Arc::new(database),
             clock_offset_micros: Arc::default(),
+            errors: Arc::default(),
             failure_logged_at: Arc::default(),
             subscribers: Arc::default(),
         }
@@ -82,6 +84,11 @@ impl Store {
 
     pub fn write_counts(&self) -> WriteCounts {
         self.database.write_counts()
+    }
+
+    /// How many reads and writes have failed since the store was opened.
+    pub fn error_count(&self) -> u64 {
+        self.errors.load(Ordering::Relaxed)
     }
 
     /// A random name that is made with the store, and so outlasts a restart.
@@ -107,7 +114,7 @@ impl Store {
         &self,
         operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.database.read(self.prepare(operation)).await.inspect_err(|it| self.log(it))
+        self.database.read(self.prepare(operation)).await.inspect_err(|it| self.note_failure(it))
     }
 
     /// Runs `operation` as one transaction, which an error undoes.
@@ -115,10 +122,11 @@ impl Store {
         &self,
         operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.database.write(self.prepare(operation)).await.inspect_err(|it| self.log(it))
+        self.database.write(self.prepare(operation)).await.inspect_err(|it| self.note_failure(it))
     }
 
-    fn log(&self, error: &Error) {
+    fn note_failure(&self, error: &Error) {
+        self.errors.fetch_add(1, Ordering::Relaxed);
         let mut logged_at = self.failure_logged_at.lock().unwrap_or_else(PoisonError::into_inner);
         if logged_at.is_none_or(|at| at.elapsed() >= LOG_INTERVAL) {
             *logged_at = Some(Instant::now());

@@ -29,6 +29,7 @@ use crate::clock::today;
 use crate::cluster::NODE_ID;
 use crate::leases::{A_TURN, Purpose, Urgency, check_methods};
 use crate::tasks;
+use crate::telemetry::runs::{AdmissionSpan, RunAction, note_action};
 
 pub(crate) struct RunRequest {
     /// The caller's token has already been checked against it.
@@ -75,12 +76,14 @@ impl Runs {
         request: RunRequest,
     ) -> Result<Reader, RunError> {
         check_methods(&request.profile, &caller.identity, A_TURN)?;
-        let (runs, caller) = (self.clone(), caller.clone());
+        let (span, trace) = AdmissionSpan::start(&request.profile.name, caller.trace.clone());
+        let (runs, caller) = (self.clone(), Caller { trace, ..caller.clone() });
         let (reply, started) = oneshot::channel();
         // A hang-up must not cancel this halfway, or a stored run would be left without an executor.
         tasks::spawn(async move {
             let key = request.key.clone();
             let reader = runs.start_once(&caller, request).await;
+            span.end(reader.as_ref().ok().map(Reader::run_id));
             if let Some(key) = key {
                 runs.settle_claim(&caller, &key, reader.is_ok()).await;
             }
@@ -292,8 +295,11 @@ impl Runs {
         if !self.create(&caller.identity, run).await? {
             return Ok(None);
         }
+        let profile = claimed.head.profile.clone();
         let accepted = Executor::admit(self, caller, claimed, connection, turn);
         let thread_id = accepted.await.map_err(|_| Refusal::draining())??;
+        let admitted = RunAction::Admitted { profile, thread: thread_id.clone(), schedule: None };
+        note_action(&caller.identity, reader.run_id(), admitted);
         reader.on_hang_up = on_hang_up;
         if let Some(thread_id) = thread_id.filter(|_| self.cluster.is_some() && !is_chat) {
             self.quota
@@ -310,7 +316,10 @@ impl Runs {
             |why| Err(identity.attribute(ErrorKind::QuotaExceeded.because(why)).into());
         match store.create_run(run).await? {
             Created::New { stopped } => {
-                stopped.iter().for_each(|id| self.feeds.announce(id));
+                for id in stopped {
+                    note_action(identity, &id, RunAction::Cancelled);
+                    self.feeds.announce(&id);
+                }
                 Ok(true)
             }
             Created::KeyIsKnown(_) | Created::NotDue => Ok(false),

@@ -20,6 +20,7 @@ use super::{OnHangUp, RunError, Runs};
 use crate::cluster::NODE_ID;
 use crate::leases::check_methods;
 use crate::tasks;
+use crate::telemetry::runs::{RunAction, note_action};
 
 /// How long a request waits for a run to stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -47,6 +48,19 @@ impl StoredCommand {
 
 pub(super) fn grant_text(identity: &Identity) -> String {
     serde_json::to_string(&Grant::of(identity)).expect("a grant has string keys")
+}
+
+/// The command as the audit log has it.
+fn actions_of(command: &Command) -> Vec<RunAction> {
+    let answered = |reply: &Reply| RunAction::Answered {
+        request: reply.request_id().into(),
+        decision: if let Reply::Permission(it) = reply { Some(it.decision) } else { None },
+    };
+    match command {
+        Command::Answer { replies, .. } => replies.iter().map(answered).collect(),
+        Command::Steer(_) => vec![RunAction::Steered],
+        Command::Stop(_) => vec![RunAction::Cancelled],
+    }
 }
 
 impl Runs {
@@ -120,11 +134,11 @@ impl Runs {
             Command::Steer(input) => (CommandEffect::Steer, None, input.len()),
             Command::Stop(_) => (CommandEffect::Stop, None, 0),
         };
-        let is_answer = grant.is_some();
+        let (is_answer, audited) = (grant.is_some(), (caller.clone(), actions_of(&command)));
         let write = move || StoredCommand { command, grant, is_tied }.to_json();
         let body = self.quota.work_queue(&caller.owner).run(bytes, write).await;
         let quoted = |id: &str| excerpt(id, MAX_QUOTED_BYTES);
-        match self.add_command(&head.id, body, effect).await? {
+        match self.add_command(&head.id, body, effect, Some(audited)).await? {
             Commanded::Added => Ok(()),
             Commanded::NotOpen(id) => Err(RunError::NotPending(format!(
                 "the request `{}` has had its answer, or needs none any more",
@@ -145,11 +159,13 @@ impl Runs {
         }
     }
 
+    /// `audited` is who asked for what, unless the gateway did.
     async fn add_command(
         &self,
         id: &str,
         body: String,
         effect: CommandEffect,
+        audited: Option<(Identity, Vec<RunAction>)>,
     ) -> Result<Commanded, jangate_store::Error> {
         let command = NewCommand { body, effect, caps: caps(id, &self.config.get().limits) };
         let (store, feeds, wake) =
@@ -158,6 +174,9 @@ impl Runs {
         // The run must hear of a stored command even if its sender has hung up meanwhile.
         tasks::spawn(async move {
             let added = store.add_command(&id, command).await;
+            if let (Ok(Commanded::Added), Some((caller, actions))) = (&added, audited) {
+                actions.into_iter().for_each(|action| note_action(&caller, &id, action));
+            }
             feeds.announce(&id);
             wake.notify_one();
             drop(reply.send(added));
@@ -170,18 +189,29 @@ impl Runs {
     /// Cancels the run, and waits a while for its turn to be saved. An ended run stays as it is.
     pub(crate) async fn cancel(&self, caller: &Identity, id: &str) -> Result<(), RunError> {
         self.find(caller, id).await?;
-        self.stop(id, Outcome::cancelled()).await?;
+        self.stop_for(Some(caller), id, Outcome::cancelled()).await?;
         self.wait_for_status(caller, id, STOP_TIMEOUT, RunStatus::has_ended).await
     }
 
-    /// If the store cannot take this, a run that is executing here stops all the same.
+    /// For a stop that the gateway has decided on.
     pub(super) async fn stop(
         &self,
         id: &str,
         outcome: Outcome,
     ) -> Result<(), jangate_store::Error> {
+        self.stop_for(None, id, outcome).await
+    }
+
+    /// If the store cannot take this, a run that is executing here stops all the same.
+    async fn stop_for(
+        &self,
+        caller: Option<&Identity>,
+        id: &str,
+        outcome: Outcome,
+    ) -> Result<(), jangate_store::Error> {
         let body = StoredCommand::stop(outcome.clone()).to_json();
-        let added = self.add_command(id, body, CommandEffect::Stop).await;
+        let audited = caller.map(|caller| (caller.clone(), vec![RunAction::Cancelled]));
+        let added = self.add_command(id, body, CommandEffect::Stop, audited).await;
         added.map(drop).inspect_err(|_| self.feeds.open(id).stop_here(outcome))
     }
 
@@ -203,7 +233,7 @@ impl Runs {
     ) -> Result<(), RunError> {
         // The newest first, or each would start as the one before it ended.
         for head in runs.iter().rev() {
-            self.stop(&head.id, outcome.clone()).await?;
+            self.stop_for(Some(caller), &head.id, outcome.clone()).await?;
         }
         let waiting = async {
             let (store, mut watched) = (&self.stores.durable, None);

@@ -20,6 +20,7 @@ use super::stores::is_ephemeral;
 use super::{Caller, RunError, Runs};
 use crate::leases::{A_TURN, check_methods};
 use crate::telemetry::TraceParent;
+use crate::telemetry::runs::{AdmissionSpan, RunAction, note_action};
 
 /// What a queued run keeps of its request.
 #[derive(Serialize, Deserialize)]
@@ -85,7 +86,10 @@ impl Runs {
         let run =
             NewRun { firing: Some(firing), ..self.new_prompt_run(identity, &profile, &prompt) };
         let id = run.id.clone();
-        Ok(self.enqueue(identity, None, run, prompt.on_busy, body).await?.then_some(id))
+        let (span, trace) = AdmissionSpan::start(&profile.name, None);
+        let is_new = self.enqueue(identity, trace.as_ref(), run, prompt.on_busy, body).await?;
+        span.end(is_new.then_some(id.as_str()));
+        Ok(is_new.then_some(id))
     }
 
     async fn enqueue(
@@ -111,9 +115,14 @@ impl Runs {
         };
         let input = self.quota.work_queue(&identity.owner).run(bytes, write).await;
         let input = input.map_err(|why| RunError::Invalid(why.to_string()))?;
+        let (id, profile, thread) = (run.id.clone(), run.profile.clone(), run.thread_id.clone());
+        let schedule = run.firing.as_ref().map(|firing| firing.schedule_id.clone());
         let is_new = self
             .create(identity, NewRun { start: Start::Queued { input, if_busy }, ..run })
             .await?;
+        if is_new {
+            note_action(identity, &id, RunAction::Admitted { profile, thread, schedule });
+        }
         self.scheduler.note_queued(&identity.owner);
         Ok(is_new)
     }

@@ -7,19 +7,20 @@ use jangate_protocol::event::{CancelReason, Usage};
 use jangate_protocol::jsonrpc::{BUSY, RpcError};
 use jangate_protocol::rpc::StopReason;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::run_metrics::RunMetrics;
 use crate::clock::since_epoch;
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 type Labels = Vec<(&'static str, String)>;
-type Counters = Family<Labels, Counter>;
-type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
+pub(super) type Counters = Family<Labels, Counter>;
+pub(super) type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 
 pub(crate) struct Metrics {
     child_wait: Histograms,
@@ -34,9 +35,10 @@ pub(crate) struct Metrics {
     last_reload_successful: Gauge,
     config_loaded_at: Gauge,
     keys_awaiting_restart: Gauge,
+    pub(super) runs: RunMetrics,
 }
 
-fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+pub(super) fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
     // The encoder writes values as they are.
     let escape =
         |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
@@ -64,6 +66,7 @@ impl Metrics {
             last_reload_successful: Gauge::default(),
             config_loaded_at: Gauge::default(),
             keys_awaiting_restart: Gauge::default(),
+            runs: RunMetrics::new(),
         }
     }
 
@@ -78,6 +81,7 @@ impl Metrics {
         }
         drop(self.refusals.get_or_create(&labels([("kind", "no_capacity")])));
         for profile in profiles {
+            self.runs.add_profile(profile);
             for outcome in [StopReason::Completed, StopReason::Interrupted, StopReason::Error] {
                 drop(
                     self.turns.get_or_create(&labels([
@@ -190,6 +194,7 @@ impl Metrics {
         ] {
             registry.register(name, help, gauge.clone());
         }
+        self.runs.register(&mut registry);
 
         add_gauges(&mut Gauges(&mut registry));
         let mut text = String::new();
@@ -207,15 +212,21 @@ impl Gauges<'_> {
         self.0.register(name, help, ConstGauge::new(value as i64));
     }
 
-    pub(crate) fn add_by_profile<'a>(
+    /// For a count that only grows.
+    pub(crate) fn add_total(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstCounter::new(value));
+    }
+
+    pub(crate) fn add_by<'a>(
         &mut self,
+        label: &'static str,
         name: &str,
         help: &str,
         values: impl IntoIterator<Item = (&'a str, usize)>,
     ) {
         let gauges = Family::<Labels, Gauge>::default();
-        for (profile, value) in values {
-            gauges.get_or_create(&labels([("profile", profile)])).set(value as i64);
+        for (key, value) in values {
+            gauges.get_or_create(&labels([(label, key)])).set(value as i64);
         }
         self.0.register(name, help, gauges);
     }

@@ -5,6 +5,8 @@ pub(crate) mod audit;
 mod child_log;
 mod failure_log;
 mod metrics;
+mod run_metrics;
+pub(crate) mod runs;
 mod spans;
 mod trace_parent;
 

@@ -219,7 +219,7 @@ impl Turn {
         if self.requests.len() < MAX_OPEN {
             let span = begun.unwrap_or_else(|| {
                 let subagent = (!run.is_empty()).then(|| short(run));
-                info_span!(parent: &self.span, "chat", otel.name = "chat", otel.kind = "client", gen_ai.operation.name = "chat", jangate.run.id = subagent)
+                info_span!(parent: &self.span, "chat", otel.name = "chat", otel.kind = "client", gen_ai.operation.name = "chat", jangate.subagent.id = subagent)
             });
             self.requests.push(ProviderRequest { run: run.into(), span, is_named });
         }

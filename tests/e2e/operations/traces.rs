@@ -12,17 +12,17 @@ use tokio::sync::mpsc;
 
 use crate::support::*;
 
-const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
+pub const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const CALLER: &str = "b7ad6b7169203331";
 
-fn traceparent() -> String {
+pub fn traceparent() -> String {
     format!("00-{TRACE}-{CALLER}-01")
 }
 
-struct Collector(mpsc::UnboundedReceiver<(HeaderMap, Bytes)>);
+pub struct Collector(mpsc::UnboundedReceiver<(HeaderMap, Bytes)>);
 
 impl Collector {
-    async fn start(setup: Setup) -> (Self, Gateway) {
+    pub async fn start(setup: Setup) -> (Self, Gateway) {
         let (sender, exports) = mpsc::unbounded_channel();
         let receive =
             async move |headers: HeaderMap, body: Bytes| drop(sender.send((headers, body)));
@@ -37,7 +37,7 @@ impl Collector {
     }
 
     /// Every span up to the lease's, in the order that they ended.
-    async fn spans(&mut self) -> Vec<Span> {
+    pub async fn spans(&mut self) -> Vec<Span> {
         let mut spans: Vec<Span> = Vec::new();
         while spans.last().is_none_or(|span| span.name != "lease") {
             let (headers, body) = soon("an export", self.0.recv()).await.unwrap();
@@ -55,7 +55,7 @@ impl Collector {
     }
 }
 
-fn attribute(attributes: &[KeyValue], key: &str) -> Value {
+pub fn attribute(attributes: &[KeyValue], key: &str) -> Value {
     match attributes.iter().rfind(|it| it.key == key).and_then(|it| it.value.clone()?.value) {
         Some(Any::StringValue(text)) => json!(text),
         Some(Any::IntValue(number)) => json!(number),

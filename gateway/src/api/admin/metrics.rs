@@ -11,6 +11,7 @@ use crate::api::nodes::Forwarder;
 use crate::current_config::CurrentConfig;
 use crate::leases::Leases;
 use crate::pool::{Pool, PoolStatus, ProfileStatus};
+use crate::runs::{RunStatistics, Runs};
 use crate::telemetry::{Gauges, METRICS};
 use crate::tools::HostConnections;
 
@@ -19,11 +20,14 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub(super) async fn scrape(
     State(config): State<CurrentConfig>,
     State(leases): State<Arc<Leases>>,
+    State(runs): State<Arc<Runs>>,
     State(pool): State<Arc<Pool>>,
     State(hosts): State<Arc<HostConnections>>,
     State(Forwarder { cluster, .. }): State<Forwarder>,
 ) -> impl IntoResponse {
+    let runs = runs.statistics().await;
     let text = METRICS.render(|gauges| {
+        add_runs(gauges, runs);
         add_profiles(gauges, &pool.status(), &leases);
         let (buffered, limit) = (leases.buffered_bytes(), config.get().limits.total_buffer);
         gauges.add(
@@ -45,14 +49,22 @@ pub(super) async fn scrape(
     ([(CONTENT_TYPE, OPEN_METRICS)], text)
 }
 
+fn add_runs(gauges: &mut Gauges, RunStatistics { open, written, errors }: RunStatistics) {
+    let open = open.into_iter().map(|(status, count)| (status.as_str(), count as usize));
+    gauges.add_by("status", "runs_open", "Runs that have not ended", open);
+    gauges.add_total("store_commits", "Transactions that the store has synced", written.commits);
+    gauges.add_total("store_writes", "Writes in those transactions", written.writes);
+    gauges.add_total("store_errors", "Reads and writes that the store has failed", errors);
+}
+
 fn add_profiles(gauges: &mut Gauges, pool: &PoolStatus, leases: &Leases) {
     // A profile that a reload has removed is listed for as long as it has leases.
     let leases = leases.all();
     let mut counts: BTreeMap<&str, usize> = pool.profiles.iter().map(|it| (&*it.name, 0)).collect();
     leases.iter().for_each(|lease| *counts.entry(&lease.profile.name).or_default() += 1);
-    gauges.add_by_profile("leases", "Live leases", counts);
+    gauges.add_by("profile", "leases", "Live leases", counts);
     let mut add = |name: &str, help: &str, read: &dyn Fn(&ProfileStatus) -> usize| {
-        gauges.add_by_profile(name, help, pool.profiles.iter().map(|it| (&*it.name, read(it))));
+        gauges.add_by("profile", name, help, pool.profiles.iter().map(|it| (&*it.name, read(it))));
     };
     add("pool_warm", "Spare children", &|it| it.warm);
     add("pool_starting", "Children that are starting", &|it| it.starting);

@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::{Executor, persist};
 use crate::offload::block_if_large;
 use crate::runs::RunError;
+use crate::telemetry::runs::RunChange;
 
 /// Between tries at a thread that has another turn, or whose disk is full.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
@@ -104,6 +105,7 @@ impl Executor {
                 }
             }
             Leaving::Parked => {
+                self.note(RunChange::Parked);
                 let left = self
                     .rules
                     .next_timeout()
@@ -195,9 +197,11 @@ impl Executor {
         loop {
             let (caps, bytes) =
                 (self.caps(), self.rules.recorder.text_bytes() + self.rules.journal.unstored_bytes);
-            let (commit, records) = block_if_large(bytes, || {
+            let (commit, records, ended) = block_if_large(bytes, || {
                 let Ended { records, status, result, output, error } =
                     self.rules.ending(outcome.clone(), took);
+                let ended =
+                    RunChange::Ended { status, kind: error.as_ref().map(|it| it.kind.clone()) };
                 let (ending, seen_command) =
                     (Ending { status, result, output, error }, self.rules.last_command);
                 (
@@ -209,11 +213,15 @@ impl Executor {
                         Next::End { ending, seen_command },
                     ),
                     records,
+                    ended,
                 )
             });
             self.send_commit(commit);
             match self.finish_commit().await {
-                Some(Committed::Stored { .. }) => return self.rules.journal.finish(records),
+                Some(Committed::Stored { .. }) => {
+                    self.note(ended);
+                    return self.rules.journal.finish(records);
+                }
                 Some(Committed::HasNewCommands) => {
                     while self.take_commands().await.is_err() {
                         sleep(RETRY_PAUSE).await;

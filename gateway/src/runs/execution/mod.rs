@@ -44,6 +44,7 @@ use super::{Caller, RunError, Runs};
 use crate::leases::{LeaseHandle, Reservation};
 use crate::offload::WorkQueue;
 use crate::telemetry::TraceParent;
+use crate::telemetry::runs::{RunChange, note_change};
 
 /// After this long, a run gives up the child that waits for a commit, and its responses end with an error.
 const STORE_PATIENCE: Duration = Duration::from_secs(20);
@@ -206,6 +207,9 @@ impl Executor {
             (claimed.setup.take(), claimed.input.take(), claimed.last_command);
         let mut executor = Self::new(runs, owner, claimed, grant);
         executor.has_begun = setup.is_some();
+        if executor.crashes > 0 {
+            executor.note(RunChange::Recovered);
+        }
         let work = setup.map(Work::Begun).or(input.map(Work::Queued));
         runs.shutdown.leases.spawn(async move {
             let is_caught_up = executor.catch_up(last_command, stop).await;
@@ -287,6 +291,9 @@ impl Executor {
         let (name, beginning) = turn.start(client, &self.queue, naming).await?;
         self.head.thread_id.clone_from(&beginning.opened.thread_id);
         self.rules.begin(beginning, Instant::now());
+        if self.acceptance.is_none() {
+            self.note(RunChange::LeftQueue(self.started.elapsed()));
+        }
         Ok(name)
     }
 
@@ -340,6 +347,10 @@ impl Executor {
         if self.tie != Some(Tie::Always) {
             self.tie = is_tied.then_some(Tie::UnlessWaiting);
         }
+    }
+
+    fn note(&self, change: RunChange) {
+        note_change(&self.owner, &self.head.id, &self.head.profile, change);
     }
 
     fn report(&mut self, acceptance: Acceptance) {
