@@ -67,10 +67,25 @@ mod clients {
 }
 
 mod runs {
+    mod answers;
     mod basics;
+    mod cancelling;
     mod commands;
+    mod common;
+    mod drain;
+    mod events;
+    mod full_disk;
     mod holds;
     mod keep_warm;
+    mod lists;
+    mod openapi;
+    mod other_runtimes;
+    mod parking;
+    mod recovery;
+    mod refusals;
+    mod steering;
+    mod storage;
+    mod telemetry;
 }
 
 mod cluster {
@@ -87,7 +102,7 @@ mod operations {
     mod metrics;
     mod packages;
     mod reload;
-    mod traces;
+    pub mod traces;
 }
 
 /// The protocol's statements, black box. `JANGATE_TEST_RUNTIME="jan cli agent"` tests Jan instead.

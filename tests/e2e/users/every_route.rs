@@ -20,7 +20,7 @@ async fn document(gateway: &Gateway, route: &str) -> Value {
 
 /// The routes and methods come from the served schemas, so a new one cannot be left out.
 #[tokio::test]
-async fn nobody_else_gets_at_a_users_lease_session_thread_or_call() {
+async fn nobody_else_gets_at_a_users_lease_session_thread_run_or_call() {
     let gateway = Setup::new().with_admin().set("auth.act_as", "true").start().await;
     let (mut alice, session) = gateway.client_in_session(json!({"tools": [read_tool("t")]})).await;
     let lease = alice.resumable().await;
@@ -28,6 +28,10 @@ async fn nobody_else_gets_at_a_users_lease_session_thread_or_call() {
     alice.start_turn(&session, "/call host__t").await;
     let call = alice.event("tool_request").await;
     let (lease_id, session_id) = (lease.as_str().unwrap(), session.as_str().unwrap());
+    let tools = [read_tool("t")];
+    let body = json!({"input": r#"/call host__t {"q": "marker"}"#, "tools": tools});
+    let run = gateway.runs().start(body).await;
+    let runs_call = run.pending().await;
     let mallory = gateway.token_for("mallory", &[]).await;
     let app = gateway.token_for("app", &["--scope", "act-as", "--scope", "admin"]).await;
     let issued = gateway.request("POST", "/v1/tokens", &app, json!({"subject": "mallory"})).await.1;
@@ -71,8 +75,9 @@ async fn nobody_else_gets_at_a_users_lease_session_thread_or_call() {
         let is_socket = url.ends_with("/v1/rpc") || url.ends_with("/v1/tools");
         assert_eq!(send(lease_id, None).await.0, if is_socket { 400 } else { 401 }, "{what}");
         assert_eq!(send(lease_id, Some(&bad)).await.0, 401, "{what}");
-        for (id, token) in
-            [lease_id, session_id].into_iter().flat_map(|id| [(id, &*mallory), (id, as_mallory)])
+        for (id, token) in [lease_id, session_id, &run.id]
+            .into_iter()
+            .flat_map(|id| [(id, &*mallory), (id, as_mallory)])
         {
             let (status, answer) = send(id, Some(token)).await;
             assert_reveals_nothing(&answer, &what);
@@ -116,6 +121,8 @@ async fn nobody_else_gets_at_a_users_lease_session_thread_or_call() {
         assert!(!names_something_of_alices || answer.get("error").is_some(), "{method}: {answer}");
     }
 
+    run.respond(&runs_call, "undisturbed").await;
+    assert_eq!(run.result().await, "undisturbed");
     alice.respond(&call, "undisturbed").await;
     assert_eq!(text(&alice.finish_turn().await), "undisturbed");
     assert_eq!(alice.ok("thread/list", json!({})).await["threads"][0]["title"], "marker");

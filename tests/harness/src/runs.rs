@@ -239,7 +239,7 @@ pub fn shown_text<'a>(records: impl IntoIterator<Item = &'a Value>) -> String {
                 if let Some(step) = steps.iter().rposition(|(index, _)| **index == record["index"])
                 {
                     text.truncate(steps[step].1);
-                    steps.truncate(step);
+                    steps.truncate(step + 1);
                 }
             }
             _ => {}
