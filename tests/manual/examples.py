@@ -167,6 +167,15 @@ EXAMPLES = [
     ),
     Example("docs/performance.md", "█", is_picture=True),
     Example("docs/protocol.md", '> {"id":1', check=frames.play_transcript, gateway=""),
+    Example("docs/runs.md", "curl -sSN", ['"result":"hello"'], gateway=""),
+    Example(
+        "docs/runs.md",
+        '"ticket"',
+        ['{"status":"completed","result":"hello","metadata":{"ticket":7}}', '"type":"result"'],
+        gateway="",
+    ),
+    Example("docs/runs.md", "host__refund", ['"completed","result":"Refunded A1"'], gateway=""),
+    Example("docs/runs.md", "jangate runs start", ["hello", "completed"], gateway=""),
     Example(
         "docs/runtime.md",
         "JANGATE_TEST_RUNTIME",
