@@ -1,6 +1,7 @@
 //! Parsing a frame from the runtime, in little more memory than the frame's size. No I/O.
 
 use bytes::Bytes;
+use jangate_protocol::checkpoints::Checkpoint;
 use jangate_protocol::event::Event;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{TurnCompleted, method};
@@ -75,6 +76,24 @@ impl Incoming {
             }
             // This repeats the whole history, which can be large and which no caller needs.
             Some("item/messages_updated") => return Ok(Self::Ignored),
+            Some("item/checkpoint") => {
+                let params = params.map_or("null", RawValue::get);
+                let Item { turn_id, event } =
+                    serde_json::from_str(params).map_err(protocol_error)?;
+                let Checkpoint::<&str> {
+                    sequence,
+                    data,
+                    pending,
+                    steers,
+                    waiting,
+                    parkable,
+                    pausable,
+                } = serde_json::from_str(event.get()).map_err(protocol_error)?;
+                let data = frame.slice_ref(data.as_bytes());
+                let checkpoint =
+                    Checkpoint { sequence, data, pending, steers, waiting, parkable, pausable };
+                (Some(turn_id), Update::Checkpoint(checkpoint))
+            }
             Some(name) if name.starts_with("item/") => {
                 let Some(Ok(Item { turn_id, event })) =
                     params.map(|params| serde_json::from_str(params.get()))

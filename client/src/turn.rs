@@ -1,5 +1,7 @@
 //! A running turn.
 
+use bytes::Bytes;
+use jangate_protocol::checkpoints::Checkpoint;
 use jangate_protocol::event::Event;
 use jangate_protocol::gateway::Notice;
 use jangate_protocol::jsonrpc::RpcError;
@@ -31,6 +33,8 @@ pub enum Heard {
 #[derive(Debug)]
 pub enum Update {
     Event(Box<Event>),
+    /// Its text can be large, and is still part of the frame that it came in.
+    Checkpoint(Checkpoint<Bytes>),
     Notice(Notice),
     /// The last update.
     Completed(TurnCompleted),

@@ -7,11 +7,11 @@ use crate::event::Event;
 /// The host stores `data`, and then answers with `checkpoint/respond`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Checkpoint {
+pub struct Checkpoint<Data = String> {
     /// Counts the run's checkpoints from 1.
     pub sequence: u64,
-    /// Opaque ASCII, to append to the `data` of the run's earlier checkpoints.
-    pub data: String,
+    /// Opaque ASCII that needs no escapes, to append to the `data` of the run's earlier checkpoints.
+    pub data: Data,
     /// The ids of the open tool and permission requests.
     pub pending: Vec<String>,
     /// How many steers the run has accepted.

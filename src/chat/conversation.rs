@@ -65,6 +65,7 @@ impl<'a> Conversation<'a> {
             let event = match update {
                 Ok(Update::Event(event)) => *event,
                 Ok(Update::Notice(notice)) => Event::Notice { text: notice.message },
+                Ok(Update::Checkpoint(_)) => continue,
                 Ok(Update::Completed(completed)) => {
                     return Ok(terminal.answer.end_line().map(|()| completed)?);
                 }

@@ -69,7 +69,7 @@ impl Trial {
                     Event::Retry { reason, .. } => self.last_retry = Some(reason),
                     _ => {}
                 },
-                Update::Notice(_) => {}
+                Update::Notice(_) | Update::Checkpoint(_) => {}
                 Update::Completed(completed) => break completed,
             }
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::admission::let_next_go;
 use super::deletion::Room;
 use super::row::{Place, Release, RunRow};
-use super::texts::{ERROR, HISTORY, INPUT, OUTPUT, RESULT, SETUP, removal, to_json};
+use super::texts::{ERROR, HISTORY, INPUT, OUTPUT, RESULT, SETUP, parts, removal, to_json};
 use super::{Begun, Commit, Committed, Ending, Next, Piece};
 use crate::sql::{Tx, micros, params};
 use crate::{Error, Result, Store};
@@ -51,8 +51,12 @@ fn apply(tx: &mut Tx, run: &mut RunRow, commit: &Commit) -> Result<()> {
         append(tx, run, piece)?;
     }
     if let Some((number, body)) = &commit.checkpoint {
-        let sql = "INSERT INTO run_checkpoints VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-        run.add(tx, sql, params![commit.id, number, body], body)?;
+        let sql = "INSERT INTO run_checkpoints VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+        let text =
+            str::from_utf8(body).map_err(|_| Error::Failed("a checkpoint is not text".into()))?;
+        for (part, body) in parts(text) {
+            run.add(tx, sql, params![commit.id, number, part, body], body)?;
+        }
         run.can_continue = true;
     }
     let withdrawn: HashSet<_> = commit.withdrawn.iter().collect();

@@ -61,10 +61,9 @@ impl Store {
         .await
     }
 
-    /// The texts of the checkpoints after the first `skip`, in order. It stops after about `max_bytes`.
+    /// The parts of the checkpoints' joined text after the first `skip`. It stops after about `max_bytes`.
     pub async fn checkpoints(&self, id: &str, skip: u64, max_bytes: usize) -> Result<Vec<String>> {
-        let sql =
-            "SELECT body FROM run_checkpoints WHERE run_id = $1 ORDER BY number LIMIT $2 OFFSET $3";
+        let sql = "SELECT body FROM run_checkpoints WHERE run_id = $1 ORDER BY number, part LIMIT $2 OFFSET $3";
         let id = id.to_owned();
         self.read(move |tx| {
             let mut fills = filling(max_bytes);

@@ -57,12 +57,14 @@ pub(crate) const TABLES: &str = "
     CREATE INDEX runs_ended_of_user ON runs (user_id, ended_at) WHERE ended_at IS NOT NULL;
 
     CREATE TABLE run_texts (
-        run_id TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run_id, name));
+        run_id TEXT NOT NULL, name TEXT NOT NULL, part BIGINT NOT NULL, body TEXT NOT NULL,
+        PRIMARY KEY (run_id, name, part));
     CREATE TABLE run_pieces (
         run_id TEXT NOT NULL, last_position BIGINT NOT NULL, first_position BIGINT NOT NULL, body TEXT NOT NULL,
         PRIMARY KEY (run_id, last_position));
     CREATE TABLE run_checkpoints (
-        run_id TEXT NOT NULL, number BIGINT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run_id, number));
+        run_id TEXT NOT NULL, number BIGINT NOT NULL, part BIGINT NOT NULL, body TEXT NOT NULL,
+        PRIMARY KEY (run_id, number, part));
     CREATE TABLE run_commands (
         run_id TEXT NOT NULL, number BIGINT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run_id, number));
     CREATE TABLE run_request_ids (run_id TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run_id, body));

@@ -9,6 +9,7 @@ use crate::{Error, Result};
 
 /// About what a row's key and its index entry take.
 pub(super) const ROW_BYTES: u64 = 64;
+const PART_BYTES: usize = 128 * 1024;
 
 // The names in `run_texts`. The last four outlast the run's end.
 pub(super) const GRANT: &str = "grant";
@@ -33,7 +34,18 @@ pub(super) fn row_bytes(body: &str) -> u64 {
 }
 
 pub(super) fn text(tx: &mut Tx, id: &str, name: &str) -> Result<Option<String>> {
-    tx.query_one("SELECT body FROM run_texts WHERE run_id = $1 AND name = $2", params![id, name])
+    let sql = "SELECT body FROM run_texts WHERE run_id = $1 AND name = $2 ORDER BY part";
+    Ok(tx.query(sql, params![id, name])?.into_iter().reduce(|text: String, part| text + &part))
+}
+
+/// A text as numbered rows, of which there is at least one. A database copies a row twice to store it.
+pub(super) fn parts(text: &str) -> impl Iterator<Item = (u64, &str)> {
+    let mut rest = Some(text);
+    (0..).map_while(move |number| {
+        let (part, after) = rest?.split_at(rest?.floor_char_boundary(PART_BYTES));
+        rest = Some(after).filter(|after| !after.is_empty());
+        Some((number, part))
+    })
 }
 
 pub(super) fn grant(tx: &mut Tx, id: &str) -> Result<String> {
@@ -72,8 +84,10 @@ impl RunRow {
 
     pub(super) fn set_text(&mut self, tx: &mut Tx, name: &str, body: &str) -> Result<()> {
         self.remove_text(tx, name)?;
-        let (sql, id) = ("INSERT INTO run_texts VALUES ($1, $2, $3)", self.head.id.clone());
-        self.add(tx, sql, params![id, name, body], body).map(drop)
+        let (sql, id) = ("INSERT INTO run_texts VALUES ($1, $2, $3, $4)", self.head.id.clone());
+        parts(body).try_for_each(|(part, body)| {
+            self.add(tx, sql, params![id, name, part, body], body).map(drop)
+        })
     }
 
     pub(super) fn remove_text(&mut self, tx: &mut Tx, name: &str) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use jangate_protocol::event::Usage;
 use jangate_protocol::gateway::Owner;
 use jangate_protocol::json::{Object, Unparsed};
@@ -223,7 +224,7 @@ pub struct Commit {
     pub begun: Option<Begun>,
     pub piece: Option<Piece>,
     /// Its sequence number and text.
-    pub checkpoint: Option<(u64, String)>,
+    pub checkpoint: Option<(u64, Bytes)>,
     /// New requests: each id, and its event as JSON. An id that the run has had before is ignored.
     /// In a run that is stopping they are closed at once.
     pub asked: Vec<(String, String)>,

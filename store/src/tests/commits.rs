@@ -144,7 +144,7 @@ async fn journals_and_checkpoints_are_read_in_pages_from_any_place() {
     store.begin(queued("a"), &[], Next::GoOn).await;
     for n in 1..=3 {
         let (piece, checkpoint) =
-            (piece(10 * n, 10 * n + 1, "a\nb\n"), Some((n, format!("cp-{n}"))));
+            (piece(10 * n, 10 * n + 1, "a\nb\n"), Some((n, format!("cp-{n}").into())));
         store.keep(Commit { piece, checkpoint, ..commit("a", 0, Next::GoOn) }).await;
     }
     for (after, max_bytes, firsts) in [
@@ -191,4 +191,16 @@ async fn a_commit_does_not_write_large_texts_again() {
     store.keep(Commit { piece: piece(1, 1, "a\n"), ..commit("a", 0, Next::GoOn) }).await;
     let log = fs::metadata(store.folder.path().join(format!("{FILE_NAME}-wal"))).unwrap();
     assert!((1..=6).contains(&(log.len() / 4096)), "{}", log.len());
+}
+
+#[tokio::test]
+async fn large_texts_are_stored_in_parts_and_read_whole() {
+    let (store, large) = (store().await, "aé€".repeat(100_000));
+    store.begin(queued("a"), &[], Next::GoOn).await;
+    let begun = begun().map(|begun| Begun { history: large.clone(), ..begun });
+    let checkpoint = Some((1, large.clone().into()));
+    store.keep(Commit { begun, checkpoint, ..commit("a", 0, Next::GoOn) }).await;
+    let parts = store.checkpoints("a", 0, usize::MAX).await.unwrap();
+    assert!(parts.len() > 1 && parts.concat() == large);
+    assert!(store.run_history("a").await.unwrap() == Some(large));
 }

@@ -36,7 +36,7 @@ async fn crowded(copies: u64) -> TestStore {
             let user = "INSERT INTO run_users VALUES ($1, 'issuer', NULL, $1, 1, 1)";
             tx.execute(user, params![other])?;
         }
-        let texts = "INSERT INTO run_texts SELECT id, 'grant', '' FROM runs WHERE TRUE ON CONFLICT DO NOTHING";
+        let texts = "INSERT INTO run_texts SELECT id, 'grant', 0, '' FROM runs WHERE TRUE ON CONFLICT DO NOTHING";
         tx.execute(texts, params![])
     });
     copy.await.unwrap();

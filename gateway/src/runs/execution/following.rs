@@ -155,6 +155,7 @@ impl Executor {
             Ok(Heard::Update(Update::Event(event), bytes)) => {
                 block_if_large(bytes, || self.rules.event(*event, now));
             }
+            Ok(Heard::Update(Update::Checkpoint(it), _)) => self.rules.checkpoint(it, now),
             Ok(Heard::Update(Update::Notice(notice), _)) => self.rules.notice(notice, now),
             Ok(Heard::Update(Update::Completed(completed), _)) => {
                 return Some(Leaving::Completed(completed));

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use jangate_adapters::run::{
     Answered, Command, Ended, Entry, Failure, Note, Outcome, Record, Recorder, Reply,
 };
@@ -37,7 +38,7 @@ pub(super) enum Action {
 #[derive(Default, Clone)]
 struct Unstored {
     begun: Option<Begun>,
-    checkpoint: Option<(u64, String)>,
+    checkpoint: Option<(u64, Bytes)>,
     asked: Vec<(String, String)>,
     withdrawn: Vec<String>,
     absorbed: Vec<u64>,
@@ -59,7 +60,7 @@ pub(super) struct Rules {
     /// The turn sends checkpoints, so nothing of it is stored before the first.
     pub(super) has_checkpoints: bool,
     /// The newest checkpoint of this claim, without its text, and whether it is stored.
-    checkpoint: Option<(Checkpoint, bool)>,
+    checkpoint: Option<(Checkpoint<Bytes>, bool)>,
     /// Those that no stored checkpoint has, in order, and how many came before them.
     steers: VecDeque<Steer>,
     absorbed_steers: u64,
@@ -155,11 +156,10 @@ impl Rules {
     }
 
     pub(super) fn event(&mut self, event: Event, now: Instant) {
-        let inner = match event {
-            Event::Checkpoint(checkpoint) => return self.checkpoint(checkpoint, now),
-            _ if self.journal.bytes > MAX_JOURNAL_BYTES => return,
-            ref event => unwrapped(event),
-        };
+        if self.journal.bytes > MAX_JOURNAL_BYTES {
+            return;
+        }
+        let inner = unwrapped(&event);
         let asked = self.requests.ask(inner, now);
         if let Some(Asked::Again(reply)) = asked {
             return self.reply(reply);
@@ -220,7 +220,7 @@ impl Rules {
         }
     }
 
-    fn checkpoint(&mut self, mut checkpoint: Checkpoint, now: Instant) {
+    pub(super) fn checkpoint(&mut self, mut checkpoint: Checkpoint<Bytes>, now: Instant) {
         self.unstored.absorbed.extend(self.requests.absorb(&checkpoint.pending));
         while self.absorbed_steers < checkpoint.steers && !self.steers.is_empty() {
             self.absorb_steer(0, now);

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use jangate_adapters::run::{ClientTool, Command, Opened, Outcome, Record, Reply};
 use jangate_adapters::stream_json::Approve;
+use jangate_protocol::checkpoints::Checkpoint;
 use jangate_protocol::rpc::Decision;
 use jangate_store::runs::{Begun, Caps, Commit, Next};
 use serde_json::{Value, json};
@@ -62,9 +63,17 @@ impl Claim {
     }
 
     fn checkpoint(&mut self, pending: &[&str], steers: u64) {
-        let waits = !pending.is_empty();
-        self.event(json!({"type": "checkpoint", "sequence": 1, "data": "", "pending": pending,
-            "steers": steers, "waiting": waits, "parkable": waits, "pausable": true}));
+        let (waiting, pending) =
+            (!pending.is_empty(), pending.iter().map(|it| it.to_string()).collect());
+        let checkpoint = Checkpoint {
+            pending,
+            steers,
+            waiting,
+            parkable: waiting,
+            pausable: true,
+            ..Checkpoint::default()
+        };
+        self.rules.checkpoint(checkpoint, self.now);
     }
 
     fn commit(&mut self) -> Commit {
