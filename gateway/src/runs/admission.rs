@@ -102,37 +102,38 @@ impl Runs {
             Input::Prompt(prompt, body) => (prompt, body),
         };
         let is_tied = key.is_none() && !prompt.is_background && on_hang_up == OnHangUp::StopRun;
-        let (key, mut parsed) = (key.map(|key| key.0), Some(prompt));
-        loop {
-            if let Some(key) = &key
-                && let Some(id) = self.run_of_key(&caller.identity.owner, key).await?
-            {
-                return Ok(self.reader(&caller.identity.owner, &id, 0, OnHangUp::KeepRunning));
-            }
-            let prompt = match parsed.take() {
-                Some(prompt) => prompt,
-                None => self.read_prompt(&caller.identity.owner, body.clone()).await?,
-            };
-            let run = NewRun {
-                key: key.clone(),
-                tie: is_tied.then_some(Tie::Always),
-                ..self.new_prompt_run(&caller.identity, &profile, &prompt)
-            };
-            if let Some(reader) = self.start_prompt(caller, &profile, run, prompt, &body).await? {
-                return Ok(reader);
-            }
+        let (owner, key) = (&caller.identity.owner, key.map(|key| key.0));
+        if let Some(reader) = self.repeat(owner, key.as_ref()).await? {
+            return Ok(reader);
         }
+        let run = NewRun {
+            key: key.clone(),
+            tie: is_tied.then_some(Tie::Always),
+            ..self.new_prompt_run(&caller.identity, &profile, &prompt)
+        };
+        let refusal = match self.start_prompt(caller, &profile, run, prompt, body).await {
+            Ok(Some(reader)) => return Ok(reader),
+            Ok(None) => RunError::ThreadIsBusy,
+            Err(refusal) => refusal,
+        };
+        // A request with the same key may have come first, and taken the thread or the last lease.
+        self.repeat(owner, key.as_ref()).await?.ok_or(refusal)
     }
 
-    /// If that run is still being admitted, this waits to see whether it is.
-    async fn run_of_key(&self, owner: &Owner, key: &RunKey) -> Result<Option<String>, RunError> {
+    /// A reader of the key's run. If that is still being admitted, this waits to see whether it is.
+    async fn repeat(
+        self: &Arc<Self>,
+        owner: &Owner,
+        key: Option<&RunKey>,
+    ) -> Result<Option<Reader>, RunError> {
+        let Some(key) = key else { return Ok(None) };
         for store in self.stores.both() {
             let mut watched = None;
             while let Some(KeyedRun { request, head }) = store.run_of_key(owner, &key.name).await? {
                 if request != key.request {
                     return Err(RunError::KeyIsTaken);
                 } else if head.is_accepted {
-                    return Ok(Some(head.id));
+                    return Ok(Some(self.reader(owner, &head.id, 0, OnHangUp::KeepRunning)));
                 }
                 self.wait_for_news(&head.id, &mut watched).await?;
             }
@@ -189,7 +190,7 @@ impl Runs {
         profile: &Arc<Profile>,
         run: NewRun,
         prompt: Box<Prompt>,
-        body: &Bytes,
+        body: Bytes,
     ) -> Result<Admitted, RunError> {
         let (identity, owner) = (&caller.identity, &caller.identity.owner);
         if self.cluster.is_some() && prompt.can_wait() {
@@ -229,14 +230,14 @@ impl Runs {
             }
             Err(refusal) => return Err(refusal.into()),
         };
-        // If it has to queue after all, it needs an id that no refused run has had.
-        let fallback = (is_background || may_wait_for_thread).then(|| {
+        // The body can be large, so it is kept only if the run may have to queue after all.
+        let fallback = Some(body).filter(|_| is_background || may_wait_for_thread).map(|body| {
             let again = self.new_prompt_run(identity, profile, &prompt);
-            NewRun { key: run.key.clone(), tie: run.tie, ..again }
+            (NewRun { key: run.key.clone(), tie: run.tie, ..again }, body)
         });
         let started = self.start_now(caller, run, connection, NewTurn::Prompt(prompt)).await;
         match (started, fallback) {
-            (Err(error), Some(run))
+            (Err(error), Some((run, body)))
                 if error.is_busy() && may_wait_for_thread
                     || error.is(ErrorKind::RateLimited) && is_background =>
             {

@@ -50,11 +50,10 @@ impl Runs {
         caller: &Caller,
         run: NewRun,
         on_busy: OnBusy,
-        body: &Bytes,
+        body: Bytes,
     ) -> Result<Admitted, RunError> {
         let (id, on_hang_up, identity) = (run.id.clone(), on_hang_up(&run), &caller.identity);
-        let is_new =
-            self.enqueue(identity, caller.trace.as_ref(), run, on_busy, body.clone()).await?;
+        let is_new = self.enqueue(identity, caller.trace.as_ref(), run, on_busy, body).await?;
         Ok(is_new.then(|| self.reader(&identity.owner, &id, 0, on_hang_up)))
     }
 
