@@ -23,6 +23,7 @@ pub struct Events {
     /// What this run's message ids end with.
     id_suffix: String,
     has_message: bool,
+    step_has_message: bool,
     open: OpenMessage,
     /// The calls whose arguments are on their way, each with whether any have been sent.
     streaming: Vec<(String, bool)>,
@@ -36,6 +37,7 @@ impl Events {
             message_id: new_id("msg"),
             id_suffix: String::new(),
             has_message: false,
+            step_has_message: false,
             open: OpenMessage::Nothing,
             streaming: Vec::new(),
         }
@@ -83,7 +85,9 @@ impl Encoder for Events {
         ) {
             self.close(out);
         }
-        self.has_message |= matches!(event, ChatEvent::Text(_) | ChatEvent::CallStarted { .. });
+        self.step_has_message &= !matches!(event, ChatEvent::Step);
+        self.step_has_message |= matches!(event, ChatEvent::Text(_) | ChatEvent::CallStarted { .. });
+        self.has_message |= self.step_has_message;
         // Without a message, the next post would read as if the user had deleted the old answer.
         if event.ends_response() && !self.has_message && !self.id_suffix.is_empty() {
             self.encode(&ChatEvent::Step, false, out);
@@ -94,6 +98,10 @@ impl Encoder for Events {
             ChatEvent::Replacing(id) => return self.id_suffix = format!("{REPLACES}{id}"),
             ChatEvent::Step => return self.message_id = new_id("msg") + &self.id_suffix,
             ChatEvent::Restarted { .. } => {
+                // A step that has shown nothing has no message, and its id can still be used.
+                if !std::mem::take(&mut self.step_has_message) {
+                    return;
+                }
                 let next = format!("{}{RESTARTS}{}{}", new_id("msg"), first_part(&self.message_id), self.id_suffix);
                 let void = std::mem::replace(&mut self.message_id, next);
                 json!({"type": "CUSTOM", "name": "step_restarted", "value": {"messageId": void}})

@@ -216,6 +216,7 @@ impl<'a> UiMessage<'a> {
         });
         read.map_err(|why| format!("parts: {why}"))?;
         exchange.has_reply = true;
+        exchange.broke_off = broke_off && !(step.text.is_empty() && step.calls.is_empty());
         exchange.replaces = exchange.replaces.take().or(replaces);
         exchange.end = stop_reason.or(broke_off.then_some(TurnEnd::Interrupted));
         step.end(&mut self.id, steps)

@@ -168,6 +168,8 @@ pub(crate) struct Exchange {
     pub(crate) replaces: Option<String>,
     /// How its turn ended, if the frontend knows.
     pub(crate) end: Option<TurnEnd>,
+    /// The frontend's stream ended in the middle of the last step.
+    pub(crate) broke_off: bool,
 }
 
 /// One protocol's way to read its messages.

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jangate_protocol::json::Fingerprint;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage};
 
-use crate::chat::fingerprints;
+use crate::chat::{Exchange, fingerprints};
 use crate::chat::outline::{SavedCall, SavedExchange, without_spaces};
 use crate::messages::status;
 
@@ -46,8 +46,17 @@ pub(super) struct Comparison<'a> {
     pub(super) other_results: Vec<(&'a SavedCall, usize)>,
 }
 
+pub(super) fn compare<'a>(saved: &'a SavedExchange, posted: &Exchange) -> Comparison<'a> {
+    let of = |steps| compare_steps(saved, steps, posted.unread_calls.unwrap_or(0));
+    let whole = of(&posted.steps);
+    // After a crash that step was asked for again, so the thread can have other words for it.
+    let broken_step = (posted.steps.iter().rposition(|step| step.role == Role::Assistant))
+        .filter(|_| posted.broke_off && !whole.is_same_answer && saved.end.is_some());
+    broken_step.map_or(whole, |step| of(&posted.steps[..step]))
+}
+
 /// `steps` lack the first `unread_calls` calls.
-pub(super) fn compare<'a>(
+fn compare_steps<'a>(
     saved: &'a SavedExchange,
     steps: &[ThreadMessage],
     unread_calls: usize,

@@ -304,7 +304,7 @@ impl Planner<'_> {
             }
         } else if posted.has_reply || !is_answered || saved.was_cut() {
             let Comparison { is_same_answer, is_behind, other_results } =
-                answer::compare(saved, &posted.steps, posted.unread_calls.unwrap_or(0));
+                answer::compare(saved, &posted);
             let is_stale = match is_same_answer {
                 // Another tab has answered meanwhile, and going on from here would run a tool again.
                 true => is_behind,
