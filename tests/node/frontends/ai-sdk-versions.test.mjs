@@ -1,42 +1,12 @@
 // Each major version of the AI SDK, since a client throws on a chunk that it does not know.
 import assert from "node:assert/strict";
 import test from "node:test";
-import * as ai7 from "ai";
-import * as ai5 from "ai-5";
-import * as ai6 from "ai-6";
 import { BUILTINS, decide, exchange, finished, textOf, toolStates, until } from "./ai-sdk-chat.mjs";
+import { VERSIONS, VERSIONS_WITH_APPROVALS, openChat } from "./ai-sdk-versions.mjs";
 import { threadCount } from "./pages.mjs";
 import { startGateway } from "./support.mjs";
 
-/**
- * A version's own chat, on a state with no framework. It has the callbacks that `until` needs.
- * @type {(ai: typeof ai7, gateway: import("./pages.mjs").Gateway, messages?: any[]) => any}
- */
-function openChat(ai, { url, headers }, messages = []) {
-  /** @type {Set<() => void>} */
-  const listeners = new Set();
-  const plain = {
-    status: "ready",
-    messages,
-    snapshot: (value) => structuredClone(value),
-    pushMessage: (message) => (state.messages = [...state.messages, message]),
-    popMessage: () => (state.messages = state.messages.slice(0, -1)),
-    replaceMessage: (index, message) => (state.messages = state.messages.with(index, structuredClone(message))),
-  };
-  const notify = () => listeners.forEach((listener) => listener());
-  const state = new Proxy(plain, { set: (target, key, value) => (queueMicrotask(notify), Reflect.set(target, key, value)) });
-  const chat = new ai.AbstractChat({
-    id: "chat-1",
-    state,
-    transport: new ai.DefaultChatTransport({ api: `${url}/v1/ai-sdk/chat`, headers, body: { tools: { locate: {} } } }),
-    sendAutomaticallyWhen: (it) => ai.lastAssistantMessageIsCompleteWithToolCalls(it) || Boolean(ai.lastAssistantMessageIsCompleteWithApprovalResponses?.(it)),
-    onToolCall: ({ toolCall: { toolName: tool, toolCallId } }) => void chat.addToolOutput({ tool, toolCallId, output: "Oslo" }),
-  });
-  for (const what of ["Messages", "Status", "Error"]) chat[`~register${what}Callback`] = (listener) => listeners.add(listener);
-  return chat;
-}
-
-/** @type {(ai: typeof ai7, gateway: import("./pages.mjs").Gateway, chat: any, shows: (chat: any) => boolean) => Promise<any>} */
+/** @type {(ai: typeof import("ai"), gateway: import("./pages.mjs").Gateway, chat: any, shows: (chat: any) => boolean) => Promise<any>} */
 async function reload(ai, gateway, chat, shows) {
   await until(chat, () => shows(chat));
   await chat.stop();
@@ -46,7 +16,7 @@ async function reload(ai, gateway, chat, shows) {
   return reloaded;
 }
 
-for (const [version, ai] of Object.entries({ 5: ai5, 6: ai6, 7: ai7 })) {
+for (const [version, ai] of VERSIONS) {
   test(`version ${version} streams, runs tools, resumes, reopens a thread and shows a failure`, async (t) => {
     const gateway = await startGateway(t, BUILTINS);
     let chat = openChat(ai, gateway);
@@ -70,7 +40,7 @@ for (const [version, ai] of Object.entries({ 5: ai5, 6: ai6, 7: ai7 })) {
   });
 }
 
-for (const [version, ai] of Object.entries({ 6: ai6, 7: ai7 })) {
+for (const [version, ai] of VERSIONS_WITH_APPROVALS) {
   test(`version ${version} resumes a stream that holds an open, a given and a refused approval`, async (t) => {
     const gateway = await startGateway(t, BUILTINS);
     let chat = openChat(ai, gateway);

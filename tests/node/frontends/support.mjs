@@ -1,7 +1,13 @@
 // A real gateway on a provider whose every reply the test writes.
+import { setTimeout as sleep } from "node:timers/promises";
 import { startHarness } from "../../harness/drivers/harness.mjs";
 
 export const PICTURE = "data:image/png;base64,iVBORw0KGgo=";
+
+/** For what the gateway has no event for. @param {() => Promise<boolean>} holds */
+export async function eventually(holds) {
+  while (!(await holds())) await sleep(20);
+}
 
 /** A request to the provider, with the shorthands that these tests use. */
 class Exchange {
@@ -54,6 +60,8 @@ export async function startGateway(t, config = "") {
   const token = gateway.token("ada");
   const headers = { Authorization: `Bearer ${token}` };
   const get = async (route) => (await fetch(url + route, { headers })).json();
+  /** @type {(route: string, body?: object) => Promise<Response>} */
+  const post = (route, body) => fetch(url + route, { method: "POST", headers, body: JSON.stringify(body) });
   /** @param {"SIGTERM" | "SIGKILL"} signal */
   const restart = async (signal) => {
     await gateway.stop(signal);
@@ -64,7 +72,11 @@ export async function startGateway(t, config = "") {
     token,
     headers,
     get,
+    post,
     restart,
+    stopChat: () => post("/v1/ai-sdk/chat/chat-1/stop"),
+    /** The newest run. */
+    run: async () => (await get("/v1/runs?limit=1")).runs[0],
     crashAndRestart: () => restart("SIGKILL"),
     /** @param {string} ttl */
     briefHeaders: (ttl) => ({ Authorization: `Bearer ${gateway.token("ada", "--ttl", ttl)}` }),
