@@ -86,7 +86,8 @@ impl Encoder for Events {
             self.close(out);
         }
         self.step_has_message &= !matches!(event, ChatEvent::Step);
-        self.step_has_message |= matches!(event, ChatEvent::Text(_) | ChatEvent::CallStarted { .. });
+        self.step_has_message |=
+            matches!(event, ChatEvent::Text(_) | ChatEvent::CallStarted { .. });
         self.has_message |= self.step_has_message;
         // Without a message, the next post would read as if the user had deleted the old answer.
         if event.ends_response() && !self.has_message && !self.id_suffix.is_empty() {

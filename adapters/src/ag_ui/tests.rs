@@ -113,12 +113,17 @@ fn an_export_is_read_back_with_the_same_results() {
 #[test]
 fn a_message_whose_step_was_restarted_is_left_out_when_it_is_posted_back() {
     let mut run = TestRun::new(Opened { replaces: Some("old".into()), ..chat() });
-    let (step, restart) = (json!({"type": "step", "index": 2, "max": 0}), json!({"type": "step_restarted", "index": 2}));
+    let (step, restart) = (
+        json!({"type": "step", "index": 2, "max": 0}),
+        json!({"type": "step_restarted", "index": 2}),
+    );
     let token = |text| json!({"type": "token", "text": text});
     // The second attempt says nothing, so it leaves no message that could name the first.
     run.events(json!([token("One"), step, token("void"), restart, restart, token("Two")]));
     let body = run.body(viewer()).0;
-    let events = body.lines().filter_map(|it| serde_json::from_str::<Value>(it.strip_prefix("data: ")?).ok());
+    let events = body
+        .lines()
+        .filter_map(|it| serde_json::from_str::<Value>(it.strip_prefix("data: ")?).ok());
     let messages: Vec<_> = (events.filter(|it| it["type"] == "TEXT_MESSAGE_CONTENT"))
         .map(|it| json!({"id": it["messageId"], "role": "assistant", "content": it["delta"]}))
         .collect();

@@ -150,7 +150,8 @@ fn an_export_is_read_back_with_the_same_results() {
 #[test]
 fn a_step_that_was_restarted_is_left_out_when_it_is_posted_back() {
     let (start, text) = (json!({"type": "step-start"}), |it| json!({"type": "text", "text": it}));
-    let parts = json!([start, text("One"), start, text("void"), {"type": VOID_STEP}, start, text("Two")]);
+    let parts =
+        json!([start, text("One"), start, text("void"), {"type": VOID_STEP}, start, text("Two")]);
     let post = post(json!([question(), {"role": "assistant", "parts": parts}]));
     let steps = post.history.exchanges().next_back().unwrap().unwrap().steps;
     assert_eq!(steps.iter().map(|it| json!(it.content)).collect::<Value>(), json!(["One", "Two"]));

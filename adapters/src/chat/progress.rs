@@ -50,6 +50,13 @@ impl ChatProgress {
         self.fold.paused_at().is_some()
     }
 
+    /// For a run that is known to wait no longer, although its records do not say so yet.
+    pub fn pass_pause(&mut self) {
+        for event in self.fold.pass_pause() {
+            self.hindsight.learn(0, &event);
+        }
+    }
+
     /// The command that gives the run a post's answers, and where the post's response begins.
     pub fn answer(&self, answers: Vec<Answer>) -> Result<(Command, Resume), AnswerError> {
         self.fold.answer(answers)

@@ -8,6 +8,7 @@ use jangate_protocol::threads::{HistorySetResult, ThreadMessage};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::SavedSteps;
 use super::batches::BATCH_BYTES;
 use super::plan::{Dropped, Plan};
 use crate::json::with;
@@ -25,7 +26,7 @@ pub struct PendingHistory {
     /// For a turn that continues an answer: how many saved messages after `keep` are its start.
     saved_steps: usize,
     /// The start of the answer, if that is not saved because it replaces another.
-    pub unsaved_steps: Vec<ThreadMessage>,
+    unsaved_steps: Vec<ThreadMessage>,
 }
 
 impl PendingHistory {
@@ -37,6 +38,12 @@ impl PendingHistory {
     /// The size of the question, which is the only part that can be large.
     pub fn bytes(&self) -> usize {
         self.question.as_ref().and_then(|it| it.content.as_ref()).map_or(0, Content::bytes)
+    }
+
+    pub fn take_unsaved_steps(&mut self) -> SavedSteps {
+        let mut steps = SavedSteps::default();
+        self.unsaved_steps.drain(..).for_each(|step| steps.push(step));
+        steps
     }
 
     /// The positions in the thread of the steps that this turn continues.

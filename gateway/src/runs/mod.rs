@@ -10,6 +10,7 @@ mod commands;
 mod connection;
 mod error;
 mod execution;
+mod export;
 mod feed;
 mod lookup;
 mod other_nodes;

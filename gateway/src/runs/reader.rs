@@ -34,6 +34,8 @@ pub(crate) struct Reader {
     position: u64,
     queue: WorkQueue,
     pub(super) on_hang_up: OnHangUp,
+    /// Counts what its viewer writes beside the records.
+    pub(super) viewers_buffer: Option<Reservation>,
 }
 
 enum Read {
@@ -67,7 +69,7 @@ impl Runs {
         feed.open_responses.fetch_add(1, Relaxed);
         let (tail, queue) = (feed.tail.subscribe(), self.quota.work_queue(owner));
         let (runs, owner) = (self.clone(), owner.clone());
-        Reader { runs, owner, feed, tail, position: after, queue, on_hang_up }
+        Reader { runs, owner, feed, tail, position: after, queue, on_hang_up, viewers_buffer: None }
     }
 }
 

@@ -97,8 +97,11 @@ impl Fold {
         self.run_id = opened.run_id;
         let given = Some(opened.message_id).filter(|id| !id.is_empty());
         self.message_id = given.or_else(|| Some(self.id_at("msg", self.position)));
-        self.client_tools =
-            opened.client_tools.into_iter().map(|it| (advertised_name(&it.name), it)).collect();
+        self.client_tools = opened
+            .client_tools
+            .into_iter()
+            .map(|it| (advertised_name(it.name.trim()), it))
+            .collect();
         self.may_ask = !opened.decides_approvals
             && !opened.tools.iter().all(|name| self.is_run_without_approval(name));
         self.decides_approvals = opened.decides_approvals;

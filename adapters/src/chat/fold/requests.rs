@@ -154,6 +154,13 @@ impl Fold {
         self.events.push(ChatEvent::Pause { approvals, calls });
     }
 
+    /// Ends the pause, and takes each call that it listed for answered.
+    pub(in crate::chat) fn pass_pause(&mut self) -> Vec<ChatEvent> {
+        self.paused_at = None;
+        let awaited = self.open.iter().filter(|call| call.awaits_result());
+        awaited.map(|call| ChatEvent::Answered { id: call.id.clone() }).collect()
+    }
+
     /// Calls that need no approval run together, so they wait until the frontend has all that remain.
     fn holds_up_turn(&self, asked: &Call) -> bool {
         let mut of_its_agent = self.open.iter().filter(|it| it.key.subagent == asked.key.subagent);

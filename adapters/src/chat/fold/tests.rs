@@ -221,3 +221,15 @@ fn an_export_has_the_turn_only_while_it_waits() {
     assert_eq!(messages[0]["toolCalls"][0]["id"], "call_1");
     assert_eq!(messages[0]["metadata"]["interrupts"][0]["id"], "approval_1");
 }
+
+#[test]
+fn a_replay_goes_past_a_pause_whose_answer_is_not_in_the_journal_yet() {
+    let mut run = run_with(chat(), json!([call("a", "host__pick"), requests("h", "a", "pick")]));
+    let mut progress = run.progress();
+    progress.pass_pause();
+    run.answer_elsewhere("h", None);
+    run.events(json!([result("a", "Oslo")]));
+    let viewer = ChatViewer::replaying(Chunks::default(), SavedSteps::default(), progress);
+    let shown = "input-start:call_1 input-available:call_1 output-available:call_1:Oslo ...";
+    assert_eq!(outline(&mut run, viewer), shown);
+}

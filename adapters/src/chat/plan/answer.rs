@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use jangate_protocol::json::Fingerprint;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage};
 
-use crate::chat::{Exchange, fingerprints};
 use crate::chat::outline::{SavedCall, SavedExchange, without_spaces};
+use crate::chat::{Exchange, fingerprints};
 use crate::messages::status;
 
 /// A result among the posted steps.
