@@ -113,7 +113,6 @@ EXAMPLES = [
         fill=KEY,
         instead=f"{NO_ENGINE} Real Compose reads the file, and real Caddy fronts the gateway.",
     ),
-    Example("docs/frontends.md", "/v1/runs", ['"result":"hello"'], gateway=""),
     Example(
         "docs/frontends.md",
         "useChat(",

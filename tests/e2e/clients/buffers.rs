@@ -79,3 +79,30 @@ async fn a_turn_whose_output_has_no_room_fails_and_is_saved() {
         until_buffered(&gateway, 0..1).await;
     }
 }
+
+#[tokio::test]
+async fn a_waiting_turn_that_has_no_room_to_be_exported_can_still_be_resumed() {
+    let mut provider = Provider::start().await;
+    let gateway = start(&provider).await;
+    let mut asked = chat("c", &[said("user", "q")]);
+    asked["tools"] = json!({"pick": {}});
+    let model = async {
+        // A call of an unknown tool fails at once, and the next step begins.
+        for tool in ["unknown", "unknown", "unknown", "unknown", "host__pick"] {
+            let mut reply = provider.next().await;
+            reply.token(&"a".repeat(MIB));
+            reply.call(&[(tool, "{}")]);
+        }
+    };
+    let streamed = tokio::join!(post(&gateway, ROUTES[0], &asked), model).0;
+    assert_has(&streamed[streamed.len() - 100..], "tool-calls");
+
+    let export = "/v1/threads/c?format=ai-sdk";
+    let (status, problem) = gateway.request("GET", export, &gateway.token, Value::Null).await;
+    assert_eq!((status, &problem["kind"]), (503, &json!("no_capacity")));
+    let resume = http().get(gateway.url("/v1/ai-sdk/chat/c/stream")).bearer_auth(&gateway.token);
+    let replayed = soon("the replay", resume.send().await.unwrap().text()).await.unwrap();
+    assert!(replayed.len() > 5 * MIB && replayed.ends_with(&streamed[streamed.len() - 100..]));
+    post(&gateway, "/v1/ai-sdk/chat/c/stop", "").await;
+    until_buffered(&gateway, 0..1).await;
+}

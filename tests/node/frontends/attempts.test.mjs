@@ -88,6 +88,8 @@ for (const [format, openPage] of PAGES) {
     await page.shows("Half");
     await gateway.crashAndRestart();
     await sending;
+    // Only the AI SDK's turn is recovered, and the next message interrupts it.
+    if (format === "ai-sdk") await gateway.next();
     await exchange(gateway, page.send("Two"), "Fine");
     const before = page.messages();
     const failing = page.send("Three");
@@ -176,7 +178,7 @@ test("an edit that failed is tried again by regenerate, and one with a late resu
   const regenerating = chat.regenerate();
   (await gateway.next()).delta({ content: "First " }).call(CALL);
   await regenerating;
-  await gateway.crashAndRestart();
+  await stop(gateway);
   chat.addToolOutput({ tool: "refund", toolCallId: lastParts(chat).at(-1).toolCallId, output: "refunded 40" });
   const request = (await gateway.next()).delta({ content: "second " });
   await until(chat, () => textOf(chat) === "First second ");

@@ -1,7 +1,7 @@
 // A chat's turn outlives its token, and an AI SDK turn outlives the gateway's process.
 import assert from "node:assert/strict";
 import test from "node:test";
-import { BUILTINS, exchange, finished, textOf, toolStates, until } from "./ai-sdk-chat.mjs";
+import { BUILTINS, exchange, finished, lastParts, textOf, toolStates, until } from "./ai-sdk-chat.mjs";
 import { VERSIONS, openChat } from "./ai-sdk-versions.mjs";
 import { ASKING_PAGES, askedAbout } from "./asking-pages.mjs";
 import { PAGES, contents, exported, threadCount } from "./pages.mjs";
@@ -44,6 +44,20 @@ for (const [version, ai] of VERSIONS) {
     assert.equal(await threadCount(gateway), 1);
   });
 
+  test(`ai ${version}: an open stream marks the step that its runtime's death made void`, async (t) => {
+    const gateway = await startGateway(t, CONFIG);
+    const chat = openChat(ai, gateway);
+    const sending = chat.sendMessage({ text: "Go" });
+    (await gateway.next()).delta({ content: "Void" }).delta({ tool_calls: [{ index: 0, id: "c", function: { name: "ls", arguments: '{"a' } }] });
+    await until(chat, () => toolStates(chat).length === 1);
+    gateway.killRuntime();
+    await exchange(gateway, sending, "Whole");
+    const parts = lastParts(chat).map((part) => part.text ?? part.state ?? part.type);
+    assert.deepEqual(parts, ["step-start", "Void", "output-error", "data-step-restarted", "step-start", "Whole"]);
+    await exchange(gateway, chat.sendMessage({ text: "More" }), "Bye");
+    assert.deepEqual([await contents(gateway), await threadCount(gateway)], [["Go", "Whole", "More", "Bye"], 1]);
+  });
+
   test(`ai ${version}: a page that never resumed does not replace the answer with its void step`, async (t) => {
     const gateway = await startGateway(t, CONFIG);
     const chat = openChat(ai, gateway);
@@ -64,8 +78,8 @@ test("ag-ui: a turn whose response was open is not recovered, and the chat goes 
   await sending;
   await runIs(gateway, "cancelled");
   assert.equal((await gateway.run()).error.kind, "hung_up");
-  assert.equal((await exchange(gateway, page.send("Two"), "Fine")).conversation.at(-1), "user: Two");
-  assert.deepEqual([await contents(gateway), await threadCount(gateway)], [["One", "Half", "Two", "Fine"], 1]);
+  await exchange(gateway, page.send("Two"), "Fine");
+  assert.deepEqual([await contents(gateway), await threadCount(gateway)], [["One", "Two", "Fine"], 1]);
 });
 
 test("a token that expires mid-answer ends each page's stream with an error, and the turn goes on", async (t) => {

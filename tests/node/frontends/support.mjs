@@ -1,4 +1,5 @@
 // A real gateway on a provider whose every reply the test writes.
+import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startHarness } from "../../harness/drivers/harness.mjs";
 
@@ -75,6 +76,8 @@ export async function startGateway(t, config = "") {
     post,
     restart,
     stopChat: () => post("/v1/ai-sdk/chat/chat-1/stop"),
+    /** Kills the process of the newest lease. */
+    killRuntime: () => process.kill(Number([...harness.log.matchAll(/lease started .* pid=(\d+)/g)].at(-1)[1]), "SIGKILL"),
     /** The newest run. */
     run: async () => (await get("/v1/runs?limit=1")).runs[0],
     crashAndRestart: () => restart("SIGKILL"),

@@ -228,10 +228,12 @@ impl Executor {
     /// Reads what has happened to the run so far, and decides whether it may go on.
     async fn catch_up(&mut self, last_command: u64, stop: Option<Outcome>) -> Result<(), RunError> {
         self.restore().await?;
+        // As of the claim. An answer that has come since then has a response of its own.
+        let has_lost_response = self.crashes > 0 && self.is_tied_now();
         self.take_commands().await?;
         self.rules.last_command = self.rules.last_command.max(last_command);
         stop.into_iter().for_each(|outcome| self.rules.stop(outcome));
-        if self.crashes > 0 && self.is_tied_now() && (self.can_continue || !self.has_begun) {
+        if has_lost_response && (self.can_continue || !self.has_begun) {
             self.rules.stop(Outcome::hung_up());
         } else if self.crashes > MAX_RECOVERIES {
             let why =
