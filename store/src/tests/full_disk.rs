@@ -63,6 +63,8 @@ async fn a_store_opens_on_a_full_disk_with_or_without_a_log() {
     }
     let first = store().await;
     first.admit(queued("a")).await;
+    // A store closes in the background, and its files would make room on the disk then.
+    let mut opened = Vec::new();
     for suffixes in [&["", "-wal"][..], &[""]] {
         let copy = TempDir::new().unwrap();
         for name in suffixes.iter().map(|suffix| format!("{FILE_NAME}{suffix}")) {
@@ -72,12 +74,13 @@ async fn a_store_opens_on_a_full_disk_with_or_without_a_log() {
         let store = Store::open(copy.path()).await.unwrap();
         assert!(store.run(&ada(), "a").await.unwrap().is_some());
         assert_eq!(store.recover_runs(NODE).await.unwrap(), 0);
-        // A small run would fit into the space that the log already has.
+        // A small run could fit into the space that the log already has.
         let large = || NewRun { grant: "x".repeat(1 << 20), ..queued("b") };
         assert!(matches!(store.create_run(large()).await, Err(Error::Full)));
         fs::remove_file(filler).unwrap();
         assert!(matches!(store.create_run(large()).await, Ok(Created::New { .. })));
         first.empty_log().await.unwrap();
+        opened.push(store);
     }
 }
 
