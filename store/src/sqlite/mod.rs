@@ -1,28 +1,25 @@
-//! The store on SQLite: one thread that writes, and a few connections that read beside it.
+//! The store on SQLite: one thread that writes, and two that read beside it.
 
 mod file;
+mod queue;
+mod readers;
 mod transaction;
 mod writer;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rusqlite::Connection;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 
-use self::file::Location;
-use self::transaction::Transaction;
-use self::writer::Writer;
+use self::queue::Queue;
 use crate::{Error, Operation, Result, WriteCounts};
-
-const MAX_READERS: usize = 4;
 
 pub(crate) struct Sqlite {
     /// A database in memory starts it at the first write.
-    writer: OnceCell<Writer>,
+    writer: OnceCell<Queue>,
     /// A database in memory has one connection, so its writer reads too.
-    readers: Option<Arc<Readers>>,
+    readers: Option<Queue>,
     progress: Arc<Progress>,
 }
 
@@ -51,9 +48,8 @@ impl Progress {
 impl Sqlite {
     pub(crate) async fn open(path: PathBuf) -> Result<Self> {
         let progress = Arc::<Progress>::default();
-        let (writer, location) = Writer::start(Some(path), progress.clone()).await?;
-        let turns = Arc::new(Semaphore::new(MAX_READERS));
-        let readers = location.map(|at| Arc::new(Readers { at, idle: Mutex::default(), turns }));
+        let (writer, location) = writer::start(Some(path), progress.clone()).await?;
+        let readers = location.map(|at| readers::start(&at, &progress)).transpose()?;
         Ok(Self { writer: writer.into(), readers, progress })
     }
 
@@ -75,7 +71,7 @@ impl Sqlite {
     }
 
     pub(crate) async fn write<T: Send + 'static>(&self, operation: Operation<T>) -> Result<T> {
-        let start = async || Writer::start(None, self.progress.clone()).await.map(|it| it.0);
+        let start = async || writer::start(None, self.progress.clone()).await.map(|it| it.0);
         self.writer.get_or_try_init(start).await?.run(operation).await
     }
 
@@ -83,46 +79,14 @@ impl Sqlite {
         &self,
         operation: Operation<T>,
     ) -> Result<T> {
-        let Some(readers) = self.readers.clone() else {
+        let Some(readers) = &self.readers else {
             let Some(writer) = self.writer.get() else { return Ok(T::default()) };
             return writer.run(operation).await;
         };
         // An empty write migrates the file if there is room by now.
         let lacks_tables = self.progress.is_outdated.load(Ordering::Relaxed)
             && self.write(Box::new(|_| Ok(()))).await.is_err();
-        let progress = self.progress.clone();
-        let turn = readers.turns.clone().acquire_owned().await.map_err(failed)?;
-        let reading = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            readers.read(operation, &progress)
-        });
-        reading
-            .await
-            .map_err(failed)?
-            .map_err(|error| if lacks_tables { Error::Full } else { error })
-    }
-}
-
-struct Readers {
-    at: Location,
-    idle: Mutex<Vec<Connection>>,
-    turns: Arc<Semaphore>,
-}
-
-impl Readers {
-    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn read<T>(&self, operation: Operation<T>, progress: &Progress) -> Result<T> {
-        let idle = self.idle().pop();
-        let connection = idle.map_or_else(|| self.at.connect_reader(), Ok)?;
-        transaction::run(&connection, "BEGIN")?;
-        let outcome = operation(&mut Transaction::new(&connection, progress));
-        if transaction::run(&connection, "COMMIT").is_ok() {
-            self.idle().push(connection);
-        }
-        outcome
+        readers.run(operation).await.map_err(|error| if lacks_tables { Error::Full } else { error })
     }
 }
 

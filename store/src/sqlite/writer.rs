@@ -2,7 +2,6 @@
 //!
 //! There is no timer: a lone write is committed at once, and a batch is what arrived meanwhile.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,97 +9,42 @@ use std::time::{Duration, Instant};
 use std::{iter, thread};
 
 use rusqlite::Connection;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
 use super::file::{self, Location, LogSpace, Opened};
+use super::queue::{Job, Jobs, Queue, STOPPED};
 use super::transaction::{Transaction, run};
 use super::{Progress, failed};
-use crate::sql::Backend;
-use crate::{Error, Operation, Result};
+use crate::{Error, Result};
 
-const MAX_QUEUED: usize = 1024;
-const QUEUE_WAIT: Duration = Duration::from_secs(30);
 const MAX_BATCH: usize = 256;
 /// A batch takes no more writes after this long, so that its first is not kept waiting.
 const MAX_BATCH_TIME: Duration = Duration::from_millis(50);
 /// The pause after the log could not be emptied, since each try holds up the writes.
 const LOG_RETRY: Duration = Duration::from_secs(2);
-const STOPPED: &str = "the store's writer has stopped";
 
-/// The thread ends when this is dropped and the queue is empty.
-pub(super) struct Writer {
-    queue: mpsc::Sender<Box<dyn Job>>,
-}
-
-impl Writer {
-    /// Without a path, the database is in memory.
-    pub(super) async fn start(
-        path: Option<PathBuf>,
-        progress: Arc<Progress>,
-    ) -> Result<(Self, Option<Location>)> {
-        let (queue, jobs) = mpsc::channel(MAX_QUEUED);
-        let (report, opened) = oneshot::channel();
-        let work = move || match path.map_or_else(file::open_in_memory, file::open) {
-            Ok(Opened { connection, location, is_outdated }) => {
-                progress.is_outdated.store(is_outdated, Relaxed);
-                let _ = report.send(Ok(location.clone()));
-                let log = Log { has_deleted_text: false, next_try: Instant::now() };
-                WriterThread { connection, location, progress, log }.serve(jobs);
-            }
-            Err(error) => drop(report.send(Err(error))),
-        };
-        thread::Builder::new().name("store".into()).spawn(work).map_err(failed)?;
-        Ok((Self { queue }, opened.await.map_err(|_| failed(STOPPED))??))
-    }
-
-    pub(super) async fn run<T: Send + 'static>(&self, operation: Operation<T>) -> Result<T> {
-        let (reply, outcome) = oneshot::channel();
-        self.enqueue(Box::new(Write { operation, outcome: None, reply })).await?;
-        outcome.await.map_err(|_| failed(STOPPED))?
-    }
-
-    async fn enqueue(&self, job: Box<dyn Job>) -> Result<()> {
-        self.queue.send_timeout(job, QUEUE_WAIT).await.map_err(|error| match error {
-            mpsc::error::SendTimeoutError::Timeout(_) => failed("the disk does not keep up"),
-            mpsc::error::SendTimeoutError::Closed(_) => failed(STOPPED),
-        })
-    }
-}
-
-/// A write of any type.
-trait Job: Send {
-    /// Keeps the outcome for [`Self::reply`].
-    fn attempt(&mut self, backend: &mut dyn Backend) -> Result<()>;
-    fn fail(&mut self, error: Error);
-    fn reply(self: Box<Self>);
-}
-
-struct Write<T> {
-    operation: Operation<T>,
-    outcome: Option<Result<T>>,
-    reply: oneshot::Sender<Result<T>>,
-}
-
-impl<T: Send> Job for Write<T> {
-    fn attempt(&mut self, backend: &mut dyn Backend) -> Result<()> {
-        let attempt = catch_unwind(AssertUnwindSafe(|| (self.operation)(backend)));
-        let value = attempt.map_err(|_| failed("a write to the store panicked"))??;
-        self.outcome = Some(Ok(value));
-        Ok(())
-    }
-
-    fn fail(&mut self, error: Error) {
-        self.outcome = Some(Err(error));
-    }
-
-    fn reply(self: Box<Self>) {
-        if let Some(outcome) = self.outcome {
-            let _ = self.reply.send(outcome);
+/// Starts the thread, which ends when the queue is dropped and empty. Without a path, the database
+/// is in memory.
+pub(super) async fn start(
+    path: Option<PathBuf>,
+    progress: Arc<Progress>,
+) -> Result<(Queue, Option<Location>)> {
+    let (queue, jobs) = Queue::new();
+    let (report, opened) = oneshot::channel();
+    let work = move || match path.map_or_else(file::open_in_memory, file::open) {
+        Ok(Opened { connection, location, is_outdated }) => {
+            progress.is_outdated.store(is_outdated, Relaxed);
+            let _ = report.send(Ok(location.clone()));
+            let log = Log { has_deleted_text: false, next_try: Instant::now() };
+            Writer { connection, location, progress, log }.serve(jobs);
         }
-    }
+        Err(error) => drop(report.send(Err(error))),
+    };
+    thread::Builder::new().name("store-writer".into()).spawn(work).map_err(failed)?;
+    Ok((queue, opened.await.map_err(|_| failed(STOPPED))??))
 }
 
-struct WriterThread {
+struct Writer {
     connection: Connection,
     location: Option<Location>,
     progress: Arc<Progress>,
@@ -112,8 +56,8 @@ struct Log {
     next_try: Instant,
 }
 
-impl WriterThread {
-    fn serve(mut self, mut jobs: mpsc::Receiver<Box<dyn Job>>) {
+impl Writer {
+    fn serve(mut self, mut jobs: Jobs) {
         while let Some(first) = jobs.blocking_recv() {
             let mut batch = vec![first];
             let started = Instant::now();

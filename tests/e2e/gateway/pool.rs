@@ -93,8 +93,8 @@ async fn an_idle_child_outlives_retired_threads_but_not_a_killed_gateway() {
     let _client = gateway.connect().await;
     gateway.logged(2, "a child is warm").await;
     let pids = children(gateway.pid);
-    // Main, two workers, the spawner, and the two logs' writers.
-    eventually("the blocking threads to retire", || process::threads(gateway.pid) == 6).await;
+    // Main, two workers, the spawner, the two logs' writers, and the store's writer and two readers.
+    eventually("the blocking threads to retire", || process::threads(gateway.pid) == 9).await;
     assert!(pids.len() == 2 && pids.iter().all(|pid| is_running(*pid)));
 
     process::signal(gateway.pid, Signal::KILL);
