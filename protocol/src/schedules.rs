@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use crate::json::Object;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NewSchedule {
     /// Five fields: minute, hour, day of the month, month and day of the week.
@@ -18,7 +17,6 @@ pub struct NewSchedule {
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct ScheduleChange {
     pub paused: bool,

@@ -83,9 +83,11 @@ mod runs {
     mod parking;
     mod recovery;
     mod refusals;
+    mod schedules;
     mod steering;
     mod storage;
     mod telemetry;
+    mod webhooks;
 }
 
 mod cluster {

@@ -56,6 +56,16 @@ READY = f"{URL}/readyz"
 NOTES = 'profiles.default.toolsets = ["notes"]'
 SCHEDULES = "profiles.default.schedules = true"
 JS_TOKEN = "const token = process.env.JANGATE_TOKEN;"
+# The run ends before the receiver listens, so what that gets is a retry.
+WITH_A_WEBHOOK_DUE = f"""
+import subprocess
+subprocess.run(["bash", "-ec", '''
+    echo whsec_$(openssl rand -base64 32) > webhook-secret
+    echo 'webhooks = [{{url = "http://127.0.0.1:8000/", secret_file = "webhook-secret"}}]' > hooks.toml
+    jangate serve --config hooks.toml &
+    until curl -fs {READY}; do kill -0 $!; sleep 0.1; done
+    curl -fsS -H "Authorization: Bearer $(jangate token --subject ada)" -d '{{"input":"hi"}}' {URL}/v1/runs
+'''], check=True)"""
 
 
 def only_one(tests: str) -> str:
@@ -182,6 +192,13 @@ EXAMPLES = [
         instead=f"{NO_JAN} Only the first of the tests is run.",
     ),
     Example(
+        "docs/schedules.md",
+        "/v1/schedules",
+        ['"timeZone":"Europe/Paris"', '"paused":true', '"schedules":[]'],
+        after='curl -sS -H "$auth" $schedules',
+        gateway="profiles.default.schedules = true",
+    ),
+    Example(
         "docs/sdk-js.md",
         "npm pack",
         ["function"],
@@ -239,6 +256,13 @@ EXAMPLES = [
         after=f"""curl -fsS http://localhost:8000/app.js | grep v1/ai-sdk/chat
                   curl -isS --retry 30 --retry-connrefused -H 'Origin: http://localhost:8000' {URL}/v1/me""",
         serves="http://localhost:8000",
+    ),
+    Example(
+        "docs/webhooks.md",
+        "standardwebhooks",
+        ["run.completed ada run_"],
+        before=WITH_A_WEBHOOK_DUE,
+        fill={"serve_forever": "handle_request"},
     ),
 ]
 

@@ -21,6 +21,16 @@ impl Access {
         Ok(today)
     }
 
+    /// Tells a revocation from the other reasons for which [`Self::honour`] refuses a grant.
+    pub(crate) fn is_revoked(&self, grant: &Grant) -> bool {
+        let today = grant.under(&self.config.get().auth).ok();
+        today.iter().chain([&grant.as_admitted()]).any(
+            |Identity { owner, token_id, actor, .. }| {
+                self.revocations.check(owner, token_id.as_deref(), actor.as_deref()).is_err()
+            },
+        )
+    }
+
     /// Each change may have made [`Self::honour`] refuse a grant: it is a revocation, or a reload.
     pub(crate) fn grant_changes(&self) -> GrantChanges {
         GrantChanges(self.revocations.changes())

@@ -9,6 +9,7 @@ mod links;
 mod recent_tokens;
 mod refresh;
 mod revocations;
+mod schedule_users;
 mod scopes;
 mod token_watch;
 
@@ -31,6 +32,7 @@ use self::recent_tokens::RecentTokens;
 pub(crate) use self::refresh::auth_result;
 use self::revocations::IssuersSinceStart;
 pub(crate) use self::revocations::{Ambiguous, Revocations, Target};
+use self::schedule_users::ScheduleUsers;
 pub(crate) use self::scopes::require_scope;
 pub(crate) use self::token_watch::TokenWatch;
 use crate::clock::since_epoch;
@@ -45,6 +47,7 @@ pub(crate) struct Access {
     pub(crate) revocations: Arc<Revocations>,
     known_users: KnownUsers,
     recent_tokens: RecentTokens,
+    pub(crate) schedule_users: ScheduleUsers,
 }
 
 /// The profile of that name, or the default one, whoever may use it.
@@ -69,7 +72,17 @@ impl Access {
         let (known_users, recent_tokens) = (KnownUsers::new(store), RecentTokens::default());
         let (keys, links) = (watch::Sender::new(Arc::new(keys)), Links::new(since_epoch()));
         let issuers = watch::Sender::new(IssuersSinceStart::new(&config.get().auth));
-        Self { config, keys, issuers, links, revocations, known_users, recent_tokens }
+        let schedule_users = ScheduleUsers::default();
+        Self {
+            config,
+            keys,
+            issuers,
+            links,
+            revocations,
+            known_users,
+            recent_tokens,
+            schedule_users,
+        }
     }
 
     /// The one way from a token to an [`Identity`].
@@ -86,6 +99,7 @@ impl Access {
         identity.token = self.config.get().cluster.url.as_ref().and_then(|_| Secret::new(token));
         let (token_id, actor) = (identity.token_id.as_deref(), identity.actor.as_deref());
         self.revocations.check(&identity.owner, token_id, actor)?;
+        self.schedule_users.note(&identity, &self.config.get());
         Ok(identity)
     }
 

@@ -20,12 +20,15 @@ use crate::quota::{Permit, Quota};
 const PACE_BYTES: usize = 16 * 1024;
 /// A chat's post can be this many times what is held of it, if the rest is earlier images.
 const HISTORIES_PER_POST: usize = 16;
+const MAX_SCHEDULE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum Large {
     /// One JSON-RPC message. Its lease pauses a sender who floods, so no pause is made here.
     Frame,
     Request,
+    /// It is kept for good, and counts towards no limit on storage.
+    Schedule,
     /// A chat's post, which holds the whole conversation.
     History,
 }
@@ -87,6 +90,7 @@ async fn read_counted(
     let (limits, account) = (quota.limits(), quota.account(&caller.owner));
     let (max_bytes, key, bytes_kept_whole) = match kind {
         Large::Frame | Large::Request => (limits.max_frame, ", which is limits.max_frame", None),
+        Large::Schedule => (limits.max_frame.min(MAX_SCHEDULE_BYTES), " for a schedule", None),
         Large::History => {
             let last_message = limits.max_frame.min(limits.max_history / 2);
             (limits.max_history, ", which is limits.max_history", Some(last_message))

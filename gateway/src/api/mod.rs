@@ -15,6 +15,7 @@ mod probes;
 mod problem;
 mod run_routes;
 mod runs;
+mod schedules;
 mod sockets;
 mod state;
 mod streaming;
@@ -69,6 +70,8 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .routes(routes!(runs::control::answer))
         .routes(routes!(runs::control::steer))
         .routes(routes!(runs::control::cancel))
+        .routes(routes!(schedules::create, schedules::list))
+        .routes(routes!(schedules::read, schedules::change, schedules::delete))
         .routes(routes!(threads::list))
         .routes(routes!(threads::read, threads::rename, threads::delete))
         .routes(routes!(chats::ai_sdk_chat))

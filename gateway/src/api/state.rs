@@ -7,6 +7,7 @@ use axum::extract::FromRef;
 use super::ReloadQueue;
 use super::nodes::Forwarder;
 use super::run_routes::RunRoutes;
+use super::schedules::ScheduleRoutes;
 use super::sockets::Sockets;
 use super::streaming::Streamer;
 use crate::access::Access;
@@ -15,13 +16,15 @@ use crate::current_config::CurrentConfig;
 use crate::leases::Leases;
 use crate::pool::Pool;
 use crate::quota::Quota;
-use crate::runs::Runs;
+use crate::runs::{Runs, Schedules, Webhooks};
 use crate::shutdown::Shutdown;
 use crate::tools::HostConnections;
 
 /// What the server builds the routes from.
 pub(crate) struct Layers {
     pub(crate) runs: Arc<Runs>,
+    pub(crate) schedules: Option<Arc<Schedules>>,
+    pub(crate) webhooks: Arc<Webhooks>,
     pub(crate) leases: Arc<Leases>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) tool_hosts: Arc<HostConnections>,
@@ -42,6 +45,7 @@ struct Parts {
     forwarder: Forwarder,
     sockets: Arc<Sockets>,
     run_routes: Arc<RunRoutes>,
+    schedule_routes: Arc<ScheduleRoutes>,
 }
 
 impl ApiState {
@@ -63,7 +67,11 @@ impl ApiState {
             forwarder: forwarder.clone(),
             streamer: Streamer { access: access.clone(), config: config.clone() },
         });
-        Self(Arc::new(Parts { layers, forwarder, sockets, run_routes }))
+        let schedule_routes = Arc::new(ScheduleRoutes {
+            schedules: layers.schedules.clone(),
+            runs: run_routes.clone(),
+        });
+        Self(Arc::new(Parts { layers, forwarder, sockets, run_routes, schedule_routes }))
     }
 }
 
@@ -89,4 +97,6 @@ extractable! {
     Forwarder => forwarder,
     Arc<Sockets> => sockets,
     Arc<RunRoutes> => run_routes,
+    Arc<ScheduleRoutes> => schedule_routes,
+    Arc<Webhooks> => layers.webhooks,
 }

@@ -18,10 +18,12 @@ mod pages;
 mod queueing;
 mod reader;
 mod scheduler;
+mod schedules;
 mod statistics;
 mod stores;
 mod threads;
 mod upkeep;
+mod webhooks;
 
 use std::sync::Arc;
 
@@ -35,8 +37,10 @@ use self::feed::Feeds;
 pub(crate) use self::lookup::ListFilter;
 pub(crate) use self::reader::{OnHangUp, Reader};
 use self::scheduler::Scheduler;
+pub(crate) use self::schedules::{ScheduleError, ScheduleRequest, Schedules};
 pub(crate) use self::statistics::RunStatistics;
 use self::stores::Stores;
+pub(crate) use self::webhooks::Webhooks;
 use crate::access::Access;
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;

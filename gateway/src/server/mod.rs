@@ -27,7 +27,7 @@ use crate::current_config::CurrentConfig;
 use crate::leases::Leases;
 use crate::pool::{Homes, Pool, PoolPlan, StoragePlan, check_storages};
 use crate::quota::Quota;
-use crate::runs::Runs;
+use crate::runs::{Runs, Schedules, Webhooks};
 use crate::shutdown::Shutdown;
 use crate::tasks;
 use crate::telemetry::{METRICS, audit};
@@ -134,6 +134,7 @@ impl Gateway {
             cluster.clone(),
             shutdown.clone(),
         ));
+        let webhooks = Webhooks::start(&runs);
         let (reloads, reload_requests) = ReloadQueue::new();
         let reloader = Reloader {
             sources,
@@ -143,6 +144,7 @@ impl Gateway {
             pool: pool.clone(),
             leases: leases.clone(),
             tool_hosts,
+            webhooks: webhooks.clone(),
             cluster: cluster.clone(),
             draining: shutdown.draining.clone(),
         };
@@ -165,6 +167,8 @@ impl Gateway {
                 quota: quota.clone(),
             },
             routes: ApiState::new(Layers {
+                schedules: Schedules::start(&runs),
+                webhooks,
                 runs,
                 leases: leases.clone(),
                 pool,

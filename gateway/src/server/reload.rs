@@ -24,6 +24,7 @@ use crate::api::{ReloadError, ReloadReport, ReloadRequest};
 use crate::cluster::Cluster;
 use crate::leases::Leases;
 use crate::pool::{Pool, PoolSetup, StoragePlan};
+use crate::runs::Webhooks;
 use crate::telemetry::{METRICS, audit};
 use crate::tools::ToolHosts;
 
@@ -39,6 +40,7 @@ pub(super) struct Reloader {
     pub(super) pool: Arc<Pool>,
     pub(super) leases: Arc<Leases>,
     pub(super) tool_hosts: Arc<ToolHosts>,
+    pub(super) webhooks: Arc<Webhooks>,
     pub(super) cluster: Option<Arc<Cluster>>,
     pub(super) draining: CancellationToken,
 }
@@ -160,6 +162,7 @@ impl Reloader {
         self.tool_hosts.set_groups(config.profiles.values());
         self.leases.set_buffer_limits(&config.limits);
         self.pool.apply(pool);
+        self.webhooks.apply(&config);
 
         let only_in = |one: &Config, other: &Config| {
             one.profiles.keys().filter(|it| !other.profiles.contains_key(*it)).cloned().collect()

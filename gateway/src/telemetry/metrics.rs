@@ -31,6 +31,9 @@ pub(crate) struct Metrics {
     tool_calls: Counters,
     cancellations: Counters,
     refusals: Counters,
+    webhook_attempts: Counters,
+    webhooks_given_up: Counter,
+    schedule_events: Counters,
     reloads: Counters,
     last_reload_successful: Gauge,
     config_loaded_at: Gauge,
@@ -62,6 +65,9 @@ impl Metrics {
             tool_calls: Family::default(),
             cancellations: Family::default(),
             refusals: Family::default(),
+            webhook_attempts: Family::default(),
+            webhooks_given_up: Counter::default(),
+            schedule_events: Family::default(),
             reloads: Family::default(),
             last_reload_successful: Gauge::default(),
             config_loaded_at: Gauge::default(),
@@ -101,6 +107,18 @@ impl Metrics {
     pub(crate) fn reload_failed(&self) {
         self.reloads.get_or_create(&labels([("outcome", "failed")])).inc();
         self.last_reload_successful.set(0);
+    }
+
+    pub(crate) fn webhook_attempted(&self, outcome: &'static str) {
+        self.webhook_attempts.get_or_create(&labels([("outcome", outcome)])).inc();
+    }
+
+    pub(crate) fn webhooks_given_up(&self, count: u64) {
+        self.webhooks_given_up.inc_by(count);
+    }
+
+    pub(crate) fn schedule_event(&self, event: &'static str) {
+        self.schedule_events.get_or_create(&labels([("event", event)])).inc();
     }
 
     pub(super) fn child_leased(&self, profile: &str, waited: Duration) {
@@ -177,6 +195,17 @@ impl Metrics {
             "refusals",
             "Connections, requests and frames refused",
             self.refusals.clone(),
+        );
+        registry.register("webhook_attempts", "Posts of webhooks", self.webhook_attempts.clone());
+        registry.register(
+            "webhooks_given_up",
+            "Webhooks that were never delivered",
+            self.webhooks_given_up.clone(),
+        );
+        registry.register(
+            "schedule_events",
+            "Firings, skipped firings and stopped schedules",
+            self.schedule_events.clone(),
         );
         registry.register("config_reloads", "Reloads of the config", self.reloads.clone());
         for (name, help, gauge) in [

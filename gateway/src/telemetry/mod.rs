@@ -19,6 +19,7 @@ use jangate_protocol::excerpt;
 use jangate_protocol::gateway::{Owner, Refusal};
 use jangate_protocol::jsonrpc::GATEWAY_ERROR;
 use jangate_protocol::rpc::FailureKind;
+use jangate_protocol::schedules::Schedule;
 use serde_json::{Value, json};
 use tracing::{debug, info, warn};
 
@@ -100,6 +101,13 @@ pub(crate) fn note_token_issued(issued: &Identity) {
         "actorTokenId": issued.actor.as_ref().and_then(|actor| actor.token_id.as_deref()),
     });
     audit::record("token_issued", Some(&issued.owner), with_actor(details, issued.acted_by()));
+}
+
+/// For a change that a user has made to a schedule.
+pub(crate) fn note_schedule(event: &str, caller: &Identity, schedule: &Schedule) {
+    let Schedule { schedule_id, profile, .. } = schedule;
+    let details = json!({"schedule": schedule_id, "profile": profile, "tokenId": caller.token_id});
+    audit::record(event, Some(&caller.owner), with_actor(details, caller.acted_by()));
 }
 
 /// For an HTTP request that is malformed, too large or too slow.

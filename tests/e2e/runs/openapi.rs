@@ -91,3 +91,29 @@ async fn the_schemas_of_bodies_take_what_the_routes_take() {
         assert_eq!(api.takes("/v1/runs/{id}/answers", &body), was_read, "{body}: {refusal}");
     }
 }
+
+#[tokio::test]
+async fn the_routes_of_schedules_fit_their_schemas() {
+    let gateway = Setup::new().set("profiles.default.schedules", "true").start().await;
+    let (api, all, one) = (Document::of(&gateway).await, "/v1/schedules", "/v1/schedules/{id}");
+    let send =
+        async |verb, route: &str, body| gateway.request(verb, route, &gateway.token, body).await;
+    let good = json!({"cron": "@yearly", "run": {"input": "x"}});
+    for change in [
+        json!({"timeZone": null}),
+        json!({"timeZone": 1}),
+        json!({"run": {}}),
+        json!({"paused": true}),
+    ] {
+        let body = with(good.clone(), change);
+        assert_eq!(api.takes(all, &body), send("POST", all, body.clone()).await.0 == 201, "{body}");
+    }
+    let made = send("POST", all, good).await;
+    let route = format!("{all}/{}", made.1["scheduleId"].as_str().unwrap());
+    api.assert_gives("post", all, made);
+    api.assert_gives("get", all, send("GET", all, Value::Null).await);
+    api.assert_gives("get", one, send("GET", &route, Value::Null).await);
+    let pause = json!({"paused": true});
+    assert!(api.allows(&api.0["paths"][one]["patch"]["requestBody"], &pause));
+    api.assert_gives("patch", one, send("PATCH", &route, pause).await);
+}

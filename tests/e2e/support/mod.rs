@@ -57,3 +57,9 @@ pub fn conforms(document: &Value, part: &Value, value: &Value) -> bool {
 pub fn kind(error: &Value) -> (i64, &str) {
     (error["code"].as_i64().unwrap(), error["data"]["kind"].as_str().unwrap_or_default())
 }
+
+/// Runs SQL on a stopped gateway's store, to make time pass there. Returns how many rows it changed.
+pub fn edit_records(gateway: &Gateway, sql: &str) -> usize {
+    let records = rusqlite::Connection::open(gateway.data_dir().join("records.sqlite")).unwrap();
+    records.execute(sql, []).unwrap()
+}

@@ -11,7 +11,7 @@ use crate::api::nodes::Forwarder;
 use crate::current_config::CurrentConfig;
 use crate::leases::Leases;
 use crate::pool::{Pool, PoolStatus, ProfileStatus};
-use crate::runs::{RunStatistics, Runs};
+use crate::runs::{RunStatistics, Runs, Webhooks};
 use crate::telemetry::{Gauges, METRICS};
 use crate::tools::HostConnections;
 
@@ -23,9 +23,11 @@ pub(super) async fn scrape(
     State(runs): State<Arc<Runs>>,
     State(pool): State<Arc<Pool>>,
     State(hosts): State<Arc<HostConnections>>,
+    State(webhooks): State<Arc<Webhooks>>,
     State(Forwarder { cluster, .. }): State<Forwarder>,
 ) -> impl IntoResponse {
     let runs = runs.statistics().await;
+    let queued_webhooks = webhooks.count_queued().await;
     let text = METRICS.render(|gauges| {
         add_runs(gauges, runs);
         add_profiles(gauges, &pool.status(), &leases);
@@ -41,6 +43,9 @@ pub(super) async fn scrape(
         gauges.add("tool_replicas", "Registered tool host replicas", replicas);
         let waiting = toolsets.iter().map(|it| it.waiting).sum();
         gauges.add("tool_calls_waiting", "Calls that wait for a replica", waiting);
+        if let Some(count) = queued_webhooks {
+            gauges.add("webhooks_queued", "Webhooks that are not yet delivered", count as usize);
+        }
         if let Some(cluster) = cluster {
             gauges.add("cluster_nodes", "Live nodes, this one included", 1 + cluster.other_nodes());
             gauges.add("valkey_up", "1 while Valkey answers", cluster.is_connected().into());
