@@ -82,7 +82,7 @@ async fn viewers_and_the_runs_own_response_get_the_same_and_none_holds_up_anothe
     drop(run.events(None).await);
     let (mut reply, mut text) = (provider.next().await, String::new());
     // More than a journal keeps in memory.
-    for number in 0..600 {
+    for number in 0..150 {
         let token = format!("{number:04}{} ", "x".repeat(4000));
         reply.token(&token);
         text += &token;

@@ -121,3 +121,38 @@ async fn a_run_that_ends_or_is_cancelled_meanwhile_loses_nothing() {
     assert_eq!(stopped["result"], "half");
     assert_eq!(shown_text(&cancelled.records().await), "half");
 }
+
+#[tokio::test]
+#[ignore = "needs `unshare` and the right to make a user namespace, and takes 20 seconds"]
+async fn after_a_long_wait_a_run_gives_up_its_child_and_its_viewers_and_still_goes_on() {
+    let mut provider = Provider::start().await;
+    let gateway = setup().provider(&provider).start().await;
+    let run = gateway.runs().start(calling(json!({}))).await;
+    let (mut reply, mut viewer) = (provider.next().await, run.events(None).await);
+    let filler = fill(&gateway);
+    reply.token(&long("text"));
+    reply.call(&[("host__t", "{}")]);
+    assert_eq!(viewer.until("error").await["kind"], "no_capacity");
+    until_no_lease(&gateway).await;
+
+    fs::remove_file(filler).unwrap();
+    let answering = async {
+        loop {
+            let request = provider.next().await;
+            // The reply is asked for again if it was its text that could not be stored.
+            match request.conversation().as_array().unwrap().len() {
+                1 => request.call(&[("host__t", "{}")]),
+                _ => request.say("done"),
+            };
+        }
+    };
+    let finishing = async {
+        assert_eq!(run.respond(&run.pending().await, "found").await.0, 200);
+        assert_eq!(run.result().await, "done");
+    };
+    tokio::select! { () = finishing => {}, () = answering => {} }
+    let rest = run.events(Some(viewer.last_id())).await.rest().await;
+    assert_eq!(count(&rest, "tool_request"), 1);
+    let shown = shown_text(viewer.seen.iter().map(|it| &it.1).chain(&rest));
+    assert!(shown == shown_text(&run.records().await));
+}
