@@ -66,12 +66,13 @@ impl Runs {
         }
     }
 
-    /// An executor watches its own grant, so this is for the runs that have none.
+    /// An executor watches its own grant, so this is for the runs that have none. It looks at once, since the
+    /// last process may not have finished, and the config may have changed while no gateway ran.
     async fn enforce_revocations(self: Arc<Self>, mut changes: GrantChanges) {
         loop {
-            changes.changed().await;
             persist(|| self.stop_revoked(&self.stores.ephemeral)).await;
             persist(|| self.stop_revoked(&self.stores.durable)).await;
+            changes.changed().await;
         }
     }
 

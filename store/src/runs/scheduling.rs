@@ -12,7 +12,8 @@ use crate::{Result, Store};
 const BATCH: usize = 256;
 
 impl Store {
-    /// The first ready run of each of up to `limit` users: an urgent one, or else their oldest.
+    /// The first ready run of each of up to `limit` users. One that is stopping comes first, since it
+    /// needs less room than the others, then one that has begun, and then their oldest.
     /// Users are taken in the order of [`Owner::digest`], from the one after `after` and round again.
     /// The cost does not grow with the number of runs.
     pub async fn ready_runs(&self, after: &str, limit: usize) -> Result<Vec<ReadyRun>> {
@@ -104,7 +105,8 @@ impl Store {
 /// One step through the index, to the next user who has a ready run.
 fn first_ready_after(tx: &mut Tx, user_id: &str) -> Result<Option<(String, ReadyRun)>> {
     let sql = "SELECT user_id, id, profile, scope, can_continue, has_begun, is_stopping FROM runs
-               WHERE place = 'ready' AND user_id > $1 ORDER BY user_id, is_urgent DESC, created_at LIMIT 1";
+               WHERE place = 'ready' AND user_id > $1
+               ORDER BY user_id, is_stopping DESC, is_urgent DESC, created_at LIMIT 1";
     let Some((user_id, id, profile, scope, can_continue, has_begun, is_stopping)) =
         tx.query_one::<(String, String, _, _, _, _, _)>(sql, params![user_id])?
     else {

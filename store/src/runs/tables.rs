@@ -50,7 +50,8 @@ pub(crate) const TABLES: &str = "
     CREATE INDEX runs_open_in_thread ON runs (user_id, thread_id, ended_at, created_at)
         WHERE thread_id IS NOT NULL AND ended_at IS NULL;
     CREATE INDEX runs_not_stopping ON runs (id, is_stopping, ended_at) WHERE ended_at IS NULL AND NOT is_stopping;
-    CREATE INDEX runs_ready ON runs (user_id, is_urgent DESC, created_at) WHERE place = 'ready';
+    CREATE INDEX runs_ready ON runs (user_id, is_stopping DESC, is_urgent DESC, created_at)
+        WHERE place = 'ready';
     CREATE INDEX runs_asleep ON runs (wake_at) WHERE wake_at IS NOT NULL;
     CREATE INDEX runs_on_nodes ON runs (needs_a_node) WHERE needs_a_node = TRUE;
     CREATE INDEX runs_ended ON runs (ended_at) WHERE ended_at IS NOT NULL;

@@ -300,7 +300,9 @@ impl Model {
         }
         let first_ready = |user| {
             let ready = kept.iter().filter(|it| it.user == user && it.place == Place::Ready);
-            ready.min_by_key(|it| !(it.has_begun || it.is_stopping)).map(|it| it.id.clone())
+            ready
+                .min_by_key(|it| (!it.is_stopping, !(it.has_begun || it.is_stopping)))
+                .map(|it| it.id.clone())
         };
         let ready: BTreeSet<_> = (0..2).filter_map(first_ready).collect();
         assert_eq!(BTreeSet::from_iter(store.ready().await), ready);

@@ -36,7 +36,7 @@ async fn a_run_that_has_begun_or_is_stopping_goes_before_older_ones() {
     store.begin(queued("begun"), &[], Next::HandOn { is_crash: false }).await;
     store.admit(queued("stopping")).await;
     store.tell("stopping", CommandEffect::Stop).await;
-    for expected in [("begun", true, false), ("stopping", false, true), ("oldest", false, false)] {
+    for expected in [("stopping", false, true), ("begun", true, false), ("oldest", false, false)] {
         let run = store.ready_runs("", 9).await.unwrap().remove(0);
         assert_eq!((run.id.as_str(), run.has_begun, run.is_stopping), expected);
         store.finish(&run.id).await;

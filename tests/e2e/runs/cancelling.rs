@@ -160,3 +160,19 @@ async fn interrupt_replaces_every_open_run_of_the_thread() {
         assert_eq!(questions.collect::<Vec<_>>(), ["/call host__t", "instead"]);
     }
 }
+
+#[tokio::test]
+async fn a_cancel_overtakes_a_run_that_waits_for_room_and_keeps_a_result_that_was_accepted() {
+    let gateway = parking().set("limits.leases_per_user", "1").start().await;
+    let (older, first) = parked(&gateway, calling(json!({}))).await;
+    let (newer, second) = parked(&gateway, calling(json!({"threadId": "t"}))).await;
+    let socket = gateway.connect().await;
+    assert_eq!(older.respond(&first, "one").await.0, 200);
+    assert_eq!(newer.respond(&second, "two").await.0, 200);
+
+    assert_ended(&newer.cancel().await.1, "cancelled", "cancelled");
+    assert_eq!(said(&gateway, "t").await[2], "two");
+    assert_eq!(older.get().await["status"], "queued");
+    drop(socket);
+    assert_eq!(older.result().await, "one");
+}

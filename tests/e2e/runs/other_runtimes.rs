@@ -68,3 +68,11 @@ async fn it_waits_only_as_long_as_a_socket_does() {
     drop(child);
     assert_ended(&run.reaches("failed").await, "failed", "answer_timeout");
 }
+
+#[tokio::test]
+async fn it_is_cancelled_even_if_its_child_dies_of_the_interrupt() {
+    let (_gateway, run, _, mut child) = waiting_on_puppet(parking()).await;
+    let dying = async move { child.expect("turn/interrupt").await };
+    let ((_, ended), _) = tokio::join!(run.cancel(), dying);
+    assert_ended(&ended, "cancelled", "cancelled");
+}

@@ -239,3 +239,29 @@ async fn a_response_goes_on_after_its_childs_death_only_if_it_has_a_key() {
     assert_eq!(streamed(response).await.pop().unwrap()["error"]["kind"], "runtime_exited");
     assert_eq!(said(&gateway, "t").await, json!(["go"]));
 }
+
+#[tokio::test]
+async fn a_timeout_holds_though_the_child_never_read_its_interrupt() {
+    let setup = Setup::new().set("runs.answer_timeout", "3s");
+    let mut scene = Scene::start(Victim::Gateway, setup, calling(json!({}))).await;
+    scene.provider.next().await.call(&[("host__t", "{}")]);
+    let run = scene.run.clone();
+    run.pending().await;
+    process::signal(scene.gateway.child(1).await, Signal::STOP);
+    until_it_says("the timeout", async || run.get().await["pending"] == json!([])).await;
+    scene.crash().await;
+    assert_ended(&run.reaches("failed").await, "failed", "answer_timeout");
+}
+
+#[tokio::test]
+async fn a_parked_run_is_cancelled_if_the_next_start_does_not_honour_its_grant() {
+    let mut gateway = parking().set("auth.act_as", "true").start().await;
+    let app = gateway.token_for("app", &["--scope", "act-as"]).await;
+    let issued = gateway.request("POST", "/v1/tokens", &app, json!({"subject": "alice"})).await.1;
+    let run = gateway.runs_with(issued["token"].as_str().unwrap()).start(calling(json!({}))).await;
+    run.pending().await;
+    until_no_lease(&gateway).await;
+    gateway.change_setup(|setup| setup.set("auth.act_as", "false"));
+    gateway.crash_and_restart().await;
+    assert_ended(&gateway.runs().run(&run.id).reaches("cancelled").await, "cancelled", "revoked");
+}

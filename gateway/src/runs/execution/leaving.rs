@@ -151,7 +151,7 @@ impl Executor {
         if !self.can_continue
             && (self.has_begun || self.has_had_turn && !self.rules.has_checkpoints)
         {
-            return Way::End(Outcome::Failed(why));
+            return Way::End(self.rules.stop.clone().unwrap_or(Outcome::Failed(why)));
         }
         tracing::warn!(run = self.head.id, kind = why.kind, "a run has lost its runtime");
         if self.is_tied_now() {
@@ -169,10 +169,6 @@ impl Executor {
     }
 
     async fn release(&mut self, next: Next) {
-        // The next claim has to know of a stop that this one decided on.
-        if let Some(outcome) = &self.rules.stop {
-            persist(|| self.runs.stop(&self.head.id, outcome.clone())).await;
-        }
         if self.can_continue {
             self.hold_thread().await;
         }
@@ -216,7 +212,7 @@ impl Executor {
                     ended,
                 )
             });
-            self.send_commit(commit);
+            self.send_commit(commit, None);
             match self.finish_commit().await {
                 Some(Committed::Stored { .. }) => {
                     self.note(ended);

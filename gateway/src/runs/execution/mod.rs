@@ -78,6 +78,8 @@ pub(super) struct Executor {
     started: Instant,
     park_after: Duration,
     crashes: u32,
+    /// The number of the run's last command when it was claimed. That may have been absorbed.
+    claimed_command: u64,
     /// The store has the run's beginning, and a checkpoint.
     has_begun: bool,
     can_continue: bool,
@@ -141,7 +143,7 @@ impl Executor {
     }
 
     fn new(runs: &Arc<Runs>, owner: &Owner, claimed: Claimed, grant: Grant) -> Self {
-        let Claimed { head, tie, crashes, age, can_continue, requests, .. } = claimed;
+        let Claimed { head, tie, crashes, age, can_continue, requests, last_command, .. } = claimed;
         let (now, config, feed) = (Instant::now(), runs.config.get(), runs.feeds.open(&head.id));
         feed.begin(
             head.fence,
@@ -172,6 +174,7 @@ impl Executor {
             started: now.checked_sub(age).unwrap_or(now),
             park_after: config.runs.park_after,
             crashes,
+            claimed_command: last_command,
             has_begun: false,
             can_continue,
             has_had_turn: false,
@@ -203,8 +206,7 @@ impl Executor {
     /// Executes a run that the scheduler has claimed.
     pub(super) fn take_over(runs: &Arc<Runs>, owner: &Owner, mut claimed: Claimed, means: Means) {
         let Means { grant, connection, stop } = means;
-        let (setup, input, last_command) =
-            (claimed.setup.take(), claimed.input.take(), claimed.last_command);
+        let (setup, input) = (claimed.setup.take(), claimed.input.take());
         let mut executor = Self::new(runs, owner, claimed, grant);
         executor.has_begun = setup.is_some();
         if executor.crashes > 0 {
@@ -212,7 +214,7 @@ impl Executor {
         }
         let work = setup.map(Work::Begun).or(input.map(Work::Queued));
         runs.shutdown.leases.spawn(async move {
-            let is_caught_up = executor.catch_up(last_command, stop).await;
+            let is_caught_up = executor.catch_up(stop).await;
             let is_hopeless = executor.crashes > MAX_RECOVERIES + MAX_LAST_SAVES
                 || executor.rules.stop.is_some() && !executor.can_continue;
             let leaving = match (is_caught_up, connection.filter(|_| !is_hopeless).zip(work)) {
@@ -226,12 +228,11 @@ impl Executor {
     }
 
     /// Reads what has happened to the run so far, and decides whether it may go on.
-    async fn catch_up(&mut self, last_command: u64, stop: Option<Outcome>) -> Result<(), RunError> {
+    async fn catch_up(&mut self, stop: Option<Outcome>) -> Result<(), RunError> {
         self.restore().await?;
         // As of the claim. An answer that has come since then has a response of its own.
         let has_lost_response = self.crashes > 0 && self.is_tied_now();
         self.take_commands().await?;
-        self.rules.last_command = self.rules.last_command.max(last_command);
         stop.into_iter().for_each(|outcome| self.rules.stop(outcome));
         if has_lost_response && (self.can_continue || !self.has_begun) {
             self.rules.stop(Outcome::hung_up());

@@ -26,7 +26,9 @@ pub(super) enum Asked {
     OfClient,
     /// It is new, and the gateway answers it.
     OfGateway(Reply),
-    /// The journal has it already. With its answer, if the child has yet to get that.
+    /// The journal has it already, and this answer was waiting for the child to ask again.
+    Answered(Reply),
+    /// The journal has it already. With the gateway's answer, if the child needs one.
     Again(Option<Reply>),
 }
 
@@ -97,8 +99,11 @@ impl Requests {
         if !is_new_to_child || self.open.contains_key(id) {
             return Some(Asked::Again(None));
         }
+        if let Some(reply) = self.early.remove(id) {
+            return Some(Asked::Answered(self.sending(reply)));
+        }
         // With no stored answer, it was the gateway that closed the request, and that was lost in a crash.
-        let reply = self.early.remove(id).or(own_reply).unwrap_or_else(|| match is_tool {
+        let reply = own_reply.unwrap_or_else(|| match is_tool {
             true => Reply::Tool(ToolRespondParams::error(id, TOOL_TIMED_OUT)),
             false => Reply::permission(id.into(), false, None),
         });

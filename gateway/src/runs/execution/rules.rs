@@ -68,6 +68,8 @@ pub(super) struct Rules {
     last_journaled_command: u64,
     /// The outcome that the run was told to stop with.
     pub(super) stop: Option<Outcome>,
+    /// The store has a stop, or is being given one.
+    is_stop_stored: bool,
     unstored: Unstored,
     commit_due: Option<Instant>,
     /// The model has answered, or a tool has, since the run was claimed.
@@ -89,6 +91,7 @@ impl Rules {
             last_command: 0,
             last_journaled_command: 0,
             stop: None,
+            is_stop_stored: false,
             unstored: Unstored::default(),
             commit_due: None,
             has_advanced: false,
@@ -160,10 +163,17 @@ impl Rules {
             return;
         }
         let inner = unwrapped(&event);
-        let asked = self.requests.ask(inner, now);
-        if let Some(Asked::Again(reply)) = asked {
-            return self.reply(reply);
-        }
+        let asked = match self.requests.ask(inner, now) {
+            // The client has run this call, so even a turn that is stopping saves the result.
+            Some(Asked::Answered(result @ Reply::Tool(_))) => {
+                let interrupt = self.actions.iter().position(|it| matches!(it, Action::Interrupt));
+                let index = interrupt.unwrap_or(self.actions.len());
+                return self.actions.insert(index, Action::Reply(result));
+            }
+            Some(Asked::Answered(reply)) => return self.reply([reply]),
+            Some(Asked::Again(reply)) => return self.reply(reply),
+            asked => asked,
+        };
         let Some(record) = self.recorder.event(&event) else { return };
         match (asked, inner) {
             (Some(Asked::OfClient), _) => return self.ask_client(inner, record, now),
@@ -225,7 +235,10 @@ impl Rules {
         while self.absorbed_steers < checkpoint.steers && !self.steers.is_empty() {
             self.absorb_steer(0, now);
         }
-        self.unstored.made_progress |= self.has_advanced || checkpoint.waiting;
+        // A wait whose answer is at hand is no progress: it may be that answer which kills the child.
+        let waits_for_client =
+            checkpoint.waiting && self.requests.are_all_open(&checkpoint.pending);
+        self.unstored.made_progress |= self.has_advanced || waits_for_client;
         self.unstored.checkpoint =
             Some((checkpoint.sequence, std::mem::take(&mut checkpoint.data)));
         self.checkpoint = Some((checkpoint, false));
@@ -258,7 +271,10 @@ impl Rules {
                 self.actions.push_back(Action::Steer { command: number, input: input.clone() });
                 self.steers.push_back(Steer { command: number, input, is_accepted: false });
             }
-            Command::Stop(outcome) => self.stop(outcome),
+            Command::Stop(outcome) => {
+                self.is_stop_stored = true;
+                self.stop(outcome);
+            }
         }
     }
 
@@ -288,6 +304,11 @@ impl Rules {
             self.actions.retain(|it| !matches!(it, Action::Reply(Reply::Permission(_))));
             self.actions.push_back(Action::Interrupt);
         }
+    }
+
+    /// A stop that this claim has decided on, once.
+    pub(super) fn take_unstored_stop(&mut self) -> Option<Outcome> {
+        self.stop.clone().filter(|_| !std::mem::replace(&mut self.is_stop_stored, true))
     }
 
     /// Deals with the requests whose time is up.

@@ -48,13 +48,17 @@ impl Executor {
     pub(super) fn start_commit(&mut self, next: Next) {
         let (caps, bytes) = (self.caps(), self.rules.journal.unstored_bytes);
         let take = || self.rules.take_commit(&self.head.id, self.head.fence, caps, next);
-        let commit = block_if_large(bytes, take);
-        self.send_commit(commit);
+        let (commit, stop) = (block_if_large(bytes, take), self.rules.take_unstored_stop());
+        self.send_commit(commit, stop);
     }
 
-    pub(super) fn send_commit(&mut self, commit: Commit) {
-        let (store, commit) = (self.store.clone(), Arc::new(commit));
+    /// `stop` is stored first. A later claim that found only its effects would go on with the run.
+    pub(super) fn send_commit(&mut self, commit: Commit, stop: Option<Outcome>) {
+        let (runs, store, commit) = (self.runs.clone(), self.store.clone(), Arc::new(commit));
         let storing = async move {
+            if let Some(outcome) = stop {
+                persist(|| runs.stop(&commit.id, outcome.clone())).await;
+            }
             let outcome = persist(|| store.commit_run(commit.clone())).await;
             (commit, outcome)
         };
@@ -152,6 +156,7 @@ impl Executor {
             }
             self.rules.command(number, command, Instant::now());
         }
+        self.rules.last_command = self.rules.last_command.max(self.claimed_command);
         Ok(())
     }
 

@@ -224,3 +224,14 @@ fn a_drain_pauses_only_where_nothing_is_open() {
         );
     }
 }
+
+#[test]
+fn a_wait_is_progress_only_if_the_client_has_yet_to_answer() {
+    for (open, is_progress) in [(&["p1"][..], true), (&[], false)] {
+        let mut first = Claim::asking();
+        first.commit();
+        let mut second = Claim::new(1, first.stored, open, Approve::Ask);
+        second.checkpoint(&["p1"], 0);
+        assert_eq!(second.commit().made_progress, is_progress);
+    }
+}
