@@ -30,7 +30,7 @@ a replay runs only what is still pending:
     - startRun: >-
         /call dispatch_subagent {"subagents": [
         {"agent": "general", "task": "/call host__quick {}"}, {"agent": "general", "task": "/call host__slow {}"}]}
-      with: { subagents: true, tools: [quick, slow] }
+      with: { subagents: true, tools: [quick, slow], approve: ask }
       as: run
     # This process has only one of the tools, and leaves the other's prompt open.
     - { getRun: $run.id, with: { tools: [quick] } }
@@ -44,7 +44,7 @@ a replay runs only what is still pending:
     - { calls: slow, is: { length: 1 } }
     - { calls: refuse, is: [] }
 
-with no permission handler, only an actuator waits for a person:
+with no permission handler, `approve` decides:
   runs: {}
   callbacks:
     plain: { returns: ran }
@@ -52,14 +52,16 @@ with no permission handler, only an actuator waits for a person:
   steps:
     - { startRun: "/call host__plain {}", with: { tools: [plain, act] } }
     - { runResult: ~, is: { text: ran } }
-    - { startRun: "/call host__act {}", with: { tools: [plain, act] } }
+    # A prompt that was meant for a person is left to one.
+    - { startRun: "/call host__plain {}", with: { tools: [plain], approve: ask } }
     - { runResult: ~, background: true, as: ending }
-    - { wait: ~, as: asked }
-    - { answer: $asked.pending.0.request_id, with: { decision: allow_once } }
-    - { await: ending, is: { text: acted } }
+    - follow:
+    - { readUntil: permission_request, as: asked }
+    - { answer: $asked.request_id, with: { decision: deny, reason: not today } }
+    - { await: ending, is: { text: { match: not today } } }
     - { startRun: "/call host__act {}", with: { tools: [act], approve: true } }
     - { runResult: ~, is: { text: acted } }
-    - { startRun: "/call host__act {}", with: { tools: [act], approve: false } }
+    - { startRun: "/call host__act {}", with: { tools: [act] } }
     - { runResult: ~, is: { text: { lacks: acted } } }
 
 a prompt or a call that another device answers is withdrawn:

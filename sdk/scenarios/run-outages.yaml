@@ -146,7 +146,7 @@ a token that expires is replaced, and without another the run still goes on:
     - { token: [], as: lasting }
     - { token: [--ttl, 4s], as: short }
     - runs: { token: $short }
-    - { startRun: "/call host__act {}", with: { tools: [act] }, as: run }
+    - { startRun: "/call host__act {}", with: { tools: [act], approve: ask }, as: run }
     # The look-up and the stream get the short token. So does the next try, as from a stale cache.
     - runs: { token: $short, uses: 3, refresh: lasting }
     - getRun: $run.id

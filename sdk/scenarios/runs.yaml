@@ -66,11 +66,11 @@ runs are listed by page, and the inbox has those that wait:
   callbacks: &acting
     act: { capability: actuator, returns: acted }
   steps:
-    - { startRun: "/call host__act {}", with: { tools: [act] }, as: a }
+    - { startRun: "/call host__act {}", with: { tools: [act], approve: ask }, as: a }
     - wait:
     - { startRun: done, as: b }
     - wait:
-    - { startRun: "/call host__act {}", with: { tools: [act] }, as: c }
+    - { startRun: "/call host__act {}", with: { tools: [act], approve: ask }, as: c }
     - wait:
     - { listRuns: { limit: 2 }, as: page, is: { runs: [{ id: $c.id }, { id: $b.id }] } }
     - { listRuns: { limit: 2, cursor: $page.nextCursor }, is: { runs: [{ id: $a.id }], nextCursor: null } }
@@ -85,7 +85,7 @@ prompts and calls are answered by hand, and the first answer wins:
   runs: {}
   callbacks: *acting
   steps:
-    - { startRun: '/call host__act {"n": 1}', with: { tools: [act] } }
+    - { startRun: '/call host__act {"n": 1}', with: { tools: [act], approve: ask } }
     - { wait: ~, as: asked, is: { status: waiting } }
     - { answer: nobody-asked, with: { decision: allow_once }, fails: { code: 400 } }
     - { answer: $asked.pending.0.request_id, with: { decision: allow_once } }
@@ -96,7 +96,7 @@ prompts and calls are answered by hand, and the first answer wins:
     - follow:
     - { records: tool_result, is: [{ is_error: true }] }
 
-    - { startRun: "/call host__act {}", with: { tools: [act] } }
+    - { startRun: "/call host__act {}", with: { tools: [act], approve: ask } }
     - { wait: ~, as: asked }
     - { answer: $asked.pending.0.request_id, with: { decision: deny, reason: not today } }
     - { runResult: ~, is: { text: { match: not today } } }
@@ -129,7 +129,7 @@ a refusal is not tried again:
     - { getRun: run_00000000000000000000000000000000, fails: { kind: unknown_run, code: 404 } }
     - { getRun: "../me?x", fails: { code: 404 } }
     - { startRun: hi, with: { profile: none }, fails: { kind: forbidden } }
-    - { startRun: "/call host__act {}", with: { tools: [act] }, as: first }
+    - { startRun: "/call host__act {}", with: { tools: [act], approve: ask }, as: first }
     - wait:
     - { startRun: hi, with: { threadId: $first.state.threadId }, fails: { kind: busy, code: 409 } }
     - { startRun: next, with: { threadId: $first.state.threadId, onBusy: enqueue }, is: { state: { status: queued } } }

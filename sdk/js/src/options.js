@@ -72,7 +72,7 @@
  * @typedef {object} RunParams
  * @property {string} [profile]
  * @property {number} [maxSteps]
- * @property {boolean | "ask"} [approve] The answer to every prompt. The default is "ask" with handlers, and otherwise false.
+ * @property {boolean | "ask"} [approve] The answer to every prompt. The default is "ask" with `onPermission`, and otherwise false.
  * @property {Record<string, unknown>} [metadata]
  * @property {OnBusy} [onBusy]
  */

@@ -2,7 +2,7 @@
 
 import { deliver, findAdvertised } from "./tools.js";
 
-/** @import { Handlers, Tools } from "./options.js" */
+/** @import { Handlers } from "./options.js" */
 /** @import { Decision, PermissionRequest, PermissionRespondParams } from "./wire.js" */
 
 const NO_HANDLER = "this call needs approval, and the client has no onPermission handler to give it";
@@ -23,12 +23,6 @@ export async function answerPrompt(handlers, request, signal, respond) {
   return refusal && reason !== undefined ? deliver(() => respond({ requestId, decision }), signal) : refusal;
 }
 
-/** The app's own tools need no handler, unless they are actuators. @param {Tools} tools @param {PermissionRequest} request */
-export async function isAllowedByDefault(tools, request) {
-  const own = await findAdvertised(tools, request.tool_name ?? "");
-  return own !== undefined && own.capability !== "actuator";
-}
-
 /**
  * Denies the call unless the handler gives one of the answers that allow it.
  * @param {Handlers} handlers
@@ -38,7 +32,10 @@ export async function isAllowedByDefault(tools, request) {
  */
 async function decide({ tools = {}, onPermission }, request, signal) {
   try {
-    if (!onPermission) return (await isAllowedByDefault(tools, request)) ? { decision: "allow_once" } : { decision: "deny", reason: NO_HANDLER };
+    if (!onPermission) {
+      const own = await findAdvertised(tools, request.tool_name ?? "");
+      return own && own.capability !== "actuator" ? { decision: "allow_once" } : { decision: "deny", reason: NO_HANDLER };
+    }
     const choice = await onPermission(request, { signal });
     if (choice === true) return { decision: "allow_once" };
     if (choice === "allow_once" || choice === "allow_always") return { decision: choice };

@@ -9,8 +9,8 @@ export function runBody(input, { tools, onPermission, outputSchema, outputJsonSc
   return {
     ...options,
     input,
-    // Otherwise the gateway would deny each prompt before a handler saw it.
-    approve: approve ?? (tools || onPermission ? "ask" : undefined),
+    // Otherwise the gateway would settle each prompt before the handler saw it.
+    approve: approve ?? (onPermission ? "ask" : undefined),
     tools: tools && declare(tools),
     outputSchema: jsonSchemaOf({ outputSchema, outputJsonSchema }),
   };

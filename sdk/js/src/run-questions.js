@@ -1,5 +1,5 @@
 import { JangateError } from "./errors.js";
-import { answerPrompt, isAllowedByDefault } from "./permissions.js";
+import { answerPrompt } from "./permissions.js";
 import { answerCall, deliver, findDeclared, idempotencyKeyOf, runCall, runInherited } from "./tools.js";
 
 /** @import { RunAnswer, RunHandlers } from "./options.js" */
@@ -136,10 +136,7 @@ export class RunQuestions {
     const { tools = {}, onPermission } = this.#handlers;
     const unsent = this.#unsent.get(id);
     if (this.#unsent.delete(id)) return deliver(() => respond(unsent), signal);
-    if (question.type === "permission_request") {
-      const isOurs = onPermission || (await isAllowedByDefault(tools, question).catch(() => false));
-      return isOurs ? answerPrompt(this.#handlers, question, signal, respond) : undefined;
-    }
+    if (question.type === "permission_request") return onPermission && answerPrompt(this.#handlers, question, signal, respond);
     if (!findDeclared(tools, question.tool_name)) return;
     const context = { signal, idempotencyKey: idempotencyKeyOf(question, this.#run.id) };
     const outcome = await (this.#inherited.has(id) ? runInherited : runCall)(tools, question, context);

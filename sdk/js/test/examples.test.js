@@ -44,7 +44,7 @@ test("inbox.mjs asks about each approval, and answers it", async (t) => {
   const gateway = await startGateway(t);
   const env = { JANGATE_URL: gateway.url, JANGATE_TOKEN: gateway.token() };
   const tools = { act: { capability: "actuator", run: () => "acted" } };
-  const run = await new Runs({ url: gateway.url, token: env.JANGATE_TOKEN }).start(call("act"), { tools });
+  const run = await new Runs({ url: gateway.url, token: env.JANGATE_TOKEN }).start(call("act"), { tools, approve: "ask" });
   await run.wait();
   const asking = promisify(execFile)(process.execPath, ["examples/inbox.mjs"], { env, timeout: 15_000 });
   asking.child.stdin.end("y\n");

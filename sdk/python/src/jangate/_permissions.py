@@ -42,10 +42,7 @@ async def answer_prompt(
     prompt: PermissionPrompt,
     request: Request,
 ) -> None:
-    if handler:
-        decision = await _ask(handler, prompt)
-    else:
-        decision = "allow_once" if is_allowed_by_default(tools, prompt) else _NO_HANDLER
+    decision = await _ask(handler, prompt) if handler else _by_default(tools, prompt)
     answer = {"requestId": prompt["request_id"]}
     if isinstance(decision, Denial):
         reason, decision = str(decision.reason), "deny"
@@ -59,10 +56,9 @@ async def answer_prompt(
         log.info("a permission prompt was not answered: %s", error)
 
 
-def is_allowed_by_default(tools: dict[str, Tool], prompt: PermissionPrompt) -> bool:
-    """The app's own tools need no handler, unless they are actuators."""
+def _by_default(tools: dict[str, Tool], prompt: PermissionPrompt) -> Decision | Denial:
     allowed = {it.advertised_name for it in tools.values() if it.capability != "actuator"}
-    return prompt.get("tool_name") in allowed
+    return "allow_once" if prompt.get("tool_name") in allowed else _NO_HANDLER
 
 
 async def _ask(handler: PermissionHandler, prompt: PermissionPrompt) -> Decision | Denial:

@@ -10,7 +10,7 @@ from ._calls import Handlers
 from ._errors import JangateError
 from ._http import Http
 from ._link import Frame, Params
-from ._permissions import PermissionPrompt, answer_prompt, is_allowed_by_default
+from ._permissions import PermissionPrompt, answer_prompt
 from .wire.runs import Output as RunRecord
 from .wire.runs import Run as RunState
 
@@ -148,8 +148,8 @@ class RunCalls:
                 await respond("", unsent)
         # What no handler here is for stays open, for a person or another process.
         elif event["type"] == "permission_request":
-            prompt = cast(PermissionPrompt, event)
-            if self._on_permission or is_allowed_by_default(self._tools, prompt):
+            if self._on_permission:
+                prompt = cast(PermissionPrompt, event)
                 await answer_prompt(self._tools, self._on_permission, prompt, respond)
         elif event["tool_name"] in self._tools:
             params, is_old = {**self._ids, "event": event}, request_id in self._inherited

@@ -24,7 +24,7 @@ class RunOptions(TypedDict, total=False):
     toolsets: Sequence[str] | None
     settings: ModelSettings | None
     max_steps: int | None
-    # The answer to every prompt. The default is "ask" with handlers, and otherwise False.
+    # The answer to every prompt. The default is "ask" with `on_permission`, and otherwise False.
     approve: bool | Literal["ask"] | None
     metadata: dict[str, Any] | None
     on_busy: OnBusy | None
@@ -39,8 +39,8 @@ def run_body(
     has_prompt_handler: bool = False,
 ) -> dict[str, Any]:
     body = {"input": input, **wire_params(options, RunOptions.__optional_keys__, "run options")}
-    if tools is not None or has_prompt_handler:
-        # Otherwise the gateway would deny each prompt before a handler saw it.
+    if has_prompt_handler:
+        # Otherwise the gateway would settle each prompt before the handler saw it.
         body.setdefault("approve", "ask")
     if tools is not None:
         body["tools"] = declarations(tools)
