@@ -86,6 +86,7 @@ mod runs {
     mod schedules;
     mod steering;
     mod storage;
+    mod stored_sample;
     mod telemetry;
     mod webhooks;
 }

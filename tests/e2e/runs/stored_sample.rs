@@ -1,0 +1,51 @@
+//! Runs that an earlier build stored, restored at another path and finished by this one.
+
+use std::fs;
+
+use super::common::*;
+use crate::support::*;
+
+/// Later builds may add keys.
+#[track_caller]
+fn assert_each_includes(now: &Value, then: &Value) {
+    let (now, then) = (now.as_array().unwrap(), then.as_array().unwrap());
+    assert_eq!(now.len(), then.len(), "{now:?}");
+    now.iter().zip(then).for_each(|(now, then)| assert_includes(now, then));
+}
+
+#[tokio::test]
+async fn a_version_2_store_opens_whole_and_its_open_runs_complete() {
+    let sample = in_repository("tests/formats/runs-v2");
+    let read = |name: &str| fs::read_to_string(sample.join(name)).unwrap();
+    let answers: Value = serde_json::from_str(&read("answers.json")).unwrap();
+    let setup = Setup::new().config(&read("jangate.toml"));
+    let (from, to) = (sample.join("data"), setup.home.path().join(".local/share/jangate"));
+    for file in files(&from) {
+        let copy = to.join(file.strip_prefix(&from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(file, copy).unwrap();
+    }
+    let gateway = setup.set("server.data_dir", to.to_str().unwrap()).start().await;
+    let runs = gateway.runs();
+    let [ended, parked, queued] =
+        ["ended", "parked", "queued"].map(|name| runs.run(answers["runs"][name].as_str().unwrap()));
+
+    assert_each_includes(&runs.list("").await["runs"], &answers["reads"]["/v1/runs"]["runs"]);
+    assert_each_includes(&json!(ended.records().await), &answers["records"]);
+
+    assert_eq!(parked.decide(&parked.pending().await, "allow_once").await.0, 200);
+    let call = parked.pending().await;
+    assert_eq!(call["type"], "tool_request");
+    assert_eq!(parked.respond(&call, "Refunded A1").await.0, 200);
+    parked.result().await;
+    assert_eq!(count(&parked.records().await, "permission_request"), 1);
+    assert_eq!(queued.result().await, "thank you");
+
+    let saved = messages(&gateway, "orders").await;
+    let given = saved.iter().filter(|it| it["role"] != "assistant").map(|it| &it["content"]);
+    let call = r#"/call host__refund {"order": "A1"}"#;
+    assert_eq!(
+        given.collect::<Vec<_>>(),
+        ["hello", call, "Refunded A1", "and be brief", "thank you"]
+    );
+}
