@@ -115,8 +115,15 @@ fn declarations(list: &RawValue) -> Result<Vec<ToolDeclaration>, String> {
 }
 
 impl Prompt {
-    /// Refuses an input that no runtime would take.
+    /// Refuses what no runtime would take.
     pub fn check_input(&self) -> Result<(), String> {
+        let SessionStart { ephemeral, thread_id, system_prompt, .. } = &self.session;
+        if *ephemeral && thread_id.is_some() {
+            return Err("an ephemeral session has no thread; leave out threadId".into());
+        }
+        if matches!(system_prompt, Setting::Given(Some(text)) if text.trim().is_empty()) {
+            return Err("systemPrompt must not be blank".into());
+        }
         let content = self.turn.input.content.as_ref();
         content.map_or(Ok(()), Content::check_as_input).map_err(|why| why.to_string())
     }

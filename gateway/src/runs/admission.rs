@@ -10,7 +10,7 @@ use jangate_adapters::stream_json::{self, Prompt};
 use jangate_auth::Identity;
 use jangate_config::Profile;
 use jangate_lease::frame::Members;
-use jangate_lease::policy::{check_options, frontend_tools};
+use jangate_lease::policy::{check_options, check_values, frontend_tools};
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use jangate_protocol::jsonrpc::{METHOD_NOT_FOUND, RpcError};
 use jangate_protocol::rpc::method;
@@ -341,14 +341,19 @@ impl Runs {
         input: Box<T>,
         bytes: usize,
         options: fn(&T) -> String,
-    ) -> Result<Box<T>, Refusal> {
+    ) -> Result<Box<T>, RunError> {
         let profile = profile.clone();
-        let check = move || match Members::of(&options(&input).into()) {
-            Ok(options) => check_options(&profile, &options).map(|()| input),
-            Err(_) => Ok(input),
+        let check = move || -> Result<Box<T>, RunError> {
+            if let Ok(options) = Members::of(&options(&input).into()) {
+                check_options(&profile, &options)?;
+                check_values(&options).map_err(RunError::Invalid)?;
+            }
+            Ok(input)
         };
-        let checked = self.quota.work_queue(&identity.owner).run(bytes, check).await;
-        checked.map_err(|refusal| identity.attribute(refusal))
+        match self.quota.work_queue(&identity.owner).run(bytes, check).await {
+            Err(RunError::Refused(refusal)) => Err(identity.attribute(refusal).into()),
+            checked => checked,
+        }
     }
 
     pub(super) fn check_turn(&self, identity: &Identity) -> Result<(), Refusal> {

@@ -18,6 +18,7 @@ use super::admission::{Admitted, on_hang_up};
 use super::commands::StoredCommand;
 use super::stores::is_ephemeral;
 use super::{Caller, RunError, Runs};
+use crate::access::require_scope;
 use crate::leases::{A_TURN, check_methods};
 use crate::telemetry::TraceParent;
 use crate::telemetry::runs::{AdmissionSpan, RunAction, note_action};
@@ -99,6 +100,13 @@ impl Runs {
         on_busy: OnBusy,
         body: Bytes,
     ) -> Result<bool, RunError> {
+        // Profiles can share a storage, and stopping another one's run needs that one's scope.
+        if let (OnBusy::Interrupt, Some(thread_id)) = (on_busy, &run.thread_id) {
+            let (store, storage) = (&self.stores.durable, Some(run.storage.as_str()));
+            for open in store.open_runs_of_thread(&identity.owner, storage, thread_id).await? {
+                require_scope(identity, open.scope.as_deref())?;
+            }
+        }
         // A new thread is named now, so that more runs can be queued behind this one.
         if !is_ephemeral(&run.id) {
             run.thread_id.get_or_insert_with(|| uuid::Uuid::new_v4().to_string());

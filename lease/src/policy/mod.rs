@@ -19,12 +19,14 @@ use jangate_protocol::tools::{Capability, ToolDeclaration, declared_name};
 use serde::Deserialize;
 
 pub use self::client_kind::ClientKind;
-pub use self::options::check_options;
+pub use self::options::{check_options, check_values};
 pub use self::project::{Project, Workspace};
 use crate::frame::{ClientFrame, Members, NamesSession, Spliced};
 use crate::sessions::{SessionChange, Sessions};
 use crate::toolsets::{SessionTools, Toolsets};
 use crate::{Quota, SessionPermit};
+
+const BLANK_MODEL: &str = "model must not be blank";
 
 /// All that decides what a lease's client may do.
 pub struct Policy {
@@ -178,7 +180,7 @@ impl Policy {
 
     fn check_model(&self, model: &str) -> Result<(), RpcError> {
         if model.trim().is_empty() {
-            return Err(RpcError::invalid_params("model must not be blank"));
+            return Err(RpcError::invalid_params(BLANK_MODEL));
         }
         Ok(check_model(&self.profile, model)?)
     }

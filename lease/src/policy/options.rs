@@ -7,7 +7,8 @@ use jangate_protocol::tools::{MAX_HOST_TOOLS, ToolDeclaration};
 use jangate_protocol::{excerpt, json};
 use serde_json::value::RawValue;
 
-use super::{MAX_QUOTED_BYTES, check_model, declared_frontend_tools, forbid};
+use super::project::folder_names;
+use super::{BLANK_MODEL, MAX_QUOTED_BYTES, check_model, declared_frontend_tools, forbid};
 use crate::frame::{Members, Spliced};
 
 /// Saved beside a `systemPrompt` that came from a chat's system messages.
@@ -31,6 +32,16 @@ pub(super) const SESSION_KEYS: [&str; 12] = [
 /// A value of the wrong type passes, and is refused by whatever reads it.
 pub fn check_options(profile: &Profile, options: &Members) -> Result<(), Refusal> {
     options.0.keys().try_for_each(|key| check_option(profile, options, key))
+}
+
+/// Refuses the values that a lease would refuse under any profile, for a caller who has no lease yet.
+pub fn check_values(options: &Members) -> Result<(), String> {
+    let text = |key: &str| options.get::<String>(key).map_err(|error| error.message);
+    folder_names(&text("cwd")?.unwrap_or_default())?;
+    match text("model")? {
+        Some(model) if model.trim().is_empty() => Err(BLANK_MODEL.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Lays the options that the client `asked` for over a thread's saved ones. A profile can change

@@ -13,32 +13,36 @@ pub struct Workspace(pub PathBuf);
 impl Workspace {
     /// Maps a client's `cwd`, absolute or not, to a folder beneath this one.
     pub(super) fn project(&self, cwd: Option<&str>) -> Result<Project, String> {
-        let cwd = cwd.unwrap_or_default();
-        let mut names: Vec<String> = cwd
-            .split(['/', '\\'])
-            .filter(|name| !matches!(*name, "" | "."))
-            .map(String::from)
-            .collect();
-        if cwd.len() > MAX_CWD_BYTES
-            || names.len() > MAX_CWD_DEPTH
-            || names.iter().any(|name| name.len() > MAX_NAME_BYTES)
-        {
-            return Err(format!(
-                "cwd is too long: the limits are {MAX_CWD_BYTES} bytes, {MAX_CWD_DEPTH} folders \
-                 and {MAX_NAME_BYTES} bytes a name"
-            ));
-        }
-        if cwd.chars().any(char::is_control) {
-            return Err("cwd must not have control characters".into());
-        }
-        if let Some(name) = names.iter().find(|it| *it == ".." || it.eq_ignore_ascii_case(".jan")) {
-            return Err(format!("cwd must not go through `{name}`"));
-        }
-        if names.is_empty() {
-            names.push(DEFAULT_PROJECT.into());
-        }
+        let names = folder_names(cwd.unwrap_or_default())?;
         Ok(Project { workspace: self.0.clone(), names })
     }
+}
+
+pub(super) fn folder_names(cwd: &str) -> Result<Vec<String>, String> {
+    let mut names: Vec<String> = cwd
+        .split(['/', '\\'])
+        .filter(|name| !matches!(*name, "" | "."))
+        .map(String::from)
+        .collect();
+    if cwd.len() > MAX_CWD_BYTES
+        || names.len() > MAX_CWD_DEPTH
+        || names.iter().any(|name| name.len() > MAX_NAME_BYTES)
+    {
+        return Err(format!(
+            "cwd is too long: the limits are {MAX_CWD_BYTES} bytes, {MAX_CWD_DEPTH} folders \
+             and {MAX_NAME_BYTES} bytes a name"
+        ));
+    }
+    if cwd.chars().any(char::is_control) {
+        return Err("cwd must not have control characters".into());
+    }
+    if let Some(name) = names.iter().find(|it| *it == ".." || it.eq_ignore_ascii_case(".jan")) {
+        return Err(format!("cwd must not go through `{name}`"));
+    }
+    if names.is_empty() {
+        names.push(DEFAULT_PROJECT.into());
+    }
+    Ok(names)
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -8,6 +8,8 @@ use crate::sql::{Tx, params};
 use crate::{Result, Store};
 
 const MAX_UNABSORBED: u64 = 256;
+/// A claimer reads all of a run's commands into memory.
+const MAX_UNABSORBED_BYTES: u64 = 8 << 20;
 
 impl Store {
     /// Adds a command to an open run, and makes the run ready if it is asleep.
@@ -38,10 +40,12 @@ fn add(tx: &mut Tx, id: &str, NewCommand { body, effect, caps }: &NewCommand) ->
             return Ok(refusal);
         }
     }
-    let sql = "SELECT count(*) FROM run_commands WHERE run_id = $1";
-    let unabsorbed: u64 = tx.query_one(sql, params![id])?.unwrap_or_default();
+    // Steers wait for the answer, so they must never keep it out. Each request has only one answer.
+    if matches!(effect, CommandEffect::Steer) && has_backlog(tx, id)? {
+        return Ok(Commanded::TooMany);
+    }
     let room = Room::find(tx, &run.user_id, id, *caps, row_bytes(body))?;
-    if unabsorbed >= MAX_UNABSORBED || room.is_lacking {
+    if room.is_lacking {
         return Ok(Commanded::TooMany);
     }
     room.make(tx)?;
@@ -61,6 +65,13 @@ fn add(tx: &mut Tx, id: &str, NewCommand { body, effect, caps }: &NewCommand) ->
         run.move_to(Place::Ready);
     }
     run.save(tx).map(|()| Commanded::Added)
+}
+
+fn has_backlog(tx: &mut Tx, id: &str) -> Result<bool> {
+    let sql = "SELECT count(*), CAST(coalesce(sum(octet_length(body)), 0) AS BIGINT)
+               FROM run_commands WHERE run_id = $1";
+    let (count, bytes) = tx.query_one::<(u64, u64)>(sql, params![id])?.unwrap_or_default();
+    Ok(count >= MAX_UNABSORBED || bytes >= MAX_UNABSORBED_BYTES)
 }
 
 impl RunRow {

@@ -176,7 +176,7 @@ pub enum Commanded {
     UnknownRequest(String),
     /// The run has ended, is stopping, or is gone.
     TooLate,
-    /// It has 256 commands that are not absorbed, or its user is over [`Caps::bytes`].
+    /// Its user is over [`Caps::bytes`], or a steer finds 256 commands, or 8 MiB, that are not absorbed.
     TooMany,
 }
 

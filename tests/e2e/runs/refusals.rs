@@ -33,6 +33,12 @@ async fn a_bad_body_starts_no_run_even_if_that_would_only_queue() {
         (json!({"tools": [{"description": "no name"}]}), 400, "name"),
         (json!({"tools": [read_tool("t"), read_tool("t")]}), 400, "`t`"),
         (json!({"threadId": "a\nb"}), 400, "control"),
+        (json!({"cwd": "a/../b"}), 400, "`..`"),
+        (json!({"cwd": "x".repeat(256)}), 400, "too long"),
+        (json!({"cwd": "x".repeat(1 << 20)}), 400, "too long"),
+        (json!({"model": " "}), 400, "blank"),
+        (json!({"systemPrompt": " "}), 400, "blank"),
+        (json!({"ephemeral": true, "threadId": "t"}), 400, "threadId"),
         (json!({"maxSteps": 0}), 400, "maxSteps"),
         (json!({"outputSchema": 5}), 400, "outputSchema"),
         (json!({"backround": true}), 400, "backround"),
@@ -177,4 +183,51 @@ async fn a_profile_can_forbid_a_runs_tools_and_steering() {
     assert_has(assert_refused(run.steer("x").await, 403, "forbidden"), "turn/steer");
     run.respond(&request, "answers need no method").await;
     assert_eq!(run.result().await, "answers need no method");
+}
+
+#[tokio::test]
+async fn a_run_with_a_bad_option_interrupts_nothing() {
+    let gateway = parking().start().await;
+    let (run, request) = parked(&gateway, calling(json!({"threadId": "t"}))).await;
+    for is_background in [false, true] {
+        for bad in [json!({"cwd": ".."}), json!({"model": ""}), json!({"systemPrompt": ""})] {
+            let body = json!({"input": "x", "threadId": "t", "onBusy": "interrupt"});
+            let body = with(with(body, bad), json!({"background": is_background}));
+            assert_refused(gateway.runs().post(body).await, 400, "invalid_request");
+        }
+    }
+    run.respond(&request, "undisturbed").await;
+    assert_eq!(run.result().await, "undisturbed");
+}
+
+#[tokio::test]
+async fn interrupting_a_run_through_a_shared_storage_needs_its_scope() {
+    let config = "[profiles.default]\nstorage = 'one'\n\
+                  [profiles.staff]\nscope = 'staff'\nstorage = 'one'";
+    let gateway = parking().config(config).start().await;
+    let staff = gateway.runs_with(&gateway.token_for("alice", &["--scope", "staff"]).await);
+    let run = staff.start(calling(json!({"profile": "staff", "threadId": "t"}))).await;
+    run.pending().await;
+    let body = json!({"input": "instead", "threadId": "t", "onBusy": "interrupt"});
+    for is_background in [false, true] {
+        let body = with(body.clone(), json!({"background": is_background}));
+        assert_has(assert_refused(gateway.runs().post(body).await, 403, "forbidden"), "staff");
+    }
+    assert_eq!(run.get().await["status"], "waiting");
+    assert_eq!(staff.start(body).await.result().await, "instead");
+    assert_ended(&run.get().await, "cancelled", "replaced");
+}
+
+#[tokio::test]
+async fn steers_are_bounded_in_number_and_size_and_never_keep_out_the_answer() {
+    let gateway = parking().without_rates().start().await;
+    for (steer, room) in [("x".to_owned(), 256), ("x".repeat(4 << 20), 2)] {
+        let (run, request) = parked(&gateway, calling(json!({}))).await;
+        for _ in 0..room {
+            assert_eq!(run.steer(&steer).await.0, 202);
+        }
+        assert_has(assert_refused(run.steer("x").await, 429, "quota_exceeded"), "steers");
+        assert_eq!(run.respond(&request, "at last").await.0, 200);
+        assert_eq!(run.cancel().await.0, 200);
+    }
 }
