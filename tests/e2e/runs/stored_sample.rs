@@ -1,4 +1,4 @@
-//! Runs that an earlier build stored, restored at another path and finished by this one.
+//! Runs and a schedule that an earlier build stored, restored at another path and finished by this one.
 
 use std::fs;
 
@@ -30,7 +30,10 @@ async fn a_version_2_store_opens_whole_and_its_open_runs_complete() {
     let [ended, parked, queued] =
         ["ended", "parked", "queued"].map(|name| runs.run(answers["runs"][name].as_str().unwrap()));
 
-    assert_each_includes(&runs.list("").await["runs"], &answers["reads"]["/v1/runs"]["runs"]);
+    for list in ["runs", "schedules"] {
+        let route = format!("/v1/{list}");
+        assert_each_includes(&gateway.read(&route).await[list], &answers["reads"][&route][list]);
+    }
     assert_each_includes(&json!(ended.records().await), &answers["records"]);
 
     assert_eq!(parked.decide(&parked.pending().await, "allow_once").await.0, 200);

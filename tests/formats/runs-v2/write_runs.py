@@ -41,10 +41,12 @@ try:
         time.sleep(0.05)
     request(f"/v1/runs/{parked}/steer", {"input": "and be brief"})
     queued = start(input="thank you", onBusy="enqueue")
+    yearly = {"cron": "0 9 1 6 *", "timeZone": "Europe/Oslo", "run": {"input": "report"}}
+    request("/v1/schedules", yearly)
     events = request(f"/v1/runs/{ended}/events")
     answers = {
         "runs": {"ended": ended, "parked": parked, "queued": queued},
-        "reads": {route: read(route) for route in ["/v1/runs"]},
+        "reads": {route: read(route) for route in ["/v1/runs", "/v1/schedules"]},
         "records": [json.loads(line[5:]) for line in events if line.startswith(b"data:")],
     }
     Path("answers.json").write_text(json.dumps(answers, indent=1) + "\n")
