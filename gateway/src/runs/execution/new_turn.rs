@@ -79,12 +79,7 @@ impl NewTurn {
         };
         turn.run_id = has_checkpoints.then(|| run_id.clone());
         let opened = Opened { run_id, decides_approvals: setup.approve != Approve::Ask, ..opened };
-        let session_id = turn.session_id.clone();
-        let started = client.start_turn_with(&session_id, turn.bytes(), turn).await;
-        let name = started
-            .map_err(|error| naming_backup(error, opened.backup_thread_id.as_deref()))?
-            .into_name();
-
+        // This comes first, so that a large question has been freed by the time its checkpoint arrives.
         let (approve, thread_id) = (setup.approve, opened.thread_id.clone());
         let bytes = setup.session.get().len() + history.bytes();
         let write = move || Begun {
@@ -93,6 +88,12 @@ impl NewTurn {
             history: json(&history),
         };
         let begun = queue.run(bytes, write).await;
+
+        let session_id = turn.session_id.clone();
+        let started = client.start_turn_with(&session_id, turn.bytes(), turn).await;
+        let name = started
+            .map_err(|error| naming_backup(error, opened.backup_thread_id.as_deref()))?
+            .into_name();
         Ok((name, Beginning { opened, session_id, tool_specs, approve, begun }))
     }
 }
