@@ -137,6 +137,10 @@ async fn prepare_prompt(
     let SessionStartResult { session_id, model, view } =
         client.request_large(method::SESSION_START, session.get().len(), session.clone()).await?;
     turn.session_id.clone_from(&session_id);
+    // A chat shows such a run, with its question, only while it waits for an answer.
+    let can_wait = approve == Approve::Ask || !client_tools.is_empty();
+    let history =
+        if can_wait { PendingHistory::of_prompt(&turn) } else { PendingHistory::default() };
     let opened = Opened {
         thread_id: is_saved.then_some(session_id),
         model,
@@ -146,13 +150,7 @@ async fn prepare_prompt(
         ..Opened::default()
     };
     let setup = Setup { session, approve, is_background, trace: None };
-    Ok(Prepared {
-        opened,
-        tool_specs: view.tool_specs,
-        history: PendingHistory::of_prompt(&turn),
-        turn,
-        setup,
-    })
+    Ok(Prepared { opened, tool_specs: view.tool_specs, history, turn, setup })
 }
 
 /// The result of `session/start` without its tools' schemas, which are large and which no chat shows.
