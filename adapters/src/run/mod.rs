@@ -19,6 +19,7 @@ use std::ops::ControlFlow;
 
 pub use self::body::BodyWriter;
 pub use self::command::{Command, Reply};
+pub(crate) use self::outcome::REVOKED;
 pub use self::outcome::{Failure, Outcome};
 pub use self::record::{Answered, ClientTool, Entry, Note, Opened, Record, Settled};
 pub use self::recorder::{Ended, Recorder};

@@ -6,6 +6,8 @@ use jangate_protocol::json::Unparsed;
 use jangate_protocol::jsonrpc::RpcError;
 use serde::{Deserialize, Serialize};
 
+pub(crate) const REVOKED: &str = "revoked";
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
@@ -51,7 +53,7 @@ impl Outcome {
     }
 
     pub fn revoked(why: Refusal) -> Self {
-        Self::Stopped(Failure::of_kind("revoked", why.message))
+        Self::Stopped(Failure::of_kind(REVOKED, why.message))
     }
 }
 

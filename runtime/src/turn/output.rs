@@ -90,12 +90,10 @@ impl Turn {
             Ok(()) if is_steered => self.state.main.phase = Phase::BeforeStep,
             Ok(()) => {
                 // Jan's `messages_updated` leaves out the final answer.
-                let model = self.rules.model.clone();
-                let history = &mut self.transcript(Main).history;
-                let answer = history.entries.pop();
-                let messages = history.prompt("", &model).messages.split_off(1);
-                history.entries.extend(answer);
-                self.actions.push_back(Action::EmitMessages(Main, messages));
+                let answer = self.transcript(Main).history.entries.pop();
+                let update = self.messages_update(Main);
+                self.transcript(Main).history.entries.extend(answer);
+                self.actions.extend(update);
                 self.end(Main, outcome);
             }
             Err(OutputError::Mismatch(why)) => self.correct(&why),

@@ -75,9 +75,8 @@ impl Turn {
         // Filtered calls are not kept, since sending them back would trip the filter again.
         let kept = tool_calls.into_iter().filter(|_| stop != Stop::Filtered);
         let calls: Vec<Call> = kept.map(|call| Call::new(call, stop != Stop::Whole)).collect();
-        let model = self.rules.model.clone();
         let answer = Answer {
-            author: Some(model.clone()),
+            author: Some(self.rules.model.clone()),
             calls: calls.iter().map(|call| call.raw().clone().into()).collect(),
             reasoning: extra,
             prompt_cut_to,
@@ -85,14 +84,14 @@ impl Turn {
             ..Answer::default()
         };
         if let Some(why) = why_stopped.filter(|_| has_calls) {
-            let messages = self.transcript(id).history.prompt("", &model).messages.split_off(1);
+            let update = self.messages_update(id);
             self.transcript(id).commit_answer(answer);
             self.fail_calls(id, calls, &format!("this call was not run, because the reply {why}"));
             if self.output_schema(id).is_some() {
                 self.commit_results(id);
                 return self.reject_broken_reply(stop_reason);
             }
-            self.actions.push_back(Action::EmitMessages(id, messages));
+            self.actions.extend(update);
             return self.end(id, Outcome::Completed { stop_reason, usage, output: None });
         }
         if has_calls {
@@ -120,11 +119,17 @@ impl Turn {
         }
 
         // Jan's `messages_updated` leaves out the final answer.
-        let agent = self.agent(id);
-        let messages = agent.transcript.history.prompt("", &model).messages.split_off(1);
-        agent.transcript.commit_answer(answer);
-        self.actions.push_back(Action::EmitMessages(id, messages));
+        let update = self.messages_update(id);
+        self.transcript(id).commit_answer(answer);
+        self.actions.extend(update);
         self.end(id, Outcome::Completed { stop_reason, usage, output: None });
+    }
+
+    /// `messages_updated`, which repeats the whole history. A run's host has no use for that.
+    pub(super) fn messages_update(&mut self, id: AgentId) -> Option<Action> {
+        let model = self.rules.run.is_none().then(|| self.rules.model.clone())?;
+        let messages = self.transcript(id).history.prompt("", &model).messages.split_off(1);
+        Some(Action::EmitMessages(id, messages))
     }
 }
 

@@ -191,12 +191,18 @@ async fn a_chat_under_one_storage_is_not_seen_or_stopped_through_another() {
 #[ignore = "needs `unshare` and the right to make a user namespace"]
 async fn a_regenerate_on_a_full_disk_leaves_the_old_exchange() {
     let mut provider = Provider::start().await;
-    let gateway = crate::gateway::full_disk::on_a_small_disk().provider(&provider).start().await;
+    // Only the threads' disk fills. With no room for its run, a post is refused or has to wait.
+    let script = r#"set -e; mkdir "$HOME/small"; mount -t tmpfs -o size=2m none "$HOME/small"
+        exec "$0" serve --config jangate.toml"#;
+    let launcher = ["unshare", "-Urm", "sh", "-c", script, binary()];
+    let setup = Setup::new().launcher(launcher.map(String::from).into());
+    let small = setup.home.path().join("small").display().to_string();
+    let gateway = setup.set("server.users_dir", &small).provider(&provider).start().await;
     let asked = |id| chat(id, &[said("user", "q")]);
     for (route, id) in ROUTES.into_iter().zip(["a", "b"]) {
         tokio::join!(post(&gateway, route, asked(id)), async { provider.next().await.say("old") });
     }
-    let filler = format!("/proc/{}/root{}/filler", gateway.pid, gateway.data_dir().display());
+    let filler = format!("/proc/{}/root{small}/filler", gateway.pid);
     assert!(std::fs::write(filler, vec![0; 4 << 20]).is_err());
     for (route, id) in ROUTES.into_iter().zip(["a", "b"]) {
         let long = async { provider.next().await.say(&"new ".repeat(64 << 10)) };

@@ -25,7 +25,7 @@ use self::call::{Call, CallKey, Shown, State};
 pub use self::requests::Resume;
 use super::ChatEvent;
 use crate::messages::UNFINISHED;
-use crate::run::{ClientTool, Entry, Note, Opened, Record};
+use crate::run::{ClientTool, Entry, Note, Opened, Outcome, REVOKED, Record};
 use crate::tool_names::{page_name, shown_name};
 
 #[derive(Default)]
@@ -64,7 +64,13 @@ impl Fold {
             Entry::Note(Note::Answered(answered)) => self.answered(answered),
             Entry::Note(Note::Ended(outcome)) => {
                 self.interrupt(|_| true, UNFINISHED);
-                self.events.push(ChatEvent::Ended(outcome));
+                self.events.push(ChatEvent::Ended(match outcome {
+                    // A frontend shows no reason for a stop, since it takes that for its user's own doing.
+                    Outcome::Stopped(why) if why.kind.as_deref() == Some(REVOKED) => {
+                        Outcome::Failed(why)
+                    }
+                    outcome => outcome,
+                }));
             }
             Entry::Event(event) => self.event(*event),
             Entry::Note(Note::Steered) | Entry::Other => {}

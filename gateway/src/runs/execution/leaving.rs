@@ -15,6 +15,8 @@ use crate::telemetry::runs::RunChange;
 
 /// Between tries at a thread that has another turn, or whose disk is full.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// Each try takes a process, so the pause grows with the run's age, up to this.
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(60);
 /// A hold outlasts its run's wait by this much, since a run that times out has to save its turn.
 const HOLD_MARGIN: Duration = Duration::from_hours(24);
 
@@ -88,6 +90,7 @@ impl Executor {
 
     async fn way_out(&mut self, leaving: Leaving) -> Way {
         let stop = self.rules.stop.clone();
+        let pause = (self.started.elapsed() / 10).clamp(RETRY_PAUSE, LONGEST_RETRY_PAUSE);
         let may_wait = self.started.elapsed() < self.runs.config.get().runs.answer_timeout;
         match leaving {
             Leaving::Completed(completed) => {
@@ -99,7 +102,7 @@ impl Executor {
                     }
                     // Nobody is there to see this fail and try again, and the checkpoints still have the turn.
                     _ if is_unsaved && self.is_background && may_wait && stop.is_none() => {
-                        Way::Sleep(RETRY_PAUSE)
+                        Way::Sleep(pause)
                     }
                     outcome => Way::End(outcome),
                 }
@@ -126,7 +129,7 @@ impl Executor {
                     && (error.is(ErrorKind::RateLimited)
                         || error.is_busy() && self.may_wait_for_thread) =>
             {
-                Way::Sleep(RETRY_PAUSE)
+                Way::Sleep(pause)
             }
             Leaving::Lost(error) if is_refusal(&error) => match stop {
                 // One more claim saves what the turn has so far.
