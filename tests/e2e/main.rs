@@ -75,6 +75,7 @@ mod runs {
     mod drain;
     mod events;
     mod full_disk;
+    mod grants;
     mod holds;
     mod keep_warm;
     mod lists;
@@ -83,11 +84,13 @@ mod runs {
     mod parking;
     mod recovery;
     mod refusals;
+    mod room;
     mod schedules;
     mod steering;
     mod storage;
     mod stored_sample;
     mod telemetry;
+    mod tool_hosts;
     mod webhooks;
 }
 

@@ -354,7 +354,7 @@ impl Calls {
         self.open.iter_mut().find(|call| call.is(key))
     }
 
-    fn remove(&mut self, key: &CallKey) -> Option<Call> {
+    pub(super) fn remove(&mut self, key: &CallKey) -> Option<Call> {
         Some(self.open.remove(self.open.iter().position(|call| call.is(key))?))
     }
 }

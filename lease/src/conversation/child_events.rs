@@ -146,10 +146,14 @@ impl Conversation {
         now: Instant,
         out: &mut Outgoing,
     ) -> Route<'static> {
+        let is_trusted = self.is_trusted(&request);
         if let Some(key) = self.calls.take_inherited(CallKind::Permission, &request) {
-            return to_client_if(self.calls.waits_for_client(&key));
-        }
-        if !self.is_trusted(&request) {
+            let is_open = self.calls.waits_for_client(&key);
+            if !is_open || !is_trusted {
+                return to_client_if(is_open);
+            }
+            self.calls.remove(&key);
+        } else if !is_trusted {
             let deadline = self.client_deadline(now, self.settings.answer_timeout);
             self.calls.ask_client(CallKind::Permission, request, deadline, out);
             return Route::ToClient;

@@ -28,11 +28,12 @@ impl Conversation {
         };
         continued.retain(&line, &session_id, |request| match request {
             _ if self.calls.is_full() => true,
-            // The child sends each prompt again, and a trusted one is approved then.
-            ChildFrame::PermissionRequest(prompt) if self.is_trusted(&prompt) => false,
+            // A trusted prompt is approved when the child sends it again. Until then the client can
+            // deny it, since its user may have done so before the toolset was trusted.
             ChildFrame::PermissionRequest(prompt) => {
+                let is_shown = !self.is_trusted(&prompt);
                 self.calls.inherit_clients(CallKind::Permission, prompt, out);
-                true
+                is_shown
             }
             ChildFrame::ToolRequest(call, _)
                 if self.sessions.has_client_tool(&session_id, &call.tool_name) =>

@@ -20,7 +20,7 @@ pub(super) const OPEN_WHEN_CONTINUED: [(&str, &str, bool); 9] = [
     ("tool", "own", false),
     ("tool", "own", true),
     ("prompt", "own", true),
-    ("trusted", "host__query", true),
+    ("trusted-earlier", "host__query", true),
     ("remote", "query", false),
     ("remote", "lookup", true),
     // These two have changed whether they are idempotent, and the last has gone.
@@ -79,7 +79,9 @@ impl Child {
                 let question = params["requestId"].as_str().unwrap().to_owned();
                 assert!(self.asked.contains(&question), "{question} was never asked");
                 assert!(!self.answered.contains(&question), "{question} was answered twice");
-                let is_clients = question.starts_with("tool") || question.starts_with("prompt");
+                let is_clients = question.starts_with("tool")
+                    || question.starts_with("prompt")
+                    || question.starts_with("trusted-earlier");
                 assert!(is_clients || serial.is_none(), "the client answered {question}");
                 match self.open.iter().position(|open| *open == question) {
                     None => Err(RpcError::not_pending(&question)),

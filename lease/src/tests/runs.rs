@@ -1,5 +1,6 @@
 //! What is different in a run's lease.
 
+use bytes::Bytes;
 use jangate_protocol::gateway::{Close, close};
 use jangate_protocol::rpc::Capabilities;
 use serde_json::{Value, json};
@@ -49,7 +50,7 @@ fn a_continued_turns_requests_each_go_to_their_one_answerer() {
         world.sent_to_child("tool/respond"),
         ["remote-4", "remote-6", "remote-8"].map(lost).each_ref()
     );
-    assert_eq!(world.sent_to_child("permission/respond")[0]["requestId"], "trusted-3");
+    assert_eq!(world.sent_to_child("permission/respond")[0]["requestId"], "trusted-earlier-3");
 
     let world = world.after([6, 7, 8].map(|back| Move::Answer { id: 2, back, valid: true }));
     let world = world.after([Move::HostAnswers { valid: true }]);
@@ -59,10 +60,20 @@ fn a_continued_turns_requests_each_go_to_their_one_answerer() {
 }
 
 #[test]
+fn a_prompt_that_the_client_answers_before_it_comes_again_is_neither_shown_nor_approved() {
+    let answers = [5, 6].map(|back| Move::Answer { id: 2, back, valid: true });
+    let world = run().after([CONTINUE_WITH_ALL_OPEN]).after(answers);
+    let frames = world.client.received;
+    let world = world.after([Move::ChildAsksAgain; 3]);
+    assert_eq!(world.client.received, frames + 1, "only the client's own call comes again");
+    assert_eq!(world.sent_to_child("permission/respond").len(), 2);
+}
+
+#[test]
 fn a_closing_run_approves_nothing_and_calls_no_tool_host() {
     let world = World::with(ClientKind::ClosingRun, true);
     let world = world.after([CONTINUE_WITH_ALL_OPEN]).after([Move::ChildAsksAgain; 6]);
-    assert_eq!(world.child.open, ["tool-0", "tool-1", "prompt-2", "trusted-3"]);
+    assert_eq!(world.child.open, ["tool-0", "tool-1", "prompt-2", "trusted-earlier-3"]);
     assert!(world.shared.state().called.is_empty());
 }
 
@@ -75,6 +86,19 @@ fn a_continued_turn_is_no_new_turn_and_stops_over_the_budget_only_at_its_next_st
     let world = world.after([Move::ChildSteps]);
     assert_eq!(world.timeline, ["0: QuotaExceeded"]);
     assert_eq!(world.sent_to_child("turn/interrupt").len(), 1);
+}
+
+#[test]
+fn the_largest_checkpoint_is_neither_copied_nor_metered_nor_taken_for_output() {
+    let data = "A".repeat(48 << 20);
+    let line = Bytes::from(format!(
+        r#"{{"jsonrpc":"2.0","method":"item/checkpoint","params":{{"event":{{"data":"{data}"}}}}}}"#
+    ));
+    let mut world = run().after([START]);
+    world.lease.child_line(line.clone());
+    world.lease.tick();
+    assert_eq!(world.lease.outbox().next().unwrap().as_ptr(), line.as_ptr());
+    assert!(world.lease.next_effect().is_none() && world.shared.state().charged == 0);
 }
 
 #[test]

@@ -159,3 +159,18 @@ async fn no_subject_or_cwd_leaves_the_owners_folder() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_profiles_frontend_tool_can_have_a_reserved_name_where_clients_declare_none() {
+    let mut provider = Provider::start().await;
+    let config =
+        "profiles.default = { client_tools = false, frontend_tools = [{ name = 'web_search' }] }\n";
+    let gateway = Setup::new().config(config).provider(&provider).start().await;
+    let body = json!({"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "go"}]});
+    let posting = http().post(gateway.url("/v1/ag-ui")).bearer_auth(&gateway.token);
+    let model = async { provider.next().await.call(&[("host__web_search-in-frontend", "{}")]) };
+    let (response, asked) = tokio::join!(posting.body(body.to_string()).send(), model);
+    assert_eq!(asked["tools"][0]["function"]["name"], "host__web_search-in-frontend");
+    let events = soon("the response", response.unwrap().text()).await.unwrap();
+    assert_has(events, r#""toolCallName":"web_search""#);
+}

@@ -320,7 +320,7 @@ impl Executor {
         self.rules.requests.set_approve(approve);
         self.join_trace(trace.as_deref());
         let (name, open_calls) = self.continue_turn(client, session).await?;
-        open_calls.into_iter().for_each(|call| self.rules.event(call, Instant::now()));
+        self.rules.go_on(open_calls, Instant::now());
         Ok(name)
     }
 

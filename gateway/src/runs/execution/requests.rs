@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jangate_adapters::run::{ClientTool, Reply};
 use jangate_adapters::stream_json::Approve;
 use jangate_protocol::event::Event;
-use jangate_protocol::rpc::ToolRespondParams;
+use jangate_protocol::rpc::{Decision, ToolRespondParams};
 use jangate_protocol::tools::advertised_name;
 
 pub(super) const TOOL_TIMED_OUT: &str = "the tool call timed out; it may still have run";
@@ -161,6 +161,20 @@ impl Requests {
             }
         }
         to_send
+    }
+
+    /// The denials that wait for the child to ask again. It never does for a tool that has since
+    /// become trusted.
+    pub(super) fn take_early_denials(&mut self) -> Vec<Reply> {
+        let denials = self.early.extract_if(|_, it| it.settled().decision == Some(Decision::Deny));
+        let (ids, denials): (Vec<_>, Vec<_>) = denials.unzip();
+        self.of_child.extend(ids);
+        self.deliver(denials)
+    }
+
+    /// The requests that wait for the client, although the child no longer does.
+    pub(super) fn open_but_not(&self, pending: &[String]) -> Vec<String> {
+        self.open.keys().filter(|id| !pending.contains(id)).cloned().collect()
     }
 
     /// Closes a request that the client has not answered. False if it was not open.

@@ -128,6 +128,13 @@ impl Rules {
         self.commit_by(now);
     }
 
+    /// The runtime has continued the run's turn, with these client calls open.
+    pub(super) fn go_on(&mut self, open_calls: Vec<Event>, now: Instant) {
+        let denials = self.requests.take_early_denials();
+        self.reply(denials);
+        open_calls.into_iter().for_each(|call| self.event(call, now));
+    }
+
     /// Whether the turn has begun, and a crash now would leave no trace of that.
     pub(super) fn lacks_first_checkpoint(&self) -> bool {
         self.has_checkpoints && self.unstored.begun.is_some() && self.checkpoint.is_none()
@@ -232,6 +239,10 @@ impl Rules {
 
     pub(super) fn checkpoint(&mut self, mut checkpoint: Checkpoint<Bytes>, now: Instant) {
         self.unstored.absorbed.extend(self.requests.absorb(&checkpoint.pending));
+        // No event says that a stopped subagent's prompt is over, or that the lease has answered one.
+        for id in self.requests.open_but_not(&checkpoint.pending) {
+            self.withdraw(&id, now);
+        }
         while self.absorbed_steers < checkpoint.steers && !self.steers.is_empty() {
             self.absorb_steer(0, now);
         }
