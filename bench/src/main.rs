@@ -1,5 +1,6 @@
 //! Measures the gateway beside other bridges, and under load. Only ratios within one run mean anything.
 
+mod api;
 mod baseline;
 mod bodies;
 mod bridges;
@@ -7,6 +8,7 @@ mod calls;
 mod capacity;
 mod child;
 mod cluster;
+mod crashes;
 mod fairness;
 mod growth;
 mod http;
@@ -16,6 +18,7 @@ mod peer;
 mod prefix;
 mod process;
 mod provider;
+mod runs;
 mod soak;
 mod startup;
 mod streams;
@@ -33,7 +36,7 @@ use tokio::runtime::{Builder, Runtime};
 /// Each prints its table, and says whether its goals are met.
 type Benchmark = fn(&Plan) -> Result<bool>;
 
-const BENCHMARKS: [(&str, Benchmark); 14] = [
+const BENCHMARKS: [(&str, Benchmark); 19] = [
     ("bridges", bridges::compare),
     ("resume", bridges::compare_resumable),
     ("streams", streams::compare),
@@ -47,7 +50,12 @@ const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("threads", threads::compare),
     ("prefix", prefix::measure),
     ("cluster", cluster::compare),
+    ("turns", runs::turns::compare),
+    ("commits", runs::commits::compare),
+    ("parked", runs::parked::compare),
+    ("viewers", runs::viewers::compare),
     ("soak", soak::run),
+    ("crashes", crashes::run),
 ];
 
 #[derive(Parser)]
@@ -55,8 +63,9 @@ struct Args {
     /// The gateway to measure [default: the `jangate` beside this program]
     #[arg(long)]
     jangate: Option<PathBuf>,
-    /// Instead of the benchmarks, compare the gateway with this other build of it on every relay workload
-    #[arg(long, value_name = "FILE", conflicts_with = "only")]
+    /// Instead of the benchmarks, compare the gateway with this other build of it on every relay workload.
+    /// With `--only turns`, compare whole turns with it
+    #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// How many interleaved runs to take the median of
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -70,6 +79,15 @@ struct Args {
     /// Of `bridges`, `bodies` and `--baseline`, run only the workloads or routes whose names hold this
     #[arg(long, default_value = "")]
     workload: String,
+    /// In `turns`, leave out LangGraph and LiteLLM
+    #[arg(long)]
+    without_peers: bool,
+    /// In `crashes`, what decides the runs and the kills
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// In `crashes`, how many kills [default: 1000, or 40 with --quick]
+    #[arg(long)]
+    kills: Option<usize>,
     /// Fail if a goal is missed
     #[arg(long)]
     check: bool,
@@ -87,9 +105,13 @@ enum Role {
 #[derive(Clone)]
 struct Plan {
     jangate: PathBuf,
+    baseline: Option<PathBuf>,
     runs: u32,
     is_quick: bool,
     workload: String,
+    has_peers: bool,
+    seed: u64,
+    kills: Option<usize>,
 }
 
 impl Plan {
@@ -99,24 +121,36 @@ impl Plan {
 }
 
 fn main() -> Result<()> {
-    let Args { jangate, baseline, runs, quick, only, workload, check, role } = Args::parse();
-    if let Some(Role::Child { start_delay_ms }) = role {
+    let args = Args::parse();
+    if let Some(Role::Child { start_delay_ms }) = args.role {
         return child::run(start_delay_ms);
     }
     process::raise_descriptor_limit()?;
-    let jangate = jangate.unwrap_or(std::env::current_exe()?.with_file_name("jangate"));
-    let plan = Plan { jangate: std::path::absolute(jangate)?, runs, is_quick: quick, workload };
-    if let Some(baseline) = baseline {
-        let is_met = baseline::compare(
-            &plan,
-            &Plan { jangate: std::path::absolute(baseline)?, ..plan.clone() },
-        )?;
+    let jangate = args.jangate.unwrap_or(std::env::current_exe()?.with_file_name("jangate"));
+    let plan = Plan {
+        jangate: std::path::absolute(jangate)?,
+        baseline: args.baseline.map(std::path::absolute).transpose()?,
+        runs: args.runs,
+        is_quick: args.quick,
+        workload: args.workload,
+        has_peers: !args.without_peers,
+        seed: args.seed,
+        kills: args.kills,
+    };
+    let (only, check) = (args.only, args.check);
+    if let Some(baseline) = plan.baseline.clone().filter(|_| only.is_empty()) {
+        let is_met = baseline::compare(&plan, &Plan { jangate: baseline, ..plan.clone() })?;
         ensure!(is_met || !check, "a workload got worse");
         return Ok(());
     }
+    let is_chosen = |name| only.is_empty() || only.iter().any(|it| it == name);
+    ensure!(is_chosen("turns") || plan.baseline.is_none(), "only `turns` takes --baseline");
+    if is_chosen("turns") && plan.has_peers {
+        runs::peers::prepare()?;
+    }
     let mut missed = Vec::new();
     for (name, run) in BENCHMARKS {
-        if (only.is_empty() || only.iter().any(|it| it == name)) && !run(&plan).context(name)? {
+        if is_chosen(name) && !run(&plan).context(name)? {
             missed.push(name);
         }
     }

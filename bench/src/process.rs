@@ -44,6 +44,16 @@ pub(crate) fn cpu_seconds(pid: u32) -> f64 {
     of_each_thread(pid, "schedstat").iter().filter_map(nanoseconds).sum::<f64>() / 1e9
 }
 
+/// Of the process and all its descendants, ended ones included. Each one's time is cut to 10 ms, but
+/// for the ended ones, which are added up first.
+pub(crate) fn tree_cpu_seconds(pid: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    // `utime`, `stime`, `cutime` and `cstime`, in ticks of 10 ms.
+    let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4);
+    let own = ticks.filter_map(|it| it.parse::<f64>().ok()).sum::<f64>() / 100.0;
+    own + children(pid).into_iter().map(tree_cpu_seconds).sum::<f64>()
+}
+
 /// Zombies included.
 pub(crate) fn children(parent: u32) -> Vec<u32> {
     jangate_harness::process::children(parent as i32).into_iter().map(|pid| pid as u32).collect()

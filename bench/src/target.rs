@@ -1,12 +1,13 @@
 //! The things that are measured.
 
 use std::net::{SocketAddr, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use jangate_harness::{Setup, free_localhost_address};
 
+use crate::api::Api;
 use crate::peer::Peer;
 use crate::process::{Running, wait_until};
 use crate::{Plan, block_on, process};
@@ -129,8 +130,13 @@ impl Gateway {
     /// `config` has dotted keys. With no `child`, it runs the embedded runtime.
     pub(crate) fn setup(plan: &Plan, config: &str, child: &[String]) -> Setup {
         let child: Vec<&str> = child.iter().map(String::as_str).collect();
-        let setup = Setup::of(&plan.jangate).env("RUST_LOG", "off").with_admin();
-        setup.config(config).set("profiles.default.toolsets", "bench").args(&["--"]).args(&child)
+        let setup = Self::setup_for_runs(plan, config).set("profiles.default.toolsets", "bench");
+        setup.args(&["--"]).args(&child)
+    }
+
+    /// The embedded runtime with no toolset, since runs would wait for its host after each start.
+    pub(crate) fn setup_for_runs(plan: &Plan, config: &str) -> Setup {
+        Setup::of(&plan.jangate).env("RUST_LOG", "off").with_admin().config(config)
     }
 
     pub(crate) fn start(plan: &Plan, config: &str, child: &[String]) -> Result<Self> {
@@ -156,6 +162,21 @@ impl Gateway {
 
     pub(crate) fn pid(&self) -> u32 {
         self.running.pid as u32
+    }
+
+    /// Has it drain and exit, and returns its data folder. That lasts as long as its setup's clones.
+    pub(crate) fn stop(mut self) -> PathBuf {
+        block_on(self.running.stop());
+        self.running.data_dir()
+    }
+
+    /// `name` lacks `jangate_`.
+    pub(crate) fn metric(&self, name: &str) -> f64 {
+        block_on(self.running.gauge(name)) as f64
+    }
+
+    pub(crate) fn api(&self) -> Result<Api> {
+        Api::new(self.address, &self.token)
     }
 
     pub(crate) fn open(&self, route: &str) -> Result<Peer> {

@@ -41,6 +41,11 @@ impl Reply {
         }
     }
 
+    /// Whether it lets a call start.
+    pub fn is_approval(&self) -> bool {
+        matches!(self, Self::Permission(params) if params.decision != Decision::Deny)
+    }
+
     /// About how long its JSON is.
     pub fn bytes(&self) -> usize {
         match self {

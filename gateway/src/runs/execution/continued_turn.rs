@@ -25,7 +25,7 @@ const LOCK_WAITS: [Duration; 4] = [
 ];
 
 impl Executor {
-    /// Also returns the client calls that are still open. Open approvals come again as events.
+    /// Also returns the requests that are still open.
     pub(super) async fn continue_turn(
         &mut self,
         client: &mut Client,
@@ -39,13 +39,12 @@ impl Executor {
             started => started?,
         };
         let mut waits = LOCK_WAITS.into_iter();
-        let TurnContinueResult { turn_id, mut pending, .. } = loop {
+        let TurnContinueResult { turn_id, pending, .. } = loop {
             match (self.send_checkpoints(client, &session_id).await, waits.next()) {
                 (Err(error), Some(wait)) if error.is_busy() => sleep(wait).await,
                 (continued, _) => break continued?,
             }
         };
-        pending.retain(|event| matches!(event, Event::ToolRequest(_)));
         Ok((TurnName { session_id, turn_id }, pending))
     }
 

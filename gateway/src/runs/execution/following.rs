@@ -163,7 +163,7 @@ impl Executor {
             Ok(Heard::Answer(id, verdict)) => match (sent.remove(&id), verdict.map_err(Error::Rpc))
             {
                 (Some(Sent::Steer(command)), verdict) => {
-                    self.rules.steer_judged(command, verdict.map_err(|why| why.to_string()), now);
+                    self.rules.steer_judged(command, verdict, now);
                 }
                 // The call would otherwise wait for ever, since the store takes only one answer.
                 (Some(Sent::ToolResult(id)), Err(why)) if !has_kind(&why, "not_pending") => {

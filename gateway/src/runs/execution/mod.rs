@@ -319,8 +319,8 @@ impl Executor {
         self.is_background = is_background;
         self.rules.requests.set_approve(approve);
         self.join_trace(trace.as_deref());
-        let (name, open_calls) = self.continue_turn(client, session).await?;
-        self.rules.go_on(open_calls, Instant::now());
+        let (name, pending) = self.continue_turn(client, session).await?;
+        self.rules.continued(pending, Instant::now());
         Ok(name)
     }
 

@@ -1,12 +1,12 @@
 //! A run's permission and tool requests: who answers each, and until when. No I/O.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use jangate_adapters::run::{ClientTool, Reply};
 use jangate_adapters::stream_json::Approve;
 use jangate_protocol::event::Event;
-use jangate_protocol::rpc::{Decision, ToolRespondParams};
+use jangate_protocol::rpc::ToolRespondParams;
 use jangate_protocol::tools::advertised_name;
 
 pub(super) const TOOL_TIMED_OUT: &str = "the tool call timed out; it may still have run";
@@ -26,9 +26,7 @@ pub(super) enum Asked {
     OfClient,
     /// It is new, and the gateway answers it.
     OfGateway(Reply),
-    /// The journal has it already, and this answer was waiting for the child to ask again.
-    Answered(Reply),
-    /// The journal has it already. With the gateway's answer, if the child needs one.
+    /// The journal has it already. With its answer, if the child has yet to get that.
     Again(Option<Reply>),
 }
 
@@ -49,7 +47,7 @@ pub(super) struct Requests {
     /// Those that this child has made. A continued turn makes its open ones again.
     of_child: HashSet<String>,
     /// Answers that came before the child had made their requests again.
-    early: HashMap<String, Reply>,
+    early: BTreeMap<String, Reply>,
     replied: HashSet<String>,
     /// The stored commands that a continued turn could still need, with the requests that they answer.
     needed: Vec<(u64, Vec<String>)>,
@@ -99,11 +97,8 @@ impl Requests {
         if !is_new_to_child || self.open.contains_key(id) {
             return Some(Asked::Again(None));
         }
-        if let Some(reply) = self.early.remove(id) {
-            return Some(Asked::Answered(self.sending(reply)));
-        }
         // With no stored answer, it was the gateway that closed the request, and that was lost in a crash.
-        let reply = own_reply.unwrap_or_else(|| match is_tool {
+        let reply = self.early.remove(id).or(own_reply).unwrap_or_else(|| match is_tool {
             true => Reply::Tool(ToolRespondParams::error(id, TOOL_TIMED_OUT)),
             false => Reply::permission(id.into(), false, None),
         });
@@ -163,13 +158,12 @@ impl Requests {
         to_send
     }
 
-    /// The denials that wait for the child to ask again. It never does for a tool that has since
-    /// become trusted.
-    pub(super) fn take_early_denials(&mut self) -> Vec<Reply> {
-        let denials = self.early.extract_if(|_, it| it.settled().decision == Some(Decision::Deny));
-        let (ids, denials): (Vec<_>, Vec<_>) = denials.unzip();
+    /// The results and denials that came before the turn was continued.
+    pub(super) fn take_early_but_approvals(&mut self) -> Vec<Reply> {
+        let early = self.early.extract_if(.., |_, reply| !reply.is_approval());
+        let (ids, replies): (Vec<_>, Vec<_>) = early.unzip();
         self.of_child.extend(ids);
-        self.deliver(denials)
+        self.deliver(replies)
     }
 
     /// The requests that wait for the client, although the child no longer does.

@@ -7,15 +7,17 @@ use bytes::Bytes;
 use jangate_adapters::run::{
     Answered, Command, Ended, Entry, Failure, Note, Outcome, Record, Recorder, Reply,
 };
+use jangate_client::Error;
 use jangate_protocol::checkpoints::Checkpoint;
 use jangate_protocol::event::Event;
-use jangate_protocol::gateway::{Notice, NoticeKind};
+use jangate_protocol::gateway::{ErrorKind, Notice, NoticeKind};
 use jangate_protocol::rpc::ToolRespondParams;
 use jangate_store::runs::{Begun, Caps, Commit, Next};
 
 use super::journal::Journal;
 use super::new_turn::Beginning;
 use super::requests::{Asked, Overdue, Requests, TOOL_TIMED_OUT, Timeouts, request_of};
+use crate::runs::error::has_kind;
 
 /// A run that writes more is stopped.
 const MAX_JOURNAL_BYTES: usize = 32 * 1024 * 1024;
@@ -72,7 +74,7 @@ pub(super) struct Rules {
     is_stop_stored: bool,
     unstored: Unstored,
     commit_due: Option<Instant>,
-    /// The model has answered, or a tool has, since the run was claimed.
+    /// A new step has begun, or the model or a tool has answered, since the run was claimed.
     has_advanced: bool,
 }
 
@@ -128,11 +130,16 @@ impl Rules {
         self.commit_by(now);
     }
 
-    /// The runtime has continued the run's turn, with these client calls open.
-    pub(super) fn go_on(&mut self, open_calls: Vec<Event>, now: Instant) {
-        let denials = self.requests.take_early_denials();
-        self.reply(denials);
-        open_calls.into_iter().for_each(|call| self.event(call, now));
+    /// A new child has gone on with the turn, in which these requests are open.
+    pub(super) fn continued(&mut self, pending: Vec<Event>, now: Instant) {
+        // These go first, so that even a turn that is stopping saves them, and so that a denial holds
+        // for a tool that has since become trusted.
+        for reply in self.requests.take_early_but_approvals() {
+            self.actions.push_front(Action::Reply(reply));
+        }
+        // An open approval comes again as an event.
+        let calls = pending.into_iter().filter(|it| matches!(it, Event::ToolRequest(_)));
+        calls.for_each(|call| self.event(call, now));
     }
 
     /// Whether the turn has begun, and a crash now would leave no trace of that.
@@ -170,17 +177,10 @@ impl Rules {
             return;
         }
         let inner = unwrapped(&event);
-        let asked = match self.requests.ask(inner, now) {
-            // The client has run this call, so even a turn that is stopping saves the result.
-            Some(Asked::Answered(result @ Reply::Tool(_))) => {
-                let interrupt = self.actions.iter().position(|it| matches!(it, Action::Interrupt));
-                let index = interrupt.unwrap_or(self.actions.len());
-                return self.actions.insert(index, Action::Reply(result));
-            }
-            Some(Asked::Answered(reply)) => return self.reply([reply]),
-            Some(Asked::Again(reply)) => return self.reply(reply),
-            asked => asked,
-        };
+        let asked = self.requests.ask(inner, now);
+        if let Some(Asked::Again(reply)) = asked {
+            return self.reply(reply);
+        }
         let Some(record) = self.recorder.event(&event) else { return };
         match (asked, inner) {
             (Some(Asked::OfClient), _) => return self.ask_client(inner, record, now),
@@ -190,7 +190,10 @@ impl Rules {
                 return self.reply([reply]);
             }
             (_, Event::ToolRequestCancelled { request_id, .. }) => self.withdraw(request_id, now),
-            (_, Event::ToolCall { .. } | Event::ToolResult { .. }) => self.has_advanced = true,
+            // A step that is asked for again has no new `step` event.
+            (_, Event::Step { .. } | Event::ToolCall { .. } | Event::ToolResult { .. }) => {
+                self.has_advanced = true
+            }
             _ => {}
         }
         self.append([record], now);
@@ -290,14 +293,20 @@ impl Rules {
     }
 
     /// Takes the child's answer to a steer.
-    pub(super) fn steer_judged(&mut self, command: u64, verdict: Result<(), String>, now: Instant) {
+    pub(super) fn steer_judged(&mut self, command: u64, verdict: Result<(), Error>, now: Instant) {
         let Some(index) = self.steers.iter().position(|steer| steer.command == command) else {
             return;
         };
         match verdict {
             Ok(()) if self.has_checkpoints => self.steers[index].is_accepted = true,
             Ok(()) => self.absorb_steer(index, now),
+            // The lease has answered for a child that is gone, so the run's next claim sends it again.
+            Err(why)
+                if [ErrorKind::RuntimeExited, ErrorKind::Draining]
+                    .iter()
+                    .any(|it| has_kind(&why, it.as_str())) => {}
             Err(why) => {
+                let why = why.to_string();
                 self.unstored.absorbed.push(command);
                 let unused =
                     self.steers.remove(index).map(|it| Recorder::unused_steer(it.input, &why));
@@ -311,8 +320,8 @@ impl Rules {
         if self.stop.is_none() {
             self.stop = Some(outcome);
             self.unstored.withdrawn.extend(self.requests.withdraw_all());
-            // An approval that has yet to be sent would start its call. A result is kept.
-            self.actions.retain(|it| !matches!(it, Action::Reply(Reply::Permission(_))));
+            // An approval that has yet to be sent would start its call. Other answers are kept.
+            self.actions.retain(|it| !matches!(it, Action::Reply(reply) if reply.is_approval()));
             self.actions.push_back(Action::Interrupt);
         }
     }

@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use jangate_adapters::run::{ClientTool, Command, Opened, Outcome, Record, Reply};
 use jangate_adapters::stream_json::Approve;
+use jangate_client::Error;
 use jangate_protocol::checkpoints::Checkpoint;
-use jangate_protocol::rpc::Decision;
+use jangate_protocol::gateway::ErrorKind;
+use jangate_protocol::rpc::{Decision, ToolRespondParams};
 use jangate_store::runs::{Begun, Caps, Commit, Next};
 use serde_json::{Value, json};
 
@@ -234,4 +236,54 @@ fn a_wait_is_progress_only_if_the_client_has_yet_to_answer() {
         second.checkpoint(&["p1"], 0);
         assert_eq!(second.commit().made_progress, is_progress);
     }
+}
+
+#[test]
+fn a_new_step_is_progress_even_without_a_call_and_a_restarted_one_is_not() {
+    let mut claim = Claim::new(1, Claim::begun(Approve::Ask).stored, &[], Approve::Ask);
+    claim.event(json!({"type": "step_restarted", "index": 1}));
+    claim.event(json!({"type": "token", "text": "Hi"}));
+    claim.checkpoint(&[], 0);
+    assert!(!claim.commit().made_progress);
+    claim.event(json!({"type": "step", "index": 2, "max": 0}));
+    claim.checkpoint(&[], 0);
+    assert!(claim.commit().made_progress);
+}
+
+#[test]
+fn a_steer_is_given_back_if_it_is_refused_but_kept_if_its_child_was_lost() {
+    use ErrorKind::{Draining, Forbidden, RuntimeExited};
+    for (kind, is_kept) in [(RuntimeExited, true), (Draining, true), (Forbidden, false)] {
+        let mut claim = Claim::begun(Approve::Ask);
+        claim.rules.command(1, Command::Steer("a".into()), claim.now);
+        claim.rules.steer_judged(1, Err(Error::Rpc(kind.because("no").into())), claim.now);
+        assert_eq!(claim.commit().absorbed.is_empty(), is_kept, "{kind:?}");
+        assert_eq!(claim.shown(), if is_kept { "" } else { "input_error" });
+    }
+}
+
+#[test]
+fn a_result_or_denial_just_before_a_stop_reaches_the_child_and_an_approval_does_not() {
+    let call = json!({"type": "tool_request", "request_id": "t1", "tool_name": "locate"});
+    let requests = [permission("p1"), permission("p2"), permission("p3"), call];
+    let answer_and_stop = |claim: &mut Claim| {
+        let replies = vec![
+            Reply::permission("p1".into(), true, None),
+            Reply::permission("p2".into(), false, None),
+            Reply::Tool(ToolRespondParams::error("t1", "no signal")),
+        ];
+        claim.rules.command(1, Command::Answer { replies, marks: Vec::new() }, claim.now);
+        claim.rules.command(2, Command::Stop(Outcome::cancelled()), claim.now);
+    };
+    let mut live = Claim::begun(Approve::Ask);
+    requests.iter().for_each(|request| live.event(request.clone()));
+    live.commit();
+    let mut parked = Claim::new(1, live.stored.clone(), &[], Approve::Ask);
+    answer_and_stop(&mut live);
+    assert_eq!(live.sent(), "deny:p2 result:t1 interrupt");
+
+    answer_and_stop(&mut parked);
+    parked.rules.continued(serde_json::from_value(json!(requests)).unwrap(), parked.now);
+    requests[..3].iter().for_each(|request| parked.event(request.clone()));
+    assert_eq!(parked.sent(), "result:t1 deny:p2 interrupt");
 }

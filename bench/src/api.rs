@@ -1,0 +1,79 @@
+//! An asynchronous HTTP client, for benchmarks that keep many runs going at once.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use reqwest::{Method, RequestBuilder, Response};
+use serde_json::Value;
+
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// One user of one server.
+#[derive(Clone)]
+pub(crate) struct Api {
+    http: reqwest::Client,
+    address: SocketAddr,
+    token: String,
+}
+
+impl Api {
+    pub(crate) fn new(address: SocketAddr, token: &str) -> Result<Self> {
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+        Ok(Self { http: http.read_timeout(READ_TIMEOUT).build()?, address, token: token.into() })
+    }
+
+    fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        let url = format!("http://{}{route}", self.address);
+        self.http.request(method, url).bearer_auth(&self.token)
+    }
+
+    pub(crate) fn get(&self, route: &str) -> RequestBuilder {
+        self.request(Method::GET, route)
+    }
+
+    pub(crate) fn post(&self, route: &str, body: &Value) -> RequestBuilder {
+        let request = self.request(Method::POST, route);
+        request.header("content-type", "application/json").body(body.to_string())
+    }
+}
+
+/// Any status but a success is an error.
+pub(crate) async fn accepted(request: RequestBuilder) -> Result<Response> {
+    let response = request.send().await?;
+    let (status, url) = (response.status(), response.url().clone());
+    ensure!(status.is_success(), "{} gave {status}: {}", url.path(), response.text().await?);
+    Ok(response)
+}
+
+pub(crate) async fn json_of(request: RequestBuilder) -> Result<Value> {
+    Ok(serde_json::from_slice(&accepted(request).await?.bytes().await?)?)
+}
+
+/// The lines of a streamed response.
+pub(crate) struct Lines {
+    response: Response,
+    buffer: Vec<u8>,
+    /// Where the unread part of the buffer starts.
+    start: usize,
+}
+
+impl Lines {
+    pub(crate) fn new(response: Response) -> Self {
+        Self { response, buffer: Vec::new(), start: 0 }
+    }
+
+    /// `None` at the end of the response. A line that was cut short is not returned.
+    pub(crate) async fn next(&mut self) -> Result<Option<&str>> {
+        loop {
+            if let Some(length) = self.buffer[self.start..].iter().position(|it| *it == b'\n') {
+                let line = &self.buffer[self.start..][..length];
+                self.start += length + 1;
+                return Ok(Some(str::from_utf8(line)?.trim()));
+            }
+            let Some(chunk) = self.response.chunk().await? else { return Ok(None) };
+            self.buffer.drain(..std::mem::take(&mut self.start));
+            self.buffer.extend_from_slice(&chunk);
+        }
+    }
+}

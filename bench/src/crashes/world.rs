@@ -1,0 +1,96 @@
+//! What the users, the model, the tool host and the killer share. All of it outlives the gateway.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use reqwest::RequestBuilder;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::api::Api;
+
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
+
+pub(super) struct World {
+    pub(super) seed: u64,
+    pub(super) users: Vec<User>,
+    /// Each is counted just before its signal is sent.
+    pub(super) kills: AtomicU32,
+    pub(super) steps: watch::Sender<Steps>,
+    /// By each call's tag, the idempotency key of each time that the tool host was sent it.
+    pub(super) host_calls: watch::Sender<HashMap<String, Vec<Value>>>,
+    /// Once true, nothing more is killed and no new thread begins.
+    pub(super) is_over: watch::Sender<bool>,
+}
+
+/// The steps that the model has been asked for. A step that is asked for again counts once.
+#[derive(Default)]
+pub(super) struct Steps {
+    pub(super) total: usize,
+    pub(super) by_run: HashMap<String, Progress>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Progress {
+    pub(super) steps: usize,
+    /// How many kills there had been when the last of them was first asked for.
+    pub(super) kills: u32,
+}
+
+impl World {
+    pub(super) fn progress(&self, tag: &str) -> Progress {
+        self.steps.borrow().by_run.get(tag).copied().unwrap_or_default()
+    }
+
+    pub(super) fn kills(&self) -> u32 {
+        self.kills.load(Ordering::SeqCst)
+    }
+}
+
+pub(super) struct User {
+    /// A client for each node.
+    pub(super) nodes: Vec<Api>,
+    /// The folder that their built-in tools work in.
+    pub(super) project: PathBuf,
+}
+
+pub(super) struct Reply {
+    pub(super) status: u16,
+    pub(super) body: Value,
+}
+
+impl User {
+    /// As a load balancer would choose.
+    pub(super) fn any_node(&self) -> &Api {
+        &self.nodes[fastrand::usize(..self.nodes.len())]
+    }
+
+    /// `None` if no whole reply came, so that the request may or may not have taken effect.
+    pub(super) async fn once(&self, request: impl Fn(&Api) -> RequestBuilder) -> Option<Reply> {
+        let response = request(self.any_node()).send().await.ok()?;
+        let status = response.status().as_u16();
+        let body = serde_json::from_slice(&response.bytes().await.ok()?).unwrap_or_default();
+        Some(Reply { status, body }).filter(|_| status != 503)
+    }
+
+    /// Sends a request until it has a reply. The caller bounds the wait.
+    pub(super) async fn insist(&self, request: impl Fn(&Api) -> RequestBuilder) -> Reply {
+        loop {
+            if let Some(reply) = self.once(&request).await {
+                return reply;
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+}
+
+impl Reply {
+    /// The body, if the status is this one.
+    pub(super) fn expect(self, status: u16, what: &str) -> Result<Value> {
+        anyhow::ensure!(self.status == status, "{what} got {}: {}", self.status, self.body);
+        Ok(self.body)
+    }
+}
