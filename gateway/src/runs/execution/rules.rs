@@ -322,6 +322,9 @@ impl Rules {
             self.unstored.withdrawn.extend(self.requests.withdraw_all());
             // An approval that has yet to be sent would start its call. Other answers are kept.
             self.actions.retain(|it| !matches!(it, Action::Reply(reply) if reply.is_approval()));
+            // A child that is interrupted will not make its requests again.
+            let early = self.requests.take_early_but_approvals();
+            self.actions.extend(early.into_iter().map(Action::Reply));
             self.actions.push_back(Action::Interrupt);
         }
     }

@@ -285,5 +285,15 @@ fn a_result_or_denial_just_before_a_stop_reaches_the_child_and_an_approval_does_
     answer_and_stop(&mut parked);
     parked.rules.continued(serde_json::from_value(json!(requests)).unwrap(), parked.now);
     requests[..3].iter().for_each(|request| parked.event(request.clone()));
-    assert_eq!(parked.sent(), "result:t1 deny:p2 interrupt");
+    assert_eq!(parked.sent(), "deny:p2 result:t1 interrupt");
+}
+
+#[test]
+fn a_denial_and_a_stop_that_come_before_a_new_child_has_asked_again_both_reach_it() {
+    let mut claim = Claim::new(1, Claim::asking().stored, &["p1"], Approve::Ask);
+    claim.rules.continued(vec![serde_json::from_value(permission("p1")).unwrap()], claim.now);
+    let replies = vec![Reply::permission("p1".into(), false, None)];
+    claim.rules.command(1, Command::Answer { replies, marks: Vec::new() }, claim.now);
+    claim.rules.command(2, Command::Stop(Outcome::cancelled()), claim.now);
+    assert_eq!(claim.sent(), "deny:p1 interrupt");
 }
