@@ -371,7 +371,7 @@ fn a_run_acts_asks_and_ends_only_after_a_stored_checkpoint() {
     assert_eq!(turn.stored(4), "run2");
     assert_eq!(turn.ran(call(2)), "tool_result step checkpoint5");
     turn.stored(5);
-    assert_eq!(turn.reply(Main, 0), "cancel messages checkpoint6");
+    assert_eq!(turn.reply(Main, 0), "cancel checkpoint6");
     assert!(turn.take_report().is_none());
     assert_eq!(turn.stored(6), "");
     assert!(turn.take_report().unwrap().outcome.is_answered());

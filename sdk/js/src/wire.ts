@@ -944,7 +944,7 @@ export interface Checkpoint {
    */
   sequence: number;
   /**
-   * Opaque ASCII, to append to the `data` of the run's earlier checkpoints.
+   * Opaque ASCII that needs no escapes, to append to the `data` of the run's earlier checkpoints.
    */
   data: string;
   /**

@@ -48,6 +48,7 @@ pub(super) struct Requests {
     of_child: HashSet<String>,
     /// Answers that came before the child had made their requests again.
     early: BTreeMap<String, Reply>,
+    is_continued: bool,
     replied: HashSet<String>,
     /// The stored commands that a continued turn could still need, with the requests that they answer.
     needed: Vec<(u64, Vec<String>)>,
@@ -150,20 +151,23 @@ impl Requests {
         for reply in replies {
             let id = reply.request_id().to_owned();
             self.open.remove(&id);
-            match self.of_child.contains(&id) {
-                true => to_send.push(self.sending(reply)),
+            // A continued turn takes any answer. Only an approval waits, since its prompt may change.
+            match self.of_child.contains(&id) || self.is_continued && !reply.is_approval() {
+                true => {
+                    self.of_child.insert(id);
+                    to_send.push(self.sending(reply));
+                }
                 false => drop(self.early.insert(id, reply)),
             }
         }
         to_send
     }
 
-    /// The results and denials that came before the turn was continued.
-    pub(super) fn take_early_but_approvals(&mut self) -> Vec<Reply> {
-        let early = self.early.extract_if(.., |_, reply| !reply.is_approval());
-        let (ids, replies): (Vec<_>, Vec<_>) = early.unzip();
-        self.of_child.extend(ids);
-        self.deliver(replies)
+    /// A child has continued the turn. Returns the earlier answers that it can be sent now.
+    pub(super) fn continued(&mut self) -> Vec<Reply> {
+        self.is_continued = true;
+        let early = std::mem::take(&mut self.early);
+        self.deliver(early.into_values().collect())
     }
 
     /// The requests that wait for the client, although the child no longer does.

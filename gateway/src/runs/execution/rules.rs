@@ -134,7 +134,7 @@ impl Rules {
     pub(super) fn continued(&mut self, pending: Vec<Event>, now: Instant) {
         // These go first, so that even a turn that is stopping saves them, and so that a denial holds
         // for a tool that has since become trusted.
-        for reply in self.requests.take_early_but_approvals() {
+        for reply in self.requests.continued() {
             self.actions.push_front(Action::Reply(reply));
         }
         // An open approval comes again as an event.

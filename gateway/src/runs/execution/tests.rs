@@ -279,6 +279,10 @@ fn a_result_or_denial_just_before_a_stop_reaches_the_child_and_an_approval_does_
     requests.iter().for_each(|request| live.event(request.clone()));
     live.commit();
     let mut parked = Claim::new(1, live.stored.clone(), &[], Approve::Ask);
+    let mut continued = Claim::new(1, live.stored.clone(), &["p1", "p2", "p3", "t1"], Approve::Ask);
+    continued.rules.continued(serde_json::from_value(json!(requests)).unwrap(), continued.now);
+    answer_and_stop(&mut continued);
+    assert_eq!(continued.sent(), "deny:p2 result:t1 interrupt");
     answer_and_stop(&mut live);
     assert_eq!(live.sent(), "deny:p2 result:t1 interrupt");
 
