@@ -134,7 +134,7 @@ impl Rules {
     pub(super) fn continued(&mut self, pending: Vec<Event>, now: Instant) {
         // These go first, so that even a turn that is stopping saves them, and so that a denial holds
         // for a tool that has since become trusted.
-        for reply in self.requests.continued() {
+        for reply in self.requests.continued().into_iter().rev() {
             self.actions.push_front(Action::Reply(reply));
         }
         // An open approval comes again as an event.
@@ -322,9 +322,6 @@ impl Rules {
             self.unstored.withdrawn.extend(self.requests.withdraw_all());
             // An approval that has yet to be sent would start its call. Other answers are kept.
             self.actions.retain(|it| !matches!(it, Action::Reply(reply) if reply.is_approval()));
-            // A child that is interrupted will not make its requests again.
-            let early = self.requests.take_early_but_approvals();
-            self.actions.extend(early.into_iter().map(Action::Reply));
             self.actions.push_back(Action::Interrupt);
         }
     }
