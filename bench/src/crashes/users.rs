@@ -1,6 +1,7 @@
 //! Users who start runs, answer, steer, cancel and watch them, and try again when a request is cut.
 
 use std::cell::RefCell;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -19,8 +20,8 @@ use super::viewer;
 use super::world::{RETRY_PAUSE, User, World};
 use crate::api::Api;
 
-/// How long a run may take from its post, its wait behind others included.
-const PATIENCE: Duration = Duration::from_secs(180);
+/// A run counts as stuck after this long with no new step of its own, or of a run ahead of it.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Plays one thread after another, until the proof is over.
 pub(super) async fn work(world: &World, worker: usize) -> Vec<Vec<(Script, Seen)>> {
@@ -54,8 +55,18 @@ impl<'a> Run<'a> {
 
     /// `earlier` are the runs of its thread that are posted before it.
     async fn play(&self, earlier: &[Self]) {
-        let outcome = timeout(PATIENCE, self.play_to_end(earlier)).await;
-        self.note(outcome.unwrap_or_else(|_| Err(anyhow!("it took over {PATIENCE:?}"))));
+        let steps = || -> usize {
+            earlier.iter().chain([self]).map(|it| self.world.progress(&it.script.tag).steps).sum()
+        };
+        let mut playing = pin!(self.play_to_end(earlier));
+        self.note(loop {
+            let before = steps();
+            match timeout(PATIENCE, &mut playing).await {
+                Ok(outcome) => break outcome,
+                Err(_) if steps() > before => {}
+                Err(_) => break Err(anyhow!("it took no step in {PATIENCE:?}")),
+            }
+        });
         self.is_admitted.send_replace(true);
     }
 
@@ -196,12 +207,16 @@ impl<'a> Run<'a> {
         };
         body["requestId"] = request_id.into();
         let route = format!("/v1/runs/{id}/answers");
+        // It is noted first, since its call can run before the reply comes.
+        let (request_id, tag) = (request_id.into(), call.tag.clone());
+        let sent = Request { id: request_id, call: tag, is_approval, is_acknowledged: false };
+        self.seen.borrow_mut().requests.push(sent);
         let reply = self.user.insist(|api| api.post(&route, &body)).await;
-        // Either the run has been stopped, or an attempt whose reply was cut has taken effect.
+        // If not, the run has been stopped, or an attempt whose reply was cut has taken effect.
         let is_acknowledged = reply.body["kind"] != "not_pending";
-        let answered =
-            Request { id: request_id.into(), call: call.tag.clone(), is_approval, is_acknowledged };
-        self.seen.borrow_mut().requests.push(answered);
+        if let Some(sent) = self.seen.borrow_mut().requests.last_mut() {
+            sent.is_acknowledged = is_acknowledged;
+        }
         reply.expect(if is_acknowledged { 200 } else { 409 }, "an answer")?;
         let has_result_to_give = is_approval && call.tool == Tool::Client && !call.is_denied;
         if call.is_followed_by_cancel && !has_result_to_give {
