@@ -11,7 +11,7 @@ pub trait Offload: Send + Sync {
     fn takes(&self, bytes: usize) -> bool;
 
     /// Resolves once `work` has run. Dropping the future may cancel work that has not begun.
-    fn run_boxed(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()>;
+    fn run_boxed(&self, bytes: usize, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()>;
 }
 
 pub(crate) async fn run<T: Send + 'static>(
@@ -21,6 +21,6 @@ pub(crate) async fn run<T: Send + 'static>(
 ) -> T {
     let Some(offload) = offload.filter(|it| it.takes(bytes)) else { return work() };
     let (sender, result) = oneshot::channel();
-    offload.run_boxed(Box::new(move || drop(sender.send(work())))).await;
+    offload.run_boxed(bytes, Box::new(move || drop(sender.send(work())))).await;
     result.await.expect("`run_boxed` resolves only after the work has run")
 }

@@ -3,7 +3,8 @@
 //! Code that can wait and owns its bytes uses its user's [`WorkQueue`]. A state machine, whose
 //! work borrows and cannot wait, uses [`block_if_large`].
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -12,6 +13,11 @@ use tokio::task::JoinSet;
 
 /// Work on fewer bytes is over before another thread could take it.
 const LARGE_BYTES: usize = 64 * 1024;
+
+/// Before work on this many bytes, freed memory goes back to the system.
+const HUGE_BYTES: usize = 1024 * 1024;
+/// That is skipped for this many times as long as it last took, since it holds up other threads.
+const REST_AFTER_RELEASE: u32 = 10;
 
 /// This many queues can run at full width together. With more, they take turns.
 const BUSY_QUEUES: usize = 4;
@@ -35,6 +41,19 @@ pub(crate) fn block_if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     result.expect("the work has run")
 }
 
+/// A body passes through several forms, each a little larger than the last and so too large for the
+/// gap that an earlier one left. Without this, the gateway would grow by all of them.
+fn release_earlier_forms() {
+    static NOT_BEFORE: Mutex<Option<Instant>> = Mutex::new(None);
+    let started = Instant::now();
+    if let Ok(mut not_before) = NOT_BEFORE.try_lock()
+        && not_before.is_none_or(|time| time <= started)
+    {
+        jangate_os::release_free_memory();
+        *not_before = Some(started + started.elapsed() * REST_AFTER_RELEASE);
+    }
+}
+
 /// One user's large work. Only the front of the queue competes with other users for threads.
 #[derive(Clone)]
 pub(crate) struct WorkQueue(Arc<Semaphore>);
@@ -56,11 +75,11 @@ impl WorkQueue {
             return work();
         }
         let (sender, result) = tokio::sync::oneshot::channel();
-        self.clone().run_on_worker(Box::new(move || drop(sender.send(work())))).await;
+        self.clone().run_on_worker(bytes, Box::new(move || drop(sender.send(work())))).await;
         result.await.expect("the work has run")
     }
 
-    async fn run_on_worker(self, work: Box<dyn FnOnce() + Send>) {
+    async fn run_on_worker(self, bytes: usize, work: Box<dyn FnOnce() + Send>) {
         // A task does the waiting. A caller whose reader stalls is not polled, and if it waited
         // itself, it would be given a worker's permit and never use it.
         let mut task = JoinSet::new();
@@ -68,6 +87,9 @@ impl WorkQueue {
             let permits = (self.0.acquire_owned().await, WORKERS.acquire().await);
             let work = move || {
                 let _permits = permits;
+                if bytes >= HUGE_BYTES {
+                    release_earlier_forms();
+                }
                 work();
             };
             tokio::task::spawn_blocking(work).await
@@ -87,8 +109,8 @@ impl jangate_client::Offload for WorkQueue {
         bytes >= LARGE_BYTES
     }
 
-    fn run_boxed(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
-        self.clone().run_on_worker(work).boxed()
+    fn run_boxed(&self, bytes: usize, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()> {
+        self.clone().run_on_worker(bytes, work).boxed()
     }
 }
 
