@@ -24,6 +24,9 @@ const BACKLOG: u32 = 4096;
 const MAX_REQUEST_HEAD_BYTES: usize = 64 * 1024;
 /// Accepting fails when descriptors run out, and would fail again at once.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// A gateway that was killed while it started a child leaves that child its socket, until the exec.
+const BIND_RETRIES: usize = 25;
+const BIND_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Listener {
     socket: TcpListener,
@@ -33,7 +36,7 @@ pub(super) struct Listener {
 
 impl Listener {
     /// `key` is the setting that gave the address.
-    pub(super) fn bind(
+    pub(super) async fn bind(
         config: &Config,
         key: &str,
         address: SocketAddr,
@@ -45,7 +48,14 @@ impl Listener {
             let socket = socket.listen(BACKLOG)?;
             Ok(Self { address: socket.local_addr()?, socket })
         };
-        bind().map_err(|error: io::Error| {
+        let mut bound: io::Result<Self> = bind();
+        for _ in 0..BIND_RETRIES {
+            if bound.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse) {
+                tokio::time::sleep(BIND_PAUSE).await;
+                bound = bind();
+            }
+        }
+        bound.map_err(|error| {
             let why = format!("cannot listen on {address}: {error}; choose another address");
             config.origins.error(key, why)
         })
@@ -112,5 +122,22 @@ async fn serve(
     };
     if let Err(error) = served {
         tracing::debug!(%error, "a connection failed");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jangate_config::{Environment, Settings};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_address_that_is_about_to_be_free_is_waited_for() {
+        let config = Config::resolve(Settings::default(), &Environment::default()).unwrap();
+        let earlier = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = earlier.local_addr().unwrap();
+        let (bound, ()) =
+            tokio::join!(biased; Listener::bind(&config, "key", address), async { drop(earlier) });
+        assert_eq!(bound.unwrap().address, address);
     }
 }

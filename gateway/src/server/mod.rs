@@ -98,9 +98,11 @@ impl Gateway {
         let (store, access, quota) = open_store(&current, keys, &cluster, &shutdown).await?;
         audit::start(&config.audit)
             .map_err(|error| unwritable(&config, "audit.file", &config.audit.file, error))?;
-        let listener = Listener::bind(&config, "server.listen", server.listen)?;
-        let bind_admin = |address| Listener::bind(&config, "server.admin_listen", address);
-        let admin_listener = server.admin_listen.map(bind_admin).transpose()?;
+        let listener = Listener::bind(&config, "server.listen", server.listen).await?;
+        let admin_listener = match server.admin_listen {
+            Some(address) => Some(Listener::bind(&config, "server.admin_listen", address).await?),
+            None => None,
+        };
         // This comes last, so that a config which cannot start decides nothing about stored data.
         let pool = checked.pool.commit(StoragePlan::new(&config)?, &config)?;
         METRICS.config_loaded(config.profiles.keys());
