@@ -1,12 +1,16 @@
 //! The test suites that are written in other languages, against this build.
 
+use std::time::Duration;
+
 use crate::support::*;
+
+/// The longest suite, the manual's, has hundreds of examples and shares the cores with other tests.
+const HANG: Duration = Duration::from_mins(20);
 
 async fn run_suite(script: &str) {
     let mut suite = tokio::process::Command::new(in_repository(script));
     let output = suite.env("JANGATE_BIN", binary()).kill_on_drop(true).output();
-    let output =
-        tokio::time::timeout(std::time::Duration::from_secs(600), output).await.unwrap().unwrap();
+    let output = tokio::time::timeout(HANG, output).await.expect("the suite hangs").unwrap();
     assert!(
         output.status.success(),
         "{}{}",
