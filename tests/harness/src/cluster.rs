@@ -1,44 +1,19 @@
-//! Three real nodes and real Valkey, behind nginx.
+//! Real nodes and real Postgres, behind nginx.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::Path;
-use std::process::Stdio;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
-use crate::{Gateway, Setup, eventually, free_address, nginx, outcome, process, until_it_says};
-
-/// Killed when dropped. It keeps nothing on disk, so each start is empty.
-pub struct Valkey {
-    pub address: SocketAddr,
-    pub pid: i32,
-    process: Child,
-    _folder: TempDir,
-}
-
-impl Valkey {
-    pub async fn start(address: SocketAddr) -> Self {
-        let (folder, mut command) = (TempDir::new().unwrap(), Command::new("valkey-server"));
-        command.args(["--bind", &address.ip().to_string(), "--port", &address.port().to_string()]);
-        command.args(["--save", "", "--protected-mode", "no"]).current_dir(folder.path());
-        command.stdout(Stdio::null()).kill_on_drop(true);
-        let process = command.spawn().expect("valkey-server is not installed");
-        eventually("Valkey", || TcpStream::connect(address).is_ok()).await;
-        Self { address, pid: process.id().unwrap() as i32, process, _folder: folder }
-    }
-
-    pub async fn kill(&mut self) {
-        self.process.kill().await.unwrap();
-    }
-}
+use crate::{Gateway, Postgres, Setup, free_address, nginx, process, until_it_says};
 
 impl Setup {
-    /// Makes it a node at `address`, of the cluster that uses this Valkey and secret.
-    pub fn node(self, address: SocketAddr, valkey: SocketAddr, secret_file: &Path) -> Self {
+    /// Makes it a node at `address`, of the cluster that uses this database and secret.
+    pub fn node(self, address: SocketAddr, store_url: &str, secret_file: &Path) -> Self {
         self.listen(address)
-            .set("cluster.url", &format!("redis://{valkey}/"))
+            .set("store.url", store_url)
             .set("cluster.advertise", &address.to_string())
             .set("cluster.secret_file", secret_file.to_str().unwrap())
     }
@@ -46,80 +21,79 @@ impl Setup {
 
 pub struct Cluster {
     pub nodes: Vec<Gateway>,
-    /// The URL of nginx, which sends requests to the nodes in turn.
+    /// The URL of nginx, which sends requests to the first three nodes in turn.
     pub url: String,
+    pub postgres: Postgres,
+    /// The `store.url` of nodes that join from now on.
+    pub store_url: String,
     /// The volume that the nodes share.
     pub folder: TempDir,
-    pub valkey_address: SocketAddr,
-    valkey: Option<Valkey>,
+    addresses: [SocketAddr; 3],
     _nginx: Child,
 }
 
 impl Cluster {
+    /// Three nodes that know each other.
     pub async fn start(setup: impl Fn() -> Setup) -> Self {
+        let mut cluster = Self::without_nodes().await;
+        cluster.grow_to(3, setup).await;
+        cluster
+    }
+
+    pub async fn without_nodes() -> Self {
         let (folder, addresses) = (TempDir::new().unwrap(), [(); 3].map(|()| free_address()));
         std::fs::write(folder.path().join("secret"), "a secret that only the nodes know\n")
             .unwrap();
         let (_nginx, front) = nginx(folder.path(), &addresses, "").await;
-        let url = format!("http://{front}");
-        let mut cluster = Self {
-            nodes: Vec::new(),
-            url,
-            folder,
-            valkey_address: free_address(),
-            valkey: None,
-            _nginx,
-        };
-        cluster.start_valkey().await;
-        for address in addresses {
-            let node = cluster.join(setup(), address).start().await;
-            cluster.nodes.push(node);
+        let postgres = Postgres::start().await;
+        let (url, store_url) = (format!("http://{front}"), postgres.url());
+        Self { nodes: Vec::new(), url, postgres, store_url, folder, addresses, _nginx }
+    }
+
+    /// Starts nodes until there are `count`, which is at most three, and waits until they have met.
+    pub async fn grow_to(&mut self, count: usize, setup: impl Fn() -> Setup) {
+        while self.nodes.len() < count {
+            let is_free = |it: &SocketAddr| self.nodes.iter().all(|node| node.address != *it);
+            let address = self.addresses.into_iter().find(is_free).unwrap();
+            let node = self.join(setup(), address).start().await;
+            self.nodes.push(node);
         }
-        cluster.whole().await;
-        cluster
+        self.whole().await;
     }
 
     /// Makes `setup` one more node of this cluster.
     pub fn join(&self, setup: Setup, address: SocketAddr) -> Setup {
         let shared = self.folder.path();
         setup
-            .node(address, self.valkey_address, &shared.join("secret"))
+            .node(address, &self.store_url, &shared.join("secret"))
             .with_admin()
             .set("server.users_dir", shared.join("users").to_str().unwrap())
             .set("cluster.heartbeat", "500ms")
     }
 
-    /// Waits until every node knows every other.
+    /// Waits until every node reaches Postgres and knows every other.
     pub async fn whole(&self) {
         for node in &self.nodes {
             until_it_says("the cluster to form", async || {
-                (node.gauge("valkey_up").await, node.gauge("cluster_nodes").await)
+                (node.gauge("postgres_up").await, node.gauge("cluster_nodes").await)
                     == (1, self.nodes.len() as u64)
             })
             .await;
         }
     }
 
-    pub async fn start_valkey(&mut self) {
-        self.valkey = Some(Valkey::start(self.valkey_address).await);
-    }
-
-    pub fn signal_valkey(&self, signal: Signal) {
-        process::signal(self.valkey.as_ref().unwrap().pid, signal);
-    }
-
     /// Returns once every node has noticed.
-    pub async fn kill_valkey(&mut self) {
-        self.valkey.take().unwrap().kill().await;
-        for node in &self.nodes {
-            until_it_says("Valkey to be missed", async || node.gauge("valkey_up").await == 0).await;
-        }
+    pub async fn stop_postgres(&mut self) {
+        self.postgres.stop().await;
+        self.misses_postgres().await;
     }
 
-    /// What `valkey-cli` prints.
-    pub async fn valkey(&self, args: &[&str]) -> String {
-        let url = format!("redis://{}", self.valkey_address);
-        outcome(Command::new("valkey-cli").args(["-u", &url]).args(args)).await.1
+    /// Waits until no node reaches Postgres.
+    pub async fn misses_postgres(&self) {
+        for node in &self.nodes {
+            until_it_says("Postgres to be missed", async || node.gauge("postgres_up").await == 0)
+                .await;
+        }
     }
 
     /// Drains a node, and starts another in its place.

@@ -145,11 +145,12 @@ impl Setup {
     }
 
     /// `jangate` as an operator runs it beside the gateway. A cluster's keys come from its secret,
-    /// so the cluster's settings are passed on.
+    /// so the settings of the cluster and its store are passed on.
     pub(crate) fn cli(&self) -> Command {
         let mut command = isolated(&self.binary, self.home.path());
-        command
-            .envs(self.env.iter().filter(|(name, _)| name.starts_with("JANGATE_CLUSTER")).cloned());
+        let is_passed_on =
+            |name: &str| name.starts_with("JANGATE_CLUSTER") || name.starts_with("JANGATE_STORE");
+        command.envs(self.env.iter().filter(|(name, _)| is_passed_on(name)).cloned());
         command
     }
 
