@@ -22,6 +22,7 @@ mod resolve;
 mod settings;
 mod sources;
 mod storage;
+mod store;
 mod text;
 mod values;
 mod webhooks;
@@ -42,6 +43,7 @@ pub use settings::{
 };
 pub use sources::{Environment, Sources};
 pub use storage::Storage;
+pub use store::Store;
 pub use text::{read_secret, read_text};
 pub use values::{HttpUrl, Secret};
 pub use webhooks::{Webhook, WebhookEvent};

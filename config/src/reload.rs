@@ -27,11 +27,13 @@ restart_keys![
     server.data_dir,
     server.users_dir,
     log.format,
-    cluster.url,
+    store.url,
+    store.url_file,
+    store.schema,
+    store.max_connections,
     cluster.advertise,
     cluster.secret_file,
     cluster.heartbeat,
-    cluster.prefix,
 ];
 
 /// The keys that a reload applies, by table. A table with `*` is rebuilt whole at each reload.
@@ -146,14 +148,14 @@ mod tests {
     fn every_restart_key_is_named_and_keeps_its_running_value() {
         let after = "server = { listen = '127.0.0.1:1', admin_listen = '127.0.0.1:2', \
                                 data_dir = '/d', users_dir = '/u' }\n\
-                     cluster = { url = 'redis://v', advertise = 'n:1', secret_file = '/s', \
-                                 heartbeat = '9s', prefix = 'p' }\n\
+                     store = { url_file = '/p', schema = 's', max_connections = 3 }\n\
+                     cluster = { advertise = 'n:1', secret_file = '/s', heartbeat = '9s' }\n\
                      log.format = 'json'\npool.warm = 9";
-        let (running, reloaded) = reload("", after);
+        let (running, reloaded) = reload("store.url = 'postgres://p'", after);
         let Reloaded { as_written, in_force, restart_needed } = reloaded.unwrap();
         assert_eq!(restart_needed, RESTART_KEYS);
         let fixed = |it: &Config| {
-            format!("{:?}", (&it.server, &it.cluster, &it.log, &it.audit, &it.private_paths))
+            format!("{:?}", (&it.server, &it.store, &it.cluster, &it.log, &it.audit, &it.private_paths))
         };
         assert_eq!(fixed(&in_force), fixed(&running));
         assert_eq!((in_force.pool.warm, as_written.server.listen.port()), (9, 1));

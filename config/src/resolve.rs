@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::{
     Audit, Auth, Cluster, ConfigError, DEFAULT_PROFILE, Environment, Limits, Log, Origins, Pool,
-    Profile, Providers, Resume, Runs, Server, Settings, Webhook, is_loopback, jan_file,
+    Profile, Providers, Resume, Runs, Server, Settings, Store, Webhook, is_loopback, jan_file,
     provider_sources, webhooks,
 };
 
@@ -20,6 +20,7 @@ pub struct Config {
     pub runs: Runs,
     pub log: Log,
     pub audit: Audit,
+    pub store: Store,
     pub cluster: Cluster,
     pub webhooks: Vec<Webhook>,
     pub profiles: BTreeMap<String, Arc<Profile>>,
@@ -47,7 +48,7 @@ impl Config {
         warnings.extend(settings.auth.warning());
         let private_paths = private_paths(&settings, env);
         let Settings {
-            server, auth, pool, limits, resume, runs, log, audit, cluster, origins, ..
+            server, auth, pool, limits, resume, runs, log, audit, store, cluster, origins, ..
         } = settings;
         Ok(Self {
             server,
@@ -58,6 +59,7 @@ impl Config {
             runs,
             log,
             audit,
+            store,
             cluster,
             webhooks,
             profiles,
@@ -125,6 +127,7 @@ fn private_paths(settings: &Settings, env: &Environment) -> Vec<PathBuf> {
     let Settings { server, auth, providers, origins, .. } = settings;
     let mut paths = vec![server.data_dir.clone(), server.users_dir.clone()];
     paths.extend(origins.file.clone());
+    paths.extend(settings.store.url_file.clone());
     paths.extend(settings.cluster.secret_file.clone());
     paths.extend(Some(settings.audit.file.clone()).filter(|file| file.is_absolute()));
     paths.extend(env.home().map(jan_file::path));
@@ -153,7 +156,8 @@ fn contradictions(settings: &Settings) -> Vec<ConfigError> {
     if auth.max_pending == 0 {
         refuse("auth.max_pending", "no client could connect; set it to 1 or more");
     }
-    settings.cluster.contradiction().into_iter().for_each(|(key, why)| refuse(key, why));
+    let of_tables = [settings.store.contradiction(), settings.cluster.contradiction(&settings.store)];
+    of_tables.into_iter().flatten().for_each(|(key, why)| refuse(key, why));
     let mut seen = HashSet::new();
     for (index, issuer) in auth.issuers.iter().enumerate() {
         let key = format!("auth.issuers[{index}]");

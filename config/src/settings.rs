@@ -14,7 +14,7 @@ use crate::values::{
     address, duration, optional_address, optional_duration, origins, size, stated_duration,
 };
 use crate::webhooks::WebhookSettings;
-use crate::{AgentSettings, ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Provider, Secret};
+use crate::{AgentSettings, ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Provider, Secret, Store};
 
 const MIB: usize = 1024 * 1024;
 
@@ -30,6 +30,7 @@ pub struct Settings {
     pub runs: Runs,
     pub log: Log,
     pub audit: Audit,
+    pub store: Store,
     pub cluster: Cluster,
     pub(crate) webhooks: Vec<WebhookSettings>,
     pub(crate) providers: BTreeMap<String, ProviderSettings>,

@@ -171,6 +171,7 @@ fn anchor_paths(
         Some("-") => {}
         _ => anchor("audit.file", audit),
     }
+    settings.store.url_file.iter_mut().for_each(|path| anchor("store.url_file", path));
     settings.cluster.secret_file.iter_mut().for_each(|path| anchor("cluster.secret_file", path));
     for issuer in &mut settings.auth.issuers {
         for path in issuer.public_key_file.iter_mut().chain(&mut issuer.secret_file) {

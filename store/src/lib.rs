@@ -1,12 +1,17 @@
-//! What the gateway keeps: usage, revocations, runs, schedules and webhooks.
+//! What the gateway keeps: usage, revocations, runs, schedules, webhooks and a cluster's nodes.
 //!
 //! A write is durable when it returns, and goes ahead even if its caller stops waiting. Time is the
 //! database's, so callers give and get durations. `sql.rs` says how to write an operation.
 
+mod job;
+mod names;
+pub mod nodes;
+mod postgres;
 mod revocations;
 pub mod runs;
 pub mod schedules;
 mod schema;
+pub mod shares;
 mod sql;
 mod sqlite;
 #[cfg(test)]
@@ -20,8 +25,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use self::postgres::Postgres;
+pub use self::postgres::PostgresSettings;
 pub use self::revocations::StoredRevocation;
-use self::sql::{Backend, Tx, damaged, params};
+use self::sql::{Backend, Tx};
 use self::sqlite::Sqlite;
 pub use self::usage::DayUsage;
 use self::webhooks::{EventQueue, Subscribers};
@@ -36,8 +43,18 @@ pub enum Error {
     Full,
     #[error("format version {0} needs a newer jangate")]
     TooNew(u32),
+    /// Postgres does not answer. That may pass.
+    #[error("{0}")]
+    Unreachable(String),
+    /// Postgres went away during the commit, and has not said since whether it took effect.
+    #[error("the connection to Postgres was lost during a commit")]
+    Unsure,
     #[error("{0}")]
     Failed(String),
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::Failed(cause.to_string())
 }
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -50,9 +67,27 @@ pub struct WriteCounts {
     pub writes: u64,
 }
 
+/// What an operation needs of its transaction. SQLite treats all writes alike.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Need {
+    Snapshot,
+    /// It takes effect once, and is synced.
+    DurableWrite,
+    /// It does no harm twice, and its node makes it again after an outage. So it waits for no disk.
+    RepeatableWrite,
+    /// The same, but it waits for no other operation, and if it is slow the database counts as down.
+    Heartbeat,
+}
+
+#[derive(Clone)]
+enum Database {
+    Sqlite(Arc<Sqlite>),
+    Postgres(Arc<Postgres>),
+}
+
 #[derive(Clone)]
 pub struct Store {
-    database: Arc<Sqlite>,
+    database: Database,
     /// Only tests move the clock.
     clock_offset_micros: Arc<AtomicU64>,
     errors: Arc<AtomicU64>,
@@ -64,17 +99,25 @@ impl Store {
     /// Opens the file in `data_dir`, and migrates it if an earlier release wrote it. On a full disk
     /// the migration is left until there is room, and runs give [`Error::Full`] meanwhile.
     pub async fn open(data_dir: &Path) -> Result<Self> {
-        Sqlite::open(data_dir.join(FILE_NAME)).await.map(Self::on)
+        let sqlite = Sqlite::open(data_dir.join(FILE_NAME)).await?;
+        Ok(Self::on(Database::Sqlite(sqlite.into())))
     }
 
     /// A store that never touches a disk. It costs nothing until it is first written to.
     pub fn in_memory() -> Self {
-        Self::on(Sqlite::in_memory())
+        Self::on(Database::Sqlite(Sqlite::in_memory().into()))
     }
 
-    fn on(database: Sqlite) -> Self {
+    /// Only checks the settings. The first operation that reaches Postgres migrates it, and imports
+    /// the file in `data_dir` if there is one that it has not had.
+    pub fn on_postgres(settings: PostgresSettings, data_dir: &Path) -> Result<Self> {
+        let postgres = Postgres::new(settings, data_dir.join(FILE_NAME))?;
+        Ok(Self::on(Database::Postgres(postgres.into())))
+    }
+
+    fn on(database: Database) -> Self {
         Self {
-            database: Arc::new(database),
+            database,
             clock_offset_micros: Arc::default(),
             errors: Arc::default(),
             failure_logged_at: Arc::default(),
@@ -82,8 +125,27 @@ impl Store {
         }
     }
 
+    /// Reaches the database now. Only [`Error::Unreachable`] is worth another try.
+    pub async fn connect(&self) -> Result<()> {
+        match &self.database {
+            Database::Sqlite(_) => Ok(()),
+            Database::Postgres(postgres) => postgres.reach().await,
+        }
+    }
+
     pub fn write_counts(&self) -> WriteCounts {
-        self.database.write_counts()
+        match &self.database {
+            Database::Sqlite(sqlite) => sqlite.write_counts(),
+            Database::Postgres(postgres) => postgres.write_counts(),
+        }
+    }
+
+    /// How many statements have been sent to Postgres. `None` on SQLite.
+    pub fn statement_count(&self) -> Option<u64> {
+        match &self.database {
+            Database::Sqlite(_) => None,
+            Database::Postgres(postgres) => Some(postgres.statement_count()),
+        }
     }
 
     /// How many reads and writes have failed since the store was opened.
@@ -91,13 +153,7 @@ impl Store {
         self.errors.load(Ordering::Relaxed)
     }
 
-    /// A random name that is made with the store, and so outlasts a restart.
-    pub async fn id(&self) -> Result<String> {
-        let id = self.read(|tx| tx.query_one("SELECT id FROM store", params![])).await?;
-        id.ok_or_else(|| damaged("it has no id"))
-    }
-
-    /// Moves all that is in the database's log into its file, so that a copy of the file alone is whole.
+    /// Moves all that is in SQLite's log into its file, so that a copy of the file alone is whole.
     pub async fn empty_log(&self) -> Result<()> {
         self.write(|tx| {
             tx.erase_deleted();
@@ -114,7 +170,11 @@ impl Store {
         &self,
         operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.database.read(self.prepare(operation)).await.inspect_err(|it| self.note_failure(it))
+        let outcome = match &self.database {
+            Database::Sqlite(sqlite) => sqlite.read(self.prepare(operation)).await,
+            Database::Postgres(it) => it.run(Need::Snapshot, self.prepare(operation)).await,
+        };
+        outcome.inspect_err(|it| self.note_failure(it))
     }
 
     /// Runs `operation` as one transaction, which an error undoes.
@@ -122,7 +182,15 @@ impl Store {
         &self,
         operation: impl Fn(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.database.write(self.prepare(operation)).await.inspect_err(|it| self.note_failure(it))
+        self.write_as(Need::DurableWrite, self.prepare(operation)).await
+    }
+
+    async fn write_as<T: Send + 'static>(&self, need: Need, operation: Operation<T>) -> Result<T> {
+        let outcome = match &self.database {
+            Database::Sqlite(sqlite) => sqlite.write(operation).await,
+            Database::Postgres(postgres) => postgres.run(need, operation).await,
+        };
+        outcome.inspect_err(|it| self.note_failure(it))
     }
 
     fn note_failure(&self, error: &Error) {

@@ -1,7 +1,12 @@
-//! Revocations, and whether they have ever been compared with a cluster's.
+//! Revocations, and the order in which they changed, so that a node reads only what is new to it.
 
-use crate::sql::params;
+use crate::sql::{FromRow, Row, Tx, params};
 use crate::{Result, Store};
+
+pub(crate) const TABLES: &str =
+    "CREATE TABLE revocation_changes (number BIGINT PRIMARY KEY, target TEXT NOT NULL);";
+/// Taken like a user's lock, so that changes are committed in the order of their numbers.
+const LOCK: &str = "revocations";
 
 /// The latest change to one target. A lifted revocation is kept too.
 #[derive(Debug, Clone, PartialEq)]
@@ -13,35 +18,47 @@ pub struct StoredRevocation {
     pub changed_at: u64,
 }
 
+impl FromRow for StoredRevocation {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self { target: row.take()?, in_force: row.take()?, changed_at: row.take()? })
+    }
+}
+
 impl Store {
     /// Of two changes to one target the newer one is kept, and at the same moment the one that revokes.
     pub async fn add_revocations(&self, changes: Vec<StoredRevocation>) -> Result<()> {
-        let sql = "INSERT INTO revocations VALUES ($1, $2, $3) ON CONFLICT (target) DO UPDATE
-                   SET in_force = $2, changed_at = $3
-                   WHERE (revocations.changed_at, revocations.in_force) < ($3, $2)";
-        self.write(move |tx| {
-            for StoredRevocation { target, in_force, changed_at } in &changes {
-                tx.execute(sql, params![target, in_force, changed_at])?;
-            }
-            Ok(())
-        })
-        .await
+        self.write(move |tx| add(tx, &changes)).await
     }
 
     pub async fn revocations(&self) -> Result<Vec<StoredRevocation>> {
         let sql = "SELECT target, in_force, changed_at FROM revocations";
-        let rows = self.read(move |tx| tx.query(sql, params![])).await?;
-        let change =
-            |(target, in_force, changed_at)| StoredRevocation { target, in_force, changed_at };
-        Ok(rows.into_iter().map(change).collect())
+        self.read(move |tx| tx.query(sql, params![])).await
     }
 
-    pub async fn has_joined_cluster(&self) -> Result<bool> {
-        let found = self.read(|tx| tx.query_one("SELECT has_joined FROM store", params![]));
-        Ok(found.await?.unwrap_or(false))
+    /// Those that have changed since [`crate::nodes::Roll::last_revocation`] had this value.
+    pub async fn revocations_since(&self, number: u64) -> Result<Vec<StoredRevocation>> {
+        let sql = "SELECT target, in_force, changed_at FROM revocations
+                   WHERE target IN (SELECT target FROM revocation_changes WHERE number > $1)";
+        self.read(move |tx| tx.query(sql, params![number])).await
     }
+}
 
-    pub async fn note_joined_cluster(&self) -> Result<()> {
-        self.write(|tx| tx.execute("UPDATE store SET has_joined = TRUE", params![])).await.map(drop)
+pub(crate) fn add(tx: &mut Tx, changes: &[StoredRevocation]) -> Result<()> {
+    let sql = "INSERT INTO revocations VALUES ($1, $2, $3) ON CONFLICT (target) DO UPDATE
+               SET in_force = $2, changed_at = $3
+               WHERE (revocations.changed_at, revocations.in_force) < ($3, $2)";
+    tx.lock_user(LOCK)?;
+    let mut number = last_change(tx)?;
+    for StoredRevocation { target, in_force, changed_at } in changes {
+        if tx.execute(sql, params![target, in_force, changed_at])? > 0 {
+            number += 1;
+            tx.execute("INSERT INTO revocation_changes VALUES ($1, $2)", params![number, target])?;
+        }
     }
+    Ok(())
+}
+
+pub(crate) fn last_change(tx: &mut Tx) -> Result<u64> {
+    let sql = "SELECT number FROM revocation_changes ORDER BY number DESC LIMIT 1";
+    Ok(tx.query_one(sql, params![])?.unwrap_or(0))
 }

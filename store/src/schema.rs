@@ -1,11 +1,20 @@
-//! The tables, by the format version that brought them.
+//! The tables, by the format version that brought them. Each database has its own text for version 1.
 
-pub(crate) const VERSION: u32 = 2;
+use crate::{names, nodes, revocations, runs, schedules, shares, webhooks};
 
-/// What version 2 adds. Each text is one or more statements that both databases take.
-pub(crate) const ADDED_IN_2: &[&str] = &[
-    // One line for each module that has tables.
-    crate::runs::TABLES,
-    crate::schedules::TABLES,
-    crate::webhooks::TABLES,
+pub(crate) const VERSION: u32 = 3;
+
+/// Each text is one or more statements that both databases take.
+const ADDED: &[(u32, &str)] = &[
+    (2, runs::TABLES),
+    (2, schedules::TABLES),
+    (2, webhooks::TABLES),
+    (3, names::TABLES),
+    (3, nodes::TABLES),
+    (3, revocations::TABLES),
+    (3, shares::TABLES),
 ];
+
+pub(crate) fn added_since(version: u32) -> impl Iterator<Item = &'static str> {
+    ADDED.iter().filter(move |(added_in, _)| *added_in > version).map(|(_, tables)| *tables)
+}

@@ -9,6 +9,7 @@
 //! - The time comes from [`Tx::now_micros`], since nodes' clocks differ.
 //! - It may be run again after a rollback, so it changes nothing but the database.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -38,6 +39,7 @@ pub(crate) trait Backend {
     fn query(&mut self, sql: &str, params: &[Value], each: &mut EachRow) -> Result<()>;
     fn lock_user(&mut self, digest: &str) -> Result<()>;
     fn lock_run(&mut self, id: &str) -> Result<()>;
+    fn has_locked(&self, digest: &str) -> bool;
     fn now_micros(&mut self) -> Result<u64>;
     fn erase_deleted(&mut self);
 }
@@ -79,7 +81,8 @@ impl<'a> Tx<'a> {
         Ok(self.query_until(sql, params, |_| true)?.pop())
     }
 
-    /// The rows up to and including the first for which `is_last` holds.
+    /// The rows up to and including the first for which `is_last` holds. Postgres sends the rest all
+    /// the same, so `sql` has to bound them too.
     pub(crate) fn query_until<T: FromRow>(
         &mut self,
         sql: &str,
@@ -105,6 +108,15 @@ impl<'a> Tx<'a> {
     /// [`Self::lock_user`] for the user whose run this is, if it exists.
     pub(crate) fn lock_run(&mut self, id: &str) -> Result<()> {
         self.backend.lock_run(id)
+    }
+
+    /// Locks the users of a batch before any is changed, since two users' changes can share a row.
+    pub(crate) fn lock_users<'b>(&mut self, digests: impl Iterator<Item = &'b String>) -> Result<()> {
+        digests.collect::<BTreeSet<_>>().into_iter().try_for_each(|digest| self.lock_user(digest))
+    }
+
+    pub(crate) fn has_locked(&self, digest: &str) -> bool {
+        self.backend.has_locked(digest)
     }
 
     /// Microseconds since the Unix epoch. It stays the same throughout an operation.
@@ -154,6 +166,12 @@ impl<T: ToValue> ToValue for Option<T> {
     fn to_value(&self) -> Value<'_> {
         self.as_ref().map_or(Value::Null, T::to_value)
     }
+}
+
+/// Adds a parameter, and returns its name.
+pub(crate) fn bind<'a>(values: &mut Vec<Value<'a>>, value: &'a (impl ToValue + ?Sized)) -> String {
+    values.push(value.to_value());
+    format!("${}", values.len())
 }
 
 /// A row's columns, which are taken from left to right.

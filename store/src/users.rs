@@ -6,7 +6,9 @@ use crate::sql::params;
 use crate::{Result, Store};
 
 impl Store {
-    pub async fn add_users(&self, users: Vec<Owner>) -> Result<()> {
+    pub async fn add_users(&self, mut users: Vec<Owner>) -> Result<()> {
+        // Nodes that take rows in the same order cannot deadlock.
+        users.sort_by_cached_key(Owner::digest);
         let sql = "INSERT INTO users VALUES ($1, $2, coalesce($3, '')) ON CONFLICT DO NOTHING";
         self.write(move |tx| {
             for Owner { issuer, tenant, subject } in &users {

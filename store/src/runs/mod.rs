@@ -5,7 +5,7 @@
 //! | Place | Until |
 //! | --- | --- |
 //! | Behind another run of its thread | All earlier ones have ended, or it is told to stop |
-//! | Ready | A node claims it |
+//! | Ready | A node claims it. In a cluster, one reserves it first |
 //! | Claimed, under a fencing number | That node releases or ends it, or is gone |
 //! | Asleep | It gets a command, or its time is up |
 //!
@@ -21,6 +21,7 @@ mod renaming;
 mod report;
 mod requests;
 mod row;
+mod recovery;
 mod scheduling;
 mod tables;
 mod tally;

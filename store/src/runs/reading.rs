@@ -8,11 +8,13 @@ use jangate_protocol::runs::{Run, RunStatus};
 
 use super::row::head_columns;
 use super::texts::{self, ERROR, HISTORY, METADATA, OUTPUT, RESULT, from_json};
-use super::{JournalPage, ListPlace, ListViewer, Piece, RunHead, RunQuery, StoredRun, requests};
-use crate::sql::{ToValue, Tx, Value, damaged, params};
+use super::{JournalPage, ListPlace, ListViewer, Piece, RunHead, RunQuery, RunState, StoredRun, requests};
+use crate::sql::{FromRow, Tx, bind, damaged, params};
 use crate::{Result, Store};
 
 const PAGE_BYTES: usize = 4 << 20;
+/// The most pieces, or parts of checkpoints, in a page.
+const PAGE_ROWS: usize = 256;
 
 impl Store {
     /// `None` if it is unknown, another user's or not yet accepted.
@@ -50,11 +52,9 @@ impl Store {
             let Some(status) = tx.query_one::<RunStatus>(sql, params![id])? else {
                 return Ok(None);
             };
-            let sql = "SELECT first_position, last_position, body FROM run_pieces
-                       WHERE run_id = $1 AND last_position > $2 ORDER BY last_position";
-            let mut fills = filling(max_bytes);
-            let rows =
-                tx.query_until(sql, params![id, after], |it: &(u64, u64, String)| fills(&it.2))?;
+            let rest = "FROM run_pieces WHERE run_id = $1 AND last_position > $2
+                        ORDER BY last_position LIMIT $3";
+            let rows = page(tx, "first_position, last_position, body", rest, (&id, after), max_bytes)?;
             let pieces = rows.into_iter().map(|(first, last, lines)| Piece { first, last, lines });
             Ok(Some(JournalPage { pieces: pieces.collect(), has_ended: status.has_ended() }))
         })
@@ -63,11 +63,27 @@ impl Store {
 
     /// The parts of the checkpoints' joined text after the first `skip`. It stops after about `max_bytes`.
     pub async fn checkpoints(&self, id: &str, skip: u64, max_bytes: usize) -> Result<Vec<String>> {
-        let sql = "SELECT body FROM run_checkpoints WHERE run_id = $1 ORDER BY number, part LIMIT $2 OFFSET $3";
+        let rest = "FROM run_checkpoints WHERE run_id = $1 ORDER BY number, part LIMIT $3 OFFSET $2";
         let id = id.to_owned();
+        self.read(move |tx| page(tx, "body", rest, (&id, skip), max_bytes)).await
+    }
+
+    /// Of those among `ids` that exist, whoever's they are.
+    pub async fn run_states(&self, ids: Vec<String>) -> Result<Vec<RunState>> {
         self.read(move |tx| {
-            let mut fills = filling(max_bytes);
-            tx.query_until(sql, params![id, i64::MAX, skip], |body: &String| fills(body))
+            let mut states = Vec::new();
+            for ids in ids.chunks(PAGE_ROWS) {
+                let mut values = Vec::new();
+                let ids: Vec<_> = ids.iter().map(|id| bind(&mut values, id)).collect();
+                let (head, ids) = (head_columns!(), ids.join(", "));
+                let sql = format!(
+                    "SELECT {head}, CASE WHEN place = 'claimed' THEN node END, last_command
+                     FROM runs WHERE id IN ({ids})"
+                );
+                let state = |(head, claimed_by, last_command)| RunState { head, claimed_by, last_command };
+                states.extend(tx.query(&sql, &values)?.into_iter().map(state));
+            }
+            Ok(states)
         })
         .await
     }
@@ -79,12 +95,23 @@ impl Store {
     }
 }
 
-/// Counts texts, and says when they have reached `max_bytes`.
-fn filling(max_bytes: usize) -> impl FnMut(&str) -> bool {
-    let mut bytes = 0;
-    move |text| {
-        bytes += text.len();
+/// The first rows of `rest` whose bodies reach `max_bytes`. Its parameters are the run, where to start, and
+/// how many. Lengths are read first, since Postgres sends all that it is asked for.
+fn page<T: FromRow>(
+    tx: &mut Tx,
+    columns: &str,
+    rest: &str,
+    (id, start): (&str, u64),
+    max_bytes: usize,
+) -> Result<Vec<T>> {
+    let (lengths, mut bytes) = (format!("SELECT CAST(octet_length(body) AS BIGINT) {rest}"), 0);
+    let lengths = tx.query_until(&lengths, params![id, start, PAGE_ROWS], |length: &usize| {
+        bytes += length;
         bytes >= max_bytes
+    })?;
+    match lengths.len() {
+        0 => Ok(Vec::new()),
+        count => tx.query(&format!("SELECT {columns} {rest}"), params![id, start, count]),
     }
 }
 
@@ -200,10 +227,4 @@ fn newest(
     }
     let _ = write!(sql, " ORDER BY created_at DESC, id DESC LIMIT {}", bind(&mut values, &limit));
     tx.query(&sql, &values)
-}
-
-/// Adds a parameter, and returns its name.
-fn bind<'a>(values: &mut Vec<Value<'a>>, value: &'a (impl ToValue + ?Sized)) -> String {
-    values.push(value.to_value());
-    format!("${}", values.len())
 }

@@ -57,7 +57,7 @@ pub(super) struct RunRow {
 #[derive(Clone, PartialEq)]
 pub(super) struct Standing {
     pub(super) place: Place,
-    /// The node that has claimed it.
+    /// The node that has claimed it, or that has reserved it until `wake_at`.
     pub(super) node: Option<String>,
     pub(super) tie: Option<Tie>,
     /// `None` once that node is known to be gone.
@@ -80,7 +80,13 @@ struct Saved {
 impl RunRow {
     pub(super) fn lock(tx: &mut Tx, id: &str) -> Result<Option<Self>> {
         tx.lock_run(id)?;
-        Self::load(tx, id)
+        loop {
+            match Self::load(tx, id)? {
+                // It was made, or moved to another user, while this waited.
+                Some(run) if !tx.has_locked(&run.user_id) => tx.lock_user(&run.user_id)?,
+                found => return Ok(found),
+            }
+        }
     }
 
     /// The caller has the lock on its user.
@@ -113,7 +119,8 @@ impl RunRow {
     pub(super) fn needed_nodes(&self) -> impl Iterator<Item = &str> {
         let Standing { node, tie, tie_node, .. } = &self.standing;
         let is_tied = !self.has_ended() && (*tie == Some(Tie::Always) || self.open_requests == 0);
-        node.as_deref().into_iter().chain(tie_node.as_deref().filter(|_| is_tied))
+        let claimer = node.as_deref().filter(|_| self.standing.place == Place::Claimed);
+        claimer.into_iter().chain(tie_node.as_deref().filter(|_| is_tied))
     }
 
     /// An ended run's status is the one that the caller has put in its head.

@@ -1,15 +1,15 @@
-//! Which runs are ready, and how they get there: by a timer, or by the loss of a node.
+//! Which runs are ready, and how they get there, and how a node takes one.
 
 use std::time::Duration;
 
 use super::row::{Place, RunRow};
 use super::texts::{self, INPUT, SETUP};
-use super::{Claimed, OpenGrant, ReadyRun, deletion, requests, tally};
-use crate::sql::{Tx, params};
-use crate::{Result, Store};
+use super::{Claimed, OpenGrant, ReadyRun, requests, tally};
+use crate::sql::{Tx, micros, params};
+use crate::{Need, Result, Store};
 
 /// The most runs that one transaction changes.
-const BATCH: usize = 256;
+pub(super) const BATCH: usize = 256;
 
 impl Store {
     /// The first ready run of each of up to `limit` users. One that is stopping comes first, since it
@@ -44,18 +44,32 @@ impl Store {
         .await
     }
 
-    /// Takes over from every node but `node`. Runs that they had claimed, or that are tied to them with
-    /// [`Tie::Always`] or while not waiting, count a crash and become ready. Those never accepted are deleted.
-    /// Returns how many became ready.
-    pub async fn recover_runs(&self, node: &str) -> Result<u64> {
-        let sql = "SELECT user_id, id FROM runs WHERE needs_a_node = TRUE
-                   AND (node <> $1 OR (tie_node <> $1 AND (tie = 'always' OR open_requests = 0))) LIMIT $2";
-        let (node, kept) = (node.to_owned(), node.to_owned());
-        let find = move |tx: &mut Tx| tx.query(sql, params![node, BATCH]);
-        self.make_ready(find, move |tx, run| recover(tx, run, &kept)).await
+    /// Keeps other nodes from starting a child for a ready run, for `time`. False if it is not ready, or
+    /// another live node has reserved it.
+    pub async fn reserve_run(&self, id: &str, node: &str, time: Duration) -> Result<bool> {
+        let sql = "UPDATE runs SET node = $2, wake_at = $3 WHERE id = $1 AND place = 'ready'
+                   AND (node IS NULL OR node = $2 OR node NOT IN (SELECT id FROM nodes))";
+        let (id, node) = (id.to_owned(), node.to_owned());
+        let reserve = move |tx: &mut Tx| {
+            let until = tx.now_micros()?.saturating_add(micros(time));
+            Ok(tx.execute(sql, params![id, node, until])? > 0)
+        };
+        self.write_as(Need::RepeatableWrite, self.prepare(reserve)).await
     }
 
-    /// Makes ready the runs whose sleep is over, and says whether there were any. It writes nothing if not.
+    /// Ends this node's reservation or claim, for which it has no executor.
+    pub async fn give_up_run(&self, id: &str, node: &str) -> Result<()> {
+        let (id, node) = (id.to_owned(), Some(node.to_owned()));
+        self.write(move |tx| {
+            let run = RunRow::lock(tx, &id)?.filter(|it| it.standing.node == node);
+            let Some(mut run) = run else { return Ok(()) };
+            run.move_to(Place::Ready);
+            run.save(tx)
+        })
+        .await
+    }
+
+    /// Makes ready the runs whose sleep or reservation is over, and says whether there were any. It writes nothing if not.
     pub async fn wake_runs(&self) -> Result<bool> {
         let find = |tx: &mut Tx| {
             let sql = "SELECT user_id, id FROM runs WHERE wake_at <= $1 ORDER BY wake_at LIMIT $2";
@@ -76,18 +90,18 @@ impl Store {
 
     /// Reads batches of users' and runs' ids with `find`, and gives each run to `change`. That has to
     /// check again, under the lock, and says whether the run became ready. Returns how many did.
-    async fn make_ready(
+    pub(super) async fn make_ready(
         &self,
         find: impl Fn(&mut Tx) -> Result<Vec<(String, String)>> + Clone + Send + 'static,
         change: impl Fn(&mut Tx, RunRow) -> Result<bool> + Clone + Send + 'static,
     ) -> Result<u64> {
         let mut count = 0;
         loop {
-            let (mut found, change) = (self.read(find.clone()).await?, change.clone());
+            let (found, change) = (self.read(find.clone()).await?, change.clone());
             let is_last = found.len() < BATCH;
             if !found.is_empty() {
-                found.sort();
                 let change_all = move |tx: &mut Tx| {
+                    tx.lock_users(found.iter().map(|(user_id, _)| user_id))?;
                     found.iter().try_fold(0, |count, (_, id)| match RunRow::lock(tx, id)? {
                         Some(run) => Ok(count + u64::from(change(tx, run)?)),
                         None => Ok(count),
@@ -104,16 +118,16 @@ impl Store {
 
 /// One step through the index, to the next user who has a ready run.
 fn first_ready_after(tx: &mut Tx, user_id: &str) -> Result<Option<(String, ReadyRun)>> {
-    let sql = "SELECT user_id, id, profile, scope, can_continue, has_begun, is_stopping FROM runs
+    let sql = "SELECT user_id, id, profile, scope, can_continue, has_begun, is_stopping, node FROM runs
                WHERE place = 'ready' AND user_id > $1
                ORDER BY user_id, is_stopping DESC, is_urgent DESC, created_at LIMIT 1";
-    let Some((user_id, id, profile, scope, can_continue, has_begun, is_stopping)) =
-        tx.query_one::<(String, String, _, _, _, _, _)>(sql, params![user_id])?
+    let Some((user_id, id, profile, scope, can_continue, has_begun, is_stopping, reserved_by)) =
+        tx.query_one::<(String, String, _, _, _, _, _, _)>(sql, params![user_id])?
     else {
         return Ok(None);
     };
     let (owner, grant) = (tally::owner(tx, &user_id)?, texts::grant(tx, &id)?);
-    let run = ReadyRun { id, owner, profile, scope, grant, can_continue, has_begun, is_stopping };
+    let run = ReadyRun { id, owner, profile, scope, grant, can_continue, has_begun, is_stopping, reserved_by };
     Ok(Some((user_id, run)))
 }
 
@@ -142,20 +156,6 @@ fn wake(tx: &mut Tx, mut run: RunRow) -> Result<bool> {
     if run.standing.wake_at.is_none_or(|at| at > now) {
         return Ok(false);
     }
-    run.move_to(Place::Ready);
-    run.save(tx).map(|()| true)
-}
-
-fn recover(tx: &mut Tx, mut run: RunRow, live_node: &str) -> Result<bool> {
-    if run.needed_nodes().all(|node| node == live_node) {
-        return Ok(false);
-    }
-    if !run.head.is_accepted {
-        return deletion::delete(tx, run).map(|()| false);
-    }
-    run.crashes = run.crashes.saturating_add(1);
-    // The tie stays, for the next claimer to act on. Its node is lost only once.
-    run.standing.tie_node.take_if(|node| node != live_node);
     run.move_to(Place::Ready);
     run.save(tx).map(|()| true)
 }

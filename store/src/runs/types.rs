@@ -100,7 +100,7 @@ pub struct KeyedRun {
 }
 
 /// What it takes to judge a request about a run.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct RunHead {
     pub id: String,
     pub profile: String,
@@ -197,6 +197,15 @@ pub struct ReadyRun {
     /// A commit has had [`Commit::begun`]. A run that has begun or is stopping is urgent.
     pub has_begun: bool,
     pub is_stopping: bool,
+    pub reserved_by: Option<String>,
+}
+
+/// What a node watches of a run that another node may change.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RunState {
+    pub head: RunHead,
+    pub claimed_by: Option<String>,
+    pub last_command: u64,
 }
 
 pub struct Claimed {

@@ -10,7 +10,7 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::failed;
 use super::transaction::explain;
-use crate::schema::{ADDED_IN_2, VERSION};
+use crate::schema::{VERSION, added_since};
 use crate::{Error, Result};
 
 /// Only another process, such as a backup, can hold a lock for long.
@@ -168,8 +168,9 @@ fn migrate(connection: &mut Connection) -> Result<()> {
     let change =
         connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(explain)?;
     // Another process may have got the lock first.
-    if version(&change)? < VERSION {
-        for statements in [VERSION_1, USERS_FROM_USAGE].iter().chain(ADDED_IN_2) {
+    if let found @ ..VERSION = version(&change)? {
+        let first = [VERSION_1, USERS_FROM_USAGE].into_iter().filter(|_| found < 2);
+        for statements in first.chain(added_since(found)) {
             change.execute_batch(statements).map_err(explain)?;
         }
         change.pragma_update(None, "user_version", VERSION).map_err(explain)?;

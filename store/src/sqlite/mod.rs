@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use tokio::sync::OnceCell;
 
 use self::queue::Queue;
-use crate::{Error, Operation, Result, WriteCounts};
+pub(crate) use self::transaction::value_of;
+use crate::{Error, Operation, Result, WriteCounts, failed};
 
 pub(crate) struct Sqlite {
     /// A database in memory starts it at the first write.
@@ -88,8 +89,4 @@ impl Sqlite {
             && self.write(Box::new(|_| Ok(()))).await.is_err();
         readers.run(operation).await.map_err(|error| if lacks_tables { Error::Full } else { error })
     }
-}
-
-fn failed(cause: impl std::fmt::Display) -> Error {
-    Error::Failed(cause.to_string())
 }

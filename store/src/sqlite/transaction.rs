@@ -75,6 +75,10 @@ impl Backend for Transaction<'_> {
         Ok(())
     }
 
+    fn has_locked(&self, _digest: &str) -> bool {
+        true
+    }
+
     fn now_micros(&mut self) -> Result<u64> {
         Ok(self.now_micros)
     }
@@ -84,7 +88,7 @@ impl Backend for Transaction<'_> {
     }
 }
 
-fn value_of(column: ValueRef<'_>) -> Result<Value<'_>> {
+pub(crate) fn value_of(column: ValueRef<'_>) -> Result<Value<'_>> {
     match column {
         ValueRef::Null => Ok(Value::Null),
         ValueRef::Integer(number) => Ok(Value::Integer(number)),
