@@ -66,7 +66,8 @@ pub(crate) fn run(
 
     let report = match command {
         _ if status == StatusCode::ACCEPTED => {
-            "done on this node; the others will follow once Valkey is back\n".into()
+            "in force on each node that this one can reach; it is stored once Postgres is back\n"
+                .into()
         }
         AdminCommand::End { .. } | AdminCommand::Revoke(_) | AdminCommand::Unrevoke(_) => {
             String::new()
@@ -75,7 +76,7 @@ pub(crate) fn run(
         AdminCommand::Reload => describe_reload(&body),
         AdminCommand::Leases => table(
             rows(&body["leases"]),
-            &["leaseId", "profile", "subject", "tenant", "issuer", "ageSeconds"],
+            &["leaseId", "profile", "subject", "tenant", "issuer", "ageSeconds", "node"],
         ),
         AdminCommand::Runs { .. } => list_runs(&body),
         AdminCommand::ToolHosts => table(
@@ -96,6 +97,9 @@ pub(crate) fn run(
         }
     };
     io::stdout().write_all(report.as_bytes())?;
+    for node in rows(&body["unreachableNodes"]) {
+        eprintln!("the node {node} did not answer, and is left out");
+    }
     note_next_page(body["nextCursor"].as_str());
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use aws_lc_rs::hmac;
+use aws_lc_rs::rand::SystemRandom;
 use jangate_config::read_secret;
 
 const MIN_BYTES: usize = 32;
@@ -16,6 +17,12 @@ impl ClusterKey {
             return Err(format!("too short to be safe; use at least {MIN_BYTES} bytes"));
         }
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes())))
+    }
+
+    /// For a node that is in no cluster, and so trusts no other.
+    pub fn of_nobody_else() -> Result<Self, String> {
+        let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new());
+        key.map(Self).map_err(|_| "the system has no random numbers".into())
     }
 
     /// Signs `parts`. The first names the purpose, so that a proof is useless for any other.

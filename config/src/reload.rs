@@ -155,7 +155,10 @@ mod tests {
         let Reloaded { as_written, in_force, restart_needed } = reloaded.unwrap();
         assert_eq!(restart_needed, RESTART_KEYS);
         let fixed = |it: &Config| {
-            format!("{:?}", (&it.server, &it.store, &it.cluster, &it.log, &it.audit, &it.private_paths))
+            format!(
+                "{:?}",
+                (&it.server, &it.store, &it.cluster, &it.log, &it.audit, &it.private_paths)
+            )
         };
         assert_eq!(fixed(&in_force), fixed(&running));
         assert_eq!((in_force.pool.warm, as_written.server.listen.port()), (9, 1));

@@ -48,7 +48,18 @@ impl Config {
         warnings.extend(settings.auth.warning());
         let private_paths = private_paths(&settings, env);
         let Settings {
-            server, auth, pool, limits, resume, runs, log, audit, store, cluster, origins, ..
+            server,
+            auth,
+            pool,
+            limits,
+            resume,
+            runs,
+            log,
+            audit,
+            store,
+            cluster,
+            origins,
+            ..
         } = settings;
         Ok(Self {
             server,
@@ -156,7 +167,8 @@ fn contradictions(settings: &Settings) -> Vec<ConfigError> {
     if auth.max_pending == 0 {
         refuse("auth.max_pending", "no client could connect; set it to 1 or more");
     }
-    let of_tables = [settings.store.contradiction(), settings.cluster.contradiction(&settings.store)];
+    let of_tables =
+        [settings.store.contradiction(), settings.cluster.contradiction(&settings.store)];
     of_tables.into_iter().flatten().for_each(|(key, why)| refuse(key, why));
     let mut seen = HashSet::new();
     for (index, issuer) in auth.issuers.iter().enumerate() {

@@ -14,7 +14,9 @@ use crate::values::{
     address, duration, optional_address, optional_duration, origins, size, stated_duration,
 };
 use crate::webhooks::WebhookSettings;
-use crate::{AgentSettings, ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Provider, Secret, Store};
+use crate::{
+    AgentSettings, ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Provider, Secret, Store,
+};
 
 const MIB: usize = 1024 * 1024;
 

@@ -42,7 +42,8 @@ impl Store {
 
     /// The key that is wrong, and why.
     pub(crate) fn contradiction(&self) -> Option<(&'static str, &'static str)> {
-        let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
+        let is_plain =
+            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
         if self.url.is_some() && self.url_file.is_some() {
             Some(("store.url_file", "keep only one of url and url_file"))
         } else if !(1..=MAX_SCHEMA_BYTES).contains(&self.schema.len())

@@ -1,5 +1,6 @@
 //! The wall clock, in the units that tokens and records use.
 
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime};
 
 pub(crate) const SECONDS_A_DAY: u64 = 24 * 60 * 60;
@@ -8,9 +9,23 @@ pub(crate) fn since_epoch() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
+/// How far the database's clock is ahead of this node's, in microseconds.
+static DATABASE_AHEAD: AtomicI64 = AtomicI64::new(0);
+
+/// [`since_epoch`] by the database's clock, for times that nodes compare with each other's.
+pub(crate) fn shared_time() -> Duration {
+    let ahead = DATABASE_AHEAD.load(Ordering::Relaxed);
+    Duration::from_micros((since_epoch().as_micros() as u64).saturating_add_signed(ahead))
+}
+
+pub(crate) fn set_shared_time(now: Duration) {
+    let ahead = (now.as_micros() as i64).saturating_sub(since_epoch().as_micros() as i64);
+    DATABASE_AHEAD.store(ahead, Ordering::Relaxed);
+}
+
 /// Days since the Unix epoch, in UTC.
 pub(crate) fn today() -> u64 {
-    since_epoch().as_secs() / SECONDS_A_DAY
+    shared_time().as_secs() / SECONDS_A_DAY
 }
 
 /// As in `2026-01-31`.

@@ -34,6 +34,8 @@ pub use self::usage::DayUsage;
 use self::webhooks::{EventQueue, Subscribers};
 
 pub const FILE_NAME: &str = "records.sqlite";
+/// On Postgres, the most that a user's names or a revocation's target can take, since its indexes hold no more.
+pub const MAX_NAME_BYTES: usize = 2048;
 /// Callers try again and again, so failures are logged no more often than this.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 

@@ -22,8 +22,9 @@ pub struct Heartbeat {
     pub node: Node,
     /// How long it keeps the node alive.
     pub life: Duration,
-    /// Removes the others whose life is over.
-    pub removes_lapsed: bool,
+    /// Removes the others whose life was over by this time. That is when it was sent, since all
+    /// may have lapsed by the time that a slow database takes it.
+    pub removes_lapsed_by: Option<Duration>,
     /// Removes any other at the same address.
     pub is_first: bool,
 }
@@ -53,13 +54,17 @@ impl Store {
 }
 
 fn beat(tx: &mut Tx, heartbeat: &Heartbeat) -> Result<Roll> {
-    let Heartbeat { node: Node { id, address, proof }, life, removes_lapsed, is_first } = heartbeat;
+    let Heartbeat { node: Node { id, address, proof }, life, removes_lapsed_by, is_first } =
+        heartbeat;
     let now = tx.now_micros()?;
     let until = now.saturating_add(micros(*life));
     let was_missing =
         tx.execute("UPDATE nodes SET alive_until = $2 WHERE id = $1", params![id, until])? == 0;
     if was_missing {
-        tx.execute("INSERT INTO nodes VALUES ($1, $2, $3, $4)", params![id, address, proof, until])?;
+        tx.execute(
+            "INSERT INTO nodes VALUES ($1, $2, $3, $4)",
+            params![id, address, proof, until],
+        )?;
     }
     let sql = "SELECT id, address, proof, alive_until FROM nodes WHERE id <> $1 ORDER BY id";
     let mut others = Vec::new();
@@ -67,7 +72,8 @@ fn beat(tx: &mut Tx, heartbeat: &Heartbeat) -> Result<Roll> {
         let is_replaced = *is_first && !at.is_empty() && at == *address;
         // One that has sent a heartbeat since it was read stays.
         let sql = "DELETE FROM nodes WHERE id = $1 AND alive_until = $2";
-        let is_gone = is_replaced || *removes_lapsed && until < now;
+        let is_gone =
+            is_replaced || removes_lapsed_by.is_some_and(|time| until < now.min(micros(time)));
         if !(is_gone && tx.execute(sql, params![id, until])? > 0) {
             others.push(Node { id, address: at, proof });
         }

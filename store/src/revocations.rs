@@ -1,5 +1,7 @@
 //! Revocations, and the order in which they changed, so that a node reads only what is new to it.
 
+use serde::{Deserialize, Serialize};
+
 use crate::sql::{FromRow, Row, Tx, params};
 use crate::{Result, Store};
 
@@ -9,7 +11,7 @@ pub(crate) const TABLES: &str =
 const LOCK: &str = "revocations";
 
 /// The latest change to one target. A lifted revocation is kept too.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StoredRevocation {
     /// Opaque.
     pub target: String,

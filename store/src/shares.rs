@@ -67,7 +67,8 @@ impl Store {
     /// the latest shares, so send them again after an outage.
     pub async fn set_shares(&self, shares: Vec<NewShare>) -> Result<Vec<Option<AllShares>>> {
         // These locks are apart from the users' own, so that no lease waits for a run's commit.
-        let locks: Vec<_> = shares.iter().map(|it| format!("share:{}", it.owner.digest())).collect();
+        let locks: Vec<_> =
+            shares.iter().map(|it| format!("share:{}", it.owner.digest())).collect();
         let set_all = move |tx: &mut Tx| {
             tx.lock_users(locks.iter())?;
             shares.iter().map(|share| set(tx, share)).collect()

@@ -111,7 +111,10 @@ impl<'a> Tx<'a> {
     }
 
     /// Locks the users of a batch before any is changed, since two users' changes can share a row.
-    pub(crate) fn lock_users<'b>(&mut self, digests: impl Iterator<Item = &'b String>) -> Result<()> {
+    pub(crate) fn lock_users<'b>(
+        &mut self,
+        digests: impl Iterator<Item = &'b String>,
+    ) -> Result<()> {
         digests.collect::<BTreeSet<_>>().into_iter().try_for_each(|digest| self.lock_user(digest))
     }
 

@@ -33,7 +33,8 @@ impl DayUsage {
     /// Another day's usage is ignored.
     pub fn without(self, part: Self) -> Self {
         let Self { tokens, turns, .. } = if part.day == self.day { part } else { Self::default() };
-        let (tokens, turns) = (self.tokens.saturating_sub(tokens), self.turns.saturating_sub(turns));
+        let (tokens, turns) =
+            (self.tokens.saturating_sub(tokens), self.turns.saturating_sub(turns));
         Self { day: self.day, tokens, turns }
     }
 }
@@ -57,7 +58,12 @@ impl Store {
 }
 
 /// Counts `now` in place of `before`, which is of the same day, and returns that day's total.
-pub(crate) fn replace(tx: &mut Tx, owner: &Owner, before: DayUsage, now: DayUsage) -> Result<DayUsage> {
+pub(crate) fn replace(
+    tx: &mut Tx,
+    owner: &Owner,
+    before: DayUsage,
+    now: DayUsage,
+) -> Result<DayUsage> {
     let (Owner { issuer, tenant, subject }, day) = (owner, now.day);
     let tenant = tenant.as_deref().unwrap_or_default();
     let total = if before == now {
@@ -69,7 +75,9 @@ pub(crate) fn replace(tx: &mut Tx, owner: &Owner, before: DayUsage, now: DayUsag
                    ON CONFLICT (day, issuer, tenant, subject) DO UPDATE
                    SET tokens = usage.tokens + $5, turns = usage.turns + $6 RETURNING tokens, turns";
         // A provider can report any number, and a sum that overflowed could never be stored.
-        let added = |before: u64, now: u64| now.min(MAX_SHARE).cast_signed() - before.min(MAX_SHARE).cast_signed();
+        let added = |before: u64, now: u64| {
+            now.min(MAX_SHARE).cast_signed() - before.min(MAX_SHARE).cast_signed()
+        };
         let (tokens, turns) = (added(before.tokens, now.tokens), added(before.turns, now.turns));
         tx.query_one(sql, params![day, issuer, tenant, subject, tokens, turns])?
     };

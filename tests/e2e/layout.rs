@@ -68,8 +68,10 @@ fn each_crate_depends_only_on_those_that_it_may() {
         let mut packages = metadata["packages"].as_array().unwrap().iter();
         let package = packages.find(|it| it["name"] == format!("jangate-{name}")).unwrap();
         for dependency in package["dependencies"].as_array().unwrap() {
+            let is_for_tests = dependency["kind"] == "dev";
             let dependency = dependency["name"].as_str().unwrap();
             let is_allowed = match dependency.strip_prefix("jangate-") {
+                Some("harness") => is_for_tests,
                 Some(ours) => allowed.contains(&ours),
                 None => !(dependency.starts_with("tokio") && CRATES_WITHOUT_IO.contains(name)),
             };

@@ -127,12 +127,4 @@ impl Prompt {
         let content = self.turn.input.content.as_ref();
         content.map_or(Ok(()), Content::check_as_input).map_err(|why| why.to_string())
     }
-
-    /// Whether it can wait for an answer, or for its turn.
-    pub fn can_wait(&self) -> bool {
-        self.is_background
-            || self.approve == Approve::Ask
-            || self.on_busy == OnBusy::Enqueue
-            || self.session.tools.is_some()
-    }
 }

@@ -28,7 +28,7 @@ impl Keys {
             return Ok(Self { verifier: issuers, for_links: None });
         }
         let unusable = |why: String| config.origins.error("server.data_dir", why);
-        let key = match cluster {
+        let key = match cluster.filter(|_| config.cluster.is_on()) {
             Some(cluster) => cluster.local_key(),
             None => {
                 LocalKey::open(&config.server.data_dir).map_err(|why| unusable(why.to_string()))?

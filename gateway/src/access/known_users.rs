@@ -1,4 +1,4 @@
-//! The users who have signed in on this node. An operator names one by subject alone, and this
+//! The users who have signed in. An operator names one by subject alone, and this
 //! says whether that could be more than one person.
 
 use std::collections::HashSet;

@@ -31,7 +31,7 @@ pub fn check_links(server: &Server, auth: &Auth, cluster: &Cluster) -> Result<()
         Err(
             "local tokens are off; paste an issuer's token into the console, or set auth.local = true",
         )
-    } else if cluster.url.is_some() {
+    } else if cluster.is_on() {
         Err("a cluster takes no links; paste a token from `jangate token` into the console")
     } else {
         Ok(())

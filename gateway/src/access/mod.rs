@@ -20,7 +20,7 @@ use jangate_auth::{Identity, Rejected};
 use jangate_config::{DEFAULT_PROFILE, Profile, Secret};
 use jangate_protocol::excerpt;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
-use jangate_store::{Error as StoreError, Store};
+use jangate_store::{Error as StoreError, MAX_NAME_BYTES, Store};
 use tokio::sync::watch;
 
 pub(crate) use self::grants::GrantChanges;
@@ -95,11 +95,19 @@ impl Access {
             };
             Refusal { cause: why.cause(), ..kind.because(why.to_string()) }
         })?;
+        self.revocations.check_are_known()?;
+        let (config, Owner { issuer, tenant, subject }) = (self.config.get(), &identity.owner);
+        let name_bytes = issuer.len() + tenant.as_ref().map_or(0, String::len) + subject.len();
+        if config.store.is_postgres() && name_bytes > MAX_NAME_BYTES {
+            let why =
+                format!("the token's issuer, tenant and subject are over {MAX_NAME_BYTES} bytes");
+            return Err(ErrorKind::Unauthenticated.because(why));
+        }
         self.known_users.note(&identity.owner);
-        identity.token = self.config.get().cluster.url.as_ref().and_then(|_| Secret::new(token));
+        identity.token = config.cluster.is_on().then(|| Secret::new(token)).flatten();
         let (token_id, actor) = (identity.token_id.as_deref(), identity.actor.as_deref());
         self.revocations.check(&identity.owner, token_id, actor)?;
-        self.schedule_users.note(&identity, &self.config.get());
+        self.schedule_users.note(&identity, &config);
         Ok(identity)
     }
 
@@ -169,7 +177,7 @@ impl Access {
         let Some(subject) = &target.subject else { return Ok(target) };
         // A revocation has to work even while the disk is broken.
         let users = self.known_users.with_subject(subject).await;
-        let is_complete = users.is_ok() && self.config.get().cluster.url.is_none();
+        let is_complete = users.is_ok() && !self.config.get().cluster.is_on();
         let seen = revocations::Seen { users: users.unwrap_or_default(), is_complete };
         revocations::one_user(target, &self.issuers.borrow(), seen)
     }

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
-use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jangate_adapters::chat::{Encoder, Post};
@@ -25,19 +24,9 @@ async fn post_to_chat(
     caller: &Caller,
     query: InProfile,
     (mut post, encoder): (Post, impl Encoder + 'static),
-    (head, body): (Parts, Bytes),
     on_hang_up: OnHangUp,
 ) -> Result<Response, Problem> {
     let profile = routes.profile(caller, query.profile.or(post.profile.take()))?;
-    if !post.is_new_message()
-        && let Some((cluster, node)) =
-            routes.runs.node_of_chat(caller, &post.chat_id, Some(&profile)).await
-    {
-        drop(post);
-        return routes.forwarder.forward_read(cluster, &node, head, body).await;
-    }
-    // The body can be large, and the run keeps what it needs of it.
-    drop(body);
     let (reader, viewer) =
         routes.runs.post_to_chat(caller, profile, Box::new(post), encoder, on_hang_up).await?;
     Ok(routes.streamer.respond(&caller.identity, StreamKind::Events, reader, viewer))
@@ -72,13 +61,12 @@ pub(super) async fn ai_sdk_chat(
     State(routes): State<Arc<RunRoutes>>,
     RunCaller(caller): RunCaller,
     query: Result<Query<InProfile>, QueryRejection>,
-    head: Parts,
     body: Body,
 ) -> Result<Response, Problem> {
-    let (post, body) = routes.parse_body(&caller, body, Large::History, ai_sdk::read).await?;
+    let (post, _) = routes.parse_body(&caller, body, Large::History, ai_sdk::read).await?;
     // The AI SDK's `stop()` and a page reload look the same from here.
     let (post, on_hang_up) = ((post, ai_sdk::Chunks::default()), OnHangUp::KeepRunning);
-    let response = post_to_chat(&routes, &caller, query?.0, post, (head, body), on_hang_up).await?;
+    let response = post_to_chat(&routes, &caller, query?.0, post, on_hang_up).await?;
     Ok(as_ui_message_stream(response))
 }
 
@@ -96,13 +84,8 @@ pub(super) async fn ai_sdk_stream(
     RunCaller(caller): RunCaller,
     Path(id): Path<String>,
     query: Result<Query<InProfile>, QueryRejection>,
-    head: Parts,
 ) -> Result<Response, Problem> {
     let profile = named_profile(&routes, &caller, query?.0)?;
-    if let Some((cluster, node)) = routes.runs.node_of_chat(&caller, &id, profile.as_deref()).await
-    {
-        return routes.forwarder.forward_read(cluster, &node, head, Body::empty()).await;
-    }
     let encoder = ai_sdk::Chunks::default();
     Ok(match routes.runs.replay_chat(&caller, &id, profile.as_deref(), encoder).await? {
         Some((reader, viewer)) => as_ui_message_stream(routes.streamer.respond(
@@ -145,9 +128,8 @@ pub(super) async fn ag_ui_run(
     State(routes): State<Arc<RunRoutes>>,
     RunCaller(caller): RunCaller,
     query: Result<Query<InProfile>, QueryRejection>,
-    head: Parts,
     body: Body,
 ) -> Result<Response, Problem> {
-    let (post, body) = routes.parse_body(&caller, body, Large::History, ag_ui::read).await?;
-    post_to_chat(&routes, &caller, query?.0, post, (head, body), OnHangUp::StopRun).await
+    let (post, _) = routes.parse_body(&caller, body, Large::History, ag_ui::read).await?;
+    post_to_chat(&routes, &caller, query?.0, post, OnHangUp::StopRun).await
 }

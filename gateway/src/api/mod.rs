@@ -43,18 +43,25 @@ use self::origin_guard::OriginGuard;
 use self::problem::Problem;
 pub(crate) use self::state::{ApiState, Layers};
 use crate::current_config::CurrentConfig;
-use crate::{cluster, tools};
 
 /// `address` is the one that the gateway is bound to. Each route's description is taken from its
 /// handler as it is added, so `/openapi.json` cannot leave one out.
 pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
     let config = CurrentConfig::from_ref(&state);
     let guard = Arc::new(OriginGuard::new(config.clone(), address));
+    let to_its_node = || from_fn_with_state(state.clone(), nodes::to_its_node);
     let of_one_lease = OpenApiRouter::new()
         .routes(routes!(leases::delete))
         .routes(routes!(leases::post))
         .routes(routes!(leases::events))
-        .route_layer(from_fn_with_state(state.clone(), nodes::to_the_leases_node));
+        .route_layer(to_its_node());
+    let of_one_run = OpenApiRouter::new()
+        .routes(routes!(runs::read::one))
+        .routes(routes!(runs::read::events))
+        .routes(routes!(runs::control::answer))
+        .routes(routes!(runs::control::steer))
+        .routes(routes!(runs::control::cancel))
+        .route_layer(to_its_node());
     let (guarded, mut api) = OpenApiRouter::new()
         .routes(routes!(sockets::rpc))
         .routes(routes!(sockets::tools))
@@ -65,11 +72,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .routes(routes!(leases::create, leases::list))
         .merge(of_one_lease)
         .routes(routes!(runs::start::start, runs::read::list))
-        .routes(routes!(runs::read::one))
-        .routes(routes!(runs::read::events))
-        .routes(routes!(runs::control::answer))
-        .routes(routes!(runs::control::steer))
-        .routes(routes!(runs::control::cancel))
+        .merge(of_one_run)
         .routes(routes!(schedules::create, schedules::list))
         .routes(routes!(schedules::read, schedules::change, schedules::delete))
         .routes(routes!(threads::list))
@@ -96,8 +99,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .route_layer(from_fn_with_state(config, console::only_while_on));
     guarded
         .merge(pages)
-        .route(cluster::HELLO_ROUTE, get(nodes::hello))
-        .route(tools::nodes::ROUTE, get(nodes::tool_link))
+        .merge(nodes::routes())
         .route("/openapi.json", get(serve_document))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
+use jangate_protocol::gateway::Refusal;
 
 use crate::access::Access;
 use crate::leases::Leases;
@@ -23,9 +24,10 @@ pub(super) async fn readyz(
     State(access): State<Arc<Access>>,
     State(leases): State<Arc<Leases>>,
 ) -> (StatusCode, String) {
-    let readiness = match access.revocations.are_known() {
-        true => leases.check_ready().await,
-        false => Err("this new node has not reached Valkey, and so knows no revocations".into()),
+    let readiness = match access.revocations.check_are_known() {
+        Ok(()) => leases.check_ready().await,
+        Err(Refusal { message, cause: Some(cause), .. }) => Err(format!("{message}: {cause}")),
+        Err(refusal) => Err(refusal.message),
     };
     match readiness {
         Ok(()) => (StatusCode::OK, "ok\n".into()),

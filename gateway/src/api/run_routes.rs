@@ -104,7 +104,6 @@ impl From<RunError> for Problem {
             }
             RunError::KeyIsTaken => Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail),
             RunError::KeyIsOnLostNode => Self::new(StatusCode::GONE, detail),
-            RunError::StopRefused(status) => Self::new(status, detail),
         }
     }
 }

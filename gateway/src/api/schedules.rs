@@ -26,19 +26,11 @@ const MAX_PAGE: usize = 200;
 
 /// The state of these routes.
 pub(super) struct ScheduleRoutes {
-    /// `None` in a cluster.
-    pub(super) schedules: Option<Arc<Schedules>>,
+    pub(super) schedules: Arc<Schedules>,
     pub(super) runs: Arc<RunRoutes>,
 }
 
 impl ScheduleRoutes {
-    fn schedules(&self) -> Result<&Schedules, Problem> {
-        self.schedules.as_deref().ok_or_else(|| {
-            let why = "a cluster has no schedules, since its nodes share no store of runs";
-            Problem::new(StatusCode::NOT_IMPLEMENTED, why).with_kind("unsupported")
-        })
-    }
-
     async fn read_body<T: Send + 'static>(
         &self,
         caller: &Caller,
@@ -91,7 +83,7 @@ impl From<ScheduleError> for Problem {
     request_body(content = ref("#/components/schemas/NewSchedule"), content_type = "application/json"),
     responses(
         (status = 201, description = "The schedule", body = ref("#/components/schemas/Schedule"), content_type = "application/json"),
-        (status = "default", description = "400, 401, 403, 408, 413, 429, 501 or 503", body = Problem, content_type = PROBLEM_JSON),
+        (status = "default", description = "400, 401, 403, 408, 413, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(super) async fn create(
     State(routes): State<Arc<ScheduleRoutes>>,
@@ -99,7 +91,7 @@ pub(super) async fn create(
     query: Result<Query<InProfile>, QueryRejection>,
     body: Body,
 ) -> Result<(StatusCode, Response), Problem> {
-    let (schedules, in_query) = (routes.schedules()?, query?.0.profile);
+    let (schedules, in_query) = (&routes.schedules, query?.0.profile);
     let read = |body: &Bytes| ScheduleRequest::parse(parse(body)?);
     let request = routes.read_body(&caller, body, read).await?;
     let name = in_query.as_deref().or(request.profile.as_deref());
@@ -120,7 +112,7 @@ pub(super) struct Page {
 /// List the caller's schedules, newest first.
 #[utoipa::path(get, path = "/v1/schedules", tag = "schedules", security(("token" = [])), params(Page), responses(
     (status = 200, description = "One page", body = ref("#/components/schemas/ScheduleList"), content_type = "application/json"),
-    (status = "default", description = "400, 401, 429, 501 or 503", body = Problem, content_type = PROBLEM_JSON),
+    (status = "default", description = "400, 401, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
 ))]
 pub(super) async fn list(
     State(routes): State<Arc<ScheduleRoutes>>,
@@ -132,7 +124,7 @@ pub(super) async fn list(
     if !(1..=MAX_PAGE).contains(&limit) {
         return Err(bad_request(format!("limit: give a number from 1 to {MAX_PAGE}")));
     }
-    let list = routes.schedules()?.list(&caller, cursor.as_deref(), limit).await?;
+    let list = routes.schedules.list(&caller, cursor.as_deref(), limit).await?;
     let bytes = list.schedules.iter().map(|it| it.run.get().len()).sum();
     Ok(routes.json(&caller, bytes, list).await)
 }
@@ -142,14 +134,14 @@ pub(super) async fn list(
     params(("id" = String, Path, description = "The schedule's id")),
     responses(
         (status = 200, description = "The schedule", body = ref("#/components/schemas/Schedule"), content_type = "application/json"),
-        (status = "default", description = "401, 403, 404, 429, 501 or 503", body = Problem, content_type = PROBLEM_JSON),
+        (status = "default", description = "401, 403, 404, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(super) async fn read(
     State(routes): State<Arc<ScheduleRoutes>>,
     SignedIn(caller): SignedIn,
     Path(id): Path<String>,
 ) -> Result<Response, Problem> {
-    let schedule = routes.schedules()?.get(&caller, &id).await?;
+    let schedule = routes.schedules.get(&caller, &id).await?;
     Ok(routes.show(&caller, schedule).await)
 }
 
@@ -159,7 +151,7 @@ pub(super) async fn read(
     request_body(content = ref("#/components/schemas/ScheduleChange"), content_type = "application/json"),
     responses(
         (status = 200, description = "The schedule", body = ref("#/components/schemas/Schedule"), content_type = "application/json"),
-        (status = "default", description = "400, 401, 403, 404, 408, 413, 429, 501 or 503", body = Problem, content_type = PROBLEM_JSON),
+        (status = "default", description = "400, 401, 403, 404, 408, 413, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(super) async fn change(
     State(routes): State<Arc<ScheduleRoutes>>,
@@ -167,7 +159,7 @@ pub(super) async fn change(
     Path(id): Path<String>,
     body: Body,
 ) -> Result<Response, Problem> {
-    let schedules = routes.schedules()?;
+    let schedules = &routes.schedules;
     let change = routes.read_body(&caller, body, |body| parse(body)).await?;
     let caller = caller.identity;
     let schedule = match change {
@@ -182,13 +174,13 @@ pub(super) async fn change(
     params(("id" = String, Path, description = "The schedule's id")),
     responses(
         (status = 204, description = "It is gone"),
-        (status = "default", description = "401, 403, 404, 429, 501 or 503", body = Problem, content_type = PROBLEM_JSON),
+        (status = "default", description = "401, 403, 404, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
     ))]
 pub(super) async fn delete(
     State(routes): State<Arc<ScheduleRoutes>>,
     SignedIn(caller): SignedIn,
     Path(id): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    routes.schedules()?.delete(&caller, &id).await?;
+    routes.schedules.delete(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -23,7 +23,7 @@ use crate::tools::HostConnections;
 /// What the server builds the routes from.
 pub(crate) struct Layers {
     pub(crate) runs: Arc<Runs>,
-    pub(crate) schedules: Option<Arc<Schedules>>,
+    pub(crate) schedules: Arc<Schedules>,
     pub(crate) webhooks: Arc<Webhooks>,
     pub(crate) leases: Arc<Leases>,
     pub(crate) pool: Arc<Pool>,

@@ -7,7 +7,6 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use jangate_adapters::chat::Format;
 use jangate_adapters::parse;
@@ -80,7 +79,6 @@ pub(super) async fn read(
     Path(thread_id): Path<String>,
     query: ProfileQuery,
     view: Result<Query<View>, QueryRejection>,
-    head: Parts,
 ) -> Result<Response, Problem> {
     let View { format, offset, limit } = view?.0;
     let profile = routes.profile(&caller, query?.0.profile)?;
@@ -92,10 +90,6 @@ pub(super) async fn read(
             runs.call_thread_method(&caller, &profile, method::THREAD_READ, params).await?,
         ));
     };
-    // Only the node that has the chat's run knows the question that it is answering.
-    if let Some((cluster, node)) = runs.node_of_chat(&caller, &thread_id, Some(&profile)).await {
-        return routes.forwarder.forward_read(cluster, &node, head, Body::empty()).await;
-    }
     Ok(as_json(Body::from_stream(runs.export_thread(&caller, &profile, &thread_id, format).await?)))
 }
 

@@ -1,4 +1,4 @@
-//! Passing a client's request to the node that has its lease. That node checks the token again.
+//! Passing a request to another node. If it is a client's, that node checks the token again.
 
 use axum::body::Body;
 use axum::extract::Request;

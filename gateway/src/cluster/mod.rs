@@ -1,29 +1,32 @@
-//! Membership of a cluster, and forwarding between its nodes.
+//! Membership of a cluster, and what goes between its nodes.
 //!
-//! Valkey holds only what the nodes can write again, and frames go from node to node, never through
-//! it. What a layer shares with other nodes is that layer's own business: see [`SharedState`].
+//! Postgres says who is a member. Frames and news go from node to node, never through it. What a layer
+//! shares with other nodes is that layer's own business: see [`SharedState`].
 
-mod claims;
 mod forward;
 mod membership;
+mod news;
 mod peer;
+mod standing;
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use jangate_auth::{ClusterKey, LocalKey};
 use jangate_config::{Config, ConfigError};
 use jangate_protocol::gateway::{ErrorKind, Refusal};
-use redis::aio::MultiplexedConnection;
-use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use jangate_store::Store;
+pub(crate) use jangate_store::nodes::Node;
+use tokio::sync::{Notify, watch};
 
-pub(crate) use self::claims::Claim;
 pub(crate) use self::forward::Resumed;
 pub(crate) use self::membership::{ClusterEvent, SharedState};
+use self::news::Outbox;
+pub(crate) use self::news::{MAX_NEWS_POST_BYTES, NEWS_ROUTE, News};
 pub(crate) use self::peer::{HELLO_ROUTE, PROOF_HEADER};
+use self::standing::Standing;
 
 const NODE_ID_CHARS: usize = 12;
 const MISSED_BEATS: u32 = 5;
@@ -32,54 +35,50 @@ const MISSED_BEATS: u32 = 5;
 pub(crate) static NODE_ID: LazyLock<String> =
     LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string()[..NODE_ID_CHARS].into());
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Node {
-    pub(crate) id: String,
-    address: String,
-    /// Signs the id and the address, so that someone who can write to Valkey cannot redirect requests.
-    proof: String,
-}
-
+/// Every node on Postgres has one. A single node does too, since it may overlap with its replacement.
 pub(crate) struct Cluster {
-    client: redis::Client,
+    store: Store,
     key: ClusterKey,
-    prefix: String,
     heartbeat: Duration,
+    /// Its proof signs its id and address, so that someone who can write to Postgres cannot redirect requests.
     own: Node,
-    /// `None` while Valkey cannot be reached.
-    connection: watch::Sender<Option<MultiplexedConnection>>,
-    /// The other live nodes, as last known.
+    standing: watch::Sender<Standing>,
+    /// The ids of all other members. `None` before the first heartbeat.
+    members: Mutex<Option<Vec<String>>>,
+    /// Those of them that know the secret, as last known.
     nodes: watch::Sender<BTreeMap<String, Node>>,
-    /// The first and the latest failure to reach each node. While Valkey is down there are no
+    nodes_changed: Notify,
+    outboxes: DashMap<String, Outbox>,
+    /// The first and the latest failure to reach each node. While Postgres is down there are no
     /// heartbeats, so a long outage is how a node is found to be gone.
     outages: DashMap<String, (Instant, Instant)>,
+    layers: OnceLock<Vec<Arc<dyn SharedState>>>,
 }
 
 impl Cluster {
-    /// `None` for a lone node. It connects to nothing yet.
-    pub(crate) fn new(config: &Config) -> Result<Option<Self>, ConfigError> {
+    /// It connects to nothing yet.
+    pub(crate) fn new(config: &Config, store: Store) -> Result<Self, ConfigError> {
         let settings = &config.cluster;
-        let (Some(url), Some(secret_file)) = (&settings.url, &settings.secret_file) else {
-            return Ok(None);
-        };
-        // The library's own error could repeat a password.
-        let client = redis::Client::open(url.expose().trim_end_matches('/'));
-        let client = client.map_err(|_| {
-            config.origins.error("cluster.url", "expected a URL like \"redis://valkey:6379\"")
-        })?;
-        let key = ClusterKey::open(secret_file)
-            .map_err(|why| config.origins.error("cluster.secret_file", why))?;
+        let key = settings
+            .secret_file
+            .as_deref()
+            .map_or_else(ClusterKey::of_nobody_else, ClusterKey::open);
+        let key = key.map_err(|why| config.origins.error("cluster.secret_file", why))?;
         let proof = key.prove(&["node", &NODE_ID, settings.address()]);
-        Ok(Some(Self {
-            client,
+        let (members, nodes, nodes_changed, outboxes, outages, layers) = Default::default();
+        Ok(Self {
+            store,
             key,
-            prefix: settings.prefix.clone(),
             heartbeat: settings.heartbeat,
             own: Node { id: NODE_ID.clone(), address: settings.address().into(), proof },
-            connection: watch::Sender::new(None),
-            nodes: watch::Sender::default(),
-            outages: DashMap::new(),
-        }))
+            standing: watch::Sender::new(Standing::new(settings.heartbeat * MISSED_BEATS)),
+            members,
+            nodes,
+            nodes_changed,
+            outboxes,
+            outages,
+            layers,
+        })
     }
 
     /// The key of the local tokens that every node accepts.
@@ -91,42 +90,29 @@ impl Cluster {
         self.key.accepts(&["same secret"], &other.key.prove(&["same secret"]))
     }
 
-    /// The full name of a key in Valkey.
-    pub(crate) fn key(&self, name: &str) -> String {
-        format!("{}:v1:{name}", self.prefix)
-    }
-
-    /// The hash that holds the live nodes.
-    pub(crate) fn nodes_key(&self) -> String {
-        self.key("nodes")
-    }
-
-    /// What is published here reaches every node's [`SharedState`] as [`ClusterEvent::News`].
-    pub(crate) fn news_channel(&self) -> String {
-        self.key("news")
-    }
-
     /// How long a node may be silent before it counts as gone.
     pub(crate) fn lapse(&self) -> Duration {
         self.heartbeat * MISSED_BEATS
     }
 
-    /// `None` while Valkey cannot be reached.
-    pub(crate) fn connection(&self) -> Option<MultiplexedConnection> {
-        self.connection.borrow().clone()
+    /// Why the last heartbeat did not reach Postgres.
+    pub(crate) fn failure(&self) -> Option<String> {
+        self.standing.borrow().failure.clone()
     }
 
     pub(crate) fn is_connected(&self) -> bool {
-        self.connection.borrow().is_some()
+        self.standing.borrow().failure.is_none()
     }
 
-    /// Waits a moment for the first connection, so that a node knows the revocations before it serves.
-    pub(crate) async fn wait_for_valkey(&self) {
-        const PATIENCE: Duration = Duration::from_secs(3);
-        let _ =
-            tokio::time::timeout(PATIENCE, self.connection.subscribe().wait_for(Option::is_some))
-                .await
-                .map(drop);
+    /// Whether it is certain that no other node has taken over from this one since `time`.
+    pub(crate) fn has_been_member_since(&self, time: Instant) -> bool {
+        self.standing.borrow().has_been_member_since(time, Instant::now())
+    }
+
+    /// Returns at once, unless this node has been paused or cut off.
+    pub(crate) async fn until_member(&self) {
+        let is_member = |it: &Standing| it.has_been_member_since(Instant::now(), Instant::now());
+        let _ = self.standing.subscribe().wait_for(is_member).await.map(drop);
     }
 
     pub(crate) fn other_nodes(&self) -> usize {
@@ -145,7 +131,7 @@ impl Cluster {
         };
         match self.nodes.borrow().get(id) {
             None if !self.is_connected() => {
-                Err(unreachable_node("Valkey is down, so the node is not known".into()))
+                Err(unreachable_node("Postgres is down, so the node is not known".into()))
             }
             found => Ok(found.filter(|node| !self.has_lapsed(node)).cloned()),
         }

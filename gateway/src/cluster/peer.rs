@@ -14,12 +14,13 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::{Cluster, Node, unreachable_node};
-use crate::clock::since_epoch;
+use crate::clock::shared_time;
 
 pub(crate) const HELLO_ROUTE: &str = "/v1/cluster/hello";
 pub(crate) const PROOF_HEADER: &str = "jangate-node";
 const HELLO_TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_CLOCK_SKEW_SECONDS: u64 = 60;
+/// By the database's clock, which both nodes follow.
+const MAX_HELLO_AGE_SECONDS: u64 = 60;
 
 pub(crate) struct Peer(SendRequest<Body>);
 
@@ -43,7 +44,7 @@ impl Cluster {
             http1::handshake(TokioIo::new(stream)).await.map_err(|it| it.to_string())?;
         tokio::spawn(connection.with_upgrades());
 
-        let challenge = format!("{}-{}", since_epoch().as_secs(), uuid::Uuid::new_v4().simple());
+        let challenge = format!("{}-{}", shared_time().as_secs(), uuid::Uuid::new_v4().simple());
         let hello = format!("{challenge}.{}", self.key.prove(&["hello", &node.id, &challenge]));
         let request = Request::get(HELLO_ROUTE).header(PROOF_HEADER, hello).body(Body::empty());
         let mut peer = Peer(sender);
@@ -55,7 +56,7 @@ impl Cluster {
         match proof.is_some_and(|proof| self.key.accepts(&["welcome", &node.id, &challenge], proof))
         {
             true => Ok(peer),
-            false => Err("what listens there is not that node, or its clock is off".into()),
+            false => Err("what listens there is not that node".into()),
         }
     }
 
@@ -63,7 +64,7 @@ impl Cluster {
     pub(crate) fn welcome(&self, hello: &str) -> Option<String> {
         let (challenge, proof) = hello.split_once('.')?;
         let sent_at: u64 = challenge.split_once('-')?.0.parse().ok()?;
-        let is_fresh = sent_at.abs_diff(since_epoch().as_secs()) <= MAX_CLOCK_SKEW_SECONDS;
+        let is_fresh = sent_at.abs_diff(shared_time().as_secs()) <= MAX_HELLO_AGE_SECONDS;
         (is_fresh && self.key.accepts(&["hello", &self.own.id, challenge], proof))
             .then(|| self.key.prove(&["welcome", &self.own.id, challenge]))
     }

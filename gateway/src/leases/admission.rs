@@ -14,7 +14,7 @@ use super::driver::Driver;
 use super::keeping::Keeping;
 use super::{Attachment, LeaseHandle, Leases, Purpose, Urgency};
 use crate::access::find_any_profile;
-use crate::clock::since_epoch;
+use crate::clock::shared_time;
 use crate::offload::block_if_large;
 use crate::pool::PooledProfile;
 use crate::quota::HeldLease;
@@ -76,13 +76,12 @@ impl Leases {
         check_methods(&profile, &caller, purpose.methods())?;
 
         let (handle, commands) = LeaseHandle::new();
-        let (run, chat) = match &purpose {
-            Purpose::Run { run_id, chat, .. } => (Some(run_id.clone()), chat.clone()),
-            Purpose::Rpc | Purpose::Threads { .. } => (None, None),
+        let run = match &purpose {
+            Purpose::Run { run_id, .. } => Some(run_id.clone()),
+            Purpose::Rpc | Purpose::Threads { .. } => None,
         };
-        let started_at = since_epoch().as_secs();
-        let held =
-            HeldLease { id: handle.id().into(), profile: profile.name.clone(), started_at, chat };
+        let started_at = shared_time().as_secs();
+        let held = HeldLease { id: handle.id().into(), profile: profile.name.clone(), started_at };
         let (room, took_offer) =
             self.take_users_room(owner, held, &purpose, &config.limits).await?;
         let registration =

@@ -12,7 +12,7 @@ use crate::clock::since_epoch;
 
 impl Leases {
     /// Keeps every turn, edit and deletion but this run's own turn out of the thread, for at most
-    /// `time`. It renews the run's hold, and replaces another's: the store says whose turn it is.
+    /// `time`. It renews the run's hold, and leaves another's unless that has expired.
     pub(crate) async fn hold_thread(
         &self,
         owner: &Owner,

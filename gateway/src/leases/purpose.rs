@@ -9,9 +9,9 @@ pub(crate) const A_TURN: &[&str] = &[method::SESSION_START, method::TURN_START];
 pub(crate) enum Purpose {
     /// The caller speaks the RPC, and the lease judges each of their methods.
     Rpc,
-    /// The gateway runs one turn for the caller. `chat` is a digest of the chat's id, if it is a chat's.
+    /// The gateway runs one turn for the caller.
     /// The run, and not its lease, watches the caller's grant and times their answers.
-    Run { run_id: String, chat: Option<String>, urgency: Urgency },
+    Run { run_id: String, urgency: Urgency },
     /// The gateway makes one request about threads for the caller, which amounts to `methods`.
     Threads { methods: Vec<&'static str> },
 }

@@ -120,6 +120,12 @@ impl Leases {
         }
     }
 
+    /// False if a lease that does not wait would surely find the pool full.
+    pub(crate) fn may_have_room(&self, urgency: Urgency) -> bool {
+        self.pool.free_and_max_slots().0 > 0 && self.may_take_slot(urgency)
+            || !self.offers.is_empty()
+    }
+
     fn try_take_slot(&self, urgency: Urgency) -> Option<Slot> {
         self.may_take_slot(urgency).then(|| self.pool.try_take_slot()).flatten()
     }

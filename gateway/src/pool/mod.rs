@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use jangate_os::Spawner;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -39,7 +39,7 @@ use crate::current_config::CurrentConfig;
 
 const QUEUED_MESSAGES: usize = 256;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PoolStatus {
     pub(crate) max: usize,
     /// Children in any state, leased ones included.
@@ -47,7 +47,7 @@ pub(crate) struct PoolStatus {
     pub(crate) profiles: Vec<ProfileStatus>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ProfileStatus {
     pub(crate) name: String,
     pub(crate) warm: usize,

@@ -1,14 +1,17 @@
 //! One user's usage and holdings, judged against the limits that are in force. No I/O.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use jangate_store::DayUsage;
+use jangate_store::shares::{AllShares, NewShare, Share};
 use serde::{Deserialize, Serialize};
 
 use super::counter::{Counter, Permit};
 use super::shared::ChangedUsers;
+use crate::cluster::NODE_ID;
 use crate::current_config::CurrentConfig;
 use crate::offload::WorkQueue;
 use crate::rate::Rate;
@@ -31,25 +34,26 @@ pub(crate) struct HeldLease {
     pub(crate) profile: String,
     /// Seconds since the Unix epoch.
     pub(crate) started_at: u64,
-    /// A digest of the id of the thread in which it runs a turn for a chat or a prompt.
-    pub(crate) chat: Option<String>,
 }
 
 /// What a user has open, on one node or on several.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Holding {
-    pub(super) leases: Vec<HeldLease>,
-    pub(super) sessions: usize,
+struct Holding {
+    leases: Vec<HeldLease>,
+    sessions: usize,
 }
 
-/// What a user has on the other nodes, as last heard.
+/// What a user has on the other nodes, and has used there and before this process, as last heard.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Elsewhere {
-    /// By Valkey's clock.
-    pub(super) as_of: u64,
-    pub(super) holding: Holding,
-    pub(super) usage: DayUsage,
+struct Elsewhere {
+    /// By the database's clock.
+    as_of: u64,
+    holding: Holding,
+    usage: DayUsage,
 }
+
+/// It outlasts each account, so a user's shares always have rising versions.
+static LAST_VERSION: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Default)]
 struct State {
@@ -59,6 +63,7 @@ struct State {
     turns: Rate,
     /// When the pauses that the user's frames have caused are over.
     paused_until: Option<Instant>,
+    /// In this process.
     usage: DayUsage,
     /// Totals that are not stored yet: today's, and for a moment after midnight yesterday's.
     unstored: Vec<DayUsage>,
@@ -83,8 +88,6 @@ pub(crate) struct Account {
     pub(super) owner: Owner,
     config: CurrentConfig,
     changed: Arc<ChangedUsers>,
-    /// Held while this node's figures are on their way to Valkey, so that older ones cannot arrive last.
-    pub(super) syncing: tokio::sync::Mutex<()>,
     /// Held while one of the user's leases is admitted, so that no other takes the room that is
     /// being made for it.
     pub(crate) admitting: tokio::sync::Mutex<()>,
@@ -101,7 +104,6 @@ impl Account {
             owner,
             config,
             changed,
-            syncing: tokio::sync::Mutex::default(),
             admitting: tokio::sync::Mutex::default(),
             sessions: Counter::default(),
             connections: Counter::default(),
@@ -214,12 +216,6 @@ impl Account {
         has_room
     }
 
-    pub(super) fn name_thread(&self, lease_id: &str, digest: String) {
-        if let Some(lease) = self.state().leases.iter_mut().find(|lease| lease.id == lease_id) {
-            lease.chat = Some(digest);
-        }
-    }
-
     pub(super) fn remove_lease(&self, id: &str) {
         self.state().leases.retain(|lease| lease.id != id);
         self.tell_other_nodes();
@@ -275,21 +271,49 @@ impl Account {
         self.changed.add(&self.owner);
     }
 
-    pub(super) fn on_this_node(&self, day: u64) -> (Holding, DayUsage) {
+    /// All that the user has on this node, for the store.
+    pub(super) fn share(&self, day: u64, lease_limit: usize) -> NewShare {
         let mut state = self.state();
         let holding = Holding { leases: state.leases.clone(), sessions: self.sessions.total() };
-        (holding, *state.usage_on(day))
+        let share = Share {
+            node: NODE_ID.clone(),
+            version: LAST_VERSION.fetch_add(1, Ordering::Relaxed) + 1,
+            leases: holding.leases.len() as u64,
+            holding: serde_json::to_string(&holding).expect("a holding has string keys"),
+            usage: *state.usage_on(day),
+        };
+        let earlier =
+            state.unstored.iter().filter(|it| it.day < share.usage.day).copied().collect();
+        NewShare { owner: self.owner.clone(), share, earlier, lease_limit: lease_limit as u64 }
     }
 
-    pub(super) fn learn(&self, mut news: Elsewhere) {
+    pub(super) fn learn(&self, all: &AllShares) {
+        let mut news =
+            Elsewhere { as_of: all.as_of, holding: Holding::default(), usage: all.usage };
+        for share in &all.shares {
+            if share.node == *NODE_ID {
+                news.usage = news.usage.without(share.usage);
+                continue;
+            }
+            let Holding { leases, sessions } =
+                serde_json::from_str(&share.holding).unwrap_or_default();
+            news.holding.leases.extend(leases);
+            news.holding.sessions = news.holding.sessions.saturating_add(sessions);
+        }
         let known = &mut self.state().elsewhere;
         if news.as_of >= known.as_of {
-            // Valkey may have lost some usage in a restart, but the user has still used it.
-            if (known.usage.day, known.usage.turns) > (news.usage.day, news.usage.turns) {
-                news.usage = known.usage;
-            }
             *known = news;
         }
+    }
+
+    /// Whether the store counts, or should count, anything of this node's for the user.
+    pub(super) fn has_share(&self) -> bool {
+        let state = self.state();
+        !state.leases.is_empty() || state.usage != DayUsage::none_on(state.usage.day)
+    }
+
+    pub(super) fn holds_any_elsewhere(&self) -> bool {
+        !self.state().elsewhere.holding.leases.is_empty()
     }
 
     /// Keeps their usage, which cannot go down.
@@ -301,21 +325,21 @@ impl Account {
     // Storage.
 
     pub(super) fn restore(&self, usage: DayUsage) {
-        self.state().usage = usage;
+        self.state().elsewhere.usage = usage;
     }
 
-    pub(super) fn unstored(&self) -> Vec<DayUsage> {
-        self.state().unstored.clone()
+    pub(super) fn has_unstored_usage(&self) -> bool {
+        !self.state().unstored.is_empty()
     }
 
-    pub(super) fn note_stored(&self, stored: DayUsage) {
-        self.state().unstored.retain(|usage| *usage != stored);
+    pub(super) fn note_stored(&self, stored: &[DayUsage]) {
+        self.state().unstored.retain(|usage| !stored.contains(usage));
     }
 
     /// Whether a new account would say the same, so that this one can be forgotten.
     pub(super) fn is_blank(&self, now: Instant, day: u64) -> bool {
-        let mut state = self.state();
-        *state.usage_on(day) == DayUsage::none_on(day)
+        let (used, state) = (self.usage(day), self.state());
+        used == DayUsage::none_on(day)
             && state.unstored.is_empty()
             && state.frames.is_untouched(now)
             && state.turns.is_untouched(now)
@@ -361,11 +385,12 @@ mod tests {
         account.charge(10, 1);
         assert!(account.check_budget(1).is_err() && account.check_budget(2).is_ok());
         account.charge(3, 2);
-        let unstored = account.unstored();
+        let NewShare { share, earlier, .. } = account.share(2, 0);
+        let unstored = [&earlier[..], &[share.usage]].concat();
         let totals: Vec<_> = unstored.iter().map(|it| (it.day, it.tokens)).collect();
         assert_eq!(totals, [(1, 10), (2, 3)]);
         assert!(!account.is_blank(Instant::now(), 3));
-        unstored.into_iter().for_each(|usage| account.note_stored(usage));
+        account.note_stored(&unstored);
         assert!(account.is_blank(Instant::now(), 3));
     }
 }

@@ -15,7 +15,6 @@ use jangate_auth::Identity;
 use jangate_config::Limits;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use jangate_store::{DayUsage, Error as StoreError, Store};
-use tokio::sync::Mutex;
 
 pub(crate) use self::account::{Account, HeldLease};
 pub(crate) use self::counter::Permit;
@@ -32,10 +31,6 @@ pub(crate) struct Quota {
     accounts: DashMap<Owner, Arc<Account>>,
     config: CurrentConfig,
     store: Store,
-    /// A cluster adds up nodes' usage by this, because it survives a restart and a node's id does not.
-    store_id: String,
-    /// Held from reading totals until they are stored, so that older ones cannot overwrite newer ones.
-    storing: Mutex<()>,
     cluster: Option<Arc<Cluster>>,
     changed: Arc<ChangedUsers>,
 }
@@ -53,17 +48,18 @@ impl Drop for LeasePermit {
 }
 
 impl Quota {
-    /// Reads today's usage from the store.
+    /// Reads today's usage from SQLite. On Postgres a user's is read at each admission, since other nodes add to it.
     pub(crate) async fn restore(
         config: CurrentConfig,
         store: Store,
         cluster: Option<Arc<Cluster>>,
     ) -> Result<Self, StoreError> {
-        let used = store.usage_since(today(), None, u64::MAX).await?;
-        let (store_id, storing) = (store.id().await?, Mutex::default());
+        let used = match cluster {
+            None => store.usage_since(today(), None, u64::MAX).await?,
+            Some(_) => Vec::new(),
+        };
         let changed = Arc::new(ChangedUsers::new(cluster.is_some()));
-        let quota =
-            Self { accounts: DashMap::new(), config, store, store_id, storing, cluster, changed };
+        let quota = Self { accounts: DashMap::new(), config, store, cluster, changed };
         used.into_iter().for_each(|(owner, usage)| quota.account(&owner).restore(usage));
         Ok(quota)
     }
@@ -105,29 +101,21 @@ impl Quota {
             ))
         };
         let (account, id) = (self.account(owner), lease.id.clone());
-        let _in_order = account.syncing.lock().await;
         if !account.add_lease(lease, limit) {
             return Err(too_many());
         }
         let permit = LeasePermit { account: account.clone(), id };
-        if self.sync_within(&account, limit).await { Ok(permit) } else { Err(too_many()) }
-    }
-
-    /// Tells the other nodes which thread a lease runs in, if that was not known when it was taken.
-    pub(crate) async fn name_thread(&self, owner: &Owner, lease_id: &str, digest: String) {
-        let account = self.account(owner);
-        account.name_thread(lease_id, digest);
-        self.sync(&account).await;
+        if self.sync(&account, limit).await { Ok(permit) } else { Err(too_many()) }
     }
 
     /// The user's leases on every node, oldest first. This also brings their account up to date.
     pub(crate) async fn leases_of(&self, owner: &Owner) -> Vec<HeldLease> {
         let account = self.account(owner);
-        self.sync(&account).await;
+        self.sync(&account, 0).await;
         account.leases()
     }
 
-    /// This node's totals from `first_day` on: the newest day first, and in a day the most tokens first.
+    /// All nodes' totals from `first_day` on: the newest day first, and in a day the most tokens first.
     pub(crate) async fn usage_since(
         &self,
         first_day: u64,
@@ -143,23 +131,13 @@ impl Quota {
         let (now, day) = (Instant::now(), today());
         self.accounts
             .retain(|_, account| Arc::strong_count(account) > 1 || !account.is_blank(now, day));
-        let _in_order = self.storing.lock().await;
-        let totals = self.unstored();
-        if totals.is_empty() {
-            return Ok(());
-        }
-        self.store.set_usage(totals.clone()).await?;
-        for (owner, usage) in totals {
-            self.account(&owner).note_stored(usage);
-        }
-        Ok(())
+        let unstored = self.accounts.iter().filter(|account| account.has_unstored_usage());
+        let unstored: Vec<_> = unstored.map(|account| account.clone()).collect();
+        self.share_all(&unstored).await
     }
 
-    fn unstored(&self) -> Vec<(Owner, DayUsage)> {
-        let mut totals = Vec::new();
-        for account in &self.accounts {
-            totals.extend(account.unstored().into_iter().map(|it| (account.owner.clone(), it)));
-        }
-        totals
+    /// Deletes the shares of days that no node can still be counting.
+    pub(crate) async fn forget_old_shares(&self) -> Result<(), StoreError> {
+        self.store.forget_shares(today().saturating_sub(1)).await
     }
 }

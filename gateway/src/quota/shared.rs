@@ -1,32 +1,29 @@
-//! Limits across a cluster.
-//!
-//! A node writes all that a user has on it to Valkey, and reads back what they have on the others,
-//! in one script. So writing twice does no harm, and an empty Valkey is simply written again.
+//! Storing each user's share of this node, and learning what they have on the others.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use futures_util::{StreamExt, stream};
 use jangate_protocol::gateway::Owner;
-use jangate_store::DayUsage;
-use redis::Script;
-use serde::Deserialize;
-use serde_json::json;
+use jangate_store::Error as StoreError;
+use jangate_store::shares::NewShare;
 use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
-use super::account::{Elsewhere, Holding};
 use super::{Account, Quota};
 use crate::clock::today;
-use crate::cluster::{ClusterEvent, NODE_ID, SharedState};
+use crate::cluster::{ClusterEvent, NODE_ID, News, SharedState};
 
-const SYNCED_AT_ONCE: usize = 64;
-
-static SYNC_USER: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("user.lua")));
+/// On Postgres a transaction keeps its users' admissions waiting. On SQLite each costs a sync.
+const USERS_AT_ONCE_ON_POSTGRES: usize = 32;
+const USERS_AT_ONCE: usize = 1024;
+/// Short, because an admission waits for the answer.
+const PATIENCE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 /// The users whom other nodes need to hear about.
 pub(super) struct ChangedUsers {
-    /// `None` on a lone node.
+    /// `None` on SQLite.
     owners: Option<Mutex<HashSet<Owner>>>,
     added: Notify,
 }
@@ -49,103 +46,81 @@ impl ChangedUsers {
     }
 }
 
-/// What the script returns, and publishes to the other nodes.
-#[derive(Deserialize)]
-struct News {
-    user: UserOnAllNodes,
-}
-
-/// The script passes each value on as the text that it was given.
-#[derive(Deserialize)]
-struct UserOnAllNodes {
-    at: String,
-    owner: String,
-    day: String,
-    /// By node id.
-    holdings: HashMap<String, String>,
-    /// By the id of each node's store.
-    usage: HashMap<String, String>,
-}
-
 impl Quota {
-    /// Tells Valkey what the user has on this node, and learns what they have on the others.
-    pub(super) async fn sync(&self, account: &Account) {
-        let _in_order = account.syncing.lock().await;
-        self.sync_within(account, 0).await;
-    }
-
-    /// The same, but false if the user would have more than `lease_limit` leases. The caller holds
-    /// the account's `syncing` lock. While Valkey is down, limits are per node.
-    pub(super) async fn sync_within(&self, account: &Account, lease_limit: usize) -> bool {
-        let Some(cluster) = &self.cluster else { return true };
-        let Some(mut valkey) = cluster.connection() else {
-            account.forget_other_nodes();
+    /// Brings the account up to date. False if the user would then have more than `lease_limit` leases on all
+    /// nodes, where 0 is no limit. While Postgres is down or slow, limits are per node.
+    pub(super) async fn sync(&self, account: &Arc<Account>, lease_limit: usize) -> bool {
+        if self.cluster.as_ref().is_none_or(|cluster| !cluster.is_connected()) {
             return true;
-        };
-        let ((holding, used), user) = (account.on_this_node(today()), account.owner.digest());
-        let mut script = SYNC_USER.key(cluster.nodes_key());
-        script.key(cluster.key(&format!("holdings:{user}")));
-        script.key(cluster.key(&format!("usage:{}:{user}", used.day)));
-        script.arg(&*NODE_ID).arg(json!(holding).to_string()).arg(lease_limit);
-        script.arg(&self.store_id).arg(json!([used.tokens, used.turns]).to_string());
-        script.arg(cluster.news_channel()).arg(json!(account.owner).to_string()).arg(used.day);
-        match cluster.check(script.invoke_async::<Option<String>>(&mut valkey).await) {
-            Some(Some(news)) => {
-                self.learn(news.as_bytes());
-                true
-            }
-            Some(None) => false,
-            None => true,
         }
+        let shared =
+            timeout(PATIENCE, self.share(std::slice::from_ref(account), lease_limit)).await;
+        shared.ok().and_then(Result::ok).unwrap_or_else(|| {
+            account.tell_other_nodes();
+            true
+        })
     }
 
-    /// Sends each change to Valkey as it comes. It never returns.
+    pub(super) async fn share_all(&self, accounts: &[Arc<Account>]) -> Result<(), StoreError> {
+        let at_once =
+            if self.cluster.is_some() { USERS_AT_ONCE_ON_POSTGRES } else { USERS_AT_ONCE };
+        for accounts in accounts.chunks(at_once) {
+            self.share(accounts, 0).await?;
+        }
+        Ok(())
+    }
+
+    /// False if a share was refused.
+    async fn share(
+        &self,
+        accounts: &[Arc<Account>],
+        lease_limit: usize,
+    ) -> Result<bool, StoreError> {
+        let shares: Vec<_> = accounts.iter().map(|it| it.share(today(), lease_limit)).collect();
+        let usage_in = |it: &NewShare| [&it.earlier[..], &[it.share.usage]].concat();
+        let sent: Vec<_> = shares.iter().map(usage_in).collect();
+        let answers = self.store.set_shares(shares).await?;
+        let is_taken = answers.iter().all(Option::is_some);
+        for ((account, sent), all) in accounts.iter().zip(sent).zip(answers) {
+            let Some(all) = all else { continue };
+            account.note_stored(&sent);
+            account.learn(&all);
+            let others = all.shares.iter().map(|it| it.node.as_str()).filter(|it| **it != *NODE_ID);
+            if let Some(cluster) = self.cluster.as_ref().filter(|_| all.shares.len() > 1) {
+                cluster.tell(others, &News::User(account.owner.clone(), all.clone()));
+            }
+        }
+        Ok(is_taken)
+    }
+
+    /// Stores each change as it comes. It never returns.
     pub(crate) async fn keep_in_sync(self: Arc<Self>) {
         loop {
             self.changed.added.notified().await;
-            self.flush().await;
+            let accounts: Vec<_> = self.changed.take().iter().map(|it| self.account(it)).collect();
+            if self.share_all(&accounts).await.is_err() {
+                accounts.iter().for_each(|account| account.tell_other_nodes());
+                sleep(PAUSE_AFTER_ERROR).await;
+            }
         }
-    }
-
-    /// Ignores news that is not about a user who has an account here.
-    fn learn(&self, news: &[u8]) -> Option<()> {
-        let News { user } = serde_json::from_slice(news).ok()?;
-        let account = self.accounts.get(&serde_json::from_str(&user.owner).ok()?)?.clone();
-        let day = user.day.parse().ok()?;
-        let mut elsewhere = Elsewhere {
-            as_of: user.at.parse().ok()?,
-            holding: Holding::default(),
-            usage: DayUsage::none_on(day),
-        };
-        for (_, holding) in user.holdings.iter().filter(|(node, _)| **node != *NODE_ID) {
-            let Holding { leases, sessions } = serde_json::from_str(holding).unwrap_or_default();
-            elsewhere.holding.leases.extend(leases);
-            elsewhere.holding.sessions = elsewhere.holding.sessions.saturating_add(sessions);
-        }
-        for (_, usage) in user.usage.iter().filter(|(store_id, _)| **store_id != self.store_id) {
-            let (tokens, turns) = serde_json::from_str(usage).unwrap_or((0, 0));
-            elsewhere.usage.add(DayUsage { day, tokens, turns });
-        }
-        account.learn(elsewhere);
-        Some(())
     }
 }
 
 impl SharedState for Quota {
     fn on_event(&self, event: ClusterEvent<'_>) {
+        let share_again = |is_due: fn(&Account) -> bool| {
+            self.accounts.iter().filter(|it| is_due(it)).for_each(|it| it.tell_other_nodes());
+        };
         match event {
-            ClusterEvent::News(news) => _ = self.learn(news),
-            ClusterEvent::Joined | ClusterEvent::NodeLost => {
-                self.accounts.iter().for_each(|account| account.tell_other_nodes());
+            ClusterEvent::News(News::User(owner, all)) => {
+                self.accounts.get(owner).into_iter().for_each(|account| account.learn(all));
             }
+            ClusterEvent::Joined => share_again(Account::has_share),
+            ClusterEvent::NodeLost => share_again(Account::holds_any_elsewhere),
             ClusterEvent::Disconnected => {
                 self.accounts.iter().for_each(|account| account.forget_other_nodes());
             }
+            ClusterEvent::News(_) | ClusterEvent::Beat { .. } => {}
         }
-    }
-
-    fn flush(&self) -> BoxFuture<'_, ()> {
-        let sync = move |owner| async move { self.sync(&self.account(&owner)).await };
-        Box::pin(stream::iter(self.changed.take()).for_each_concurrent(SYNCED_AT_ONCE, sync))
     }
 }

@@ -12,7 +12,6 @@ use jangate_config::Profile;
 use jangate_lease::frame::Members;
 use jangate_lease::policy::{check_options, check_values, frontend_tools};
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
-use jangate_protocol::jsonrpc::{METHOD_NOT_FOUND, RpcError};
 use jangate_protocol::rpc::method;
 use jangate_protocol::runs::OnBusy;
 use jangate_store::runs::{Created, KeyedRun, NewRun, RunKey, Start, Tie};
@@ -21,8 +20,7 @@ use tokio::sync::oneshot;
 
 use super::commands::grant_text;
 use super::connection::Connection;
-use super::execution::{Executor, NewTurn};
-use super::other_nodes::{Front, thread_digest};
+use super::execution::{Executor, NewTurn, persist};
 use super::stores::{caps, new_run_id};
 use super::{Caller, OnHangUp, Reader, RunError, Runs};
 use crate::clock::today;
@@ -55,8 +53,8 @@ impl IdempotencyKey {
         Self(RunKey { name: name.into(), request: hex::encode(request) })
     }
 
-    /// The name under which one node of a cluster claims the key.
-    pub(super) fn claim_name(&self, owner: &Owner) -> String {
+    /// The name under which one node of a cluster takes the key.
+    pub(super) fn name_in_cluster(&self, owner: &Owner) -> String {
         format!("run:{}:{}", owner.digest(), hex::encode(Sha256::digest(&self.0.name)))
     }
 }
@@ -81,11 +79,11 @@ impl Runs {
         let (reply, started) = oneshot::channel();
         // A hang-up must not cancel this halfway, or a stored run would be left without an executor.
         tasks::spawn(async move {
-            let key = request.key.clone();
+            let key = runs.key_name(&caller, &request);
             let reader = runs.start_once(&caller, request).await;
             span.end(reader.as_ref().ok().map(Reader::run_id));
             if let Some(key) = key {
-                runs.settle_claim(&caller, &key, reader.is_ok()).await;
+                runs.settle_key(&key, reader.is_ok()).await;
             }
             drop(reply.send(reader));
         });
@@ -103,7 +101,8 @@ impl Runs {
         };
         let is_tied = key.is_none() && !prompt.is_background && on_hang_up == OnHangUp::StopRun;
         let (owner, key) = (&caller.identity.owner, key.map(|key| key.0));
-        if let Some(reader) = self.repeat(owner, key.as_ref()).await? {
+        let is_ephemeral = prompt.session.ephemeral;
+        if let Some(reader) = self.repeat(owner, key.as_ref(), is_ephemeral).await? {
             return Ok(reader);
         }
         let run = NewRun {
@@ -117,7 +116,7 @@ impl Runs {
             Err(refusal) => refusal,
         };
         // A request with the same key may have come first, and taken the thread or the last lease.
-        self.repeat(owner, key.as_ref()).await?.ok_or(refusal)
+        self.repeat(owner, key.as_ref(), is_ephemeral).await?.ok_or(refusal)
     }
 
     /// A reader of the key's run. If that is still being admitted, this waits to see whether it is.
@@ -125,17 +124,22 @@ impl Runs {
         self: &Arc<Self>,
         owner: &Owner,
         key: Option<&RunKey>,
+        is_ephemeral: bool,
     ) -> Result<Option<Reader>, RunError> {
         let Some(key) = key else { return Ok(None) };
         for store in self.stores.both() {
             let mut watched = None;
-            while let Some(KeyedRun { request, head }) = store.run_of_key(owner, &key.name).await? {
+            // An ephemeral run can start while the other store is down.
+            let unless_needed = |error| if is_ephemeral { Ok(None) } else { Err(error) };
+            while let Some(KeyedRun { request, head }) =
+                store.run_of_key(owner, &key.name).await.or_else(unless_needed)?
+            {
                 if request != key.request {
                     return Err(RunError::KeyIsTaken);
                 } else if head.is_accepted {
                     return Ok(Some(self.reader(owner, &head.id, 0, OnHangUp::KeepRunning)));
                 }
-                self.wait_for_news(&head.id, &mut watched).await?;
+                self.wait_for_news(owner, &head.id, &mut watched).await?;
             }
         }
         Ok(None)
@@ -193,11 +197,6 @@ impl Runs {
         body: Bytes,
     ) -> Result<Admitted, RunError> {
         let (identity, owner) = (&caller.identity, &caller.identity.owner);
-        if self.cluster.is_some() && prompt.can_wait() {
-            let why = "a cluster's runs cannot wait: leave out background, tools, \
-                       approve: \"ask\" and onBusy: \"enqueue\"";
-            return Err(RunError::Lease(RpcError::new(METHOD_NOT_FOUND, why).into()));
-        }
         let (is_background, on_busy) = (prompt.is_background, prompt.on_busy);
         let may_wait_for_thread =
             on_busy == OnBusy::Enqueue || is_background && on_busy != OnBusy::Reject;
@@ -222,7 +221,7 @@ impl Runs {
         }
 
         let urgency = if is_background { Urgency::Background } else { Urgency::Foreground };
-        let purpose = Purpose::Run { run_id: run.id.clone(), chat: None, urgency };
+        let purpose = Purpose::Run { run_id: run.id.clone(), urgency };
         let connection = match self.connect(caller, profile, purpose).await {
             Ok(connection) => connection,
             Err(refusal) if is_background && is_lack_of_room(&refusal) => {
@@ -269,8 +268,7 @@ impl Runs {
             tie: (on_hang_up == OnHangUp::StopRun).then_some(Tie::UnlessWaiting),
             ..self.new_run(identity, profile, new_run_id(false))
         };
-        let chat = Some(thread_digest(&post.chat_id, Front::Chat));
-        let purpose = Purpose::Run { run_id: run.id.clone(), chat, urgency: Urgency::Foreground };
+        let purpose = Purpose::Run { run_id: run.id.clone(), urgency: Urgency::Foreground };
         let connection = self.connect(caller, profile, purpose).await?;
         let rewriting = check_methods(profile, identity, &[method::SESSION_HISTORY_SET]);
         let limits = PostLimits {
@@ -288,25 +286,19 @@ impl Runs {
         connection: Connection,
         turn: NewTurn,
     ) -> Result<Admitted, RunError> {
-        let (owner, lease_id) = (&caller.identity.owner, connection.lease.id().to_owned());
+        let owner = &caller.identity.owner;
         let (claimed, on_hang_up) = (Executor::first_claim(&run), on_hang_up(&run));
         // Made first, so that the run's feed misses no command, and a drain finds that it has a response.
-        let (mut reader, is_chat) =
-            (self.reader(owner, &run.id, 0, OnHangUp::KeepRunning), run.is_chat);
+        let mut reader = self.reader(owner, &run.id, 0, OnHangUp::KeepRunning);
         if !self.create(&caller.identity, run).await? {
             return Ok(None);
         }
         let profile = claimed.head.profile.clone();
         let accepted = Executor::admit(self, caller, claimed, connection, turn);
         let thread_id = accepted.await.map_err(|_| Refusal::draining())??;
-        let admitted = RunAction::Admitted { profile, thread: thread_id.clone(), schedule: None };
+        let admitted = RunAction::Admitted { profile, thread: thread_id, schedule: None };
         note_action(&caller.identity, reader.run_id(), admitted);
         reader.on_hang_up = on_hang_up;
-        if let Some(thread_id) = thread_id.filter(|_| self.cluster.is_some() && !is_chat) {
-            self.quota
-                .name_thread(owner, &lease_id, thread_digest(&thread_id, Front::Prompt))
-                .await;
-        }
         Ok(Some(reader))
     }
 
@@ -315,11 +307,17 @@ impl Runs {
         let (caps, store) = (run.caps, self.stores.of(&run.id));
         let over_quota =
             |why| Err(identity.attribute(ErrorKind::QuotaExceeded.because(why)).into());
-        match store.create_run(run).await? {
+        let (id, created) = (run.id.clone(), store.create_run(run).await);
+        if let Err(jangate_store::Error::Unsure) = created {
+            // It may be stored as this node's, with no executor to accept it or free its thread.
+            let store = store.clone();
+            tasks::spawn(async move { persist(|| store.discard_run(&id)).await });
+        }
+        match created? {
             Created::New { stopped } => {
                 for id in stopped {
                     note_action(identity, &id, RunAction::Cancelled);
-                    self.feeds.announce(&id);
+                    self.announce(&id);
                 }
                 Ok(true)
             }

@@ -13,7 +13,6 @@ use jangate_protocol::gateway::ErrorKind;
 use jangate_protocol::runs::RunStatus;
 use jangate_store::runs::RunHead;
 
-use super::other_nodes::Front;
 use super::pages::Pages;
 use super::threads::ThreadClient;
 use super::{Caller, Input, OnHangUp, Reader, RunError, RunRequest, Runs};
@@ -141,33 +140,29 @@ impl Runs {
 
     /// Cancels the thread's open runs, on whichever node has them, and waits until their turns are saved.
     pub(crate) async fn stop_thread(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         id: &str,
         profile: Option<&Profile>,
         outcome: Outcome,
     ) -> Result<(), RunError> {
-        match &*self.open_runs(caller, id, profile, |_| true).await? {
-            [] => self.stop_elsewhere(caller, id, profile, &[Front::Prompt, Front::Chat]).await,
-            runs => self.stop_and_wait(&caller.identity, id, runs, &outcome).await,
-        }
+        let runs = self.open_runs(caller, id, profile, |_| true).await?;
+        self.stop_and_wait(&caller.identity, id, &runs, &outcome).await
     }
 
     /// The same for a new message, which leaves a prompt's run alone.
     pub(super) async fn stop_chat(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         id: &str,
         profile: &Profile,
     ) -> Result<(), RunError> {
-        match &*self.open_runs(caller, id, Some(profile), |run| run.is_chat).await? {
-            [] => self.stop_elsewhere(caller, id, Some(profile), &[Front::Chat]).await,
-            runs => self.stop_and_wait(&caller.identity, id, runs, &Outcome::replaced()).await,
-        }
+        let runs = self.open_runs(caller, id, Some(profile), |run| run.is_chat).await?;
+        self.stop_and_wait(&caller.identity, id, &runs, &Outcome::replaced()).await
     }
 
     /// The whole message that the chat's run is writing, for a page that has reloaded. `None` if
-    /// the chat has no run on this node.
+    /// the chat has no run.
     pub(crate) async fn replay_chat(
         self: &Arc<Self>,
         caller: &Caller,

@@ -66,7 +66,7 @@ fn actions_of(command: &Command) -> Vec<RunAction> {
 impl Runs {
     /// Answers one open request. The first answer wins.
     pub(crate) async fn answer(
-        &self,
+        self: &Arc<Self>,
         caller: &Identity,
         id: &str,
         reply: Reply,
@@ -96,7 +96,7 @@ impl Runs {
     }
 
     pub(crate) async fn steer(
-        &self,
+        self: &Arc<Self>,
         caller: &Identity,
         id: &str,
         input: String,
@@ -116,7 +116,7 @@ impl Runs {
 
     /// Stores an answer or a steer. The caller's token must be good for the run's profile as it is now.
     pub(super) async fn command(
-        &self,
+        self: &Arc<Self>,
         caller: &Identity,
         head: &RunHead,
         command: Command,
@@ -161,24 +161,23 @@ impl Runs {
 
     /// `audited` is who asked for what, unless the gateway did.
     async fn add_command(
-        &self,
+        self: &Arc<Self>,
         id: &str,
         body: String,
         effect: CommandEffect,
         audited: Option<(Identity, Vec<RunAction>)>,
     ) -> Result<Commanded, jangate_store::Error> {
         let command = NewCommand { body, effect, caps: caps(id, &self.config.get().limits) };
-        let (store, feeds, wake) =
-            (self.stores.of(id).clone(), self.feeds.clone(), self.scheduler.waker());
-        let (id, (reply, added)) = (id.to_owned(), tokio::sync::oneshot::channel());
+        let (runs, id, (reply, added)) =
+            (self.clone(), id.to_owned(), tokio::sync::oneshot::channel());
         // The run must hear of a stored command even if its sender has hung up meanwhile.
         tasks::spawn(async move {
-            let added = store.add_command(&id, command).await;
+            let added = runs.stores.of(&id).add_command(&id, command).await;
             if let (Ok(Commanded::Added), Some((caller, actions))) = (&added, audited) {
                 actions.into_iter().for_each(|action| note_action(&caller, &id, action));
             }
-            feeds.announce(&id);
-            wake.notify_one();
+            runs.announce(&id);
+            runs.scheduler.wake();
             drop(reply.send(added));
         });
         added
@@ -187,7 +186,11 @@ impl Runs {
     }
 
     /// Cancels the run, and waits a while for its turn to be saved. An ended run stays as it is.
-    pub(crate) async fn cancel(&self, caller: &Identity, id: &str) -> Result<(), RunError> {
+    pub(crate) async fn cancel(
+        self: &Arc<Self>,
+        caller: &Identity,
+        id: &str,
+    ) -> Result<(), RunError> {
         self.find(caller, id).await?;
         self.stop_for(Some(caller), id, Outcome::cancelled()).await?;
         self.wait_for_status(caller, id, STOP_TIMEOUT, RunStatus::has_ended).await
@@ -195,16 +198,27 @@ impl Runs {
 
     /// For a stop that the gateway has decided on.
     pub(super) async fn stop(
-        &self,
+        self: &Arc<Self>,
         id: &str,
         outcome: Outcome,
     ) -> Result<(), jangate_store::Error> {
         self.stop_for(None, id, outcome).await
     }
 
+    /// For a stop that the run's executor has decided on. It does nothing if that has lost its claim.
+    pub(super) async fn stop_under(
+        self: &Arc<Self>,
+        id: &str,
+        fence: u64,
+        outcome: Outcome,
+    ) -> Result<(), jangate_store::Error> {
+        let body = StoredCommand::stop(outcome).to_json();
+        self.add_command(id, body, CommandEffect::StopUnder(fence), None).await.map(drop)
+    }
+
     /// If the store cannot take this, a run that is executing here stops all the same.
     async fn stop_for(
-        &self,
+        self: &Arc<Self>,
         caller: Option<&Identity>,
         id: &str,
         outcome: Outcome,
@@ -225,7 +239,7 @@ impl Runs {
 
     /// Stops those of a thread's runs, and waits a while until all of them have ended.
     pub(super) async fn stop_and_wait(
-        &self,
+        self: &Arc<Self>,
         caller: &Identity,
         thread_id: &str,
         runs: &[RunHead],
@@ -240,7 +254,7 @@ impl Runs {
             for RunHead { id, storage, .. } in runs {
                 let open = || store.open_runs_of_thread(&caller.owner, Some(storage), thread_id);
                 while open().await?.iter().any(|it| it.id == *id) {
-                    self.wait_for_news(id, &mut watched).await?;
+                    self.wait_for_news(&caller.owner, id, &mut watched).await?;
                 }
             }
             Ok(())

@@ -1,6 +1,5 @@
 //! Why a run did not start, or a request about a run or a thread failed.
 
-use axum::http::StatusCode;
 use jangate_adapters::chat::AnswerError;
 use jangate_adapters::run::Failure;
 use jangate_client::Error;
@@ -29,12 +28,9 @@ pub(crate) enum RunError {
     #[error("this Idempotency-Key was used for another request")]
     KeyIsTaken,
     #[error(
-        "this key's run began on a node that has gone, and its records with it; read its thread, or use a new key"
+        "this key's ephemeral run was on a node that has gone, and its records with it; use a new key"
     )]
     KeyIsOnLostNode,
-    /// With the status that the other node gave.
-    #[error("the node that runs this chat's turn refused to stop it")]
-    StopRefused(StatusCode),
 }
 
 impl From<Refusal> for RunError {

@@ -2,12 +2,15 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use dashmap::DashMap;
 use jangate_adapters::run::{Failure, Outcome, Record};
-use tokio::sync::{Notify, watch};
+use jangate_store::runs::RunState;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::stores::is_ephemeral;
 use crate::leases::Reservation;
 
 /// This much stays in memory once it is stored, for readers who are only a little behind.
@@ -20,12 +23,16 @@ pub(super) struct Feeds(Arc<DashMap<String, Weak<Feed>>>);
 
 pub(super) struct Feed {
     pub(super) run_id: String,
-    /// `None` until the run has had an executor here.
+    /// `None` until the run has had an executor or a mirror here.
     pub(super) tail: watch::Sender<Option<Tail>>,
     /// Changes when the stored run may have another status.
     pub(super) status: watch::Sender<()>,
-    /// The run has a new command, or a request to stop that could not be stored.
-    pub(super) commanded: Notify,
+    /// Becomes true, and changes again, whenever the run may have a new command, or a request to stop
+    /// that could not be stored.
+    pub(super) commanded: watch::Sender<bool>,
+    /// On Postgres, the run as it was last read. `None` before that, and if it is not there.
+    pub(super) stored: watch::Sender<Option<RunState>>,
+    pub(super) mirror: OnceLock<AbortOnDropHandle<()>>,
     unstored_stop: Mutex<Option<Outcome>>,
     pub(super) open_responses: AtomicUsize,
     feeds: Feeds,
@@ -34,11 +41,15 @@ pub(super) struct Feed {
 /// The newest records that may be shown.
 pub(super) struct Tail {
     /// Of the executor that writes it.
-    fence: u64,
+    pub(super) fence: u64,
+    /// That executor is on another node.
+    pub(super) is_mirror: bool,
     records: VecDeque<Record>,
-    first: u64,
+    pub(super) first: u64,
     /// The position of the record before `first`, which is in the store.
-    before: u64,
+    pub(super) before: u64,
+    /// The position of the last record that is in the store.
+    pub(super) stored: u64,
     buffer: Reservation,
     /// The executor is still at work, so the store has nothing newer.
     pub(super) is_live: bool,
@@ -50,23 +61,39 @@ impl Feeds {
     pub(super) fn open(&self, run_id: &str) -> Arc<Feed> {
         let mut listed = self.0.entry(run_id.into()).or_default();
         listed.upgrade().unwrap_or_else(|| {
-            let (tail, status, commanded, unstored_stop, open_responses) = Default::default();
+            let (tail, status, commanded, stored, mirror, unstored_stop, open_responses) =
+                Default::default();
             let (run_id, feeds) = (run_id.into(), self.clone());
-            let feed =
-                Feed { run_id, tail, status, commanded, unstored_stop, open_responses, feeds };
+            let feed = Feed {
+                run_id,
+                tail,
+                status,
+                commanded,
+                stored,
+                mirror,
+                unstored_stop,
+                open_responses,
+                feeds,
+            };
             let feed = Arc::new(feed);
             *listed = Arc::downgrade(&feed);
             feed
         })
     }
 
-    /// Tells the run's executor and its waiters, if it has any, that the store has news of it.
+    pub(super) fn get(&self, run_id: &str) -> Option<Arc<Feed>> {
+        self.0.get(run_id)?.upgrade()
+    }
+
+    pub(super) fn durable_ids(&self) -> Vec<String> {
+        self.0.iter().map(|listed| listed.key().clone()).filter(|id| !is_ephemeral(id)).collect()
+    }
+
+    /// Tells the run's executor and its waiters, if it has any here, that the store has news of it.
     pub(super) fn announce(&self, run_id: &str) {
-        let feed = self.0.get(run_id).and_then(|listed| listed.upgrade());
-        if let Some(feed) = feed {
-            feed.commanded.notify_one();
-            feed.status.send_replace(());
-            feed.tail.send_modify(|_| ());
+        if let Some(feed) = self.get(run_id) {
+            feed.commanded.send_replace(true);
+            feed.wake_watchers();
         }
     }
 }
@@ -78,12 +105,28 @@ impl Drop for Feed {
 }
 
 impl Feed {
-    /// Starts a new tail, whose first record will have the position `first`.
-    pub(super) fn begin(&self, fence: u64, before: u64, first: u64, buffer: Reservation) {
-        let records = VecDeque::new();
-        let tail = Tail { fence, records, first, before, buffer, is_live: true, stall: None };
-        self.tail.send_replace(Some(tail));
+    /// Starts a new tail, unless a later claim has one.
+    pub(super) fn begin(&self, new: Tail) {
+        self.tail.send_modify(|tail| {
+            if tail.as_ref().is_none_or(|it| it.fence <= new.fence) {
+                *tail = Some(new);
+            }
+        });
         self.status.send_replace(());
+    }
+
+    fn wake_watchers(&self) {
+        self.status.send_replace(());
+        self.tail.send_modify(|_| ());
+    }
+
+    /// Takes the run as it has just been read, and wakes whoever a change concerns.
+    pub(super) fn learn(&self, state: Option<RunState>) {
+        let is_same = state.is_some() && *self.stored.borrow() == state;
+        if !is_same {
+            self.stored.send_replace(state);
+            self.wake_watchers();
+        }
     }
 
     /// Does nothing once a later executor has begun. Readers are woken if `change` returns true.
@@ -96,7 +139,7 @@ impl Feed {
     /// Stops the run's executor even though the store cannot take the command.
     pub(super) fn stop_here(&self, outcome: Outcome) {
         self.unstored_stop.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(outcome);
-        self.commanded.notify_one();
+        self.commanded.send_replace(true);
     }
 
     pub(super) fn unstored_stop(&self) -> Option<Outcome> {
@@ -105,6 +148,22 @@ impl Feed {
 }
 
 impl Tail {
+    /// Its first record will have the position `first`.
+    pub(super) fn new(fence: u64, before: u64, first: u64, buffer: Reservation) -> Self {
+        let (records, stored, stall) = (VecDeque::new(), before, None);
+        Self {
+            fence,
+            is_mirror: false,
+            records,
+            first,
+            before,
+            stored,
+            buffer,
+            is_live: true,
+            stall,
+        }
+    }
+
     pub(super) fn append(&mut self, records: Vec<Record>) {
         let added: usize = records.iter().map(Record::bytes).sum();
         self.buffer.set(self.buffer.bytes() + added);
@@ -117,6 +176,7 @@ impl Tail {
 
     /// Frees old records, but none after `stored`.
     pub(super) fn trim(&mut self, stored: u64) {
+        self.stored = stored;
         let kept = if self.buffer.is_short_of_room() { 0 } else { KEPT_BYTES };
         let mut bytes = self.buffer.bytes();
         while bytes > kept
@@ -162,7 +222,7 @@ mod tests {
     #[test]
     fn a_tail_drops_only_stored_records_and_says_when_a_reader_needs_the_store() {
         let feed = Feeds::default().open("run");
-        feed.begin(1, 7, 100, Reservation::of_buffer(1 << 30));
+        feed.begin(Tail::new(1, 7, 100, Reservation::of_buffer(1 << 30)));
         let grow_and_trim = |tail: &mut Tail| {
             tail.append(lines(3, KEPT_BYTES));
             tail.trim(100);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jangate_auth::Identity;
-use jangate_protocol::gateway::Refusal;
+use jangate_protocol::gateway::{Owner, Refusal};
 use jangate_protocol::runs::{Run, RunStatus};
 use jangate_store::runs::{ListPlace, ListViewer, RunHead, RunQuery, StoredRun};
 use tokio::sync::watch;
@@ -71,7 +71,7 @@ impl Runs {
 
     /// Returns once the run's status is one that `is_awaited`, after `limit`, or when the gateway stops.
     pub(crate) async fn wait_for_status(
-        &self,
+        self: &Arc<Self>,
         caller: &Identity,
         id: &str,
         limit: Duration,
@@ -80,7 +80,7 @@ impl Runs {
         let waiting = async {
             let mut watched = None;
             while !is_awaited(self.find(caller, id).await?.status) {
-                if self.wait_for_news(id, &mut watched).await.is_err() {
+                if self.wait_for_news(&caller.owner, id, &mut watched).await.is_err() {
                     break;
                 }
             }
@@ -92,16 +92,18 @@ impl Runs {
     /// Call it after each look at the stored run. The first call only starts to watch, since the run may
     /// have changed after that look.
     pub(super) async fn wait_for_news(
-        &self,
+        self: &Arc<Self>,
+        owner: &Owner,
         id: &str,
         watched: &mut Option<Watched>,
     ) -> Result<(), Refusal> {
-        let Some((_, status)) = watched.as_mut().filter(|(feed, _)| feed.run_id == id) else {
+        let Some((feed, status)) = watched.as_mut().filter(|(feed, _)| feed.run_id == id) else {
             let feed = self.feeds.open(id);
             let status = feed.status.subscribe();
             *watched = Some((feed, status));
             return Ok(());
         };
+        self.mirror_if_elsewhere(feed, owner);
         let changed = self.shutdown.stopping.run_until_cancelled(status.changed()).await;
         changed.map(drop).ok_or_else(Refusal::draining)
     }
@@ -114,13 +116,15 @@ impl Runs {
         after: u64,
     ) -> Result<Option<Reader>, RunError> {
         // Read before the store, so that one of the two has each record that has been shown.
+        let own_end = |tail: &Tail| (!tail.is_mirror).then(|| (tail.fence, tail.end()));
         let shown =
-            is_run_id(id).then(|| self.feeds.open(id).tail.borrow().as_ref().map(Tail::end));
+            self.feeds.get(id).and_then(|feed| feed.tail.borrow().as_ref().and_then(own_end));
         let head = self.find(caller, id).await?;
-        let known_end = head.journal_end.max(shown.flatten().unwrap_or(0));
+        let shown = shown.filter(|(fence, _)| *fence == head.fence).map(|(_, end)| end);
+        let known_end = head.journal_end.max(shown.unwrap_or(0));
         // A crash can lose records that were shown, so any position of an earlier claim may be real.
         let last_possible = match head.status {
-            _ if shown.flatten().is_some() || head.status.has_ended() => {
+            _ if shown.is_some() || head.status.has_ended() => {
                 known_end.max(first_position(head.fence) - 1)
             }
             _ => first_position(head.fence + 1) - 1,
@@ -129,7 +133,8 @@ impl Runs {
             return Err(RunError::Invalid("Last-Event-ID: this run has had no such event".into()));
         }
         let is_over = head.status.has_ended() && after >= head.journal_end;
-        Ok((!is_over).then(|| self.reader(&caller.owner, id, after, OnHangUp::KeepRunning)))
+        let reader = || self.reader(&caller.owner, id, after, OnHangUp::KeepRunning);
+        Ok((!is_over).then(|| reader().that_can_resume()))
     }
 
     pub(crate) async fn list(

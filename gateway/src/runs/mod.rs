@@ -35,14 +35,17 @@ pub(crate) use self::admission::{IdempotencyKey, Input, RunRequest};
 pub(crate) use self::error::RunError;
 use self::feed::Feeds;
 pub(crate) use self::lookup::ListFilter;
+use self::other_nodes::Due;
+pub(crate) use self::other_nodes::TAIL_ROUTE;
 pub(crate) use self::reader::{OnHangUp, Reader};
 use self::scheduler::Scheduler;
 pub(crate) use self::schedules::{ScheduleError, ScheduleRequest, Schedules};
 pub(crate) use self::statistics::RunStatistics;
+pub(crate) use self::stores::EPHEMERAL_PREFIX;
 use self::stores::Stores;
 pub(crate) use self::webhooks::Webhooks;
 use crate::access::Access;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, News};
 use crate::current_config::CurrentConfig;
 use crate::leases::{Leases, Reservation};
 use crate::quota::Quota;
@@ -53,11 +56,12 @@ pub(crate) struct Runs {
     stores: Stores,
     feeds: Feeds,
     scheduler: Scheduler,
+    due: Due,
     config: CurrentConfig,
     access: Arc<Access>,
     quota: Arc<Quota>,
     leases: Arc<Leases>,
-    /// `None` on a lone node.
+    /// `None` on SQLite.
     cluster: Option<Arc<Cluster>>,
     shutdown: Shutdown,
 }
@@ -81,9 +85,23 @@ impl Runs {
         cluster: Option<Arc<Cluster>>,
         shutdown: Shutdown,
     ) -> Self {
-        let (stores, feeds, scheduler) =
-            (Stores::new(store), Feeds::default(), Scheduler::default());
-        Self { stores, feeds, scheduler, config, access, quota, leases, cluster, shutdown }
+        let (stores, (feeds, scheduler, due)) = (Stores::new(store), Default::default());
+        Self { stores, feeds, scheduler, due, config, access, quota, leases, cluster, shutdown }
+    }
+
+    /// The cluster, if its other nodes can change this run.
+    fn cluster_of(&self, run_id: &str) -> Option<&Cluster> {
+        self.cluster.as_deref().filter(|_| !stores::is_ephemeral(run_id))
+    }
+
+    /// Tells the run's executor and its waiters, on every node, that the store has news of it.
+    fn announce(&self, run_id: &str) {
+        self.feeds.announce(run_id);
+        self.tell_other_nodes(run_id);
+    }
+
+    fn tell_other_nodes(&self, run_id: &str) {
+        self.cluster_of(run_id).into_iter().for_each(|it| it.tell_all(&News::Run(run_id.into())));
     }
 
     pub(crate) fn reserve_buffer(&self, owner: &Owner) -> Reservation {

@@ -10,6 +10,7 @@ use jangate_adapters::run::{BodyWriter, Failure, Outcome, Record, Viewer};
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use jangate_protocol::jsonrpc::RpcError;
 use tokio::sync::watch;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::feed::{Feed, Tail};
 use super::{RunError, Runs};
@@ -36,6 +37,8 @@ pub(crate) struct Reader {
     pub(super) on_hang_up: OnHangUp,
     /// Counts what its viewer writes beside the records.
     pub(super) viewers_buffer: Option<Reservation>,
+    /// The run may be on another node, where no lease of this one would keep its response open.
+    holds_up_drain: Option<TaskTrackerToken>,
 }
 
 enum Read {
@@ -69,7 +72,19 @@ impl Runs {
         feed.open_responses.fetch_add(1, Relaxed);
         let (tail, queue) = (feed.tail.subscribe(), self.quota.work_queue(owner));
         let (runs, owner) = (self.clone(), owner.clone());
-        Reader { runs, owner, feed, tail, position: after, queue, on_hang_up, viewers_buffer: None }
+        let has_other_nodes = self.cluster_of(run_id).is_some_and(|it| it.other_nodes() > 0);
+        let holds_up_drain = has_other_nodes.then(|| self.shutdown.leases.token());
+        Reader {
+            runs,
+            owner,
+            feed,
+            tail,
+            position: after,
+            queue,
+            on_hang_up,
+            viewers_buffer: None,
+            holds_up_drain,
+        }
     }
 }
 
@@ -85,6 +100,12 @@ impl Drop for Reader {
 impl Reader {
     pub(crate) fn run_id(&self) -> &str {
         &self.feed.run_id
+    }
+
+    /// For a viewer who can go on through another node.
+    pub(super) fn that_can_resume(mut self) -> Self {
+        self.holds_up_drain = None;
+        self
     }
 
     /// Ends the response without that counting as a hang-up.
@@ -151,6 +172,7 @@ impl Reader {
             if let Some(stall) = self.tail.borrow().as_ref().and_then(|tail| tail.stall.clone()) {
                 return Err(stall);
             }
+            self.runs.mirror_if_elsewhere(&self.feed, &self.owner);
             tokio::select! {
                 biased;
                 _ = self.tail.changed() => {}

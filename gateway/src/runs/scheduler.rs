@@ -14,11 +14,11 @@ use tokio::time::{sleep, timeout};
 
 use super::admission::is_lack_of_room;
 use super::connection::Connection;
-use super::execution::Executor;
+use super::execution::{Executor, persist};
 use super::{RunError, Runs};
 use crate::access::require_scope;
 use crate::clock::today;
-use crate::cluster::NODE_ID;
+use crate::cluster::{NODE_ID, News};
 use crate::leases::{Purpose, Urgency};
 
 const USERS_A_ROUND: usize = 256;
@@ -30,7 +30,7 @@ const PAUSE_AFTER_STORE_ERROR: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Scheduler {
-    wake: Arc<Notify>,
+    wake: Notify,
     state: Arc<Mutex<State>>,
 }
 
@@ -42,6 +42,8 @@ struct State {
     /// The users who had a run left waiting in the last round.
     waiting: HashSet<Owner>,
     is_pool_full: bool,
+    /// This node may have made a run ready since the last round.
+    has_own_news: bool,
 }
 
 /// Counts one of a user's executors until it is dropped.
@@ -49,6 +51,8 @@ pub(super) struct Executing(Arc<Mutex<State>>, Owner);
 
 enum Started {
     Yes,
+    /// Another node is finding room for it.
+    Elsewhere,
     NoRoomForUser,
     NoRoomForAnyone,
 }
@@ -77,13 +81,22 @@ impl Drop for Executing {
 }
 
 impl Scheduler {
-    /// Notify it when a run may have become ready.
-    pub(super) fn waker(&self) -> Arc<Notify> {
-        self.wake.clone()
+    /// Call it when this node may have made a run ready. If it has no room, the others are told.
+    pub(super) fn wake(&self) {
+        lock(&self.state).has_own_news = true;
+        self.look();
     }
 
-    pub(super) fn wake(&self) {
+    /// For the runs that other nodes have made ready.
+    pub(super) fn look(&self) {
         self.wake.notify_one();
+    }
+
+    /// A node that is full looks again by itself, once it has room.
+    pub(super) fn look_if_there_is_room(&self) {
+        if !lock(&self.state).is_pool_full {
+            self.look();
+        }
     }
 
     pub(super) fn note_queued(&self, owner: &Owner) {
@@ -108,12 +121,18 @@ fn is_urgent(run: &ReadyRun) -> bool {
 }
 
 impl Runs {
-    /// Runs until the gateway drains.
+    /// It never returns. Once the gateway drains, it only tells the other nodes of the runs that are handed on.
     pub(super) async fn schedule(self: Arc<Self>) {
         let (mut room, mut last_served) = (self.leases.room_changes(), String::new());
-        while !self.shutdown.draining.is_cancelled() {
+        loop {
             room.mark_unchanged();
-            let has_backlog = self.schedule_round(&mut last_served).await.unwrap_or(true);
+            let has_own_news = std::mem::take(&mut lock(&self.scheduler.state).has_own_news);
+            let is_draining = self.shutdown.draining.is_cancelled();
+            let has_backlog =
+                !is_draining && self.schedule_round(&mut last_served).await.unwrap_or(true);
+            if has_own_news && (is_draining || lock(&self.scheduler.state).is_pool_full) {
+                self.cluster.iter().for_each(|cluster| cluster.tell_all(&News::ReadyRuns));
+            }
             tokio::select! {
                 () = self.scheduler.wake.notified() => {}
                 _ = room.changed(), if has_backlog => {}
@@ -122,12 +141,17 @@ impl Runs {
         }
     }
 
-    /// Starts at most one run of each user. Returns whether any run is left waiting for room.
+    /// Starts at most one run of each user. Returns whether any run is left waiting for room here.
     async fn schedule_round(self: &Arc<Self>, last_served: &mut String) -> Result<bool, RunError> {
+        self.access.revocations.check_are_known()?;
         let mut ready = self.stores.ephemeral.ready_runs(last_served, USERS_A_ROUND).await?;
-        // Ephemeral runs go on while the other store is down.
-        let durable = self.stores.durable.ready_runs(last_served, USERS_A_ROUND).await;
-        let has_failed = durable.is_err();
+        // Ephemeral runs go on while the other store is down. A node that may have been removed claims
+        // nothing, since the others would take it away again.
+        let durable = match &self.cluster {
+            Some(it) if !it.is_connected() || !it.has_been_member_since(Instant::now()) => None,
+            _ => self.stores.durable.ready_runs(last_served, USERS_A_ROUND).await.ok(),
+        };
+        let mut has_backlog = durable.is_none();
         ready.extend(durable.unwrap_or_default());
         let next_page =
             ready.last().filter(|_| ready.len() >= USERS_A_ROUND).map(|it| it.owner.digest());
@@ -142,9 +166,10 @@ impl Runs {
                 true => Started::NoRoomForAnyone,
                 false => self.start_ready(run).await,
             };
+            has_backlog |= !matches!(started, Started::Elsewhere);
             match started {
                 Started::Yes => served = Some(owner.digest()),
-                Started::NoRoomForUser => {}
+                Started::Elsewhere | Started::NoRoomForUser => {}
                 Started::NoRoomForAnyone => is_pool_full = true,
             }
             waiting.insert(owner);
@@ -152,14 +177,16 @@ impl Runs {
         if let Some(owner) = served.or(next_page.filter(|_| !is_pool_full)) {
             *last_served = owner;
         }
-        let has_backlog = has_failed || !waiting.is_empty();
         let mut state = lock(&self.scheduler.state);
         (state.waiting, state.is_pool_full) = (waiting, is_pool_full);
         Ok(has_backlog)
     }
 
     async fn start_ready(self: &Arc<Self>, run: ReadyRun) -> Started {
-        if !lock(&self.scheduler.state).starting.insert(run.id.clone()) {
+        let is_live = |node: &str| Some(self.cluster.as_ref()?.node_of(node).ok()?.is_some());
+        if run.reserved_by.as_deref().and_then(is_live) == Some(true) {
+            return Started::Elsewhere;
+        } else if !lock(&self.scheduler.state).starting.insert(run.id.clone()) {
             return Started::NoRoomForUser;
         }
         let (runs, (report, started)) = (self.clone(), oneshot::channel());
@@ -185,11 +212,18 @@ impl Runs {
     /// False if the run is still ready.
     async fn claim(self: &Arc<Self>, run: &ReadyRun, means: Means) -> bool {
         match self.stores.of(&run.id).claim_run(&run.id, &NODE_ID).await {
-            Ok(Some(claimed)) => Executor::take_over(self, &run.owner, claimed, means),
+            Ok(Some(claimed)) => {
+                Executor::take_over(self, &run.owner, claimed, means);
+                self.tell_other_nodes(&run.id);
+            }
             Ok(None) => {}
-            Err(_) => {
-                // Giving up the lease announces room, which must not bring another try at once.
+            Err(error) => {
                 drop(means);
+                if let jangate_store::Error::Unsure = error {
+                    let giving_up = persist(|| self.stores.durable.give_up_run(&run.id, &NODE_ID));
+                    self.shutdown.draining.run_until_cancelled(giving_up).await;
+                }
+                // Giving up the lease announces room, which must not bring another try at once.
                 self.shutdown.draining.run_until_cancelled(sleep(PAUSE_AFTER_STORE_ERROR)).await;
                 return false;
             }
@@ -222,13 +256,33 @@ impl Runs {
         {
             return Err(Started::NoRoomForUser);
         }
-        let purpose = Purpose::Run { run_id: run.id.clone(), chat: None, urgency };
+        let is_reserved = self.reserve(run, urgency).await?;
+        let purpose = Purpose::Run { run_id: run.id.clone(), urgency };
         match self.connect_as(identity, None, &run.profile, purpose).await {
             Err(refusal) if refusal.kind == ErrorKind::QuotaExceeded => Err(Started::NoRoomForUser),
             Err(refusal) if is_lack_of_room(&refusal) || refusal.kind == ErrorKind::Draining => {
+                if is_reserved {
+                    let _ = self.stores.durable.give_up_run(&run.id, &NODE_ID).await;
+                }
                 Err(Started::NoRoomForAnyone)
             }
             connection => Ok(Means { grant, connection: Some(connection), stop }),
+        }
+    }
+
+    /// Where there are other nodes, only one that has room takes a child for a run. It stays the only one
+    /// to try while the run waits for its user's limits. Says whether that needed a reservation.
+    async fn reserve(&self, run: &ReadyRun, urgency: Urgency) -> Result<bool, Started> {
+        let Some(cluster) = self.cluster_of(&run.id).filter(|it| it.other_nodes() > 0) else {
+            return Ok(false);
+        };
+        if !self.leases.may_have_room(urgency) {
+            return Err(Started::NoRoomForAnyone);
+        }
+        match self.stores.durable.reserve_run(&run.id, &NODE_ID, cluster.lapse()).await {
+            Ok(true) => Ok(true),
+            Ok(false) => Err(Started::Elsewhere),
+            Err(_) => Err(Started::NoRoomForUser),
         }
     }
 

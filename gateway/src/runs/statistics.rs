@@ -16,6 +16,8 @@ pub(crate) struct RunStatistics {
     pub(crate) open: Vec<(RunStatus, u64)>,
     pub(crate) written: WriteCounts,
     pub(crate) errors: u64,
+    /// `None` on SQLite.
+    pub(crate) statements: Option<u64>,
 }
 
 impl Runs {
@@ -25,6 +27,7 @@ impl Runs {
             open: open.ok().and_then(Result::ok).unwrap_or_default(),
             written: self.stores.durable.write_counts(),
             errors: self.stores.durable.error_count(),
+            statements: self.stores.durable.statement_count(),
         }
     }
 

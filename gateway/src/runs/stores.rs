@@ -6,8 +6,10 @@ use jangate_config::Limits;
 use jangate_store::Store;
 use jangate_store::runs::{Caps, KEY_LIFE};
 
+use crate::cluster::NODE_ID;
+
 const DURABLE_PREFIX: &str = "run_";
-const EPHEMERAL_PREFIX: &str = "eph_";
+pub(crate) const EPHEMERAL_PREFIX: &str = "eph_";
 const ID_DIGITS: usize = 32;
 /// One user's ephemeral runs can have this part of `limits.total_buffer`.
 const USERS_PART_IN_MEMORY: usize = 16;
@@ -19,9 +21,13 @@ pub(super) struct Stores {
     pub(super) ephemeral: Store,
 }
 
+/// An ephemeral run's id begins with its node's, as a lease's does.
 pub(super) fn new_run_id(is_ephemeral: bool) -> String {
-    let prefix = if is_ephemeral { EPHEMERAL_PREFIX } else { DURABLE_PREFIX };
-    format!("{prefix}{}", uuid::Uuid::new_v4().simple())
+    let random = uuid::Uuid::new_v4().simple().to_string();
+    match is_ephemeral {
+        true => format!("{EPHEMERAL_PREFIX}{}{}", *NODE_ID, &random[NODE_ID.len()..]),
+        false => format!("{DURABLE_PREFIX}{random}"),
+    }
 }
 
 pub(super) fn is_run_id(text: &str) -> bool {

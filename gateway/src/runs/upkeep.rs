@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::Runs;
 use super::execution::persist;
 use crate::access::GrantChanges;
-use crate::cluster::NODE_ID;
+use crate::cluster::{NODE_ID, News};
 use crate::leases::DeletedThread;
 use crate::tasks;
 
@@ -26,7 +26,10 @@ impl Runs {
     /// Takes over the runs that the last process left, and starts the tasks that keep runs going.
     pub(crate) async fn start_upkeep(self: &Arc<Self>) {
         // This comes before any request, which could otherwise wait on a run that nobody is admitting.
-        if self.recover().await.is_err() {
+        let is_recovered = self.recover().await.is_ok();
+        if let Some(cluster) = &self.cluster {
+            self.follow_cluster(cluster);
+        } else if !is_recovered {
             let runs = self.clone();
             tasks::spawn(async move { persist(|| runs.recover()).await });
         }
@@ -38,32 +41,40 @@ impl Runs {
         }
     }
 
-    async fn recover(&self) -> Result<(), Error> {
+    pub(super) async fn recover(&self) -> Result<(), Error> {
         let count = self.stores.durable.recover_runs(&NODE_ID).await?;
         if count > 0 {
             tracing::info!(count, "recovering runs");
             self.scheduler.wake();
+            self.cluster.iter().for_each(|cluster| cluster.tell_all(&News::ReadyRuns));
         }
         Ok(())
     }
 
-    /// An error is left to the next tick, and the store has logged it.
     async fn keep_time(self: Arc<Self>) {
         loop {
             sleep(TIMER_INTERVAL).await;
-            let (config, stores) = (self.config.get(), &self.stores);
-            for store in stores.both() {
-                if store.wake_runs().await.unwrap_or(false) {
-                    self.scheduler.wake();
-                }
+            let config = self.config.get();
+            let in_memory = (config.limits.total_buffer / PART_IN_MEMORY) as u64;
+            self.tick(&self.stores.ephemeral, config.runs.retention.min(KEY_LIFE), Some(in_memory))
+                .await;
+            // On Postgres each node does this at its heartbeat.
+            if self.cluster.is_none() {
+                self.keep_durable_time().await;
             }
-            let (retention, in_memory) =
-                (config.runs.retention, config.limits.total_buffer / PART_IN_MEMORY);
-            let forget_ephemeral =
-                || stores.ephemeral.forget_runs(retention.min(KEY_LIFE), Some(in_memory as u64));
-            while forget_ephemeral().await.unwrap_or(false) {}
-            while stores.durable.forget_runs(retention, None).await.unwrap_or(false) {}
         }
+    }
+
+    pub(super) async fn keep_durable_time(&self) {
+        self.tick(&self.stores.durable, self.config.get().runs.retention, None).await;
+    }
+
+    /// An error is left to the next tick, and the store has logged it.
+    async fn tick(&self, store: &Store, retention: Duration, max_bytes: Option<u64>) {
+        if store.wake_runs().await.unwrap_or(false) {
+            self.scheduler.wake();
+        }
+        while store.forget_runs(retention, max_bytes).await.unwrap_or(false) {}
     }
 
     /// An executor watches its own grant, so this is for the runs that have none. It looks at once, since the
@@ -76,7 +87,7 @@ impl Runs {
         }
     }
 
-    async fn stop_revoked(&self, store: &Store) -> Result<(), Error> {
+    async fn stop_revoked(self: &Arc<Self>, store: &Store) -> Result<(), Error> {
         let mut after = String::new();
         loop {
             let page = store.open_grants(&after, GRANTS_A_PAGE).await?;
@@ -101,7 +112,7 @@ impl Runs {
         let DeletedThread { owner, storage, thread_id } = thread;
         for id in self.stores.durable.delete_runs_of_thread(owner, storage, thread_id).await? {
             self.feeds.open(&id).stop_here(Outcome::cancelled());
-            self.feeds.announce(&id);
+            self.announce(&id);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jangate_config::{Aliases, Config};
-use jangate_store::{Error as StoreError, FILE_NAME, Store};
+use jangate_store::{Error as StoreError, Store};
 use tokio::time::sleep;
 
 use crate::access::Access;
@@ -13,8 +13,9 @@ use crate::quota::Quota;
 
 /// A crash loses at most this much usage.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// Catches a run that was admitted under an old name during a reload, and a move that failed.
-const ALIAS_INTERVAL: Duration = Duration::from_secs(30);
+/// Between deletions of what has expired. A sweep also catches a run that was admitted under an old
+/// name during a reload, and a move that failed.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(super) struct Housekeeping {
@@ -26,18 +27,20 @@ pub(super) struct Housekeeping {
 
 impl Housekeeping {
     pub(super) async fn run(self) {
-        let (mut was_failing, mut followed_at) = (false, Instant::now());
+        let (mut was_failing, mut swept_at) = (false, Instant::now());
         loop {
             sleep(INTERVAL).await;
             let stored = self.store().await;
             if let (Err(error), false) = (&stored, was_failing) {
-                let cause = format!("{FILE_NAME}: {error}");
+                let cause = error.to_string();
                 tracing::error!(cause, "cannot store usage; it is kept in memory meanwhile");
             }
             was_failing = stored.is_err();
-            if followed_at.elapsed() >= ALIAS_INTERVAL {
+            if swept_at.elapsed() >= SWEEP_INTERVAL {
                 follow_aliases(&self.store, &self.config.get()).await;
-                followed_at = Instant::now();
+                // The store logs its own failures.
+                let _ = (self.quota.forget_old_shares().await, self.store.forget_names().await);
+                swept_at = Instant::now();
             }
         }
     }

@@ -4,6 +4,7 @@ mod drain;
 mod housekeeping;
 mod listener;
 mod reload;
+mod store;
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,7 +15,7 @@ use futures_util::future::LocalBoxFuture;
 use jangate_auth::Verifier;
 use jangate_config::{Aliases, Config, ConfigError, Sources};
 use jangate_os::Spawner;
-use jangate_store::{Error as StoreError, FILE_NAME, Store};
+use jangate_store::Store;
 use tokio::task::JoinHandle;
 
 use self::housekeeping::{Housekeeping, follow_aliases};
@@ -22,7 +23,7 @@ use self::listener::Listener;
 use self::reload::Reloader;
 use crate::access::{Access, Keys, Revocations};
 use crate::api::{self, ApiState, Layers, ReloadQueue};
-use crate::cluster::{Cluster, SharedState};
+use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
 use crate::leases::Leases;
 use crate::pool::{Homes, Pool, PoolPlan, StoragePlan, check_storages};
@@ -54,9 +55,15 @@ impl Checked {
     }
 }
 
+/// The store and the membership of a node on Postgres. It connects to nothing.
+fn cluster_of(config: &Config) -> Result<Option<(Store, Arc<Cluster>)>, ConfigError> {
+    let Some(store) = store::postgres(config)? else { return Ok(None) };
+    Ok(Some((store.clone(), Arc::new(Cluster::new(config, store)?))))
+}
+
 /// Checks keys, commands, limits and storages as [`Gateway::bind`] does, and writes nothing.
 pub fn check(config: &Config) -> Result<(), ConfigError> {
-    Cluster::new(config)?;
+    cluster_of(config)?;
     Checked::new(config)?;
     check_storages(config)
 }
@@ -86,7 +93,7 @@ impl Gateway {
     }
 
     async fn start(config: Config, sources: Sources) -> Result<Self, StartError> {
-        let (cluster, shutdown) = (Cluster::new(&config)?.map(Arc::new), Shutdown::default());
+        let ((postgres, cluster), shutdown) = (cluster_of(&config)?.unzip(), Shutdown::default());
         let checked = Checked::new(&config)?;
         let (replace_config, current) = CurrentConfig::new(Arc::new(config));
         let config = current.get();
@@ -95,7 +102,8 @@ impl Gateway {
         let keys = Keys::new(checked.issuers, &config, cluster.as_deref())?;
         let homes = Homes::open(&server.data_dir)
             .map_err(|error| unwritable(&config, "server.data_dir", &server.data_dir, error))?;
-        let (store, access, quota) = open_store(&current, keys, &cluster, &shutdown).await?;
+        let store = store::open(&config, postgres).await?;
+        let (access, quota) = restore(&current, keys, &store, &cluster).await?;
         audit::start(&config.audit)
             .map_err(|error| unwritable(&config, "audit.file", &config.audit.file, error))?;
         let listener = Listener::bind(&config, "server.listen", server.listen).await?;
@@ -153,12 +161,10 @@ impl Gateway {
         tasks::spawn(reloader.run(reload_requests));
 
         if let Some(cluster) = &cluster {
-            let shared: Vec<Arc<dyn SharedState>> = vec![access.revocations.clone(), quota.clone()];
+            cluster.join(vec![access.revocations.clone(), quota.clone(), runs.clone()]).await;
+            shutdown.connections.spawn(cluster.clone().stay_joined(shutdown.stopping.clone()));
             tasks::spawn(quota.clone().keep_in_sync());
-            shutdown
-                .connections
-                .spawn(cluster.clone().stay_joined(shared, shutdown.stopping.clone()));
-            cluster.wait_for_valkey().await;
+            access.revocations.follow_cluster().await;
         }
         runs.start_upkeep().await;
         Ok(Self {
@@ -262,27 +268,22 @@ fn spawn_servers(
     tasks::spawn(housekeeping::release_memory());
 }
 
-/// Reads what earlier runs stored. Starting without it would forget revocations, so damage is an error.
-async fn open_store(
+/// Reads what earlier processes stored. Starting without it would forget revocations, so damage is an error.
+async fn restore(
     current: &CurrentConfig,
     keys: Keys,
+    store: &Store,
     cluster: &Option<Arc<Cluster>>,
-    shutdown: &Shutdown,
-) -> Result<(Store, Arc<Access>, Arc<Quota>), ConfigError> {
+) -> Result<(Arc<Access>, Arc<Quota>), ConfigError> {
     let config = current.get();
-    let Config { server, auth, origins, .. } = &*config;
-    let restore = async {
-        let (store, aliases) = (Store::open(&server.data_dir).await?, Aliases::new(&auth.issuers));
-        let quota = Quota::restore(current.clone(), store.clone(), cluster.clone()).await?;
-        let revocations =
-            Revocations::restore(aliases, store.clone(), cluster.clone(), shutdown.clone()).await?;
-        let access = Access::new(current.clone(), keys, Arc::new(revocations), store.clone());
-        Ok((store, Arc::new(access), Arc::new(quota)))
-    };
-    restore.await.map_err(|why: StoreError| {
-        let file = server.data_dir.join(FILE_NAME);
-        origins.error("server.data_dir", format!("{}: {why}", file.display()))
-    })
+    let (aliases, unusable) =
+        (Aliases::new(&config.auth.issuers), |why| store::unusable(&config, why));
+    let quota =
+        Quota::restore(current.clone(), store.clone(), cluster.clone()).await.map_err(unusable)?;
+    let revocations =
+        Revocations::restore(aliases, store.clone(), cluster.clone()).await.map_err(unusable)?;
+    let access = Access::new(current.clone(), keys, Arc::new(revocations), store.clone());
+    Ok((Arc::new(access), Arc::new(quota)))
 }
 
 fn unwritable(config: &Config, key: &str, path: &Path, error: io::Error) -> ConfigError {

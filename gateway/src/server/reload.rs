@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use super::housekeeping::follow_aliases;
-use super::{Checked, unwritable};
+use super::{Checked, cluster_of, unwritable};
 use crate::access::{Access, Keys};
 use crate::api::{ReloadError, ReloadReport, ReloadRequest};
 use crate::cluster::Cluster;
@@ -127,7 +127,8 @@ impl Reloader {
         let Reloaded { as_written, in_force: config, mut restart_needed } =
             self.sources.reload(&running)?;
         // The secret can change in its file while the key that names the file stays the same.
-        if let (Some(next), Some(joined)) = (Cluster::new(&as_written)?, &self.cluster)
+        if let (Some((_, next)), Some(joined)) = (cluster_of(&as_written)?, &self.cluster)
+            && as_written.cluster.is_on()
             && !joined.has_secret_of(&next)
             && !restart_needed.contains(&CLUSTER_SECRET)
         {

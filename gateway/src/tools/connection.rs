@@ -21,7 +21,7 @@ use tokio::time::Sleep;
 use super::nodes::{LinkMessage, NodeLinks};
 use super::{HostHandle, Registration, ToHost, ToolHosts};
 use crate::access::{Access, TokenWatch, require_scope};
-use crate::clock::since_epoch;
+use crate::clock::shared_time;
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
 use crate::net::{Received, Socket};
@@ -256,7 +256,7 @@ impl Connection {
         }
         let scope = format!("{SCOPE_PREFIX}{}", params.toolset);
         require_scope(&self.identity, Some(&scope)).inspect_err(note_refusal)?;
-        let (subject, at) = (self.identity.owner.subject.clone(), since_epoch().as_millis() as u64);
+        let (subject, at) = (self.identity.owner.subject.clone(), shared_time().as_millis() as u64);
         let registration = Registration::parse(&params, &subject, at)?;
         let result = registration.result();
         self.host.register(registration)?;

@@ -72,6 +72,8 @@ impl Session {
         match self.agent.continue_turn(input, &state) {
             Ok((started, pending)) => {
                 let turn = RunningTurn::spawn(self, started, attempt, Some(id), (sink, events));
+                // It goes on from a stored checkpoint, and may wait for long before it sends another.
+                turn.stored.notify_one();
                 Ok(Continued::Running(turn, pending))
             }
             Err(error) => {

@@ -1,11 +1,12 @@
 //! A turn as a front holds it: the agent runs it in a task, which then saves the thread.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use jangate_protocol::event::Event;
 use jangate_protocol::rpc::FailureKind;
 use serde_json::value::to_raw_value;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::Session;
@@ -31,6 +32,8 @@ pub(crate) struct RunningTurn {
     pub(crate) events: mpsc::Receiver<Event>,
     /// Set if the turn sends checkpoints.
     pub(crate) run_id: Option<String>,
+    /// Notify it when the host has stored a checkpoint. The host may hold the thread by then.
+    pub(crate) stored: Arc<Notify>,
     task: JoinHandle<(Conversation, Ending)>,
 }
 
@@ -51,13 +54,24 @@ impl RunningTurn {
     pub(super) fn spawn(
         session: &Session,
         (control, turn): StartedTurn,
-        attempt: Attempt,
+        mut attempt: Attempt,
         run_id: Option<String>,
         (sink, events): (Sink, mpsc::Receiver<Event>),
     ) -> Self {
         let (options, id) = (session.options_to_save(), run_id.clone());
-        let task = tokio::spawn(async move { save(turn.await, attempt, options, id, sink).await });
-        Self { control, events, run_id, task }
+        let stored = Arc::<Notify>::default();
+        let was_stored = stored.clone();
+        let task = tokio::spawn(async move {
+            let (running, has_ended) = oneshot::channel();
+            let turn = async {
+                let _running = running;
+                turn.await
+            };
+            let (report, ()) =
+                tokio::join!(turn, let_go_once_held(&mut attempt, &id, &was_stored, has_ended));
+            save(report, attempt, options, id, sink).await
+        });
+        Self { control, events, run_id, stored, task }
     }
 
     /// Call this once `events` has closed. It gives the session its conversation back.
@@ -94,6 +108,22 @@ pub(super) fn turn_input(
 ) -> TurnInput {
     let (thread_id, threads) = (attempt.conversation.id.clone(), attempt.conversation.threads());
     TurnInput { thread_id, threads, history, max_steps, run, events: events.clone() }
+}
+
+async fn let_go_once_held(
+    attempt: &mut Attempt,
+    run_id: &Option<String>,
+    stored: &Notify,
+    mut has_ended: oneshot::Receiver<()>,
+) {
+    let Some(run_id) = run_id else { return };
+    loop {
+        tokio::select! {
+            biased;
+            _ = &mut has_ended => return,
+            () = stored.notified() => if attempt.let_go_if_held_by(run_id.clone()).await { return },
+        }
+    }
 }
 
 async fn save(

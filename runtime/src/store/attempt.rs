@@ -26,7 +26,7 @@ pub(crate) struct Attempt {
 }
 
 pub(super) struct PendingSave {
-    locked: Option<Locked>,
+    pub(super) locked: Option<Locked>,
     edit: Option<Edit>,
     /// The position of the turn's question.
     start: usize,

@@ -8,14 +8,26 @@ use jangate_protocol::holds::{Hold, MAX_HOLD_BYTES};
 use super::{FileError, Store, now_in_milliseconds};
 
 impl Store {
-    /// Fails if any run but `run_id` holds the thread. A file that cannot be read holds nothing.
+    /// Fails if any run but `run_id` holds the thread.
     pub(super) fn check_hold(&self, id: &str, run_id: Option<&str>) -> Result<(), FileError> {
-        let mut text = Vec::new();
-        let _ = File::open(Hold::path(&self.root, id))
-            .and_then(|file| file.take(MAX_HOLD_BYTES).read_to_end(&mut text));
-        match Hold::parse(&text).filter(|hold| hold.expires_at > now_in_milliseconds()) {
+        match self.hold(id).filter(|hold| hold.expires_at > now_in_milliseconds()) {
             Some(hold) if Some(&*hold.run_id) != run_id => Err(FileError::Busy),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn is_held_by(&self, id: &str, run_id: &str) -> bool {
+        self.hold(id).is_some_and(|hold| hold.run_id == run_id)
+    }
+
+    /// A file that cannot be read holds nothing.
+    fn hold(&self, id: &str) -> Option<Hold> {
+        let mut text = Vec::new();
+        File::open(Hold::path(&self.root, id))
+            .ok()?
+            .take(MAX_HOLD_BYTES)
+            .read_to_end(&mut text)
+            .ok()?;
+        Hold::parse(&text)
     }
 }

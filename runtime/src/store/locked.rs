@@ -12,6 +12,8 @@ use super::{Contents, FileError, Outline, REPLACEMENT, Store, file_name};
 
 const CREATION_TRIES: u32 = 3;
 const CREATION_PAUSE: Duration = Duration::from_millis(5);
+/// A process that finds a held thread still has its lock for a moment.
+const RELOCK_TRIES: u32 = 200;
 
 impl Store {
     /// Takes the thread's lock, without waiting. A held thread is only for the run that holds it.
@@ -33,7 +35,7 @@ impl Store {
         if outline.is_none() && !may_create {
             return Err(FileError::Missing);
         }
-        Ok(Locked { store: self.clone(), id: id.into(), file, outline, creation })
+        Ok(Locked { store: self.clone(), id: id.into(), file, outline, creation, is_let_go: false })
     }
 
     pub(super) fn lock_file(&self, name: &str) -> Result<File, FileError> {
@@ -87,17 +89,48 @@ pub(super) struct Locked {
     /// `None` until its first commit.
     pub(super) outline: Option<Outline>,
     creation: Option<FolderChange>,
+    /// Only a hold keeps others out just now.
+    is_let_go: bool,
 }
 
 impl Drop for Locked {
     fn drop(&mut self) {
-        if self.outline.is_none() {
-            let _ = fs::remove_file(self.store.folder().join(file_name(&self.id)));
+        let name = file_name(&self.id);
+        match (&self.outline, self.is_let_go) {
+            (None, false) => drop(fs::remove_file(self.store.folder().join(name))),
+            (None, true) => self.store.clear_abandoned(&name),
+            (Some(_), _) => {}
         }
     }
 }
 
 impl Locked {
+    /// Gives up the lock if the run holds the thread, and says whether it has. A process that is only
+    /// paused would otherwise keep its run from going on in another.
+    pub(super) fn let_go_if_held_by(&mut self, run_id: &str) -> bool {
+        self.is_let_go |= self.store.is_held_by(&self.id, run_id) && self.file.unlock().is_ok();
+        self.is_let_go
+    }
+
+    /// Takes the lock again. Without its hold the run makes no file, since its thread may have been deleted.
+    pub(super) fn take_back(&mut self, run_id: &str) -> Result<(), FileError> {
+        let mut tries = 1..RELOCK_TRIES;
+        while self.is_let_go {
+            let may_create = self.outline.is_none() && self.store.is_held_by(&self.id, run_id);
+            match self.store.lock(&self.id, may_create, Some(run_id)) {
+                Err(FileError::Busy) if tries.next().is_some() => {
+                    std::thread::sleep(CREATION_PAUSE)
+                }
+                locked => {
+                    let mut locked = locked?;
+                    locked.creation = locked.creation.take().or(self.creation.take());
+                    *self = locked;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Unlike a drop, this leaves a new thread's file if another process has saved to it meanwhile.
     pub(super) fn release(mut self) {
         if let (None, Ok(thread)) = (&self.outline, self.store.open(&self.id)) {

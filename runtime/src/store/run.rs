@@ -5,8 +5,11 @@
 
 use jangate_protocol::threads::HistoryChange;
 
+use super::locked::Locked;
 use super::log::EndedRun;
-use super::{Attempt, Conversation, FileError, Opening, Saved, SavedOptions, ThreadError};
+use super::{
+    Attempt, Conversation, FileError, Opening, Saved, SavedOptions, ThreadError, off_thread,
+};
 use crate::checkpoint::Beginning;
 use crate::history::{Entry, History};
 
@@ -59,9 +62,23 @@ impl Conversation {
         .await
     }
 
-    /// The lock should see to this, but a shared disk can drop the lock of a node that has stalled.
-    fn check_file_is_unchanged(&self) -> Result<(), ThreadError> {
-        let Some(store) = &self.store else { return Ok(()) };
+    /// The run as the thread has it, if another of its processes has saved it.
+    fn saved_run(&self, run_id: &str) -> Option<EndedRun> {
+        let thread = self.store.as_ref()?.open(&self.id).ok()?;
+        thread.contents().ok()?.runs.into_iter().rfind(|it| it.id == run_id)
+    }
+
+    /// A hold can be lost, and a shared disk can drop the lock of a node that has stalled.
+    fn lock_if_unchanged(
+        &self,
+        locked: Option<&mut Locked>,
+        run_id: &str,
+    ) -> Result<(), ThreadError> {
+        let Some((store, locked)) = self.store.as_ref().zip(locked) else { return Ok(()) };
+        match locked.take_back(run_id) {
+            Err(FileError::Missing) => return Err(ThreadError::ChangedUnderRun),
+            taken => taken.map_err(|error| error.about(&self.id))?,
+        }
         let revision = match store.open(&self.id) {
             Ok(thread) => Some(thread.outline.commit.revision),
             Err(FileError::Missing) => None,
@@ -72,6 +89,15 @@ impl Conversation {
 }
 
 impl Attempt {
+    /// Leaves the thread to the run's hold until the save, if it has one. Says whether no lock is left.
+    pub(crate) async fn let_go_if_held_by(&mut self, run_id: String) -> bool {
+        let Some(mut locked) = self.pending.locked.take() else { return true };
+        let (is_let_go, locked) =
+            off_thread(move || (locked.let_go_if_held_by(&run_id), locked)).await;
+        self.pending.locked = Some(locked);
+        is_let_go
+    }
+
     /// As [`Self::save`]. A failure keeps nothing for a later save, since the run can be continued.
     pub(crate) async fn save_run(
         self,
@@ -80,14 +106,15 @@ impl Attempt {
         options: SavedOptions,
         run: EndedRun,
     ) -> Saved {
-        let Self { mut conversation, pending, .. } = self;
+        let (Self { mut conversation, mut pending, .. }, run_id) = (self, run.id.clone());
         let saving = move |it: &mut Conversation| {
             (it.turns, it.ending_run) = (it.turns + 1, Some(Box::new(run)));
-            let saved = match it.check_file_is_unchanged() {
+            let saved = match it.lock_if_unchanged(pending.locked.as_mut(), &run_id) {
                 Ok(()) => pending.save(it, history, is_answered, &options),
                 Err(error) => {
                     pending.give_up();
-                    (Err(error), false)
+                    it.reload();
+                    (it.saved_run(&run_id).map(|run| run.backup_thread_id).ok_or(error), false)
                 }
             };
             it.ending_run = None;

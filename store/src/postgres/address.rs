@@ -28,7 +28,8 @@ impl Address {
     pub(super) fn parse(url: &str) -> Result<Self, String> {
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
         let rest = base.strip_prefix("postgres://").or(base.strip_prefix("postgresql://"));
-        let (authority, database) = rest.map(|it| it.split_once('/').unwrap_or((it, ""))).ok_or(EXPECTED)?;
+        let (authority, database) =
+            rest.map(|it| it.split_once('/').unwrap_or((it, ""))).ok_or(EXPECTED)?;
         // The rest of such a password would be taken for a host, and shown.
         if authority.matches('@').count() > 1 || database.contains('@') {
             return Err(EXPECTED.into());
@@ -37,9 +38,15 @@ impl Address {
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
                 Some(("sslmode", value)) => mode = value,
-                Some(("sslrootcert", path)) => root = Some(percent_decode_str(path).decode_utf8_lossy()),
+                Some(("sslrootcert", path)) => {
+                    root = Some(percent_decode_str(path).decode_utf8_lossy())
+                }
                 Some((name, _)) if OPTIONS.split(", ").any(|it| it == name) => kept.push(pair),
-                _ => return Err(format!("{EXPECTED}. After its ? it can have sslmode, sslrootcert, {OPTIONS}")),
+                _ => {
+                    return Err(format!(
+                        "{EXPECTED}. After its ? it can have sslmode, sslrootcert, {OPTIONS}"
+                    ));
+                }
             }
         }
         // As in libpq, naming a root is enough to have it checked.
@@ -102,7 +109,10 @@ mod tests {
             let Address { config, trust, hosts } =
                 Address::parse(&format!("postgres://u:p%40@a,b:1/db{query}")).unwrap();
             assert_eq!((config.get_ssl_mode(), trust.check), (mode, check), "{query}");
-            assert_eq!((config.get_dbname(), config.get_password()), (Some("db"), Some(&b"p@"[..])));
+            assert_eq!(
+                (config.get_dbname(), config.get_password()),
+                (Some("db"), Some(&b"p@"[..]))
+            );
             assert_eq!(hosts, "a:5432, b:1");
         }
     }

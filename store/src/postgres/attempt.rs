@@ -84,7 +84,8 @@ impl Postgres {
             }
         };
         // The set-up is what ends the first outage.
-        let outage = async { if need.is_some() { self.next_outage().await } else { pending().await } };
+        let outage =
+            async { if need.is_some() { self.next_outage().await } else { pending().await } };
         let why = tokio::select! {
             biased;
             done = &mut running => return done.ok(),
@@ -103,7 +104,8 @@ impl Postgres {
             _ => "READ COMMITTED",
         };
         // Between two statements, the set-up reads a file.
-        let (stall, longest) = need.map_or((longest, 0), |_| (self.stall_limit.as_millis(), longest));
+        let (stall, longest) =
+            need.map_or((longest, 0), |_| (self.stall_limit.as_millis(), longest));
         let mut text = format!(
             "BEGIN ISOLATION LEVEL {level}; SET LOCAL search_path = \"{schema}\"; \
              SET LOCAL idle_in_transaction_session_timeout = {stall}; SET LOCAL statement_timeout = {longest}"
@@ -116,7 +118,11 @@ impl Postgres {
     }
 
     /// The operation's error if it has not taken effect, and whether to try it again.
-    async fn judge(self: &Arc<Self>, ending: Ending, receipt: Option<Receipt>) -> (Option<Error>, bool) {
+    async fn judge(
+        self: &Arc<Self>,
+        ending: Ending,
+        receipt: Option<Receipt>,
+    ) -> (Option<Error>, bool) {
         let is_counted = receipt.is_some();
         let (failure, has_changed) = match (ending, receipt) {
             (Ending::Unknown(failure), Some(receipt)) => {

@@ -48,14 +48,16 @@ const TABLES: &[(&str, &str)] = &[
 
 /// Returns the file's path if it was imported now.
 pub(super) fn once(tx: &mut Tx, path: &Path) -> Result<Option<PathBuf>> {
-    let imported = path.try_exists().map_err(failed).and_then(|exists| Ok(exists && import(tx, path)?));
+    let imported =
+        path.try_exists().map_err(failed).and_then(|exists| Ok(exists && import(tx, path)?));
     let about_file = |why| failed(format!("cannot import {}: {why}", path.display()));
     Ok(imported.map_err(about_file)?.then(|| path.into()))
 }
 
 fn import(tx: &mut Tx, path: &Path) -> Result<bool> {
     // After a crash SQLite has to write, to finish what its log has.
-    let file = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(failed)?;
+    let file =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(failed)?;
     let has = |table| file.table_exists(None, table).map_err(failed);
     file.execute_batch("BEGIN").map_err(failed)?;
     match file.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)? {
@@ -63,7 +65,8 @@ fn import(tx: &mut Tx, path: &Path) -> Result<bool> {
         newer if newer > VERSION => return Err(Error::TooNew(newer)),
         _ => {}
     }
-    let id: String = file.query_row("SELECT id FROM store", [], |row| row.get(0)).map_err(failed)?;
+    let id: String =
+        file.query_row("SELECT id FROM store", [], |row| row.get(0)).map_err(failed)?;
     if tx.execute("INSERT INTO imports VALUES ($1) ON CONFLICT DO NOTHING", params![id])? == 0 {
         return Ok(false);
     }
@@ -82,7 +85,13 @@ fn import(tx: &mut Tx, path: &Path) -> Result<bool> {
 }
 
 /// Rows go as JSON, which Postgres fits to the table's columns by name.
-fn copy(tx: &mut Tx, file: &Connection, select: &str, table: &str, on_conflict: &str) -> Result<()> {
+fn copy(
+    tx: &mut Tx,
+    file: &Connection,
+    select: &str,
+    table: &str,
+    on_conflict: &str,
+) -> Result<()> {
     let sql = format!(
         "INSERT INTO {table} SELECT * FROM json_populate_recordset(CAST(NULL AS {table}), CAST($1 AS json))
          ON CONFLICT {on_conflict}"

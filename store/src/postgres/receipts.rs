@@ -14,7 +14,8 @@ use super::Postgres;
 
 pub(super) const TABLE: &str = "CREATE TABLE receipts (
     writer TEXT PRIMARY KEY, number BIGINT NOT NULL, written_at TIMESTAMPTZ NOT NULL DEFAULT now())";
-pub(super) const FORGET_OLD: &str = "DELETE FROM receipts WHERE written_at < now() - interval '1 day'";
+pub(super) const FORGET_OLD: &str =
+    "DELETE FROM receipts WHERE written_at < now() - interval '1 day'";
 
 /// Long enough for a quick restart.
 const PATIENCE: Duration = Duration::from_secs(5);

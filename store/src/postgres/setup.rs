@@ -63,7 +63,8 @@ fn check_server(tx: &mut Tx) -> Result<()> {
 fn migrate(tx: &mut Tx, schema: &str) -> Result<()> {
     let mut finds = |sql| tx.query_one::<bool>(sql, params![schema]).map(|it| it.is_some());
     let has_schema = finds("SELECT TRUE FROM pg_namespace WHERE nspname = $1")?;
-    let has_tables = finds("SELECT TRUE FROM pg_tables WHERE schemaname = $1 AND tablename = 'format'")?;
+    let has_tables =
+        finds("SELECT TRUE FROM pg_tables WHERE schemaname = $1 AND tablename = 'format'")?;
     // `IF NOT EXISTS` would need the right to create one even where an operator has made it.
     if !has_schema {
         tx.execute(&format!("CREATE SCHEMA \"{schema}\""), params![])?;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -35,10 +37,13 @@ pub(super) fn connector(Trust { check, root }: Trust) -> Result<MakeRustlsConnec
     };
     let (mut roots, provider) = (RootCertStore::empty(), Arc::new(aws_lc_rs::default_provider()));
     roots.add_parsable_certificates(given.iter().cloned());
-    let verifier = Verifier { check, roots, given, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let verifier =
+        Verifier { check, roots, given, algorithms: provider.signature_verification_algorithms };
+    let builder =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(|why| why.to_string())?.dangerous();
-    let mut config = builder.with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+    let mut config =
+        builder.with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
     config.alpn_protocols = vec![b"postgresql".into()];
     Ok(MakeRustlsConnect::new(config))
 }
@@ -66,10 +71,17 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let (Self { check, roots, given, algorithms }, parsed) = (self, || ParsedCertificate::try_from(certificate));
+        let (Self { check, roots, given, algorithms }, parsed) =
+            (self, || ParsedCertificate::try_from(certificate));
         // A self-signed certificate is its own root, which libpq allows and a chain does not.
         if *check != Check::Nothing && !given.contains(certificate) {
-            verify_server_cert_signed_by_trust_anchor(&parsed()?, roots, chain, now, algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed()?,
+                roots,
+                chain,
+                now,
+                algorithms.all,
+            )?;
         }
         if *check == Check::IssuerAndName {
             verify_server_name(&parsed()?, name)?;

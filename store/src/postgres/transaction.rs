@@ -27,7 +27,9 @@ macro_rules! now_micros {
 const ESCAPE: u8 = 1;
 
 pub(super) enum Ending {
-    Committed { has_changed: bool },
+    Committed {
+        has_changed: bool,
+    },
     Undone(Failure),
     /// `COMMIT` was sent, and had no reply.
     Unknown(Failure),
@@ -53,7 +55,8 @@ impl<'a> Transaction<'a> {
         opening: String,
         cut: watch::Receiver<Option<Error>>,
     ) -> Self {
-        let (opening, (failure, locked, now_micros, has_changed)) = (Some(opening), Default::default());
+        let (opening, (failure, locked, now_micros, has_changed)) =
+            (Some(opening), Default::default());
         Self { postgres, client, opening, cut, failure, locked, now_micros, has_changed }
     }
 
@@ -97,15 +100,16 @@ impl<'a> Transaction<'a> {
         };
         let run = async {
             let typed = params.iter().map(|value| (value as &dyn ToSql, type_of(value)));
-            let (mut stream, mut rows) = (pin!(client.query_typed_raw(sql, typed).await?), Vec::new());
+            let (mut stream, mut rows) =
+                (pin!(client.query_typed_raw(sql, typed).await?), Vec::new());
             while let Some(row) = stream.try_next().await? {
                 rows.push(row);
             }
             Ok((rows, stream.rows_affected().unwrap_or(0)))
         };
-        let (_, (rows, count)) = self.wait(try_join(open, run)).map_err(|failure| {
-            failed(self.failure.get_or_insert(failure))
-        })?;
+        let (_, (rows, count)) = self
+            .wait(try_join(open, run))
+            .map_err(|failure| failed(self.failure.get_or_insert(failure)))?;
         self.has_changed |= count > 0 && !sql.trim_start().starts_with("SELECT");
         Ok((rows, count))
     }
@@ -172,21 +176,25 @@ impl Backend for Transaction<'_> {
     fn erase_deleted(&mut self) {}
 }
 
-fn read<T>(row: &tokio_postgres::Row, take: &mut (impl FnMut(&mut Row) -> Result<T> + ?Sized)) -> Result<T> {
+fn read<T>(
+    row: &tokio_postgres::Row,
+    take: &mut (impl FnMut(&mut Row) -> Result<T> + ?Sized),
+) -> Result<T> {
     let column = |index: usize| {
         let value = match *row.columns()[index].type_() {
             Type::BOOL => row.try_get::<_, Option<bool>>(index).map(|it| it.map(Value::Bool)),
             Type::INT8 => row.try_get::<_, Option<i64>>(index).map(|it| it.map(Value::Integer)),
-            Type::INT4 => {
-                row.try_get::<_, Option<i32>>(index).map(|it| it.map(|it| Value::Integer(it.into())))
-            }
+            Type::INT4 => row
+                .try_get::<_, Option<i32>>(index)
+                .map(|it| it.map(|it| Value::Integer(it.into()))),
             _ => row.try_get::<_, Option<&str>>(index).map(|it| it.map(Value::Text)),
         };
         Ok(value.map_err(|_| damaged("a column has an unknown type"))?.unwrap_or(Value::Null))
     };
     let stored = (0..row.len()).map(column).collect::<Result<Vec<_>>>()?;
     let restored: Vec<_> = stored.iter().map(unescaped).collect();
-    let values = stored.iter().zip(&restored).map(|(it, text)| text.as_deref().map_or(*it, Value::Text));
+    let values =
+        stored.iter().zip(&restored).map(|(it, text)| text.as_deref().map_or(*it, Value::Text));
     take(&mut Row(&values.collect::<Vec<_>>()))
 }
 

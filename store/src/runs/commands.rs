@@ -31,7 +31,14 @@ fn add(tx: &mut Tx, id: &str, NewCommand { body, effect, caps }: &NewCommand) ->
     let run = RunRow::lock(tx, id)?.filter(|it| !it.has_ended() && !it.standing.is_stopping);
     let Some(mut run) = run else { return Ok(Commanded::TooLate) };
     let answered = match effect {
-        CommandEffect::Stop => return run.stop(tx, body).map(|()| Commanded::Added),
+        CommandEffect::StopUnder(fence)
+            if run.standing.place != Place::Claimed || run.head.fence != *fence =>
+        {
+            return Ok(Commanded::TooLate);
+        }
+        CommandEffect::Stop | CommandEffect::StopUnder(_) => {
+            return run.stop(tx, body).map(|()| Commanded::Added);
+        }
         CommandEffect::Answer { request_ids, .. } => request_ids.as_slice(),
         CommandEffect::Steer => &[],
     };

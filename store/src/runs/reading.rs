@@ -8,7 +8,9 @@ use jangate_protocol::runs::{Run, RunStatus};
 
 use super::row::head_columns;
 use super::texts::{self, ERROR, HISTORY, METADATA, OUTPUT, RESULT, from_json};
-use super::{JournalPage, ListPlace, ListViewer, Piece, RunHead, RunQuery, RunState, StoredRun, requests};
+use super::{
+    JournalPage, ListPlace, ListViewer, Piece, RunHead, RunQuery, RunState, StoredRun, requests,
+};
 use crate::sql::{FromRow, Tx, bind, damaged, params};
 use crate::{Result, Store};
 
@@ -54,7 +56,8 @@ impl Store {
             };
             let rest = "FROM run_pieces WHERE run_id = $1 AND last_position > $2
                         ORDER BY last_position LIMIT $3";
-            let rows = page(tx, "first_position, last_position, body", rest, (&id, after), max_bytes)?;
+            let rows =
+                page(tx, "first_position, last_position, body", rest, (&id, after), max_bytes)?;
             let pieces = rows.into_iter().map(|(first, last, lines)| Piece { first, last, lines });
             Ok(Some(JournalPage { pieces: pieces.collect(), has_ended: status.has_ended() }))
         })
@@ -63,7 +66,8 @@ impl Store {
 
     /// The parts of the checkpoints' joined text after the first `skip`. It stops after about `max_bytes`.
     pub async fn checkpoints(&self, id: &str, skip: u64, max_bytes: usize) -> Result<Vec<String>> {
-        let rest = "FROM run_checkpoints WHERE run_id = $1 ORDER BY number, part LIMIT $3 OFFSET $2";
+        let rest =
+            "FROM run_checkpoints WHERE run_id = $1 ORDER BY number, part LIMIT $3 OFFSET $2";
         let id = id.to_owned();
         self.read(move |tx| page(tx, "body", rest, (&id, skip), max_bytes)).await
     }
@@ -80,7 +84,8 @@ impl Store {
                     "SELECT {head}, CASE WHEN place = 'claimed' THEN node END, last_command
                      FROM runs WHERE id IN ({ids})"
                 );
-                let state = |(head, claimed_by, last_command)| RunState { head, claimed_by, last_command };
+                let state =
+                    |(head, claimed_by, last_command)| RunState { head, claimed_by, last_command };
                 states.extend(tx.query(&sql, &values)?.into_iter().map(state));
             }
             Ok(states)

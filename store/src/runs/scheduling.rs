@@ -118,7 +118,8 @@ impl Store {
 
 /// One step through the index, to the next user who has a ready run.
 fn first_ready_after(tx: &mut Tx, user_id: &str) -> Result<Option<(String, ReadyRun)>> {
-    let sql = "SELECT user_id, id, profile, scope, can_continue, has_begun, is_stopping, node FROM runs
+    let sql =
+        "SELECT user_id, id, profile, scope, can_continue, has_begun, is_stopping, node FROM runs
                WHERE place = 'ready' AND user_id > $1
                ORDER BY user_id, is_stopping DESC, is_urgent DESC, created_at LIMIT 1";
     let Some((user_id, id, profile, scope, can_continue, has_begun, is_stopping, reserved_by)) =
@@ -127,7 +128,17 @@ fn first_ready_after(tx: &mut Tx, user_id: &str) -> Result<Option<(String, Ready
         return Ok(None);
     };
     let (owner, grant) = (tally::owner(tx, &user_id)?, texts::grant(tx, &id)?);
-    let run = ReadyRun { id, owner, profile, scope, grant, can_continue, has_begun, is_stopping, reserved_by };
+    let run = ReadyRun {
+        id,
+        owner,
+        profile,
+        scope,
+        grant,
+        can_continue,
+        has_begun,
+        is_stopping,
+        reserved_by,
+    };
     Ok(Some((user_id, run)))
 }
 

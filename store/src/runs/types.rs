@@ -165,6 +165,8 @@ pub enum CommandEffect {
     /// Closes every request, and makes the run urgent even if it is behind another. Only the first is
     /// kept. Caps do not apply.
     Stop,
+    /// The same from its claimer, which is too late once that has lost the claim with this fencing number.
+    StopUnder(u64),
 }
 
 #[derive(Debug, PartialEq)]

@@ -7,10 +7,11 @@ use std::thread;
 use rusqlite::Connection;
 
 use super::file::Location;
-use super::queue::{Job, Queue};
+use super::queue::Queue;
 use super::transaction::{Transaction, run};
 use super::{Progress, failed};
 use crate::Result;
+use crate::job::Job;
 
 /// Reads are short and bounded. With two, a large one holds up no other.
 const READERS: usize = 2;

@@ -12,9 +12,10 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use super::file::{self, Location, LogSpace, Opened};
-use super::queue::{Job, Jobs, Queue, STOPPED};
+use super::queue::{Jobs, Queue, STOPPED};
 use super::transaction::{Transaction, run};
 use super::{Progress, failed};
+use crate::job::Job;
 use crate::{Error, Result};
 
 const MAX_BATCH: usize = 256;

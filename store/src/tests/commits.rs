@@ -81,7 +81,7 @@ async fn a_commit_that_is_sent_again_is_stored_once() {
 
 #[tokio::test]
 async fn a_withdrawn_request_cannot_be_answered_or_asked_again() {
-    let store = store().await;
+    let store = super::sqlite().await;
     store.begin(queued("a"), &["x", "y"], Next::GoOn).await;
     let withdrawn = vec!["x".into(), "z".into()];
     store.keep(Commit { asked: asked(&["z"]), withdrawn, ..commit("a", 0, Next::GoOn) }).await;

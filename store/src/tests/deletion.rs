@@ -30,7 +30,7 @@ async fn a_threads_runs_are_deleted_and_their_text_leaves_the_disk() {
     store.admit(in_thread("behind", IfBusy::Wait)).await;
     store.admit(NewRun { owner: user("bob"), ..in_thread("bobs", IfBusy::Refuse) }).await;
     store.admit(NewRun { storage: "other".into(), ..in_thread("apart", IfBusy::Refuse) }).await;
-    assert!(files_hold(&store, "SECRET"));
+    assert_eq!(files_hold(&store, "SECRET"), store.as_sqlite().is_some());
 
     let delete = async || store.delete_runs_of_thread(&ada(), "main", "thread").await.unwrap();
     assert_eq!(delete().await, ["open", "behind"]);

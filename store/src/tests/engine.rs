@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use super::{TestStore, store};
+use super::{TestStore, sqlite, store};
 use crate::sql::params;
 use crate::{Error, FILE_NAME, Result, Store, WriteCounts};
 
@@ -21,7 +21,7 @@ async fn make_notes(store: &Store) {
 }
 
 async fn with_notes() -> TestStore {
-    let store = store().await;
+    let store = sqlite().await;
     make_notes(&store).await;
     store
 }
@@ -59,13 +59,29 @@ fn hold_writer(store: &Store) -> mpsc::Sender<()> {
 async fn values_come_back_as_they_went_in_whatever_the_order_of_parameters() {
     let store = store().await;
     let row = store.read(|tx| {
-        let values = params!["a\0é", u64::MAX, true, None::<u64>, -1_i64];
+        let values = params!["a\0é\u{1}0", u64::MAX, true, None::<u64>, -1_i64];
         tx.query_one("SELECT $5, $4, $3, $2, $1, $3", values)
     });
-    let expected = (-1_i64, None::<u64>, true, i64::MAX, String::from("a\0é"), true);
+    let expected = (-1_i64, None::<u64>, true, i64::MAX, String::from("a\0é\u{1}0"), true);
     assert_eq!(row.await.unwrap(), Some(expected));
     assert!(store.read(|tx| tx.query::<u64>("SELECT $2", params![1_u64])).await.is_err());
     assert!(store.read(|tx| tx.query::<u64>("SELECT -1", params![])).await.is_err());
+}
+
+#[tokio::test]
+async fn an_operation_that_fails_or_panics_is_undone() {
+    let store = store().await;
+    make_notes(&store).await;
+    for then in ["INSERT INTO notes VALUES (0, '')", "panic"] {
+        let spoilt = store.write(move |tx| {
+            tx.execute("INSERT INTO notes VALUES (1, '')", params![])?;
+            assert_ne!(then, "panic");
+            tx.execute(then, params![])
+        });
+        assert!(matches!(spoilt.await, Err(Error::Failed(_))));
+    }
+    add(&store, 2, "x".into()).await.unwrap();
+    assert_eq!(ids(&store).await, [2]);
 }
 
 #[tokio::test]
@@ -142,7 +158,8 @@ async fn a_read_does_not_wait_for_a_write_and_a_write_outlives_its_caller() {
 
 #[tokio::test]
 async fn a_write_that_changes_nothing_is_not_counted_and_a_read_cannot_write() {
-    let store = with_notes().await;
+    let store = store().await;
+    make_notes(&store).await;
     let before = store.write_counts();
     store.write(|tx| tx.execute("DELETE FROM notes WHERE id = 7", params![])).await.unwrap();
     assert_eq!(store.write_counts(), before);

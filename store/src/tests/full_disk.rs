@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::fixtures::*;
 use super::records::{assert_is_whole, sample_of_version_1};
-use super::store;
+use super::sqlite;
 use crate::runs::*;
 use crate::{Error, FILE_NAME, Store};
 
@@ -41,7 +41,7 @@ async fn writes_fail_and_reads_work_until_there_is_room() {
     if !is_on_a_small_disk() {
         return;
     }
-    let store = store().await;
+    let store = sqlite().await;
     store.begin(queued("a"), &["r"], Next::GoOn).await;
     let filler = fill(store.folder.path());
     let large = Commit { piece: piece(1, 1, &"x".repeat(1 << 20)), ..commit("a", 0, end()) };
@@ -61,7 +61,7 @@ async fn a_store_opens_on_a_full_disk_with_or_without_a_log() {
     if !is_on_a_small_disk() {
         return;
     }
-    let first = store().await;
+    let first = sqlite().await;
     first.admit(queued("a")).await;
     // A store closes in the background, and its files would make room on the disk then.
     let mut opened = Vec::new();

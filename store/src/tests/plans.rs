@@ -6,13 +6,13 @@ use jangate_protocol::runs::RunStatus;
 
 use super::fixtures::*;
 use super::lists::{adas, operators};
-use super::{TestStore, store};
+use super::{TestStore, sqlite};
 use crate::runs::*;
 use crate::sql::params;
 
 /// Gives ada, and as many other users, `copies` each of parked, ended and ready runs.
 async fn crowded(copies: u64) -> TestStore {
-    let store = store().await;
+    let store = sqlite().await;
     let key = || Some(RunKey { name: "key".into(), request: String::new() });
     store.begin(NewRun { key: key(), ..in_thread("ended", IfBusy::Refuse) }, &[], end()).await;
     store
@@ -47,9 +47,9 @@ async fn work_of_each_operation(store: &TestStore) -> Vec<(&'static str, u64)> {
     let mut work = Vec::new();
     macro_rules! measure {
         ($($operation:expr;)*) => {$(
-            let before = store.database.steps();
+            let before = store.as_sqlite().unwrap().steps();
             let _ = Box::pin($operation).await;
-            work.push((stringify!($operation), store.database.steps() - before));
+            work.push((stringify!($operation), store.as_sqlite().unwrap().steps() - before));
         )*};
     }
     let list = async |query| store.list_runs(RunQuery { limit: 5, ..query }).await.unwrap();

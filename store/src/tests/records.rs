@@ -7,9 +7,11 @@ use jangate_protocol::gateway::Owner;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
+use super::cluster::share;
 use super::fixtures::*;
 use super::store;
 use crate::schema::VERSION;
+use crate::shares::NewShare;
 use crate::{DayUsage, Error, FILE_NAME, Store, StoredRevocation};
 
 #[tokio::test]
@@ -17,8 +19,11 @@ async fn usage_is_replaced_and_listed_by_day_and_then_by_tokens() {
     let store = store().await;
     let used = |owner, day, tokens| (owner, DayUsage { day, tokens, turns: 1 });
     let bob = || Owner { tenant: Some("t".into()), ..user("bob") };
-    store.set_usage(vec![used(ada(), 1, 9), used(ada(), 2, 1), used(bob(), 2, 3)]).await.unwrap();
-    store.set_usage(vec![used(ada(), 2, 2)]).await.unwrap();
+    for (version, (owner, usage)) in
+        (1..).zip([used(ada(), 1, 9), used(ada(), 2, 1), used(bob(), 2, 3), used(ada(), 2, 2)])
+    {
+        store.share(NewShare { owner, ..share(NODE, version, 0, usage) }).await.unwrap();
+    }
     let all = [used(bob(), 2, 3), used(ada(), 2, 2), used(ada(), 1, 9)];
     assert_eq!(store.usage_since(0, None, u64::MAX).await.unwrap(), all);
     assert_eq!(store.usage_since(0, None, 1).await.unwrap(), all[..1]);
@@ -39,9 +44,6 @@ async fn the_newer_change_to_a_revocation_wins_and_then_the_one_that_revokes() {
         store.add_revocations(vec![change(sent)]).await.unwrap();
         assert_eq!(store.revocations().await.unwrap(), [change(kept)]);
     }
-    assert!(!store.has_joined_cluster().await.unwrap());
-    store.note_joined_cluster().await.unwrap();
-    assert!(store.has_joined_cluster().await.unwrap());
 }
 
 #[tokio::test]
@@ -72,9 +74,8 @@ pub(super) async fn assert_is_whole(store: &Store) {
     let usage = store.usage_since(0, None, 9).await.unwrap();
     assert_eq!(usage, [used("ada", 3992, 23), used("bob", 200, 2)]);
     let revocations = store.revocations().await.unwrap();
-    assert_eq!(revocations.iter().map(|it| it.in_force).collect::<Vec<_>>(), [true, true, false]);
+    assert_eq!((revocations.len(), revocations.iter().filter(|it| it.in_force).count()), (3, 2));
     assert_eq!(store.users_with_subject("bob").await.unwrap(), [owner("bob")]);
-    assert_eq!(store.id().await.unwrap(), "671128f8f99adf7d");
     assert!(store.create_run(queued("a")).await.is_ok());
 }
 

@@ -18,9 +18,8 @@ pub(crate) use self::namesakes::Ambiguous;
 pub(super) use self::namesakes::{IssuersSinceStart, Seen, one_user};
 pub(crate) use self::table::Target;
 use self::table::{Revocation, Table};
-use crate::clock::since_epoch;
-use crate::cluster::Cluster;
-use crate::shutdown::Shutdown;
+use crate::clock::shared_time;
+use crate::cluster::{Cluster, News};
 
 pub(super) type Changes = watch::Receiver<Table>;
 
@@ -28,30 +27,37 @@ pub(crate) struct Revocations {
     table: watch::Sender<Table>,
     store: Store,
     cluster: Option<Arc<Cluster>>,
-    /// Whether the store has ever been brought up to date from the cluster.
-    has_joined: AtomicBool,
-    shutdown: Shutdown,
+    are_known: AtomicBool,
+    /// Postgres and this node may each lack some of the other's.
+    needs_comparing: AtomicBool,
+    /// The number of the store's last change, as of the last heartbeat.
+    last_change: watch::Sender<u64>,
 }
 
 impl Revocations {
-    /// Reads what earlier runs stored.
+    /// Reads what SQLite has. On Postgres, [`Self::follow_cluster`] does the reading.
     pub(crate) async fn restore(
         aliases: Aliases,
         store: Store,
         cluster: Option<Arc<Cluster>>,
-        shutdown: Shutdown,
     ) -> Result<Self, StoreError> {
-        let mut table = Table::new(aliases);
-        for revocation in stored::all(&store).await? {
-            table.merge(revocation);
+        let (table, last_change) = (watch::Sender::new(Table::new(aliases)), watch::Sender::new(0));
+        let (are_known, needs_comparing) = (cluster.is_none().into(), true.into());
+        let this = Self { table, store, cluster, are_known, needs_comparing, last_change };
+        if this.cluster.is_none() {
+            this.merge(stored::read(this.store.revocations().await?)?);
         }
-        let has_joined = store.has_joined_cluster().await?.into();
-        Ok(Self { table: watch::Sender::new(table), store, cluster, has_joined, shutdown })
+        Ok(this)
     }
 
-    /// False on a new node until it has reached its cluster, since it could accept a revoked token.
-    pub(crate) fn are_known(&self) -> bool {
-        self.cluster.is_none() || self.has_joined.load(Ordering::Relaxed)
+    /// Fails until a node has reached Postgres, since it could accept a revoked token.
+    pub(crate) fn check_are_known(&self) -> Result<(), Refusal> {
+        if self.are_known.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let why = "this node has not reached Postgres, and so knows no revocations";
+        let cause = self.cluster.as_ref().and_then(|cluster| cluster.failure());
+        Err(Refusal { cause, ..ErrorKind::NoCapacity.because(why) })
     }
 
     /// A token that a back end got is also barred with that back end, or with its own token.
@@ -100,25 +106,28 @@ impl Revocations {
     }
 
     /// Revokes, or lifts a revocation. It takes effect at once, even if it then cannot be stored.
-    /// Returns false if the other nodes will hear of it only once Valkey is back.
+    /// Returns false if it will be stored only once Postgres is back.
     pub(crate) async fn set(&self, target: Target, in_force: bool) -> Result<bool, StoreError> {
         // The newest change wins, so this one must be later than the last even if a clock has gone back.
         let after_last = self.table.borrow().changed_at(&target).map_or(0, |at| at + 1);
-        let changed_at = after_last.max(since_epoch().as_millis() as u64);
+        let changed_at = after_last.max(shared_time().as_millis() as u64);
         let revocation = Revocation { target, in_force, changed_at };
-        let news = self.merge([revocation.clone()]);
-        let stored = stored::add(&self.store, news).await;
-        let is_everywhere = self.publish(revocation).await;
-        stored.map(|()| is_everywhere)
+        let change = stored::write(&revocation);
+        self.merge([revocation]);
+        self.cluster.iter().for_each(|it| it.tell_all(&News::Revocation(change.clone())));
+        match self.store.add_revocations(vec![change]).await {
+            Err(_) if self.cluster.is_some() => {
+                self.needs_comparing.store(true, Ordering::Relaxed);
+                Ok(false)
+            }
+            stored => stored.map(|()| true),
+        }
     }
 
-    /// Returns those that were not known yet. Every [`super::TokenWatch`] is woken if there are any.
-    fn merge(&self, revocations: impl IntoIterator<Item = Revocation>) -> Vec<Revocation> {
-        let mut news = Vec::new();
+    /// Every [`super::TokenWatch`] is woken if any of these was not known yet.
+    fn merge(&self, revocations: impl IntoIterator<Item = Revocation>) {
         self.table.send_if_modified(|table| {
-            news.extend(revocations.into_iter().filter(|it| table.merge(it.clone())));
-            !news.is_empty()
+            revocations.into_iter().filter(|it| table.merge(it.clone())).count() > 0
         });
-        news
     }
 }

@@ -49,7 +49,7 @@ impl IssuersSinceStart {
 /// The users with this subject who have signed in.
 pub(crate) struct Seen {
     pub(crate) users: Vec<Owner>,
-    /// False in a cluster, where each node knows only its own users.
+    /// False in a cluster, where a user may have only just signed in on another node.
     pub(crate) is_complete: bool,
 }
 

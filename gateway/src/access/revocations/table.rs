@@ -34,8 +34,7 @@ impl Target {
 }
 
 /// A lifted revocation is kept too, so that an older copy from another node cannot bring it back.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Revocation {
     pub(super) target: Target,
     pub(super) in_force: bool,

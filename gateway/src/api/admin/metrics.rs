@@ -48,18 +48,24 @@ pub(super) async fn scrape(
         }
         if let Some(cluster) = cluster {
             gauges.add("cluster_nodes", "Live nodes, this one included", 1 + cluster.other_nodes());
-            gauges.add("valkey_up", "1 while Valkey answers", cluster.is_connected().into());
+            gauges.add("postgres_up", "1 while Postgres answers", cluster.is_connected().into());
         }
     });
     ([(CONTENT_TYPE, OPEN_METRICS)], text)
 }
 
-fn add_runs(gauges: &mut Gauges, RunStatistics { open, written, errors }: RunStatistics) {
+fn add_runs(
+    gauges: &mut Gauges,
+    RunStatistics { open, written, errors, statements }: RunStatistics,
+) {
     let open = open.into_iter().map(|(status, count)| (status.as_str(), count as usize));
     gauges.add_by("status", "runs_open", "Runs that have not ended", open);
     gauges.add_total("store_commits", "Transactions that the store has synced", written.commits);
     gauges.add_total("store_writes", "Writes in those transactions", written.writes);
     gauges.add_total("store_errors", "Reads and writes that the store has failed", errors);
+    if let Some(count) = statements {
+        gauges.add_total("store_statements", "Statements sent to Postgres", count);
+    }
 }
 
 fn add_profiles(gauges: &mut Gauges, pool: &PoolStatus, leases: &Leases) {

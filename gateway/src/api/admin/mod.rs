@@ -1,7 +1,8 @@
 //! The admin listener: `/metrics` for anyone who can reach it, and `/admin` for the scope `admin`.
 
-mod leases;
+pub(super) mod leases;
 mod metrics;
+pub(super) mod pool;
 pub(super) mod reload;
 mod revocations;
 mod runs;
@@ -24,7 +25,6 @@ use super::origin_guard::{self, OriginGuard};
 use super::problem::Problem;
 use crate::access::require_scope;
 use crate::current_config::CurrentConfig;
-use crate::pool::{Pool, PoolStatus};
 use crate::tools::HostConnections;
 
 const SCOPE: &str = "admin";
@@ -37,7 +37,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .route("/admin/leases/{id}", delete(leases::end))
         .route("/admin/runs", get(runs::list))
         .route("/admin/tool-hosts", get(tool_hosts))
-        .route("/admin/pool", get(pool))
+        .route("/admin/pool", get(pool::show))
         .route("/admin/reload", post(reload::reload))
         .route("/admin/usage", get(usage::list))
         .route("/admin/revocations", revocations)
@@ -66,8 +66,4 @@ async fn only_admins(
 
 async fn tool_hosts(State(hosts): State<Arc<HostConnections>>) -> Json<Value> {
     Json(json!({"toolsets": hosts.tool_hosts.status()}))
-}
-
-async fn pool(State(pool): State<Arc<Pool>>) -> Json<PoolStatus> {
-    Json(pool.status())
 }

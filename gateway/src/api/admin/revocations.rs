@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::extract::{Extension, State};
 use axum::http::StatusCode;
 use jangate_protocol::gateway::Owner;
-use jangate_store::FILE_NAME;
+use jangate_store::{FILE_NAME, MAX_NAME_BYTES};
 use serde_json::{Value, json};
 
 use crate::access::{Access, Ambiguous, Target};
@@ -17,6 +17,8 @@ use crate::current_config::CurrentConfig;
 use crate::telemetry::audit;
 
 const MAX_BODY_BYTES: usize = 16 * 1024;
+/// As JSON, on Postgres.
+const MAX_TARGET_BYTES: usize = MAX_NAME_BYTES + 512;
 
 pub(super) async fn list(State(access): State<Arc<Access>>) -> Json<Value> {
     let rows = access.revocations.in_force().into_iter().map(|(target, revoked_at)| {
@@ -34,6 +36,12 @@ pub(super) async fn revoke(
     body: Body,
 ) -> Result<StatusCode, Problem> {
     let target = access.one_user(read_target(&config, body).await?).await?;
+    if config.get().store.is_postgres() && json!(target).to_string().len() > MAX_TARGET_BYTES {
+        let why = format!(
+            "a revocation's names can have {MAX_NAME_BYTES} bytes; for a longer token id, revoke its user"
+        );
+        return Err(Problem::new(StatusCode::BAD_REQUEST, why));
+    }
     set(&access, &admin, target, true).await
 }
 
@@ -70,9 +78,9 @@ async fn set(
 ) -> Result<StatusCode, Problem> {
     let event = if in_force { "revoked" } else { "revocation_lifted" };
     audit::record(event, Some(admin), json!({"target": target}));
-    let is_everywhere = access.revocations.set(target, in_force).await.map_err(|error| {
+    let is_stored = access.revocations.set(target, in_force).await.map_err(|error| {
         let why = format!("it holds only until a restart: {FILE_NAME}: {error}");
         Problem::new(StatusCode::INTERNAL_SERVER_ERROR, why)
     })?;
-    Ok(if is_everywhere { StatusCode::NO_CONTENT } else { StatusCode::ACCEPTED })
+    Ok(if is_stored { StatusCode::NO_CONTENT } else { StatusCode::ACCEPTED })
 }

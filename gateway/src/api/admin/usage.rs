@@ -6,7 +6,6 @@ use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use jangate_store::FILE_NAME;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -30,7 +29,7 @@ pub(super) async fn list(
     let Wanted { days, subject } = query?.0;
     let first_day = (today() + 1).saturating_sub(days.unwrap_or(1));
     let rows = quota.usage_since(first_day, subject, MAX_ROWS).await.map_err(|error| {
-        Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{FILE_NAME}: {error}"))
+        Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("the store is failing: {error}"))
     })?;
     let rows = rows.into_iter().map(|(owner, used)| {
         json!({

@@ -11,19 +11,27 @@ use jangate_protocol::gateway::Owner;
 use jangate_protocol::holds::{Hold, MAX_HOLD_BYTES};
 
 use super::{STATE, UserFolders, create_private_dir, wait_for_lock};
+use crate::clock::since_epoch;
 
 /// Where in a user's state the embedded runtime keeps its files.
 const RUNTIME_ROOT: &str = "share/jangate";
 const OPENING_TRIES: u32 = 8;
 
 impl UserFolders {
-    /// Takes the place of any earlier hold on the thread.
+    /// Leaves another run's hold that is in force, since this run may have ended on another node.
     pub(crate) fn place_hold(&self, owner: &Owner, thread_id: &str, hold: &Hold) -> io::Result<()> {
         // A run from before the reload that added `same_as` has the old name, whose folder may have moved.
         let current = self.with_current_name(owner);
         let has_moved = current != *owner && !self.folder(owner).exists();
         let path = self.hold_path(if has_moved { &current } else { owner }, thread_id);
-        open_locked(&path, true)?.write_all_at(hold.to_line().as_bytes(), 0)
+        let file = open_locked(&path, true)?;
+        let is_in_force = |it: &Hold| u128::from(it.expires_at) > since_epoch().as_millis();
+        match read(&file)?.filter(is_in_force) {
+            Some(other) if other.run_id != hold.run_id => {
+                Err(io::Error::other("another run holds it"))
+            }
+            _ => file.write_all_at(hold.to_line().as_bytes(), 0),
+        }
     }
 
     /// Removes that run's hold, or with `None` any run's, under each name that the user has had.
@@ -51,10 +59,14 @@ impl UserFolders {
     }
 }
 
+fn read(file: &File) -> io::Result<Option<Hold>> {
+    let mut text = Vec::new();
+    file.take(MAX_HOLD_BYTES).read_to_end(&mut text).map(|_| Hold::parse(&text))
+}
+
 fn remove(path: &Path, run_id: Option<&str>) -> io::Result<()> {
-    let (file, mut text) = (open_locked(path, false)?, Vec::new());
-    (&file).take(MAX_HOLD_BYTES).read_to_end(&mut text)?;
-    match Hold::parse(&text).zip(run_id) {
+    let file = open_locked(path, false)?;
+    match read(&file)?.zip(run_id) {
         Some((hold, run_id)) if hold.run_id != run_id => Ok(()),
         _ => fs::remove_file(path),
     }
@@ -108,5 +120,9 @@ mod tests {
             assert!(!users.hold_path(&owner, "t").exists());
         }
         users.remove_hold(&owner, "never held", None).unwrap();
+
+        users.place_hold(&owner, "t", &Hold::new("next", u64::MAX)).unwrap();
+        assert!(users.place_hold(&owner, "t", &Hold::new("ended elsewhere", u64::MAX)).is_err());
+        assert_eq!(holder().as_deref(), Some("next"));
     }
 }

@@ -41,16 +41,24 @@ impl Executor {
         let mut is_holding = false;
         self.check_grant();
         let mut timer = pin!(sleep_until((Instant::now() + DISTANT).into()));
-        let mut commanded = pin!(feed.commanded.notified());
+        let (mut commanded, mut stored) = (feed.commanded.subscribe(), feed.stored.subscribe());
+        // Either may have changed while the turn was starting.
+        if *commanded.borrow() {
+            commanded.mark_changed();
+        }
+        if stored.borrow().is_some() {
+            stored.mark_changed();
+        }
         let mut draining = pin!(runs.shutdown.draining.cancelled().fuse());
         loop {
             let now = Instant::now();
             self.rules.tick(now);
-            self.send_actions(turn, &mut sent).await;
-            // A hold before the first commit could outlive a crash that leaves no run to release it.
+            // A hold before the first commit could outlive a crash that leaves no run to release it. It
+            // comes before the checkpoint's confirmation, at which the child then gives up its lock.
             if self.can_continue && !std::mem::replace(&mut is_holding, true) {
                 self.hold_thread().await;
             }
+            self.send_actions(turn, &mut sent).await;
             if self.committing.is_none() && self.rules.commit_due().is_some_and(|due| due <= now) {
                 self.start_commit(Next::GoOn);
             }
@@ -91,10 +99,8 @@ impl Executor {
             // The child comes last, so that a flood of tokens cannot keep a command waiting.
             tokio::select! {
                 biased;
-                () = &mut commanded => {
-                    commanded.set(feed.commanded.notified());
-                    self.take_commands_or_retry().await;
-                }
+                _ = commanded.changed() => self.take_commands_or_retry().await,
+                _ = stored.changed() => self.follow_stored_run().await,
                 () = grant_changes.changed() => self.check_grant(),
                 (commit, outcome) = committed => {
                     let wants_pause = runs.shutdown.draining.is_cancelled() && feed.open_responses.load(Relaxed) == 0;

@@ -52,6 +52,9 @@ impl Executor {
         if is_lost && self.rules.lacks_first_checkpoint() {
             self.rules.forget_beginning(self.head.fence);
         }
+        if self.has_lost_claim().await {
+            leaving = Leaving::Fenced;
+        }
         match leaving {
             Leaving::Fenced => self.after_fence().await,
             // Nobody has been told of this run, so it leaves no trace.
@@ -77,6 +80,16 @@ impl Executor {
         });
         self.feed.status.send_replace(());
         self.runs.scheduler.wake();
+    }
+
+    /// A node that may have been removed asks the store, before it touches a hold that another may need.
+    async fn has_lost_claim(&mut self) -> bool {
+        let cluster = self.runs.cluster_of(&self.head.id).filter(|_| self.can_continue);
+        if cluster.is_none_or(|cluster| cluster.has_been_member_since(self.claimed_at)) {
+            return false;
+        }
+        self.start_commit(Next::GoOn);
+        self.finish_commit().await == Some(Committed::Fenced)
     }
 
     async fn discard(&mut self, why: RunError) {
@@ -181,10 +194,12 @@ impl Executor {
         }
     }
 
-    /// A later claim keeps the hold on the thread, but a deleted run must leave none.
+    /// A later claim keeps the hold on the thread, but a run that has ended or is deleted must leave none.
     async fn after_fence(&mut self) {
-        self.report(Err(RunError::UnknownRun));
-        if matches!(self.store.run_head(&self.owner, &self.head.id).await, Ok(None)) {
+        let why = "this node lost the run before it had begun; try again";
+        self.report(Err(ErrorKind::NoCapacity.because(why).into()));
+        let head = self.store.run_head(&self.owner, &self.head.id).await;
+        if head.is_ok_and(|head| head.is_none_or(|it| it.status.has_ended())) {
             self.release_thread().await;
         }
     }

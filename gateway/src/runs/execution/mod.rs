@@ -36,7 +36,7 @@ use self::rules::Rules;
 use self::storing::Committing;
 pub(super) use self::storing::persist;
 use super::connection::Connection;
-use super::feed::Feed;
+use super::feed::{Feed, Tail};
 use super::queueing::QueuedInput;
 use super::scheduler::{Executing, Means};
 use super::stores::is_ephemeral;
@@ -76,6 +76,7 @@ pub(super) struct Executor {
     answer_buffer: Reservation,
     /// When the run was admitted.
     started: Instant,
+    claimed_at: Instant,
     park_after: Duration,
     crashes: u32,
     /// The number of the run's last command when it was claimed. That may have been absorbed.
@@ -145,12 +146,8 @@ impl Executor {
     fn new(runs: &Arc<Runs>, owner: &Owner, claimed: Claimed, grant: Grant) -> Self {
         let Claimed { head, tie, crashes, age, can_continue, requests, last_command, .. } = claimed;
         let (now, config, feed) = (Instant::now(), runs.config.get(), runs.feeds.open(&head.id));
-        feed.begin(
-            head.fence,
-            head.journal_end,
-            first_position(head.fence),
-            runs.reserve_buffer(owner),
-        );
+        let (first, buffer) = (first_position(head.fence), runs.reserve_buffer(owner));
+        feed.begin(Tail::new(head.fence, head.journal_end, first, buffer));
         Self {
             runs: runs.clone(),
             store: runs.stores.of(&head.id).clone(),
@@ -172,6 +169,7 @@ impl Executor {
             input_buffer: runs.reserve_buffer(owner),
             answer_buffer: runs.reserve_buffer(owner),
             started: now.checked_sub(age).unwrap_or(now),
+            claimed_at: now,
             park_after: config.runs.park_after,
             crashes,
             claimed_command: last_command,
@@ -277,8 +275,7 @@ impl Executor {
     }
 
     async fn open(&mut self, client: &mut Client, work: Work) -> Result<TurnName, RunError> {
-        // A cluster's nodes do not share this store, so none could go on with another's run.
-        let can_continue = client.has_checkpoints && self.runs.cluster.is_none();
+        let can_continue = client.has_checkpoints;
         self.rules.timeouts = timeouts(&self.runs.config.get(), self.head.is_chat || !can_continue);
         self.rules.has_checkpoints = can_continue && !is_ephemeral(&self.head.id);
         let (turn, trace) = match work {
@@ -308,7 +305,8 @@ impl Executor {
         };
         let (trace, body) = self.read_stored(bytes, split).await?;
         let prompt = self.runs.read_prompt(&self.owner, body).await?;
-        self.may_wait_for_thread = prompt.on_busy != OnBusy::Reject;
+        // After a crash, what has the thread may be the run's own last process.
+        self.may_wait_for_thread = prompt.on_busy != OnBusy::Reject || self.crashes > 0;
         self.join_trace(trace.as_deref());
         Ok((NewTurn::Prompt(prompt), trace))
     }

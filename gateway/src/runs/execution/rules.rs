@@ -153,7 +153,7 @@ impl Rules {
             (Journal::new(fence), Unstored::default(), Recorder::default());
     }
 
-    fn commit_by(&mut self, time: Instant) {
+    pub(super) fn commit_by(&mut self, time: Instant) {
         self.commit_due = Some(self.commit_due.map_or(time, |due| due.min(time)));
     }
 

@@ -9,10 +9,11 @@ use futures_util::future::BoxFuture;
 use jangate_adapters::run::{Failure, Outcome, Record};
 use jangate_protocol::gateway::ErrorKind;
 use jangate_store::Error;
-use jangate_store::runs::{Caps, Commit, Committed, Next};
+use jangate_store::runs::{Caps, Commit, Committed, Next, RunState};
 use tokio::time::{sleep, timeout_at};
 
 use super::{Executor, Leaving, STORE_PATIENCE};
+use crate::cluster::NODE_ID;
 use crate::offload::block_if_large;
 use crate::runs::RunError;
 use crate::runs::commands::StoredCommand;
@@ -57,10 +58,20 @@ impl Executor {
         let (runs, store, commit) = (self.runs.clone(), self.store.clone(), Arc::new(commit));
         let storing = async move {
             if let Some(outcome) = stop {
-                persist(|| runs.stop(&commit.id, outcome.clone())).await;
+                persist(|| runs.stop_under(&commit.id, commit.fence, outcome.clone())).await;
             }
-            let outcome = persist(|| store.commit_run(commit.clone())).await;
-            (commit, outcome)
+            let lets_turn_act = commit.checkpoint.is_some() && matches!(commit.next, Next::GoOn);
+            loop {
+                let (sent, outcome) =
+                    (Instant::now(), persist(|| store.commit_run(commit.clone())).await);
+                // This node may have been paused since, and the run taken over. A repeat then finds that out.
+                match runs.cluster.as_ref().filter(|it| !it.has_been_member_since(sent)) {
+                    Some(cluster) if lets_turn_act && outcome != Committed::Fenced => {
+                        cluster.until_member().await
+                    }
+                    _ => return (commit, outcome),
+                }
+            }
         };
         self.committing = Some((Instant::now(), storing.boxed()));
     }
@@ -160,12 +171,28 @@ impl Executor {
         Ok(())
     }
 
+    /// Acts on what another node has done to the stored run.
+    pub(super) async fn follow_stored_run(&mut self) {
+        let state = self.feed.stored.borrow().clone();
+        let is_own = |it: &RunState| {
+            it.head.fence == self.head.fence && it.claimed_by.as_ref() == Some(&NODE_ID)
+        };
+        match state.filter(is_own) {
+            Some(state) if state.last_command > self.rules.last_command => {
+                self.take_commands_or_retry().await
+            }
+            Some(_) => {}
+            // What was read may be older than this claim, so a commit decides.
+            None => self.rules.commit_by(Instant::now()),
+        }
+    }
+
     pub(super) async fn take_commands_or_retry(&mut self) {
         if self.take_commands().await.is_err() {
             let feed = self.feed.clone();
             tasks::spawn(async move {
                 sleep(LONGEST_PAUSE).await;
-                feed.commanded.notify_one();
+                feed.commanded.send_replace(true);
             });
         }
     }

@@ -22,7 +22,7 @@ use tokio::sync::Notify;
 use self::timetable::{NEVER_FIRES, Timetable};
 use super::{RunError, Runs};
 use crate::access::{Access, require_scope};
-use crate::clock::since_epoch;
+use crate::clock::shared_time;
 use crate::current_config::CurrentConfig;
 use crate::tasks;
 use crate::telemetry::note_schedule;
@@ -84,11 +84,8 @@ impl ScheduleRequest {
 }
 
 impl Schedules {
-    /// `None` in a cluster, where each node would know only the schedules that were made on it.
-    pub(crate) fn start(runs: &Arc<Runs>) -> Option<Arc<Self>> {
-        let Runs { stores, access, config, shutdown, cluster: None, .. } = &**runs else {
-            return None;
-        };
+    pub(crate) fn start(runs: &Arc<Runs>) -> Arc<Self> {
+        let Runs { stores, access, config, shutdown, .. } = &**runs;
         let this = Arc::new(Self {
             store: stores.durable.clone(),
             runs: runs.clone(),
@@ -98,7 +95,7 @@ impl Schedules {
         });
         shutdown.connections.spawn(this.clone().keep_firing(shutdown.clone()));
         tasks::spawn(this.clone().watch_revocations());
-        Some(this)
+        this
     }
 
     pub(crate) async fn create(
@@ -211,7 +208,7 @@ impl Schedules {
 }
 
 fn first_time(timetable: &Timetable, last_run_at: Option<u64>) -> Result<u64, String> {
-    let next = timetable.next(since_epoch().as_millis() as u64, last_run_at);
+    let next = timetable.next(shared_time().as_millis() as u64, last_run_at);
     next.ok_or_else(|| NEVER_FIRES.into())
 }
 

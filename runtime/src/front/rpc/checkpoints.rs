@@ -30,7 +30,9 @@ pub(super) fn answer(
 ) -> Result<(), RpcError> {
     let turn = turn.filter(|turn| turn.running.run_id.as_ref() == Some(&run_id));
     let turn = turn.ok_or_else(|| RpcError::not_pending(&format!("checkpoint {sequence}")))?;
-    Ok(turn.running.control.answer_checkpoint(sequence, stored)?)
+    turn.running.control.answer_checkpoint(sequence, stored)?;
+    turn.running.stored.notify_one();
+    Ok(())
 }
 
 /// Adds a piece to `loaded`. A failure empties that, so that the host can start again.
