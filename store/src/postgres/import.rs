@@ -127,7 +127,7 @@ fn each_row(
     mut take: impl FnMut(&[String], &[Value]) -> Result<()>,
 ) -> Result<()> {
     let mut statement = file.prepare(sql).map_err(failed)?;
-    let columns: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
+    let columns: Vec<String> = statement.column_names().map(Into::into).collect();
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next().map_err(failed)? {
         let values = (0..columns.len()).map(|index| value_of(row.get_ref(index).map_err(failed)?));

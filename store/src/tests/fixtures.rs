@@ -180,10 +180,10 @@ impl TestStore {
             format!(
                 "run_users WHERE bytes = 0 OR bytes <> {user_bytes} OR open_runs <> {user_open}"
             ),
-            format!("store WHERE {} <> {}", total("bytes"), sum("bytes", "runs")),
+            format!("(SELECT 1) AS one WHERE {} <> {}", total("bytes"), sum("bytes", "runs")),
         ];
         faults.extend(["queued", "running", "waiting"].map(|status| {
-            format!("store WHERE {} <> {}", total(status), count(&format!("status = '{status}'")))
+            format!("(SELECT 1) AS one WHERE {} <> {}", total(status), count(&format!("status = '{status}'")))
         }));
         let check = self.read(move |tx| {
             let mut found = Vec::new();

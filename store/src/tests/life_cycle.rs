@@ -163,7 +163,7 @@ impl ModelRun {
         let mut wakes = self.has_begun && self.open.is_empty();
         match &effect {
             _ if !self.is_open() || self.is_stopping => expected = Commanded::TooLate,
-            CommandEffect::Stop => self.stop(),
+            CommandEffect::Stop | CommandEffect::StopUnder(_) => self.stop(),
             CommandEffect::Steer => self.commands += 1,
             CommandEffect::Answer { request_ids, .. } => match request_ids[0].as_str() {
                 id if !self.asked.contains(id) => expected = Commanded::UnknownRequest(id.into()),

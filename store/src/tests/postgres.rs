@@ -56,11 +56,11 @@ async fn a_file_is_imported_whole_and_once_and_is_left_as_it_was() {
     assert_is_whole(&nodes.remove(0).unwrap()).await;
 
     let node = sqlite().await;
-    node.begin(queued("ended"), &[], end_with("a\0b", 0)).await;
+    node.begin(NewRun { profile: "a\0b".into(), ..queued("ended") }, &[], end()).await;
     node.begin(queued("parked"), &["r"], sleep(0)).await;
     let store = open(&url, "one", node.folder.path()).await.unwrap();
     let store = TestStore { store, folder: TempDir::new().unwrap() };
-    assert_eq!(store.shown("ended").await.result.as_deref(), Some("a\0b"));
+    assert_eq!(store.shown("ended").await.profile, "a\0b");
     assert_eq!(store.tell("parked", answer(&["r"])).await, Commanded::Added);
     store.audit().await;
 
