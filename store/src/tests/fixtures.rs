@@ -183,7 +183,11 @@ impl TestStore {
             format!("(SELECT 1) AS one WHERE {} <> {}", total("bytes"), sum("bytes", "runs")),
         ];
         faults.extend(["queued", "running", "waiting"].map(|status| {
-            format!("(SELECT 1) AS one WHERE {} <> {}", total(status), count(&format!("status = '{status}'")))
+            format!(
+                "(SELECT 1) AS one WHERE {} <> {}",
+                total(status),
+                count(&format!("status = '{status}'"))
+            )
         }));
         let check = self.read(move |tx| {
             let mut found = Vec::new();

@@ -72,3 +72,39 @@ async fn a_torn_damaged_or_expired_hold_holds_nothing() {
     }
     assert_eq!(host.peer.saved(THREAD).await.len(), 10);
 }
+
+#[tokio::test]
+async fn a_process_that_lags_keeps_no_other_from_its_run_and_saves_nothing_twice() {
+    for is_deleted in [false, true] {
+        let mut host = Host::new(json!({})).await;
+        place(&host, &stored_hold());
+        host.start(json!({})).await;
+        host.model().await.say("done");
+        let last =
+            host.peer.until("item/checkpoint").await.pop().unwrap()["params"]["event"].take();
+        host.data += last["data"].as_str().unwrap();
+
+        let (peer, process) = on_pipes(&mut agent(host.home.path(), "rpc"));
+        let mut old = std::mem::replace(&mut host.peer, peer);
+        let _old_process = std::mem::replace(&mut host.process, process);
+        host.peer.handshake().await;
+        host.peer.session(host.options.clone()).await;
+        host.peer.ok("turn/continue", host.continuation()).await;
+        assert_eq!(host.completed().await["stopReason"], "completed");
+        place(&host, "");
+        if is_deleted {
+            host.peer.ok("thread/delete", json!({"threadId": THREAD})).await;
+        }
+
+        let answer = json!({"runId": "r", "sequence": last["sequence"], "stored": true});
+        old.ok("checkpoint/respond", answer).await;
+        let ended = old.finish_turn().await.pop().unwrap()["params"].take();
+        if is_deleted {
+            assert_eq!(ended["kind"], "thread_changed");
+            host.assert_nothing_is_saved().await;
+        } else {
+            assert_eq!(ended["stopReason"], "completed");
+            assert_eq!(host.saved().await, json!(["go", "done"]));
+        }
+    }
+}
