@@ -27,8 +27,8 @@ tests:
       - { series: 'jangate_buffer_limit_bytes{instance="well"}', values: 100x20 }
       - { series: 'jangate_store_errors_total{instance="sick"}', values: 0+1x20 }
       - { series: 'jangate_store_errors_total{instance="well"}', values: 0x14 1x5 }
-      - { series: 'jangate_valkey_up{instance="sick"}', values: 0x20 }
-      - { series: 'jangate_valkey_up{instance="well"}', values: 1x20 }
+      - { series: 'jangate_postgres_up{instance="sick"}', values: 0x20 }
+      - { series: 'jangate_postgres_up{instance="well"}', values: 1x20 }
       - { series: 'jangate_config_last_reload_successful{instance="sick"}', values: 0x20 }
       - { series: 'jangate_config_last_reload_successful{instance="well"}', values: 1x20 }
     promql_expr_test:

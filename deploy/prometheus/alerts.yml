@@ -40,11 +40,11 @@ groups:
         for: 5m
         labels: { severity: critical }
         annotations: { summary: "The store is full or failing, so new runs are refused; the log has the cause" }
-      - alert: JangateValkeyDown
-        expr: jangate_valkey_up == 0
+      - alert: JangatePostgresDown
+        expr: jangate_postgres_up == 0
         for: 1m
-        labels: { severity: warning }
-        annotations: { summary: "A node cannot reach Valkey, so limits are per node" }
+        labels: { severity: critical }
+        annotations: { summary: "A node cannot reach Postgres, so it refuses runs and chats, and its limits are its own" }
       - alert: JangateBuffersNearlyFull
         expr: jangate_buffered_bytes / jangate_buffer_limit_bytes > 0.8
         for: 5m

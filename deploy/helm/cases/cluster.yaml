@@ -1,7 +1,7 @@
-# Three nodes, with secrets that the chart makes.
+# Three nodes, with the bundled Postgres and secrets that the chart makes.
 replicas: 3
-cluster:
-  url: redis://:password@valkey.invalid:6379
+store:
+  bundled: {enabled: true}
 secrets:
   env:
     OPENAI_API_KEY: sk-test

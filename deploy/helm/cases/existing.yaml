@@ -4,8 +4,10 @@ image:
   digest: sha256:0000000000000000000000000000000000000000000000000000000000000000
   pullSecrets: [registry]
 ipv6: true
+store:
+  urlFrom: {name: given, key: postgres}
+  rootFrom: {name: authority}
 cluster:
-  urlFrom: {name: given, key: valkey}
   secretFrom: {name: given, key: nodes}
 secrets:
   envFrom: [keys]
@@ -35,7 +37,7 @@ networkPolicy:
     pods: []
     except: [10.0.0.0/8, "fc00::/7"]
     rules:
-      - ports: [{port: 6379}]
+      - ports: [{port: 5432}]
         to: [{ipBlock: {cidr: 10.1.2.3/32}}]
 podLabels: {team: agents}
 podAnnotations: {prometheus.io/port: "9787"}
@@ -44,6 +46,9 @@ tolerations: [{key: agents, operator: Exists}]
 extraVolumes: [{name: scratch, emptyDir: {}}]
 extraVolumeMounts: [{name: scratch, mountPath: /opt/scratch}]
 config:
+  store:
+    schema: agents
+    max_connections: 4
   auth:
     issuers:
       - issuer: https://id.example.com

@@ -8,7 +8,7 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []  # names
 
-# More than one needs Valkey, under `cluster`.
+# More than one needs Postgres, under `store`.
 replicas: 1
 
 # The gateway's own settings (docs/config-reference.md). They go into a ConfigMap, so keep keys out.
@@ -18,11 +18,23 @@ config:
   audit:
     file: "-"
 
-cluster:
-  # Valkey or Redis, like redis://valkey:6379. The chart does not run it.
-  url: ""
-  # Or an existing Secret that holds the URL.
+# Postgres. Without it, the one replica keeps its records in SQLite, on its `data` volume.
+store:
+  # An existing Secret with the address, like postgres://user:password@host/db?sslmode=verify-full.
   urlFrom: {name: "", key: url}
+  # An existing Secret with a private root. Add sslrootcert=/etc/jangate/postgres/root.pem to the address.
+  rootFrom: {name: "", key: ca.crt}
+  # Or one Postgres pod, for trying out. It has no TLS, standby or backups.
+  bundled:
+    enabled: false
+    image: docker.io/library/postgres:17
+    storageClass: ""
+    size: 5Gi
+    resources:
+      requests: {cpu: 250m, memory: 512Mi}
+      limits: {memory: 1Gi}
+
+cluster:
   # An existing Secret with the nodes' shared secret, of 32 bytes or more. Without it, one is generated.
   secretFrom: {name: "", key: secret}
 
@@ -49,9 +61,9 @@ users:
   existingClaim: ""
   storageClass: ""
   size: 20Gi
-  accessMode: ""  # ReadWriteMany with Valkey, and otherwise ReadWriteOnce
+  accessMode: ""  # as installed; at first ReadWriteOnce for one replica, and otherwise ReadWriteMany
 
-# Each pod's own usage, revocations and children's homes.
+# Each pod's children's homes, and without Postgres its runs, schedules, usage and revocations.
 data:
   persistent: true  # false is an emptyDir
   storageClass: ""
@@ -100,7 +112,7 @@ networkPolicy:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
   egress:
-    # Pods that the gateway may reach, such as Valkey and model servers.
+    # Pods that the gateway may reach, such as your own Postgres and model servers.
     pods:
       - namespaceSelector: {}
     # Whether it may reach any address but cloud metadata and the ranges in `except`.

@@ -8,6 +8,21 @@ app.kubernetes.io/name: jangate
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
+{{- define "jangate.postgres.name" -}}
+{{- include "jangate.name" . | trunc 43 | trimSuffix "-" }}-postgres
+{{- end -}}
+
+{{/* Its own name keeps the bundled Postgres out of the gateway's Services, policy and disruption budget. */}}
+{{- define "jangate.postgres.selector" -}}
+app.kubernetes.io/name: jangate-postgres
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "jangate.releaseLabels" -}}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end -}}
+
 {{/* Takes the root context and a suffix for the name. */}}
 {{- define "jangate.metadata" -}}
 {{- $ := first . -}}
@@ -16,49 +31,33 @@ namespace: {{ $.Release.Namespace | quote }}
 labels:
   {{- include "jangate.selector" $ | nindent 2 }}
   app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
-  app.kubernetes.io/managed-by: {{ $.Release.Service }}
-  helm.sh/chart: {{ printf "%s-%s" $.Chart.Name $.Chart.Version | replace "+" "_" }}
+  {{- include "jangate.releaseLabels" $ | nindent 2 }}
 {{- end -}}
 
-{{/* Empty for one node. */}}
+{{- define "jangate.postgres.metadata" -}}
+name: {{ include "jangate.postgres.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "jangate.postgres.selector" . | nindent 2 }}
+  {{- include "jangate.releaseLabels" . | nindent 2 }}
+{{- end -}}
+
+{{/* Empty without Postgres. With it even one replica is a cluster, so that scaling changes no pod. */}}
 {{- define "jangate.clustered" -}}
-{{- if or .Values.cluster.url .Values.cluster.urlFrom.name }}true{{ end -}}
+{{- if or .Values.store.urlFrom.name .Values.store.bundled.enabled }}true{{ end -}}
 {{- end -}}
 
-{{- define "jangate.validate" -}}
-{{- $values := .Values -}}
-{{- if or $values.autoscaling.enabled (gt (int $values.replicas) 1) -}}
-  {{- if not (include "jangate.clustered" .) -}}
-    {{- fail "more than one replica, or autoscaling, needs Valkey: set cluster.url or cluster.urlFrom.name" -}}
-  {{- end -}}
-  {{- if eq $values.users.accessMode "ReadWriteOnce" -}}
-    {{- fail "replicas share the users' volume: set users.accessMode to ReadWriteMany" -}}
-  {{- end -}}
+{{/* Empty for at most one replica. */}}
+{{- define "jangate.several" -}}
+{{- if or .Values.autoscaling.enabled (gt (int .Values.replicas) 1) }}true{{ end -}}
 {{- end -}}
-{{- if and $values.cluster.url $values.cluster.urlFrom.name -}}
-  {{- fail "set only one of cluster.url and cluster.urlFrom.name" -}}
-{{- end -}}
-{{- if and $values.ingress.enabled (not $values.ingress.host) -}}
-  {{- fail "an ingress needs ingress.host" -}}
-{{- end -}}
-{{- $variables := keys (default dict $values.secrets.env) -}}
-{{- range $values.env }}{{ $variables = append $variables .name }}{{ end -}}
-{{- range $setting, $instead := dict
-  "server.listen" "use service.port or ipv6"
-  "server.admin_listen" "it is on port 9787"
-  "server.data_dir" "use the values under data"
-  "server.users_dir" "use the values under users"
-  "server.drain_timeout" "use shutdown.drainSeconds, which the grace period follows"
-  "cluster.url" "use the value cluster.url or cluster.urlFrom"
-  "cluster.advertise" "it is the pod's address"
-  "cluster.secret_file" "use cluster.secretFrom"
--}}
-  {{- $path := splitList "." $setting -}}
-  {{- $table := default dict (get (default dict $values.config) (first $path)) -}}
-  {{- if or (hasKey $table (last $path)) (has (printf "JANGATE_%s" (join "__" $path | upper)) $variables) -}}
-    {{- fail (printf "the chart sets the gateway's %s: %s" $setting $instead) -}}
-  {{- end -}}
-{{- end -}}
+
+{{/* A claim's mode cannot be changed, so the installed one stays whatever the replicas become. */}}
+{{- define "jangate.usersAccessMode" -}}
+{{- $installed := lookup "v1" "PersistentVolumeClaim" .Release.Namespace (print (include "jangate.name" .) "-users") -}}
+{{- $new := ternary "ReadWriteOnce" "ReadWriteMany" (empty (include "jangate.several" .)) -}}
+{{- $modes := ternary (dig "spec" "accessModes" (list $new) $installed) (list $new) (empty .Values.users.existingClaim) -}}
+{{- .Values.users.accessMode | default (first $modes) -}}
 {{- end -}}
 
 {{/*

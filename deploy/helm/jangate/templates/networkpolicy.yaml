@@ -30,6 +30,13 @@ spec:
     - ports: [{port: 8787}]
       to:
         {{- toYaml $peers | nindent 8 }}
+    {{- if $.Values.store.bundled.enabled }}
+    - ports: [{port: 5432}]
+      to:
+        - podSelector:
+            matchLabels:
+              {{- include "jangate.postgres.selector" $ | nindent 14 }}
+    {{- end }}
     # To any address, since a node's DNS cache is often link-local.
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
     {{- with .egress.pods }}
@@ -44,5 +51,22 @@ spec:
     {{- with .egress.rules }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+{{- if $.Values.store.bundled.enabled }}
+---
+# Only the gateway reaches the bundled Postgres, which reaches nothing.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "jangate.postgres.metadata" $ | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "jangate.postgres.selector" $ | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports: [{port: 5432}]
+      from:
+        {{- toYaml $peers | nindent 8 }}
+{{- end }}
 {{- end }}
 {{- end }}

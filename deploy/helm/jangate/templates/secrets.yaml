@@ -1,4 +1,4 @@
-{{- if or .Values.secrets.env .Values.cluster.url }}
+{{- if .Values.secrets.env }}
 ---
 apiVersion: v1
 kind: Secret
@@ -7,9 +7,6 @@ metadata:
 data:
   {{- range $name, $value := .Values.secrets.env }}
   {{ quote $name }}: {{ b64enc $value | quote }}
-  {{- end }}
-  {{- with .Values.cluster.url }}
-  JANGATE_CLUSTER__URL: {{ b64enc . | quote }}
   {{- end }}
 {{- end }}
 {{- if and (include "jangate.clustered" .) (not .Values.cluster.secretFrom.name) }}

@@ -20,7 +20,7 @@ spec:
       labels:
         {{- merge (include "jangate.selector" . | fromYaml) (default dict .Values.podLabels) | toYaml | nindent 8 }}
       annotations:
-        checksum/config: {{ list (include "jangate.config" .) .Values.secrets.env .Values.cluster.url | toJson | sha256sum | quote }}
+        checksum/config: {{ list (include "jangate.config" .) .Values.secrets.env | toJson | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -77,17 +77,16 @@ spec:
                 fieldRef: {fieldPath: status.podIP}
             - {name: JANGATE_CLUSTER__ADVERTISE, value: "{{ ternary "[$(POD_IP)]" "$(POD_IP)" .Values.ipv6 }}:8787"}
             - {name: JANGATE_CLUSTER__SECRET_FILE, value: /etc/jangate/cluster/secret}
-            {{- end }}
-            {{- if .Values.cluster.urlFrom.name }}
-            - name: JANGATE_CLUSTER__URL
+            {{- $bundled := dict "name" (include "jangate.postgres.name" .) "key" "url" }}
+            - name: JANGATE_STORE__URL
               valueFrom:
-                secretKeyRef: {{ toJson .Values.cluster.urlFrom }}
+                secretKeyRef: {{ ternary $bundled .Values.store.urlFrom .Values.store.bundled.enabled | toJson }}
             {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           {{- $secrets := default list .Values.secrets.envFrom }}
-          {{- if or .Values.secrets.env .Values.cluster.url }}
+          {{- if .Values.secrets.env }}
           {{- $secrets = append $secrets (print $name "-env") }}
           {{- end }}
           {{- with $secrets }}
@@ -120,6 +119,9 @@ spec:
             {{- if $clustered }}
             - {name: cluster, mountPath: /etc/jangate/cluster, readOnly: true}
             {{- end }}
+            {{- if .Values.store.rootFrom.name }}
+            - {name: postgres-root, mountPath: /etc/jangate/postgres, readOnly: true}
+            {{- end }}
             {{- range $index, $secret := .Values.secrets.files }}
             - {name: secret-{{ $index }}, mountPath: "/etc/jangate/secrets/{{ $secret }}", readOnly: true}
             {{- end }}
@@ -143,6 +145,14 @@ spec:
             secretName: {{ $from.name | default (print $name "-cluster") | quote }}
             items:
               - {key: {{ ternary "secret" $from.key (empty $from.name) | quote }}, path: secret}
+        {{- end }}
+        {{- if .Values.store.rootFrom.name }}
+        # Only this key, since such a Secret often holds the root's private key too.
+        - name: postgres-root
+          secret:
+            secretName: {{ quote .Values.store.rootFrom.name }}
+            items:
+              - {key: {{ quote .Values.store.rootFrom.key }}, path: root.pem}
         {{- end }}
         {{- range $index, $secret := .Values.secrets.files }}
         - name: secret-{{ $index }}

@@ -7,7 +7,7 @@ metadata:
     helm.sh/resource-policy: keep
 spec:
   accessModes:
-    - {{ .Values.users.accessMode | default (ternary "ReadWriteOnce" "ReadWriteMany" (empty (include "jangate.clustered" .))) }}
+    - {{ include "jangate.usersAccessMode" . }}
   {{- with .Values.users.storageClass }}
   storageClassName: {{ quote . }}
   {{- end }}

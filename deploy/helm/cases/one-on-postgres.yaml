@@ -1,0 +1,3 @@
+# One replica, on the bundled Postgres.
+store:
+  bundled: {enabled: true}
