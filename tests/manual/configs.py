@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from blocks import ROOT
-from sandbox import HOME, link, run, write
+from sandbox import AUTHORITY, HOME, link, run, write
 from servers import (
+    DATABASE_URL,
     PUBLIC_URL,
     URL,
     post,
     start_gateway,
     start_kubernetes,
     start_nginx,
-    start_valkey,
+    start_own_postgres,
     token,
     use_config,
 )
@@ -49,8 +50,8 @@ def provide_what_it_names(config: dict[str, Any]) -> None:
             provide_mcp_server(profile, name, server)
     if "local" not in config.get("providers", {}):
         os.environ["JANGATE_PROVIDERS__LOCAL__BASE_URL"] = "http://127.0.0.1:8080/v1"
-    if "cluster" in config:
-        start_valkey()
+    if "store" in config:
+        start_own_postgres()
 
 
 def provide_mcp_server(profile: str, name: str, settings: dict[str, Any]) -> None:
@@ -98,6 +99,19 @@ def serve_toml(text: str) -> None:
             assert_mcp_server_is_called(bearer, name, server)
 
 
+def assert_a_run_is_stored_in_postgres() -> None:
+    post(f"{URL}/v1/runs", token("ada"), {"input": "hi", "stream": False})
+    assert run("psql", "-Atc", "SELECT count(*) FROM jangate.runs") == "1\n"
+
+
+def set_up_postgres(text: str) -> None:
+    """A gateway keeps its runs in the database that this makes."""
+    start_own_postgres(text)
+    use_config(f'store.url = "{DATABASE_URL}"')
+    start_gateway()
+    assert_a_run_is_stored_in_postgres()
+
+
 def proxy_with_nginx(text: str) -> None:
     """A socket, a stream and a post over nginx's default limit all get through."""
     use_config(f'server.public_url = "{PUBLIC_URL}"')
@@ -110,14 +124,18 @@ def proxy_with_nginx(text: str) -> None:
 def install_helm_values(text: str) -> None:
     """A real API server takes the release, and a gateway starts on its pod's files and variables."""
     start_kubernetes()
-    start_valkey()
-    run(
-        "kubectl", "create", "secret", "generic", "provider-keys", "--from-literal=OPENAI_API_KEY=k"
-    )
+    start_own_postgres()
+    for name, content in {
+        "provider-keys": "OPENAI_API_KEY=k",
+        "postgres": f"url={DATABASE_URL}&sslrootcert=/etc/jangate/postgres/root.pem",
+        "postgres-root": f"ca.crt={AUTHORITY.read_text()}",
+    }.items():
+        run("kubectl", "create", "secret", "generic", name, f"--from-literal={content}")
     run(
         "helm", "install", "jangate", "deploy/helm/jangate", "-f", write(HOME / "values.yaml", text)
     )
     start_pod("jangate-0")
+    assert run("psql", "-Atc", "SELECT count(*) FROM jangate.nodes") == "1\n"
 
 
 def build_dockerfile(text: str) -> None:

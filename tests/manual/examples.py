@@ -10,7 +10,7 @@ import configs
 import frames
 from blocks import ROOT, Block
 from model import ANSWER
-from servers import PUBLIC_URL, URL
+from servers import POSTGRES, PUBLIC_URL, URL
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ NO_JAN = "Jan's binary is in no package registry, so `jangate cli agent` answers
 NO_BUILD = "A second build would double CI's time, so the build under test is used."
 NO_ENGINE = "CI has no container engine. tests/e2e/operations/packages.rs runs the real images."
 NO_KUBELET = "CI has no kubelet. A real API server takes the chart, and its pod is a process."
+OWN_POSTGRES = "Debian's Postgres takes the place of its image."
 ONE_FILE = "CI runs the whole suite anyway, so all its files but one are left out."
 
 CHAT = "jangate chat hello"
@@ -73,8 +74,15 @@ def only_one(tests: str) -> str:
     return f"ls -Sr {tests} | tail -n +2 | xargs rm"
 
 
+def count_in_postgres(table: str) -> str:
+    """Prints how many rows the bundled Postgres has in a table."""
+    query = f"SELECT '{table}: ' || count(*) FROM jangate.{table}"
+    return f'psql -h {POSTGRES} -U jangate jangate -Atc "{query}"'
+
+
 BY_LANGUAGE = {
     "toml": Example(check=configs.serve_toml, instead=NO_JAN),
+    "sql": Example(check=configs.set_up_postgres),
     "nginx": Example(check=configs.proxy_with_nginx),
     "yaml": Example(check=configs.install_helm_values, instead=NO_KUBELET),
     "dockerfile": Example(check=configs.build_dockerfile, instead=f"{NO_ENGINE} {NO_JAN}"),
@@ -117,11 +125,12 @@ EXAMPLES = [
     Example(
         "docs/deployment.md",
         "docker compose",
-        [f"{ANSWER} api.openai.com"],
+        [f"{ANSWER} api.openai.com", "runs: 1"],
         after=f"""token=$(docker exec gateway jangate token --subject ada)
-                  curl -fsSk -H "Authorization: Bearer $token" -d '{{"input":"hi"}}' {PUBLIC_URL}/v1/runs""",
+                  curl -fsSk -H "Authorization: Bearer $token" -d '{{"input":"hi"}}' {PUBLIC_URL}/v1/runs
+                  {count_in_postgres("runs")}""",
         fill=KEY,
-        instead=f"{NO_ENGINE} Real Compose reads the file, and real Caddy fronts the gateway.",
+        instead=f"{NO_ENGINE} Real Compose reads the file, and real Caddy fronts the gateway. {OWN_POSTGRES}",
     ),
     Example(
         "docs/frontends.md",
@@ -160,7 +169,15 @@ EXAMPLES = [
         after="""curl -sS -w 'afterwards: %{http_code}' -H "$auth" "$lease/events" --max-time 30""",
         gateway="",
     ),
-    Example("docs/kubernetes.md", "helm install", [HELLO], kubernetes=True, instead=NO_KUBELET),
+    Example("docs/kubernetes.md", "jangate\nkubectl", [HELLO], kubernetes=True, instead=NO_KUBELET),
+    Example(
+        "docs/kubernetes.md",
+        "store.bundled",
+        [HELLO, "nodes: 1"],
+        after=count_in_postgres("nodes"),
+        kubernetes=True,
+        instead=f"{NO_KUBELET} {OWN_POSTGRES}",
+    ),
     Example("docs/kubernetes.md", "deploy/helm/test", ["ok: upgrades keep"]),
     Example(
         "docs/login.md",

@@ -16,7 +16,8 @@ HOME = Path("/home/reader")
 CERTIFICATE, KEY, AUTHORITY = HOME / "tls.pem", HOME / "tls.key", HOME / "authority.pem"
 VENDORS_ADDRESS = "127.0.0.2"
 VENDORS = ["api.openai.com", "api.anthropic.com"]
-OWN_HOSTS = ["localhost", "agent.example.com", "mcp.example.com", "gateway", "valkey"]
+DATABASES = ["db.example.com", "postgres", "jangate-postgres"]
+OWN_HOSTS = ["localhost", "agent.example.com", "mcp.example.com", "gateway", *DATABASES]
 STAND_INS = ["cargo", "docker", "jan", "jangate-bench", "kubectl"]
 
 

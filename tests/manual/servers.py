@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import subprocess
 import time
 import urllib.request
@@ -13,6 +14,9 @@ from sandbox import CERTIFICATE, HOME, KEY, run, write
 
 URL = "http://127.0.0.1:8787"
 PUBLIC_URL = "https://agent.example.com"
+DATABASE_URL = "postgres://jangate:PASSWORD@db.example.com/jangate?sslmode=verify-full"
+# Its data and its socket.
+POSTGRES = HOME / "postgres"
 LOG = HOME / "servers.log"
 
 
@@ -60,8 +64,31 @@ def start_nginx(recipe: str | None = None) -> None:
     start("nginx", "-e", "stderr", "-c", path, probe=f"curl -s {PUBLIC_URL}/healthz")
 
 
-def start_valkey() -> None:
-    start("valkey-server", "--bind", "127.0.0.1", "--dir", HOME, probe="valkey-cli ping")
+def start_postgres(superuser: str, password: str, database: str) -> None:
+    """An empty one with TLS. As in Postgres's image, only its socket asks for no password."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    key, given = write(POSTGRES / "key", KEY.read_text()), write(POSTGRES / "password", password)
+    key.chmod(0o600)
+    run("chown", "-R", "postgres:", POSTGRES)
+    # It refuses to run as root.
+    as_its_user = ["setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups"]
+    its = [*as_its_user, "env", f"--chdir={POSTGRES}", f"PGDATA={POSTGRES}/data"]
+    login = [f"--username={superuser}", f"--pwfile={given}", "--auth-host=scram-sha-256"]
+    run(*its, programs / "initdb", "--no-sync", *login)
+    os.environ.update(PGHOST=str(POSTGRES), PGUSER=superuser, PGDATABASE="postgres")
+    tls = ["--ssl=on", f"--ssl_cert_file={CERTIFICATE}", f"--ssl_key_file={key}"]
+    start(*its, programs / "postgres", "-k", POSTGRES, *tls, probe="pg_isready")
+    if database != "postgres":
+        run("createdb", database)
+    os.environ["PGDATABASE"] = database
+
+
+def start_own_postgres(recipe: str | None = None) -> None:
+    """The reader's, at DATABASE_URL, set up by default with the manual's own recipe."""
+    recipe = recipe or next(it.text for it in all_blocks() if it.language == "sql")
+    start_postgres("postgres", secrets.token_hex(16), "postgres")
+    run("psql", "--set=ON_ERROR_STOP=1", "--file", write(HOME / "recipe.sql", recipe))
+    os.environ["PGDATABASE"] = "jangate"
 
 
 def start_kubernetes() -> None:

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from blocks import ROOT
 from sandbox import HOME, run, write
-from servers import PUBLIC_URL, start, start_gateway
+from servers import PUBLIC_URL, start, start_gateway, start_postgres
 
 # An example that leaves this file has to say why it needs a stand-in.
 WAS_USED = HOME / "used-a-stand-in"
@@ -110,9 +110,26 @@ def docker(args: list[str]) -> None:
             sys.exit(f"no stand-in for docker {args}")
 
 
+def start_postgres_container(variables: dict[str, str]) -> None:
+    """Sets up a database as Postgres's image does."""
+    file = variables.get("POSTGRES_PASSWORD_FILE")
+    password = Path(file).read_text().strip() if file else variables["POSTGRES_PASSWORD"]
+    start_postgres(variables["POSTGRES_USER"], password, variables["POSTGRES_DB"])
+
+
+def write_store_secrets(service: Any) -> None:
+    Path(service["volumes"][0]["target"]).mkdir(exist_ok=True)
+    variables = [f"{name}={value}" for name, value in service["environment"].items()]
+    run("env", *variables, *(word.replace("$$", "$") for word in service["entrypoint"]))
+
+
 def compose_up() -> None:
-    """Starts the gateway and Caddy with the settings that real Compose works out."""
+    """Starts Postgres, the gateway and Caddy with the settings that real Compose works out."""
     services = json.loads(run("docker-compose", "config", "--format", "json"))["services"]
+    write_store_secrets(services["store-secrets"])
+    start_postgres_container(services["postgres"]["environment"])
+    # Each later `up` runs it again, and has to leave the password that the database has.
+    write_store_secrets(services["store-secrets"])
     start_container("gateway", services["gateway"]["environment"], [])
     # No authority can be reached, so Caddy signs its own certificate.
     options = "{\nlocal_certs\nskip_install_trust\ndefault_bind 127.0.0.1\n}\n"
@@ -132,9 +149,8 @@ def secret(name: str) -> dict[str, str]:
     }
 
 
-def start_pod(name: str) -> None:
-    """Lays out a StatefulSet's files and variables as the kubelet would, and starts its gateway."""
-    pod = stored("statefulset", name.removesuffix("-0"))["spec"]["template"]["spec"]
+def lay_out(pod: Any) -> dict[str, str]:
+    """Writes a pod's files as the kubelet would, and returns its variables."""
     (container,) = pod["containers"]
     volumes = {volume["name"]: volume for volume in pod["volumes"]}
     for mount in container["volumeMounts"]:
@@ -155,7 +171,16 @@ def start_pod(name: str) -> None:
             env[variable["name"]] = secret(source["name"])[source["key"]]
         else:
             env[variable["name"]] = variable.get("value", "").replace("$(POD_IP)", "127.0.0.1")
-    start_container(name, env, container.get("args", []))
+    return env
+
+
+def start_pod(name: str) -> None:
+    """Starts a StatefulSet's gateway, after the bundled Postgres if the release has one."""
+    sets = json.loads(run(real("kubectl"), "get", "statefulsets", "--output=json"))["items"]
+    pods = {f"{it['metadata']['name']}-0": it["spec"]["template"]["spec"] for it in sets}
+    if postgres := pods.get(name.replace("-0", "-postgres-0")):
+        start_postgres_container(lay_out(postgres))
+    start_container(name, lay_out(pods[name]), pods[name]["containers"][0].get("args", []))
 
 
 def kubectl(args: list[str]) -> None:
