@@ -19,8 +19,13 @@ pub(crate) struct Api {
 
 impl Api {
     pub(crate) fn new(address: SocketAddr, token: &str) -> Result<Self> {
+        Self::with_patience(address, token, READ_TIMEOUT)
+    }
+
+    /// It gives up on a response after this long a silence.
+    pub(crate) fn with_patience(address: SocketAddr, token: &str, time: Duration) -> Result<Self> {
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
-        Ok(Self { http: http.read_timeout(READ_TIMEOUT).build()?, address, token: token.into() })
+        Ok(Self { http: http.read_timeout(time).build()?, address, token: token.into() })
     }
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {

@@ -9,6 +9,7 @@ use crate::{Plan, bridges, calls, cluster, median, percentile, streams, table_he
 
 /// How much worse than the baseline a figure may be.
 const TOLERANCE: f64 = 0.05;
+const FORWARDED: &str = "Forwarded flood, k frames/s";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Better {
@@ -31,8 +32,8 @@ fn comparisons() -> impl Iterator<Item = Comparison> {
             run: Box::new(|plan| Ok(vec![bridges::gateway_flood(plan, true)?])),
         },
         Comparison {
-            rows: vec![("Forwarded flood, k frames/s", More)],
-            run: Box::new(|plan| Ok(vec![cluster::forwarded_flood(plan)?])),
+            rows: vec![(FORWARDED, More)],
+            run: Box::new(|plan| Ok(vec![cluster::flood::forwarded(plan)?])),
         },
         Comparison {
             rows: vec![
@@ -73,6 +74,10 @@ pub(crate) fn compare(plan: &Plan, baseline: &Plan) -> Result<bool> {
     );
     let mut are_met = true;
     for Comparison { rows, run } in chosen {
+        if rows[0].0 == FORWARDED && !cluster::can_use_postgres(baseline)? {
+            println!("| {FORWARDED} | | | Not measured: the baseline cannot use Postgres | | |");
+            continue;
+        }
         let (mut old, mut new) = (Vec::new(), Vec::new());
         for round in 0..plan.runs {
             let mut turns = [(baseline, &mut old), (plan, &mut new)];

@@ -36,7 +36,7 @@ use tokio::runtime::{Builder, Runtime};
 /// Each prints its table, and says whether its goals are met.
 type Benchmark = fn(&Plan) -> Result<bool>;
 
-const BENCHMARKS: [(&str, Benchmark); 19] = [
+const BENCHMARKS: [(&str, Benchmark); 20] = [
     ("bridges", bridges::compare),
     ("resume", bridges::compare_resumable),
     ("streams", streams::compare),
@@ -56,6 +56,7 @@ const BENCHMARKS: [(&str, Benchmark); 19] = [
     ("viewers", runs::viewers::compare),
     ("soak", soak::run),
     ("crashes", crashes::run),
+    ("failover", crashes::failover::run),
 ];
 
 #[derive(Parser)]
@@ -82,10 +83,11 @@ struct Args {
     /// In `turns`, leave out LangGraph and LiteLLM
     #[arg(long)]
     without_peers: bool,
-    /// In `crashes`, what decides the runs and the kills
+    /// In `crashes` and `failover`, what decides the runs and the faults
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// In `crashes`, how many kills [default: 1000, or 40 with --quick]
+    /// In `crashes`, how many kills [default: 1000, or 40 with --quick].
+    /// In `failover`, how many kills and pauses [default: 300, or 20 with --quick]
     #[arg(long)]
     kills: Option<usize>,
     /// Fail if a goal is missed

@@ -170,6 +170,16 @@ impl Gateway {
         self.running.data_dir()
     }
 
+    /// Waits for its exit, and starts another at its address.
+    pub(crate) fn start_again(&mut self) {
+        block_on(self.running.start_again());
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        let probe = jangate_harness::http().get(self.running.url("/readyz"));
+        block_on(async { probe.send().await }).is_ok_and(|it| it.status().is_success())
+    }
+
     /// `name` lacks `jangate_`.
     pub(crate) fn metric(&self, name: &str) -> f64 {
         block_on(self.running.gauge(name)) as f64

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::cases::Limits;
 use super::filling::Body;
 use crate::child::SESSION;
-use crate::cluster::Valkey;
+use crate::cluster::{Backing, SLOW_HEARTBEAT};
 use crate::peer::Peer;
 use crate::process::wait_until;
 use crate::provider::Provider;
@@ -95,7 +95,7 @@ pub(super) struct Site {
     route: Route,
     host: Mutex<Peer>,
     chats: AtomicU64,
-    _valkey: Option<Valkey>,
+    _backing: Option<Backing>,
 }
 
 impl Site {
@@ -103,15 +103,17 @@ impl Site {
         let config = Provider::start(1)?.config() + CONFIG + &limits.config();
         let child = if route.has_real_child() { Vec::new() } else { synthetic_child(0)? };
         let is_cluster = matches!(route, Route::LeaseElsewhere | Route::HostElsewhere);
-        let valkey = is_cluster.then(Valkey::start).transpose()?;
-        let nodes = match &valkey {
-            Some(valkey) => valkey.start_nodes(plan, 2, &config, &child)?,
-            None => vec![Gateway::start(plan, &config, &child)?],
+        let backing = is_cluster.then(Backing::start).transpose()?;
+        let setup = || Gateway::setup(plan, &config, &child);
+        let nodes = match &backing {
+            Some(backing) => backing.start_nodes(SLOW_HEARTBEAT, [setup(), setup()])?,
+            None => vec![Gateway::start_with(setup())?],
         };
         let mut host = nodes[nodes.len() - 1].open("/v1/tools")?;
         let tools = json!([{"name": "remote", "capability": "read"}]);
         host.call("gateway/tools/register", json!({"toolset": "bench", "tools": tools}))?;
-        let site = Self { nodes, route, host: Mutex::new(host), chats: 0.into(), _valkey: valkey };
+        let site =
+            Self { nodes, route, host: Mutex::new(host), chats: 0.into(), _backing: backing };
         if is_cluster {
             wait_until("the host to reach the other node", || {
                 let (mut peer, id) = site.session(json!({}))?;

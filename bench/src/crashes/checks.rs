@@ -83,7 +83,7 @@ fn ends_rightly(run: &Evidence) -> Result<()> {
     let ended = &run.seen.ended;
     ensure!(run.listed.contains(ended), "it ended as {ended}, and has changed since");
     // A request can reach the model just after the kill that ended its sender.
-    let kills = run.seen.kills_at_end.saturating_sub(run.progress.kills.saturating_sub(1));
+    let faults = run.seen.faults_at_end.saturating_sub(run.progress.faults.saturating_sub(1));
     match (run.status(), run.error_kind()) {
         ("completed", _) => {
             let steps = run.saved_texts("assistant").count();
@@ -91,7 +91,10 @@ fn ends_rightly(run: &Evidence) -> Result<()> {
         }
         ("cancelled", kind) if run.seen.stops.contains(&kind) => {}
         ("failed", "recovery_failed") => {
-            ensure!(kills > RECOVERIES, "it was given up at most {kills} kills after a new step");
+            ensure!(
+                faults > RECOVERIES,
+                "it was given up at most {faults} faults after a new step"
+            );
         }
         (status, _) => bail!("it is {status}: {}", ended["error"]),
     }

@@ -41,7 +41,7 @@ pub(super) struct Seen {
     pub(super) views: Vec<View>,
     /// The run as it first showed as ended, or null.
     pub(super) ended: Value,
-    pub(super) kills_at_end: u32,
+    pub(super) faults_at_end: u32,
     /// A reply that the contract does not allow, or a wait that never ended.
     pub(super) surprise: Option<String>,
 }
@@ -53,7 +53,7 @@ pub(super) struct Evidence {
     pub(super) progress: Progress,
     /// By each call's tag, one entry for each time that it acted. A tool host's are idempotency keys.
     pub(super) acts: BTreeMap<String, Vec<Value>>,
-    /// The runs with its tag in the gateway's list, after the last kill.
+    /// The runs with its tag in the gateway's list, after the last fault.
     pub(super) listed: Vec<Value>,
     /// The saved thread's messages from its question up to the next.
     pub(super) turn: Vec<Value>,

@@ -1,10 +1,12 @@
 //! Kills the gateway and its children at seeded moments, under many runs, and checks that nothing is
 //! lost or repeated.
 //!
-//! Only [`run`] knows that there is one node. The rest takes any number, and sends each request to any.
+//! [`run`] has one node, and [`failover`] a cluster. The rest takes any number, and sends each request to any.
 
 mod checks;
 mod evidence;
+pub(crate) mod failover;
+mod faults;
 mod model;
 mod nodes;
 mod report;
@@ -14,17 +16,19 @@ mod users;
 mod viewer;
 mod world;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
-use jangate_harness::{Gateway, Home, Provider, Setup, free_address};
+use jangate_harness::{Gateway, Home, Postgres, Provider, Setup, free_address, until_it_says};
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use self::nodes::{Fault, Node};
+use self::faults::{Dealer, Fault};
+use self::nodes::{Life, Node};
 use self::world::{User, World};
 use crate::api::{Api, json_of};
 use crate::target::HIGH_LIMITS;
@@ -32,16 +36,41 @@ use crate::{Plan, block_on};
 
 const USERS: usize = 3;
 const PARK_AFTER: Duration = Duration::from_millis(150);
-/// With fewer kills than this, the rarest cases may not come up.
+/// With fewer faults than this, the rarest cases may not come up.
 const SHORT: usize = 300;
+/// How long a silence an impatient client bears. Most pauses are longer.
+const CLIENT_TIMEOUT: Duration = Duration::from_millis(400);
+/// For each patient one.
+const IMPATIENT_CLIENTS: usize = 2;
+
+struct Trial<'a> {
+    name: &'static str,
+    /// Each is one node, with a fixed address.
+    setups: Vec<Setup>,
+    /// Only a cluster has one.
+    postgres: Option<&'a Postgres>,
+    kinds: &'a [Fault],
+    faults: usize,
+}
 
 pub(crate) fn run(plan: &Plan) -> Result<bool> {
-    let folder = tempfile::tempdir()?;
-    let outcome = block_on(async {
+    in_kept_folder(plan, async |folder: &Path| {
         let provider = Provider::start().await;
-        let setups = vec![node_setup(plan, &provider, folder.path())];
-        prove(plan, provider, setups, &[Fault::KillGateway, Fault::KillChild]).await
-    });
+        let trial = Trial {
+            name: "Crashes",
+            setups: vec![node_setup(plan, &provider, folder)],
+            postgres: None,
+            kinds: &[Fault::KillGateway, Fault::KillChild],
+            faults: plan.kills.unwrap_or(plan.size(1000, 40)),
+        };
+        prove(plan, provider, trial).await
+    })
+}
+
+/// Gives a proof a new folder, which is kept if the proof fails.
+fn in_kept_folder(plan: &Plan, proof: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<bool> {
+    let folder = tempfile::tempdir()?;
+    let outcome = block_on(proof(folder.path()));
     outcome.map(|()| true).with_context(|| {
         let folder = folder.keep();
         format!("with --seed {}; the data and log are kept in {}", plan.seed, folder.display())
@@ -66,16 +95,18 @@ fn node_setup(plan: &Plan, provider: &Provider, home: &Path) -> Setup {
     ))
 }
 
-/// Each setup is one node, with a fixed address.
-async fn prove(plan: &Plan, provider: Provider, setups: Vec<Setup>, kinds: &[Fault]) -> Result<()> {
+async fn prove(plan: &Plan, provider: Provider, trial: Trial<'_>) -> Result<()> {
     let (started, workers) = (Instant::now(), plan.size(12, 6));
-    let count = plan.kills.unwrap_or(plan.size(1000, 40));
-    let (world, mut services) = prepare(plan, &setups).await?;
+    let (world, addresses, mut services) = prepare(plan, &trial).await?;
     services.spawn(model::serve(world.clone(), provider));
-    let mut nodes = setups.into_iter().map(Node::start).collect::<Result<Vec<_>>>()?;
+    let start = |(node, setup): (usize, &Setup)| {
+        Node::start(setup.clone(), addresses[node], Life { node, restarts: 0 })
+    };
+    let mut nodes = trial.setups.iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
 
     let faults = async {
-        let faults = nodes::deal_faults(&world, &mut nodes, kinds, count, workers).await;
+        let dealer = Dealer { world: &world, postgres: trial.postgres, workers };
+        let faults = dealer.deal(&mut nodes, trial.kinds, trial.faults).await;
         world.is_over.send_replace(true);
         faults
     };
@@ -90,28 +121,45 @@ async fn prove(plan: &Plan, provider: Provider, setups: Vec<Setup>, kinds: &[Fau
         node.kill().await?;
     }
     let (seed, seconds) = (plan.seed, started.elapsed().as_secs());
-    let title = format!("Crashes: seed {seed}, {} runs, {seconds} s", runs.len());
-    report::judge(&title, &faults, &runs, count < SHORT)
+    let title = format!("{}: seed {seed}, {} runs, {seconds} s", trial.name, runs.len());
+    report::judge(&title, &trial, &faults, &runs)
 }
 
-/// Starts each node once, to sign users in and find their folders. Also returns the tool hosts' tasks.
-async fn prepare(plan: &Plan, setups: &[Setup]) -> Result<(Arc<World>, JoinSet<Result<()>>)> {
+/// Starts each node once, to sign users in and find their folders. Also returns the nodes' addresses,
+/// and the tool hosts' tasks.
+async fn prepare(
+    plan: &Plan,
+    trial: &Trial<'_>,
+) -> Result<(Arc<World>, Vec<SocketAddr>, JoinSet<Result<()>>)> {
     let mut gateways = Vec::new();
-    for setup in setups {
+    for setup in &trial.setups {
         let quiet = setup.clone().env("RUST_LOG", "off");
-        gateways.push(Gateway::start(quiet).await.map_err(anyhow::Error::msg)?);
+        let gateway = Gateway::start(quiet).await.map_err(anyhow::Error::msg)?;
+        until_it_says("readiness", async || gateway.get(gateway.url("/readyz")).await.0 == 200)
+            .await;
+        if let Some(postgres) = trial.postgres {
+            let is_member = failover::is_member(postgres, gateway.address).await;
+            ensure!(is_member, "a node is ready, and is not in the table of nodes");
+        }
+        gateways.push(gateway);
     }
+    let addresses: Vec<_> = gateways.iter().map(|it| it.address).collect();
     let mut users = Vec::new();
     for user in 0..USERS {
         let token = gateways[0].token_for(&format!("user-{user}"), &["--ttl", "1d"]).await;
-        let nodes = gateways.iter().map(|it| Api::new(it.address, &token));
-        let nodes = nodes.collect::<Result<Vec<_>>>()?;
+        let patient = addresses.iter().map(|it| Api::new(*it, &token));
+        // Some clients leave a paused node for another, and some wait for what it says afterwards.
+        let impatient = (addresses.iter().filter(|_| trial.postgres.is_some()))
+            .flat_map(|it| [it; IMPATIENT_CLIENTS])
+            .map(|it| Api::with_patience(*it, &token, CLIENT_TIMEOUT));
+        let nodes = patient.chain(impatient).collect::<Result<Vec<_>>>()?;
         users.push(User { project: find_project(&nodes[0]).await?, nodes });
     }
     let world = Arc::new(World {
         seed: plan.seed,
         users,
-        kills: 0.into(),
+        faults: 0.into(),
+        paused: Default::default(),
         steps: Default::default(),
         host_calls: Default::default(),
         is_over: Default::default(),
@@ -122,7 +170,7 @@ async fn prepare(plan: &Plan, setups: &[Setup]) -> Result<(Arc<World>, JoinSet<R
         gateway.stop().await;
         hosts.spawn(tool_host::serve(world.clone(), gateway.address, token.clone()));
     }
-    Ok((world, hosts))
+    Ok((world, addresses, hosts))
 }
 
 async fn find_project(api: &Api) -> Result<PathBuf> {

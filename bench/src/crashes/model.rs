@@ -9,8 +9,9 @@ use jangate_harness::{Exchange, Provider};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+use super::nodes::Life;
 use super::script::{Call, Script, Tool, dice, up_to_millis};
-use super::world::{Progress, World};
+use super::world::World;
 
 /// The file in a project that shell calls append their tags to.
 pub(super) const SHELL_LOG: &str = "shell-calls";
@@ -39,13 +40,7 @@ async fn reply(world: Arc<World>, mut exchange: Exchange, body: Value, number: u
         .with_context(|| format!("a request has no question: {body}"))?;
     let step = messages[place..].iter().filter(|it| it["role"] == "assistant").count();
     let script = Script::new(world.seed, &tag);
-    world.steps.send_modify(|steps| {
-        let progress = steps.by_run.entry(tag.clone()).or_default();
-        if progress.steps <= step {
-            *progress = Progress { steps: step + 1, kills: world.kills() };
-            steps.total += 1;
-        }
-    });
+    world.note_request(&script, step, Life::of(&exchange).context("a request names no node")?);
 
     // The text names the request, so a viewer that keeps any of a cut reply differs from the thread.
     let mut dice = dice(world.seed, &format!("{tag} text {step}"));

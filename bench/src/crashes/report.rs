@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 
 use super::checks::CHECKS;
 use super::evidence::Evidence;
-use super::nodes::Fault;
+use super::faults::Fault;
 use super::script::{Call, Tool};
+use super::{SHORT, Trial};
 use crate::table_head;
 
 /// How many of each check's failures are printed.
@@ -46,6 +47,11 @@ const RARE_CASES: [Case; 2] = [
     }),
 ];
 
+const CLUSTER_CASES: [Case; 2] = [
+    ("Runs that a fault moved to another node", |run| run.progress.has_moved.into()),
+    ("Of those, while their node was paused", |run| run.progress.has_moved_in_pause.into()),
+];
+
 fn acted(run: &Evidence, tool: Tool) -> usize {
     run.script.calls().filter(|call| call.tool == tool && run.times_acted(call) > 0).count()
 }
@@ -56,16 +62,11 @@ fn answered(run: &Evidence, counts: fn(&Call) -> bool) -> usize {
 }
 
 /// An error unless every check holds, and the runs gave the checks enough to look at.
-pub(super) fn judge(
-    title: &str,
-    faults: &[Fault],
-    runs: &[Evidence],
-    is_short: bool,
-) -> Result<()> {
+pub(super) fn judge(title: &str, trial: &Trial, faults: &[Fault], runs: &[Evidence]) -> Result<()> {
     let mut gaps = Vec::new();
     table_head(title, &["What", "Count"]);
-    for (name, kind) in [("the gateway", Fault::KillGateway), ("a child", Fault::KillChild)] {
-        println!("| Kills of {name} | {} |", faults.iter().filter(|it| **it == kind).count());
+    for kind in trial.kinds {
+        println!("| {} | {} |", kind.name(), faults.iter().filter(|it| *it == kind).count());
     }
     let mut endings = BTreeMap::<_, usize>::new();
     for run in runs {
@@ -78,10 +79,14 @@ pub(super) fn judge(
     if endings.get(&("completed", "")).is_none_or(|count| count * 2 <= runs.len()) {
         gaps.push("Runs completed, which most should");
     }
-    for (place, (name, count)) in CASES.iter().chain(&RARE_CASES).enumerate() {
-        let count: usize = runs.iter().map(count).sum();
-        println!("| {name} | {count} |");
-        gaps.extend((count == 0 && (place < CASES.len() || !is_short)).then_some(name));
+    let of_cluster = if trial.postgres.is_some() { &CLUSTER_CASES[..] } else { &[] };
+    let groups = [(of_cluster, true), (&CASES, true), (&RARE_CASES, trial.faults >= SHORT)];
+    for (cases, are_needed) in groups {
+        for (name, count) in cases {
+            let count: usize = runs.iter().map(count).sum();
+            println!("| {name} | {count} |");
+            gaps.extend((count == 0 && are_needed).then_some(*name));
+        }
     }
 
     table_head("", &["Check", "Runs that break it"]);

@@ -109,6 +109,12 @@ impl Script {
         self.steps.iter().flatten()
     }
 
+    /// Whether it waits for its user between this step's request and the one before.
+    pub(super) fn can_park_before(&self, step: usize) -> bool {
+        let calls = step.checked_sub(1).and_then(|it| self.steps.get(it));
+        calls.into_iter().flatten().any(|call| self.asks || call.tool == Tool::Client)
+    }
+
     pub(super) fn user(&self) -> usize {
         self.tag.split('-').next().and_then(|it| it.parse().ok()).unwrap_or_default()
     }

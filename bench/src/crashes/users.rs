@@ -70,7 +70,7 @@ impl<'a> Run<'a> {
         self.is_admitted.send_replace(true);
     }
 
-    /// After a surprise the kills stop, and the open runs are played to their ends.
+    /// After a surprise the faults stop, and the open runs are played to their ends.
     fn note<T>(&self, outcome: Result<T>) {
         if let Err(error) = outcome {
             self.seen.borrow_mut().surprise.get_or_insert(format!("{error:#}"));
@@ -178,7 +178,7 @@ impl<'a> Run<'a> {
             let run = reply.expect(200, "reading it")?;
             if matches!(run["status"].as_str(), Some("completed" | "failed" | "cancelled")) {
                 let mut seen = self.seen.borrow_mut();
-                (seen.ended, seen.kills_at_end) = (run, self.world.kills());
+                (seen.ended, seen.faults_at_end) = (run, self.world.faults());
                 self.has_ended.send_replace(true);
                 return Ok(());
             }

@@ -10,6 +10,8 @@ use reqwest::RequestBuilder;
 use serde_json::Value;
 use tokio::sync::watch;
 
+use super::nodes::Life;
+use super::script::Script;
 use crate::api::Api;
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
@@ -18,11 +20,13 @@ pub(super) struct World {
     pub(super) seed: u64,
     pub(super) users: Vec<User>,
     /// Each is counted just before its signal is sent.
-    pub(super) kills: AtomicU32,
+    pub(super) faults: AtomicU32,
+    /// The gateways that are stopped now.
+    pub(super) paused: watch::Sender<Vec<Life>>,
     pub(super) steps: watch::Sender<Steps>,
     /// By each call's tag, the idempotency key of each time that the tool host was sent it.
     pub(super) host_calls: watch::Sender<HashMap<String, Vec<Value>>>,
-    /// Once true, nothing more is killed and no new thread begins.
+    /// Once true, no more faults are dealt and no new thread begins.
     pub(super) is_over: watch::Sender<bool>,
 }
 
@@ -36,8 +40,14 @@ pub(super) struct Steps {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Progress {
     pub(super) steps: usize,
-    /// How many kills there had been when the last of them was first asked for.
-    pub(super) kills: u32,
+    /// How many faults there had been when the last of them was first asked for.
+    pub(super) faults: u32,
+    /// Whose child asked for it last.
+    pub(super) asker: Option<Life>,
+    /// It went on at another node, at a point where it cannot have parked.
+    pub(super) has_moved: bool,
+    /// The node that it left was still paused then.
+    pub(super) has_moved_in_pause: bool,
 }
 
 impl World {
@@ -45,13 +55,40 @@ impl World {
         self.steps.borrow().by_run.get(tag).copied().unwrap_or_default()
     }
 
-    pub(super) fn kills(&self) -> u32 {
-        self.kills.load(Ordering::SeqCst)
+    pub(super) fn faults(&self) -> u32 {
+        self.faults.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn count_fault(&self) {
+        self.faults.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// Notes that the model is asked for a run's step, counting from 0.
+    pub(super) fn note_request(&self, script: &Script, step: usize, asker: Life) {
+        self.steps.send_modify(|steps| {
+            let progress = steps.by_run.entry(script.tag.clone()).or_default();
+            let is_new = progress.steps <= step;
+            // A child that was paused can ask for a step that its run has long since taken.
+            if progress.steps > step + 1 {
+                return;
+            }
+            if let Some(last) = progress.asker.replace(asker)
+                && last.node != asker.node
+                && !(is_new && script.can_park_before(step))
+            {
+                progress.has_moved = true;
+                progress.has_moved_in_pause |= self.paused.borrow().contains(&last);
+            }
+            if is_new {
+                (progress.steps, progress.faults) = (step + 1, self.faults());
+                steps.total += 1;
+            }
+        });
     }
 }
 
 pub(super) struct User {
-    /// A client for each node.
+    /// One or more clients for each node.
     pub(super) nodes: Vec<Api>,
     /// The folder that their built-in tools work in.
     pub(super) project: PathBuf,

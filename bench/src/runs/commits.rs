@@ -14,7 +14,7 @@ use crate::target::{Gateway, HIGH_LIMITS};
 use crate::{Plan, block_on, table_head, verdict};
 
 const STEPS: usize = 20;
-const ONLY_LS: &str = "
+pub(crate) const ONLY_LS: &str = "
     profiles.default.builtins = true
     profiles.default.subagents = false
     profiles.default.deny = ['shell', 'read', 'find', 'grep', 'write', 'edit']

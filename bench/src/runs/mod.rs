@@ -2,7 +2,7 @@
 
 pub(crate) mod commits;
 mod copies;
-mod model;
+pub(crate) mod model;
 pub(crate) mod parked;
 pub(crate) mod peers;
 pub(crate) mod turns;
@@ -18,16 +18,20 @@ use crate::bridges::figure;
 use crate::{block_on, median};
 
 /// Long enough for a run's child to be reaped, and a spare to take its place.
-const SETTLE: Duration = Duration::from_millis(100);
+pub(crate) const SETTLE: Duration = Duration::from_millis(100);
 
 /// One that no earlier call has given. It is a UUID, as LangGraph demands.
-fn new_thread_id() -> String {
+pub(crate) fn new_thread_id() -> String {
     static MADE: AtomicU64 = AtomicU64::new(0);
     format!("00000000-0000-4000-8000-{:012}", MADE.fetch_add(1, Ordering::Relaxed))
 }
 
 /// Keeps `at_once` of `work` going for about this long, and returns how many were done.
-fn keep_going(at_once: usize, time: Duration, work: impl AsyncFn() -> Result<()>) -> Result<f64> {
+pub(crate) fn keep_going(
+    at_once: usize,
+    time: Duration,
+    work: impl AsyncFn() -> Result<()>,
+) -> Result<f64> {
     let end = Instant::now() + time;
     let repeat = async |_| -> Result<f64> {
         let mut done = 0.0;
@@ -42,7 +46,7 @@ fn keep_going(at_once: usize, time: Duration, work: impl AsyncFn() -> Result<()>
 
 /// Measures each of `subjects` once a round. The order turns, since going first can help or hurt.
 /// Returns each subject's figures, by round.
-fn interleaved<S, T>(
+pub(crate) fn interleaved<S, T>(
     rounds: u32,
     subjects: &[S],
     mut measure: impl FnMut(&S) -> Result<T>,
@@ -57,14 +61,14 @@ fn interleaved<S, T>(
 }
 
 #[derive(Clone, Copy)]
-enum Goal {
+pub(crate) enum Goal {
     AtMost(f64),
     AtLeast(f64),
     None,
 }
 
 /// Prints the median of each, and of the rounds' own ratios. Returns whether that meets the goal.
-fn ratio_row(name: &str, base: &[f64], measured: &[f64], goal: Goal) -> bool {
+pub(crate) fn ratio_row(name: &str, base: &[f64], measured: &[f64], goal: Goal) -> bool {
     let ratio = median(measured.iter().zip(base).map(|(measured, base)| measured / base).collect());
     let (goal, is_met) = match goal {
         Goal::AtMost(most) => (format!("≤ {most}"), ratio <= most),
@@ -78,6 +82,6 @@ fn ratio_row(name: &str, base: &[f64], measured: &[f64], goal: Goal) -> bool {
 }
 
 /// One figure of each round.
-fn column<const N: usize>(rounds: &[[f64; N]], index: usize) -> Vec<f64> {
+pub(crate) fn column<const N: usize>(rounds: &[[f64; N]], index: usize) -> Vec<f64> {
     rounds.iter().map(|round| round[index]).collect()
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::block_on;
 
 /// It serves until the benchmark ends.
-pub(super) struct Model(pub(super) SocketAddr);
+pub(crate) struct Model(pub(super) SocketAddr);
 
 /// The answer to `tokens COUNT`.
 pub(super) fn tokens(count: usize) -> impl Iterator<Item = String> {
@@ -17,7 +17,7 @@ pub(super) fn tokens(count: usize) -> impl Iterator<Item = String> {
 
 impl Model {
     /// A question is `tokens COUNT`, or `TOOL COUNT` for that many calls, one after another.
-    pub(super) fn start() -> Self {
+    pub(crate) fn start() -> Self {
         block_on(async {
             let mut provider = Provider::start().await;
             let model = Self(provider.address);
@@ -33,7 +33,7 @@ impl Model {
         })
     }
 
-    pub(super) fn config(&self) -> String {
+    pub(crate) fn config(&self) -> String {
         format!("providers.p.base_url = 'http://{}'\nprofiles.default.model = 'p/m'\n", self.0)
     }
 }

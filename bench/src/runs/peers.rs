@@ -57,9 +57,11 @@ pub(crate) fn prepare() -> Result<()> {
     ensure!(env::var_os(IS_INSIDE).is_none(), "a new network namespace has more than loopback");
     let mut command = Command::new("unshare");
     if !rustix::process::geteuid().is_root() {
-        command.arg("--map-root-user");
+        // Postgres refuses to run as root, so only the right to bring loopback up is taken.
+        command.args(["--map-current-user", "--keep-caps"]);
     }
-    command.args(["--net", "sh", "-c", r#"ip link set lo up && exec "$0" "$@""#]);
+    let script = r#"ip link set lo up && exec setpriv --inh-caps=-all "$0" "$@""#;
+    command.args(["--net", "sh", "-c", script]);
     command.arg(env::current_exe()?).args(env::args_os().skip(1)).env(IS_INSIDE, "1");
     Err(command.exec()).context("cannot run unshare")
 }

@@ -15,11 +15,11 @@ use crate::process::tree_cpu_seconds;
 use crate::target::{Gateway, HIGH_LIMITS};
 use crate::{Plan, block_on, median, medians, milliseconds_since, table_head, verdict};
 
-const AT_ONCE: usize = 8;
-const SHORT: usize = 20;
+pub(crate) const AT_ONCE: usize = 8;
+pub(crate) const SHORT: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Server {
+pub(crate) enum Server {
     Jangate,
     Baseline,
     LangGraph,
@@ -28,7 +28,7 @@ pub(super) enum Server {
 
 impl Server {
     /// Takes a turn on a new thread, and checks its text. Returns the ms to its first token.
-    pub(super) async fn take_turn(self, api: &Api, tokens: usize) -> Result<f64> {
+    pub(crate) async fn take_turn(self, api: &Api, tokens: usize) -> Result<f64> {
         let (question, thread) = (format!("tokens {tokens}"), new_thread_id());
         let messages = json!([{"role": "user", "content": question}]);
         let (route, body, text_pointer) = match self {
