@@ -71,7 +71,7 @@ mod runs {
     mod basics;
     mod cancelling;
     mod commands;
-    mod common;
+    pub mod common;
     mod drain;
     mod events;
     mod full_disk;
@@ -95,9 +95,24 @@ mod runs {
 }
 
 mod cluster {
+    mod admin;
+    mod any_node;
+    mod clocks;
+    mod common;
+    mod connecting;
     mod failures;
     mod forwarding;
     mod limits;
+    mod lost_replies;
+    mod migration;
+    mod moving;
+    mod outages;
+    mod pooler;
+    mod proxy;
+    mod rollout;
+    mod schedules;
+    mod takeover;
+    mod tls;
     mod tool_hosts;
 }
 

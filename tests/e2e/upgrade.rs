@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use rustix::process::Signal;
 
+use crate::runs::common::files;
 use crate::support::*;
 
 const RELEASE: &str = "tests/formats/release-210534b";
@@ -23,26 +24,11 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap()
 }
 
-fn files(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    let beneath = |entry: fs::DirEntry| match entry.file_type().unwrap().is_dir() {
-        true => files(&entry.path()),
-        false => vec![entry.path()],
-    };
-    entries.flat_map(beneath).collect()
-}
-
 /// A gateway on the release's config, and on those of its files that `is_restored`.
 async fn restore(provider: &Provider, is_restored: impl Fn(&Path) -> bool) -> Gateway {
     let release = in_repository(RELEASE);
     let setup = Setup::new().config(&fs::read_to_string(release.join("jangate.toml")).unwrap());
-    let (from, to) = (release.join("data"), setup.home.path().join(".local/share/jangate"));
-    for file in files(&from).into_iter().filter(|file| is_restored(file)) {
-        let copy = to.join(file.strip_prefix(&from).unwrap());
-        fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        fs::copy(file, copy).unwrap();
-    }
-    let setup = setup.set("server.data_dir", to.to_str().unwrap()).with_admin();
+    let setup = restore_data(&release.join("data"), setup, is_restored).with_admin();
     setup.set("providers.p.base_url", &provider.base_url).start().await
 }
 

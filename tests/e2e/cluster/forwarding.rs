@@ -11,7 +11,7 @@ async fn forwarded_lease(home: &Gateway, other: &Gateway) -> HttpLease {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_turn_is_resumed_through_each_other_node_with_nothing_lost() {
     let mut provider = Provider::start().await;
     let cluster = Cluster::start(|| Setup::new().provider(&provider)).await;
@@ -42,7 +42,7 @@ async fn a_turn_is_resumed_through_each_other_node_with_nothing_lost() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn an_http_lease_works_through_round_robin() {
     let cluster = Cluster::start(Setup::new).await;
     let token = &cluster.nodes[0].token;
@@ -67,18 +67,10 @@ async fn an_http_lease_works_through_round_robin() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
-async fn a_chat_is_answered_resumed_and_stopped_on_any_node_with_or_without_valkey() {
-    chat_across_nodes(true).await;
-    chat_across_nodes(false).await;
-}
-
-async fn chat_across_nodes(has_valkey: bool) {
+#[ignore = "needs Postgres and nginx"]
+async fn a_chat_is_answered_resumed_and_stopped_on_any_node() {
     let mut provider = Provider::start().await;
-    let mut cluster = Cluster::start(|| Setup::new().provider(&provider)).await;
-    if !has_valkey {
-        cluster.kill_valkey().await;
-    }
+    let cluster = Cluster::start(|| Setup::new().provider(&provider)).await;
     let token = &cluster.nodes[0].token;
     let ask = |node: usize, method: Method, route: &str, body: Value| {
         let url = cluster.nodes[node].url(&format!("/v1/ai-sdk/chat{route}"));
@@ -102,7 +94,8 @@ async fn chat_across_nodes(has_valkey: bool) {
     while !String::from_utf8_lossy(&soon("text", second.chunk()).await.unwrap().unwrap())
         .contains("so far")
     {}
-    assert!(!cluster.nodes[1].log().contains("lease started"));
+    let leases = cluster.nodes.iter().map(|node| node.log().matches("lease started").count());
+    assert_eq!(leases.collect::<Vec<_>>(), [1, 0, 0]);
 
     let replay = ask(2, Method::GET, "/c/stream", Value::Null).await;
     assert_eq!(ask(1, Method::POST, "/c/stop", Value::Null).await.status(), 204);
@@ -121,7 +114,7 @@ async fn chat_across_nodes(has_valkey: bool) {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_keyed_run_runs_once_wherever_it_is_repeated() {
     let mut cluster = Cluster::start(Setup::new).await;
     let run = |node: &Gateway, key: &str, input: &str| {
@@ -138,14 +131,17 @@ async fn a_keyed_run_runs_once_wherever_it_is_repeated() {
     assert!(results.iter().all(|result| *result == results[0]), "{results:?}");
 
     assert_eq!(run(&cluster.nodes[0], "refused", " ").await.0, 400);
-    assert_eq!(run(&cluster.nodes[0], "ran", "once").await.0, 200);
+    let ran = run(&cluster.nodes[0], "ran", "once").await;
+    assert_eq!(ran.0, 200);
     cluster.replace(0).await;
     assert_eq!(run(&cluster.nodes[1], "refused", "now").await.0, 200);
-    assert_eq!(run(&cluster.nodes[1], "ran", "once").await.0, 410);
+    assert_eq!(run(&cluster.nodes[1], "ran", "once").await, ran);
+    assert_eq!(run(&cluster.nodes[2], "ran", "another").await.0, 422);
+    assert_eq!(cluster.nodes[2].runs().ids("").await.len(), 3);
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_revocation_closes_a_forwarded_socket_and_event_stream() {
     let cluster = Cluster::start(Setup::new).await;
     let [a, b, c] = &cluster.nodes[..] else { unreachable!() };
@@ -160,7 +156,7 @@ async fn a_revocation_closes_a_forwarded_socket_and_event_stream() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_forwarded_event_stream_does_not_hold_up_a_drain() {
     let mut cluster = Cluster::start(|| Setup::new().set("server.drain_timeout", "10m")).await;
     let mut events = forwarded_lease(&cluster.nodes[0], &cluster.nodes[1]).await.events(None).await;
@@ -169,31 +165,37 @@ async fn a_forwarded_event_stream_does_not_hold_up_a_drain() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn only_nodes_with_the_secret_are_spoken_to_or_listened_to() {
     let cluster = Cluster::start(Setup::new).await;
     let node = &cluster.nodes[0];
-    for route in ["/v1/cluster/hello", "/v1/cluster/tools"] {
+    let run = node.runs().start(json!({"input": "private"})).await;
+    let feed = format!("/v1/cluster/runs/{}", run.id);
+    for (method, route) in [
+        (Method::GET, "/v1/cluster/hello"),
+        (Method::GET, "/v1/cluster/tools"),
+        (Method::GET, &feed),
+        (Method::POST, "/v1/cluster/news"),
+    ] {
         let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
         let request = http()
-            .get(node.url(route))
+            .request(method, node.url(route))
             .bearer_auth(&node.token)
             .header("jangate-node", format!("{now}-a.00"));
         assert_eq!(HttpLease::outcome(request).await.0, 401);
     }
 
-    // Not a lease's id, nor a header, nor even a record in Valkey can send a request to this listener.
+    // Not a lease's id, nor a header, nor even a row in Postgres can send a request to this listener.
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let bait = listener.local_addr().unwrap().to_string();
-    let real = cluster.valkey(&["HVALS", "jangate:v1:nodes"]).await;
-    let mut record: Value =
-        serde_json::from_str(real.lines().next().unwrap().split_once(' ').unwrap().1).unwrap();
-    (record["id"], record["address"]) = (json!("000000000000"), json!(bait));
-    cluster
-        .valkey(&["HSET", "jangate:v1:nodes", "000000000000", &format!("99999999999999 {record}")])
-        .await;
-    // A node that joins later reads that record, and then so do the others.
+    let forge = format!(
+        "CREATE TEMPORARY TABLE forged AS SELECT * FROM nodes LIMIT 1;
+         UPDATE forged SET id = '000000000000', address = '{bait}', alive_until = alive_until * 2;
+         INSERT INTO nodes SELECT * FROM forged"
+    );
+    cluster.postgres.sql(&forge).await;
+    // A node that joins later reads that row, and then so do the others.
     let late = cluster.join(Setup::new(), free_address()).start().await;
     until_it_says("the new node", async || node.gauge("cluster_nodes").await == 4).await;
     for (node, id) in [(node, "000000000000-x"), (&late, "000000000000-x"), (node, &bait)] {
@@ -206,14 +208,14 @@ async fn only_nodes_with_the_secret_are_spoken_to_or_listened_to() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_stranger_at_a_nodes_address_gets_no_token() {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let mut cluster = Cluster::start(Setup::new).await;
     let mut gone = cluster.nodes.remove(0);
     let lease = HttpLease::create(&gone.url(""), &gone.token).await;
-    // With Valkey away, the others go on believing in the node.
-    cluster.kill_valkey().await;
+    // With Postgres away, the others go on believing in the node.
+    cluster.stop_postgres().await;
     process::signal(gone.pid, rustix::process::Signal::KILL);
     gone.exited().await;
     let stranger = tokio::net::TcpListener::bind(gone.address).await.unwrap();
@@ -232,30 +234,4 @@ async fn a_stranger_at_a_nodes_address_gets_no_token() {
     );
     assert_eq!(status, 503);
     assert!(heard.contains("/v1/cluster/hello") && !heard.contains(&gone.token), "{heard}");
-}
-
-#[tokio::test]
-async fn a_cluster_that_is_half_set_up_is_refused_by_name() {
-    let url = ("cluster.url", "redis://:hunter2@127.0.0.1:1");
-    let advertise = ("cluster.advertise", "http://127.0.0.1:1/");
-    for (settings, words) in [
-        (&[advertise][..], "cluster.url"),
-        (&[url], "cluster.advertise"),
-        (&[url, advertise], "cluster.secret_file"),
-        (&[url, advertise, ("cluster.secret_file", "jangate.toml")], "at least 32 bytes"),
-        (
-            &[
-                ("cluster.url", "hunter2@valkey"),
-                advertise,
-                ("cluster.secret_file", "jangate.toml"),
-            ],
-            "redis://",
-        ),
-    ] {
-        let setup = settings
-            .iter()
-            .fold(Setup::new().config("# short"), |setup, (key, value)| setup.set(key, value));
-        let (code, _, stderr) = outcome(&mut setup.command()).await;
-        assert!(code != 0 && stderr.contains(words) && !stderr.contains("hunter2"), "{stderr}");
-    }
 }

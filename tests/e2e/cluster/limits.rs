@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use crate::support::*;
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn leases_and_sessions_are_counted_over_all_nodes() {
     let setup =
         || Setup::new().set("limits.leases_per_user", "2").set("limits.sessions_per_user", "2");
@@ -30,7 +30,7 @@ async fn leases_and_sessions_are_counted_over_all_nodes() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_budget_spent_on_one_node_is_spent_on_all() {
     let mut provider = Provider::start().await;
     let cluster =
@@ -47,7 +47,7 @@ async fn a_budget_spent_on_one_node_is_spent_on_all() {
     torrent.token(&"word ".repeat(4000));
     assert_has(json!(spender.finish_turn().await), "tokens_per_day");
 
-    // The turn that was running elsewhere is stopped too, with no question asked of Valkey.
+    // The turn that was running elsewhere is stopped too.
     let keep_talking = until_it_says("the interrupt", async || {
         trickle.token("a");
         false
@@ -64,7 +64,7 @@ async fn a_budget_spent_on_one_node_is_spent_on_all() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_revocation_reaches_every_node_and_those_that_join_later() {
     let cluster = Cluster::start(Setup::new).await;
     let [a, b, c] = &cluster.nodes[..] else { unreachable!() };
@@ -86,7 +86,7 @@ async fn a_revocation_reaches_every_node_and_those_that_join_later() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_revoked_subjects_forwarded_stream_and_socket_close_with_4401() {
     let cluster = Cluster::start(|| Setup::new().set("auth.timeout", "10m")).await;
     let [a, b, c] = &cluster.nodes[..] else { unreachable!() };

@@ -11,7 +11,7 @@ async fn offered(cluster: &Cluster, replicas: u64) {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_host_serves_all_nodes_within_its_limit_and_drains_them_all() {
     let cluster = Cluster::start(Setup::with_crm).await;
     let mut host = cluster.nodes[0].host(json!({"maxConcurrent": 1})).await;
@@ -41,7 +41,7 @@ async fn a_host_serves_all_nodes_within_its_limit_and_drains_them_all() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn each_side_learns_when_the_other_is_lost() {
     let mut cluster = Cluster::start(Setup::with_crm).await;
     let mut host = cluster.nodes[0].host(json!({})).await;
@@ -63,7 +63,7 @@ async fn each_side_learns_when_the_other_is_lost() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn calls_wait_for_a_host_whose_node_is_replaced() {
     let mut cluster = Cluster::start(Setup::with_crm).await;
     let mut host = cluster.nodes[0].host(json!({})).await;
@@ -76,7 +76,7 @@ async fn calls_wait_for_a_host_whose_node_is_replaced() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_replica_that_is_full_with_other_nodes_calls_is_passed_over() {
     let cluster = Cluster::start(Setup::with_crm).await;
     let mut first = cluster.nodes[0].host(json!({"maxConcurrent": 1})).await;
@@ -91,7 +91,7 @@ async fn a_replica_that_is_full_with_other_nodes_calls_is_passed_over() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_host_whose_node_stops_takes_calls_until_it_holds_none() {
     let cluster = Cluster::start(Setup::with_crm).await;
     let mut host = cluster.nodes[0].host(json!({})).await;

@@ -100,8 +100,9 @@ async fn prometheus_scrapes_them_and_has_data_for_every_panel_and_alert() {
         targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "1m"));
     let words = include_str!("../../../deploy/prometheus/alerts.yml")
         .split(|c: char| !c.is_alphanumeric() && c != '_');
-    // A lone node has no Valkey. The cluster's tests wait on that gauge.
-    let metrics = words.filter(|word| word.starts_with("jangate_") && *word != "jangate_valkey_up");
+    // A lone node on SQLite has no Postgres. The cluster's tests wait on that gauge.
+    let metrics =
+        words.filter(|word| word.starts_with("jangate_") && *word != "jangate_postgres_up");
     for query in panels.chain(metrics.map(String::from)) {
         assert!(first_value(&query).await.is_some(), "no data for {query}");
     }

@@ -272,7 +272,7 @@ async fn a_bad_file_changes_nothing_and_says_where_it_is_wrong() {
             ":6: auth.issuers[0].secret_file: cannot read",
         ),
         (
-            "[cluster]\nurl = 'redis://127.0.0.1:1'\nadvertise = 'n:1'\nsecret_file = 'absent'",
+            "[cluster]\nadvertise = 'n:1'\n\nsecret_file = 'absent'\n[store]\nurl = 'postgres://u@n/db'",
             ":6: cluster.secret_file: cannot read",
         ),
         (
@@ -643,7 +643,7 @@ async fn a_reload_during_a_drain_is_refused_and_does_not_cut_it_short() {
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn a_node_reloads_alone_and_keeps_the_cluster_secret_that_it_started_with() {
     let cluster = Cluster::start(Setup::new).await;
     let [node, other, _] = &cluster.nodes[..] else { unreachable!() };

@@ -354,13 +354,3 @@ async fn it_follows_its_owner_to_the_name_that_same_as_gives() {
     assert_eq!(run.result().await, "hello");
     assert_eq!(gateway.request("DELETE", &route, &as_new, Value::Null).await.0, 204);
 }
-
-#[tokio::test]
-#[ignore = "needs valkey-server"]
-async fn a_cluster_has_none() {
-    let cluster = Cluster::start(|| Setup::new().config(ALLOWED)).await;
-    let node = &cluster.nodes[0];
-    let (status, answer) =
-        post(node, &node.token, json!({"cron": "@daily", "run": {"input": "x"}})).await;
-    assert_eq!((status, &answer["kind"]), (501, &json!("unsupported")));
-}

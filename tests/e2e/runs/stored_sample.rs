@@ -15,17 +15,23 @@ fn assert_each_includes(now: &Value, then: &Value) {
 
 #[tokio::test]
 async fn a_version_2_store_opens_whole_and_its_open_runs_complete() {
+    assert_opens_whole(Setup::new()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_version_2_store_moves_to_postgres_whole_and_its_open_runs_complete() {
+    let postgres = Postgres::start().await;
+    assert_opens_whole(Setup::new().set("store.url", &postgres.url())).await;
+    assert_eq!(postgres.sql("SELECT count(*) FROM runs WHERE status = 'completed'").await, "3");
+}
+
+async fn assert_opens_whole(setup: Setup) {
     let sample = in_repository("tests/formats/runs-v2");
     let read = |name: &str| fs::read_to_string(sample.join(name)).unwrap();
     let answers: Value = serde_json::from_str(&read("answers.json")).unwrap();
-    let setup = Setup::new().config(&read("jangate.toml"));
-    let (from, to) = (sample.join("data"), setup.home.path().join(".local/share/jangate"));
-    for file in files(&from) {
-        let copy = to.join(file.strip_prefix(&from).unwrap());
-        fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        fs::copy(file, copy).unwrap();
-    }
-    let gateway = setup.set("server.data_dir", to.to_str().unwrap()).start().await;
+    let setup = restore_data(&sample.join("data"), setup.config(&read("jangate.toml")), |_| true);
+    let gateway = setup.start().await;
     let runs = gateway.runs();
     let [ended, parked, queued] =
         ["ended", "parked", "queued"].map(|name| runs.run(answers["runs"][name].as_str().unwrap()));

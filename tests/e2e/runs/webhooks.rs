@@ -2,85 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use aws_lc_rs::hmac;
-use axum::http::{HeaderMap, StatusCode, Uri};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use tokio::sync::{mpsc, oneshot};
 
+use crate::support::receiver::*;
 use crate::support::*;
 
-const KEY: &[u8] = b"a key of twenty-four bytes or more";
 const NEW_KEY: &[u8] = b"another key, which is just as long";
 const HOUR_MICROS: u64 = 3_600_000_000;
-
-fn secret(key: &[u8]) -> String {
-    format!("whsec_{}", STANDARD.encode(key))
-}
-
-/// Hands each request to the test.
-struct Receiver {
-    address: SocketAddr,
-    posts: mpsc::UnboundedReceiver<Post>,
-}
-
-/// It gets no response until the test gives one.
-struct Post {
-    uri: Uri,
-    headers: HeaderMap,
-    body: String,
-    status: oneshot::Sender<u16>,
-}
-
-impl Receiver {
-    async fn start() -> Self {
-        let (sender, posts) = mpsc::unbounded_channel();
-        let take = async move |uri: Uri, headers: HeaderMap, body: String| {
-            let (status, given) = oneshot::channel();
-            let _ = sender.send(Post { uri, headers, body, status });
-            let Ok(status) = given.await else { return std::future::pending().await };
-            (StatusCode::from_u16(status).unwrap(), [("location", "/elsewhere")], "its own words")
-        };
-        Self { address: serve(axum::Router::new().fallback(take)).await, posts }
-    }
-
-    fn table(&self) -> String {
-        format!("[[webhooks]]\nurl = 'http://{}/hook'\nsecret_file = 'hook'\n", self.address)
-    }
-
-    async fn next(&mut self) -> Post {
-        soon("a webhook", self.posts.recv()).await.unwrap()
-    }
-
-    /// Takes the next event.
-    async fn accept(&mut self) -> Value {
-        let post = self.next().await;
-        assert!(post.is_signed_with(KEY));
-        post.answer(204)
-    }
-}
-
-impl Post {
-    fn header(&self, name: &str) -> String {
-        self.headers[name].to_str().unwrap().into()
-    }
-
-    fn is_signed_with(&self, key: &[u8]) -> bool {
-        let (id, time) = (self.header("webhook-id"), self.header("webhook-timestamp"));
-        let key = hmac::Key::new(hmac::HMAC_SHA256, key);
-        let tag = hmac::sign(&key, format!("{id}.{time}.{}", self.body).as_bytes());
-        let expected = format!("v1,{}", STANDARD.encode(tag));
-        self.header("webhook-signature").split(' ').any(|it| it == expected)
-    }
-
-    fn answer(self, status: u16) -> Value {
-        let _ = self.status.send(status);
-        serde_json::from_str(&self.body).unwrap()
-    }
-}
 
 fn setup(tables: &str) -> Setup {
     let setup = Setup::new().with_admin().config(tables);

@@ -1,6 +1,9 @@
 //! What the end-to-end tests import: the harness, and assertions of their own.
 
 mod issuer;
+pub mod receiver;
+
+use std::path::Path;
 
 use base64::Engine;
 pub use issuer::{Issuer, SigningKey};
@@ -56,6 +59,17 @@ pub fn conforms(document: &Value, part: &Value, value: &Value) -> bool {
 /// An error's code and `data.kind`.
 pub fn kind(error: &Value) -> (i64, &str) {
     (error["code"].as_i64().unwrap(), error["data"]["kind"].as_str().unwrap_or_default())
+}
+
+/// Copies a stored sample's files, or those that `is_wanted`, into a setup's data folder.
+pub fn restore_data(from: &Path, setup: Setup, is_wanted: impl Fn(&Path) -> bool) -> Setup {
+    let to = setup.home.path().join(".local/share/jangate");
+    for file in crate::runs::common::files(from).into_iter().filter(|file| is_wanted(file)) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        std::fs::copy(file, copy).unwrap();
+    }
+    setup.set("server.data_dir", to.to_str().unwrap())
 }
 
 /// Runs SQL on a stopped gateway's store, to make time pass there. Returns how many rows it changed.

@@ -351,7 +351,7 @@ async fn it_works_with_local_tokens_off_and_after_a_restart_and_shows_no_claims(
 }
 
 #[tokio::test]
-#[ignore = "needs valkey-server and nginx"]
+#[ignore = "needs Postgres and nginx"]
 async fn one_nodes_token_works_and_is_revoked_on_all() {
     let cluster = Cluster::start(|| Setup::with_crm().config(ON)).await;
     let [a, b, c] = &cluster.nodes[..] else { unreachable!() };

@@ -26,6 +26,8 @@ pub struct Cluster {
     pub postgres: Postgres,
     /// The `store.url` of nodes that join from now on.
     pub store_url: String,
+    /// Their `cluster.heartbeat`.
+    pub heartbeat: &'static str,
     /// The volume that the nodes share.
     pub folder: TempDir,
     addresses: [SocketAddr; 3],
@@ -47,7 +49,16 @@ impl Cluster {
         let (_nginx, front) = nginx(folder.path(), &addresses, "").await;
         let postgres = Postgres::start().await;
         let (url, store_url) = (format!("http://{front}"), postgres.url());
-        Self { nodes: Vec::new(), url, postgres, store_url, folder, addresses, _nginx }
+        Self {
+            nodes: Vec::new(),
+            url,
+            postgres,
+            store_url,
+            heartbeat: "500ms",
+            folder,
+            addresses,
+            _nginx,
+        }
     }
 
     /// Starts nodes until there are `count`, which is at most three, and waits until they have met.
@@ -68,7 +79,7 @@ impl Cluster {
             .node(address, &self.store_url, &shared.join("secret"))
             .with_admin()
             .set("server.users_dir", shared.join("users").to_str().unwrap())
-            .set("cluster.heartbeat", "500ms")
+            .set("cluster.heartbeat", self.heartbeat)
     }
 
     /// Waits until every node reaches Postgres and knows every other.
