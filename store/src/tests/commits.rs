@@ -81,7 +81,7 @@ async fn a_commit_that_is_sent_again_is_stored_once() {
 
 #[tokio::test]
 async fn a_withdrawn_request_cannot_be_answered_or_asked_again() {
-    let store = super::sqlite().await;
+    let store = store().await;
     store.begin(queued("a"), &["x", "y"], Next::GoOn).await;
     let withdrawn = vec!["x".into(), "z".into()];
     store.keep(Commit { asked: asked(&["z"]), withdrawn, ..commit("a", 0, Next::GoOn) }).await;
@@ -182,7 +182,7 @@ async fn a_commit_over_the_cap_is_stored_and_deletes_other_ended_runs_first() {
 
 #[tokio::test]
 async fn a_commit_does_not_write_large_texts_again() {
-    let store = store().await;
+    let store = super::sqlite().await;
     store.admit(at_once("a")).await;
     let begun =
         Some(Begun { thread_id: None, setup: "x".repeat(1 << 20), history: "x".repeat(1 << 20) });

@@ -317,7 +317,7 @@ proptest! {
 
     #[test]
     fn the_store_does_what_the_model_does(steps in proptest::collection::vec(step(), 0..120)) {
-        tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(async {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
             let (store, mut model) = (store().await, Model::default());
             model.create(&store, 0, 0, 0).await;
             for step in steps {
