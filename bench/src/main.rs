@@ -77,7 +77,7 @@ struct Args {
     /// Run only these
     #[arg(long, value_delimiter = ',', value_parser = BENCHMARKS.map(|(name, _)| name))]
     only: Vec<String>,
-    /// Of `bridges`, `bodies` and `--baseline`, run only the workloads or routes whose names hold this
+    /// Of `bridges`, `bodies`, `cluster` and `--baseline`, run only the workloads or routes whose names hold this
     #[arg(long, default_value = "")]
     workload: String,
     /// In `turns`, leave out LangGraph and LiteLLM

@@ -7,6 +7,7 @@ use anyhow::Result;
 use jangate_harness::Postgres;
 
 use super::Backing;
+use crate::target::Gateway;
 use crate::{block_on, process};
 
 /// `BEGIN`, `COMMIT` and savepoints count. The benchmark's own queries name `pg_stat` or `_wal_`.
@@ -16,8 +17,10 @@ const LOG_END: &str = "SELECT pg_current_wal_flush_lsn()";
 
 pub(super) struct Work {
     pub(super) statements: f64,
-    /// Of transactions that wrote. Each waits for a sync, which it can share with others.
+    /// Of transactions that wrote.
     pub(super) commits: f64,
+    /// Those that waited for a sync. Postgres does not tell them apart, so the nodes count them.
+    pub(super) synced_commits: f64,
     pub(super) cpu_seconds: f64,
     /// The time over which the statements were counted.
     pub(super) time: Duration,
@@ -47,14 +50,21 @@ impl Backing {
         Ok(backing)
     }
 
-    pub(super) fn work_during<T>(&self, load: impl FnOnce() -> Result<T>) -> Result<(Work, T)> {
+    pub(super) fn work_during<T>(
+        &self,
+        nodes: &[Gateway],
+        load: impl FnOnce() -> Result<T>,
+    ) -> Result<(Work, T)> {
         let sql = |sql: &str| block_on(self.postgres.sql(sql));
+        let synced = || nodes.iter().map(|it| it.metric("store_commits_total")).sum::<f64>();
+        let synced_before = synced();
         let (log_start, before) = (sql(LOG_END), sql(STATEMENTS).parse::<f64>()?);
         let (started, cpu_before) = (Instant::now(), cpu_seconds(&self.postgres));
         let outcome = load()?;
         let rise = |(pid, now): (u32, f64)| (now - cpu_before.get(&pid).unwrap_or(&0.0)).max(0.0);
         let cpu_seconds = cpu_seconds(&self.postgres).into_iter().map(rise).sum();
         let (statements, time) = (sql(STATEMENTS).parse::<f64>()? - before, started.elapsed());
+        let synced_commits = synced() - synced_before;
         let commits = match sql(LOG_END) {
             log_end if log_end == log_start => 0.0,
             log_end => sql(&format!(
@@ -63,6 +73,6 @@ impl Backing {
             ))
             .parse()?,
         };
-        Ok((Work { statements, commits, cpu_seconds, time }, outcome))
+        Ok((Work { statements, commits, synced_commits, cpu_seconds, time }, outcome))
     }
 }

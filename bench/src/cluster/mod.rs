@@ -8,18 +8,24 @@ mod turns;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use jangate_harness::{Postgres, Setup, free_address};
 use tempfile::TempDir;
 
 use crate::process::wait_until;
 use crate::target::{Gateway, isolated};
-use crate::{Plan, block_on, verdict};
+use crate::{Benchmark, Plan, block_on, verdict};
 
 /// So slow that it adds nothing to what is measured.
 pub(crate) const SLOW_HEARTBEAT: Duration = Duration::from_mins(10);
 /// A node is removed once it has missed this many.
 pub(crate) const MISSED_HEARTBEATS: u32 = 5;
+const PARTS: [(&str, Benchmark); 4] = [
+    ("flood", flood::compare),
+    ("statements", turns::compare_costs),
+    ("turns", turns::compare_rates),
+    ("takeover", takeover::measure),
+];
 
 /// Makes `setup` a node. The cluster's secret and its users' volume go in the folder `shared`.
 pub(crate) fn join(
@@ -74,7 +80,9 @@ pub(crate) fn can_use_postgres(plan: &Plan) -> Result<bool> {
 }
 
 pub(crate) fn compare(plan: &Plan) -> Result<bool> {
-    let parts = [flood::compare, turns::compare_costs, turns::compare_rates, takeover::measure];
-    let are_met = parts.into_iter().map(|part| part(plan)).collect::<Result<Vec<_>>>()?;
+    let chosen = PARTS.iter().filter(|(name, _)| name.contains(&plan.workload));
+    let are_met =
+        chosen.map(|(name, part)| part(plan).context(*name)).collect::<Result<Vec<_>>>()?;
+    ensure!(!are_met.is_empty(), "no part's name holds `{}`", plan.workload);
     Ok(verdict("each row", !are_met.contains(&false)))
 }

@@ -18,15 +18,16 @@ use crate::{Plan, block_on, medians, table_head};
 /// Between turns, so that they share no transaction.
 const PAUSE: Duration = Duration::from_millis(30);
 const IDLE_HEARTBEAT: Duration = Duration::from_millis(200);
-const COSTS: [&str; 3] = ["Statements", "Synced commits", "CPU, ms"];
+const COSTS: [&str; 4] = ["Statements", "Commits that wrote", "Of those, synced", "CPU, ms"];
 
 fn setup(plan: &Plan, model: &Model) -> Setup {
     Gateway::setup_for_runs(plan, &(model.config() + HIGH_LIMITS))
 }
 
 /// As in [`COSTS`].
-fn costs_of_each(work: &Work, count: f64) -> [f64; 3] {
-    [work.statements, work.commits, work.cpu_seconds * 1e3].map(|total| total / count)
+fn costs_of_each(work: &Work, count: f64) -> [f64; 4] {
+    [work.statements, work.commits, work.synced_commits, work.cpu_seconds * 1e3]
+        .map(|total| total / count)
 }
 
 struct Cluster {
@@ -42,7 +43,7 @@ impl Cluster {
     }
 
     /// The turns go to each node in turn, and their user keeps a lease on one.
-    fn costs_of_turn(&self, plan: &Plan, tokens: usize) -> Result<[f64; 3]> {
+    fn costs_of_turn(&self, plan: &Plan, tokens: usize) -> Result<[f64; 4]> {
         let mut lease = self.nodes[0].connect()?;
         lease.start_session()?;
         let apis = self.nodes.iter().map(Gateway::api).collect::<Result<Vec<_>>>()?;
@@ -57,15 +58,15 @@ impl Cluster {
         // The first turns open connections, and load the user's account.
         take_turns(apis.len(), 1)?;
         let turns = plan.size(24, 2);
-        let (work, ()) = self.backing.work_during(|| take_turns(turns, tokens))?;
+        let (work, ()) = self.backing.work_during(&self.nodes, || take_turns(turns, tokens))?;
         ensure!(work.statements > 0.0 && work.commits > 0.0, "Postgres has counted no work");
         Ok(costs_of_each(&work, turns as f64))
     }
 
-    fn costs_of_heartbeat(&self, plan: &Plan) -> Result<[f64; 3]> {
+    fn costs_of_heartbeat(&self, plan: &Plan) -> Result<[f64; 4]> {
         // What follows a node's start is not counted.
         sleep(IDLE_HEARTBEAT * plan.size(8, 1));
-        let (work, ()) = self.backing.work_during(|| {
+        let (work, ()) = self.backing.work_during(&self.nodes, || {
             sleep(IDLE_HEARTBEAT * plan.size(25, 2));
             Ok(())
         })?;
@@ -74,7 +75,7 @@ impl Cluster {
     }
 }
 
-fn print_costs(name: &str, costs: [f64; 3]) {
+fn print_costs(name: &str, costs: [f64; 4]) {
     println!("| {name} | {} |", costs.map(figure).join(" | "));
 }
 
@@ -129,7 +130,8 @@ pub(super) fn compare_rates(plan: &Plan) -> Result<bool> {
         keep_busy(node, time / 3)?;
     }
     let rates = interleaved(plan.runs, &nodes, |node| Ok(keep_busy(node, time)?.1))?;
-    let (work, (turns, _)) = cluster.backing.work_during(|| keep_busy(&cluster.nodes[0], time))?;
+    let (work, (turns, _)) =
+        cluster.backing.work_during(&cluster.nodes, || keep_busy(&cluster.nodes[0], time))?;
 
     let title = format!("\nOne node, with {AT_ONCE} turns of {SHORT} tokens at a time");
     table_head(&title, &["Turns a second", "SQLite", "Postgres", "Ratio", "Goal"]);

@@ -16,6 +16,7 @@ use super::world::World;
 use crate::cluster::MISSED_HEARTBEATS;
 
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(60);
+const MOST_EXTRA_PAUSES: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fault {
@@ -87,6 +88,15 @@ impl Dealer<'_> {
                 }
             }
         }
+        // A short proof can miss by chance the case that pauses are there for.
+        let pauses = kinds.iter().filter(|it| matches!(it, Fault::LongPause(_)));
+        for pause in pauses.cycle().take(MOST_EXTRA_PAUSES) {
+            if self.world.steps.borrow().by_run.values().any(|it| it.has_moved_in_pause) {
+                break;
+            }
+            let node = &mut nodes[dice.usize(..nodes.len())];
+            dealt.extend(self.deal_one(*pause, node, dice.fork()).await?);
+        }
         Ok(dealt)
     }
 
@@ -134,11 +144,19 @@ impl Dealer<'_> {
             // Some fall into the start, or the recovery, that the last one caused.
             _ if dice.u8(..6) == 0 => (0, up_to_millis(dice, 200)),
             Fault::KillChild => (dice.usize(1..self.workers), up_to_millis(dice, 50)),
+            // Runs also get on at the other nodes, while a fault lasts.
+            _ if self.postgres.is_some() => {
+                (dice.usize(1..2 * self.workers), up_to_millis(dice, 50))
+            }
             _ => (dice.usize(1..3 * self.workers), up_to_millis(dice, 50)),
         };
+        self.wait_for_steps(steps).await;
+        sleep(delay).await;
+    }
+
+    async fn wait_for_steps(&self, steps: usize) {
         let due = self.world.steps.borrow().total + steps;
         let _ = self.world.steps.subscribe().wait_for(|it| it.total >= due).await;
-        sleep(delay).await;
     }
 
     async fn kill_child(&self, node: &mut Node, choice: usize) -> Result<()> {
@@ -154,7 +172,7 @@ impl Dealer<'_> {
         Ok(())
     }
 
-    /// It waits up to three heartbeats more, so a node comes back before, while or after its runs move.
+    /// It waits a little more, so that a node comes back before, while or after its runs move.
     async fn outlast_removal(&self, node: &Node, dice: &mut Rng) -> Result<()> {
         let postgres = self.postgres.context("only a cluster removes nodes")?;
         sleep(HEARTBEAT * MISSED_HEARTBEATS).await;
@@ -166,7 +184,12 @@ impl Dealer<'_> {
         timeout(REMOVAL_PATIENCE, removal).await.with_context(|| {
             format!("node {} was not removed in {REMOVAL_PATIENCE:?}", node.life.node)
         })?;
-        sleep((HEARTBEAT * 3).mul_f64(dice.f64())).await;
+        if dice.bool() {
+            sleep((HEARTBEAT * 2).mul_f64(dice.f64())).await;
+        } else {
+            // The wait has a bound, since a paused node can hold a lock that the others need.
+            let _ = timeout(HEARTBEAT * 10, self.wait_for_steps(self.workers)).await;
+        }
         Ok(())
     }
 }
