@@ -35,7 +35,8 @@ async fn each_view_covers_every_node_and_names_one_that_does_not_answer() {
     assert_eq!(column(&hosts["toolsets"][0]["replicas"], "maxConcurrent"), [3]);
 
     let (mut bobs, _carols) = (b.connect_as("bob").await, c.connect_as("carol").await);
-    let listed = admin_json(a, &["leases"]).await;
+    let mut listed = admin_json(a, &["leases"]).await;
+    listed["leases"].as_array_mut().unwrap().sort_by_key(|row| row["subject"].to_string());
     assert_eq!(column(&listed["leases"], "subject"), ["bob", "carol"]);
     let nodes = column(&listed["leases"], "node");
     assert!(nodes[0].is_string() && nodes[0] != nodes[1], "{listed}");

@@ -36,7 +36,9 @@ async fn a_drain_hands_runs_on_at_their_next_checkpoint_and_finishes_its_own_res
     claimer(&cluster, &working).await;
     assert_eq!(next.conversation().as_array().unwrap().len(), 3);
     assert!(!next.say("and there").to_string().contains("may have"));
-    assert_eq!(count(&viewer.rest().await, "step_restarted"), 0);
+    // No text was voided, so the tokens alone make up the answer.
+    let records = viewer.rest().await;
+    assert_eq!(shown_text(records.iter().filter(|it| it["type"] == "token")), "here, and there");
     assert_eq!(viewer.text(), "here, and there");
 
     assert_eq!(at(c, &asking).decide(&prompt, "allow_once").await.0, 200);

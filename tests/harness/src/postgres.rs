@@ -7,6 +7,7 @@ use std::process::{Child, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Command;
+use tokio::sync::OnceCell;
 
 use crate::unprivileged::{Unprivileged, find_program};
 use crate::{eventually, free_address, outcome, process};
@@ -18,6 +19,31 @@ fn program(name: &str) -> PathBuf {
     folders.sort();
     let initdb = find_program("initdb", folders.into_iter().rev());
     initdb.canonicalize().unwrap().with_file_name(name)
+}
+
+/// Each folder and file that `initdb` makes, with each file's content.
+type Files = Vec<(PathBuf, Option<Vec<u8>>)>;
+
+/// `initdb` takes most of a start's time, so a process runs it once.
+async fn empty_database() -> &'static Files {
+    static FILES: OnceCell<Files> = OnceCell::const_new();
+    let make = async || {
+        let folder = Unprivileged::new();
+        folder.write("password", Postgres::PASSWORD);
+        let mut initdb = Command::from(folder.command(program("initdb")));
+        initdb.args(["--pgdata=data", "--username=jangate", "--pwfile=password", "--no-sync"]);
+        initdb.args(["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]);
+        let (code, _, stderr) = outcome(&mut initdb).await;
+        assert_eq!(code, 0, "{stderr}");
+        let (mut files, mut unread) = (Files::new(), vec![folder.path().join("data")]);
+        while let Some(path) = unread.pop() {
+            let content = path.is_file().then(|| fs::read(&path).unwrap());
+            unread.extend(fs::read_dir(&path).into_iter().flatten().map(|it| it.unwrap().path()));
+            files.push((path.strip_prefix(folder.path()).unwrap().into(), content));
+        }
+        files
+    };
+    FILES.get_or_init(make).await
 }
 
 /// Stopped, with all its processes, when dropped.
@@ -33,12 +59,12 @@ impl Postgres {
 
     pub async fn start() -> Self {
         let (folder, address) = (Unprivileged::new(), free_address());
-        folder.write("password", Self::PASSWORD);
-        let mut initdb = Command::from(folder.command(program("initdb")));
-        initdb.args(["--pgdata=data", "--username=jangate", "--pwfile=password", "--no-sync"]);
-        initdb.args(["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]);
-        let (code, _, stderr) = outcome(&mut initdb).await;
-        assert_eq!(code, 0, "{stderr}");
+        for (path, content) in empty_database().await {
+            match content {
+                Some(bytes) => folder.write(path, bytes),
+                None => folder.make_folder(path),
+            }
+        }
         folder.write("data/pg_hba.conf", "host all all 127.0.0.0/8 scram-sha-256\n");
         // The default search path has the user's name, and would hide a table named with no schema.
         let settings = format!(
@@ -47,7 +73,7 @@ impl Postgres {
             address.ip(),
             address.port()
         );
-        folder.write("data/postgresql.conf", &settings);
+        folder.write("data/postgresql.conf", settings);
         let mut postgres = Self { address, postmaster: None, folder };
         postgres.start_again().await;
         postgres
@@ -152,7 +178,7 @@ pub struct PgBouncer {
 impl PgBouncer {
     pub async fn start(postgres: &Postgres) -> Self {
         let (folder, address) = (Unprivileged::new(), free_address());
-        folder.write("users", &format!("\"jangate\" \"{}\"\n", Postgres::PASSWORD));
+        folder.write("users", format!("\"jangate\" \"{}\"\n", Postgres::PASSWORD));
         // Taking the server's connections in turn shows up a client that counts on keeping one.
         let settings = format!(
             "[databases]\npostgres = host={} port={}\n\
@@ -164,7 +190,7 @@ impl PgBouncer {
             address.ip(),
             address.port()
         );
-        folder.write("pgbouncer.ini", &settings);
+        folder.write("pgbouncer.ini", settings);
         let program = find_program("pgbouncer", [PathBuf::from("/usr/sbin")]);
         let mut command = Command::from(folder.command(program));
         let process = command.args(["-q", "pgbouncer.ini"]).kill_on_drop(true).spawn().unwrap();

@@ -31,12 +31,21 @@ impl Unprivileged {
     }
 
     /// Writes a file that only the server's user can read.
-    pub(crate) fn write(&self, name: &str, text: &str) -> PathBuf {
+    pub(crate) fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         let path = self.path().join(name);
-        fs::write(&path, text).unwrap();
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
-        chown(&path, self.owner, self.owner).unwrap();
-        path
+        fs::write(&path, content).unwrap();
+        self.hand_over(&path, 0o600);
+    }
+
+    pub(crate) fn make_folder(&self, name: &Path) {
+        let path = self.path().join(name);
+        fs::create_dir(&path).unwrap();
+        self.hand_over(&path, 0o700);
+    }
+
+    fn hand_over(&self, path: &Path, mode: u32) {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+        chown(path, self.owner, self.owner).unwrap();
     }
 
     /// A program that runs in the folder as its owner, and inherits no variable but `PATH`.
