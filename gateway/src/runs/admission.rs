@@ -290,11 +290,12 @@ impl Runs {
         let (claimed, on_hang_up) = (Executor::first_claim(&run), on_hang_up(&run));
         // Made first, so that the run's feed misses no command, and a drain finds that it has a response.
         let mut reader = self.reader(owner, &run.id, 0, OnHangUp::KeepRunning);
+        let has_key = run.key.is_some();
         if !self.create(&caller.identity, run).await? {
             return Ok(None);
         }
         let profile = claimed.head.profile.clone();
-        let accepted = Executor::admit(self, caller, claimed, connection, turn);
+        let accepted = Executor::admit(self, caller, claimed, connection, turn, has_key);
         let thread_id = accepted.await.map_err(|_| Refusal::draining())??;
         let admitted = RunAction::Admitted { profile, thread: thread_id, schedule: None };
         note_action(&caller.identity, reader.run_id(), admitted);

@@ -39,7 +39,7 @@ async fn a_store_or_a_cluster_that_is_half_set_up_is_refused_by_name() {
 #[tokio::test]
 #[ignore = "needs Postgres"]
 async fn a_refusal_by_postgres_ends_the_start_with_its_cause_and_no_password() {
-    let postgres = Postgres::start().await;
+    let postgres = Postgres::start_unsynced().await;
     postgres.sql("CREATE ROLE guest LOGIN PASSWORD 'hunter2 @/:%'").await;
     postgres.sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0").await;
     let url =
@@ -70,7 +70,7 @@ async fn a_refusal_by_postgres_ends_the_start_with_its_cause_and_no_password() {
 #[tokio::test]
 #[ignore = "needs Postgres"]
 async fn a_gateway_that_cannot_reach_postgres_says_where_and_admits_nobody_until_it_can() {
-    let mut postgres = Postgres::start().await;
+    let mut postgres = Postgres::start_unsynced().await;
     let proxy = Proxy::start(postgres.address).await;
     let mut first = Setup::new().with_admin().set("store.url", &postgres.url()).start().await;
     let bob = first.token_for("bob", &[]).await;

@@ -154,16 +154,11 @@ impl Scene {
             for kind in ["init", "permission_request", "tool_call", "tool_result", "result"] {
                 assert_eq!(count(&records, kind), 1, "{kind} in {name}: {}", types(&records));
             }
-            // The run kept its process throughout.
-            assert_eq!(
-                self.node
-                    .log()
-                    .lines()
-                    .filter(|it| it.contains("lease started") && it.contains(&run.id))
-                    .count(),
-                1,
-                "{name}"
-            );
+            // Only a long outage makes a run give up its process.
+            let log = self.node.log();
+            let leases =
+                log.lines().filter(|it| it.contains("lease started") && it.contains(&run.id));
+            assert!(leases.count() == 1 || self.afterwards != Network::Working, "{name}");
             let saved = messages(&self.node, name).await;
             let steered = saved.iter().filter(|it| it["origin"] == "steer").count();
             assert!(steers.contains(&steered), "{name}: {saved:?}");

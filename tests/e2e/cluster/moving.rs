@@ -26,7 +26,7 @@ async fn assert_knows(node: &Gateway, answers: &Value, revoked: &[&str]) {
 #[ignore = "needs Postgres"]
 async fn one_node_of_210534b_moves_once_and_then_keeps_everything_in_postgres() {
     let (postgres, sample) =
-        (Postgres::start().await, in_repository("tests/formats/release-210534b"));
+        (Postgres::start_unsynced().await, in_repository("tests/formats/release-210534b"));
     let answers = answers_of(&sample);
     let setup = restore_data(&sample.join("data"), acting().restartable(), |_| true);
     let mut gateway = setup.with_admin().set("store.url", &postgres.url()).start().await;

@@ -58,7 +58,8 @@ async fn runs_go_on_where_they_are_when_postgres_restarts_crashes_or_drops_its_c
 #[ignore = "needs Postgres and nginx, and takes over a minute"]
 async fn a_minute_without_postgres_loses_no_run_and_moves_none() {
     let (mut provider, marks) = (Provider::start().await, Marks::new());
-    let (cluster, proxy) = behind_proxy(|| acting().provider(&provider)).await;
+    let setup = || acting().provider(&provider).set("profiles.default.models", "p/m,demo/echo");
+    let (cluster, proxy) = behind_proxy(setup).await;
     let [a, b, c] = &cluster.nodes[..] else { unreachable!() };
     let ended = start_named(a, "ended").await;
     provider.next().await.say("saved");

@@ -50,7 +50,7 @@ async fn assert_refuses(postgres: &Postgres, query: &str, words: &str) {
 #[tokio::test]
 #[ignore = "needs Postgres and openssl"]
 async fn each_mode_encrypts_and_verifies_as_libpq_does() {
-    let (mut postgres, folder) = (Postgres::start().await, tempfile::tempdir().unwrap());
+    let (mut postgres, folder) = (Postgres::start_unsynced().await, tempfile::tempdir().unwrap());
     let folder = folder.path();
     certificate(folder, "root", "").await;
     certificate(folder, "other", "").await;

@@ -33,6 +33,11 @@ async fn the_compose_file_is_valid_and_its_settings_suit_the_gateway() {
     command
         .args(["config", "check"])
         .envs(env.iter().map(|(name, value)| (name, value.as_str().unwrap())));
+    // Another service writes this file before the gateway starts.
+    assert!(env.contains_key("JANGATE_STORE__URL_FILE"));
+    std::fs::write(home.path().join("url"), "postgres://jangate:secret@postgres/jangate\n")
+        .unwrap();
+    command.env("JANGATE_STORE__URL_FILE", home.path().join("url"));
     let (code, _, stderr) = outcome(&mut command).await;
     assert_eq!((code, &*stderr), (0, ""));
 }

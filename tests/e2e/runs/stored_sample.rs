@@ -21,7 +21,7 @@ async fn a_version_2_store_opens_whole_and_its_open_runs_complete() {
 #[tokio::test]
 #[ignore = "needs Postgres"]
 async fn a_version_2_store_moves_to_postgres_whole_and_its_open_runs_complete() {
-    let postgres = Postgres::start().await;
+    let postgres = Postgres::start_unsynced().await;
     assert_opens_whole(Setup::new().set("store.url", &postgres.url())).await;
     assert_eq!(postgres.sql("SELECT count(*) FROM runs WHERE status = 'completed'").await, "3");
 }

@@ -47,7 +47,7 @@ impl Cluster {
         std::fs::write(folder.path().join("secret"), "a secret that only the nodes know\n")
             .unwrap();
         let (_nginx, front) = nginx(folder.path(), &addresses, "").await;
-        let postgres = Postgres::start().await;
+        let postgres = Postgres::start_unsynced().await;
         let (url, store_url) = (format!("http://{front}"), postgres.url());
         Self {
             nodes: Vec::new(),

@@ -58,6 +58,15 @@ impl Postgres {
     pub const PASSWORD: &str = "hunter2-of-postgres";
 
     pub async fn start() -> Self {
+        Self::start_with("fsync = on").await
+    }
+
+    /// It loses nothing unless the machine crashes, and a busy disk cannot make it look unreachable.
+    pub async fn start_unsynced() -> Self {
+        Self::start_with("fsync = off").await
+    }
+
+    async fn start_with(setting: &str) -> Self {
         let (folder, address) = (Unprivileged::new(), free_address());
         for (path, content) in empty_database().await {
             match content {
@@ -69,7 +78,7 @@ impl Postgres {
         // The default search path has the user's name, and would hide a table named with no schema.
         let settings = format!(
             "listen_addresses = '{}'\nport = {}\nunix_socket_directories = ''\n\
-             shared_buffers = 32MB\nsearch_path = public\n",
+             shared_buffers = 32MB\nsearch_path = public\n{setting}\n",
             address.ip(),
             address.port()
         );

@@ -70,6 +70,8 @@ pub(super) struct Executor {
     lease: Option<LeaseHandle>,
     queue: WorkQueue,
     acceptance: Option<oneshot::Sender<Acceptance>>,
+    /// It goes on though an outage got its request refused, since a retry with its key will find it.
+    outlives_outage: bool,
     /// Counts the input until the first commit has it.
     input_buffer: Reservation,
     /// Counts the answer so far, which the result repeats.
@@ -166,6 +168,7 @@ impl Executor {
             lease: None,
             queue: runs.quota.work_queue(owner),
             acceptance: None,
+            outlives_outage: false,
             input_buffer: runs.reserve_buffer(owner),
             answer_buffer: runs.reserve_buffer(owner),
             started: now.checked_sub(age).unwrap_or(now),
@@ -189,10 +192,12 @@ impl Executor {
         claimed: Claimed,
         connection: Connection,
         turn: NewTurn,
+        has_key: bool,
     ) -> oneshot::Receiver<Acceptance> {
         let mut executor = Self::new(runs, &identity.owner, claimed, Grant::of(identity));
         let (acceptance, accepted) = oneshot::channel();
         executor.acceptance = Some(acceptance);
+        executor.outlives_outage = has_key && runs.cluster.is_some();
         let work = Work::Admitted(turn, trace.as_ref().map(ToString::to_string));
         runs.shutdown.leases.spawn(async move {
             let leaving = executor.attend(connection, work).await;

@@ -114,10 +114,10 @@ impl Executor {
                 Err(_) => {
                     let refusal =
                         ErrorKind::NoCapacity.because("the gateway cannot store this run just now");
-                    if self.acceptance.is_some() {
-                        self.report(Err(refusal.clone().into()));
+                    if self.acceptance.is_some() && !self.outlives_outage {
                         self.rules.stop(Outcome::Failed(refusal.clone().into()));
                     }
+                    self.report(Err(refusal.clone().into()));
                     self.set_stall(Some(refusal.into()));
                     let stored = storing.await;
                     self.set_stall(None);
