@@ -117,10 +117,9 @@ async fn a_minute_without_postgres_loses_no_run_and_moves_none() {
 
     proxy.set(Network::Working);
     cluster.whole().await;
-    let again = provider.next().await;
-    assert_eq!(again.conversation(), json!([["user", "acting"]]));
-    again.call(&[("shell", &marks.adding("acted"))]);
-    provider.next().await.say("done");
+    let after_the_call = provider.next().await;
+    assert_eq!(after_the_call.conversation()[2], json!(["tool", "(no output)"]));
+    after_the_call.say("done");
     assert_eq!(acts.result().await, "done");
     assert_eq!(at(a, &asking).decide(&prompt, "allow_once").await.0, 200);
     assert!(!provider.next().await.say("done").to_string().contains("\"lost\""));

@@ -21,6 +21,10 @@ fn program(name: &str) -> PathBuf {
     initdb.canonicalize().unwrap().with_file_name(name)
 }
 
+/// [`Postgres::PASSWORD`], hashed with one round. The usual 4,096 stall a debug build at each connection.
+const STORED_PASSWORD: &str = "SCRAM-SHA-256$1:amFuZ2F0ZS10ZXN0$\
+    TEH5VJ5wwj3MCiIgaINMDmzxgx52jA9tEExOh+jRntU=:ZooqtTt84CJvyEL2U91EYNzBLA9Kpzg8SPe2dkvVlRU=";
+
 /// Each folder and file that `initdb` makes, with each file's content.
 type Files = Vec<(PathBuf, Option<Vec<u8>>)>;
 
@@ -29,7 +33,7 @@ async fn empty_database() -> &'static Files {
     static FILES: OnceCell<Files> = OnceCell::const_new();
     let make = async || {
         let folder = Unprivileged::new();
-        folder.write("password", Postgres::PASSWORD);
+        folder.write("password", STORED_PASSWORD);
         let mut initdb = Command::from(folder.command(program("initdb")));
         initdb.args(["--pgdata=data", "--username=jangate", "--pwfile=password", "--no-sync"]);
         initdb.args(["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]);
