@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::io::{self, ErrorKind};
 
-use deadpool_postgres::PoolError;
+use deadpool_postgres::{HookError, PoolError};
 use tokio_postgres::error::SqlState;
 
 use crate::{Error, failed};
@@ -41,7 +41,9 @@ impl Failure {
 
     pub(super) fn of_connecting(error: &PoolError) -> Self {
         match error {
-            PoolError::Backend(error) => Self::of(error),
+            PoolError::Backend(error) | PoolError::PostCreateHook(HookError::Backend(error)) => {
+                Self::of(error)
+            }
             other => Self::Final(failed(other)),
         }
     }

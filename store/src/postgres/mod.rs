@@ -1,12 +1,12 @@
 //! The store on Postgres: a small pool of connections, and a transaction for each operation.
 //!
-//! Nothing outlives a transaction on the server: no setting, lock or prepared statement. So a pooler
-//! can give each transaction another connection.
+//! No setting or lock outlives its transaction, so a pooler can give each one another connection.
 
 mod address;
 mod attempt;
 mod failure;
 mod import;
+mod pooler;
 mod receipts;
 mod setup;
 mod tls;
@@ -14,10 +14,10 @@ mod transaction;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use deadpool_postgres::{Manager, Object, Pool};
+use deadpool_postgres::{Hook, HookError, Manager, Object, Pool};
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::time::timeout;
 
@@ -55,6 +55,8 @@ pub(crate) struct Postgres {
     /// Held by that one. It has the SQLite file to import, until the database is set up.
     probe: Mutex<Option<PathBuf>>,
     receipts: Receipts,
+    /// No connection so far has led to a pooler.
+    is_direct: Arc<AtomicBool>,
     commits: AtomicU64,
     statements: AtomicU64,
 }
@@ -65,8 +67,13 @@ impl Postgres {
         let Address { config, trust, hosts } = Address::parse(&url).map_err(failed)?;
         let manager = Manager::new(config, tls::connector(trust).map_err(failed)?);
         let unreached = Error::Unreachable(format!("Postgres at {hosts} has not answered yet"));
+        let is_direct = Arc::new(AtomicBool::new(true));
+        let pool = Pool::builder(manager)
+            .max_size(max_connections)
+            .post_create(check_for_pooler(is_direct.clone()));
         Ok(Self {
-            pool: Pool::builder(manager).max_size(max_connections).build().map_err(failed)?,
+            pool: pool.build().map_err(failed)?,
+            is_direct,
             hosts,
             schema,
             stall_limit,
@@ -180,4 +187,17 @@ impl Postgres {
         let found = outage.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
         found.unwrap_or_else(|| failed("the store has stopped"))
     }
+}
+
+fn check_for_pooler(all_are_direct: Arc<AtomicBool>) -> Hook {
+    Hook::async_fn(move |client, _| {
+        let all_are_direct = all_are_direct.clone();
+        Box::pin(async move {
+            let is_direct = pooler::is_direct(client).await.map_err(HookError::Backend)?;
+            if all_are_direct.fetch_and(is_direct, Ordering::Relaxed) && !is_direct {
+                tracing::info!("Postgres is behind a pooler, so no statement is prepared");
+            }
+            Ok(())
+        })
+    })
 }

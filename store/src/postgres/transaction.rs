@@ -5,11 +5,11 @@ use std::pin::pin;
 use std::sync::atomic::Ordering;
 
 use bytes::BytesMut;
+use deadpool_postgres::Client;
 use futures_util::TryStreamExt;
 use futures_util::future::try_join;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
-use tokio_postgres::Client;
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use super::Postgres;
@@ -25,6 +25,8 @@ macro_rules! now_micros {
 
 /// Postgres has no NUL in text. It is stored as this and `0`, and this as itself and `1`.
 const ESCAPE: u8 = 1;
+/// On each connection. Lists make statements of many shapes, so past this it starts afresh.
+const MAX_PREPARED: usize = 256;
 
 pub(super) enum Ending {
     Committed {
@@ -94,14 +96,25 @@ impl<'a> Transaction<'a> {
     /// Returns the statement's rows, and how many it changed.
     fn send(&mut self, sql: &str, params: &[Value]) -> Result<(Vec<tokio_postgres::Row>, u64)> {
         let (client, opening) = (self.client, self.opening.take());
+        let is_direct = self.postgres.is_direct.load(Ordering::Relaxed);
         let open = async {
             let Some(opening) = opening else { return Ok(()) };
             client.batch_execute(&opening).await
         };
         let run = async {
-            let typed = params.iter().map(|value| (value as &dyn ToSql, type_of(value)));
-            let (mut stream, mut rows) =
-                (pin!(client.query_typed_raw(sql, typed).await?), Vec::new());
+            let (values, types) =
+                (params.iter().map(|it| it as &dyn ToSql), params.iter().map(type_of));
+            let stream = if is_direct {
+                if client.statement_cache.size() >= MAX_PREPARED {
+                    client.statement_cache.clear();
+                }
+                let statement =
+                    client.prepare_typed_cached(sql, &types.collect::<Vec<_>>()).await?;
+                client.query_raw(&statement, values).await?
+            } else {
+                client.query_typed_raw(sql, values.zip(types)).await?
+            };
+            let (mut stream, mut rows) = (pin!(stream), Vec::new());
             while let Some(row) = stream.try_next().await? {
                 rows.push(row);
             }

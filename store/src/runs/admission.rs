@@ -82,7 +82,7 @@ fn admit(tx: &mut Tx, new: &NewRun) -> Result<Created> {
     let mut run = insert(tx, &user_id, new)?;
     run.bytes += RUN_BYTES;
     for (name, body) in texts {
-        run.set_text(tx, name, body)?;
+        run.add_text(tx, name, body)?;
     }
     (run.standing.tie, run.standing.tie_node) = (new.tie, new.tie.map(|_| new.node.clone()));
     run.head.is_accepted = input.is_some();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::admission::let_next_go;
 use super::deletion::Room;
 use super::row::{Place, Release, RunRow};
-use super::texts::{ERROR, HISTORY, INPUT, OUTPUT, RESULT, SETUP, parts, removal, to_json};
+use super::texts::{ERROR, HISTORY, OUTPUT, RESULT, SETUP, parts, removal, to_json};
 use super::{Begun, Commit, Committed, Ending, Next, Piece};
 use crate::sql::{Tx, micros, params};
 use crate::{Error, Result, Store};
@@ -99,9 +99,9 @@ fn apply(tx: &mut Tx, run: &mut RunRow, commit: &Commit) -> Result<()> {
 
 fn begin(tx: &mut Tx, run: &mut RunRow, Begun { thread_id, setup, history }: &Begun) -> Result<()> {
     (run.head.is_accepted, run.standing.has_begun) = (true, true);
-    run.remove_text(tx, INPUT)?;
-    run.set_text(tx, SETUP, setup)?;
-    run.set_text(tx, HISTORY, history)?;
+    run.remove_beginning(tx)?;
+    run.add_text(tx, SETUP, setup)?;
+    run.add_text(tx, HISTORY, history)?;
     if thread_id.is_some() && *thread_id != run.head.thread_id {
         tx.execute(
             "UPDATE runs SET thread_id = $2 WHERE id = $1",
@@ -138,12 +138,12 @@ fn end(
         return Err(Error::Failed(format!("a run cannot end as {}", status.as_str())));
     }
     run.remove_working_state(tx)?;
-    run.set_text(tx, RESULT, result)?;
+    run.add_text(tx, RESULT, result)?;
     if let Some(output) = output {
-        run.set_text(tx, OUTPUT, output.get())?;
+        run.add_text(tx, OUTPUT, output.get())?;
     }
     if let Some(error) = error {
-        run.set_text(tx, ERROR, &to_json(error)?)?;
+        run.add_text(tx, ERROR, &to_json(error)?)?;
     }
     run.move_to(Place::Ended);
     (run.head.status, run.standing.ended_at) = (*status, Some(tx.now_micros()?));

@@ -22,6 +22,7 @@ impl Store {
             let mut found = Vec::new();
             for (mut from, until) in [(after.clone(), None), (String::new(), Some(&after))] {
                 while found.len() < limit
+                    && until.is_none_or(|until| from < *until)
                     && let Some((user_id, run)) = first_ready_after(tx, &from)?
                     && until.is_none_or(|until| user_id <= *until)
                 {

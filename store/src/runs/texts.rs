@@ -83,31 +83,39 @@ impl RunRow {
     }
 
     pub(super) fn set_text(&mut self, tx: &mut Tx, name: &str, body: &str) -> Result<()> {
-        self.remove_text(tx, name)?;
+        self.remove(tx, removal!("run_texts WHERE run_id = $1 AND name = $2"), params![name])?;
+        self.add_text(tx, name, body)
+    }
+
+    /// For a text that the run does not have.
+    pub(super) fn add_text(&mut self, tx: &mut Tx, name: &str, body: &str) -> Result<()> {
         let (sql, id) = ("INSERT INTO run_texts VALUES ($1, $2, $3, $4)", self.head.id.clone());
         parts(body).try_for_each(|(part, body)| {
             self.add(tx, sql, params![id, name, part, body], body).map(drop)
         })
     }
 
-    pub(super) fn remove_text(&mut self, tx: &mut Tx, name: &str) -> Result<()> {
-        self.remove(tx, removal!("run_texts WHERE run_id = $1 AND name = $2"), params![name])
-            .map(drop)
+    /// Removes what the run begins from, and what its beginning has stored.
+    pub(super) fn remove_beginning(&mut self, tx: &mut Tx) -> Result<()> {
+        let sql = removal!("run_texts WHERE run_id = $1 AND name IN ($2, $3, $4)");
+        self.remove(tx, sql, params![INPUT, SETUP, HISTORY]).map(drop)
     }
 
     /// Deletes what only an open run needs.
     pub(super) fn remove_working_state(&mut self, tx: &mut Tx) -> Result<()> {
-        for name in [GRANT, INPUT, SETUP, HISTORY] {
-            self.remove_text(tx, name)?;
-        }
-        self.close_all_requests(tx)?;
-        for sql in [
-            removal!("run_checkpoints WHERE run_id = $1"),
-            removal!("run_commands WHERE run_id = $1"),
-            removal!("run_request_ids WHERE run_id = $1"),
+        let texts = removal!("run_texts WHERE run_id = $1 AND name IN ($2, $3, $4, $5)");
+        self.remove(tx, texts, params![GRANT, INPUT, SETUP, HISTORY])?;
+        for (may_have_rows, sql) in [
+            (self.open_requests > 0, removal!("run_open_requests WHERE run_id = $1")),
+            (self.can_continue, removal!("run_checkpoints WHERE run_id = $1")),
+            (self.last_command > 0, removal!("run_commands WHERE run_id = $1")),
+            (true, removal!("run_request_ids WHERE run_id = $1")),
         ] {
-            self.remove(tx, sql, params![])?;
+            if may_have_rows {
+                self.remove(tx, sql, params![])?;
+            }
         }
+        self.open_requests = 0;
         self.can_continue = false;
         Ok(())
     }

@@ -43,6 +43,12 @@ async fn the_suite_passes_on_postgres_and_through_pgbouncer() {
     let pooler = PgBouncer::start(&postgres).await;
     run_suite(pooler.url());
     assert!(direct > 40 && schemas().await == (2 * direct).to_string(), "{direct}");
+    for (url, is_direct) in [(postgres.url(), true), (pooler.url(), false)] {
+        let store = open(&url, "any", Path::new("/nonexistent")).await.unwrap();
+        let sql = "SELECT TRUE FROM pg_prepared_statements";
+        let prepared = store.read(move |tx| tx.query::<bool>(sql, &[])).await.unwrap();
+        assert_eq!(!prepared.is_empty(), is_direct);
+    }
 }
 
 #[tokio::test]
