@@ -17,6 +17,7 @@ async fn each_view_covers_every_node_and_names_one_that_does_not_answer() {
     let column = |rows: &Value, key: &str| -> Vec<Value> {
         rows.as_array().unwrap().iter().map(|row| row[key].clone()).collect()
     };
+    let _host = b.host(json!({"maxConcurrent": 3})).await;
     for node in [b, c] {
         node.runs().start(json!({"input": "hello"})).await.result().await;
     }
@@ -29,7 +30,6 @@ async fn each_view_covers_every_node_and_names_one_that_does_not_answer() {
     })
     .await;
 
-    let _host = b.host(json!({"maxConcurrent": 3})).await;
     until_it_says("the host", async || a.gauge("tool_replicas").await == 1).await;
     let hosts = admin_json(a, &["tool-hosts"]).await;
     assert_eq!(column(&hosts["toolsets"][0]["replicas"], "maxConcurrent"), [3]);

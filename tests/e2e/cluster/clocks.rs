@@ -44,7 +44,7 @@ async fn nodes_a_minute_ahead_and_a_minute_behind_agree_on_everything() {
 
     // By its own clock, the node ahead would find both of these overdue.
     let route = format!("/v1/schedules/{}", schedule(behind).await);
-    make_due_in(&cluster.postgres, 50_000).await;
+    make_due_in(&cluster, 50_000).await;
     let mut runs = Vec::new();
     for (node, name) in [(ahead, "ahead"), (exact, "exact"), (behind, "behind")] {
         let before = UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;

@@ -123,7 +123,12 @@ pub async fn schedule(node: &Gateway) -> String {
 }
 
 /// Changes the time of each schedule that is not paused.
-pub async fn make_due_in(postgres: &Postgres, millis: u64) {
+pub async fn make_due_in(cluster: &Cluster, millis: u64) {
     let due = format!("extract(epoch FROM now()) * 1000 + {millis}");
-    postgres.sql(&format!("UPDATE schedules SET next_at = {due} WHERE next_at IS NOT NULL")).await;
+    let sql = format!("UPDATE schedules SET next_at = {due} WHERE next_at IS NOT NULL");
+    cluster.postgres.sql(&sql).await;
+    // A new schedule makes a node read the times again, so that all of them wake together.
+    for node in &cluster.nodes {
+        schedule(node).await;
+    }
 }

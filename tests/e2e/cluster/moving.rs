@@ -29,6 +29,7 @@ async fn one_node_of_210534b_moves_once_and_then_keeps_everything_in_postgres() 
         (Postgres::start_unsynced().await, in_repository("tests/formats/release-210534b"));
     let answers = answers_of(&sample);
     let setup = restore_data(&sample.join("data"), acting().restartable(), |_| true);
+    let setup = setup.set("cluster.heartbeat", "500ms");
     let mut gateway = setup.with_admin().set("store.url", &postgres.url()).start().await;
     assert_knows(&gateway, &answers, &["bobsLost", "eve"]).await;
 
@@ -113,7 +114,7 @@ async fn a_node_brings_its_open_runs_keys_schedules_webhooks_and_usage_into_a_cl
     assert_eq!(at(a, &behind).result().await, "behind");
     assert_eq!(marks.sorted(), ["moved"]);
 
-    make_due_in(&cluster.postgres, 0).await;
+    make_due_in(&cluster, 0).await;
     let (mut is_delivered, mut has_fired) = (false, false);
     while !(is_delivered && has_fired) {
         let event = receiver.accept().await;

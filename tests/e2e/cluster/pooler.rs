@@ -31,7 +31,7 @@ async fn a_cluster_works_through_pgbouncer() {
     assert_eq!(marks.sorted(), words);
 
     let id = schedule(b).await;
-    make_due_in(&cluster.postgres, 0).await;
+    make_due_in(&cluster, 0).await;
     while receiver.accept().await["data"]["scheduleId"] != id {}
     assert_eq!(c.request("DELETE", "/v1/threads/a", &c.token, Value::Null).await.0, 204);
     assert_eq!(b.runs().ids("").await.len(), words.len());

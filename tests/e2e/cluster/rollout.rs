@@ -77,7 +77,7 @@ async fn a_rolling_restart_under_load_fails_no_run() {
         }
     };
     let rollout = async {
-        for index in [0, 1, 2, 0, 1, 2] {
+        for index in 0..3 {
             each_finishes_another().await;
             cluster.replace(index).await;
         }

@@ -22,7 +22,7 @@ async fn each_schedule_fires_once_and_each_webhook_is_delivered_once() {
     assert_eq!(c.read(&paused).await["paused"], true);
 
     // They fall due together, at a moment that all the nodes have had time to read.
-    make_due_in(&cluster.postgres, 1500).await;
+    make_due_in(&cluster, 1500).await;
     let mut posts = Vec::new();
     for _ in 0..COUNT {
         posts.push(receiver.next().await);
@@ -57,6 +57,6 @@ async fn another_node_sends_the_webhook_and_fires_the_schedule_of_one_that_has_g
     cluster.grow_to(2, || with_schedules_and_webhooks(&receiver)).await;
     let again = receiver.next().await;
     assert_eq!((again.header("webhook-id"), again.answer(204)), sent);
-    make_due_in(&cluster.postgres, 0).await;
+    make_due_in(&cluster, 0).await;
     assert_eq!(receiver.accept().await["data"]["scheduleId"], id);
 }

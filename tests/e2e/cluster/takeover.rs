@@ -70,7 +70,7 @@ async fn a_paused_gateway_loses_its_runs_and_neither_acts_nor_saves_afterwards()
 
 #[tokio::test]
 #[ignore = "needs Postgres and nginx"]
-async fn so_does_one_that_is_paused_with_its_children() {
+async fn a_gateway_paused_with_its_children_neither_acts_nor_saves_afterwards() {
     pause_a_node(|gateway| [vec![gateway], process::children(gateway)].concat()).await;
 }
 
