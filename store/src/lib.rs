@@ -34,7 +34,7 @@ pub use self::usage::DayUsage;
 use self::webhooks::{EventQueue, Subscribers};
 
 pub const FILE_NAME: &str = "records.sqlite";
-/// On Postgres, the most that a user's names or a revocation's target can take, since its indexes hold no more.
+/// On Postgres, the most that a token's issuer, tenant, subject and id can take together, since its indexes hold no more.
 pub const MAX_NAME_BYTES: usize = 2048;
 /// Callers try again and again, so failures are logged no more often than this.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
@@ -75,7 +75,7 @@ enum Need {
     Snapshot,
     /// It takes effect once, and is synced.
     DurableWrite,
-    /// It does no harm twice, and its node makes it again after an outage. So it waits for no disk.
+    /// It does no harm twice, and its node makes it again soon. So it waits for no disk.
     RepeatableWrite,
     /// The same, but it waits for no other operation, and if it is slow the database counts as down.
     Heartbeat,

@@ -7,7 +7,7 @@ use jangate_protocol::gateway::Owner;
 use serde::{Deserialize, Serialize};
 
 use crate::sql::{FromRow, Row, Tx, params};
-use crate::{DayUsage, Need, Result, Store, usage};
+use crate::{DayUsage, Result, Store, usage};
 
 pub(crate) const TABLES: &str = "
     CREATE TABLE shares (
@@ -63,8 +63,7 @@ impl FromRow for Share {
 }
 
 impl Store {
-    /// Returns an answer for each, which is `None` if it was refused. A crash of Postgres can lose
-    /// the latest shares, so send them again after an outage.
+    /// Returns an answer for each, which is `None` if it was refused.
     pub async fn set_shares(&self, shares: Vec<NewShare>) -> Result<Vec<Option<AllShares>>> {
         // These locks are apart from the users' own, so that no lease waits for a run's commit.
         let locks: Vec<_> =
@@ -73,7 +72,7 @@ impl Store {
             tx.lock_users(locks.iter())?;
             shares.iter().map(|share| set(tx, share)).collect()
         };
-        self.write_as(Need::RepeatableWrite, self.prepare(set_all)).await
+        self.write(set_all).await
     }
 
     /// Deletes the shares from before `day`, unless they count a member's leases.

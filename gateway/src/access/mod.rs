@@ -97,10 +97,12 @@ impl Access {
         })?;
         self.revocations.check_are_known()?;
         let (config, Owner { issuer, tenant, subject }) = (self.config.get(), &identity.owner);
-        let name_bytes = issuer.len() + tenant.as_ref().map_or(0, String::len) + subject.len();
+        let names = [Some(issuer), tenant.as_ref(), Some(subject), identity.token_id.as_ref()];
+        let name_bytes: usize = names.into_iter().flatten().map(String::len).sum();
         if config.store.is_postgres() && name_bytes > MAX_NAME_BYTES {
-            let why =
-                format!("the token's issuer, tenant and subject are over {MAX_NAME_BYTES} bytes");
+            let why = format!(
+                "the token's issuer, tenant, subject and id are over {MAX_NAME_BYTES} bytes"
+            );
             return Err(ErrorKind::Unauthenticated.because(why));
         }
         self.known_users.note(&identity.owner);

@@ -18,8 +18,7 @@ const PROMPT_ANSWER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(crate) enum ClusterEvent<'a> {
-    /// This node has joined, or is back after an outage, in which Postgres may have lost its latest
-    /// repeatable writes.
+    /// This node has joined, or is back after an outage.
     Joined,
     /// Another node has left, or has been removed.
     NodeLost,

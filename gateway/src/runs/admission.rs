@@ -83,7 +83,7 @@ impl Runs {
             let reader = runs.start_once(&caller, request).await;
             span.end(reader.as_ref().ok().map(Reader::run_id));
             if let Some(key) = key {
-                runs.settle_key(&key, reader.is_ok()).await;
+                runs.settle_key(&key, matches!(reader, Ok(_) | Err(RunError::KeyIsTaken))).await;
             }
             drop(reply.send(reader));
         });

@@ -9,7 +9,7 @@ use super::transaction::escaped;
 use crate::schema::VERSION;
 use crate::sql::{Row, Tx, Value, params};
 use crate::sqlite::value_of;
-use crate::{Error, Result, StoredRevocation, failed, revocations};
+use crate::{Error, MAX_NAME_BYTES, Result, StoredRevocation, failed, revocations};
 
 /// About how much goes in one statement.
 const BATCH_BYTES: usize = 1 << 20;
@@ -70,17 +70,42 @@ fn import(tx: &mut Tx, path: &Path) -> Result<bool> {
     if tx.execute("INSERT INTO imports VALUES ($1) ON CONFLICT DO NOTHING", params![id])? == 0 {
         return Ok(false);
     }
+    // No token with longer names is accepted on Postgres, so those need no usage and no revocation.
+    let fits = format!("octet_length(issuer || tenant || subject) <= {MAX_NAME_BYTES}");
+    let target_fits =
+        format!("(SELECT sum(octet_length(value)) FROM json_each(target)) <= {MAX_NAME_BYTES}");
+    let too_long = format!(
+        "SELECT (SELECT count(*) FROM usage WHERE NOT {fits}) + (SELECT count(*) FROM revocations WHERE NOT {target_fits})"
+    );
+    if let rows @ 1.. =
+        file.query_row::<u32, _, _>(&too_long, [], |row| row.get(0)).map_err(failed)?
+    {
+        tracing::warn!(
+            rows,
+            ?path,
+            "usage and revocations with names over {MAX_NAME_BYTES} bytes stay in the file"
+        );
+    }
     for (table, on_conflict) in TABLES {
         if has(*table)? {
-            copy(tx, &file, &format!("SELECT * FROM {table}"), table, on_conflict)?;
+            let such = if ["usage", "users"].contains(table) { &fits } else { "TRUE" };
+            copy(tx, &file, &format!("SELECT * FROM {table} WHERE {such}"), table, on_conflict)?;
         }
     }
     // The oldest files know their users only by their usage.
-    copy(tx, &file, "SELECT DISTINCT subject, issuer, tenant FROM usage", "users", KEEP)?;
+    copy(
+        tx,
+        &file,
+        &format!("SELECT DISTINCT subject, issuer, tenant FROM usage WHERE {fits}"),
+        "users",
+        KEEP,
+    )?;
     let mut changes: Vec<StoredRevocation> = Vec::new();
-    each_row(&file, "SELECT target, in_force, changed_at FROM revocations", |_, values| {
-        Row(values).take().map(|change| changes.push(change))
-    })?;
+    each_row(
+        &file,
+        &format!("SELECT target, in_force, changed_at FROM revocations WHERE {target_fits}"),
+        |_, values| Row(values).take().map(|change| changes.push(change)),
+    )?;
     revocations::add(tx, &changes).map(|()| true)
 }
 

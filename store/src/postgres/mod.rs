@@ -17,9 +17,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use deadpool_postgres::{Hook, HookError, Manager, Object, Pool};
+use deadpool_postgres::{Hook, HookError, Manager, Object, Pool, PoolError};
 use tokio::sync::{Mutex, Semaphore, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
+use tokio_postgres::error::SqlState;
 
 use self::address::Address;
 use self::failure::Failure;
@@ -28,6 +29,7 @@ use crate::job::{self, Job};
 use crate::{Error, Need, Operation, Result, WriteCounts, failed};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const PAUSE_WHILE_FULL: Duration = Duration::from_millis(50);
 /// How long an operation waits for a connection that others are using.
 const QUEUE_WAIT: Duration = Duration::from_secs(30);
 
@@ -157,7 +159,21 @@ impl Postgres {
     }
 
     async fn connect(&self) -> Result<Object> {
-        match timeout(CONNECT_TIMEOUT, self.pool.get()).await {
+        let get = async {
+            loop {
+                match self.pool.get().await {
+                    // The server is full, but one of this node's own connections will be free soon.
+                    Err(PoolError::Backend(error))
+                        if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS)
+                            && self.pool.status().size > 0 =>
+                    {
+                        sleep(PAUSE_WHILE_FULL).await;
+                    }
+                    connected => return connected,
+                }
+            }
+        };
+        match timeout(CONNECT_TIMEOUT, get).await {
             Ok(Ok(connection)) => Ok(connection),
             Ok(Err(error)) => Err(match Failure::of_connecting(&error) {
                 Failure::Lost(why) => self.unreachable(&why),

@@ -51,8 +51,9 @@ impl Store {
     /// Deletes a bounded batch of ended runs: those older than `retention`, and then the oldest while the
     /// store has more than `max_bytes`. Says whether there may be more. It writes nothing if there are none.
     pub async fn forget_runs(&self, retention: Duration, max_bytes: Option<u64>) -> Result<bool> {
-        let (due, has_more) = self.read(move |tx| find_due(tx, retention, max_bytes)).await?;
+        let (mut due, has_more) = self.read(move |tx| find_due(tx, retention, max_bytes)).await?;
         if !due.is_empty() {
+            due.sort();
             self.write(move |tx| {
                 tx.erase_deleted();
                 tx.lock_users(due.iter().map(|(user_id, _)| user_id))?;

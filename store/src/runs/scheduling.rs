@@ -98,9 +98,11 @@ impl Store {
     ) -> Result<u64> {
         let mut count = 0;
         loop {
-            let (found, change) = (self.read(find.clone()).await?, change.clone());
+            let (mut found, change) = (self.read(find.clone()).await?, change.clone());
             let is_last = found.len() < BATCH;
             if !found.is_empty() {
+                // Users share the rows of the totals, which are then taken in one order too.
+                found.sort();
                 let change_all = move |tx: &mut Tx| {
                     tx.lock_users(found.iter().map(|(user_id, _)| user_id))?;
                     found.iter().try_fold(0, |count, (_, id)| match RunRow::lock(tx, id)? {

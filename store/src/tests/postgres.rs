@@ -12,7 +12,7 @@ use super::fixtures::*;
 use super::records::{assert_is_whole, sample_of_version_1};
 use super::{TestStore, sqlite};
 use crate::runs::*;
-use crate::{FILE_NAME, PostgresSettings, Result, Store};
+use crate::{FILE_NAME, PostgresSettings, Result, Store, StoredRevocation};
 
 pub(super) const URL_VARIABLE: &str = "JANGATE_TEST_POSTGRES_URL";
 
@@ -62,6 +62,12 @@ async fn a_file_is_imported_whole_and_once_and_is_left_as_it_was() {
     assert_is_whole(&nodes.remove(0).unwrap()).await;
 
     let node = sqlite().await;
+    let long: String = (0..200).map(|_| uuid::Uuid::new_v4().to_string()).collect();
+    node.add_users(vec![user(&long)]).await.unwrap();
+    let target = format!(r#"{{"subject":null,"tokenId":"{long}"}}"#);
+    node.add_revocations(vec![StoredRevocation { target, in_force: true, changed_at: 1 }])
+        .await
+        .unwrap();
     node.begin(NewRun { profile: "a\0b".into(), ..queued("ended") }, &[], end()).await;
     node.begin(queued("parked"), &["r"], sleep(0)).await;
     let store = open(&url, "one", node.folder.path()).await.unwrap();
@@ -73,4 +79,17 @@ async fn a_file_is_imported_whole_and_once_and_is_left_as_it_was() {
     std::fs::write(store.folder.path().join(FILE_NAME), "not a database".repeat(99)).unwrap();
     let error = open(&url, "one", store.folder.path()).await.err().unwrap().to_string();
     assert!(error.contains("cannot import") && error.contains(FILE_NAME), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn a_server_with_too_few_connections_is_no_outage() {
+    let postgres = Postgres::start().await;
+    let role =
+        format!("CREATE ROLE few LOGIN PASSWORD '{}' CONNECTION LIMIT 2", Postgres::PASSWORD);
+    postgres.sql(&format!("{role}; CREATE SCHEMA few AUTHORIZATION few")).await;
+    let url = postgres.url().replace("jangate:", "few:");
+    let store = open(&url, "few", Path::new("/nonexistent")).await.unwrap();
+    let created = join_all((0..20).map(|n: u8| store.create_run(queued(&n.to_string())))).await;
+    assert!(created.iter().all(Result::is_ok) && postgres.log().contains("too many connections"));
 }

@@ -5,13 +5,13 @@ mod shared;
 mod stored;
 mod table;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use jangate_auth::Actor;
 use jangate_config::Aliases;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
-use jangate_store::{Error as StoreError, Store};
+use jangate_store::{Error as StoreError, Store, StoredRevocation};
 use tokio::sync::watch;
 
 pub(crate) use self::namesakes::Ambiguous;
@@ -30,6 +30,9 @@ pub(crate) struct Revocations {
     are_known: AtomicBool,
     /// Postgres and this node may each lack some of the other's.
     needs_comparing: AtomicBool,
+    /// Changes that Postgres may lack: those that it could not take, and those that another node has
+    /// told of, since that one may be cut off from it.
+    unstored: Mutex<Vec<StoredRevocation>>,
     /// The number of the store's last change, as of the last heartbeat.
     last_change: watch::Sender<u64>,
 }
@@ -43,7 +46,15 @@ impl Revocations {
     ) -> Result<Self, StoreError> {
         let (table, last_change) = (watch::Sender::new(Table::new(aliases)), watch::Sender::new(0));
         let (are_known, needs_comparing) = (cluster.is_none().into(), true.into());
-        let this = Self { table, store, cluster, are_known, needs_comparing, last_change };
+        let this = Self {
+            table,
+            store,
+            cluster,
+            are_known,
+            needs_comparing,
+            unstored: Mutex::default(),
+            last_change,
+        };
         if this.cluster.is_none() {
             this.merge(stored::read(this.store.revocations().await?)?);
         }
@@ -115,9 +126,9 @@ impl Revocations {
         let change = stored::write(&revocation);
         self.merge([revocation]);
         self.cluster.iter().for_each(|it| it.tell_all(&News::Revocation(change.clone())));
-        match self.store.add_revocations(vec![change]).await {
+        match self.store.add_revocations(vec![change.clone()]).await {
             Err(_) if self.cluster.is_some() => {
-                self.needs_comparing.store(true, Ordering::Relaxed);
+                self.unstored().push(change);
                 Ok(false)
             }
             stored => stored.map(|()| true),

@@ -2,10 +2,10 @@
 //! order in which nodes write does not matter.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, MutexGuard, PoisonError};
 
-use jangate_store::Error as StoreError;
+use jangate_store::{Error as StoreError, StoredRevocation};
 
 use super::{Revocations, stored};
 use crate::cluster::{ClusterEvent, News, SharedState};
@@ -32,7 +32,17 @@ impl Revocations {
             self.merge(stored::read(self.store.revocations_since(*read_to).await?)?);
         }
         *read_to = last;
+        let unstored = self.unstored().clone();
+        if !unstored.is_empty() {
+            let count = unstored.len();
+            self.store.add_revocations(unstored).await?;
+            self.unstored().drain(..count);
+        }
         Ok(())
+    }
+
+    pub(super) fn unstored(&self) -> MutexGuard<'_, Vec<StoredRevocation>> {
+        self.unstored.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Reads all that the store has, and gives it what it lacks.
@@ -53,6 +63,7 @@ impl SharedState for Revocations {
         match event {
             ClusterEvent::News(News::Revocation(change)) => {
                 self.merge(stored::read(vec![change.clone()]).unwrap_or_default());
+                self.unstored().push(change.clone());
             }
             ClusterEvent::Joined => self.needs_comparing.store(true, Relaxed),
             ClusterEvent::Beat { last_revocation } => {

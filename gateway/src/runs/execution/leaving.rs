@@ -198,8 +198,9 @@ impl Executor {
     async fn after_fence(&mut self) {
         let why = "this node lost the run before it had begun; try again";
         self.report(Err(ErrorKind::NoCapacity.because(why).into()));
-        let head = self.store.run_head(&self.owner, &self.head.id).await;
-        if head.is_ok_and(|head| head.is_none_or(|it| it.status.has_ended())) {
+        let (store, owner, id) = (&self.store, &self.owner, &self.head.id);
+        let head = persist(|| store.run_head(owner, id)).await;
+        if head.is_none_or(|it| it.status.has_ended()) {
             self.release_thread().await;
         }
     }

@@ -40,7 +40,7 @@ impl Runs {
         }
     }
 
-    /// Keeps the key for this node if its run has started, and otherwise frees it.
+    /// Keeps the key for this node if it has a run here, and otherwise frees it.
     pub(in crate::runs) async fn settle_key(&self, name: &str, has_run: bool) {
         let store = &self.stores.durable;
         let _ = match has_run {

@@ -17,7 +17,7 @@ use jangate_protocol::gateway::Owner;
 use jangate_store::runs::RunState;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::codec::LengthDelimitedCodec;
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
@@ -52,6 +52,8 @@ struct Source {
     sent: Option<(u64, u64)>,
     has_new_status: bool,
     is_behind: bool,
+    /// An update goes at least this often, so that the mirror can tell a quiet run from a lost node.
+    longest_silence: Duration,
     _feed: Arc<Feed>,
 }
 
@@ -63,6 +65,7 @@ impl Source {
                 biased;
                 _ = self.status.changed() => self.has_new_status = true,
                 _ = self.tail.changed() => {}
+                () = sleep(self.longest_silence) => {}
             }
         }
         let (update, records) = self.take_update()?;
@@ -111,11 +114,20 @@ fn claim_elsewhere(state: &Option<RunState>) -> Option<(String, u64)> {
 impl Runs {
     /// The updates for another node's mirror. That node has checked its viewers' tokens.
     pub(crate) fn tail_for_mirror(&self, run_id: &str) -> BoxStream<'static, Bytes> {
-        let Some(feed) = self.feeds.get(run_id) else { return stream::empty().boxed() };
+        let Some((feed, cluster)) = self.feeds.get(run_id).zip(self.cluster.as_ref()) else {
+            return stream::empty().boxed();
+        };
         let (tail, status) = (feed.tail.subscribe(), feed.status.subscribe());
         // The status may have changed since the other node looked.
-        let source =
-            Source { tail, status, sent: None, has_new_status: true, is_behind: true, _feed: feed };
+        let source = Source {
+            tail,
+            status,
+            sent: None,
+            has_new_status: true,
+            is_behind: true,
+            longest_silence: cluster.lapse() / 2,
+            _feed: feed,
+        };
         stream::unfold(source, async |mut source| Some((source.next().await?, source)))
             .take_until(self.shutdown.stopping.clone().cancelled_owned())
             .boxed()
@@ -194,7 +206,7 @@ impl Mirror {
         let mut frames = LengthDelimitedCodec::builder().max_frame_length(max_bytes).new_read(body);
         let _copying = Copying(&self.feed);
         loop {
-            self.apply(frames.next().await?.ok()?.freeze())?;
+            self.apply(timeout(self.cluster.lapse(), frames.next()).await.ok()??.ok()?.freeze())?;
         }
     }
 
