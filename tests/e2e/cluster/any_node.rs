@@ -145,6 +145,8 @@ async fn an_ephemeral_run_is_reached_through_any_node_and_goes_with_its_own() {
     let (status, started) = post(a).await;
     assert_eq!(status, 202, "{started}");
     let run = b.runs().run(started["runId"].as_str().unwrap());
+    let other = a.runs().posting(&json!({"ephemeral": true, "input": "other"}));
+    assert_eq!(HttpLease::outcome(other.header("idempotency-key", "k")).await.0, 422);
     assert_eq!(post(c).await.1["runId"], run.id);
 
     let mut viewer = at(c, &run).events(None).await;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::common::*;
-use super::proxy::Network;
+use super::proxy::{Network, Proxy};
 use crate::runs::common::*;
 use crate::support::*;
 
@@ -197,4 +197,18 @@ async fn a_postgres_that_hangs_holds_no_socket_up_and_a_dead_node_still_lapses()
     proxy.set(Network::Working);
     cluster.whole().await;
     cluster.nodes[2].connect().await.assert_echoes().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres and nginx"]
+async fn a_revocation_on_a_node_that_is_cut_off_is_stored_by_the_others() {
+    let mut cluster = Cluster::without_nodes().await;
+    cluster.grow_to(1, Setup::new).await;
+    let proxy = Proxy::start(cluster.postgres.address).await;
+    let cut_off = cluster.join(Setup::new(), free_address()).set("store.url", &proxy.url());
+    let cut_off = cut_off.start().await;
+    proxy.set(Network::Stalled);
+    assert_has(cut_off.admin(&["revoke", "--subject", "alice"]).await, "once Postgres is back");
+    let stored = async || cluster.postgres.sql("SELECT count(*) FROM revocations").await == "1";
+    until_it_says("the revocation", stored).await;
 }
