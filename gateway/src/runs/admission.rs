@@ -112,7 +112,12 @@ impl Runs {
         };
         let refusal = match self.start_prompt(caller, &profile, run, prompt, body).await {
             Ok(Some(reader)) => return Ok(reader),
-            Ok(None) => RunError::ThreadIsBusy,
+            // That other request can still be refused, or go with its node.
+            Ok(None) => {
+                let why =
+                    "another request with this Idempotency-Key did not start its run; try again";
+                ErrorKind::NoCapacity.because(why).into()
+            }
             Err(refusal) => refusal,
         };
         // A request with the same key may have come first, and taken the thread or the last lease.
