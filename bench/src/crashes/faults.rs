@@ -124,6 +124,7 @@ impl Dealer<'_> {
             }
             Fault::ShortPause(reach) | Fault::LongPause(reach) => {
                 self.world.count_fault();
+                self.world.has_paused.store(true, std::sync::atomic::Ordering::SeqCst);
                 let _paused = node.pause(reach == Reach::WithChildren)?;
                 self.world.paused.send_modify(|it| it.push(node.life));
                 if fault == Fault::LongPause(reach) {

@@ -156,6 +156,7 @@ async fn prepare(
         users.push(User { project: find_project(&nodes[0]).await?, nodes });
     }
     let world = Arc::new(World {
+        has_paused: false.into(),
         seed: plan.seed,
         users,
         faults: 0.into(),

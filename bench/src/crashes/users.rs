@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::pin::pin;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -22,6 +23,8 @@ use crate::api::Api;
 
 /// A run counts as stuck after this long with no new step of its own, or of a run ahead of it.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// The runtime's refusal, and not the store's, which says that the thread has an open run.
+const THREAD_IS_LOCKED: &str = "this thread has a turn running";
 
 /// Plays one thread after another, until the proof is over.
 pub(super) async fn work(world: &World, worker: usize) -> Vec<Vec<(Script, Seen)>> {
@@ -131,12 +134,18 @@ impl<'a> Run<'a> {
     async fn post(&self) -> Result<Response> {
         let response = loop {
             match self.post_request(self.user.any_node()).send().await {
-                Ok(response) if response.status() != 503 => break response,
-                _ => sleep(RETRY_PAUSE).await,
+                Ok(response) if response.status().is_success() => break response,
+                Ok(response) if response.status() != 503 => {
+                    let (status, text) = (response.status(), response.text().await?);
+                    // A node that is paused as it opens the thread keeps its lock until it goes on.
+                    let is_locked =
+                        self.world.has_paused.load(SeqCst) && text.contains(THREAD_IS_LOCKED);
+                    ensure!(status == 409 && is_locked, "its post got {status}: {text}");
+                }
+                _ => {}
             }
+            sleep(RETRY_PAUSE).await;
         };
-        let status = response.status();
-        ensure!(status.is_success(), "its post got {status}: {}", response.text().await?);
         let id = response.headers().get("jangate-run-id").context("a reply names no run")?;
         self.seen.borrow_mut().ids.push(id.to_str()?.into());
         Ok(response)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,6 +23,7 @@ pub(super) struct World {
     pub(super) faults: AtomicU32,
     /// The gateways that are stopped now.
     pub(super) paused: watch::Sender<Vec<Life>>,
+    pub(super) has_paused: AtomicBool,
     pub(super) steps: watch::Sender<Steps>,
     /// By each call's tag, the idempotency key of each time that the tool host was sent it.
     pub(super) host_calls: watch::Sender<HashMap<String, Vec<Value>>>,
