@@ -29,7 +29,7 @@ use crate::job::{self, Job};
 use crate::{Error, Need, Operation, Result, WriteCounts, failed};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const PAUSE_WHILE_FULL: Duration = Duration::from_millis(50);
+const PAUSE_WHILE_FULL: Duration = Duration::from_millis(2);
 /// How long an operation waits for a connection that others are using.
 const QUEUE_WAIT: Duration = Duration::from_secs(30);
 
@@ -56,6 +56,7 @@ pub(crate) struct Postgres {
     outage: watch::Sender<Option<Error>>,
     /// Held by that one. It has the SQLite file to import, until the database is set up.
     probe: Mutex<Option<PathBuf>>,
+    waiting_for_room: Mutex<()>,
     receipts: Receipts,
     /// No connection so far has led to a pooler.
     is_direct: Arc<AtomicBool>,
@@ -82,6 +83,7 @@ impl Postgres {
             turns: Semaphore::new(max_connections.saturating_sub(1)),
             outage: watch::Sender::new(Some(unreached)),
             probe: Mutex::new(Some(file)),
+            waiting_for_room: Mutex::default(),
             receipts: Receipts::default(),
             commits: AtomicU64::new(0),
             statements: AtomicU64::new(0),
@@ -159,27 +161,33 @@ impl Postgres {
     }
 
     async fn connect(&self) -> Result<Object> {
-        let get = async {
-            loop {
-                match self.pool.get().await {
-                    // The server is full, but one of this node's own connections will be free soon.
-                    Err(PoolError::Backend(error))
-                        if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS)
-                            && self.pool.status().size > 0 =>
-                    {
-                        sleep(PAUSE_WHILE_FULL).await;
-                    }
-                    connected => return connected,
-                }
-            }
-        };
-        match timeout(CONNECT_TIMEOUT, get).await {
+        match timeout(CONNECT_TIMEOUT, self.take_connection()).await {
             Ok(Ok(connection)) => Ok(connection),
             Ok(Err(error)) => Err(match Failure::of_connecting(&error) {
                 Failure::Lost(why) => self.unreachable(&why),
                 other => failed(format!("cannot use Postgres at {}: {other}", self.hosts)),
             }),
             Err(_) => Err(self.unreachable(failure::NO_ANSWER)),
+        }
+    }
+
+    /// While the server allows no more connections, callers wait in order for one of this node's own.
+    async fn take_connection(&self) -> Result<Object, PoolError> {
+        let has_some = || self.pool.status().size > 0;
+        drop(self.waiting_for_room.lock().await);
+        let mut first_in_line = None;
+        loop {
+            match self.pool.get().await {
+                Err(PoolError::Backend(error))
+                    if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS) && has_some() => {}
+                taken => return taken,
+            }
+            if first_in_line.is_none() {
+                first_in_line = Some(self.waiting_for_room.lock().await);
+            }
+            while has_some() && self.pool.status().available == 0 {
+                sleep(PAUSE_WHILE_FULL).await;
+            }
         }
     }
 

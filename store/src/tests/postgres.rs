@@ -85,11 +85,13 @@ async fn a_file_is_imported_whole_and_once_and_is_left_as_it_was() {
 #[ignore = "needs Postgres"]
 async fn a_server_with_too_few_connections_is_no_outage() {
     let postgres = Postgres::start().await;
-    let role =
-        format!("CREATE ROLE few LOGIN PASSWORD '{}' CONNECTION LIMIT 2", Postgres::PASSWORD);
-    postgres.sql(&format!("{role}; CREATE SCHEMA few AUTHORIZATION few")).await;
+    let role = "CREATE ROLE few LOGIN CONNECTION LIMIT 2; CREATE SCHEMA few AUTHORIZATION few;
+        UPDATE pg_authid SET rolpassword = (SELECT rolpassword FROM pg_authid WHERE rolname = 'jangate')
+        WHERE rolname = 'few'";
+    postgres.sql(role).await;
     let url = postgres.url().replace("jangate:", "few:");
     let store = open(&url, "few", Path::new("/nonexistent")).await.unwrap();
     let created = join_all((0..20).map(|n: u8| store.create_run(queued(&n.to_string())))).await;
-    assert!(created.iter().all(Result::is_ok) && postgres.log().contains("too many connections"));
+    created.into_iter().for_each(|created| drop(created.unwrap()));
+    assert!(postgres.log().contains("too many connections"));
 }
