@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod binary;
+mod broker;
 mod cluster;
 mod gateway;
 mod http_lease;
