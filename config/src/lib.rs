@@ -6,14 +6,17 @@
 
 mod agent;
 mod auth;
+mod brokered;
 mod cluster;
 mod deny;
 mod error;
 mod issuer;
 pub mod jan_file;
+mod limits;
 mod lines;
 mod loopback;
 mod models;
+mod prices;
 mod profile;
 mod provider_sources;
 mod providers;
@@ -29,23 +32,24 @@ mod webhooks;
 
 pub use agent::{AgentSettings, McpServer, RuntimeConfig};
 pub use auth::Auth;
+pub use brokered::BrokerAccess;
 pub use cluster::Cluster;
 pub use error::{ConfigError, Origins};
 pub use issuer::{Aliases, Issuer, for_tenant, is_privileged};
+pub use limits::{Budget, Limits, Plan};
 pub use loopback::{bypasses_proxy, is_loopback};
 pub use models::{ModelSettings, PromptCache, ReasoningEffort, merge_json};
+pub use prices::{Price, Prices, Tokens};
 pub use profile::{DEFAULT_PROFILE, Profile, matches};
-pub use providers::{ApiType, DEMO_MODEL, ModelChoice, Provider, Providers};
+pub use providers::{ApiType, DEMO_MODEL, ModelChoice, Provider, Providers, Traffic, is_version};
 pub use reload::Reloaded;
 pub use resolve::Config;
-pub use settings::{
-    Audit, FrontendTool, Limits, Log, LogFormat, Pool, Resume, Runs, Server, Settings,
-};
+pub use settings::{Audit, FrontendTool, Log, LogFormat, Pool, Resume, Runs, Server, Settings};
 pub use sources::{Environment, Sources};
 pub use storage::Storage;
 pub use store::Store;
 pub use text::{read_secret, read_text};
-pub use values::{HttpUrl, Secret};
+pub use values::{Dollars, HttpUrl, Secret};
 pub use webhooks::{Webhook, WebhookEvent};
 
 #[cfg(test)]

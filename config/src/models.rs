@@ -6,7 +6,7 @@ use serde::de::{Deserializer, Error};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{ConfigError, DEMO_MODEL, Origins, Providers, matches};
+use crate::{ConfigError, DEMO_MODEL, Origins, Price, Providers, matches};
 
 /// `[models."…"]` tables, by the pattern that names each.
 pub(crate) type ModelTables = BTreeMap<String, ModelSettings>;
@@ -39,6 +39,12 @@ pub struct ModelSettings {
     pub max_tools: Option<u32>,
     /// How long Anthropic's API caches a prompt: `"5m"`, which is the default, `"1h"` or `"off"`.
     pub cache: Option<PromptCache>,
+    /// Dollars a million tokens: `{ input = 0.75, output = 4.5 }`. `cached_input`, `cache_write` and
+    /// `cache_write_1h` are optional, and cost as much as `input` without.
+    #[serde(skip_serializing)]
+    pub price: Option<Price>,
+    /// The models to try, in order, when this one's provider fails. They count as allowed.
+    pub fallback: Option<Vec<String>>,
     /// Merged into each request as it is, in the API's own spelling.
     #[serde(deserialize_with = "json_table", skip_serializing_if = "Map::is_empty")]
     pub extra: Map<String, Value>,
@@ -80,6 +86,8 @@ impl ModelSettings {
             images,
             max_tools,
             cache,
+            price,
+            fallback,
             extra,
         } = above;
         self.temperature = temperature.or(self.temperature);
@@ -90,6 +98,8 @@ impl ModelSettings {
         self.images = images.or(self.images);
         self.max_tools = max_tools.or(self.max_tools);
         self.cache = cache.or(self.cache);
+        self.price = price.or(self.price);
+        self.fallback = fallback.or(self.fallback.take());
         merge_json(&mut self.extra, extra);
     }
 
@@ -132,6 +142,45 @@ impl Providers {
         settings
     }
 
+    /// The models to try after this one, each as `provider/model`.
+    pub fn fallbacks_of(&self, provider: &str, model: &str) -> Vec<String> {
+        let mut names = self.settings_of(provider, model).fallback.unwrap_or_default();
+        names.retain(|name| name.split_once('/') != Some((provider, model)));
+        names
+    }
+
+    /// The fallbacks of any model that `allowed` names or matches, and theirs in turn.
+    pub(crate) fn fallbacks_within<'a>(
+        &self,
+        allowed: impl Iterator<Item = &'a String>,
+    ) -> Vec<String> {
+        let (mut found, mut unread) = (Vec::new(), allowed.cloned().collect::<Vec<_>>());
+        while let Some(name) = unread.pop() {
+            let more = match (name.strip_suffix('*'), name.split_once('/')) {
+                (Some(start), _) => {
+                    let overlaps = |it: &str| matches(it, start) || it.starts_with(start);
+                    let tables = self.models.iter().filter(|(pattern, _)| overlaps(pattern));
+                    tables.filter_map(|(_, table)| table.fallback.clone()).flatten().collect()
+                }
+                (None, Some((provider, model))) => self.fallbacks_of(provider, model),
+                (None, None) => Vec::new(),
+            };
+            for name in more {
+                if !found.contains(&name) {
+                    found.push(name.clone());
+                    unread.push(name);
+                }
+            }
+        }
+        found
+    }
+
+    /// `None` if no provider serves it.
+    fn full_name(&self, name: &str) -> Option<String> {
+        let name = name.trim();
+        self.choose(name).map(|it| it.to_string()).or((name == DEMO_MODEL).then(|| name.into()))
+    }
+
     /// Checks `tables`, and lays them over those that these providers have.
     pub(crate) fn add_model_tables(
         &mut self,
@@ -143,16 +192,23 @@ impl Providers {
             Some(origins.error(&format!("models.{pattern}{key}"), why))
         }))?;
         for (pattern, table) in tables {
-            self.models.entry(pattern.clone()).or_default().overlay(table.clone());
+            let table = self.with_served_fallbacks(table);
+            self.models.entry(pattern.clone()).or_default().overlay(table);
         }
         Ok(())
     }
 
     /// Drops the tables of providers that have been removed.
     pub(crate) fn drop_unused_model_tables(&mut self) {
-        let mut tables = std::mem::take(&mut self.models);
-        tables.retain(|pattern, _| self.serves_pattern(pattern));
-        self.models = tables;
+        let used = self.models.iter().filter(|(pattern, _)| self.serves_pattern(pattern));
+        self.models =
+            used.map(|(pattern, it)| (pattern.clone(), self.with_served_fallbacks(it))).collect();
+    }
+
+    fn with_served_fallbacks(&self, table: &ModelSettings) -> ModelSettings {
+        let in_full =
+            |names: &Vec<String>| names.iter().filter_map(|it| self.full_name(it)).collect();
+        ModelSettings { fallback: table.fallback.as_ref().map(in_full), ..table.clone() }
     }
 
     fn serves_pattern(&self, pattern: &str) -> bool {
@@ -177,6 +233,15 @@ impl Providers {
         }
         if !self.serves_pattern(pattern) {
             return Err(("", self.why_unserved(pattern)));
+        }
+        for name in table.fallback.iter().flatten() {
+            if name.contains('*') {
+                return Err((
+                    ".fallback",
+                    format!("`{name}` is a pattern; name each model in full"),
+                ));
+            }
+            self.full_name(name).ok_or_else(|| (".fallback", self.why_unserved(name)))?;
         }
         if table.max_tokens.zip(table.context_window).is_some_and(|(reply, all)| reply >= all) {
             let why = "this leaves no room for a prompt; set it below context_window";

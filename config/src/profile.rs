@@ -21,6 +21,8 @@ pub struct Profile {
     /// As `provider/model`. `None` leaves the choice to a runtime that is not the embedded one.
     pub model: Option<String>,
     models: Vec<String>,
+    /// The fallbacks of those, which count as allowed.
+    fallbacks: Vec<String>,
     pub scope: Option<String>,
     pub storage: Storage,
     pub builtins: bool,
@@ -38,7 +40,7 @@ pub struct Profile {
     pub pass_env: Vec<String>,
     /// How long a run's child waits for its user's next run. `None` if it ends with the run.
     pub keep_warm: Option<Duration>,
-    /// Only those that this profile's models need, since each child gets their keys.
+    /// Only those that this profile's models need. Its children can reach no other.
     pub providers: Providers,
     /// `None` for a runtime other than the embedded one.
     pub agent: Option<AgentSettings>,
@@ -137,11 +139,14 @@ impl Profile {
 
         let mut providers = Providers { default_model: model.clone(), ..found.clone() };
         let agent = agent_settings(name, settings, max_steps, env, origins)?;
+        let mut fallbacks = found.fallbacks_within(model.iter().chain(&models));
+        fallbacks.retain(|it| model.as_ref() != Some(it) && !models.contains(it));
         // A runtime that chooses its own model may need any provider.
         if model.is_some() || !models.is_empty() {
             providers.by_name.retain(|provider, _| {
                 let prefix = format!("{provider}/");
-                model.iter().chain(&models).any(|m| m.starts_with(&prefix) || matches(m, &prefix))
+                let mut allowed = model.iter().chain(&models).chain(&fallbacks);
+                allowed.any(|m| m.starts_with(&prefix) || matches(m, &prefix))
             });
             providers.drop_unused_model_tables();
         }
@@ -152,6 +157,7 @@ impl Profile {
             command,
             model,
             models,
+            fallbacks,
             scope: settings.scope.clone(),
             storage: Storage::new(settings.storage.as_deref(), settings.scope.as_deref()),
             builtins: settings.builtins,
@@ -179,11 +185,6 @@ impl Profile {
         })
     }
 
-    /// The text of `.jan/config.toml` in each child's home. It holds provider keys.
-    pub fn child_config(&self) -> String {
-        jan_file::export(&self.providers, self.agent.as_ref())
-    }
-
     /// The agent's settings, if its sessions have a shell that the kernel must confine.
     pub fn confined_shell(&self) -> Option<&AgentSettings> {
         let agent = self.agent.as_ref().filter(|_| self.builtins)?;
@@ -202,9 +203,9 @@ impl Profile {
         self.model.is_none() && (self.models.is_empty() || self.models.iter().any(|it| it == "*"))
     }
 
-    /// The default model, then the patterns for the others.
+    /// The default model, then the patterns for the others, then their fallbacks.
     pub fn allowed_models(&self) -> impl Iterator<Item = &str> {
-        self.model.iter().chain(&self.models).map(String::as_str)
+        self.model.iter().chain(&self.models).chain(&self.fallbacks).map(String::as_str)
     }
 
     /// The allowed models that have a name: the default one, and those that patterns or providers list.

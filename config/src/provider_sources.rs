@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::settings::ProviderSettings;
 use crate::{
     ApiType, ConfigError, DEMO_MODEL, Environment, HttpUrl, Origins, Provider, Providers, Secret,
-    read_secret,
+    Traffic, read_secret,
 };
 
 pub(crate) struct WellKnown {
@@ -119,6 +119,12 @@ fn from_settings(
         connect_timeout: settings.connect_timeout,
         stall_timeout: settings.stall_timeout,
         max_retries: settings.max_retries,
+        traffic: Traffic {
+            max_concurrent: settings.max_concurrent,
+            queue_timeout: settings.queue_timeout,
+            max_failures: settings.max_failures,
+            cooldown: settings.cooldown,
+        },
         max_tokens: settings.max_tokens,
         context_window: settings.context_window,
     })

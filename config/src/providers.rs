@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use crate::models::ModelTables;
+use crate::prices::PriceList;
 use crate::{HttpUrl, Secret};
 
 /// The embedded runtime's offline model.
@@ -17,6 +20,7 @@ pub struct Providers {
     pub by_name: BTreeMap<String, Provider>,
     pub(crate) default_model: Option<String>,
     pub(crate) models: ModelTables,
+    pub(crate) price_list: Option<Arc<PriceList>>,
     /// What is wrong with each provider that was left out of Jan's file.
     pub(crate) skipped: Vec<String>,
 }
@@ -34,9 +38,21 @@ pub struct Provider {
     pub connect_timeout: Duration,
     pub stall_timeout: Duration,
     pub max_retries: u8,
+    pub traffic: Traffic,
     /// This and `context_window` are defaults for [`Providers::settings_of`].
     pub max_tokens: Option<u32>,
     pub context_window: Option<u32>,
+}
+
+/// How the broker spares a provider.
+#[derive(Debug, Clone, Copy)]
+pub struct Traffic {
+    /// 0 is no limit.
+    pub max_concurrent: usize,
+    pub queue_timeout: Duration,
+    /// 0 is no limit.
+    pub max_failures: u32,
+    pub cooldown: Duration,
 }
 
 impl Default for Provider {
@@ -51,6 +67,13 @@ impl Default for Provider {
             // A local model can read a long prompt for minutes before it sends its first byte.
             stall_timeout: Duration::from_secs(10 * 60),
             max_retries: 3,
+            traffic: Traffic {
+                max_concurrent: 0,
+                queue_timeout: Duration::from_secs(60),
+                // Two turns' attempts, or one turn's with its remedies.
+                max_failures: 8,
+                cooldown: Duration::from_secs(10),
+            },
             max_tokens: None,
             context_window: None,
         }
@@ -136,18 +159,57 @@ impl Provider {
         }
     }
 
-    /// Takes this provider's key and header values out of text that someone will read.
-    pub fn mask(&self, text: String) -> String {
+    /// The address that the API's paths, such as `messages` or `models/…`, begin under. Jan's
+    /// addresses have the API's version, and those meant for the vendors' own SDKs do not.
+    pub fn api_root(&self) -> Option<HttpUrl> {
+        let base = self.base_url.as_ref()?;
+        let path = base.as_url().path().trim_end_matches('/');
+        let has_version = match self.api() {
+            ApiType::Openai | ApiType::OpenaiResponses => true,
+            ApiType::Anthropic => path.ends_with("/v1"),
+            ApiType::Google => {
+                path.rsplit('/').next().is_some_and(is_version)
+                    || path.ends_with("/publishers/google")
+            }
+        };
+        Some(if has_version { base.clone() } else { base.child(self.api().version()) })
+    }
+
+    /// Its key, its headers' values, and the secrets in its address, the longest first.
+    pub fn secrets(&self) -> Vec<String> {
         // Shorter values are placeholders, and masking them would garble ordinary words.
         const MIN_MASKED_BYTES: usize = 8;
-        let secrets = self.api_key.iter().chain(self.headers.values()).map(Secret::expose);
-        secrets
-            .filter(|secret| secret.len() >= MIN_MASKED_BYTES)
-            .fold(text, |text, secret| text.replace(secret, "[secret]"))
+        let given = self.api_key.iter().chain(self.headers.values()).map(Secret::expose);
+        let given = given.map(|it| it.strip_prefix("Bearer ").unwrap_or(it).to_owned());
+        let in_address = self.base_url.iter().flat_map(|url| secrets_in(url.as_url()));
+        let mut all: Vec<_> =
+            given.chain(in_address).filter(|it| it.len() >= MIN_MASKED_BYTES).collect();
+        all.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        all
+    }
+
+    /// Takes [`Self::secrets`] out of text that someone will read.
+    pub fn mask(&self, text: String) -> String {
+        self.secrets().iter().fold(text, |text, secret| text.replace(secret, "[secret]"))
     }
 }
 
+/// Whether a segment of a path is like `v1` or `v1beta`.
+pub fn is_version(segment: &str) -> bool {
+    segment.strip_prefix('v').is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+fn secrets_in(url: &Url) -> Vec<String> {
+    let in_query = url.query_pairs().filter(|(name, _)| !name.contains("version"));
+    in_query.map(|(_, value)| value.into_owned()).chain(url.password().map(Into::into)).collect()
+}
+
 impl ApiType {
+    /// The segment that its vendor's paths begin with.
+    pub fn version(self) -> &'static str {
+        if self == Self::Google { "v1beta" } else { "v1" }
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Openai => "openai",

@@ -42,7 +42,7 @@ restart_keys![
 const RELOADED_KEYS: &[(&str, &str)] = &[
     (
         "server",
-        "public_url allowed_origins allowed_hosts console old_data_profile use_jan_providers \
+        "public_url allowed_origins allowed_hosts console old_data_profile use_jan_providers prices_file \
          keep_alive ping_interval ping_timeout drain_timeout",
     ),
     (
@@ -54,9 +54,12 @@ const RELOADED_KEYS: &[(&str, &str)] = &[
     (
         "limits",
         "leases_per_user open_runs run_storage schedules sessions_per_user frames_per_minute \
-         turns_per_minute tokens_per_day max_steps idle_timeout turn_timeout tool_timeout answer_timeout stall_timeout max_frame \
+         turns_per_minute tokens_per_day cost_per_day cost_per_month max_steps \
+         max_model_request idle_timeout turn_timeout tool_timeout answer_timeout stall_timeout max_frame \
          max_history max_runtime_frame lease_buffer total_buffer",
     ),
+    ("tenant_limits", "*"),
+    ("plans.NAME", "*"),
     ("resume", "grace buffer"),
     ("runs", "park_after answer_timeout retention schedule_life"),
     ("audit", "enabled file max_size"),

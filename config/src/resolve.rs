@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::prices::PriceList;
 use crate::{
-    Audit, Auth, Cluster, ConfigError, DEFAULT_PROFILE, Environment, Limits, Log, Origins, Pool,
-    Profile, Providers, Resume, Runs, Server, Settings, Store, Webhook, is_loopback, jan_file,
-    provider_sources, webhooks,
+    Audit, Auth, Budget, Cluster, ConfigError, DEFAULT_PROFILE, Environment, Limits, Log, Origins,
+    Plan, Pool, Profile, Providers, Resume, Runs, Server, Settings, Store, Webhook, is_loopback,
+    jan_file, provider_sources, webhooks,
 };
 
 #[derive(Debug, Clone)]
@@ -15,7 +16,10 @@ pub struct Config {
     pub server: Server,
     pub auth: Auth,
     pub pool: Pool,
+    /// For a user's own, call [`Self::limits_for`].
     pub limits: Limits,
+    pub tenant_limits: Budget,
+    pub plans: BTreeMap<String, Plan>,
     pub resume: Resume,
     pub runs: Runs,
     pub log: Log,
@@ -46,12 +50,15 @@ impl Config {
         let webhooks = webhooks.map_err(|error| errors.push(error)).unwrap_or_default();
         ConfigError::all(errors)?;
         warnings.extend(settings.auth.warning());
+        warnings.extend(profiles.values().flat_map(|profile| profile.passed_keys(env)));
         let private_paths = private_paths(&settings, env);
         let Settings {
             server,
             auth,
             pool,
             limits,
+            tenant_limits,
+            plans,
             resume,
             runs,
             log,
@@ -61,11 +68,13 @@ impl Config {
             origins,
             ..
         } = settings;
-        Ok(Self {
+        let config = Self {
             server,
             auth,
             pool,
             limits,
+            tenant_limits,
+            plans,
             resume,
             runs,
             log,
@@ -77,7 +86,8 @@ impl Config {
             private_paths,
             warnings,
             origins,
-        })
+        };
+        config.check_prices().map(|()| config)
     }
 }
 
@@ -113,11 +123,15 @@ fn profiles(
 
 fn resolve_profiles(
     found: Providers,
-    Settings { models, profiles, limits, origins, .. }: &Settings,
+    Settings { server, models, profiles, limits, origins, .. }: &Settings,
     env: &Environment,
 ) -> Result<Profiles, ConfigError> {
     let mut found = provider_sources::with_google(found, env)?;
     let (mut resolved, mut errors) = (Profiles::new(), Vec::new());
+    match server.prices_file.as_deref().map(PriceList::read).transpose() {
+        Ok(list) => found.price_list = list.map(Arc::new),
+        Err(why) => errors.push(origins.error("server.prices_file", why)),
+    }
     errors.extend(found.add_model_tables(models, origins).err());
     for (name, profile) in profiles {
         match Profile::resolve(name, profile, &found, limits.max_steps, env, origins) {
@@ -166,6 +180,11 @@ fn contradictions(settings: &Settings) -> Vec<ConfigError> {
     }
     if auth.max_pending == 0 {
         refuse("auth.max_pending", "no client could connect; set it to 1 or more");
+    }
+    for (name, Plan { scope, .. }) in &settings.plans {
+        if scope.is_empty() || scope.contains(char::is_whitespace) {
+            refuse(&format!("plans.{name}.scope"), "name one scope, without spaces");
+        }
     }
     let of_tables =
         [settings.store.contradiction(), settings.cluster.contradiction(&settings.store)];

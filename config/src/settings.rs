@@ -10,15 +10,14 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::models::ModelTables;
-use crate::values::{
-    address, duration, optional_address, optional_duration, origins, size, stated_duration,
-};
+use crate::values::{address, duration, optional_address, origins, size, stated_duration};
 use crate::webhooks::WebhookSettings;
 use crate::{
-    AgentSettings, ApiType, Auth, Cluster, HttpUrl, McpServer, Origins, Provider, Secret, Store,
+    AgentSettings, ApiType, Auth, Budget, Cluster, HttpUrl, Limits, McpServer, Origins, Plan,
+    Provider, Secret, Store,
 };
 
-const MIB: usize = 1024 * 1024;
+pub(crate) const MIB: usize = 1024 * 1024;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -28,6 +27,8 @@ pub struct Settings {
     pub auth: Auth,
     pub pool: Pool,
     pub limits: Limits,
+    pub tenant_limits: Budget,
+    pub plans: BTreeMap<String, Plan>,
     pub resume: Resume,
     pub runs: Runs,
     pub log: Log,
@@ -72,6 +73,8 @@ pub struct Server {
     /// Whether the providers in `~/.jan/config.toml` serve all users, when no other is set. By
     /// default they do only on loopback, with no issuer and no `public_url` elsewhere.
     pub use_jan_providers: Option<bool>,
+    /// LiteLLM's price list, `model_prices_and_context_window.json`, for the models whose tables have no `price`.
+    pub prices_file: Option<PathBuf>,
     /// How long an idle HTTP connection stays open. Keep it above your load balancer's own time.
     #[serde(deserialize_with = "duration")]
     pub keep_alive: Duration,
@@ -100,6 +103,7 @@ impl Default for Server {
             users_dir: PathBuf::new(),
             old_data_profile: None,
             use_jan_providers: None,
+            prices_file: None,
             keep_alive: Duration::from_secs(75),
             ping_interval: Duration::from_secs(20),
             ping_timeout: Duration::from_secs(20),
@@ -114,7 +118,7 @@ impl Default for Server {
 pub struct Pool {
     /// Spare children kept ready, per profile.
     pub warm: usize,
-    /// The most children at once, spares included. Each takes five open files, and the default
+    /// The most children at once, spares included. Each takes up to seven open files, and the default
     /// shrinks to what the limit on open files allows.
     #[cfg_attr(test, schemars(extend("default" = Pool::DEFAULT_MAX)))]
     pub max: Option<usize>,
@@ -146,94 +150,6 @@ impl Default for Pool {
             start_timeout: Duration::from_secs(20),
             exit_grace: Duration::from_secs(2),
             interrupt_grace: Duration::from_secs(10),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Limits {
-    /// The most leases that one user holds at once. 0 is no limit.
-    pub leases_per_user: usize,
-    /// The most runs that one user has queued, running or waiting. 0 is no limit.
-    pub open_runs: u64,
-    /// The most that is stored of one user's runs. Their oldest ended runs make room, an hour after
-    /// their end at the soonest.
-    #[serde(deserialize_with = "size")]
-    pub run_storage: usize,
-    /// The most schedules that one user has, paused or not. 0 is no limit.
-    pub schedules: u64,
-    /// The most live sessions in all of a user's leases. 0 is no limit.
-    pub sessions_per_user: usize,
-    /// A user's frames and HTTP requests. Each 64 KiB of a frame counts as one more. Answers to
-    /// pending calls and interrupts are free. 0 is no limit.
-    pub frames_per_minute: u32,
-    /// The turns that a user starts. 0 is no limit.
-    pub turns_per_minute: u32,
-    /// A user's prompt and completion tokens in a day, in UTC. 0 is no limit.
-    pub tokens_per_day: u64,
-    /// The most requests to the model in one turn. 0 is no limit.
-    pub max_steps: u32,
-    /// Ends a lease that has had no turn and no request for this long. 0 is no limit.
-    #[serde(deserialize_with = "optional_duration")]
-    pub idle_timeout: Option<Duration>,
-    /// Interrupts a turn that runs for longer. 0 is no limit.
-    #[serde(deserialize_with = "optional_duration")]
-    pub turn_timeout: Option<Duration>,
-    /// Fails a tool call that the client leaves unanswered for longer. 0 leaves it to
-    /// `answer_timeout`.
-    #[serde(deserialize_with = "optional_duration")]
-    pub tool_timeout: Option<Duration>,
-    /// Interrupts a turn whose client leaves a permission prompt, or a call that has no
-    /// `tool_timeout`, unanswered for longer.
-    #[serde(deserialize_with = "duration")]
-    pub answer_timeout: Duration,
-    /// Ends a lease whose client or child takes none of its waiting data for this long, or whose
-    /// child does not answer `turn/start`.
-    #[serde(deserialize_with = "duration")]
-    pub stall_timeout: Duration,
-    /// The largest message from a client.
-    #[serde(deserialize_with = "size")]
-    pub max_frame: usize,
-    /// The largest post from a chat frontend, which carries the whole conversation.
-    #[serde(deserialize_with = "size")]
-    pub max_history: usize,
-    /// The largest line from a child. `messages_updated` carries the whole history.
-    #[serde(deserialize_with = "size")]
-    pub max_runtime_frame: usize,
-    /// What one lease queues in each direction before the gateway stops reading.
-    #[serde(deserialize_with = "size")]
-    pub lease_buffer: usize,
-    /// What all leases, runs and chats hold. Once queues fill three quarters of it, each queue is limited to 64 KiB.
-    /// Frames kept for replay are dropped first for the users who keep the most. A lease may hold
-    /// one more frame in each direction.
-    #[serde(deserialize_with = "size")]
-    pub total_buffer: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            leases_per_user: 16,
-            open_runs: 1000,
-            run_storage: 1024 * MIB,
-            schedules: 100,
-            sessions_per_user: 256,
-            frames_per_minute: 6000,
-            turns_per_minute: 120,
-            tokens_per_day: 0,
-            max_steps: 500,
-            idle_timeout: Some(Duration::from_secs(30 * 60)),
-            turn_timeout: None,
-            tool_timeout: None,
-            answer_timeout: Duration::from_secs(15 * 60),
-            stall_timeout: Duration::from_secs(30),
-            max_frame: 16 * MIB,
-            max_history: 64 * MIB,
-            max_runtime_frame: 64 * MIB,
-            lease_buffer: 16 * MIB,
-            total_buffer: 1024 * MIB,
         }
     }
 }
@@ -315,6 +231,16 @@ pub(crate) struct ProviderSettings {
     pub(crate) stall_timeout: Duration,
     /// How often a request that fails before any output is sent again.
     pub(crate) max_retries: u8,
+    /// The most requests that one node sends it at once. Others wait, and users take turns. 0 is no limit.
+    pub(crate) max_concurrent: usize,
+    /// How long a request may wait under `max_concurrent`.
+    #[serde(deserialize_with = "duration")]
+    pub(crate) queue_timeout: Duration,
+    /// After this many failures in a row, a model's requests are refused at once for `cooldown`. 0 never refuses.
+    pub(crate) max_failures: u32,
+    /// How long a model that keeps failing is left alone, before one request tries it again.
+    #[serde(deserialize_with = "duration")]
+    pub(crate) cooldown: Duration,
     /// The `max_tokens` of each of its models whose own table sets none.
     pub(crate) max_tokens: Option<u32>,
     /// The `context_window` of each of its models whose own table sets none.
@@ -335,6 +261,10 @@ impl Default for ProviderSettings {
             connect_timeout: default.connect_timeout,
             stall_timeout: default.stall_timeout,
             max_retries: default.max_retries,
+            max_concurrent: default.traffic.max_concurrent,
+            queue_timeout: default.traffic.queue_timeout,
+            max_failures: default.traffic.max_failures,
+            cooldown: default.traffic.cooldown,
             max_tokens: default.max_tokens,
             context_window: default.context_window,
         }

@@ -171,6 +171,7 @@ fn anchor_paths(
         Some("-") => {}
         _ => anchor("audit.file", audit),
     }
+    settings.server.prices_file.iter_mut().for_each(|path| anchor("server.prices_file", path));
     settings.store.url_file.iter_mut().for_each(|path| anchor("store.url_file", path));
     settings.cluster.secret_file.iter_mut().for_each(|path| anchor("cluster.secret_file", path));
     for issuer in &mut settings.auth.issuers {

@@ -9,14 +9,18 @@ use toml::{Table, Value};
 
 use crate::{ConfigError, Secret};
 
-const MAX_FILE_BYTES: u64 = 1024 * 1024;
-
 /// Reads UTF-8, with or without a byte order mark, or UTF-16 with one.
 pub fn read_text(path: &Path) -> io::Result<String> {
+    read_text_up_to(path, 1)
+}
+
+pub(crate) fn read_text_up_to(path: &Path, mebibytes: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("the file is over 1 MiB; is it the right one?"));
+    File::open(path)?.take((mebibytes << 20) + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > mebibytes << 20 {
+        return Err(io::Error::other(format!(
+            "the file is over {mebibytes} MiB; is it the right one?"
+        )));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),

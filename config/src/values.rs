@@ -45,6 +45,33 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
+/// An amount of money, in billionths of a dollar.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "f64"))]
+pub struct Dollars(pub u64);
+
+impl<'de> Deserialize<'de> for Dollars {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match f64::deserialize(deserializer) {
+            // Less would round to 0, which is no limit.
+            Ok(dollars @ (0.0 | 1e-9..=1e9)) => Ok(Self((dollars * 1e9).round() as u64)),
+            _ => Err(D::Error::custom("expected dollars, like 2.5, without quotes or a sign")),
+        }
+    }
+}
+
+impl Serialize for Dollars {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f64(self.0 as f64 / 1e9)
+    }
+}
+
+impl fmt::Display for Dollars {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "${}", self.0 as f64 / 1e9)
+    }
+}
+
 /// A duration that is read and written as text, like "30s".
 #[derive(Serialize, Deserialize)]
 #[serde(transparent)]
@@ -70,6 +97,10 @@ impl HttpUrl {
         let mut url = self.0.clone();
         url.set_path(&format!("{}/{path}", self.0.path().trim_end_matches('/')));
         url
+    }
+
+    pub(crate) fn child(&self, path: &str) -> Self {
+        Self(self.join(path))
     }
 
     pub fn as_url(&self) -> &Url {

@@ -313,7 +313,7 @@ pub struct Usage {
 /// Dollars on the wire. It is held in billionths of a dollar, so that sums are exact.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "f64", into = "f64")]
-pub struct Cost(u64);
+pub struct Cost(pub u64);
 
 impl From<f64> for Cost {
     fn from(dollars: f64) -> Self {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O.
 
+pub mod broker;
 pub mod checkpoints;
 pub mod content;
 pub mod event;

@@ -67,7 +67,7 @@ pub struct Run {
     pub error: Option<RunFailure>,
     /// Totals so far, subagents included.
     pub usage: Usage,
-    /// In dollars, if the provider reports it.
+    /// In dollars. Null if no model that it used has a price, and no provider reported a cost.
     pub cost: Option<f64>,
     pub metadata: Option<Object>,
     /// The schedule that started it.

@@ -87,7 +87,7 @@ pub fn import(home: &Path) -> Result<RuntimeConfig, ConfigError> {
     Ok(RuntimeConfig { providers, agent })
 }
 
-/// The text of the file, with the providers' keys in it. `agent` is for the embedded runtime.
+/// The text of the file, with these providers' keys in it. `agent` is for the embedded runtime.
 pub fn export(providers: &Providers, agent: Option<&AgentSettings>) -> String {
     let file = File {
         default_model: providers.default_model.clone(),
@@ -113,6 +113,7 @@ impl From<ProviderTable> for Provider {
             max_retries: table.max_retries.unwrap_or(default.max_retries),
             max_tokens: table.max_tokens,
             context_window: table.context_window,
+            ..default
         }
     }
 }

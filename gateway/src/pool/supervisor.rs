@@ -55,7 +55,13 @@ impl Supervisor {
     pub(super) async fn run(self) {
         let (homes, profile) = (self.shared.homes.clone(), self.profile.profile().clone());
         let number = self.number;
-        let created = spawn_blocking(move || homes.create(number, &profile.child_config())).await;
+        let created = spawn_blocking(move || {
+            homes.create(
+                number,
+                &jangate_config::jan_file::export(&profile.providers, profile.agent.as_ref()),
+            )
+        })
+        .await;
         let slot = match created.unwrap_or_else(|stopped| Err(stopped.into())) {
             Ok(home) => self.run_in(home).await,
             Err(cause) => self.report_failure(&cause.to_string()).await,
