@@ -82,6 +82,9 @@ pub enum Event {
     },
     TurnUsage {
         usage: Usage,
+        /// The fallback that answered, as `provider/model`. Left out if the session's own model did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        model: Option<String>,
     },
     /// The whole history, without the final answer.
     MessagesUpdated {
@@ -160,7 +163,7 @@ impl Event {
     /// What this reports of tokens used, a subagent's included.
     pub fn usage(&self) -> Option<&Usage> {
         match self {
-            Self::TurnUsage { usage } => Some(usage),
+            Self::TurnUsage { usage, .. } => Some(usage),
             Self::Subagent { event, .. } => event.usage(),
             _ => None,
         }

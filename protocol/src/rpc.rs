@@ -433,6 +433,7 @@ pub enum FailureKind {
     ToolsRefused,
     ProviderError,
     Misconfigured,
+    QuotaExceeded,
     NotSaved,
     ThreadChanged,
     CheckpointRefused,

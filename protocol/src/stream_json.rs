@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::content::{Content, ContentCaps, Part};
-use crate::event::{Event, Usage};
+use crate::event::{Event, Provenance, Usage};
 use crate::json::Unparsed;
 use crate::rpc::Decision;
 use crate::tools::ToolSpec;
@@ -90,7 +90,11 @@ pub struct RunResult {
     pub error: Option<RunError>,
     /// Null if no thread was saved.
     pub session_id: Option<String>,
+    /// The run's model, or the fallback that answered in its place.
     pub model: String,
+    /// Replaces `model` at the end. A continued run can go back to its own model, so both are kept.
+    #[serde(skip)]
+    pub fallback: Option<String>,
     /// The main run's steps.
     pub num_turns: u32,
     pub duration_ms: u64,
@@ -127,6 +131,14 @@ impl RunResult {
             Event::Step { index, .. } => (self.num_turns, self.result) = (*index, String::new()),
             Event::StepRestarted { .. } => self.result.clear(),
             Event::Token { text } => self.result += text,
+            Event::TurnUsage { usage, model } => {
+                self.usage.add(usage);
+                self.fallback.clone_from(model);
+            }
+            // The run's own model sends no `turn_usage` if its provider reports none.
+            Event::RequestProvenance(Provenance { provider: Some(provider), model, .. }) => {
+                self.fallback.take_if(|it| *it != format!("{provider}/{model}"));
+            }
             other => other.usage().into_iter().for_each(|usage| self.usage.add(usage)),
         }
     }
@@ -134,6 +146,7 @@ impl RunResult {
     pub fn finish(self, stop_reason: &str, error: Option<RunError>, took: Duration) -> Record {
         Record::Result(Self {
             result: without_reasoning(&self.result).to_owned(),
+            model: self.fallback.clone().unwrap_or(self.model),
             is_error: error.is_some(),
             stop_reason: stop_reason.into(),
             error,
@@ -150,5 +163,35 @@ pub fn without_reasoning(text: &str) -> &str {
             thought.split_once("</think>").map_or("", |(_, answer)| answer.trim_start())
         }
         None => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn model_after(events: &[&Value]) -> Value {
+        let mut result = RunResult { model: "m".into(), ..RunResult::new() };
+        events.iter().for_each(|it| result.count(&Event::deserialize(*it).unwrap()));
+        json!(result.finish("stop", None, Duration::ZERO))["model"].take()
+    }
+
+    #[test]
+    fn a_result_names_a_fallback_from_its_answer_until_another_model_is_asked() {
+        let asking = |provider, model| {
+            json!({
+                "type": "request_provenance", "provider": provider, "model": model,
+                "request_sha256": "", "body_bytes": 0,
+            })
+        };
+        let (own, spare) = (&asking("p", "m"), &asking("q", "n"));
+        let answer = &json!({"type": "turn_usage", "usage": {}, "model": "q/n"});
+        let nested = |it| json!({"type": "subagent", "run_id": "r", "name": "n", "event": it});
+        assert_eq!(model_after(&[own, spare]), "m");
+        assert_eq!(model_after(&[own, spare, answer, spare, &nested(own)]), "q/n");
+        assert_eq!(model_after(&[own, spare, answer, own]), "m");
+        assert_eq!(model_after(&[own, &nested(answer)]), "m");
     }
 }

@@ -151,6 +151,7 @@ mod protocol_through_gateway {
 mod runtime {
     mod anthropic;
     mod any_history;
+    mod broker_errors;
     mod builtins;
     mod chat_dialects;
     mod checkpoints;
@@ -162,6 +163,7 @@ mod runtime {
     mod endings;
     mod every_model;
     mod examples;
+    mod fallback;
     mod gemini;
     mod holds;
     mod host;

@@ -7,7 +7,7 @@ use jangate_protocol::rpc::FailureKind;
 
 use super::{LeaseNames, MAX_NAME_BYTES};
 
-/// The running turn's latest request to a model.
+/// The first request of the running turn's latest step. A failure has its kind, even after fallbacks.
 #[derive(Default)]
 pub(super) struct LastRequest {
     provider: Option<String>,
@@ -16,9 +16,11 @@ pub(super) struct LastRequest {
 }
 
 impl LastRequest {
-    pub(super) fn follow(&mut self, Progress { milestone, .. }: &Progress) {
+    pub(super) fn follow(&mut self, Progress { run, milestone, .. }: &Progress) {
         match milestone {
-            Milestone::Request { provider, model, .. } => {
+            _ if !run.is_empty() => {}
+            Milestone::Step { .. } => *self = Self::default(),
+            Milestone::Request { provider, model, .. } if self.model.is_none() => {
                 let short = |name: &String| excerpt(name, MAX_NAME_BYTES);
                 *self = Self {
                     provider: provider.as_ref().map(short),

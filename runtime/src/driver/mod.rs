@@ -34,6 +34,7 @@ pub(crate) trait Worker: Send + Sync + Sized + 'static {
     /// An error is the call's result.
     fn plan(
         &self,
+        agent: AgentId,
         call: Call,
     ) -> impl Future<Output = Result<(Planned, Execution), ToolOutput>> + Send;
 }
@@ -227,7 +228,7 @@ impl<W: Worker> Driver<W> {
             Action::Plan(at, call) => {
                 let worker = self.worker(at.agent);
                 self.spawn(Purpose::Call(at), async move {
-                    Finished::Planned(at, worker.plan(call).await)
+                    Finished::Planned(at, worker.plan(at.agent, call).await)
                 });
             }
             Action::Run(at) => {

@@ -184,7 +184,7 @@ impl Worker for ScriptedWorker {
         Ok(Reply { tool_calls, stop_reason: "stop".into(), ..Reply::default() })
     }
 
-    async fn plan(&self, call: Call) -> Result<(Planned, Execution), ToolOutput> {
+    async fn plan(&self, _: AgentId, call: Call) -> Result<(Planned, Execution), ToolOutput> {
         self.0.pause().await;
         let effects = match call.name() {
             "read" => Effects::new(Reach::Project, Change::Nothing),
@@ -319,7 +319,7 @@ impl Worker for PanickingWorker {
         panic!("a bug in a provider's parser")
     }
 
-    async fn plan(&self, _: Call) -> Result<(Planned, Execution), ToolOutput> {
+    async fn plan(&self, _: AgentId, _: Call) -> Result<(Planned, Execution), ToolOutput> {
         Err(ToolError::Crashed.into())
     }
 }
@@ -383,7 +383,7 @@ impl Worker for BlockingWorker {
         Ok(Reply { tool_calls: vec![ToolCall::default()], ..Reply::default() })
     }
 
-    async fn plan(&self, _: Call) -> Result<(Planned, Execution), ToolOutput> {
+    async fn plan(&self, _: AgentId, _: Call) -> Result<(Planned, Execution), ToolOutput> {
         let Self(events, turn, has_run) = self.clone();
         let execution = async move {
             // With the sink full, the driver cannot report the subagent's start.

@@ -1,6 +1,7 @@
 //! The embedded agent: it answers with a model provider and this crate's tools.
 
 mod memory;
+mod models;
 mod reply;
 mod session;
 mod settings;

@@ -14,14 +14,15 @@ use jangate_protocol::tools::ToolSpec;
 use serde_json::Value;
 
 use super::memory::Memory;
+use super::models::Models;
 use super::worker::EmbeddedWorker;
-use super::{Embedded, MAX_MODEL_BYTES, OptionsError, settings, subagents};
+use super::{Embedded, MAX_MODEL_BYTES, OptionsError, subagents};
 use crate::agent::{AgentError, AgentSession, StartedTurn, TurnInput};
 use crate::checkpoint::CheckpointError;
 use crate::driver::{self, SharedTurn};
 use crate::history::{Entry, History};
 use crate::provider::{Model, ProviderError};
-use crate::tools::{ApprovalPolicy, Project, ToolRules, Toolbox, client_tools};
+use crate::tools::{ApprovalPolicy, Project, Toolbox, client_tools};
 use crate::turn::{AgentId, IssuedIds, Rules, RunRules, Turn};
 
 const DEFAULT_SYSTEM_PROMPT: &str =
@@ -236,7 +237,7 @@ impl EmbeddedSession {
         if !self.client_settings.is_empty() {
             turn.state.settings = self.client_settings;
         }
-        let mut model = match model {
+        let model = match model {
             Ok(model) => model,
             Err(error) => {
                 turn.end_with(error.into());
@@ -247,17 +248,18 @@ impl EmbeddedSession {
                 );
             }
         };
-        settings::apply(turn.state.settings, &mut model.settings);
+        let models = Models::new(model, &self.providers, turn.state.settings);
+        // A continued turn may have been using a fallback that the config no longer has.
+        if models.place_of(&turn.model_of(AgentId::Main)).is_none() {
+            turn.use_fallback(AgentId::Main, None);
+        }
         let turn = SharedTurn::new(turn);
-        let tool_rules = model
-            .remote_api()
-            .map(|api| ToolRules::of(api, &model.id).with_max_tools(model.settings.max_tools));
         let mut worker = EmbeddedWorker {
             session: self.clone(),
             thread_id,
-            model: Arc::new(model),
+            models: Arc::new(models),
             system_prompt,
-            tools: self.main_tools(Some(&turn)).with_rules(tool_rules),
+            tools: self.main_tools(Some(&turn)),
             events,
             turn: turn.clone(),
         };
@@ -291,7 +293,7 @@ async fn prepare(worker: &mut EmbeddedWorker, memory: Option<&Memory>, question:
     // A server that joined between two steps would change the start of the request. It waits for the next turn.
     worker.tools.drop_absent_servers();
     Arc::make_mut(&mut worker.session.tools).drop_absent_servers();
-    notices.extend(worker.tools.notice_of_left_out());
+    notices.extend(worker.tools_in_use(AgentId::Main).notice_of_left_out());
     for text in notices {
         worker.events.emit(Event::Notice { text }).await;
     }

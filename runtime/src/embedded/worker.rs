@@ -4,23 +4,41 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
+use super::models::Models;
 use super::session::PromptSource;
 use super::{EmbeddedSession, reply, subagents};
 use crate::agent::Failure;
 use crate::driver::{Execution, SharedTurn, Worker};
 use crate::provider::{Model, Reply};
 use crate::sink::Sink;
-use crate::tools::{Call, Context, ToolOutput, Toolbox};
+use crate::tools::{Call, Context, ToolOutput, ToolRules, Toolbox};
 use crate::turn::{AgentId, Assignment, Planned};
 
 pub(super) struct EmbeddedWorker {
     pub(super) session: EmbeddedSession,
     pub(super) thread_id: String,
-    pub(super) model: Arc<Model>,
+    pub(super) models: Arc<Models>,
     pub(super) system_prompt: String,
+    /// As they were declared. A model gets those of [`Self::tools_for`].
     pub(super) tools: Toolbox,
     pub(super) events: Sink,
     pub(super) turn: SharedTurn,
+}
+
+impl EmbeddedWorker {
+    /// Which of the models `agent` is using.
+    pub(super) fn place_in_use(&self, agent: AgentId) -> usize {
+        self.turn.with(|turn| self.models.place_of(&turn.model_of(agent))).unwrap_or(0)
+    }
+
+    pub(super) fn tools_in_use(&self, agent: AgentId) -> Toolbox {
+        self.tools_for(&self.models.all()[self.place_in_use(agent)])
+    }
+
+    pub(super) fn tools_for(&self, model: &Model) -> Toolbox {
+        let rules = |api| ToolRules::of(api, &model.id).with_max_tools(model.settings.max_tools);
+        self.tools.clone().with_rules(model.remote_api().map(rules))
+    }
 }
 
 impl Worker for EmbeddedWorker {
@@ -31,10 +49,10 @@ impl Worker for EmbeddedWorker {
         Self {
             session: self.session.clone(),
             thread_id: self.thread_id.clone(),
-            model: self.model.clone(),
+            models: self.models.clone(),
             system_prompt: subagents::system_prompt(&job, inherited),
             // The session's own toolbox has no subagent tools, so a subagent cannot dispatch.
-            tools: subagents::toolbox(job, &self.session.tools).with_rules(self.tools.rules),
+            tools: subagents::toolbox(job, &self.session.tools),
             events: self.events.for_subagent(&run_id, &name),
             turn: self.turn.clone(),
         }
@@ -49,13 +67,11 @@ impl Worker for EmbeddedWorker {
     }
 
     async fn ask_model(&self, agent: AgentId) -> Result<Reply, Failure> {
-        let mut reply = reply::next(self, agent).await?;
-        self.tools.restore_arguments(&mut reply.tool_calls);
-        Ok(reply)
+        Ok(reply::next(self, agent).await?)
     }
 
-    async fn plan(&self, call: Call) -> Result<(Planned, Execution), ToolOutput> {
-        let plan = self.tools.plan(&call).await?;
+    async fn plan(&self, agent: AgentId, call: Call) -> Result<(Planned, Execution), ToolOutput> {
+        let plan = self.tools_in_use(agent).plan(&call).await?;
         let planned =
             Planned { effects: plan.effects(), approval: plan.approval(self.session.approvals) };
         let context = Context { call_id: call.id().into(), events: self.events.clone() };

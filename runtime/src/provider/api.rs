@@ -34,18 +34,18 @@ pub(super) trait Api: Sync {
 }
 
 pub(super) struct Route {
-    /// Under the provider's `base_url`. It may end in a query.
+    /// Under [`Provider::api_root`]. It may end in a query.
     pub(super) path: String,
     pub(super) headers: Vec<(&'static str, String)>,
 }
 
 impl Route {
-    /// Keeps any query that `base_url` has.
-    pub(super) fn url(&self, base_url: &HttpUrl) -> Url {
+    /// Keeps any query that `root` has.
+    pub(super) fn url(&self, root: &HttpUrl) -> Url {
         let Some((path, query)) = self.path.split_once('?') else {
-            return base_url.join(&self.path);
+            return root.join(&self.path);
         };
-        let mut url = base_url.join(path);
+        let mut url = root.join(path);
         url.query_pairs_mut().extend_pairs(form_urlencoded::parse(query.as_bytes()));
         url
     }

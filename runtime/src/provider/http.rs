@@ -7,14 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use jangate_config::{HttpUrl, ModelSettings, Provider};
-use jangate_protocol::excerpt;
 use jangate_protocol::sse::SseParser;
+use jangate_protocol::{broker, excerpt};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response, StatusCode, redirect};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::api::Route;
-use super::error::{Report, StreamError, explain};
+use super::error::{NO_RESPONSE, Report, StreamError, explain};
 use super::{ErrorKind, Model, ProviderError};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -81,8 +81,15 @@ impl Endpoint {
     /// For a response that is not an event stream.
     async fn response_error(&self, response: Response) -> ProviderError {
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
+        let header = |name| response.headers().get(name).and_then(|it| it.to_str().ok());
+        let of_broker = header(broker::ERROR_HEADER).map(broker::Kind::parse);
+        let is_final = header("x-should-retry") == Some("false");
         let body = timeout(self.stall_timeout(), read_start(response)).await;
         let mut report = Report::read(&body.unwrap_or_default());
+        if let Some(kind) = of_broker {
+            let error = ProviderError::of_broker(kind, &self.name, &self.masked(&report.message));
+            return ProviderError { retry_after, is_final, ..error };
+        }
         report.retry_after = retry_after.or(report.retry_after);
         self.reported_error(Some(status), report)
     }
@@ -146,18 +153,18 @@ impl EventSource {
             model: model.id.clone(),
             settings: model.settings.clone(),
         };
-        let Some(base_url) = &provider.base_url else {
+        let Some(root) = &provider.api_root() else {
             return Err(endpoint.error(ErrorKind::Misconfigured, "it has no base_url"));
         };
         let request = clients
-            .get(provider, base_url)
+            .get(provider, root)
             .map_err(|error| endpoint.connection_error("cannot set up HTTP", error))?
-            .post(route.url(base_url))
+            .post(route.url(root))
             .headers(endpoint.headers(route)?)
             .body(body);
         let response = timeout(endpoint.stall_timeout(), request.send())
             .await
-            .map_err(|_| endpoint.error(ErrorKind::TimedOut, "cannot be reached: it timed out"))
+            .map_err(|_| endpoint.error(ErrorKind::TimedOut, NO_RESPONSE))
             .and_then(|sent| sent.map_err(|it| endpoint.connection_error("cannot be reached", it)))
             .map_err(|error| ProviderError { unreachable: true, ..error })?;
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());

@@ -14,6 +14,8 @@ mod responses;
 pub(crate) mod retry;
 mod stream;
 
+use std::fmt;
+
 use bytes::Bytes;
 use jangate_config::{ApiType, DEMO_MODEL, ModelSettings, Provider, Providers, merge_json};
 use jangate_protocol::event::Message;
@@ -27,6 +29,7 @@ pub(crate) use self::quirks::Quirks;
 pub(crate) use self::request::{OutputFormat, Request};
 pub(crate) use self::stream::{Reply, Stream};
 
+#[derive(Clone)]
 pub(crate) struct Model {
     pub(crate) provider: String,
     /// Without the provider's prefix.
@@ -34,6 +37,13 @@ pub(crate) struct Model {
     /// `None` for the demo model.
     endpoint: Option<Provider>,
     pub(crate) settings: ModelSettings,
+}
+
+/// Its full name, as users and the config write it.
+impl fmt::Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.provider, self.id)
+    }
 }
 
 impl Model {

@@ -38,6 +38,7 @@ impl ProviderError {
             // That request is made again with other settings, and with the format.
             _ if self.has_taught => false,
             Unreachable | RateLimited | Unavailable | TimedOut | Misconfigured => false,
+            BudgetSpent | NotLeased => false,
             KeyRefused | OutOfCredit | Account | UnknownModel | NeedsResponses => {
                 self.report.as_ref().is_some_and(|it| it.mentions(&["schema", "response_format"]))
             }

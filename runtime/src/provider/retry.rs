@@ -7,10 +7,11 @@ use super::ProviderError;
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 /// If a provider asks for a longer wait, the user gets its error at once instead.
 const MAX_DELAY: Duration = Duration::from_secs(60);
+const MAX_WAIT_WITH_FALLBACK: Duration = Duration::from_secs(2);
 
 /// The wait after the `failures`th failure, or `None` if another attempt is not worth making.
 pub(crate) fn delay(error: &ProviderError, failures: u32) -> Option<Duration> {
-    if !error.kind.is_transient() && !error.kind.is_crash() {
+    if error.is_final || !(error.kind.is_transient() || error.kind.is_crash()) {
         return None;
     }
     let doubled = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1)));
@@ -18,6 +19,12 @@ pub(crate) fn delay(error: &ProviderError, failures: u32) -> Option<Duration> {
     let jitter = f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 512.0;
     let backoff = doubled.min(MAX_DELAY / 2).mul_f64(1.0 + jitter);
     Some(error.retry_after.unwrap_or(backoff)).filter(|delay| *delay <= MAX_DELAY)
+}
+
+/// Whether a fallback is better than a retry after `delay`. An attempt that `took` long to reach no
+/// provider, in a queue or connecting, would take as long again.
+pub(crate) fn yields_to_fallback(error: &ProviderError, delay: Duration, took: Duration) -> bool {
+    delay > MAX_WAIT_WITH_FALLBACK || (error.unreachable && took > MAX_WAIT_WITH_FALLBACK)
 }
 
 #[cfg(test)]
@@ -46,6 +53,16 @@ mod tests {
         assert_eq!(millis(RateLimited, Some(0), 3), Some(0));
         assert_eq!(millis(RateLimited, Some(60), 1), Some(60_000));
         assert_eq!(millis(RateLimited, Some(61), 1), None);
+    }
+
+    #[test]
+    fn with_a_fallback_at_hand_no_retry_waits_long() {
+        let yields = |unreachable, delay, took| {
+            let error = ProviderError { unreachable, ..ProviderError::new(Unavailable, "") };
+            yields_to_fallback(&error, Duration::from_millis(delay), Duration::from_millis(took))
+        };
+        assert!(!yields(true, 2000, 2000) && !yields(false, 250, 60_000));
+        assert!(yields(false, 2001, 0) && yields(true, 250, 2001));
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub(crate) struct Toolbox {
     allowed_names: Option<Vec<String>>,
     is_read_only: bool,
     /// What the model's provider takes. Without them, tools are shown as they were declared.
-    pub(crate) rules: Option<ToolRules>,
+    rules: Option<ToolRules>,
 }
 
 /// The tools that the model gets, and those for which there is no room.

@@ -43,7 +43,7 @@ use crate::tools::Call;
 /// the current ones.
 #[derive(Clone, Default)]
 pub(crate) struct Rules {
-    /// The name under which the history records the model's answers and refusals.
+    /// The name under which the history records the answers and refusals of the session's model.
     pub(crate) model: String,
     /// The most steps for the main agent, and for each subagent apart. 0 is no limit.
     pub(crate) max_own_steps: u32,
@@ -124,6 +124,9 @@ struct AgentState {
     grants: BTreeSet<String>,
     /// The calls of the latest reply, until their results go into the transcript.
     calls: Vec<CallState>,
+    /// The model that has taken the place of [`Rules::model`] for the rest of the turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fallback: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -148,6 +151,7 @@ impl AgentState {
             steers: Steers::default(),
             grants: BTreeSet::new(),
             calls: Vec::new(),
+            fallback: None,
         }
     }
 
@@ -218,6 +222,19 @@ impl Turn {
         &mut self.agent(agent).transcript
     }
 
+    /// The model that the agent asks, by its name in the history.
+    pub(crate) fn model_of(&mut self, agent: AgentId) -> String {
+        self.agent(agent).fallback.clone().unwrap_or_else(|| self.rules.model.clone())
+    }
+
+    /// For the work of [`Action::AskModel`], when it turns to another model. `None` is the session's.
+    pub(crate) fn use_fallback(&mut self, agent: AgentId, model: Option<String>) {
+        self.agent(agent).fallback = model;
+        if agent == AgentId::Main {
+            self.state.output.is_format_refused = false;
+        }
+    }
+
     /// Ends the turn, unless it has ended already. What it has so far stays in the history.
     pub(crate) fn end_with(&mut self, failure: Failure) {
         self.end(AgentId::Main, Outcome::Failed(failure));
@@ -271,7 +288,7 @@ impl Turn {
                 unread.extend(self.state.main.steers.take_as_entries());
             }
         }
-        let end = outcome.end(&self.rules.model);
+        let end = outcome.end(&self.model_of(id));
         self.agent(id).transcript.finish(unread, end);
         if let AgentId::Sub(index) = id {
             self.report_subagent(index, outcome);

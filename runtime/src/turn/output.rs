@@ -129,7 +129,7 @@ impl Turn {
     /// refused text does not stop later turns too.
     fn fail_as_refused(&mut self, stop_reason: String) {
         let refused = Outcome::Completed { stop_reason, usage: None, output: None };
-        let end = refused.end(&self.rules.model);
+        let end = refused.end(&self.model_of(Main));
         self.fail(FailureKind::ContentRefused, end.error.clone().unwrap_or_default());
         if let Some(last) = self.transcript(Main).history.entries.last_mut() {
             last.end = Some(end);

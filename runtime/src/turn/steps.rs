@@ -76,7 +76,7 @@ impl Turn {
         let kept = tool_calls.into_iter().filter(|_| stop != Stop::Filtered);
         let calls: Vec<Call> = kept.map(|call| Call::new(call, stop != Stop::Whole)).collect();
         let answer = Answer {
-            author: Some(self.rules.model.clone()),
+            author: Some(self.model_of(id)),
             calls: calls.iter().map(|call| call.raw().clone().into()).collect(),
             reasoning: extra,
             prompt_cut_to,
@@ -127,7 +127,7 @@ impl Turn {
 
     /// `messages_updated`, which repeats the whole history. A run's host has no use for that.
     pub(super) fn messages_update(&mut self, id: AgentId) -> Option<Action> {
-        let model = self.rules.run.is_none().then(|| self.rules.model.clone())?;
+        let model = self.rules.run.is_none().then(|| self.model_of(id))?;
         let messages = self.transcript(id).history.prompt("", &model).messages.split_off(1);
         Some(Action::EmitMessages(id, messages))
     }

@@ -182,6 +182,10 @@ export type Event =
   | {
       type: "turn_usage";
       usage: Usage;
+      /**
+       * The fallback that answered, as `provider/model`. Left out if the session's own model did.
+       */
+      model?: string | null;
     }
   /**
    * The whole history, without the final answer.
@@ -339,6 +343,7 @@ export type FailureKind =
   | "tools_refused"
   | "provider_error"
   | "misconfigured"
+  | "quota_exceeded"
   | "not_saved"
   | "thread_changed"
   | "checkpoint_refused"
@@ -1281,7 +1286,7 @@ export interface Run {
   error?: RunFailure | null;
   usage: Usage;
   /**
-   * In dollars, if the provider reports it.
+   * In dollars. Null if no model that it used has a price, and no provider reported a cost.
    */
   cost?: number | null;
   metadata?: {
@@ -1371,6 +1376,9 @@ export interface RunEnd {
    * Null if no thread was saved.
    */
   session_id?: string | null;
+  /**
+   * The run's model, or the fallback that answered in its place.
+   */
   model: string;
   /**
    * The main run's steps.

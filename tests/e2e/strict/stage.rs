@@ -32,6 +32,8 @@ fn is_unforeseeable(rule: &Rule, body: &Value) -> bool {
 impl Stage {
     /// A word that tests put in each turn's input, and nowhere else.
     pub const QUESTION: &str = "question";
+    /// In place of a reply for [`Self::play`]: the provider is down.
+    pub const OUTAGE: &[Step] = &[];
 
     pub async fn new() -> Self {
         let runtime = Runtime::ready().await;
@@ -89,6 +91,10 @@ impl Stage {
                 exchange = provider.next() => {
                     let Some(mut exchange) = self.admit(exchange) else { continue };
                     let steps = replies.next().unwrap_or_else(|| panic!("one request too many: {}", exchange.body));
+                    if steps.is_empty() {
+                        exchange.refuse(503, "text/plain", "down");
+                        continue;
+                    }
                     let has_calls = steps.iter().any(|it| matches!(it, Step::Call { .. }));
                     self.reply(&mut exchange, steps, Some(if has_calls { "tool_calls" } else { "stop" }));
                 }

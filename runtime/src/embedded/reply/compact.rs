@@ -69,7 +69,7 @@ impl Asker<'_> {
     }
 
     /// Summarises more and more, until the request should fit. The estimate may be wrong, so the
-    /// request is returned even if that fails, unless other settings would mend the failure.
+    /// request is returned even if that fails, unless other settings or a fallback would mend that.
     async fn question_that_fits(
         &self,
         window: Option<Window>,
@@ -93,6 +93,7 @@ impl Asker<'_> {
             match compacted {
                 Ok(()) => {}
                 Err(error) if error.has_taught => return Err(error),
+                Err(error) if self.has_fallback && is_outage(error.kind) => return Err(error),
                 Err(_) => break,
             }
         }
@@ -102,8 +103,8 @@ impl Asker<'_> {
     pub(super) fn question(&self, may_retry: bool) -> Question {
         let mut prompt =
             self.history(|it| it.prompt(&self.worker.system_prompt, &self.model.name()));
-        self.worker.tools.translate_arguments(&mut prompt);
-        Question { prompt, tools: self.worker.tools.specs(), output: None, may_retry }
+        self.tools.translate_arguments(&mut prompt);
+        Question { prompt, tools: self.tools.specs(), output: None, may_retry }
     }
 
     /// Some servers, such as Ollama, drop the start of a long prompt without saying so.
@@ -124,10 +125,8 @@ impl Asker<'_> {
     async fn compact(&self, count: usize, reason: CompactionReason) -> Result<(), ProviderError> {
         let event = |phase| Event::Compaction { phase, reason, messages: Some(count) };
         self.worker.events.emit(event(CompactionPhase::Started)).await;
-        let summarised = match self.model_for_summaries() {
-            Ok(model) => Asker { model: &model, ..*self }.summarise(count).await,
-            Err(error) => Err(error),
-        };
+        let model = self.model_for_summaries();
+        let summarised = Asker { model: &model, ..*self }.summarise(count).await;
         let phase =
             if summarised.is_ok() { CompactionPhase::Finished } else { CompactionPhase::Failed };
         self.worker.events.emit(event(phase)).await;
@@ -135,16 +134,16 @@ impl Asker<'_> {
     }
 
     /// It has the operator's settings alone. A client's, such as a `maxTokens` of 5, are for its answers.
-    fn model_for_summaries(&self) -> Result<Model, ProviderError> {
-        let session = &self.worker.session;
-        let mut model = Model::find(&session.providers, &session.model)?;
+    fn model_for_summaries(&self) -> Model {
+        let mut model = self.model.clone();
+        model.settings = self.worker.session.providers.settings_of(&model.provider, &model.id);
         model.settings.extra.retain(|key, _| !NOT_FOR_SUMMARIES.contains(&key.as_str()));
-        Ok(model)
+        model
     }
 
     /// The profile's limit on steps also bounds a turn's requests for summaries. 0 is no limit.
     fn max_summary_requests(&self) -> u32 {
-        self.worker.tools.settings.max_steps
+        self.tools.settings.max_steps
     }
 
     fn may_request_summary(&self) -> bool {
@@ -229,6 +228,11 @@ impl Asker<'_> {
             self.transcript(|it| it.history.extend_summary(count, summary));
         }
     }
+}
+
+/// Whether the next request would only wait to fail in the same way.
+fn is_outage(kind: ErrorKind) -> bool {
+    kind.is_transient() || kind == ErrorKind::TimedOut
 }
 
 fn prompt_tokens(reply: &Reply) -> Option<usize> {

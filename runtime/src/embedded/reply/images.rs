@@ -14,9 +14,9 @@ impl Asker<'_> {
             1 => "an image".to_owned(),
             count => format!("{count} images"),
         };
-        let (provider, id) = (&self.model.provider, &self.model.id);
+        let model = self.model;
         let text = format!(
-            "{provider}/{id} takes no images, so the conversation was sent without {what}. The thread keeps all of it."
+            "{model} takes no images, so the conversation was sent without {what}. The thread keeps all of it."
         );
         self.worker.events.emit(Event::Notice { text }).await;
     }

@@ -1,14 +1,16 @@
 //! Gets the model's next reply. That can take many requests, and each layer calls the one below it:
 //!
-//! 1. `remedy` finds what to leave out of a conversation that the provider refuses.
-//! 2. `settings` asks again without a setting that the provider refuses.
-//! 3. `compact` summarises a conversation that is too long.
-//! 4. `output` adds the native form of the turn's output schema, unless that is refused.
-//! 5. `request` sends one request, and retries it.
+//! 1. `fallback` asks other models when a provider fails.
+//! 2. `remedy` finds what to leave out of a conversation that the provider refuses.
+//! 3. `settings` asks again without a setting that the provider refuses.
+//! 4. `compact` summarises a conversation that is too long.
+//! 5. `output` adds the native form of the turn's output schema, unless that is refused.
+//! 6. `request` sends one request, and retries it.
 //!
 //! To the turn this is one action. A resumed turn starts it again, and keeps any finished summary.
 
 mod compact;
+mod fallback;
 mod images;
 mod output;
 mod provenance;
@@ -18,27 +20,35 @@ mod settings;
 mod token_estimate;
 mod window;
 
+use std::sync::atomic::AtomicBool;
+
 use jangate_protocol::rpc::FailureKind;
 
 use super::worker::EmbeddedWorker;
 use crate::agent::Failure;
 use crate::history::{History, Remedy};
 use crate::provider::{ErrorKind, Model, ProviderError, Reply};
+use crate::tools::Toolbox;
 use crate::turn::{AgentId, Transcript};
 
 pub(super) async fn next(worker: &EmbeddedWorker, agent: AgentId) -> Result<Reply, ProviderError> {
-    let asker = Asker { worker, model: &worker.model, agent, trial: None };
-    asker.tell_of_withheld_images().await;
-    asker.ask_with_remedies().await
+    fallback::ask(worker, agent).await
 }
 
 #[derive(Clone, Copy)]
 struct Asker<'a> {
     worker: &'a EmbeddedWorker,
     model: &'a Model,
+    /// The agent's tools, as this model takes them.
+    tools: &'a Toolbox,
     agent: AgentId,
     /// The remedy that is being tried. The history keeps it only if it works.
     trial: Option<&'a Remedy>,
+    is_fallback: bool,
+    /// Another model is asked if this one's provider fails.
+    has_fallback: bool,
+    /// Set once the client has been sent any text, reasoning or call of this reply.
+    has_output: &'a AtomicBool,
 }
 
 impl Asker<'_> {
@@ -80,6 +90,8 @@ impl From<ProviderError> for Failure {
                 FailureKind::ProviderError
             }
             ErrorKind::Misconfigured | ErrorKind::NeedsResponses => FailureKind::Misconfigured,
+            ErrorKind::BudgetSpent => FailureKind::QuotaExceeded,
+            ErrorKind::NotLeased => FailureKind::Internal,
         };
         Self { kind, message: error.message, unreachable: error.unreachable }
     }

@@ -70,7 +70,7 @@ impl Asker<'_> {
     fn request_hash(&self) -> [u8; 32] {
         // The system prompt and the tools decide which signed reasoning is sent.
         let prompt = self.history(|it| it.prompt(&self.worker.system_prompt, &self.model.name()));
-        match self.model.encode(Request::new(self.model, prompt, self.worker.tools.specs())) {
+        match self.model.encode(Request::new(self.model, prompt, self.tools.specs())) {
             Payload::Json(body) => Sha256::digest(body).into(),
             Payload::Demo(_) => [0; 32],
         }

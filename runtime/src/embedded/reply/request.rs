@@ -1,5 +1,8 @@
 //! One request to the model, with its retries.
 
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
 use jangate_protocol::event::{Event, Provenance};
 use jangate_protocol::tools::ToolSpec;
 
@@ -49,7 +52,7 @@ impl Asker<'_> {
         let max_attempts = 1 + u32::from(model.max_retries());
         let mut attempt = 1;
         loop {
-            let mut has_output = false;
+            let (mut has_output, started) = (false, Instant::now());
             let sent = self.send(&payload, &provenance, &mut destination, &mut has_output).await;
             let error = match sent {
                 Err(mut error) if !has_output && quirks.learn(model, &adapted, &error) => {
@@ -60,6 +63,9 @@ impl Asker<'_> {
                 outcome => return outcome,
             };
             let Some(delay) = retry::delay(&error, attempt) else { return Err(error) };
+            if self.has_fallback && retry::yields_to_fallback(&error, delay, started.elapsed()) {
+                return Err(error);
+            }
             attempt += 1;
             let delay_ms = delay.as_millis() as u64;
             let ProviderError { message: reason, unreachable, .. } = error;
@@ -97,7 +103,7 @@ impl Asker<'_> {
         while let Some(delta) = stream.next().await? {
             *has_output = true;
             match &delta {
-                Event::ToolCallStarted { id, name } if self.worker.tools.is_translated(name) => {
+                Event::ToolCallStarted { id, name } if self.tools.is_translated(name) => {
                     translated_calls.push(id.clone());
                 }
                 Event::ToolCallArgsDelta { id, .. } if translated_calls.contains(id) => continue,
@@ -107,14 +113,17 @@ impl Asker<'_> {
             match destination {
                 Destination::Private(reply) => reply.push_str(text),
                 Destination::Client => {
+                    self.has_output.store(true, Ordering::Relaxed);
                     self.transcript(|transcript| transcript.draft.push_str(text));
                     events.emit(delta).await;
                 }
             }
         }
         let reply = stream.finish()?;
-        if let Some(usage) = reply.usage {
-            events.emit(Event::TurnUsage { usage }).await;
+        // A fallback is named even if its provider reports no usage.
+        let model = self.is_fallback.then(|| self.model.to_string());
+        if reply.usage.is_some() || model.is_some() {
+            events.emit(Event::TurnUsage { usage: reply.usage.unwrap_or_default(), model }).await;
         }
         Ok(reply)
     }

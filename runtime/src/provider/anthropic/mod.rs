@@ -24,10 +24,7 @@ impl Api for Messages {
     fn route(&self, provider: &Provider, _: &str) -> Route {
         let mut headers = vec![("anthropic-version", "2023-06-01".to_owned())];
         headers.extend(provider.api_key.as_ref().map(|key| ("x-api-key", key.expose().to_owned())));
-        // Jan's addresses end in /v1, and those meant for Anthropic's own SDKs do not.
-        let has_version =
-            provider.base_url.as_ref().is_some_and(|url| url.join("").path().ends_with("/v1/"));
-        Route { path: if has_version { "messages" } else { "v1/messages" }.into(), headers }
+        Route { path: "messages".into(), headers }
     }
 
     fn body(&self, request: Request, _: &Provider) -> Value {

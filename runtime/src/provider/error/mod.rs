@@ -3,6 +3,7 @@
 //! A failure that we detect gets its kind where it is detected. Only a provider's own report is
 //! classified, and that is done here for every API.
 
+mod broker;
 mod classify;
 mod explain;
 mod report;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use jangate_config::ModelSettings;
 use jangate_protocol::json;
 
+pub(super) use self::broker::NO_RESPONSE;
 pub(crate) use self::classify::Blamed;
 pub(super) use self::explain::explain;
 pub(super) use self::report::Report;
@@ -30,6 +32,8 @@ pub(crate) struct ProviderError {
     pub(crate) unreachable: bool,
     /// The refusal has shown what the model takes, so the request is worth making again.
     pub(crate) has_taught: bool,
+    /// The broker has said not to send the request again.
+    pub(super) is_final: bool,
     /// What the provider itself said. It is not masked, so it is never shown.
     pub(super) report: Option<Box<Report>>,
 }
@@ -42,6 +46,7 @@ impl ProviderError {
             retry_after: None,
             unreachable: false,
             has_taught: false,
+            is_final: false,
             report: None,
         }
     }
@@ -81,6 +86,10 @@ pub(crate) enum ErrorKind {
     ImagesRefused,
     /// The conversation is too long for the model.
     ContextOverflow,
+    /// The broker refuses, since a budget of the user's is spent.
+    BudgetSpent,
+    /// The broker refuses this process's credential.
+    NotLeased,
 }
 
 impl ErrorKind {

@@ -4,7 +4,7 @@ mod assembler;
 mod contents;
 mod thinking;
 
-use jangate_config::{HttpUrl, Provider};
+use jangate_config::Provider;
 use jangate_protocol::tools::ToolSpec;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
@@ -28,12 +28,10 @@ pub(super) struct GenerateContent;
 
 impl Api for GenerateContent {
     fn route(&self, provider: &Provider, model: &str) -> Route {
-        let version =
-            if provider.base_url.as_ref().is_some_and(has_version) { "" } else { "v1beta/" };
         let id = utf8_percent_encode(model.strip_prefix("models/").unwrap_or(model), ESCAPED);
         let key = provider.api_key.as_ref().map(|key| ("x-goog-api-key", key.expose().to_owned()));
         Route {
-            path: format!("{version}models/{id}:streamGenerateContent?alt=sse"),
+            path: format!("models/{id}:streamGenerateContent?alt=sse"),
             headers: key.into_iter().collect(),
         }
     }
@@ -62,14 +60,6 @@ impl Api for GenerateContent {
     }
 }
 
-/// Whether the address ends where `models/` begins: in a version, or as Vertex AI's do.
-fn has_version(base_url: &HttpUrl) -> bool {
-    let path = base_url.as_url().path().trim_end_matches('/');
-    let number = path.rsplit('/').next().and_then(|last| last.strip_prefix('v'));
-    number.is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()))
-        || path.ends_with("/publishers/google")
-}
-
 /// `parameters` would take only a small part of JSON Schema.
 fn declaration(ToolSpec::Function { function }: ToolSpec) -> Value {
     json!({"name": function.name, "description": function.description, "parametersJsonSchema": function.parameters})
@@ -89,7 +79,7 @@ fn generation_config(Request { model, settings, output, .. }: &Request) -> Map<S
 
 #[cfg(test)]
 mod tests {
-    use jangate_config::ModelSettings;
+    use jangate_config::{ApiType, HttpUrl, ModelSettings};
 
     use super::*;
     use crate::history::Prompt;
@@ -106,10 +96,12 @@ mod tests {
         ] {
             let provider =
                 Provider { base_url: HttpUrl::parse(address).ok(), ..Provider::default() };
-            let path = GenerateContent.route(&provider, "models/gemini-3.5-flash").path;
+            let provider = Provider { api_type: Some(ApiType::Google), ..provider };
+            let route = GenerateContent.route(&provider, "models/gemini-3.5-flash");
+            let base = address.trim_end_matches('/');
             assert_eq!(
-                path,
-                format!("{version}models/gemini-3.5-flash:streamGenerateContent?alt=sse")
+                route.url(&provider.api_root().unwrap()).as_str(),
+                format!("{base}/{version}models/gemini-3.5-flash:streamGenerateContent?alt=sse")
             );
         }
     }

@@ -261,6 +261,7 @@ class CompactionEvent(TypedDict):
 class TurnUsageEvent(TypedDict):
     type: Literal["turn_usage"]
     usage: Usage
+    model: NotRequired[str | None]
 
 
 class DoneEvent(TypedDict):

@@ -21,6 +21,7 @@ FailureKind: TypeAlias = Literal[
     "tools_refused",
     "provider_error",
     "misconfigured",
+    "quota_exceeded",
     "not_saved",
     "thread_changed",
     "checkpoint_refused",
