@@ -149,6 +149,13 @@ impl Providers {
         names
     }
 
+    /// A copy in which each model answers, or fails, by itself.
+    pub fn without_fallbacks(&self) -> Self {
+        let mut copy = self.clone();
+        copy.models.values_mut().for_each(|table| table.fallback = None);
+        copy
+    }
+
     /// The fallbacks of any model that `allowed` names or matches, and theirs in turn.
     pub(crate) fn fallbacks_within<'a>(
         &self,

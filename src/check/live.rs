@@ -42,8 +42,9 @@ async fn try_model(profile: &Profile, model: &str, timeout: Duration) -> (bool, 
     if profile.providers.choose(model).is_none() {
         return (true, vec!["not tried, as only the profile's command knows its provider".into()]);
     }
-    let mut trial = Trial::default();
-    let failure = match tokio::time::timeout(timeout, trial.run(&profile.providers, model)).await {
+    // A fallback would hide this model's failure. Each is an allowed model, and has its own trial.
+    let (mut trial, providers) = (Trial::default(), profile.providers.without_fallbacks());
+    let failure = match tokio::time::timeout(timeout, trial.run(&providers, model)).await {
         Ok(outcome) => outcome.err().map(|error| format!("{error:#}")),
         Err(_) => {
             let hint = trial

@@ -73,6 +73,20 @@ async fn whichever_profile_names_a_model_first_it_is_tried_with_its_table_and_th
 }
 
 #[tokio::test]
+async fn a_fallback_hides_no_failure_and_is_tried_by_itself() {
+    let config = "[models.'p/m']\nfallback = ['p/spare']\n[profiles.default]\nmodel = 'p/m'\n";
+    let (code, output) = check(config, &[], async |provider| {
+        provider.next().await.refuse(402, "text/plain", "pay");
+        assert_eq!(provider.next().await.say("No")["model"], "spare");
+    })
+    .await;
+    assert_eq!(code, 1);
+    for part in ["model p/m: FAILED", "model p/spare: answers", "1 of 2"] {
+        assert_has(&output, part);
+    }
+}
+
+#[tokio::test]
 async fn a_model_that_never_answers_is_given_up() {
     let (code, output) =
         check("[profiles.default]\nmodel = 'p/m'\n", &["--timeout", "300ms"], async |_| {}).await;
