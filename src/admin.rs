@@ -1,16 +1,18 @@
 //! `jangate admin`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use jangate_protocol::printable;
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
 
 use crate::args::{AdminArgs, AdminCommand};
 use crate::local::{self, Listener};
-use crate::output::{print_json, rows, table, time};
+use crate::output::{dollars, print_json, rows, table, time};
 use crate::runs::note_next_page;
+use crate::usage::note_truncation;
 
 /// Longer than the gateway's own limit on a reload, so that its error is the one that is shown.
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -36,10 +38,8 @@ pub(crate) fn run(
         AdminCommand::ToolHosts => (Method::GET, &["tool-hosts"]),
         AdminCommand::Pool => (Method::GET, &["pool"]),
         AdminCommand::Reload => (Method::POST, &["reload"]),
-        AdminCommand::Usage { days, subject } => {
-            url.query_pairs_mut()
-                .append_pair("days", &days.to_string())
-                .extend_pairs(subject.iter().map(|it| ("subject", it)));
+        AdminCommand::Usage(flags) => {
+            url.query_pairs_mut().extend_pairs(flags.query());
             (Method::GET, &["usage"])
         }
         AdminCommand::Revoke(_) => (Method::POST, &["revocations"]),
@@ -55,7 +55,9 @@ pub(crate) fn run(
     }
     let response = request.send().context("cannot reach the admin listener")?;
     let status = response.status();
-    let body: Value = serde_json::from_slice(&response.bytes()?).unwrap_or_default();
+    let is_truncated = response.headers().get("jangate-truncated").is_some_and(|it| it == "true");
+    let bytes = response.bytes()?;
+    let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     let detail = body["detail"].as_str().unwrap_or_default();
     ensure!(
         !(signs_for_reload && status == StatusCode::UNAUTHORIZED),
@@ -63,8 +65,14 @@ pub(crate) fn run(
          earlier key, pass --token, or reload with SIGHUP"
     );
     ensure!(status.is_success(), "HTTP {status}: {detail}");
+    note_truncation(is_truncated || body["truncated"] == true);
 
     let report = match command {
+        AdminCommand::Usage(flags) if flags.csv => {
+            // A file gets each name exactly, and a terminal no control character.
+            let csv = String::from_utf8_lossy(&bytes);
+            if io::stdout().is_terminal() { printable(&csv).into() } else { csv.into() }
+        }
         _ if status == StatusCode::ACCEPTED => {
             "in force on each node that this one can reach; it is stored once Postgres is back\n"
                 .into()
@@ -83,9 +91,7 @@ pub(crate) fn run(
             replicas(&body).iter(),
             &["toolset", "waiting", "subject", "calls", "maxConcurrent", "draining"],
         ),
-        AdminCommand::Usage { .. } => {
-            table(rows(&body["usage"]), &["day", "subject", "tenant", "issuer", "tokens", "turns"])
-        }
+        AdminCommand::Usage(flags) => flags.table(&body),
         AdminCommand::Revocations => table(
             rows(&body["revocations"]),
             &["subject", "tokenId", "tenant", "issuer", "revokedAt"],
@@ -142,6 +148,7 @@ fn list_runs(body: &Value) -> String {
         let mut row = run.as_object().cloned().unwrap_or_default();
         row.insert("createdAt".into(), run["createdAt"].as_u64().map(time).into());
         row.insert("tokens".into(), run["usage"]["total_tokens"].clone());
+        row.insert("cost".into(), run["cost"].as_f64().map(dollars).into());
         row.insert("error".into(), run["error"]["kind"].clone());
         Value::Object(row)
     };
@@ -156,6 +163,7 @@ fn list_runs(body: &Value) -> String {
         "tenant",
         "issuer",
         "tokens",
+        "cost",
     ];
     table(runs.iter(), &columns)
 }

@@ -12,6 +12,7 @@ use crate::config_set::SetArgs;
 use crate::connect::ConnectArgs;
 use crate::runs::{PageFlags, RunsArgs};
 use crate::setting_flags::SettingFlags;
+use crate::usage::UsageFlags;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -223,14 +224,8 @@ pub(crate) enum AdminCommand {
     Pool,
     /// Read the config file and the key files again
     Reload,
-    /// Show tokens and turns, by user and day
-    Usage {
-        /// How many days, ending with today
-        #[arg(long, default_value_t = 1)]
-        days: u32,
-        #[arg(long)]
-        subject: Option<String>,
-    },
+    /// Show tokens, turns and cost, by user, tenant, model, day or month
+    Usage(UsageFlags),
     /// Refuse a user or a token from now on, and close their connections
     Revoke(Target),
     /// Lift a revocation

@@ -19,6 +19,7 @@ mod serve;
 mod setting_flags;
 mod token;
 mod traces;
+mod usage;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

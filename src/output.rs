@@ -53,6 +53,11 @@ pub(crate) fn time(epoch_milliseconds: u64) -> String {
     humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_epoch).to_string()
 }
 
+/// With no exponent, which JSON gives a small number.
+pub(crate) fn dollars(cost: f64) -> String {
+    cost.to_string()
+}
+
 pub(crate) fn rows(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }

@@ -68,6 +68,10 @@ impl Grant {
         }
     }
 
+    pub fn scopes(&self) -> &[String] {
+        &self.scopes
+    }
+
     /// As it was admitted, with no check. Use it only to end that work in good order.
     pub fn as_admitted(&self) -> Identity {
         self.identity(self.owner.clone())

@@ -80,12 +80,11 @@ fn files_are_read_as_people_save_them() {
     let utf16: Vec<u8> = with_bom.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for file in [text.as_bytes(), with_bom.as_bytes(), &utf16] {
         let config = Folder::new().write("key", "\u{feff}k-1\r\n").load(file, &[]).unwrap();
-        let written = config.profiles["default"].child_config();
-        assert!(written.starts_with("default_model = \"p/m\"\n"), "{written}");
-        assert!(
-            written.contains("[providers.p]\nbase_url = \"http://h/v1\"\napi_key = \"k-1\"\n"),
-            "{written}"
-        );
+        let providers = &config.profiles["default"].providers;
+        let Provider { base_url, api_key, .. } = &providers.by_name["p"];
+        assert_eq!(providers.default_model(), Some("p/m"));
+        assert_eq!(base_url.as_ref().unwrap().join("x").as_str(), "http://h/v1/x");
+        assert_eq!(api_key.as_ref().unwrap().expose(), "k-1");
     }
 }
 
@@ -197,12 +196,12 @@ fn responses_is_the_default_at_openais_own_address_and_only_for_the_embedded_run
                         [profiles.jan]\nmodel = 'openai/m'\ncommand = ['jan']";
         let config = folder.load(format!("{file}\n{profiles}"), env).unwrap();
         // Jan would follow our default too if it were written out, so only what was set is.
-        let for_command = config.profiles["jan"].child_config();
+        let for_command = config.profiles["jan"].child_config(&broker());
         assert_eq!(
             for_command.contains("api_type"),
             (file.clone() + &jans_file).contains("api_type")
         );
-        folder.write(".jan/config.toml", config.profiles["own"].child_config());
+        folder.write(".jan/config.toml", config.profiles["own"].child_config(&broker()));
         let in_child = jan_file::import(folder.0.path()).unwrap().providers;
         assert_eq!(in_child.by_name["openai"].api(), api, "{file} {env:?} {jans_file}");
     }
@@ -244,7 +243,7 @@ fn a_broken_provider_in_jans_file_matters_only_if_the_default_model_needs_it() {
 fn a_child_is_told_the_step_limit() {
     for (file, steps) in [("", 500), ("limits.max_steps = 7", 7), ("limits.max_steps = 0", 0)] {
         let config = Folder::new().load(file, &[]).unwrap();
-        let written = config.profiles["default"].child_config();
+        let written = config.profiles["default"].child_config(&broker());
         assert!(written.contains(&format!("max_steps = {steps}\n")), "{written}");
     }
 }
@@ -280,7 +279,7 @@ fn a_child_imports_what_its_profile_exports() {
         mcp.git = { command = ['git-mcp'], wait = '5s' }";
     let config = Folder::new().load(file, &[]).unwrap();
     let profile = &config.profiles["default"];
-    let exported = profile.child_config();
+    let exported = jan_file::export(&profile.providers, profile.agent.as_ref());
     assert!(
         exported.contains("[providers.plain]\nbase_url = \"http://p\"\nmodels = []\n\n"),
         "{exported}"
@@ -478,7 +477,7 @@ fn a_child_gets_only_the_model_tables_that_it_can_use() {
          profiles.ours.model = 'p/m'\nprofiles.other = {{ model = 'p/m', command = ['jan'] }}"
     );
     let profiles = Folder::new().load(file, &[]).unwrap().profiles;
-    let [ours, other] = ["ours", "other"].map(|name| profiles[name].child_config());
+    let [ours, other] = ["ours", "other"].map(|name| profiles[name].child_config(&broker()));
     assert!(ours.contains("[models.\"p/*\"]") && !ours.contains("q/*"), "{ours}");
     assert!(!other.contains("top_p") && other.contains("max_tokens = 100"), "{other}");
 }
@@ -494,4 +493,9 @@ fn jans_model_tables_come_with_its_providers_and_go_with_an_unusable_one() {
     let config = folder.load("models.'a/m'.temperature = 0", &[]).unwrap();
     let settings = config.profiles["default"].providers.settings_of("a", "m");
     assert_eq!((settings.temperature, settings.top_p), (Some(0.0), Some(0.5)));
+}
+
+fn broker() -> crate::BrokerAccess {
+    let credential = crate::Secret::new("credential").unwrap();
+    crate::BrokerAccess { address: ([127, 0, 0, 1], 7).into(), credential }
 }

@@ -60,15 +60,21 @@ impl<'de> Deserialize<'de> for Dollars {
     }
 }
 
+impl From<Dollars> for f64 {
+    fn from(Dollars(billionths): Dollars) -> Self {
+        billionths as Self / 1e9
+    }
+}
+
 impl Serialize for Dollars {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_f64(self.0 as f64 / 1e9)
+        serializer.serialize_f64((*self).into())
     }
 }
 
 impl fmt::Display for Dollars {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "${}", self.0 as f64 / 1e9)
+        write!(f, "${}", f64::from(*self))
     }
 }
 

@@ -28,6 +28,17 @@ pub(crate) fn today() -> u64 {
     shared_time().as_secs() / SECONDS_A_DAY
 }
 
+/// The first day of the month that `day` is in.
+pub(crate) fn first_of_month(day: u64) -> u64 {
+    let midnight = jiff::Timestamp::from_second((day * SECONDS_A_DAY) as i64).unwrap_or_default();
+    day + 1 - jiff::tz::Offset::UTC.to_datetime(midnight).day() as u64
+}
+
+/// As in `2026-01`.
+pub(crate) fn month(day: u64) -> String {
+    format!("{:.7}", date(day))
+}
+
 /// As in `2026-01-31`.
 pub(crate) fn date(day: u64) -> String {
     let midnight = SystemTime::UNIX_EPOCH + Duration::from_secs(day * SECONDS_A_DAY);

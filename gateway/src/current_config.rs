@@ -15,6 +15,11 @@ impl CurrentConfig {
         (replace, Self(current))
     }
 
+    /// For another crate, which cannot name this type.
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Config>> {
+        self.0.clone()
+    }
+
     /// A snapshot. Work that has to see one consistent config takes it once and keeps it.
     pub(crate) fn get(&self) -> Arc<Config> {
         self.0.borrow().clone()

@@ -6,10 +6,10 @@ use jangate_protocol::gateway::{Close, Notice};
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{Decision, FailureKind, StopReason};
 
-use crate::Outbox;
 use crate::frame::{Progress, RequestId};
 use crate::policy::Project;
 use crate::toolsets::HostCall;
+use crate::{Outbox, Spent};
 
 /// Something that the driver has to do.
 #[derive(Debug)]
@@ -47,13 +47,12 @@ pub enum LeaseEvent {
     TurnEnded {
         stop_reason: StopReason,
         failure: Option<FailureKind>,
-        /// The model tokens that were charged for it.
-        tokens: u64,
+        spent: Spent,
     },
     /// In place of [`Self::TurnEnded`], for a run's turn that another lease can continue. Its calls
     /// to the client stay open, and so are not reported as cancelled.
     TurnPaused {
-        tokens: u64,
+        spent: Spent,
     },
     ToolRequested {
         request_id: String,

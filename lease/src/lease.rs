@@ -350,6 +350,11 @@ impl Lease {
         self.conversation.charge(&mut self.out);
     }
 
+    /// The broker has found a budget spent. The next [`Self::tick`] stops the turn, if there is one.
+    pub fn over_budget(&mut self, refusal: Refusal) {
+        self.conversation.note_over_budget(refusal);
+    }
+
     pub fn runtime_failed(&mut self, why: impl Into<String>) {
         let refusal = ErrorKind::RuntimeExited.because(why);
         self.fail(refusal.clone(), CancelReason::RuntimeExited, refusal.into());

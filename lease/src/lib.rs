@@ -46,7 +46,7 @@ pub use self::effect::{Effect, LeaseEvent};
 pub use self::lease::Lease;
 pub use self::outgoing::outbox::{Frame, Outbox};
 pub use self::outgoing::requests::ReplyTo;
-pub use self::quota::{Quota, SessionPermit};
+pub use self::quota::{Charge, Quota, SessionPermit, Spent};
 pub use self::resumption::resume_reply;
 pub use self::settings::{Offload, Settings};
 pub use self::stopwatch::Stopwatch;

@@ -19,6 +19,7 @@ pub(super) fn describe(run: &Run) -> String {
         ("created", json!(time(run.created_at))),
         ("updated", json!(time(run.updated_at))),
         ("tokens", json!(run.usage.total_tokens)),
+        ("cost", json!(run.cost.map(crate::output::dollars))),
         ("cost", json!(run.cost.map(|dollars| format!("${dollars}")))),
         ("metadata", json!(run.metadata)),
         ("error", json!(run.error.as_ref().map(|it| format!("{}: {}", it.kind, it.message)))),

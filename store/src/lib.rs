@@ -16,7 +16,7 @@ mod sql;
 mod sqlite;
 #[cfg(test)]
 mod tests;
-mod usage;
+pub mod usage;
 mod users;
 pub mod webhooks;
 
@@ -30,7 +30,6 @@ pub use self::postgres::PostgresSettings;
 pub use self::revocations::StoredRevocation;
 use self::sql::{Backend, Tx};
 use self::sqlite::Sqlite;
-pub use self::usage::DayUsage;
 use self::webhooks::{EventQueue, Subscribers};
 
 pub const FILE_NAME: &str = "records.sqlite";

@@ -1,8 +1,8 @@
 //! The tables, by the format version that brought them. Each database has its own text for version 1.
 
-use crate::{names, nodes, revocations, runs, schedules, shares, webhooks};
+use crate::{names, nodes, revocations, runs, schedules, shares, usage, webhooks};
 
-pub(crate) const VERSION: u32 = 3;
+pub(crate) const VERSION: u32 = 4;
 
 /// Each text is one or more statements that both databases take.
 const ADDED: &[(u32, &str)] = &[
@@ -13,6 +13,8 @@ const ADDED: &[(u32, &str)] = &[
     (3, nodes::TABLES),
     (3, revocations::TABLES),
     (3, shares::TABLES),
+    (4, shares::WITHOUT_USAGE),
+    (4, usage::TABLES),
 ];
 
 pub(crate) fn added_since(version: u32) -> impl Iterator<Item = &'static str> {

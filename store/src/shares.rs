@@ -1,13 +1,10 @@
-//! Each node's share of a user: what they hold on it, and what they have used on it today.
-//!
-//! A node always sends its whole share, and the day's total changes by the difference from the last
-//! one. So sending a share twice counts nothing twice.
+//! Each node's share of a user: the leases and sessions that they hold on it.
 
 use jangate_protocol::gateway::Owner;
 use serde::{Deserialize, Serialize};
 
 use crate::sql::{FromRow, Row, Tx, params};
-use crate::{DayUsage, Result, Store, usage};
+use crate::{Result, Store};
 
 pub(crate) const TABLES: &str = "
     CREATE TABLE shares (
@@ -22,6 +19,10 @@ pub(crate) const TABLES: &str = "
         PRIMARY KEY (user_id, node));
     CREATE INDEX shares_by_day ON shares (day);";
 
+pub(crate) const WITHOUT_USAGE: &str = "
+    ALTER TABLE shares DROP COLUMN tokens;
+    ALTER TABLE shares DROP COLUMN turns;";
+
 /// The most shares that one transaction deletes.
 const DELETE_BATCH: u64 = 1000;
 
@@ -33,14 +34,13 @@ pub struct Share {
     pub leases: u64,
     /// Opaque.
     pub holding: String,
-    pub usage: DayUsage,
 }
 
 pub struct NewShare {
     pub owner: Owner,
     pub share: Share,
-    /// The node's last totals of earlier days, oldest first, until they have been stored.
-    pub earlier: Vec<DayUsage>,
+    /// Today, by which old shares are forgotten.
+    pub day: u64,
     /// The share is refused if the user would then have more leases than this. 0 is no limit.
     pub lease_limit: u64,
 }
@@ -50,15 +50,14 @@ pub struct NewShare {
 pub struct AllShares {
     /// The database's time, in microseconds.
     pub as_of: u64,
-    pub usage: DayUsage,
     /// The sender's, and those of the other members on which the user has a lease.
     pub shares: Vec<Share>,
 }
 
 impl FromRow for Share {
     fn from_row(row: &mut Row) -> Result<Self> {
-        let (node, version, leases, holding, day, tokens, turns) = row.take()?;
-        Ok(Self { node, version, leases, holding, usage: DayUsage { day, tokens, turns } })
+        let (node, version, leases, holding) = row.take()?;
+        Ok(Self { node, version, leases, holding })
     }
 }
 
@@ -87,8 +86,9 @@ impl Store {
 }
 
 fn set(tx: &mut Tx, new: &NewShare) -> Result<Option<AllShares>> {
-    let (NewShare { owner, share, earlier, lease_limit }, user_id) = (new, new.owner.digest());
-    let sql = "SELECT node, version, leases, holding, day, tokens, turns FROM shares
+    let NewShare { owner, share, day, lease_limit } = new;
+    let user_id = owner.digest();
+    let sql = "SELECT node, version, leases, holding FROM shares
                WHERE user_id = $1 AND (node = $2 OR (leases > 0 AND node IN (SELECT id FROM nodes)))";
     let mut shares: Vec<Share> = tx.query(sql, params![user_id, share.node])?;
     let stored = shares.extract_if(.., |it| it.node == share.node).last();
@@ -96,28 +96,18 @@ fn set(tx: &mut Tx, new: &NewShare) -> Result<Option<AllShares>> {
     if *lease_limit != 0 && leases > *lease_limit {
         return Ok(None);
     }
-    let mut counted = stored.as_ref().map(|it| it.usage).unwrap_or_default();
-    let (own, earlier) = match stored.filter(|it| it.version >= share.version) {
-        Some(newer) => (newer, &[][..]),
-        None => (write(tx, &user_id, share)?, &earlier[..]),
+    let own = match stored.filter(|it| it.version >= share.version) {
+        Some(newer) => newer,
+        None => write(tx, &user_id, share, *day)?,
     };
-    let mut total = DayUsage::default();
-    for &now in earlier.iter().chain([&own.usage]) {
-        // A day before the stored one had its last total with that.
-        if now.day >= counted.day {
-            let before = if now.day == counted.day { counted } else { DayUsage::none_on(now.day) };
-            (total, counted) = (usage::replace(tx, owner, before, now)?, now);
-        }
-    }
     shares.push(own);
-    Ok(Some(AllShares { as_of: tx.now_micros()?, usage: total, shares }))
+    Ok(Some(AllShares { as_of: tx.now_micros()?, shares }))
 }
 
-fn write(tx: &mut Tx, user_id: &str, share: &Share) -> Result<Share> {
-    let Share { node, version, leases, holding, usage: DayUsage { day, tokens, turns } } = share;
-    let sql = "INSERT INTO shares VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-               ON CONFLICT (user_id, node) DO UPDATE
-               SET version = $3, leases = $4, holding = $5, day = $6, tokens = $7, turns = $8";
-    tx.execute(sql, params![user_id, node, version, leases, holding, day, tokens, turns])?;
+fn write(tx: &mut Tx, user_id: &str, share: &Share, day: u64) -> Result<Share> {
+    let Share { node, version, leases, holding } = share;
+    let sql = "INSERT INTO shares VALUES ($1, $2, $3, $4, $5, $6)
+               ON CONFLICT (user_id, node) DO UPDATE SET version = $3, leases = $4, holding = $5, day = $6";
+    tx.execute(sql, params![user_id, node, version, leases, holding, day])?;
     Ok(share.clone())
 }

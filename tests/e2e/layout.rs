@@ -44,7 +44,11 @@ const CRATES: &[(&str, &[&str])] = &[
     ("adapters", &["protocol"]),
     ("runtime", &["config", "os", "protocol"]),
     ("store", &["config", "protocol"]),
-    ("gateway", &["adapters", "auth", "client", "config", "lease", "os", "protocol", "store"]),
+    ("broker", &["config", "protocol"]),
+    (
+        "gateway",
+        &["adapters", "auth", "broker", "client", "config", "lease", "os", "protocol", "store"],
+    ),
 ];
 const CRATES_WITHOUT_IO: [&str; 3] = ["protocol", "lease", "adapters"];
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jangate_protocol::PROTOCOL_VERSION;
-use jangate_protocol::event::{Event, Usage};
+use jangate_protocol::event::{Cost, Event, Usage};
 use jangate_protocol::gateway::{Notice, NoticeKind};
 use jangate_protocol::json::Unparsed;
 use jangate_protocol::rpc::{FailureKind, StopReason, TurnCompleted};
@@ -70,6 +70,10 @@ impl Recorder {
 
     pub fn usage(&self) -> Usage {
         self.result.usage
+    }
+
+    pub fn set_cost(&mut self, cost: Option<Cost>) {
+        self.result.usage.cost = cost;
     }
 
     /// The size of the answer so far.

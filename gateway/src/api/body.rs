@@ -87,7 +87,7 @@ async fn read_counted(
     body: Body,
     kind: Large,
 ) -> Result<CountedBody, Problem> {
-    let (limits, account) = (quota.limits(), quota.account(&caller.owner));
+    let (limits, account) = (quota.limits(&caller.scopes), quota.account(&caller.owner));
     let (max_bytes, key, bytes_kept_whole) = match kind {
         Large::Frame | Large::Request => (limits.max_frame, ", which is limits.max_frame", None),
         Large::Schedule => (limits.max_frame.min(MAX_SCHEDULE_BYTES), " for a schedule", None),
@@ -102,7 +102,7 @@ async fn read_counted(
     let (bytes, arrived) =
         collect(body, bounds, &mut permit, &quota.work_queue(&caller.owner)).await?;
     if !matches!(kind, Large::Frame)
-        && let Some(until) = account.pause_after(arrived, false, Instant::now().into_std())
+        && let Some(until) = account.pause_after(&limits, arrived, false, Instant::now().into_std())
     {
         sleep_until(until.into()).await;
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::FromRef;
+use jangate_broker::Broker;
 
 use super::ReloadQueue;
 use super::nodes::Forwarder;
@@ -25,6 +26,7 @@ pub(crate) struct Layers {
     pub(crate) runs: Arc<Runs>,
     pub(crate) schedules: Arc<Schedules>,
     pub(crate) webhooks: Arc<Webhooks>,
+    pub(crate) broker: Arc<Broker>,
     pub(crate) leases: Arc<Leases>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) tool_hosts: Arc<HostConnections>,
@@ -87,6 +89,7 @@ macro_rules! extractable {
 
 extractable! {
     Arc<Runs> => layers.runs,
+    Arc<Broker> => layers.broker,
     Arc<Leases> => layers.leases,
     Arc<Pool> => layers.pool,
     Arc<HostConnections> => layers.tool_hosts,

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jangate_auth::Identity;
+use jangate_broker::Confinement;
 use jangate_config::Profile;
 use jangate_lease::policy::{ClientKind, Policy, check_method};
 use jangate_lease::{Lease, Offload, Settings};
 use jangate_protocol::gateway::{ErrorKind, Refusal, ResumableResult};
 
+use super::account::LeaseAccount;
 use super::attachments::{Attachments, Bearer};
 use super::driver::Driver;
 use super::keeping::Keeping;
@@ -82,13 +84,19 @@ impl Leases {
         };
         let started_at = shared_time().as_secs();
         let held = HeldLease { id: handle.id().into(), profile: profile.name.clone(), started_at };
-        let (room, took_offer) =
-            self.take_users_room(owner, held, &purpose, &config.limits).await?;
+        let limits = config.limits_for(&caller.scopes);
+        let (room, took_offer) = self.take_users_room(owner, held, &purpose, &limits).await?;
         let registration =
             self.registry.register(handle.clone(), owner.clone(), profile.clone(), room);
         // This comes after registering, so that a drain either refuses this lease or finds it.
         if self.shutdown.draining.is_cancelled() {
             return Err(Refusal::draining());
+        }
+
+        let account = LeaseAccount::new(self, &caller, profile.clone(), handle.clone());
+        let uses_models = !matches!(client, ClientKind::Threads | ClientKind::ClosingRun);
+        if uses_models {
+            account.refresh().await;
         }
 
         let asked = Instant::now();
@@ -115,13 +123,16 @@ impl Leases {
             profile: profile.clone(),
             capabilities: child.capabilities,
             toolsets: self.tool_hosts.for_lease(Arc::new(handle.clone())),
-            quota: self.quota.account(owner),
+            quota: account.clone(),
             client,
         };
         let reconnecting = matches!(client, ClientKind::Run { .. })
             .then(|| self.tool_hosts.reconnecting(&profile))
             .flatten();
+        let assign =
+            || child.credential.assign(profile.clone(), Confinement::Trusted, account.clone());
         let mut driver = Box::new(Driver {
+            assignment: uses_models.then(assign),
             child,
             max_child_line: pooled.max_child_line(),
             commands,
@@ -145,7 +156,7 @@ impl Leases {
                 Offload(|bytes, work| block_if_large(bytes, work)),
                 Instant::now(),
             ),
-            attachments: Attachments::new(Bearer::new(caller, profile)),
+            attachments: Attachments::new(Bearer::new(caller, profile, account)),
         });
         driver.lease.set_awaits_tool_hosts(driver.reconnecting.is_some());
         Ok(NewLease { driver, handle })

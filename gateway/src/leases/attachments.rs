@@ -12,6 +12,7 @@ use jangate_lease::frame::{ClientFrame, RequestId};
 use jangate_lease::{Lease, Outbox, ReplyTo};
 use jangate_protocol::gateway::{Close, ErrorKind, Notice, Refusal};
 
+use super::account::LeaseAccount;
 use super::handle::PostReply;
 use crate::access::TokenWatch;
 use crate::offload::block_if_large;
@@ -44,13 +45,18 @@ pub(crate) struct Bearer {
     identity: Identity,
     /// The profile that admitted the lease. Every new token must be good for it.
     profile: Arc<Profile>,
+    account: Arc<LeaseAccount>,
     /// The attachments' tokens have yet to be renewed with `identity`.
     is_refreshed: bool,
 }
 
 impl Bearer {
-    pub(super) fn new(identity: Identity, profile: Arc<Profile>) -> Self {
-        Self { identity, profile, is_refreshed: false }
+    pub(super) fn new(
+        identity: Identity,
+        profile: Arc<Profile>,
+        account: Arc<LeaseAccount>,
+    ) -> Self {
+        Self { identity, profile, account, is_refreshed: false }
     }
 
     pub(super) fn identity(&self) -> &Identity {
@@ -63,12 +69,14 @@ impl Bearer {
 
     /// Takes the token of a new connection or request. Other connections keep their own expiry.
     pub(super) fn replace(&mut self, identity: Identity) {
+        self.account.set_scopes(&identity.scopes);
         self.identity = identity;
     }
 
     /// Takes the token of a `gateway/auth`, which also extends the attached connections.
     pub(super) fn refresh(&mut self, identity: Identity) {
-        (self.identity, self.is_refreshed) = (identity, true);
+        self.replace(identity);
+        self.is_refreshed = true;
     }
 }
 

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use jangate_auth::Identity;
+use jangate_broker::Assignment;
 use jangate_lease::toolsets::HostCall;
 use jangate_lease::{Effect, Lease, Outbox};
 use jangate_protocol::gateway::{Caller, Close, Refusal, close};
@@ -39,6 +40,8 @@ use crate::timer::poll_deadline;
 pub(super) struct Driver {
     pub(super) lease: Lease,
     pub(super) child: Child,
+    /// Lets the child use models. `None` for a lease that has no turn to run.
+    pub(super) assignment: Option<Assignment>,
     pub(super) max_child_line: usize,
     pub(super) attachments: Attachments,
     pub(super) commands: Commands,
@@ -179,6 +182,7 @@ impl Driver {
                 attachments.post(lease, frame, reply);
             }
             Command::ToolAnswer(call, answer) => lease.tool_host_answered(call, answer),
+            Command::OverBudget(refusal) => lease.over_budget(refusal),
             Command::End(close, reply) => {
                 lease.expire(close);
                 self.apply_effects();
@@ -303,6 +307,7 @@ impl Driver {
 
     fn end(&mut self, close: &Close, last_frames: &Outbox) {
         self.registration = None;
+        self.assignment.iter().for_each(Assignment::close);
         self.room_changes.send_replace(());
         if !self.keeps_child() {
             self.child.release();

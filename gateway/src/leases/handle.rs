@@ -1,16 +1,18 @@
 //! How the rest of the gateway reaches a running lease.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use jangate_auth::Identity;
 use jangate_lease::frame::ClientFrame;
 use jangate_lease::toolsets::{CallId, ToolAnswer};
+use jangate_protocol::event::Cost;
 use jangate_protocol::gateway::{Close, Refusal, ResumeResult};
 use jangate_protocol::jsonrpc::RpcError;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Attachment;
+use super::account::{Total, lock};
 use crate::cluster::NODE_ID;
 use crate::telemetry::TraceParent;
 use crate::tools::AnswerSink;
@@ -47,6 +49,8 @@ pub(super) enum Command {
     /// The next turn belongs to this trace.
     JoinTrace(TraceParent),
     ToolAnswer(CallId, ToolAnswer),
+    /// The broker has found this budget spent.
+    OverBudget(Refusal),
     End(Close, oneshot::Sender<Result<(), Refusal>>),
     /// The sender is dropped once the child is kept, or at once if it cannot be.
     EndAndKeepChild(oneshot::Sender<()>),
@@ -69,6 +73,7 @@ impl Command {
 pub(crate) struct LeaseHandle {
     id: Arc<str>,
     commands: mpsc::UnboundedSender<Box<Command>>,
+    pub(super) charged: Arc<Mutex<Total>>,
 }
 
 pub(crate) struct Commands(pub(super) mpsc::UnboundedReceiver<Box<Command>>);
@@ -85,10 +90,17 @@ impl Drop for Commands {
 impl LeaseHandle {
     pub(crate) fn new() -> (Self, Commands) {
         let (commands, receiver) = mpsc::unbounded_channel();
-        (
-            Self { id: format!("{}{}", *NODE_ID, uuid::Uuid::new_v4().simple()).into(), commands },
-            Commands(receiver),
-        )
+        let id = format!("{}{}", *NODE_ID, uuid::Uuid::new_v4().simple()).into();
+        (Self { id, commands, charged: Arc::default() }, Commands(receiver))
+    }
+
+    /// What it has cost so far. `None` if no model that it has used has a price.
+    pub(crate) fn cost(&self) -> Option<Cost> {
+        lock(&self.charged).cost()
+    }
+
+    pub(super) fn over_budget(&self, refusal: Refusal) {
+        self.send(Command::OverBudget(refusal));
     }
 
     pub(crate) fn id(&self) -> &str {

@@ -2,6 +2,7 @@
 //!
 //! All work comes in through [`Leases::open`]. A lease's rules are in the `lease` crate.
 
+mod account;
 mod admission;
 mod attachments;
 mod buffer;

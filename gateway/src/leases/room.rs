@@ -73,7 +73,7 @@ impl Leases {
             let lease = self.quota.take_lease(owner, held.clone(), lease_limit(limits, purpose));
             let room = lease.await.and_then(|lease| {
                 let has_session = matches!(client, ClientKind::Run { .. });
-                let session = has_session.then(|| account.take_session()).transpose()?;
+                let session = has_session.then(|| account.take_session(limits)).transpose()?;
                 Ok(UsersRoom { _session: session, _lease: lease })
             });
             // An RPC client is admitted without room for a session, but will most likely want one.

@@ -8,8 +8,8 @@ use jangate_config::{Config, ConfigError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-/// The socket, three pipes, and the handle that reports the child's exit.
-const DESCRIPTORS_PER_LEASE: u64 = 5;
+/// The socket, three pipes, the handle that reports the child's exit, and the broker's two connections.
+const DESCRIPTORS_PER_LEASE: u64 = 7;
 const OTHER_DESCRIPTORS: u64 = 64;
 const MIN_WAITING_CLIENTS: usize = 16;
 

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use jangate_broker::Credential;
 use jangate_os::{PipeReader, PipeWriter};
 use jangate_protocol::lines::LineSplitter;
 use jangate_protocol::rpc::Capabilities;
@@ -18,6 +19,8 @@ pub(crate) struct Child {
     pub(crate) pid: i32,
     /// What it announced when it started.
     pub(crate) capabilities: Capabilities,
+    /// With it the child reaches models, while a lease has assigned it.
+    pub(crate) credential: Credential,
     /// Set it to `None` to close it.
     pub(crate) stdin: Option<PipeWriter>,
     pub(crate) stdout: Stdout,

@@ -39,7 +39,7 @@ struct Root {
 }
 
 impl Root {
-    /// Also removes the homes that a killed gateway left, since they hold provider keys.
+    /// Also removes the homes that a killed gateway left behind.
     fn open(parent: &Path) -> io::Result<Self> {
         // The parent stays locked until the new folder is. Otherwise a gateway that starts at the
         // same time could remove the new folder as abandoned.
@@ -174,7 +174,7 @@ pub(super) fn link_state(home: &Path, state: &Path) -> io::Result<()> {
 
 /// Removes a home. It does not follow the links into the owner's state.
 pub(super) fn remove(home: &Path) {
-    // The config file goes first, since it holds keys and the rest can take long.
+    // The config file goes first, since it can hold MCP servers' secrets and the rest can take long.
     let _ = fs::remove_file(jan_file::path(home));
     if let Err(error) = remove_tree(home)
         && error.kind() != io::ErrorKind::NotFound

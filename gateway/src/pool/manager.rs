@@ -99,7 +99,10 @@ impl Manager {
                 Action::Start { profile, number } => {
                     let (shared, unwanted) = (self.shared.clone(), self.stopping.child_token());
                     self.starting.insert(number, unwanted.clone());
-                    tasks::spawn(Supervisor { shared, profile, number, unwanted }.run());
+                    let credential = shared.broker.new_credential();
+                    tasks::spawn(
+                        Supervisor { shared, profile, number, credential, unwanted }.run(),
+                    );
                 }
                 Action::CancelStart { number } => {
                     self.starting.get(&number).inspect(|unwanted| unwanted.cancel());

@@ -17,6 +17,7 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use jangate_broker::Broker;
 use jangate_os::Spawner;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 use serde::{Deserialize, Serialize};
@@ -79,6 +80,7 @@ impl Pool {
     pub(crate) fn start(
         setup: PoolSetup,
         homes: Homes,
+        broker: Arc<Broker>,
         spawner: Spawner,
         config: CurrentConfig,
         stopping: CancellationToken,
@@ -89,6 +91,7 @@ impl Pool {
         let room_changes = watch::Sender::new(());
         let shared = Shared {
             homes: homes.clone(),
+            broker,
             spawner,
             config,
             manager: manager.clone(),

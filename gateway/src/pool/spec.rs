@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use jangate_config::{Config, ConfigError, Profile};
+use jangate_config::{BrokerAccess, Config, ConfigError, Profile};
 use jangate_lease::policy::declared_frontend_tools;
 use jangate_os::{Launch, Spawner, find_program, real_path};
 use jangate_protocol::rpc::Capabilities;
@@ -13,7 +13,7 @@ use jangate_protocol::tools::parse_declarations;
 
 use super::homes::FALLBACK_ROOT;
 
-/// What a program needs to find its tools, and to reach a provider from this network.
+/// What a program needs to find its tools, and to reach other hosts from this network.
 const ALLOWED_ENV: &str = "PATH LANG LC_ALL TZ SSL_CERT_FILE SSL_CERT_DIR \
     HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy";
 
@@ -83,23 +83,24 @@ impl ChildSpec {
         }
     }
 
-    pub(super) fn launch(&self, home: &Path, spawner: &Spawner) -> Launch {
+    pub(super) fn launch(&self, home: &Path, spawner: &Spawner, broker: &BrokerAccess) -> Launch {
         // These come last, so that `pass_env` cannot take a child out of its private home.
         let own: [(OsString, OsString); 3] = [
             ("HOME".into(), home.into()),
             ("TMPDIR".into(), home.join(super::homes::TEMP_FOLDER).into()),
             ("JAN_CLI_NO_UPDATE_CHECK".into(), "1".into()),
         ];
+        let for_sdks = self.profile.child_variables(broker).into_iter();
+        let for_sdks = for_sdks.map(|(name, value)| (name.into(), value.into()));
         Launch {
             program: self.program.clone().unwrap_or_else(|| spawner.own_binary()),
             args: self.args.clone(),
-            env: self.env.clone().into_iter().chain(own).collect(),
+            env: self.env.clone().into_iter().chain(for_sdks).chain(own).collect(),
         }
     }
 }
 
-/// Adds loopback to `NO_PROXY`. Without that, another runtime would reach a model server on this
-/// machine through the proxy.
+/// Adds loopback to `NO_PROXY`. Without that, another runtime would ask the proxy for the broker.
 fn keep_loopback_off_the_proxy(env: &mut BTreeMap<OsString, OsString>) {
     let names = ["NO_PROXY", "no_proxy"].map(OsString::from);
     let has_proxy = env.keys().any(|name| {

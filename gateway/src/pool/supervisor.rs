@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use jangate_broker::{Broker, Credential};
 use jangate_lease::frame::ChildFrame;
 use jangate_os::{Process, Spawned, Spawner};
 use jangate_protocol::gateway::{RESERVED_ID_PREFIX, method};
@@ -36,6 +37,7 @@ const LAST_STDERR_WAIT: Duration = Duration::from_millis(100);
 /// What all supervisors use.
 pub(super) struct Shared {
     pub(super) homes: Arc<Homes>,
+    pub(super) broker: Arc<Broker>,
     pub(super) spawner: Spawner,
     pub(super) config: CurrentConfig,
     pub(super) manager: mpsc::Sender<Message>,
@@ -46,6 +48,7 @@ pub(super) struct Supervisor {
     pub(super) shared: Arc<Shared>,
     pub(super) profile: Arc<PooledProfile>,
     pub(super) number: u64,
+    pub(super) credential: Credential,
     /// Ends a child that is still starting, at a reload or a drain. A warm child ignores it.
     pub(super) unwanted: CancellationToken,
 }
@@ -54,14 +57,9 @@ impl Supervisor {
     /// Sends the manager exactly one of `Started` and `FailedToStart`, and later `Reaped`.
     pub(super) async fn run(self) {
         let (homes, profile) = (self.shared.homes.clone(), self.profile.profile().clone());
-        let number = self.number;
-        let created = spawn_blocking(move || {
-            homes.create(
-                number,
-                &jangate_config::jan_file::export(&profile.providers, profile.agent.as_ref()),
-            )
-        })
-        .await;
+        let (number, broker) = (self.number, self.credential.access().clone());
+        let created =
+            spawn_blocking(move || homes.create(number, &profile.child_config(&broker))).await;
         let slot = match created.unwrap_or_else(|stopped| Err(stopped.into())) {
             Ok(home) => self.run_in(home).await,
             Err(cause) => self.report_failure(&cause.to_string()).await,
@@ -79,7 +77,10 @@ impl Supervisor {
 
     async fn run_in(&self, home: PathBuf) -> Option<Slot> {
         let spawner = &self.shared.spawner;
-        let slot = match spawner.spawn(self.profile.spec.launch(&home, spawner)).await {
+        let slot = match spawner
+            .spawn(self.profile.spec.launch(&home, spawner, self.credential.access()))
+            .await
+        {
             Ok(spawned) => self.supervise(&home, spawned).await,
             Err(cause) => self.report_failure(&cause.to_string()).await,
         };
@@ -101,14 +102,17 @@ impl Supervisor {
     async fn supervise(&self, home: &Path, spawned: Spawned) -> Option<Slot> {
         let Spawned { mut process, stdin, stdout, stderr } = spawned;
         let (pid, spec) = (process.id(), &self.profile.spec);
-        let log =
-            |stream| ChildLog::new(pid, stream, spec.profile.clone(), self.shared.config.clone());
+        let log = |stream| {
+            let credential = self.credential.access().credential.clone();
+            ChildLog::new(pid, stream, credential, spec.profile.clone(), self.shared.config.clone())
+        };
         let mut logging = tasks::spawn(log_stderr(stderr, log("stderr")));
         let (report_exit, exited) = oneshot::channel();
         let (release, released) = oneshot::channel();
         let mut child = Box::new(Child {
             pid,
             capabilities: Capabilities::default(),
+            credential: self.credential.clone(),
             stdin: Some(stdin),
             stdout: Stdout::new(stdout, spec.max_line, log("stdout")),
             number: self.number,

@@ -3,22 +3,29 @@
 //! Every check is made in memory. Usage is stored, and sent to other nodes, in the background.
 
 mod account;
+mod charge;
 mod counter;
-mod for_lease;
+mod due;
 mod shared;
+mod spending;
+mod storing;
+mod tally;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use jangate_auth::Identity;
-use jangate_config::Limits;
+use jangate_config::{Budget, Limits};
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
-use jangate_store::{DayUsage, Error as StoreError, Store};
+use jangate_store::Store;
 
 pub(crate) use self::account::{Account, HeldLease};
+pub(crate) use self::charge::Charge;
 pub(crate) use self::counter::Permit;
-use self::shared::ChangedUsers;
+use self::due::DueUsers;
+pub(crate) use self::spending::Budgets;
+use self::spending::SharedTally;
 use crate::clock::today;
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
@@ -32,7 +39,13 @@ pub(crate) struct Quota {
     config: CurrentConfig,
     store: Store,
     cluster: Option<Arc<Cluster>>,
-    changed: Arc<ChangedUsers>,
+    /// By issuer and tenant.
+    tenants: DashMap<(String, String), SharedTally>,
+    /// Those whose leases or sessions other nodes have to hear of.
+    to_share: Arc<DueUsers>,
+    to_store: DueUsers,
+    /// Held while usage is stored. It has the number of the last update.
+    storing: Arc<tokio::sync::Mutex<u64>>,
 }
 
 /// A lease's place under `limits.leases_per_user`, until it is dropped.
@@ -48,30 +61,61 @@ impl Drop for LeasePermit {
 }
 
 impl Quota {
-    /// Reads today's usage from SQLite. On Postgres a user's is read at each admission, since other nodes add to it.
-    pub(crate) async fn restore(
-        config: CurrentConfig,
-        store: Store,
-        cluster: Option<Arc<Cluster>>,
-    ) -> Result<Self, StoreError> {
-        let used = match cluster {
-            None => store.usage_since(today(), None, u64::MAX).await?,
-            Some(_) => Vec::new(),
-        };
-        let changed = Arc::new(ChangedUsers::new(cluster.is_some()));
-        let quota = Self { accounts: DashMap::new(), config, store, cluster, changed };
-        used.into_iter().for_each(|(owner, usage)| quota.account(&owner).restore(usage));
-        Ok(quota)
+    pub(crate) fn new(config: CurrentConfig, store: Store, cluster: Option<Arc<Cluster>>) -> Self {
+        let (accounts, tenants, to_share, to_store, storing) = Default::default();
+        Self { accounts, config, store, cluster, tenants, to_share, to_store, storing }
     }
 
-    pub(crate) fn limits(&self) -> Limits {
-        self.config.get().limits.clone()
+    /// Those of a token with these scopes, under its plans.
+    pub(crate) fn limits(&self, scopes: &[String]) -> Limits {
+        self.config.get().limits_for(scopes)
+    }
+
+    pub(crate) fn budgets(&self, owner: &Owner, scopes: &[String]) -> Budgets {
+        let config = self.config.get();
+        let tenant = if owner.tenant.is_some() { config.tenant_limits } else { Budget::default() };
+        Budgets { user: config.limits_for(scopes).budget(), tenant }
     }
 
     pub(crate) fn account(&self, owner: &Owner) -> Arc<Account> {
-        let new =
-            || Arc::new(Account::new(owner.clone(), self.config.clone(), self.changed.clone()));
+        let new = || {
+            let tenant = owner
+                .tenant
+                .clone()
+                .map(|it| self.tenants.entry((owner.issuer.clone(), it)).or_default().clone());
+            Arc::new(Account::new(
+                owner.clone(),
+                tenant,
+                self.cluster.as_ref().map(|_| self.to_share.clone()),
+            ))
+        };
         self.accounts.entry(owner.clone()).or_insert_with(new).clone()
+    }
+
+    /// An error says which budget is spent.
+    pub(crate) fn check_budgets(
+        &self,
+        account: &Account,
+        budgets: &Budgets,
+    ) -> Result<(), Refusal> {
+        let checked =
+            if budgets.is_any_set() { account.spending.check(budgets, today()) } else { Ok(()) };
+        // What another node had spent may have been an estimate, and lower since.
+        if checked.is_err() && self.want_totals(account, budgets) {
+            self.to_store.add(&account.owner);
+        }
+        checked
+    }
+
+    /// Whether the caller could begin a turn now.
+    pub(crate) async fn check_turn(
+        self: &Arc<Self>,
+        Identity { owner, scopes, .. }: &Identity,
+    ) -> Result<(), Refusal> {
+        let (account, budgets) = (self.account(owner), self.budgets(owner, scopes));
+        self.refresh(&account, &budgets).await;
+        self.check_budgets(&account, &budgets)?;
+        account.take_turns(&self.limits(scopes), 0, Instant::now())
     }
 
     /// Where the user's work on large JSON queues.
@@ -81,7 +125,11 @@ impl Quota {
 
     /// Counts an HTTP request against `limits.frames_per_minute`. A lease counts its own frames.
     pub(crate) async fn spend_request(&self, caller: &Identity) -> Result<(), Refusal> {
-        let spent = self.account(&caller.owner).spend_frame(0, Instant::now());
+        let spent = self.account(&caller.owner).spend_frame(
+            &self.limits(&caller.scopes),
+            0,
+            Instant::now(),
+        );
         if spent.is_err() {
             tokio::time::sleep(REFUSAL_DELAY).await;
         }
@@ -113,31 +161,5 @@ impl Quota {
         let account = self.account(owner);
         self.sync(&account, 0).await;
         account.leases()
-    }
-
-    /// All nodes' totals from `first_day` on: the newest day first, and in a day the most tokens first.
-    pub(crate) async fn usage_since(
-        &self,
-        first_day: u64,
-        subject: Option<String>,
-        max_rows: u64,
-    ) -> Result<Vec<(Owner, DayUsage)>, StoreError> {
-        self.store().await?;
-        self.store.usage_since(first_day, subject, max_rows).await
-    }
-
-    /// Stores the usage that has changed, and forgets the accounts that hold nothing.
-    pub(crate) async fn store(&self) -> Result<(), StoreError> {
-        let (now, day) = (Instant::now(), today());
-        self.accounts
-            .retain(|_, account| Arc::strong_count(account) > 1 || !account.is_blank(now, day));
-        let unstored = self.accounts.iter().filter(|account| account.has_unstored_usage());
-        let unstored: Vec<_> = unstored.map(|account| account.clone()).collect();
-        self.share_all(&unstored).await
-    }
-
-    /// Deletes the shares of days that no node can still be counting.
-    pub(crate) async fn forget_old_shares(&self) -> Result<(), StoreError> {
-        self.store.forget_shares(today().saturating_sub(1)).await
     }
 }

@@ -1,50 +1,14 @@
-//! Storing each user's share of this node, and learning what they have on the others.
+//! Telling other nodes of each user's leases and sessions, and learning what they hold on the others.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
-use jangate_protocol::gateway::Owner;
 use jangate_store::Error as StoreError;
-use jangate_store::shares::NewShare;
-use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::storing::{PATIENCE, PAUSE_AFTER_ERROR};
 use super::{Account, Quota};
 use crate::clock::today;
 use crate::cluster::{ClusterEvent, NODE_ID, News, SharedState};
-
-/// On Postgres a transaction keeps its users' admissions waiting. On SQLite each costs a sync.
-const USERS_AT_ONCE_ON_POSTGRES: usize = 32;
-const USERS_AT_ONCE: usize = 1024;
-/// Short, because an admission waits for the answer.
-const PATIENCE: Duration = Duration::from_secs(1);
-const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
-
-/// The users whom other nodes need to hear about.
-pub(super) struct ChangedUsers {
-    /// `None` on SQLite.
-    owners: Option<Mutex<HashSet<Owner>>>,
-    added: Notify,
-}
-
-impl ChangedUsers {
-    pub(super) fn new(is_in_cluster: bool) -> Self {
-        Self { owners: is_in_cluster.then(Mutex::default), added: Notify::new() }
-    }
-
-    pub(super) fn add(&self, owner: &Owner) {
-        if let Some(owners) = &self.owners {
-            owners.lock().unwrap_or_else(PoisonError::into_inner).insert(owner.clone());
-            self.added.notify_one();
-        }
-    }
-
-    fn take(&self) -> HashSet<Owner> {
-        let Some(owners) = &self.owners else { return HashSet::new() };
-        std::mem::take(&mut *owners.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
 
 impl Quota {
     /// Brings the account up to date. False if the user would then have more than `lease_limit` leases on all
@@ -61,10 +25,8 @@ impl Quota {
         })
     }
 
-    pub(super) async fn share_all(&self, accounts: &[Arc<Account>]) -> Result<(), StoreError> {
-        let at_once =
-            if self.cluster.is_some() { USERS_AT_ONCE_ON_POSTGRES } else { USERS_AT_ONCE };
-        for accounts in accounts.chunks(at_once) {
+    async fn share_all(&self, accounts: &[Arc<Account>]) -> Result<(), StoreError> {
+        for accounts in accounts.chunks(self.users_at_once()) {
             self.share(accounts, 0).await?;
         }
         Ok(())
@@ -77,13 +39,10 @@ impl Quota {
         lease_limit: usize,
     ) -> Result<bool, StoreError> {
         let shares: Vec<_> = accounts.iter().map(|it| it.share(today(), lease_limit)).collect();
-        let usage_in = |it: &NewShare| [&it.earlier[..], &[it.share.usage]].concat();
-        let sent: Vec<_> = shares.iter().map(usage_in).collect();
         let answers = self.store.set_shares(shares).await?;
         let is_taken = answers.iter().all(Option::is_some);
-        for ((account, sent), all) in accounts.iter().zip(sent).zip(answers) {
+        for (account, all) in accounts.iter().zip(answers) {
             let Some(all) = all else { continue };
-            account.note_stored(&sent);
             account.learn(&all);
             let others = all.shares.iter().map(|it| it.node.as_str()).filter(|it| **it != *NODE_ID);
             if let Some(cluster) = self.cluster.as_ref().filter(|_| all.shares.len() > 1) {
@@ -96,8 +55,8 @@ impl Quota {
     /// Stores each change as it comes. It never returns.
     pub(crate) async fn keep_in_sync(self: Arc<Self>) {
         loop {
-            self.changed.added.notified().await;
-            let accounts: Vec<_> = self.changed.take().iter().map(|it| self.account(it)).collect();
+            self.to_share.added.notified().await;
+            let accounts: Vec<_> = self.to_share.take().iter().map(|it| self.account(it)).collect();
             if self.share_all(&accounts).await.is_err() {
                 accounts.iter().for_each(|account| account.tell_other_nodes());
                 sleep(PAUSE_AFTER_ERROR).await;
@@ -115,7 +74,7 @@ impl SharedState for Quota {
             ClusterEvent::News(News::User(owner, all)) => {
                 self.accounts.get(owner).into_iter().for_each(|account| account.learn(all));
             }
-            ClusterEvent::Joined => share_again(Account::has_share),
+            ClusterEvent::Joined => share_again(Account::has_leases),
             ClusterEvent::NodeLost => share_again(Account::holds_any_elsewhere),
             ClusterEvent::Disconnected => {
                 self.accounts.iter().for_each(|account| account.forget_other_nodes());

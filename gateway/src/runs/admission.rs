@@ -1,7 +1,6 @@
 //! The one way in for runs, whichever protocol asks for them.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use jangate_adapters::chat::{Post, PostLimits};
@@ -23,7 +22,6 @@ use super::connection::Connection;
 use super::execution::{Executor, NewTurn, persist};
 use super::stores::{caps, new_run_id};
 use super::{Caller, OnHangUp, Reader, RunError, Runs};
-use crate::clock::today;
 use crate::cluster::NODE_ID;
 use crate::leases::{A_TURN, Purpose, Urgency, check_methods};
 use crate::tasks;
@@ -162,7 +160,7 @@ impl Runs {
 
     fn new_run(&self, identity: &Identity, profile: &Profile, id: String) -> NewRun {
         NewRun {
-            caps: caps(&id, &self.config.get().limits),
+            caps: caps(&id, &self.quota.limits(&identity.scopes)),
             id,
             owner: identity.owner.clone(),
             profile: profile.name.clone(),
@@ -207,7 +205,7 @@ impl Runs {
             on_busy == OnBusy::Enqueue || is_background && on_busy != OnBusy::Reject;
         // What is bound to be refused must not stop a running turn, or wait in the queue.
         let prompt = self.check_prompt(identity, profile, prompt).await?;
-        let turn_rate = self.check_turn(identity);
+        let turn_rate = self.check_turn(identity).await;
         let must_queue = match turn_rate {
             Err(refusal) if is_background && refusal.kind == ErrorKind::RateLimited => true,
             checked => checked.map(|()| is_background && self.scheduler.has_backlog(owner))?,
@@ -264,7 +262,7 @@ impl Runs {
         // A post that is bound to be refused must not stop a running turn, or change the thread.
         let (bytes, options) = (post.bytes(), Post::session_options);
         let post = self.check_session(identity, profile, post, bytes, options).await?;
-        self.check_turn(identity)?;
+        self.check_turn(identity).await?;
         self.stop_chat(caller, &post.chat_id, profile).await?;
 
         let run = NewRun {
@@ -360,10 +358,10 @@ impl Runs {
         }
     }
 
-    pub(super) fn check_turn(&self, identity: &Identity) -> Result<(), Refusal> {
+    pub(super) async fn check_turn(&self, identity: &Identity) -> Result<(), Refusal> {
         let checked = match self.shutdown.draining.is_cancelled() {
             true => Err(Refusal::draining()),
-            false => self.quota.account(&identity.owner).check_turn(Instant::now(), today()),
+            false => self.quota.check_turn(identity).await,
         };
         checked.map_err(|refusal| identity.attribute(refusal))
     }

@@ -167,7 +167,8 @@ impl Runs {
         effect: CommandEffect,
         audited: Option<(Identity, Vec<RunAction>)>,
     ) -> Result<Commanded, jangate_store::Error> {
-        let command = NewCommand { body, effect, caps: caps(id, &self.config.get().limits) };
+        let limits = self.quota.limits(audited.as_ref().map_or(&[], |(caller, _)| &caller.scopes));
+        let command = NewCommand { body, effect, caps: caps(id, &limits) };
         let (runs, id, (reply, added)) =
             (self.clone(), id.to_owned(), tokio::sync::oneshot::channel());
         // The run must hear of a stored command even if its sender has hung up meanwhile.

@@ -82,6 +82,7 @@ impl Runs {
         let prompt = self.check_scheduled(identity, &profile, prompt).await?;
         // The queue keeps to the turn rate.
         self.check_turn(identity)
+            .await
             .or_else(|why| if why.kind == ErrorKind::RateLimited { Ok(()) } else { Err(why) })?;
         let run =
             NewRun { firing: Some(firing), ..self.new_prompt_run(identity, &profile, &prompt) };

@@ -17,7 +17,6 @@ use super::connection::Connection;
 use super::execution::{Executor, persist};
 use super::{RunError, Runs};
 use crate::access::require_scope;
-use crate::clock::today;
 use crate::cluster::{NODE_ID, News};
 use crate::leases::{Purpose, Urgency};
 
@@ -250,9 +249,9 @@ impl Runs {
             (false, true) => Urgency::Continuing,
             (false, false) => Urgency::Background,
         };
-        let turn = || self.quota.account(&run.owner).check_turn(Instant::now(), today());
-        if urgency == Urgency::Background
-            && turn().is_err_and(|it| it.kind == ErrorKind::RateLimited)
+        let (account, limits) =
+            (self.quota.account(&run.owner), self.quota.limits(&identity.scopes));
+        if urgency == Urgency::Background && account.take_turns(&limits, 0, Instant::now()).is_err()
         {
             return Err(Started::NoRoomForUser);
         }

@@ -11,7 +11,7 @@ use crate::access::Access;
 use crate::current_config::CurrentConfig;
 use crate::quota::Quota;
 
-/// A crash loses at most this much usage.
+/// A crash loses at most this much of the requests that are under way.
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Between deletions of what has expired. A sweep also catches a run that was admitted under an old
 /// name during a reload, and a move that failed.
@@ -39,7 +39,7 @@ impl Housekeeping {
             if swept_at.elapsed() >= SWEEP_INTERVAL {
                 follow_aliases(&self.store, &self.config.get()).await;
                 // The store logs its own failures.
-                let _ = (self.quota.forget_old_shares().await, self.store.forget_names().await);
+                let _ = (self.quota.forget_old_days().await, self.store.forget_names().await);
                 swept_at = Instant::now();
             }
         }

@@ -64,13 +64,25 @@ impl Listener {
     /// It goes on accepting through a drain, since running turns still need answers and resumes.
     pub(super) async fn serve(self, router: Router, config: CurrentConfig, shutdown: Shutdown) {
         let (pending, stopping) = (PendingConnections::default(), &shutdown.stopping);
-        while let Some(accepted) = stopping.run_until_cancelled(self.socket.accept()).await {
-            match accepted {
+        while let Some(stream) = stopping.run_until_cancelled(self.accept()).await {
+            let config = config.get();
+            let slot = pending.add(config.auth.max_pending);
+            shutdown.connections.spawn(serve(
+                stream,
+                slot,
+                router.clone(),
+                config,
+                stopping.clone(),
+            ));
+        }
+    }
+
+    pub(super) async fn accept(&self) -> TcpStream {
+        loop {
+            match self.socket.accept().await {
                 Ok((stream, _)) => {
-                    let config = config.get();
-                    let slot = pending.add(config.auth.max_pending);
-                    let serving = serve(stream, slot, router.clone(), config, stopping.clone());
-                    shutdown.connections.spawn(serving);
+                    let _ = stream.set_nodelay(true);
+                    return stream;
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -89,7 +101,6 @@ async fn serve(
     stopping: CancellationToken,
 ) {
     let Config { server, auth, limits, .. } = &*config;
-    let _ = stream.set_nodelay(true);
     // An event stream has no pongs, so only TCP can tell that its reader has vanished. TCP waits
     // longer than the gateway's own limits do, because those can tell the client why.
     jangate_os::give_up_on_dead_peer(

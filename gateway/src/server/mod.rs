@@ -1,5 +1,6 @@
 //! Start-up: builds the layers, hands each what it needs, and runs them until a signal.
 
+mod broker;
 mod drain;
 mod housekeeping;
 mod listener;
@@ -111,13 +112,15 @@ impl Gateway {
             Some(address) => Some(Listener::bind(&config, "server.admin_listen", address).await?),
             None => None,
         };
+        let broker = broker::start(current.clone()).await?;
         // This comes last, so that a config which cannot start decides nothing about stored data.
         let pool = checked.pool.commit(StoragePlan::new(&config)?, &config)?;
         METRICS.config_loaded(config.profiles.keys());
         follow_aliases(&store, &config).await;
 
         let (spawner, draining) = (Spawner::start()?, shutdown.draining.clone());
-        let (pool, pool_task) = Pool::start(pool, homes, spawner, current.clone(), draining);
+        let (pool, pool_task) =
+            Pool::start(pool, homes, broker.clone(), spawner, current.clone(), draining);
         let (pool, tool_hosts) = (Arc::new(pool), ToolHosts::new(config.profiles.values()));
         let host_connections = Arc::new(HostConnections {
             tool_hosts: tool_hosts.clone(),
@@ -166,6 +169,7 @@ impl Gateway {
             tasks::spawn(quota.clone().keep_in_sync());
             access.revocations.follow_cluster().await;
         }
+        tasks::spawn(quota.clone().store_as_due());
         runs.start_upkeep().await;
         Ok(Self {
             housekeeping: Housekeeping {
@@ -177,6 +181,7 @@ impl Gateway {
             routes: ApiState::new(Layers {
                 schedules: Schedules::start(&runs),
                 webhooks,
+                broker,
                 runs,
                 leases: leases.clone(),
                 pool,
@@ -278,8 +283,7 @@ async fn restore(
     let config = current.get();
     let (aliases, unusable) =
         (Aliases::new(&config.auth.issuers), |why| store::unusable(&config, why));
-    let quota =
-        Quota::restore(current.clone(), store.clone(), cluster.clone()).await.map_err(unusable)?;
+    let quota = Quota::new(current.clone(), store.clone(), cluster.clone());
     let revocations =
         Revocations::restore(aliases, store.clone(), cluster.clone()).await.map_err(unusable)?;
     let access = Access::new(current.clone(), keys, Arc::new(revocations), store.clone());

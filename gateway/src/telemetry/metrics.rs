@@ -1,4 +1,4 @@
-//! Prometheus metrics. Each label's values are profile names or fixed words, so series are bounded.
+//! Prometheus metrics. Each label's values are names from the config or fixed words, so series are bounded.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -13,12 +13,13 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use super::model_metrics::ModelMetrics;
 use super::run_metrics::RunMetrics;
 use crate::clock::since_epoch;
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
-type Labels = Vec<(&'static str, String)>;
+pub(super) type Labels = Vec<(&'static str, String)>;
 pub(super) type Counters = Family<Labels, Counter>;
 pub(super) type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 
@@ -39,6 +40,7 @@ pub(crate) struct Metrics {
     config_loaded_at: Gauge,
     keys_awaiting_restart: Gauge,
     pub(super) runs: RunMetrics,
+    pub(crate) models: ModelMetrics,
 }
 
 pub(super) fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
@@ -73,6 +75,7 @@ impl Metrics {
             config_loaded_at: Gauge::default(),
             keys_awaiting_restart: Gauge::default(),
             runs: RunMetrics::new(),
+            models: ModelMetrics::default(),
         }
     }
 
@@ -224,6 +227,7 @@ impl Metrics {
             registry.register(name, help, gauge.clone());
         }
         self.runs.register(&mut registry);
+        self.models.register(&mut registry);
 
         add_gauges(&mut Gauges(&mut registry));
         let mut text = String::new();

@@ -5,6 +5,7 @@ pub(crate) mod audit;
 mod child_log;
 mod failure_log;
 mod metrics;
+mod model_metrics;
 mod run_metrics;
 pub(crate) mod runs;
 mod spans;
@@ -26,6 +27,7 @@ use tracing::{debug, info, warn};
 pub(crate) use self::child_log::ChildLog;
 use self::failure_log::LastRequest;
 pub(crate) use self::metrics::{Gauges, METRICS};
+pub(crate) use self::model_metrics::ModelLabels;
 use self::spans::Spans;
 pub(crate) use self::trace_parent::TraceParent;
 
@@ -222,12 +224,14 @@ impl Observer {
                 "turn_started",
                 json!({"profile": self.profile, "session": short(session_id), "turn": turn_id}),
             ),
-            LeaseEvent::TurnEnded { stop_reason, tokens, .. } => {
-                ("turn_ended", json!({"stopReason": stop_reason, "tokens": tokens}))
-            }
-            LeaseEvent::TurnPaused { tokens } => {
-                ("turn_ended", json!({"stopReason": PAUSED, "tokens": tokens}))
-            }
+            LeaseEvent::TurnEnded { stop_reason, spent, .. } => (
+                "turn_ended",
+                json!({"stopReason": stop_reason, "tokens": spent.tokens, "cost": spent.cost}),
+            ),
+            LeaseEvent::TurnPaused { spent } => (
+                "turn_ended",
+                json!({"stopReason": PAUSED, "tokens": spent.tokens, "cost": spent.cost}),
+            ),
             LeaseEvent::Progress(Progress {
                 run,
                 milestone: Milestone::ToolCall { id, name },

@@ -93,10 +93,10 @@ impl Conversation {
                         false => CancelReason::Interrupted,
                     };
                     self.calls.end_turn(reason, out);
-                    let tokens = self.spending.end_turn();
+                    let spent = self.spending.end_turn();
                     out.observe(match is_paused {
-                        true => LeaseEvent::TurnPaused { tokens },
-                        false => LeaseEvent::TurnEnded { stop_reason, failure, tokens },
+                        true => LeaseEvent::TurnPaused { spent },
+                        false => LeaseEvent::TurnEnded { stop_reason, failure, spent },
                     });
                 }
                 Route::ToClient

@@ -1,9 +1,13 @@
-//! Counts a turn's model tokens as it goes.
+//! Counts the model tokens of a turn that goes around the broker: the demo's, or a command's with keys of its own.
 //!
-//! A provider reports usage last, so a request that is cut off would be free. Each is therefore
-//! charged an estimate from its size and its output, which the report then corrects.
+//! A runtime reports usage last, so a request that is cut off would be free. Each is therefore
+//! charged an estimate from its size and its output, which the report then replaces.
+
+use jangate_config::Tokens;
+use jangate_protocol::event::{Cost, Usage};
 
 use crate::frame::{Milestone, Progress};
+use crate::{Charge, Quota};
 
 const BYTES_PER_TOKEN: u64 = 4;
 const TOKENS_PER_IMAGE: u64 = 1000;
@@ -15,21 +19,27 @@ const NOTIFICATION_BYTES: usize = 122;
 const MAX_REQUEST_TOKENS: u64 = 1 << 32;
 const MAX_OPEN_REQUESTS: usize = 256;
 
-#[derive(Debug, Default, Clone, Copy)]
-struct Estimate {
-    tokens: u64,
-    has_output: bool,
+#[derive(Default)]
+struct Request {
+    /// The subagent's run, or empty for the turn's own.
+    run: String,
+    provider: String,
+    model: String,
+    tokens: Tokens,
+    cost: Option<Cost>,
+    is_over: bool,
+    is_changed: bool,
+    charge: Option<Box<dyn Charge>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Meter {
-    /// The estimate for the turn's own request whose usage has not been reported yet.
-    own: Estimate,
-    subagents: Vec<(String, Estimate)>,
-    uncharged: i64,
+    /// Those that are open, and those that have ended since the last charge.
+    requests: Vec<Request>,
+    /// Until a model has answered, a request may still be on its way to the broker.
+    has_heard_model: bool,
     /// The model has been used since the last charge and the last usage report.
     is_spending: bool,
-    turn_total: i64,
 }
 
 impl Meter {
@@ -38,108 +48,108 @@ impl Meter {
     }
 
     pub(super) fn progress(&mut self, Progress { run, milestone, was_refused }: &Progress) {
-        if *was_refused {
-            let refused = std::mem::take(self.estimate(run));
-            self.add(if refused.has_output { 0 } else { -(refused.tokens as i64) });
+        if *was_refused && let Some(refused) = self.end(run).filter(|it| it.tokens.output == 0) {
+            refused.tokens = Tokens::default();
         }
         match milestone {
-            Milestone::Request { text_bytes, images, pdf_tokens, .. } => {
-                let tokens = text_bytes
+            Milestone::Request { provider, model, text_bytes, images, pdf_tokens } => {
+                self.end(run);
+                let request = self.open(run);
+                (request.provider, request.model) =
+                    (provider.clone().unwrap_or_default(), model.clone());
+                request.tokens.input = text_bytes
                     .div_ceil(BYTES_PER_TOKEN)
                     .saturating_add(images * TOKENS_PER_IMAGE)
                     .saturating_add(*pdf_tokens)
                     .min(MAX_REQUEST_TOKENS);
-                *self.estimate(run) = Estimate { tokens, has_output: false };
-                self.spend(tokens);
+                self.is_spending = true;
             }
             Milestone::Output(event_bytes) => self.add_output(run, *event_bytes),
             Milestone::Usage(usage) => {
-                let parts = usage
-                    .prompt_tokens
-                    .zip(usage.completion_tokens)
-                    .map(|(a, b)| a.saturating_add(b));
-                let estimate = std::mem::take(self.estimate(run)).tokens;
-                // This request is over. If it was the turn's last, its answer is whole and must not
-                // be interrupted. If another follows, that one is judged against the budget.
-                self.is_spending = false;
-                // Some servers report zeros, which no request costs.
-                let reported = usage.total_tokens.max(parts).filter(|tokens| *tokens > 0);
-                self.add(
-                    reported.unwrap_or(estimate).min(MAX_REQUEST_TOKENS) as i64 - estimate as i64,
-                );
+                let request = self.open(run);
+                request.tokens = reported(usage).unwrap_or(request.tokens);
+                (request.cost, request.is_over) = (usage.cost, true);
+                // If this request was the turn's last, its answer is whole and must not be
+                // interrupted. If another follows, that one is judged against the budget.
+                (self.has_heard_model, self.is_spending) = (true, false);
             }
-            Milestone::RunEnded => self.subagents.retain(|(open, _)| open != run),
+            Milestone::RunEnded => _ = self.end(run),
             _ => {}
         }
     }
 
-    /// What to charge since the last call, and whether any of it is new spending.
-    pub(super) fn take(&mut self) -> Option<(i64, bool)> {
-        let charge = (std::mem::take(&mut self.uncharged), std::mem::take(&mut self.is_spending));
-        (charge != (0, false)).then_some(charge)
+    /// Charges what has changed. Returns whether any of it is new spending.
+    pub(super) fn charge(&mut self, quota: &dyn Quota) -> bool {
+        if self.requests.is_empty() {
+            return false;
+        }
+        let (is_brokered, has_heard_model) = (quota.has_used_broker(), self.has_heard_model);
+        self.requests.retain_mut(|request| {
+            if !is_brokered && request.is_changed && (has_heard_model || request.is_over) {
+                let open = || quota.open_charge(&request.provider, &request.model);
+                request.charge.get_or_insert_with(open).set(request.tokens, request.cost);
+                request.is_changed = false;
+            }
+            !request.is_over
+        });
+        has_heard_model && std::mem::take(&mut self.is_spending) && !is_brokered
     }
 
-    /// The turn's total. Estimates that were never corrected stand.
-    pub(super) fn end_turn(&mut self) -> u64 {
-        (self.own, self.subagents) = Default::default();
-        std::mem::take(&mut self.turn_total).max(0) as u64
+    /// Estimates that were never corrected stand, except for a request that was stopped on its way to the broker.
+    pub(super) fn end_turn(&mut self, quota: &dyn Quota, is_brokered: impl Fn(&str) -> bool) {
+        self.requests.retain(|request| self.has_heard_model || !is_brokered(&request.provider));
+        self.has_heard_model = true;
+        self.charge(quota);
+        *self = Self::default();
     }
 
     fn add_output(&mut self, run: &str, event_bytes: usize) {
         let tokens = (event_bytes.saturating_sub(EVENT_BYTES) as u64 / BYTES_PER_TOKEN).max(1);
-        let estimate = self.estimate(run);
-        *estimate = Estimate { tokens: estimate.tokens + tokens, has_output: true };
-        self.spend(tokens);
+        self.open(run).tokens.output += tokens;
+        (self.has_heard_model, self.is_spending) = (true, true);
     }
 
-    fn spend(&mut self, tokens: u64) {
-        self.is_spending = true;
-        self.add(tokens as i64);
+    fn position(&self, run: &str) -> Option<usize> {
+        self.requests.iter().rposition(|it| !it.is_over && it.run == run)
     }
 
-    fn add(&mut self, tokens: i64) {
-        self.uncharged += tokens;
-        self.turn_total += tokens;
+    fn open(&mut self, run: &str) -> &mut Request {
+        let position = self.position(run).unwrap_or_else(|| {
+            if let Some(surplus) =
+                self.requests.iter_mut().filter(|it| !it.is_over).nth(MAX_OPEN_REQUESTS - 1)
+            {
+                surplus.is_over = true;
+            }
+            self.requests.push(Request { run: run.into(), ..Request::default() });
+            self.requests.len() - 1
+        });
+        let request = &mut self.requests[position];
+        request.is_changed = true;
+        request
     }
 
-    fn estimate(&mut self, run: &str) -> &mut Estimate {
-        if run.is_empty() {
-            return &mut self.own;
-        }
-        let position =
-            self.subagents.iter().position(|(open, _)| open == run).unwrap_or_else(|| {
-                self.subagents.truncate(MAX_OPEN_REQUESTS - 1);
-                self.subagents.push((run.into(), Estimate::default()));
-                self.subagents.len() - 1
-            });
-        &mut self.subagents[position].1
+    fn end(&mut self, run: &str) -> Option<&mut Request> {
+        self.position(run)?;
+        let request = self.open(run);
+        request.is_over = true;
+        Some(request)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn own(milestone: Milestone) -> Progress {
-        Progress { run: String::new(), milestone, was_refused: false }
-    }
-
-    #[test]
-    fn a_finished_request_is_not_new_spending_but_the_next_one_is() {
-        let mut meter = Meter::default();
-        let request = own(Milestone::Request {
-            provider: None,
-            model: "m".into(),
-            text_bytes: 40,
-            images: 0,
-            pdf_tokens: 0,
-        });
-        meter.progress(&request);
-        meter.output(200, 0);
-        let usage = serde_json::from_str(r#"{"total_tokens": 1234}"#).unwrap();
-        meter.progress(&own(Milestone::Usage(usage)));
-        assert_eq!(meter.take(), Some((1234, false)));
-        meter.progress(&request);
-        assert_eq!(meter.take(), Some((10, true)));
-    }
+/// `None` for zeros, which some servers report and no request costs.
+fn reported(usage: &Usage) -> Option<Tokens> {
+    let count = |count: Option<u64>| count.unwrap_or(0).min(MAX_REQUEST_TOKENS);
+    let (output, total) = (count(usage.completion_tokens), count(usage.total_tokens));
+    let prompt = count(usage.prompt_tokens.or(Some(total.saturating_sub(output))));
+    let cached_input = count(usage.cached_tokens).min(prompt);
+    let cache_write = count(usage.cache_write_tokens).min(prompt - cached_input);
+    let (input, output) =
+        (prompt - cached_input - cache_write, output.max(total.saturating_sub(prompt)));
+    (prompt + output > 0).then_some(Tokens {
+        input,
+        cached_input,
+        cache_write,
+        cache_write_1h: 0,
+        output,
+    })
 }

@@ -63,7 +63,7 @@ impl Conversation {
                 idle_timeout: settings.idle_timeout.filter(|_| !is_run),
                 ..settings
             },
-            spending: Spending::new(policy.quota.clone()),
+            spending: Spending::new(policy.quota.clone(), policy.profile.clone()),
             policy,
             sessions: Sessions::default(),
             turn: TurnSlot::default(),
@@ -139,9 +139,17 @@ impl Conversation {
 
     /// Charges the model tokens counted so far, and stops a turn that goes on over the budget.
     pub(crate) fn charge(&mut self, out: &mut Outgoing) {
-        if let Err(refusal) = self.spending.charge() {
+        self.spending.charge();
+        // The broker can refuse a turn's first request before the child's answer to `turn/start` is read.
+        if !self.turn.is_starting()
+            && let Some(refusal) = self.spending.over_budget.take()
+        {
             self.stop_over_budget(refusal, out);
         }
+    }
+
+    pub(crate) fn note_over_budget(&mut self, refusal: Refusal) {
+        self.spending.over_budget = Some(refusal);
     }
 
     fn stop_over_budget(&mut self, refusal: Refusal, out: &mut Outgoing) {
@@ -251,10 +259,10 @@ impl Conversation {
             output: None,
         };
         out.outbox.push_own(jsonrpc::notification(method::TURN_COMPLETED, completed), false);
-        let tokens = self.spending.end_turn();
+        let spent = self.spending.end_turn();
         out.observe(match can_continue && reason != CancelReason::RuntimeExited {
-            true => LeaseEvent::TurnPaused { tokens },
-            false => LeaseEvent::TurnEnded { stop_reason, failure: kind, tokens },
+            true => LeaseEvent::TurnPaused { spent },
+            false => LeaseEvent::TurnEnded { stop_reason, failure: kind, spent },
         });
     }
 }

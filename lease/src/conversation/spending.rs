@@ -3,21 +3,25 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use jangate_config::Profile;
 use jangate_protocol::gateway::Refusal;
 
 use super::meter::Meter;
-use crate::Quota;
 use crate::frame::ChildFrame;
+use crate::{Quota, Spent};
 
 pub(super) struct Spending {
     quota: Arc<dyn Quota>,
+    profile: Arc<Profile>,
     meter: Meter,
+    /// Why the turn has to stop.
+    pub(super) over_budget: Option<Refusal>,
     paused_until: Option<Instant>,
 }
 
 impl Spending {
-    pub(super) fn new(quota: Arc<dyn Quota>) -> Self {
-        Self { quota, meter: Meter::default(), paused_until: None }
+    pub(super) fn new(quota: Arc<dyn Quota>, profile: Arc<Profile>) -> Self {
+        Self { quota, profile, meter: Meter::default(), over_budget: None, paused_until: None }
     }
 
     pub(super) fn client_frame(&mut self, bytes: usize, now: Instant) -> Result<(), Refusal> {
@@ -40,22 +44,28 @@ impl Spending {
         }
     }
 
-    /// Charges the model tokens counted since the last call. An error says that the model is still
-    /// being used although the budget is spent.
-    pub(super) fn charge(&mut self) -> Result<(), Refusal> {
-        let Some((tokens, is_spending)) = self.meter.take() else { return Ok(()) };
-        let charged = self.quota.charge_tokens(tokens);
-        if is_spending { charged } else { Ok(()) }
+    /// Charges the model tokens counted since the last call, unless the broker has done so.
+    pub(super) fn charge(&mut self) {
+        if self.meter.charge(&*self.quota)
+            && let Err(refusal) = self.quota.check_budget()
+        {
+            self.over_budget = Some(refusal);
+        }
     }
 
     pub(super) fn check_budget(&self) -> Result<(), Refusal> {
-        self.quota.charge_tokens(0)
+        self.quota.check_budget()
     }
 
     /// Charges the rest of a turn that has ended, and returns its total.
-    pub(super) fn end_turn(&mut self) -> u64 {
-        let _ = self.charge();
-        self.quota.publish();
-        self.meter.end_turn()
+    pub(super) fn end_turn(&mut self) -> Spent {
+        // Only `pass_env` can give a child a key of its own for one of the profile's providers.
+        let Profile { providers, pass_env, agent, .. } = &*self.profile;
+        let has_no_keys = agent.is_some() || pass_env.is_empty();
+        self.meter.end_turn(&*self.quota, |provider| {
+            has_no_keys && providers.by_name.contains_key(provider)
+        });
+        self.over_budget = None;
+        self.quota.end_turn()
     }
 }

@@ -5,11 +5,12 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use jangate_protocol::event::CancelReason;
+use jangate_config::Tokens;
+use jangate_protocol::event::{CancelReason, Cost};
 use jangate_protocol::gateway::{Caller, ErrorKind, Refusal};
 
 use crate::toolsets::{CallId, HostCall, ToolsetVersion, Toolsets, TurnToolsets};
-use crate::{Quota, SessionPermit};
+use crate::{Charge, Quota, SessionPermit, Spent};
 
 #[derive(Default)]
 pub(super) struct State {
@@ -17,6 +18,7 @@ pub(super) struct State {
     /// Each permit holds a clone.
     pub(super) permits: Arc<()>,
     pub(super) charged: i64,
+    charged_before_turn: i64,
     pub(super) frames: u32,
     pub(super) turns: u32,
     versions: Vec<Arc<ToolsetVersion>>,
@@ -43,6 +45,18 @@ impl Shared {
     }
 }
 
+struct OpenCharge {
+    shared: Shared,
+    tokens: i64,
+}
+
+impl Charge for OpenCharge {
+    fn set(&mut self, tokens: Tokens, _: Option<Cost>) {
+        let now = (tokens.prompt() + tokens.output) as i64;
+        self.shared.state().charged += now - std::mem::replace(&mut self.tokens, now);
+    }
+}
+
 impl Quota for Shared {
     fn spend_frame(&self, bytes: usize, _: Instant) -> Result<(), Refusal> {
         self.state().frames += 1;
@@ -64,10 +78,27 @@ impl Quota for Shared {
         self.state().turns += 1;
     }
 
-    fn charge_tokens(&self, tokens: i64) -> Result<(), Refusal> {
+    fn check_budget(&self) -> Result<(), Refusal> {
+        if self.state().is_rate_limited {
+            Err(ErrorKind::QuotaExceeded.because("spent"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn has_used_broker(&self) -> bool {
+        false
+    }
+
+    fn open_charge(&self, _: &str, _: &str) -> Box<dyn Charge> {
+        Box::new(OpenCharge { shared: self.clone(), tokens: 0 })
+    }
+
+    fn end_turn(&self) -> Spent {
         let mut state = self.state();
-        state.charged += tokens;
-        if state.is_rate_limited { Err(ErrorKind::QuotaExceeded.because("spent")) } else { Ok(()) }
+        let tokens = (state.charged - state.charged_before_turn) as u64;
+        state.charged_before_turn = state.charged;
+        Spent { tokens, cost: None }
     }
 
     fn admit_session(&self) -> Result<SessionPermit, Refusal> {

@@ -330,14 +330,14 @@ impl World {
             LeaseEvent::TurnStarted { .. } => {
                 assert!(!std::mem::replace(&mut self.observed_turn, true), "two turns at once");
             }
-            LeaseEvent::TurnEnded { tokens, .. } | LeaseEvent::TurnPaused { tokens } => {
+            LeaseEvent::TurnEnded { spent, .. } | LeaseEvent::TurnPaused { spent } => {
                 assert!(std::mem::take(&mut self.observed_turn), "a turn ended twice");
                 // A run's own calls stay open for its next lease.
                 self.observed_calls.retain(|id| {
                     self.lease.is_open() || !self.kind.is_run() || !id.starts_with("tool")
                 });
                 assert_eq!(self.observed_calls, HashSet::new(), "calls outlived their turn");
-                self.observed_tokens += tokens;
+                self.observed_tokens += spent.tokens;
                 assert_eq!(self.observed_tokens as i64, self.shared.state().charged);
             }
             LeaseEvent::ToolRequested { request_id, .. } => {

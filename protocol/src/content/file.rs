@@ -60,20 +60,29 @@ impl File {
 
     /// Roughly the model tokens that it takes, which follow its pages and not its size.
     pub fn estimated_tokens(&self) -> usize {
-        self.decode().map_or(0, |pdf| estimated_pages(&pdf) * TOKENS_PER_PAGE)
+        self.base64().map_or(0, |pdf| estimated_pdf_tokens(pdf.as_bytes()))
     }
 }
 
 /// Counts the objects of the type `Page`. A PDF that compresses its objects is judged by its size.
-fn estimated_pages(pdf: &[u8]) -> usize {
-    let is_page = |at: &usize| {
-        let rest = pdf[at + "/Type".len()..].trim_ascii_start().strip_prefix(b"/Page");
-        rest.and_then(<[u8]>::first).is_some_and(|next| !next.is_ascii_alphanumeric())
+pub fn estimated_pdf_tokens(base64: &[u8]) -> usize {
+    // Decoded in overlapping pieces, so that a large file is never held twice.
+    const PIECE: usize = 64 * 1024;
+    const OVERLAP: usize = 256;
+    let pages_from = |start: usize| {
+        let piece = &base64[start..base64.len().min(start + PIECE + OVERLAP)];
+        let pdf = STANDARD.decode(piece).unwrap_or_default();
+        let is_page = |at: &usize| {
+            let rest = pdf[at + "/Type".len()..].trim_ascii_start().strip_prefix(b"/Page");
+            rest.and_then(<[u8]>::first).is_some_and(|next| !next.is_ascii_alphanumeric())
+        };
+        memmem::find_iter(&pdf, "/Type").filter(|at| *at < PIECE / 4 * 3).filter(is_page).count()
     };
-    match memmem::find_iter(pdf, "/Type").filter(is_page).count() {
-        0 => pdf.len().div_ceil(USUAL_BYTES_PER_PAGE),
+    let pages = match (0..base64.len()).step_by(PIECE).map(pages_from).sum() {
+        0 => ((base64.len() / 4 * 3).saturating_sub(2)).div_ceil(USUAL_BYTES_PER_PAGE),
         pages => pages,
-    }
+    };
+    pages * TOKENS_PER_PAGE
 }
 
 #[cfg(test)]

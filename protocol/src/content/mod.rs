@@ -8,7 +8,7 @@ use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::file::{File, PDF_TYPE};
+pub use self::file::{File, PDF_TYPE, estimated_pdf_tokens};
 use crate::jsonrpc::RpcError;
 
 pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];

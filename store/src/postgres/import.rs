@@ -22,6 +22,17 @@ const TABLES: &[(&str, &str)] = &[
         "(day, issuer, tenant, subject) DO UPDATE
          SET tokens = usage.tokens + excluded.tokens, turns = usage.turns + excluded.turns",
     ),
+    (
+        "model_usage",
+        "(issuer, tenant, subject, day, model) DO UPDATE
+         SET input = model_usage.input + excluded.input, cached = model_usage.cached + excluded.cached,
+         output = model_usage.output + excluded.output, cost = model_usage.cost + excluded.cost",
+    ),
+    (
+        "tenant_usage",
+        "(issuer, tenant, day) DO UPDATE
+         SET tokens = tenant_usage.tokens + excluded.tokens, cost = tenant_usage.cost + excluded.cost",
+    ),
     ("users", KEEP),
     ("runs", KEEP),
     ("run_texts", KEEP),
@@ -88,7 +99,11 @@ fn import(tx: &mut Tx, path: &Path) -> Result<bool> {
     }
     for (table, on_conflict) in TABLES {
         if has(*table)? {
-            let such = if ["usage", "users"].contains(table) { &fits } else { "TRUE" };
+            let such = match *table {
+                "usage" | "model_usage" | "users" => &fits,
+                "tenant_usage" => &fits.replace(" || subject", ""),
+                _ => "TRUE",
+            };
             copy(tx, &file, &format!("SELECT * FROM {table} WHERE {such}"), table, on_conflict)?;
         }
     }

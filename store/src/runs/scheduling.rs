@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jangate_protocol::event::Usage;
+
 use super::row::{Place, RunRow};
 use super::texts::{self, INPUT, SETUP};
 use super::{Claimed, OpenGrant, ReadyRun, requests, tally};
@@ -150,7 +152,9 @@ fn claim(tx: &mut Tx, mut run: RunRow, node: &str) -> Result<Claimed> {
     run.claim(node);
     run.save(tx)?;
     let id = &run.head.id;
+    let usage: Option<Usage> = run.usage.as_deref().map(texts::from_json).transpose()?;
     Ok(Claimed {
+        cost: usage.and_then(|it| it.cost),
         grant: texts::grant(tx, id)?,
         tie: run.standing.tie,
         crashes: run.crashes,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use jangate_protocol::event::Usage;
+use jangate_protocol::event::{Cost, Usage};
 use jangate_protocol::gateway::Owner;
 use jangate_protocol::json::{Object, Unparsed};
 use jangate_protocol::runs::{Run, RunFailure, RunStatus};
@@ -225,6 +225,8 @@ pub struct Claimed {
     pub is_stopping: bool,
     /// The unanswered requests' ids, each with how long ago it was made.
     pub requests: Vec<(String, Duration)>,
+    /// As of its last commit.
+    pub cost: Option<Cost>,
     /// The number of its last command, absorbed or not.
     pub last_command: u64,
 }

@@ -6,19 +6,15 @@ use futures_util::future::join_all;
 
 use super::fixtures::*;
 use super::{TestStore, store};
+use crate::StoredRevocation;
 use crate::nodes::{Heartbeat, Node, Roll};
 use crate::runs::*;
 use crate::shares::{AllShares, NewShare, Share};
-use crate::{DayUsage, StoredRevocation};
 
-/// Ada's.
-pub(super) fn share(node: &str, version: u64, leases: u64, usage: DayUsage) -> NewShare {
-    let share = Share { node: node.into(), version, leases, holding: String::new(), usage };
-    NewShare { owner: ada(), share, earlier: Vec::new(), lease_limit: 0 }
-}
-
-fn used(day: u64, tokens: u64) -> DayUsage {
-    DayUsage { day, tokens, turns: 0 }
+/// Ada's, on day 1.
+fn share(node: &str, version: u64, leases: u64) -> NewShare {
+    let share = Share { node: node.into(), version, leases, holding: String::new() };
+    NewShare { owner: ada(), share, day: 1, lease_limit: 0 }
 }
 
 fn heartbeat(id: &str) -> Heartbeat {
@@ -27,7 +23,7 @@ fn heartbeat(id: &str) -> Heartbeat {
 }
 
 impl TestStore {
-    pub(super) async fn share(&self, share: NewShare) -> Option<AllShares> {
+    async fn share(&self, share: NewShare) -> Option<AllShares> {
         self.set_shares(vec![share]).await.unwrap().remove(0)
     }
 
@@ -62,32 +58,10 @@ async fn a_node_is_removed_only_when_asked_once_it_has_lapsed_or_been_replaced()
 }
 
 #[tokio::test]
-async fn a_share_counts_once_however_often_and_in_whatever_order_it_comes() {
-    let store = store().await;
-    let total = async |share| store.share(share).await.unwrap().usage.tokens;
-    assert_eq!(total(share("a", 1, 0, used(1, 10))).await, 10);
-    assert_eq!(total(share("b", 1, 0, used(1, 5))).await, 15);
-    // An estimate has been corrected.
-    assert_eq!(total(share("a", 3, 0, used(1, 8))).await, 13);
-    assert_eq!(total(share("a", 2, 0, used(1, 99))).await, 13);
-    for version in [4, 4, 5] {
-        let earlier = vec![used(1, 9)];
-        assert_eq!(total(NewShare { earlier, ..share("a", version, 0, used(2, 1)) }).await, 1);
-    }
-    store.forget_shares(2).await.unwrap();
-    assert_eq!(total(share("a", 6, 0, used(2, 1))).await, 1);
-    let days = store.usage_since(0, None, 9).await.unwrap();
-    assert_eq!(days, [(ada(), used(2, 1)), (ada(), used(1, 14))]);
-    for node in ["c", "d"] {
-        assert!(total(share(node, 1, 0, used(2, u64::MAX))).await > 1 << 40);
-    }
-}
-
-#[tokio::test]
 async fn a_lease_limit_is_exact_among_members() {
     let (store, nodes) = (store().await, ["a", "b", "c", "d", "e", "f"]);
     join_all(nodes.map(|node| store.join(node))).await;
-    let take = |node| store.share(NewShare { lease_limit: 2, ..share(node, 1, 1, used(1, 0)) });
+    let take = |node| store.share(NewShare { lease_limit: 2, ..share(node, 1, 1) });
     let answers = join_all(nodes.map(take)).await;
     let holders: Vec<_> = nodes.iter().zip(answers).filter(|it| it.1.is_some()).collect();
     assert_eq!(holders.len(), 2);

@@ -16,6 +16,7 @@ mod postgres;
 mod records;
 mod schedules;
 mod scheduling;
+mod usage;
 mod webhooks;
 
 use std::ops::Deref;

@@ -1,4 +1,4 @@
-//! Usage, revocations and users, and the file that release 210534b kept them in.
+//! Revocations and users, and the file that release 210534b kept them in.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -7,28 +7,11 @@ use jangate_protocol::gateway::Owner;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
-use super::cluster::share;
 use super::fixtures::*;
 use super::store;
 use crate::schema::VERSION;
-use crate::shares::NewShare;
-use crate::{DayUsage, Error, FILE_NAME, Store, StoredRevocation};
-
-#[tokio::test]
-async fn usage_is_replaced_and_listed_by_day_and_then_by_tokens() {
-    let store = store().await;
-    let used = |owner, day, tokens| (owner, DayUsage { day, tokens, turns: 1 });
-    let bob = || Owner { tenant: Some("t".into()), ..user("bob") };
-    for (version, (owner, usage)) in
-        (1..).zip([used(ada(), 1, 9), used(ada(), 2, 1), used(bob(), 2, 3), used(ada(), 2, 2)])
-    {
-        store.share(NewShare { owner, ..share(NODE, version, 0, usage) }).await.unwrap();
-    }
-    let all = [used(bob(), 2, 3), used(ada(), 2, 2), used(ada(), 1, 9)];
-    assert_eq!(store.usage_since(0, None, u64::MAX).await.unwrap(), all);
-    assert_eq!(store.usage_since(0, None, 1).await.unwrap(), all[..1]);
-    assert_eq!(store.usage_since(2, Some("ada".into()), 9).await.unwrap(), all[1..2]);
-}
+use crate::usage::{Period, ReportQuery};
+use crate::{Error, FILE_NAME, Store, StoredRevocation};
 
 #[tokio::test]
 async fn the_newer_change_to_a_revocation_wins_and_then_the_one_that_revokes() {
@@ -70,9 +53,14 @@ fn version(folder: &TempDir) -> u32 {
 
 pub(super) async fn assert_is_whole(store: &Store) {
     let owner = |subject| Owner { issuer: "jangate".into(), ..user(subject) };
-    let used = |subject, tokens, turns| (owner(subject), DayUsage { day: 20816, tokens, turns });
-    let usage = store.usage_since(0, None, 9).await.unwrap();
-    assert_eq!(usage, [used("ada", 3992, 23), used("bob", 200, 2)]);
+    let query =
+        ReportQuery { period: Period::Day, by_user: true, max_rows: 9, ..ReportQuery::default() };
+    let rows = store.usage_report(query).await.unwrap();
+    let usage: Vec<_> = rows
+        .iter()
+        .map(|it| (it.day, &*it.issuer, &*it.subject, it.used.tokens, it.used.turns))
+        .collect();
+    assert_eq!(usage, [(20816, "jangate", "ada", 3992, 23), (20816, "jangate", "bob", 200, 2)]);
     let revocations = store.revocations().await.unwrap();
     assert_eq!((revocations.len(), revocations.iter().filter(|it| it.in_force).count()), (3, 2));
     assert_eq!(store.users_with_subject("bob").await.unwrap(), [owner("bob")]);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use jangate_broker::{Broker, ProviderStatus};
 
 use crate::api::nodes::Forwarder;
 use crate::current_config::CurrentConfig;
@@ -17,7 +18,9 @@ use crate::tools::HostConnections;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+#[expect(clippy::too_many_arguments, reason = "it reads every layer")]
 pub(super) async fn scrape(
+    State(broker): State<Arc<Broker>>,
     State(config): State<CurrentConfig>,
     State(leases): State<Arc<Leases>>,
     State(runs): State<Arc<Runs>>,
@@ -31,6 +34,7 @@ pub(super) async fn scrape(
     let text = METRICS.render(|gauges| {
         add_runs(gauges, runs);
         add_profiles(gauges, &pool.status(), &leases);
+        add_providers(gauges, &broker.status());
         let (buffered, limit) = (leases.buffered_bytes(), config.get().limits.total_buffer);
         gauges.add(
             "buffered_bytes",
@@ -66,6 +70,22 @@ fn add_runs(
     if let Some(count) = statements {
         gauges.add_total("store_statements", "Statements sent to Postgres", count);
     }
+}
+
+fn add_providers(gauges: &mut Gauges, providers: &[(String, ProviderStatus)]) {
+    let mut add = |name: &str, help: &str, read: fn(&ProviderStatus) -> usize| {
+        gauges.add_by(
+            "provider",
+            name,
+            help,
+            providers.iter().map(|(name, it)| (&**name, read(it))),
+        );
+    };
+    add("provider_requests", "Requests that a provider has open", |it| it.requests);
+    add("provider_queue", "Requests that wait under max_concurrent", |it| it.queued);
+    add("provider_failing", "1 while a model is refused because it keeps failing", |it| {
+        it.is_failing.into()
+    });
 }
 
 fn add_profiles(gauges: &mut Gauges, pool: &PoolStatus, leases: &Leases) {

@@ -102,6 +102,7 @@ impl Executor {
     }
 
     async fn way_out(&mut self, leaving: Leaving) -> Way {
+        self.count_cost();
         let stop = self.rules.stop.clone();
         let pause = (self.started.elapsed() / 10).clamp(RETRY_PAUSE, LONGEST_RETRY_PAUSE);
         let may_wait = self.started.elapsed() < self.runs.config.get().runs.answer_timeout;

@@ -19,6 +19,7 @@ use jangate_adapters::run::{Failure, Outcome};
 use jangate_auth::Grant;
 use jangate_client::{Client, TurnName};
 use jangate_config::Config;
+use jangate_protocol::event::Cost;
 use jangate_protocol::gateway::Owner;
 use jangate_protocol::runs::{OnBusy, RunStatus};
 use jangate_store::Store;
@@ -68,6 +69,10 @@ pub(super) struct Executor {
     committing: Committing,
     resting: Resting,
     lease: Option<LeaseHandle>,
+    /// The same, but kept after its end.
+    charged_lease: Option<LeaseHandle>,
+    /// What the run had cost when it was claimed.
+    earlier_cost: Option<Cost>,
     queue: WorkQueue,
     acceptance: Option<oneshot::Sender<Acceptance>>,
     /// It goes on though an outage got its request refused, since a retry with its key will find it.
@@ -141,12 +146,14 @@ impl Executor {
             can_continue: false,
             is_stopping: false,
             requests: Vec::new(),
+            cost: None,
             last_command: 0,
         }
     }
 
     fn new(runs: &Arc<Runs>, owner: &Owner, claimed: Claimed, grant: Grant) -> Self {
-        let Claimed { head, tie, crashes, age, can_continue, requests, last_command, .. } = claimed;
+        let Claimed { head, tie, crashes, age, can_continue, requests, cost, last_command, .. } =
+            claimed;
         let (now, config, feed) = (Instant::now(), runs.config.get(), runs.feeds.open(&head.id));
         let (first, buffer) = (first_position(head.fence), runs.reserve_buffer(owner));
         feed.begin(Tail::new(head.fence, head.journal_end, first, buffer));
@@ -166,6 +173,8 @@ impl Executor {
             committing: None,
             resting: None,
             lease: None,
+            charged_lease: None,
+            earlier_cost: cost,
             queue: runs.quota.work_queue(owner),
             acceptance: None,
             outlives_outage: false,
@@ -250,6 +259,7 @@ impl Executor {
     /// Has the turn on this lease, and ends the lease.
     async fn attend(&mut self, connection: Connection, work: Work) -> Leaving {
         let lease = self.lease.insert(connection.lease.clone()).clone();
+        self.charged_lease = Some(lease.clone());
         let mut client = match connection.into_client().await {
             Ok(client) => client,
             Err(error) => return Leaving::Lost(error.into()),

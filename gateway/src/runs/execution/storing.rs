@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jangate_adapters::run::{Failure, Outcome, Record};
+use jangate_protocol::event::Cost;
 use jangate_protocol::gateway::ErrorKind;
 use jangate_store::Error;
 use jangate_store::runs::{Caps, Commit, Committed, Next, RunState};
@@ -43,10 +44,20 @@ pub(in crate::runs) async fn persist<T, F: Future<Output = Result<T, Error>>>(
 
 impl Executor {
     pub(super) fn caps(&self) -> Caps {
-        caps(&self.head.id, &self.runs.config.get().limits)
+        caps(&self.head.id, &self.runs.quota.limits(self.grant.scopes()))
+    }
+
+    /// Brings the run's cost up to date. It is what was charged, and not what the child has reported.
+    pub(super) fn count_cost(&mut self) {
+        let costs = self
+            .earlier_cost
+            .into_iter()
+            .chain(self.charged_lease.as_ref().and_then(|it| it.cost()));
+        self.rules.recorder.set_cost(costs.reduce(|a, b| Cost(a.0.saturating_add(b.0))));
     }
 
     pub(super) fn start_commit(&mut self, next: Next) {
+        self.count_cost();
         let (caps, bytes) = (self.caps(), self.rules.journal.unstored_bytes);
         let take = || self.rules.take_commit(&self.head.id, self.head.fence, caps, next);
         let (commit, stop) = (block_if_large(bytes, take), self.rules.take_unstored_stop());

@@ -118,7 +118,7 @@ impl Schedules {
             run,
             next_at,
         };
-        let cap = self.config.get().limits.schedules;
+        let cap = self.config.get().limits_for(&caller.scopes).schedules;
         let created = self.store.create_schedule(new, &self.names_of(&caller.owner), cap).await?;
         let schedule = created.ok_or_else(|| {
             let why = format!("you have {cap} schedules, which is limits.schedules; delete one");

@@ -1,0 +1,143 @@
+//! One connection from a child: whose it is, and how long it may last.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use jangate_protocol::broker::Kind;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::api::{Api, Path};
+use crate::credentials::{CONNECTIONS_PER_CHILD, Work};
+use crate::refusal::Refusal;
+use crate::relay::ReplyBody;
+use crate::{Broker, Outcome, exchange, headers};
+
+/// For a connection to show a credential.
+const VISITOR_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than HTTP clients keep an idle connection, so that they are the ones to close it.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_BUFFER_BYTES: usize = 256 * 1024;
+/// A child that has been told to stop gets this long to do so, before it sees a refusal. Otherwise
+/// its turn would end as failed or as interrupted by chance.
+const TIME_TO_STOP: Duration = Duration::from_secs(1);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The right to accept one connection.
+pub struct Visitor(OwnedSemaphorePermit);
+
+/// A connection's place among the visitors, or among those of one child.
+struct Place {
+    work: Option<Arc<Work>>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Broker {
+    /// Waits until there is room for another connection that has shown no credential.
+    pub async fn next_visitor(&self) -> Visitor {
+        Visitor(self.visitors.clone().acquire_owned().await.expect("it is never closed"))
+    }
+
+    /// Serves one connection. Its end closes any request that it has open at a provider.
+    pub async fn serve(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        visitor: Visitor,
+    ) {
+        let (place, changes) = watch::channel(Place { work: None, _permit: visitor.0 });
+        let service = service_fn(|request| async {
+            // Boxed, so that it takes no memory while a reply streams.
+            Ok::<_, Infallible>(Box::pin(self.answer(request, &place)).await)
+        });
+        let serving = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_TIMEOUT)
+            .max_buf_size(MAX_BUFFER_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        tokio::select! {
+            biased;
+            _ = serving => {}
+            () = until_unwelcome(changes) => {}
+        }
+    }
+
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        place: &watch::Sender<Place>,
+    ) -> Response<ReplyBody> {
+        let (head, mut body) = request.into_parts();
+        let path = Path::read(head.uri.path());
+        let work =
+            headers::credentials(&head).find_map(|it| self.at_work.get(&*it).map(|it| it.clone()));
+        let provider =
+            work.as_ref().and_then(|it| it.profile.providers.by_name.get(&path.provider));
+        let answered = match &work {
+            None => Err(stale()),
+            Some(work) => match admit(work, place).await {
+                Ok(()) => exchange::carry_out(self, work, &head, &path, &mut body).await,
+                Err(refusal) => Err(refusal),
+            },
+        };
+        let refusal = match answered {
+            Ok(response) => return response,
+            Err(refusal) => refusal,
+        };
+        if let Some(work) = work.as_ref().filter(|_| provider.is_some()) {
+            work.payer.note_outcome(&path.provider, Outcome::Refused(refusal.kind));
+        }
+        if refusal.kind == Kind::Budget {
+            sleep(TIME_TO_STOP).await;
+        }
+        // Many clients read no response until they have sent their whole request.
+        tokio::spawn(timeout(DISCARD_TIMEOUT, async move {
+            while let Some(Ok(_)) = body.frame().await {}
+        }));
+        let api = path.api().or(provider.map(|it| it.api().into()));
+        refusal.response(api.unwrap_or_else(|| Api::guess(&head)))
+    }
+}
+
+fn stale() -> Refusal {
+    Refusal::new(
+        Kind::Credential,
+        "this credential is unknown, or its runtime no longer works for a user",
+    )
+}
+
+async fn admit(work: &Arc<Work>, place: &watch::Sender<Place>) -> Result<(), Refusal> {
+    work.payer.note_request();
+    if work.is_closing.load(Ordering::Relaxed) {
+        sleep(TIME_TO_STOP).await;
+        return Err(stale());
+    }
+    if !place.borrow().work.as_ref().is_some_and(|it| Arc::ptr_eq(it, work)) {
+        let permit = work.connections.clone().try_acquire_owned().map_err(|_| {
+            let why = format!(
+                "this runtime already has {CONNECTIONS_PER_CHILD} connections to the gateway"
+            );
+            Refusal::new(Kind::Busy, why)
+        })?;
+        place.send_replace(Place { work: Some(work.clone()), _permit: permit });
+    }
+    Ok(())
+}
+
+/// Ends when the connection has shown no credential in time, or the work that it was for is over.
+async fn until_unwelcome(mut changes: watch::Receiver<Place>) {
+    let mut is_welcome = timeout(VISITOR_TIMEOUT, changes.changed()).await.is_ok();
+    while is_welcome {
+        let Some(work) = changes.borrow_and_update().work.clone() else { return };
+        is_welcome =
+            work.ended.run_until_cancelled(changes.changed()).await.is_some_and(|it| it.is_ok());
+    }
+}
