@@ -419,6 +419,8 @@ fn the_more_specific_table_wins_key_by_key() {
     let providers = &Folder::new().load(file, &[]).unwrap().profiles["default"].providers;
     let extra = serde_json::json!({"on": "2026-01-02", "a": {"x": 3, "y": 2}, "list": [3]});
     let expected = ModelSettings {
+        price: None,
+        fallback: None,
         temperature: Some(0.1),
         top_p: Some(0.2),
         max_tokens: Some(200),

@@ -28,7 +28,7 @@ fn used(owner: Owner, day: u64, models: &[(&str, i64)]) -> UsageUpdate {
 
 impl TestStore {
     /// The first user's tokens today and cost this month, and then their tenant's.
-    async fn send(&self, node: &str, version: u64, users: Vec<UsageUpdate>) -> [i64; 4] {
+    async fn update(&self, node: &str, version: u64, users: Vec<UsageUpdate>) -> [i64; 4] {
         let updates =
             UsageUpdates { node: node.into(), version, today: TODAY, first_of_month: 10, users };
         let UsersTotals { user, tenant } = self.update_usage(updates).await.unwrap().remove(0);
@@ -41,7 +41,7 @@ impl TestStore {
 async fn an_update_counts_once_however_often_and_in_whatever_order_it_comes() {
     let store = store().await;
     let send = async |node, version, day, models: &[_]| {
-        store.send(node, version, vec![used(colleague("ada"), day, models)]).await
+        store.update(node, version, vec![used(colleague("ada"), day, models)]).await
     };
     assert_eq!(send("a", 1, TODAY, &[("m", 10)]).await, [10, 100, 10, 100]);
     assert_eq!(send("b", 1, TODAY, &[("m", 5)]).await, [15, 150, 15, 150]);
@@ -55,7 +55,7 @@ async fn an_update_counts_once_however_often_and_in_whatever_order_it_comes() {
     store.forget_node_usage(TODAY).await.unwrap();
     assert_eq!(send("a", 7, TODAY, &[("n", 8)]).await, [13, 140, 13, 140]);
     assert_eq!(
-        store.send("a", 8, vec![used(colleague("bob"), TODAY, &[("m", 2)])]).await,
+        store.update("a", 8, vec![used(colleague("bob"), TODAY, &[("m", 2)])]).await,
         [2, 20, 15, 160]
     );
     for node in ["c", "d"] {
@@ -71,11 +71,11 @@ async fn nodes_that_write_the_same_users_in_any_order_all_count() {
             ["ada", "bob", "cy"].map(|it| used(colleague(it), TODAY, &[("m", 1)])).into();
         users.rotate_left(number % 3);
         let store = &store;
-        async move { store.send(&number.to_string(), 1, users).await }
+        async move { store.update(&number.to_string(), 1, users).await }
     };
     join_all((0..6).map(send)).await;
     let only_reads = UsageUpdate { days: Vec::new(), ..used(colleague("ada"), 0, &[]) };
-    assert_eq!(store.send("x", 1, vec![only_reads]).await, [6, 60, 18, 180]);
+    assert_eq!(store.update("x", 1, vec![only_reads]).await, [6, 60, 18, 180]);
 }
 
 #[tokio::test]
@@ -83,9 +83,9 @@ async fn a_report_sums_by_any_group_with_the_newest_and_dearest_first() {
     let store = store().await;
     let users =
         vec![used(ada(), TODAY, &[("m", 1), ("n", 2)]), used(colleague("bob"), TODAY, &[("m", 4)])];
-    store.send("a", 1, users).await;
+    store.update("a", 1, users).await;
     store
-        .send("a", 2, vec![used(ada(), 9, &[("m", 8)]), used(colleague("cy"), 11, &[("m", 16)])])
+        .update("a", 2, vec![used(ada(), 9, &[("m", 8)]), used(colleague("cy"), 11, &[("m", 16)])])
         .await;
     let report = async |query: ReportQuery| {
         let rows = store
