@@ -26,7 +26,8 @@ async fn a_child_gets_only_allowed_variables_and_its_profiles_providers() {
     let config = home_of(child).join(".jan/config.toml");
     assert_eq!(fs::metadata(&config).unwrap().permissions().mode() & 0o777, 0o600);
     let config = fs::read_to_string(config).unwrap();
-    assert!(config.contains(Provider::KEY) && !config.contains("sk-unused"), "{config}");
+    assert!(config.contains("[providers.p]") && !config.contains("[providers.openai]"), "{config}");
+    assert!(!config.contains(Provider::KEY) && !config.contains("sk-unused"), "{config}");
 }
 
 #[tokio::test]
