@@ -21,12 +21,12 @@ const load = (name) => JSON.parse(readFileSync(new URL(`../../../protocol/${name
 const table = (properties) => ({ type: "object", properties, required: Object.keys(properties) });
 
 const rpc = load("rpc-schema.json");
-const { Me, Actor, ProfileInfo, UserLimits, UserUsage } = load("openapi.json").components.schemas;
+const { Me, Actor, ProfileInfo, UserLimits, UserUsage, TenantBudget, TenantLimits, TenantUsage } = load("openapi.json").components.schemas;
 const { Output, Record, RunResult, RunError, Run, RunList, RunStatus, RunFailure, OnBusy, Schedule, ScheduleList, ScheduleFailure } =
   load("schema.json").$defs;
 const $defs = {
   ...rpc.$defs,
-  ...{ Me, Actor, ProfileInfo, UserLimits, UserUsage },
+  ...{ Me, Actor, ProfileInfo, UserLimits, UserUsage, TenantBudget, TenantLimits, TenantUsage },
   ...{ Run, RunList, RunStatus, RunFailure, OnBusy, Schedule, ScheduleList, ScheduleFailure },
   // A title renames a type. These names say too little, or are TypeScript's own.
   Output: { ...Output, title: "RunRecord" },

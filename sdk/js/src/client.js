@@ -40,7 +40,7 @@ export class Client {
     this.restored = restored && { ...restored.place, sessionId: restored.run.session.id, input: restored.run.input, active: restored.active };
   }
 
-  /** The user's identity, profiles, models, limits and usage. @returns {Promise<Me>} */
+  /** The user's identity, profiles, models, limits, usage and cost. @returns {Promise<Me>} */
   me() {
     return this.#link.gateway.get("/v1/me");
   }

@@ -14,7 +14,7 @@ import { backoff, pause } from "./waiting.js";
  * @typedef {object} RunResult
  * @property {string} text The answer: what the model wrote in its last step.
  * @property {Usage} usage With that of subagents.
- * @property {number | null} cost In dollars, if the provider reports it.
+ * @property {number | null} cost The dollars charged for it. Null if its model has no price.
  */
 
 /** Proxies cut a request that is silent for much longer. */

@@ -1192,12 +1192,17 @@ export interface Me {
   issuer: string;
   limits: UserLimits;
   /**
+   * The plans that this token's scopes put it on.
+   */
+  plans: string[];
+  /**
    * Those that this token may use.
    */
   profiles: ProfileInfo[];
   scopes: string[];
   subject: string;
   tenant?: string | null;
+  tenantBudget?: TenantBudget | null;
   tokenId?: string | null;
   usage: UserUsage;
 }
@@ -1210,6 +1215,14 @@ export interface Actor {
  * 0 is no limit.
  */
 export interface UserLimits {
+  /**
+   * In dollars.
+   */
+  costPerDay: number;
+  /**
+   * In dollars.
+   */
+  costPerMonth: number;
   framesPerMinute: number;
   leases: number;
   sessions: number;
@@ -1244,12 +1257,57 @@ export interface ProfileInfo {
   threads: boolean;
   toolsets: string[];
 }
-export interface UserUsage {
+export interface TenantBudget {
+  limits: TenantLimits;
+  usage: TenantUsage;
+}
+/**
+ * 0 is no limit.
+ */
+export interface TenantLimits {
+  costPerDay: number;
+  costPerMonth: number;
+  tokensPerDay: number;
+}
+export interface TenantUsage {
   /**
-   * Today's date in UTC, which `tokens` and `turns` are for.
+   * Today's, in dollars.
+   */
+  cost: number;
+  monthCost: number;
+  /**
+   * Today's.
+   */
+  tokens: number;
+}
+export interface UserUsage {
+  cachedTokens: number;
+  /**
+   * In dollars.
+   */
+  cost: number;
+  /**
+   * Today's date in UTC, which the tokens, `turns` and `cost` are for.
    */
   day: string;
+  /**
+   * The part of `tokens` that was sent to models, and not read from their caches.
+   */
+  inputTokens: number;
   leases: number;
+  /**
+   * This month in UTC, as in `2026-01`.
+   */
+  month: string;
+  /**
+   * In dollars.
+   */
+  monthCost: number;
+  /**
+   * Seconds since the Unix epoch.
+   */
+  monthResetsAt: number;
+  outputTokens: number;
   /**
    * Seconds since the Unix epoch.
    */

@@ -17,6 +17,8 @@ for await (const event of turn) {
 (await turn.result).stopReason satisfies "completed" | "interrupted" | "error";
 (await client.request("session/list")).sessions[0].turns satisfies number;
 (await client.me()).usage.tokens satisfies number;
+(await client.me()).usage.monthCost satisfies number;
+(await client.me()).tenantBudget?.limits.costPerDay satisfies number | undefined;
 (await client.me()).actor?.subject satisfies string | undefined;
 (await actAs({ url: "", token: "", subject: "ada", scopes: ["gold"] })) satisfies string;
 session.send("again", { messageId: "m", maxSteps: 3, history: { keep: 0, expect: 2, backup: true } });

@@ -246,7 +246,12 @@ class Player:
         return {"input": taken.turn.input, "sessionId": session.id, "model": session.model}
 
     async def _play_model(
-        self, text: str, call: str = "", unfinished: bool = False, goes_on: bool = False
+        self,
+        text: str,
+        call: str = "",
+        unfinished: bool = False,
+        goes_on: bool = False,
+        usage: Fields | None = None,
     ) -> None:
         if not goes_on:
             await self._keep("request", asyncio.to_thread(self._the("gateway").next_request))
@@ -255,7 +260,7 @@ class Player:
         if call:
             reply({"toolCall": {"id": "call_1", "name": call, "arguments": "{}"}})
         if not unfinished:
-            reply({"finish": {"reason": "tool_calls" if call else "stop"}})
+            reply({"finish": {"reason": "tool_calls" if call else "stop", "usage": usage}})
 
     async def _start_another(self) -> None:
         gateway = self._stack.enter_context(await asyncio.to_thread(self._new_gateway))

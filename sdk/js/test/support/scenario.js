@@ -183,11 +183,11 @@ function makeVerbs(t, firstGateway, specs, named, opened) {
       return gateway;
     },
     exited: (_, __, gateway = newest.gateway) => gateway.exited,
-    async model({ text, call, unfinished, goesOn }) {
+    async model({ text, call, unfinished, goesOn, usage }) {
       if (!goesOn) newest.request = await newest.gateway.nextRequest();
       const request = newest.request.text(text);
       if (call) request.toolCall("call_1", call, {});
-      if (!unfinished) request.finish(call ? "tool_calls" : "stop");
+      if (!unfinished) request.finish(call ? "tool_calls" : "stop", usage);
     },
     async start() {
       newest.gateway = await newest.gateway.another();

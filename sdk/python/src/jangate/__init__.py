@@ -20,6 +20,7 @@ from ._transcript import TurnResult
 from ._turn import Turn
 from ._version import __version__
 from .wire.events import Event
+from .wire.me import Me
 from .wire.messages import CallStatus, Content, EarlierCall, Message, ThreadMessage, TurnEnd
 from .wire.notifications import Caller, Notice
 from .wire.params import Decision, HistoryChange
@@ -40,6 +41,7 @@ __all__ = [
     "HistoryChange",
     "InvalidOutputError",
     "JangateError",
+    "Me",
     "Message",
     "MessageCount",
     "ModelSettings",

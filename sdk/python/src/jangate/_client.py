@@ -34,7 +34,7 @@ class Client:
         return lease.id if lease else None
 
     async def me(self) -> Me:
-        """The user's identity, profiles, models, limits and usage."""
+        """The user's identity, profiles, models, limits, usage and cost."""
         async with Http(self._supply.endpoint, self._supply.settings.reconnect_timeout) as http:
             return cast(Me, await http.call("GET", "/v1/me"))
 

@@ -34,7 +34,7 @@ class RunResult:
     text: str
     # With that of subagents.
     usage: Usage
-    # In dollars, if the provider reports it.
+    # The dollars charged for it. None if its model has no price.
     cost: float | None
 
 

@@ -10,6 +10,8 @@ class Actor(TypedDict):
 
 
 class UserLimits(TypedDict):
+    costPerDay: float
+    costPerMonth: float
     framesPerMinute: int
     leases: int
     sessions: int
@@ -32,12 +34,36 @@ class ProfileInfo(TypedDict):
 
 
 class UserUsage(TypedDict):
+    cachedTokens: int
+    cost: float
     day: str
+    inputTokens: int
     leases: int
+    month: str
+    monthCost: float
+    monthResetsAt: int
+    outputTokens: int
     resetsAt: int
     sessions: int
     tokens: int
     turns: int
+
+
+class TenantLimits(TypedDict):
+    costPerDay: float
+    costPerMonth: float
+    tokensPerDay: int
+
+
+class TenantUsage(TypedDict):
+    cost: float
+    monthCost: float
+    tokens: int
+
+
+class TenantBudget(TypedDict):
+    limits: TenantLimits
+    usage: TenantUsage
 
 
 class Me(TypedDict):
@@ -45,9 +71,11 @@ class Me(TypedDict):
     expiresAt: int
     issuer: str
     limits: UserLimits
+    plans: list[str]
     profiles: list[ProfileInfo]
     scopes: list[str]
     subject: str
     tenant: NotRequired[str | None]
+    tenantBudget: NotRequired[TenantBudget | None]
     tokenId: NotRequired[str | None]
     usage: UserUsage
