@@ -2,20 +2,10 @@
 
 import { byId, typedById } from "./dom.js";
 import { reporting } from "./notices.js";
-import { count, plural } from "./wording.js";
+import { showUsage } from "./usage.js";
 
 /** @import { Me } from "../../sdk/js/src/index.js" */
 /** @typedef {Me["profiles"][number]} Profile */
-
-/** @param {Me} me */
-export function showUsage({ usage, limits }) {
-  const tokens = limits.tokensPerDay ? `${count(usage.tokens)} of ${count(limits.tokensPerDay)} tokens` : plural(usage.tokens, "token");
-  byId("usage").textContent = `Today: ${tokens}, ${plural(usage.turns, "turn")}`;
-  byId("usage").title = `Resets ${new Date(usage.resetsAt * 1000).toLocaleString()}`;
-  const budget = typedById("budget", HTMLProgressElement);
-  budget.hidden = !limits.tokensPerDay;
-  budget.value = usage.tokens / (limits.tokensPerDay || 1);
-}
 
 /**
  * @param {Me} me

@@ -1,4 +1,4 @@
-import { setUpAccount, showUsage } from "./account.js";
+import { setUpAccount } from "./account.js";
 import { Composer } from "./composer.js";
 import { Connection } from "./connection.js";
 import { Conversation } from "./conversation.js";
@@ -11,6 +11,7 @@ import { setPanel } from "./panels.js";
 import { tab } from "./tab-state.js";
 import { ThreadList } from "./thread-list.js";
 import { Transcript } from "./transcript/transcript.js";
+import { showUsage } from "./usage.js";
 import { showWelcome } from "./welcome.js";
 
 /** @import { Me } from "../../sdk/js/src/index.js" */

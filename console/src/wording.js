@@ -7,6 +7,15 @@ export const count = (number) => number.toLocaleString("en");
  */
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
+/**
+ * One turn often costs less than a cent, so small amounts keep two digits that are not zero.
+ * @param {number} amount
+ */
+export function dollars(amount) {
+  const isUnderACent = amount > 0 && amount < 0.01;
+  return amount.toLocaleString("en", { style: "currency", currency: "USD", maximumSignificantDigits: isUnderACent ? 2 : undefined });
+}
+
 /** @param {number} time milliseconds since the Unix epoch */
 export function when(time) {
   const date = new Date(time);
