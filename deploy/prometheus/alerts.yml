@@ -35,6 +35,17 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: One turn in twenty waits over 10 s for its first token }
+      # A provider is tried again after each cooldown, so the gauge may dip while it is still down.
+      - alert: JangateProviderFailing
+        expr: max_over_time(jangate_provider_failing[2m]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations: { summary: "A provider keeps failing, so its requests are refused or go to a fallback" }
+      - alert: JangateProviderQueueLong
+        expr: avg_over_time(jangate_provider_queue[2m]) > avg_over_time(jangate_provider_requests[2m]) / 2
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "Requests queue for a provider, over half as many as its max_concurrent lets through" }
       - alert: JangateStoreFailing
         expr: rate(jangate_store_errors_total[3m]) > 0
         for: 5m

@@ -18,7 +18,15 @@ config:
     warm: 8
   limits:
     tokens_per_day: 2000000
+    cost_per_day: 2.0
     max_history: 32MiB
+  tenant_limits:
+    cost_per_month: 500
+  plans:
+    pro: {scope: pro, cost_per_day: 7.5}
+  models:
+    openai/gpt-5.4-mini:
+      price: {input: 0.75, cached_input: 0.075, output: 4}
   profiles:
     default:
       model: openai/gpt-5.4-mini
