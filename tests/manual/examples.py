@@ -101,6 +101,20 @@ EXAMPLES = [
     ),
     Example("docs/architecture.md", "── child ──", is_picture=True),
     Example(
+        "docs/budgets.md",
+        "pip download",
+        ["openai/gpt-5.4-mini"],
+        before="cd",
+        fill=KEY,
+    ),
+    Example(
+        "docs/budgets.md",
+        "--csv",
+        ["\nmonth,subject,", ",local,,jangate,demo/echo,2,,1,0,1,0.003\n"],
+        gateway="""server.admin_listen = "127.0.0.1:9787"
+                   models."demo/echo".price = { input = 1000, output = 2000 }""",
+    ),
+    Example(
         "docs/connect.md",
         "connect.mjs",
         ["Hello from afar"],

@@ -76,6 +76,7 @@ def enter(scratch: Path) -> None:
         npm_config_offline="true",
         npm_config_cache=str(npm_cache),
         PIP_NO_INDEX="1",
+        PIP_FIND_LINKS=f"{sys.prefix}/wheels",
         PIP_NO_BUILD_ISOLATION="0",
     )
     for folder in [HOME / "bin", ROOT / "target/debug", ROOT / "target/release"]:
