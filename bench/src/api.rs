@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 
@@ -13,7 +14,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 pub(crate) struct Api {
     http: reqwest::Client,
-    address: SocketAddr,
+    /// The URL that routes are added to.
+    root: String,
     token: String,
 }
 
@@ -24,12 +26,21 @@ impl Api {
 
     /// It gives up on a response after this long a silence.
     pub(crate) fn with_patience(address: SocketAddr, token: &str, time: Duration) -> Result<Self> {
+        Self::build(format!("http://{address}"), token, time)
+    }
+
+    /// For routes below this URL.
+    pub(crate) fn at(root: &str, token: &str) -> Result<Self> {
+        Self::build(root.into(), token, READ_TIMEOUT)
+    }
+
+    fn build(root: String, token: &str, patience: Duration) -> Result<Self> {
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
-        Ok(Self { http: http.read_timeout(time).build()?, address, token: token.into() })
+        Ok(Self { http: http.read_timeout(patience).build()?, root, token: token.into() })
     }
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {
-        let url = format!("http://{}{route}", self.address);
+        let url = format!("{}{route}", self.root);
         self.http.request(method, url).bearer_auth(&self.token)
     }
 
@@ -38,8 +49,11 @@ impl Api {
     }
 
     pub(crate) fn post(&self, route: &str, body: &Value) -> RequestBuilder {
-        let request = self.request(Method::POST, route);
-        request.header("content-type", "application/json").body(body.to_string())
+        self.post_bytes(route, body.to_string().into())
+    }
+
+    pub(crate) fn post_bytes(&self, route: &str, json: Bytes) -> RequestBuilder {
+        self.request(Method::POST, route).header("content-type", "application/json").body(json)
     }
 }
 

@@ -19,23 +19,24 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// In milliseconds: the median token's delay, the 99th percentile's, and the median time to first token.
 pub(crate) type Figures = [f64; 3];
 
-pub(crate) fn directly(provider: &Provider, streams: usize) -> Result<Figures> {
-    listen((0..streams).map(|_| provider.ask()), r#""content":""#, "data: [DONE]")
+pub(crate) fn directly(provider: &Provider, streams: usize, tokens: u32) -> Result<Figures> {
+    listen((0..streams).map(|_| provider.ask()), r#""content":""#, "data: [DONE]", tokens)
 }
 
-pub(crate) fn through_gateway(clients: &mut [(Peer, Value)]) -> Result<Figures> {
+pub(crate) fn through_gateway(clients: &mut [(Peer, Value)], tokens: u32) -> Result<Figures> {
     let turns = clients.iter_mut().map(|(peer, session)| {
         let params = json!({"sessionId": session, "input": "Tell me a story."});
         peer.send(&request("turn/start", params)).map(|()| peer)
     });
-    listen(turns, r#""type":"token","text":""#, r#""stopReason":"completed""#)
+    listen(turns, r#""type":"token","text":""#, r#""stopReason":"completed""#, tokens)
 }
 
-/// Each of `askers` sends its request as it is taken.
+/// Each of `askers` sends its request as it is taken, and has to get this many tokens.
 fn listen<P: BorrowMut<Peer>>(
     mut askers: impl ExactSizeIterator<Item = Result<P>>,
     before_token: &str,
     end: &str,
+    tokens: u32,
 ) -> Result<Figures> {
     let (poller, mut events) = (epoll::create(CreateFlags::CLOEXEC)?, [MaybeUninit::uninit(); 256]);
     let (mut peers, mut delays, mut first_tokens) = (Vec::new(), Vec::new(), Vec::new());
@@ -47,7 +48,7 @@ fn listen<P: BorrowMut<Peer>>(
         {
             let key = EventData::new_u64(peers.len() as u64);
             epoll::add(&poller, peer.borrow().stream()?, key, EventFlags::IN)?;
-            peers.push((peer, Some(now)));
+            peers.push((peer, Some(now), 0));
             next_start += STAGGER;
         }
         let wait =
@@ -55,12 +56,14 @@ fn listen<P: BorrowMut<Peer>>(
         let (ready, _) = epoll::wait(&poller, &mut events, Some(&wait.try_into()?))?;
         ensure!(!ready.is_empty() || wait < PATIENCE, "{unfinished} streams did not complete");
         for event in ready {
-            let (peer, asked) = &mut peers[event.data.u64() as usize];
+            let (peer, asked, heard) = &mut peers[event.data.u64() as usize];
             peer.borrow_mut().receive_arrived(|message| {
                 if let Some((_, text)) = message.split_once(before_token) {
+                    *heard += 1;
                     delays.push(age(text)?);
                     first_tokens.extend(asked.take().map(milliseconds_since));
                 } else if message.contains(end) {
+                    ensure!(*heard == tokens, "a stream had {heard} of its {tokens} tokens");
                     unfinished -= 1;
                 }
                 Ok(())

@@ -4,6 +4,7 @@ mod api;
 mod baseline;
 mod bodies;
 mod bridges;
+mod broker;
 mod calls;
 mod capacity;
 mod child;
@@ -36,7 +37,7 @@ use tokio::runtime::{Builder, Runtime};
 /// Each prints its table, and says whether its goals are met.
 type Benchmark = fn(&Plan) -> Result<bool>;
 
-const BENCHMARKS: [(&str, Benchmark); 20] = [
+const BENCHMARKS: [(&str, Benchmark); 21] = [
     ("bridges", bridges::compare),
     ("resume", bridges::compare_resumable),
     ("streams", streams::compare),
@@ -51,6 +52,7 @@ const BENCHMARKS: [(&str, Benchmark); 20] = [
     ("prefix", prefix::measure),
     ("cluster", cluster::compare),
     ("turns", runs::turns::compare),
+    ("broker", broker::compare),
     ("commits", runs::commits::compare),
     ("parked", runs::parked::compare),
     ("viewers", runs::viewers::compare),
@@ -65,7 +67,7 @@ struct Args {
     #[arg(long)]
     jangate: Option<PathBuf>,
     /// Instead of the benchmarks, compare the gateway with this other build of it on every relay workload.
-    /// With `--only turns`, compare whole turns with it
+    /// With `--only turns` or `--only broker`, compare whole turns or paced streams with it
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// How many interleaved runs to take the median of
@@ -77,10 +79,10 @@ struct Args {
     /// Run only these
     #[arg(long, value_delimiter = ',', value_parser = BENCHMARKS.map(|(name, _)| name))]
     only: Vec<String>,
-    /// Of `bridges`, `bodies`, `cluster` and `--baseline`, run only the workloads or routes whose names hold this
+    /// Of `bridges`, `bodies`, `cluster`, `broker` and `--baseline`, run only the workloads or routes whose names hold this
     #[arg(long, default_value = "")]
     workload: String,
-    /// In `turns`, leave out LangGraph and LiteLLM
+    /// In `turns` and `broker`, leave out LangGraph and LiteLLM
     #[arg(long)]
     without_peers: bool,
     /// In `crashes` and `failover`, what decides the runs and the faults
@@ -146,9 +148,14 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let is_chosen = |name| only.is_empty() || only.iter().any(|it| it == name);
-    ensure!(is_chosen("turns") || plan.baseline.is_none(), "only `turns` takes --baseline");
-    if is_chosen("turns") && plan.has_peers {
-        runs::peers::prepare()?;
+    let has_others = is_chosen("turns") || is_chosen("broker");
+    ensure!(has_others || plan.baseline.is_none(), "only `turns` and `broker` take --baseline");
+    if has_others && plan.has_peers {
+        runs::peers::prepare(if is_chosen("turns") {
+            &["langgraph", "litellm"]
+        } else {
+            &["litellm"]
+        })?;
     }
     let mut missed = Vec::new();
     for (name, run) in BENCHMARKS {
@@ -158,6 +165,15 @@ fn main() -> Result<()> {
     }
     ensure!(missed.is_empty() || !check, "a goal was missed in: {}", missed.join(", "));
     Ok(())
+}
+
+/// Runs the parts of a benchmark that `--workload` picks.
+fn run_parts(plan: &Plan, parts: &[(&'static str, Benchmark)]) -> Result<bool> {
+    let chosen = parts.iter().filter(|(name, _)| name.contains(&plan.workload));
+    let are_met =
+        chosen.map(|(name, part)| part(plan).context(*name)).collect::<Result<Vec<_>>>()?;
+    ensure!(!are_met.is_empty(), "no part's name holds `{}`", plan.workload);
+    Ok(verdict("each row that was measured", !are_met.contains(&false)))
 }
 
 /// Runs the harness's asynchronous code. It gets one thread, since it shares the cores with what is measured.

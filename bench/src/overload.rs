@@ -21,7 +21,7 @@ pub(crate) fn compare(plan: &Plan) -> Result<bool> {
         Provider::start(tokens)?.config() + HIGH_LIMITS + &format!("pool.max = {admitted}");
     let gateway = Gateway::start(plan, &config, &[])?;
     let mut clients = in_sessions(&gateway, admitted)?;
-    let mut take_turns = || listen::through_gateway(&mut clients);
+    let mut take_turns = || listen::through_gateway(&mut clients, tokens);
     let (mut calm, mut crowded, mut refusals, mut seconds) =
         (Vec::new(), Vec::new(), Vec::new(), 0.0);
     for _ in 0..plan.runs {

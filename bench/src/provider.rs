@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use jangate_harness::Exchange;
+use jangate_harness::{Exchange, Usage};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
@@ -15,6 +16,8 @@ use crate::peer::Peer;
 use crate::{block_on, milliseconds_since};
 
 pub(crate) const TOKEN_PAUSE: Duration = Duration::from_millis(20);
+/// The input that the scripted providers report, whatever the request.
+pub(crate) const INPUT_TOKENS: u64 = 7;
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// It serves until the benchmark ends.
@@ -25,19 +28,33 @@ pub(crate) fn age(text: &str) -> Result<f64> {
     Ok(milliseconds_since(*EPOCH) - text.split(' ').next().unwrap_or_default().parse::<f64>()?)
 }
 
+/// Makes the provider at this address `p`, and its model `m` the default.
+pub(crate) fn config_for(address: SocketAddr) -> String {
+    format!("providers.p.base_url = 'http://{address}'\nprofiles.default.model = 'p/m'\n")
+}
+
 impl Provider {
     /// Each reply has this many tokens, 50 a second, and the first at once.
     pub(crate) fn start(tokens: u32) -> Result<Self> {
+        Self::serve(tokens, false)
+    }
+
+    /// Its chunks also have an id and a model, and it reports usage, as a real provider does.
+    pub(crate) fn start_in_full(tokens: u32) -> Result<Self> {
+        Self::serve(tokens, true)
+    }
+
+    fn serve(tokens: u32, is_full: bool) -> Result<Self> {
         block_on(async {
             let provider = jangate_harness::Provider::start().await;
             let address = provider.address;
-            tokio::spawn(write_replies(provider, Timer::new()?, tokens));
+            tokio::spawn(write_replies(provider, Timer::new()?, tokens, is_full));
             Ok(Self(address))
         })
     }
 
     pub(crate) fn config(&self) -> String {
-        format!("providers.p.base_url = 'http://{}'\nprofiles.default.model = 'p/m'\n", self.0)
+        config_for(self.0)
     }
 
     pub(crate) fn ask(&self) -> Result<Peer> {
@@ -50,7 +67,9 @@ async fn write_replies(
     mut provider: jangate_harness::Provider,
     mut timer: Timer,
     tokens: u32,
+    is_full: bool,
 ) -> Result<()> {
+    let usage = is_full.then_some(Usage { input: INPUT_TOKENS, output: tokens.into() });
     // Each reply with when its next token is due, and how many it has had.
     let mut replies = VecDeque::<(Instant, Exchange, u32)>::new();
     loop {
@@ -60,9 +79,12 @@ async fn write_replies(
             waited = timer.wait_until(first_due) => waited.map(|()| replies.pop_front())?,
         };
         let Some((due, mut reply, written)) = next else { continue };
+        if is_full && written == 0 {
+            reply.body = json!({"model": "m"});
+        }
         reply.token(&format!("{:.3} ", milliseconds_since(*EPOCH)));
         if written + 1 == tokens {
-            reply.finish_with("stop", None);
+            reply.finish_with("stop", usage);
         } else {
             replies.push_back((due + TOKEN_PAUSE, reply, written + 1));
         }

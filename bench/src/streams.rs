@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::peer::Peer;
 use crate::provider::Provider;
+use crate::runs::SETTLE;
 use crate::target::{Gateway, HIGH_LIMITS};
 use crate::{Plan, listen, median, medians, process, table_head, verdict};
 
@@ -32,18 +33,28 @@ pub(crate) fn through_gateway(
     tokens: u32,
 ) -> Result<([f64; 3], f64)> {
     let gateway = Gateway::start(plan, &(provider.config() + HIGH_LIMITS), &[])?;
-    let mut clients = in_sessions(&gateway, streams)?;
+    take_turns(&gateway, &mut in_sessions(&gateway, streams)?, tokens)
+}
+
+/// The same figures, for one turn of each client.
+pub(crate) fn take_turns(
+    gateway: &Gateway,
+    clients: &mut [(Peer, Value)],
+    tokens: u32,
+) -> Result<([f64; 3], f64)> {
     let cpu_seconds = || gateway.with_children(|pid| Ok(process::cpu_seconds(pid)));
     let before = cpu_seconds()?;
-    let delays = listen::through_gateway(&mut clients)?;
-    Ok((delays, (cpu_seconds()? - before) * 1e6 / f64::from(tokens) / streams as f64))
+    let delays = listen::through_gateway(clients, tokens)?;
+    // Usage is stored after a reply, and that work counts too.
+    std::thread::sleep(SETTLE);
+    Ok((delays, (cpu_seconds()? - before) * 1e6 / f64::from(tokens) / clients.len() as f64))
 }
 
 fn compare_at(plan: &Plan, streams: usize, tokens: u32) -> Result<bool> {
     let provider = Provider::start(tokens)?;
     let (mut direct, mut through, mut cpu) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..plan.runs {
-        direct.push(listen::directly(&provider, streams)?);
+        direct.push(listen::directly(&provider, streams, tokens)?);
         let (delays, cpu_per_token) = through_gateway(plan, &provider, streams, tokens)?;
         through.push(delays);
         cpu.push(cpu_per_token);

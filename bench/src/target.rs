@@ -152,7 +152,7 @@ impl Gateway {
         Ok(gateway)
     }
 
-    fn token_for(&self, subject: &str) -> String {
+    pub(crate) fn token_for(&self, subject: &str) -> String {
         block_on(self.running.token_for(subject, &["--scope", "tools:bench"]))
     }
 
@@ -199,6 +199,11 @@ impl Gateway {
 
     pub(crate) fn connect_as(&self, subject: &str) -> Result<Peer> {
         Peer::socket(self.address, "/v1/rpc", &self.token_for(subject))
+    }
+
+    /// The `base_url` and the credential that this child has for a provider.
+    pub(crate) fn broker_of(&self, child: u32, provider: &str) -> (String, String) {
+        self.running.broker_of(child as i32, provider)
     }
 
     /// A sum over the gateway and its children.

@@ -8,13 +8,13 @@ mod turns;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use jangate_harness::{Postgres, Setup, free_address};
 use tempfile::TempDir;
 
 use crate::process::wait_until;
 use crate::target::{Gateway, isolated};
-use crate::{Benchmark, Plan, block_on, verdict};
+use crate::{Benchmark, Plan, block_on, run_parts};
 
 /// So slow that it adds nothing to what is measured.
 pub(crate) const SLOW_HEARTBEAT: Duration = Duration::from_mins(10);
@@ -80,9 +80,5 @@ pub(crate) fn can_use_postgres(plan: &Plan) -> Result<bool> {
 }
 
 pub(crate) fn compare(plan: &Plan) -> Result<bool> {
-    let chosen = PARTS.iter().filter(|(name, _)| name.contains(&plan.workload));
-    let are_met =
-        chosen.map(|(name, part)| part(plan).context(*name)).collect::<Result<Vec<_>>>()?;
-    ensure!(!are_met.is_empty(), "no part's name holds `{}`", plan.workload);
-    Ok(verdict("each row", !are_met.contains(&false)))
+    run_parts(plan, &PARTS)
 }

@@ -8,6 +8,7 @@ pub(crate) mod peers;
 pub(crate) mod turns;
 pub(crate) mod viewers;
 
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -63,22 +64,54 @@ pub(crate) fn interleaved<S, T>(
 #[derive(Clone, Copy)]
 pub(crate) enum Goal {
     AtMost(f64),
+    AtMostOneIn(f64),
     AtLeast(f64),
     None,
+}
+
+impl Goal {
+    fn is_met_by(self, ratio: f64) -> bool {
+        match self {
+            Self::AtMost(most) => ratio <= most,
+            Self::AtMostOneIn(parts) => ratio <= 1.0 / parts,
+            Self::AtLeast(least) => ratio >= least,
+            Self::None => true,
+        }
+    }
+}
+
+impl fmt::Display for Goal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AtMost(most) => write!(f, "≤ {most}"),
+            Self::AtMostOneIn(parts) => write!(f, "≤ 1/{parts}"),
+            Self::AtLeast(least) => write!(f, "≥ {least}"),
+            Self::None => Ok(()),
+        }
+    }
 }
 
 /// Prints the median of each, and of the rounds' own ratios. Returns whether that meets the goal.
 pub(crate) fn ratio_row(name: &str, base: &[f64], measured: &[f64], goal: Goal) -> bool {
     let ratio = median(measured.iter().zip(base).map(|(measured, base)| measured / base).collect());
-    let (goal, is_met) = match goal {
-        Goal::AtMost(most) => (format!("≤ {most}"), ratio <= most),
-        Goal::AtLeast(least) => (format!("≥ {least}"), ratio >= least),
-        Goal::None => (String::new(), true),
-    };
     let [base, measured] = [base, measured].map(|it| figure(median(it.to_vec())));
+    let is_met = goal.is_met_by(ratio);
     let missed = if is_met { "" } else { ", missed" };
     println!("| {name} | {base} | {measured} | {} | {goal}{missed} |", figure(ratio));
     is_met
+}
+
+/// The same, or only the measured figure if the base was left out. Then no goal is missed.
+pub(crate) fn optional_row(
+    name: &str,
+    base: Option<Vec<f64>>,
+    measured: &[f64],
+    goal: Goal,
+) -> bool {
+    if base.is_none() {
+        println!("| {name} | Not measured | {} | | {goal} |", figure(median(measured.to_vec())));
+    }
+    base.is_none_or(|base| ratio_row(name, &base, measured, goal))
 }
 
 /// One figure of each round.

@@ -2,16 +2,17 @@
 
 use std::net::SocketAddr;
 
-use jangate_harness::{Exchange, Provider};
+use jangate_harness::{Exchange, Provider, Usage};
 use serde_json::{Value, json};
 
 use crate::block_on;
+use crate::provider::{INPUT_TOKENS, config_for};
 
 /// It serves until the benchmark ends.
-pub(crate) struct Model(pub(super) SocketAddr);
+pub(crate) struct Model(SocketAddr);
 
 /// The answer to `tokens COUNT`.
-pub(super) fn tokens(count: usize) -> impl Iterator<Item = String> {
+pub(crate) fn tokens(count: usize) -> impl Iterator<Item = String> {
     (0..count).map(|index| format!("w{index} "))
 }
 
@@ -34,7 +35,11 @@ impl Model {
     }
 
     pub(crate) fn config(&self) -> String {
-        format!("providers.p.base_url = 'http://{}'\nprofiles.default.model = 'p/m'\n", self.0)
+        config_for(self.0)
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.0
     }
 }
 
@@ -50,8 +55,10 @@ fn reply(mut exchange: Exchange) -> Option<Value> {
         return Some(exchange.finish("tool_calls"));
     }
     exchange.delta(json!({"role": "assistant"}));
-    for token in tokens(if what == "tokens" { count } else { 1 }) {
+    let count = if what == "tokens" { count } else { 1 };
+    for token in tokens(count) {
         exchange.token(&token);
     }
-    Some(exchange.finish("stop"))
+    exchange.finish_with("stop", Some(Usage { input: INPUT_TOKENS, output: count as u64 }));
+    Some(exchange.body)
 }

@@ -21,9 +21,9 @@ use crate::process::{Running, wait_until};
 const KEY: &str = "sk-bench-0123456789abcdef0123456789abcdef";
 
 /// Killed when dropped.
-pub(super) struct PeerServer {
+pub(crate) struct PeerServer {
     process: Running,
-    pub(super) api: Api,
+    pub(crate) api: Api,
     _home: TempDir,
 }
 
@@ -45,12 +45,11 @@ fn has_only_loopback() -> Result<bool> {
     Ok(links.lines().map(|link| link.split(' ').next()).eq([Some("lo")]))
 }
 
-/// Checks that the peers are installed. Then, if there is any network but loopback, it starts this
+/// Checks that these peers are installed. Then, if there is any network but loopback, it starts this
 /// program afresh in a namespace that has none, and does not return.
-pub(crate) fn prepare() -> Result<()> {
+pub(crate) fn prepare(peers: &[&str]) -> Result<()> {
     const IS_INSIDE: &str = "JANGATE_BENCH_IN_NAMESPACE";
-    program("langgraph")?;
-    program("litellm")?;
+    peers.iter().try_for_each(|name| program(name).map(drop))?;
     if has_only_loopback()? {
         return Ok(());
     }
@@ -80,13 +79,13 @@ impl PeerServer {
             ("LOG_LEVEL", "ERROR"),
             ("N_JOBS_PER_WORKER", "10"),
             ("OPENAI_API_KEY", KEY),
-            ("OPENAI_BASE_URL", &format!("http://{}", model.0)),
+            ("OPENAI_BASE_URL", &format!("http://{}", model.address())),
         ];
         Self::start("langgraph", home, &args, &env, "/ok")
     }
 
-    pub(super) fn litellm(model: &Model) -> Result<Self> {
-        let (home, url) = (tempfile::tempdir()?, format!("http://{}", model.0));
+    pub(crate) fn litellm(model: &Model) -> Result<Self> {
+        let (home, url) = (tempfile::tempdir()?, format!("http://{}", model.address()));
         let params = json!({"model": "openai/m", "api_base": url, "api_key": KEY});
         let config = json!({"model_list": [{"model_name": "m", "litellm_params": params}]});
         fs::write(home.path().join("config.yaml"), config.to_string())?;
@@ -120,7 +119,7 @@ impl PeerServer {
         Ok(Self { process, api, _home: home })
     }
 
-    pub(super) fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.process.0.id()
     }
 }

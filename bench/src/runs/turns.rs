@@ -4,11 +4,12 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
 use super::model::{self, Model};
 use super::peers::PeerServer;
-use super::{Goal, SETTLE, column, interleaved, keep_going, new_thread_id, ratio_row};
+use super::{Goal, SETTLE, column, interleaved, keep_going, new_thread_id, optional_row};
 use crate::api::{Api, Lines, accepted};
 use crate::bridges::figure;
 use crate::process::tree_cpu_seconds;
@@ -17,6 +18,8 @@ use crate::{Plan, block_on, median, medians, milliseconds_since, table_head, ver
 
 pub(crate) const AT_ONCE: usize = 8;
 pub(crate) const SHORT: usize = 20;
+pub(crate) const CHAT_ROUTE: &str = "/v1/chat/completions";
+pub(crate) const CHAT_TEXT: &str = "/choices/0/delta/content";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Server {
@@ -45,25 +48,9 @@ impl Server {
                 }),
                 "/0/content",
             ),
-            Self::LiteLlm => (
-                "/v1/chat/completions".into(),
-                json!({"model": "m", "messages": messages, "stream": true}),
-                "/choices/0/delta/content",
-            ),
+            Self::LiteLlm => return complete_chat(api, tokens).await,
         };
-        let (started, mut first_token, mut text) = (Instant::now(), None, String::new());
-        let mut lines = Lines::new(accepted(api.post(&route, &body)).await?);
-        while let Some(line) = lines.next().await? {
-            let record: Value =
-                serde_json::from_str(line.trim_start_matches("data: ")).unwrap_or_default();
-            ensure!(record["is_error"] != true, "a turn failed: {record}");
-            text += record.pointer(text_pointer).and_then(Value::as_str).unwrap_or_default();
-            if first_token.is_none() && !text.is_empty() {
-                first_token = Some(milliseconds_since(started));
-            }
-        }
-        ensure!(text == model::tokens(tokens).collect::<String>(), "a turn's text is {text:?}");
-        first_token.context("a turn had no token")
+        read_turn(api.post(&route, &body), text_pointer, tokens).await
     }
 
     /// On a fresh server, with no other running: the CPU of a short and of a long turn, and the time
@@ -108,7 +95,36 @@ impl Server {
     }
 }
 
-fn long_turn(plan: &Plan) -> usize {
+/// A turn as a streamed chat completion.
+pub(crate) async fn complete_chat(api: &Api, tokens: usize) -> Result<f64> {
+    let messages = json!([{"role": "user", "content": format!("tokens {tokens}")}]);
+    let body = json!({"model": "m", "messages": messages, "stream": true});
+    read_turn(api.post(CHAT_ROUTE, &body), CHAT_TEXT, tokens).await
+}
+
+/// Sends the request, and checks the text that its records have at `text_pointer`. Returns the ms to
+/// the first token.
+pub(crate) async fn read_turn(
+    request: RequestBuilder,
+    text_pointer: &str,
+    tokens: usize,
+) -> Result<f64> {
+    let (started, mut first_token, mut text) = (Instant::now(), None, String::new());
+    let mut lines = Lines::new(accepted(request).await?);
+    while let Some(line) = lines.next().await? {
+        let record: Value =
+            serde_json::from_str(line.trim_start_matches("data: ")).unwrap_or_default();
+        ensure!(record["is_error"] != true, "a turn failed: {record}");
+        text += record.pointer(text_pointer).and_then(Value::as_str).unwrap_or_default();
+        if first_token.is_none() && !text.is_empty() {
+            first_token = Some(milliseconds_since(started));
+        }
+    }
+    ensure!(text == model::tokens(tokens).collect::<String>(), "a turn's text is {text:?}");
+    first_token.context("a turn had no token")
+}
+
+pub(crate) fn long_turn(plan: &Plan) -> usize {
     plan.size(2000, 50)
 }
 
@@ -164,13 +180,7 @@ pub(crate) fn compare(plan: &Plan) -> Result<bool> {
     table_head("", &["In ms", "The other", "jangate", "Ratio", "Goal"]);
     let mut are_met = true;
     for (name, index, other, most) in goals {
-        match other {
-            Some::<Vec<f64>>(other) => {
-                are_met &=
-                    ratio_row(&name, &other, &column(&figures[0], index), Goal::AtMost(most));
-            }
-            None => println!("| {name} | | | Not measured | ≤ {most} |"),
-        }
+        are_met &= optional_row(&name, other, &column(&figures[0], index), Goal::AtMost(most));
     }
     if !commits.is_empty() {
         println!("\nA synced commit takes {} ms.", figure(median(commits)));
