@@ -196,14 +196,14 @@ impl EventSource {
             }
             let chunk = tokio::select! {
                 biased;
-                () = &mut self.stall => {
-                    return Err(self.endpoint.error(ErrorKind::TimedOut, "the stream timed out"));
-                }
+                () = &mut self.stall => return Err(self.stall_error()),
                 chunk = self.response.chunk() => chunk,
             };
             match chunk {
                 Ok(Some(chunk)) => self.unparsed = chunk,
                 Ok(None) => return Ok(self.parser.finish()),
+                // The broker has the same timeout, began to wait a little earlier, and can only cut.
+                Err(_) if self.has_nearly_stalled() => return Err(self.stall_error()),
                 Err(error) => {
                     return Err(self.endpoint.connection_error("the stream broke off", error));
                 }
@@ -214,6 +214,14 @@ impl EventSource {
                 return Err(self.endpoint.error(ErrorKind::Unusable, &why));
             }
         }
+    }
+
+    fn has_nearly_stalled(&self) -> bool {
+        self.stall.deadline().duration_since(Instant::now()) < self.endpoint.stall_timeout() / 10
+    }
+
+    fn stall_error(&self) -> ProviderError {
+        self.endpoint.error(ErrorKind::TimedOut, "the stream timed out")
     }
 
     pub(super) fn stream_error(&self, error: StreamError) -> ProviderError {

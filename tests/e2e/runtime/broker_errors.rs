@@ -36,6 +36,20 @@ async fn a_provider_that_is_gone_or_silent_fails_alike_with_and_without_the_brok
     }
 }
 
+/// The broker has the child's stall timeout too, and cuts the stream when its own ends first.
+#[tokio::test]
+async fn a_stream_that_falls_silent_has_timed_out_and_is_not_retried() {
+    let mut provider = Provider::start().await;
+    let (_gateway, mut peer) = behind_gateway(&(provider.table() + "stall_timeout = '2s'\n")).await;
+    let stalling = async {
+        let mut reply = provider.next().await;
+        reply.delta(json!({"role": "assistant"}));
+        reply.abandoned().await;
+    };
+    let (told, _) = tokio::join!(failure(&mut peer), stalling).0;
+    assert_eq!(told, [json!(["error", null, "provider `p`: the stream timed out", null])]);
+}
+
 #[tokio::test]
 async fn a_provider_that_keeps_failing_is_not_retried_and_its_fallback_is_asked_at_once() {
     let mut provider = Provider::start().await;
