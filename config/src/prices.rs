@@ -42,10 +42,9 @@ impl Rate {
 impl<'de> Deserialize<'de> for Rate {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let why = "expected dollars a million tokens, like 0.75, without quotes or a sign";
-        f64::deserialize(deserializer)
-            .ok()
-            .and_then(Self::of_million)
-            .ok_or_else(|| D::Error::custom(why))
+        // Read as a value first, so that a missing rate is reported as missing.
+        let dollars = toml::Value::deserialize(deserializer)?.try_into().ok();
+        dollars.and_then(Self::of_million).ok_or_else(|| D::Error::custom(why))
     }
 }
 

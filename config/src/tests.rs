@@ -445,7 +445,9 @@ fn the_more_specific_table_wins_key_by_key() {
 fn a_bad_model_table_is_named_with_its_line_in_either_file() {
     for (name, line, key, fix) in [
         ("p/m-1.5", "temprature = 1", ".temprature: unknown key", "`temperature`"),
-        ("p/m", "price = { input = 1 }", ".price: unknown key", "`extra`"),
+        ("p/m", "cost = { input = 1 }", ".cost: unknown key", "`extra`"),
+        ("p/m", "price = { input = 1 }", ".price: missing", "`output`"),
+        ("p/m", "fallback = ['p/*']", ".fallback: `p/*` is a pattern", "in full"),
         ("p/m", "temperature = 2.5", ".temperature", "0 to 2"),
         ("p/m", "temperature = nan", ".temperature", "0 to 2"),
         ("p/m", "top_p = '0.5'", ".top_p", "0 to 1, without quotes"),
