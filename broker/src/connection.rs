@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::api::{Api, Path};
+use crate::api::{Api, Operation, Path};
 use crate::credentials::{CONNECTIONS_PER_CHILD, Work};
 use crate::refusal::Refusal;
 use crate::relay::ReplyBody;
@@ -81,6 +81,11 @@ impl Broker {
             headers::credentials(&head).find_map(|it| self.at_work.get(&*it).map(|it| it.clone()));
         let provider =
             work.as_ref().and_then(|it| it.profile.providers.by_name.get(&path.provider));
+        if let Some(work) =
+            work.as_ref().filter(|_| path.operation(&head.method) == Operation::Generate)
+        {
+            work.payer.note_request();
+        }
         let answered = match &work {
             None => Err(stale()),
             Some(work) => match admit(work, place).await {
@@ -115,7 +120,6 @@ fn stale() -> Refusal {
 }
 
 async fn admit(work: &Arc<Work>, place: &watch::Sender<Place>) -> Result<(), Refusal> {
-    work.payer.note_request();
     if work.is_closing.load(Ordering::Relaxed) {
         sleep(TIME_TO_STOP).await;
         return Err(stale());

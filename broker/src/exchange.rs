@@ -23,6 +23,7 @@ use crate::{Broker, Confinement, Denial, Outcome, headers, sandboxed};
 
 /// Larger bodies are read away from the threads that relay.
 const LARGE_BODY_BYTES: usize = 256 * 1024;
+const MAX_PATH_BYTES: usize = 8 * 1024;
 /// Stands for the model of a request that names none.
 const SERVERS_OWN_MODEL: &str = "default";
 
@@ -90,6 +91,12 @@ fn check_head(
     operation: Operation,
     confinement: Confinement,
 ) -> Result<(), Refusal> {
+    if head.uri.path_and_query().is_some_and(|it| it.as_str().len() > MAX_PATH_BYTES) {
+        return Err(Refusal::new(
+            Kind::Invalid,
+            format!("the path is over {MAX_PATH_BYTES} bytes"),
+        ));
+    }
     if path.climbs() {
         return Err(Refusal::new(Kind::Invalid, "a path cannot hold `..`"));
     }
@@ -132,7 +139,13 @@ impl Checked {
         if let Some(object) = object.as_mut().filter(|_| confinement == Confinement::Sandboxed) {
             sandboxed::restrict(object, api, is_stored_by_default)?;
         }
-        let estimate = if is_json { meter::estimate_prompt(&whole) } else { 0 };
+        // Anywhere else, as in a tool's schema, what looks like an image reaches the model as text.
+        let conversation = |it: &Object| {
+            ["messages", "input", "contents"].into_iter().find_map(|key| it.get(key).cloned())
+        };
+        let estimate = object.as_ref().map_or(0, |it| {
+            meter::estimate_prompt(whole.len(), &conversation(it).unwrap_or_default())
+        });
         Ok(Self { operation, api, whole, object, estimate })
     }
 
@@ -258,20 +271,32 @@ impl Sender<'_> {
             None => None,
         };
         let mut bill = Bill::new(payer.clone(), name, place, meter);
+        let mut was_sent = false;
         let answered = async {
             let link = broker.connections.take(&url, provider.connect_timeout).await?;
             // From here on the provider may bill for it, even if the child hangs up.
             bill.charge(false);
+            was_sent = true;
             link.send(head.method.clone(), &url, sent_headers, payload).await
         };
         trial.begin();
         let silent = |_| Err(Refusal::new(Kind::TimedOut, "cannot be reached: it timed out"));
         let answered = timeout(provider.stall_timeout, answered).await.unwrap_or_else(silent);
-        trial.end(answered.as_ref().map_or(StatusCode::BAD_GATEWAY, |(head, _)| head.status));
+        trial.end(match &answered {
+            Ok((head, _)) => head.status,
+            // A server may drop the connection over something in the request.
+            Err(Refusal { kind: Kind::Unreachable, .. }) if was_sent => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+            Err(_) => StatusCode::BAD_GATEWAY,
+        });
         let (reply_head, reply) = match answered {
             Ok(answer) => answer,
             Err(mut refusal) => {
-                bill.refund();
+                // A silent provider may be at work on it.
+                if refusal.kind != Kind::TimedOut {
+                    bill.refund();
+                }
                 bill.outcome = None;
                 refusal.message = provider.mask(refusal.message);
                 return Err(refusal);
@@ -284,7 +309,13 @@ impl Sender<'_> {
         let mask = Mask::of(&provider);
         let shown = headers::for_child(&reply_head.headers, &mask, confinement);
         let is_text = self.operation == Operation::Generate;
-        let source = relay::Source { reply, mask, bill, stall_timeout: provider.stall_timeout };
+        let source = relay::Source {
+            reply,
+            mask,
+            bill,
+            room: payer.room(),
+            stall_timeout: provider.stall_timeout,
+        };
         let mut response = Response::new(source.into_body(&reply_head, is_text).await?);
         (*response.status_mut(), *response.headers_mut()) = (reply_head.status, shown);
         Ok(response)

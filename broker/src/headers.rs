@@ -45,8 +45,7 @@ const SENT_FROM_A_SANDBOX: [&str; 9] = [
     "x-client-request-id",
     "x-session-id",
 ];
-const QUERY_FROM_A_SANDBOX: [&str; 6] =
-    ["after_id", "alt", "beta", "limit", "pageSize", "pageToken"];
+const QUERY_FROM_A_SANDBOX: [&str; 5] = ["after_id", "beta", "limit", "pageSize", "pageToken"];
 /// Others tell of the operator's account, such as its name and its limits.
 const SHOWN_TO_A_SANDBOX: [&str; 6] = [
     "content-type",
@@ -72,12 +71,15 @@ pub(crate) fn credentials(head: &Parts) -> impl Iterator<Item = Cow<'_, str>> {
 
 /// Adds the child's query to that of the provider's address, which wins.
 pub(crate) fn add_query(url: &mut Url, head: &Parts, confinement: Confinement) {
-    let passes = |name: &str| match confinement {
+    let passes = |name: &str, value: &str| match confinement {
         Confinement::Trusted => name != KEY_IN_QUERY,
+        // The meter reads no other format.
+        Confinement::Sandboxed if name == "alt" => matches!(value, "sse" | "json"),
         Confinement::Sandboxed => QUERY_FROM_A_SANDBOX.contains(&name),
     };
     let is_new = |name: &str| url.query_pairs().all(|(own, _)| own != name);
-    let added: Vec<_> = query(head).filter(|(name, _)| passes(name) && is_new(name)).collect();
+    let added: Vec<_> =
+        query(head).filter(|(name, value)| passes(name, value) && is_new(name)).collect();
     if !added.is_empty() {
         url.query_pairs_mut().extend_pairs(added);
     }

@@ -1,4 +1,4 @@
-//! Takes a provider's secrets out of its errors. No I/O.
+//! Takes a provider's secrets out of its replies. No I/O.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -49,13 +49,15 @@ impl Mask {
     }
 
     /// For a successful reply. A header's value can be ordinary words, such as an app's name, and a
-    /// model's text has to stay as it is.
-    pub(crate) fn if_error(&self, text: Bytes) -> Bytes {
-        if self.is_in(&text) && tells_of_error(&text) { self.all(text) } else { text }
+    /// model's text has to stay as it is. So those are masked only in an error.
+    pub(crate) fn in_success(&self, text: Bytes) -> Bytes {
+        let has_key =
+            self.0.iter().any(|it| is_like_a_key(it.needle()) && it.find(&text).is_some());
+        if has_key || self.is_in(&text) && tells_of_error(&text) { self.all(text) } else { text }
     }
 
     /// The same for some whole lines of a stream.
-    pub(crate) fn errors_among(&self, lines: Bytes) -> Bytes {
+    pub(crate) fn in_stream(&self, lines: Bytes) -> Bytes {
         if !self.is_in(&lines) {
             return lines;
         }
@@ -64,7 +66,7 @@ impl Mask {
         for line in lines.split_inclusive(|byte| *byte == b'\n') {
             is_in_error = !line.trim_ascii().is_empty() && (is_in_error || tells_of_error(line));
             let line = lines.slice_ref(line);
-            masked.extend(if is_in_error { self.all(line) } else { line });
+            masked.extend(if is_in_error { self.all(line) } else { self.in_success(line) });
         }
         masked.into()
     }
@@ -72,6 +74,11 @@ impl Mask {
 
 const ESCAPED_IN_ADDRESS: &percent_encoding::AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+fn is_like_a_key(secret: &[u8]) -> bool {
+    let is_prose = secret.contains(&b' ') || secret.starts_with(b"http");
+    !is_prose && (secret.len() >= 20 || secret.len() >= 12 && secret.iter().any(u8::is_ascii_digit))
+}
 
 /// Every reply of the Responses API has `"error": null`.
 fn tells_of_error(text: &[u8]) -> bool {
@@ -95,6 +102,13 @@ mod tests {
                       event: error\ndata: {\"message\":\"my/secret my\\/secret my%2Fsecret\"}\n\n";
         let masked =
             stream.replace("my/secret my\\/secret my%2Fsecret", "[secret] [secret] [secret]");
-        assert_eq!(mask.errors_among(stream.into()), masked);
+        assert_eq!(mask.in_stream(stream.into()), masked);
+    }
+
+    #[test]
+    fn a_real_key_is_masked_whatever_the_reply_calls_itself() {
+        let mask =
+            Mask::of(&Provider { api_key: Secret::new("sk-a1b2c3d4e5"), ..Provider::default() });
+        assert_eq!(mask.in_stream("data: bad sk-a1b2c3d4e5\n".into()), "data: bad [secret]\n");
     }
 }

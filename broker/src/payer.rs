@@ -10,10 +10,10 @@ use crate::Usage;
 pub trait Payer: Send + Sync {
     fn user(&self) -> &Owner;
 
-    /// Told of each request that comes with the child's credential, before it is judged.
+    /// Told of each request for a model's text, before it is judged.
     fn note_request(&self);
 
-    /// No memory yet, for one request's body.
+    /// No memory yet, for one request's body or reply.
     fn room(&self) -> Box<dyn Room>;
 
     /// Checks the budgets, and opens a charge of nothing.

@@ -21,7 +21,7 @@ use crate::meter::Meter;
 use crate::refusal::Refusal;
 use crate::traffic::Place;
 use crate::upstream::Reply;
-use crate::{Charge, Outcome, Payer, Usage};
+use crate::{Charge, Outcome, Payer, Room, Usage};
 
 /// Whatever has arrived is passed on in one write, up to about this much.
 const BATCH_BYTES: usize = 64 * 1024;
@@ -93,6 +93,8 @@ pub(crate) struct Source {
     pub(crate) reply: Reply,
     pub(crate) mask: Mask,
     pub(crate) bill: Bill,
+    /// For what is held back of the reply.
+    pub(crate) room: Box<dyn Room>,
     pub(crate) stall_timeout: Duration,
 }
 
@@ -125,6 +127,11 @@ impl Source {
             if body.len() > limit {
                 return Err(format!("it is over {limit} bytes"));
             }
+            if body.len() > BATCH_BYTES && !self.room.grow_to(body.len()) {
+                return Err(
+                    "the gateway has no memory to spare for it (limits.total_buffer)".into()
+                );
+            }
         }
     }
 
@@ -145,7 +152,7 @@ impl Source {
         self.bill.outcome = read.is_ok().then_some(Outcome::Answered);
         read.map_err(|why| Refusal::new(Kind::Unreachable, format!("the reply broke off: {why}")))?;
         let is_json = matches!(body.trim_ascii_start().first(), Some(b'{' | b'['));
-        Ok(if is_json { self.mask.if_error(body.into()) } else { self.mask.all(body.into()) })
+        Ok(if is_json { self.mask.in_success(body.into()) } else { self.mask.all(body.into()) })
     }
 }
 
@@ -178,7 +185,10 @@ impl Stream {
                     let line_end =
                         memchr::memrchr(b'\n', &data).map(|at| self.unsent.len() + at + 1);
                     self.unsent.extend_from_slice(&data);
-                    let is_held = self.has_lines && self.unsent.len() - ready <= MAX_LINE_BYTES;
+                    let held = self.unsent.len() - ready;
+                    let fits = held <= BATCH_BYTES
+                        || held <= MAX_LINE_BYTES && self.source.room.grow_to(held);
+                    let is_held = self.has_lines && fits;
                     ready = if is_held { line_end.unwrap_or(ready) } else { self.unsent.len() };
                 }
                 Poll::Ready(Some(Err(_))) => self.state = State::Cut,
@@ -210,7 +220,7 @@ impl Stream {
             bill.outcome =
                 Some(if state == State::Ended { Outcome::Answered } else { Outcome::Cut });
         }
-        if self.has_lines { mask.errors_among(batch) } else { batch }
+        if self.has_lines { mask.in_stream(batch) } else { batch }
     }
 }
 

@@ -72,7 +72,7 @@ pub struct Limits {
     pub lease_buffer: usize,
     /// What all leases, runs and chats hold. Once queues fill three quarters of it, each queue is limited to 64 KiB.
     /// Frames kept for replay are dropped first for the users who keep the most. A lease may hold
-    /// one more frame in each direction.
+    /// one more frame in each direction, and one request to a model.
     #[serde(deserialize_with = "size")]
     pub total_buffer: usize,
 }

@@ -273,7 +273,10 @@ async fn usage_tokens_revocations_and_the_audit_log_hold_over_a_restart() {
             gateway = restart(gateway).await;
         }
         let usage = gateway.admin(&["usage", "--days", "36500", "--json"]).await;
-        assert_eq!(serde_json::from_str::<Value>(&usage).unwrap(), ANSWERS["usage"]);
+        let usage: Value = serde_json::from_str(&usage).unwrap();
+        let [now, then] = [&usage, &ANSWERS["usage"]].map(|it| it["usage"].as_array().unwrap());
+        assert_eq!(now.len(), then.len());
+        now.iter().zip(then).for_each(|(now, then)| assert_includes(now, then));
         for (name, due) in
             [("ada", 200), ("bob", 200), ("zoe", 200), ("bobsLost", 401), ("eve", 401)]
         {

@@ -20,6 +20,7 @@ use self::scan::{Found, members};
 use crate::api::Api;
 
 const BYTES_PER_TOKEN: u64 = 4;
+const MAX_UNPARSED_BYTES: usize = 1 << 20;
 const TOKENS_PER_IMAGE: u64 = 1000;
 /// Shorter data is counted as text.
 const MIN_MEDIA_BYTES: usize = 64;
@@ -31,10 +32,10 @@ pub struct Usage {
     pub cost: Option<Cost>,
 }
 
-/// The model tokens in a request's body. Images and PDFs do not cost by their size.
-pub(crate) fn estimate_prompt(json: &[u8]) -> u64 {
-    let (mut text_bytes, mut tokens) = (json.len(), 0);
-    for (key, value) in members(json) {
+/// The model tokens in a body of `bytes`. The images and PDFs of its `conversation` do not cost by their size.
+pub(crate) fn estimate_prompt(bytes: usize, conversation: &[u8]) -> u64 {
+    let (mut text_bytes, mut tokens) = (bytes, 0);
+    for (key, value) in members(conversation) {
         let (b"url" | b"image_url" | b"file_data" | b"data", Found::Text(text)) = (key, value)
         else {
             continue;
@@ -42,7 +43,7 @@ pub(crate) fn estimate_prompt(json: &[u8]) -> u64 {
         let start = text.strip_prefix(b"data:").and_then(|_| memchr::memchr(b',', text));
         let data = &text[start.map_or(0, |comma| comma + 1)..];
         let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
-        if data.len() >= MIN_MEDIA_BYTES && data.iter().step_by(61).all(is_base64) {
+        if data.len() >= MIN_MEDIA_BYTES && data.iter().all(is_base64) {
             let is_pdf = data.starts_with(b"JVBERi");
             tokens += if is_pdf { estimated_pdf_tokens(data) as u64 } else { TOKENS_PER_IMAGE };
             text_bytes -= data.len();
@@ -63,6 +64,8 @@ pub(crate) struct Meter {
     covers_output: bool,
     has_finished: bool,
     has_error: bool,
+    /// The start of a stream, until that turns out to have events.
+    unparsed: Option<Vec<u8>>,
 }
 
 impl Meter {
@@ -79,6 +82,7 @@ impl Meter {
             covers_output,
             has_finished,
             has_error,
+            unparsed: Some(Vec::new()),
         }
     }
 
@@ -95,12 +99,16 @@ impl Meter {
 
     /// Takes more of a stream. Returns whether the model has written more, and has not finished.
     pub(crate) fn events(&mut self, mut lines: Bytes) -> bool {
-        let mut has_written = false;
+        let (mut has_written, batch) = (false, lines.clone());
         while !lines.is_empty() {
             // An event that is too long to read only goes uncounted.
             if let Ok(Some(data)) = self.parser.next(&mut lines) {
                 has_written |= self.read(&data, true);
+                self.unparsed = None;
             }
+        }
+        if let Some(unparsed) = self.unparsed.as_mut().filter(|it| it.len() < MAX_UNPARSED_BYTES) {
+            unparsed.extend_from_slice(&batch);
         }
         has_written && !self.has_finished
     }
@@ -109,6 +117,11 @@ impl Meter {
     pub(crate) fn end_of_events(&mut self, is_whole: bool) {
         if let Some(data) = self.parser.finish() {
             self.read(&data, true);
+        } else if let Some(body) =
+            self.unparsed.take().filter(|it| matches!(it.first(), Some(b'{' | b'[')))
+        {
+            // It was JSON under another type.
+            return self.document(&body);
         }
         self.end(is_whole);
     }
@@ -122,7 +135,8 @@ impl Meter {
             }
             Some(b'{') => _ = self.read(body, false),
             // A web page answered, and no model.
-            _ => self.has_error = true,
+            Some(_) => self.has_error = true,
+            None => {}
         }
         self.end(true);
     }
@@ -144,9 +158,9 @@ impl Meter {
                 (b"error", Found::Object | Found::Text(_)) | (b"type", Found::Text(b"error")) => {
                     self.has_error = true
                 }
-                (b"finish_reason" | b"finishReason" | b"stop_reason", Found::Text([_, ..]))
-                | (b"type", Found::Text(b"response.completed" | b"response.incomplete")) => {
-                    self.has_finished = true
+                // Responses repeats the client's own JSON, which could hold these. Its report marks its end.
+                (b"finish_reason" | b"finishReason" | b"stop_reason", Found::Text([_, ..])) => {
+                    self.has_finished |= self.api != Api::Responses
                 }
                 (_, Found::Text(text)) if self.is_output(key, is_streamed) => {
                     text_bytes += text.len() as u64
@@ -158,6 +172,7 @@ impl Meter {
             self.unreported += (text_bytes / BYTES_PER_TOKEN).max(1);
         }
         if let Some(report) = may_have_usage.then(|| Report::find(json, self.api)).flatten() {
+            self.has_finished |= self.api == Api::Responses;
             self.take(report);
         }
         text_bytes > 0
@@ -207,6 +222,7 @@ impl Meter {
             (tokens.output, self.unreported, self.covers_output) = (output, 0, true);
         }
         self.has_report |= prompt.prompt() > 0 || output > 0;
-        self.counted.cost = cost.or(self.counted.cost);
+        // A cost of 0 beside counts of 0 is a placeholder too.
+        self.counted.cost = cost.filter(|it| it.0 > 0 || self.has_report).or(self.counted.cost);
     }
 }

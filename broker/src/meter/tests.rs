@@ -93,9 +93,19 @@ fn an_error_is_free_only_before_any_output() {
 #[test]
 fn an_image_costs_the_same_at_any_size_and_text_cannot_pass_for_one() {
     let url = format!("data:image/png;base64,{}", "A".repeat(400_000));
-    assert!((1000..1020).contains(&estimate_prompt(json!({"url": url}).to_string().as_bytes())));
-    let quoted = json!({"content": json!({"url": url}).to_string()});
-    assert!(estimate_prompt(quoted.to_string().as_bytes()) > 100_000);
+    let estimate =
+        |json: Value| estimate_prompt(json.to_string().len(), json.to_string().as_bytes());
+    assert!((1000..1020).contains(&estimate(json!({"url": url}))));
+    assert!(estimate(json!({"content": json!({"url": url}).to_string()})) > 100_000);
+    assert!(estimate(json!({"data": "word ".repeat(100_000)})) > 100_000);
+}
+
+#[test]
+fn json_that_comes_under_another_type_is_still_read() {
+    let mut meter = Meter::new(Api::Chat, Tokens::default());
+    meter.events(json!({"usage": {"prompt_tokens": 3, "completion_tokens": 4}}).to_string().into());
+    meter.end_of_events(true);
+    assert_eq!(meter.usage().tokens, Tokens { input: 3, output: 4, ..Tokens::default() });
 }
 
 #[test]

@@ -33,6 +33,8 @@ pub(super) struct LeaseAccount {
     quota: Arc<Quota>,
     config: CurrentConfig,
     buffer_limit: Arc<BufferLimit>,
+    /// What its [`BrokerRoom`]s hold outside that limit.
+    assured_bytes: Mutex<usize>,
     /// In this turn.
     has_used_broker: AtomicBool,
     /// The lease's totals when its last turn ended.
@@ -74,6 +76,7 @@ impl LeaseAccount {
             quota: leases.quota.clone(),
             config: leases.config.clone(),
             buffer_limit: leases.buffer_limit.clone(),
+            assured_bytes: Mutex::default(),
             has_used_broker: false.into(),
             before_turn: Mutex::default(),
         })
@@ -81,6 +84,10 @@ impl LeaseAccount {
 
     pub(super) fn set_scopes(&self, scopes: &[String]) {
         *lock(&self.scopes) = scopes.into();
+    }
+
+    fn shared(&self) -> Arc<Self> {
+        self.this.upgrade().expect("it is in use")
     }
 
     fn limits(&self) -> Limits {
@@ -110,7 +117,7 @@ impl LeaseAccount {
                 prices,
             ),
             labels: ModelLabels::new(&self.profile, model),
-            payer: self.this.upgrade().expect("it is in use"),
+            payer: self.shared(),
         }
     }
 }
@@ -150,9 +157,28 @@ impl Drop for Request {
     }
 }
 
-impl Room for Reservation {
+/// Memory that the broker holds for a lease's child. The lease may always hold one request of the
+/// largest size, or a user's other buffers could fail a turn that is under way. The rest needs room.
+struct BrokerRoom {
+    payer: Arc<LeaseAccount>,
+    /// Its part of what the lease may always hold.
+    assured: usize,
+    rest: Reservation,
+}
+
+impl Room for BrokerRoom {
     fn grow_to(&mut self, bytes: usize) -> bool {
-        Reservation::grow_to(self, bytes)
+        let limit = self.payer.config.get().limits.max_model_request;
+        let held = &mut *lock(&self.payer.assured_bytes);
+        let more = bytes.saturating_sub(self.assured).min(limit.saturating_sub(*held));
+        (*held, self.assured) = (*held + more, self.assured + more);
+        self.rest.grow_to(bytes.saturating_sub(self.assured))
+    }
+}
+
+impl Drop for BrokerRoom {
+    fn drop(&mut self) {
+        *lock(&self.payer.assured_bytes) -= self.assured;
     }
 }
 
@@ -166,7 +192,11 @@ impl Payer for LeaseAccount {
     }
 
     fn room(&self) -> Box<dyn Room> {
-        Box::new(self.buffer_limit.reserve(&self.owner))
+        Box::new(BrokerRoom {
+            payer: self.shared(),
+            assured: 0,
+            rest: self.buffer_limit.reserve(&self.owner),
+        })
     }
 
     fn admit<'a>(

@@ -20,6 +20,10 @@ const USERS_AT_ONCE_ON_POSTGRES: usize = 32;
 const USERS_AT_ONCE: usize = 1024;
 /// Short, because a request waits for the answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
+/// On SQLite it waits only once, and until then nothing is known of what the user has spent.
+const PATIENCE_ON_SQLITE: Duration = Duration::from_secs(10);
+/// A node that was cut off for longer would count its last day twice.
+const DAYS_OF_UPDATES_KEPT: u64 = 35;
 pub(super) const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 /// A request is charged to the day on which it began, so yesterday is still being counted.
@@ -61,7 +65,8 @@ impl Quota {
             return;
         }
         self.to_store.add(&account.owner);
-        let deadline = (Instant::now() + PATIENCE).into();
+        let patience = if self.cluster.is_some() { PATIENCE } else { PATIENCE_ON_SQLITE };
+        let deadline = (Instant::now() + patience).into();
         let Ok(mut version) = timeout_at(deadline, self.storing.clone().lock_owned()).await else {
             return;
         };
@@ -165,8 +170,8 @@ impl Quota {
 
     /// Deletes what the store keeps of each node, for the days that none can still be counting.
     pub(crate) async fn forget_old_days(&self) -> Result<(), StoreError> {
-        // A day more, for a node whose clock is behind or whose last update is late.
-        let day = first_open_day().saturating_sub(1);
-        self.store.forget_shares(day).await.and(self.store.forget_node_usage(day).await)
+        let forgotten = self.store.forget_shares(first_open_day()).await;
+        forgotten
+            .and(self.store.forget_node_usage(today().saturating_sub(DAYS_OF_UPDATES_KEPT)).await)
     }
 }

@@ -66,6 +66,7 @@ async fn audited_reloads(file: &Path, count: usize) -> Vec<Value> {
 fn version(provider: &Provider, number: usize) -> String {
     format!(
         "providers.p = {{ base_url = '{}', api_key = 'key-{number}' }}\n\
+         models.'p/m'.extra.of_child = 'version {number}'\n\
          profiles.default = {{ model = 'p/m', system_prompt = 'version {number}' }}\n",
         provider.base_url
     )
@@ -73,10 +74,9 @@ fn version(provider: &Provider, number: usize) -> String {
 
 /// The version of the profile that made this request. It fails if lease and child disagree.
 fn version_of(request: &Exchange) -> usize {
-    let key = request.headers["authorization"].to_str().unwrap();
-    let number = key.strip_prefix("Bearer key-").unwrap();
-    assert_eq!(request.body["messages"][0]["content"], format!("version {number}"));
-    number.parse().unwrap()
+    let version = request.body["of_child"].as_str().unwrap();
+    assert_eq!(request.body["messages"][0]["content"], version);
+    version.strip_prefix("version ").unwrap().parse().unwrap()
 }
 
 /// Runs a turn, and returns the key that the provider was sent.
@@ -154,7 +154,7 @@ async fn a_hundred_reloads_during_fifty_streams_lose_no_token_and_leave_nothing_
 }
 
 #[tokio::test]
-async fn new_leases_get_the_new_key_file_and_profiles_and_old_ones_keep_theirs() {
+async fn every_lease_gets_the_new_key_file_and_new_ones_the_new_profiles() {
     let mut provider = Provider::start().await;
     let config =
         format!("[providers.p]\nbase_url = '{}'\napi_key_file = 'key'\n", provider.base_url);
@@ -172,7 +172,7 @@ async fn new_leases_get_the_new_key_file_and_profiles_and_old_ones_keep_theirs()
     assert_eq!(printed, "the config is reloaded\nprofiles added: extra\n");
     let (mut new, new_session) = gateway.client_in_session(json!({})).await;
     assert_eq!(key_in_use(&mut provider, &mut new, &new_session).await, "Bearer second");
-    assert_eq!(key_in_use(&mut provider, &mut old, &old_session).await, "Bearer first");
+    assert_eq!(key_in_use(&mut provider, &mut old, &old_session).await, "Bearer second");
     assert_eq!(connect_status(&gateway, "/v1/rpc?profile=extra").await, 101);
     eventually("the old spare's end", || !is_running(spare)).await;
 }
