@@ -80,7 +80,7 @@ impl<User: Clone + Eq + Hash> Failures<User> {
     ) {
         let [own, shared] = Self::keys(model, user);
         let key = match verdict {
-            Verdict::Works => return drop((self.0.remove(&own), self.0.remove(&shared))),
+            Verdict::Works => return [own, shared].iter().for_each(|key| _ = self.0.remove(key)),
             Verdict::Down => shared,
             Verdict::Crashed => own,
         };

@@ -115,7 +115,7 @@ impl Gateway {
         let broker = broker::start(current.clone()).await?;
         // This comes last, so that a config which cannot start decides nothing about stored data.
         let pool = checked.pool.commit(StoragePlan::new(&config)?, &config)?;
-        METRICS.config_loaded(config.profiles.keys());
+        METRICS.config_loaded(config.profiles.values());
         follow_aliases(&store, &config).await;
 
         let (spawner, draining) = (Spawner::start()?, shutdown.draining.clone());

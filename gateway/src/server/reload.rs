@@ -156,7 +156,7 @@ impl Reloader {
 
     fn apply(&self, Change { config, restart_needed, keys, pool, .. }: Change) -> ReloadReport {
         let config = Arc::new(config);
-        METRICS.config_loaded(config.profiles.keys());
+        METRICS.config_loaded(config.profiles.values());
         // The config goes first, so that child logs mask a new key before any child has it.
         let before = self.config.send_replace(config.clone());
         self.access.apply(keys, &config);

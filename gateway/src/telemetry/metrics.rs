@@ -1,8 +1,9 @@
 //! Prometheus metrics. Each label's values are names from the config or fixed words, so series are bounded.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use jangate_config::Profile;
 use jangate_protocol::event::{CancelReason, Usage};
 use jangate_protocol::jsonrpc::{BUSY, RpcError};
 use jangate_protocol::rpc::StopReason;
@@ -82,7 +83,7 @@ impl Metrics {
     /// Notes that a config with these profiles is now in force, at the start or after a reload.
     ///
     /// It also starts at 0 the series that alerts watch, since `rate` cannot see a series' first step.
-    pub(crate) fn config_loaded<'a>(&self, profiles: impl Iterator<Item = &'a String>) {
+    pub(crate) fn config_loaded<'a>(&self, profiles: impl Iterator<Item = &'a Arc<Profile>>) {
         self.last_reload_successful.set(1);
         self.config_loaded_at.set(since_epoch().as_secs() as i64);
         for outcome in ["ok", "failed"] {
@@ -90,6 +91,8 @@ impl Metrics {
         }
         drop(self.refusals.get_or_create(&labels([("kind", "no_capacity")])));
         for profile in profiles {
+            self.models.add_profile(profile);
+            let profile = &profile.name;
             self.runs.add_profile(profile);
             for outcome in [StopReason::Completed, StopReason::Interrupted, StopReason::Error] {
                 drop(

@@ -35,6 +35,15 @@ pub(crate) struct ModelMetrics {
 }
 
 impl ModelMetrics {
+    pub(super) fn add_profile(&self, profile: &Profile) {
+        for (provider, model) in profile.named_models().iter().filter_map(|it| it.split_once('/')) {
+            self.charged(
+                &ModelLabels::new(profile, ModelChoice { provider, model }),
+                Used::default(),
+            );
+        }
+    }
+
     pub(crate) fn charged(&self, ModelLabels(of_model): &ModelLabels, used: Used) {
         self.cost.get_or_create(of_model).inc_by(used.cost as f64 / 1e9);
         let mut of_kind = [&of_model[..], &labels([("kind", "")])].concat();
