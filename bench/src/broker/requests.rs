@@ -88,9 +88,11 @@ fn measure(plan: &Plan, model: &Model, callers: &[Caller], pid: u32) -> Result<F
         direct.push(alone);
     }
     let [short, long] = [cpu_of_request(4, SHORT)?, cpu_of_request(4, long_turn(plan))?];
-    // A ratio of zero would meet any goal.
-    ensure!(plan.is_quick || short.min(long) > 0.0, "no CPU time was counted");
-    Ok([short, long, median(added), median(direct)])
+    let figures = [short, long, median(added), median(direct)];
+    // A ratio of zero or less would meet any goal.
+    let is_sound = plan.is_quick || figures.iter().all(|it| *it > 0.0);
+    ensure!(is_sound, "the machine is too busy to measure on: {figures:?}");
+    Ok(figures)
 }
 
 pub(super) fn compare(plan: &Plan) -> Result<bool> {
