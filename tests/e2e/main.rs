@@ -24,6 +24,23 @@ mod gateway {
     mod web_guards;
 }
 
+mod broker {
+    mod budgets;
+    pub mod common;
+    mod credentials;
+    mod metering;
+    mod passing;
+    mod prices;
+    mod proxies;
+    mod refusals;
+    mod replies;
+    pub mod reports;
+    mod secrets;
+    mod stored_sample;
+    mod traffic;
+    mod vendors;
+}
+
 mod network {
     mod cuts;
     mod drain;
@@ -88,7 +105,7 @@ mod runs {
     mod schedules;
     mod steering;
     mod storage;
-    mod stored_sample;
+    pub mod stored_sample;
     mod telemetry;
     mod tool_hosts;
     mod webhooks;
@@ -97,7 +114,7 @@ mod runs {
 mod cluster {
     mod admin;
     mod any_node;
-    mod clocks;
+    pub mod clocks;
     mod common;
     mod connecting;
     mod failures;
@@ -111,8 +128,9 @@ mod cluster {
     mod proxy;
     mod rollout;
     mod schedules;
+    mod spending;
     mod takeover;
-    mod tls;
+    pub mod tls;
     mod tool_hosts;
 }
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use rustix::process::Signal;
 
-use crate::runs::common::files;
+use crate::runs::common::{files, with};
 use crate::support::*;
 
 const RELEASE: &str = "tests/formats/release-210534b";
@@ -265,6 +265,14 @@ async fn a_users_files_are_in_their_project_and_nobody_elses() {
     }
 }
 
+/// The release knew neither cost nor kinds of tokens, so its rows have 0 for those.
+#[track_caller]
+pub fn assert_is_releases_usage(usage: &Value, of_release: &Value) {
+    let unknown = json!({"inputTokens": 0, "cachedTokens": 0, "outputTokens": 0, "cost": 0.0});
+    let rows = list(&of_release["usage"]).iter().map(|row| with(row.clone(), unknown.clone()));
+    assert_eq!(*usage, json!({"usage": rows.collect::<Value>(), "truncated": false}));
+}
+
 #[tokio::test]
 async fn usage_tokens_revocations_and_the_audit_log_hold_over_a_restart() {
     let (mut gateway, _provider) = upgraded().await;
@@ -273,10 +281,9 @@ async fn usage_tokens_revocations_and_the_audit_log_hold_over_a_restart() {
             gateway = restart(gateway).await;
         }
         let usage = gateway.admin(&["usage", "--days", "36500", "--json"]).await;
-        let usage: Value = serde_json::from_str(&usage).unwrap();
-        let [now, then] = [&usage, &ANSWERS["usage"]].map(|it| it["usage"].as_array().unwrap());
-        assert_eq!(now.len(), then.len());
-        now.iter().zip(then).for_each(|(now, then)| assert_includes(now, then));
+        assert_is_releases_usage(&usage.parse().unwrap(), &ANSWERS["usage"]);
+        let usage = gateway.admin(&["usage", "--months", "1200", "--by", "month", "--json"]).await;
+        assert_has(usage, "4192");
         for (name, due) in
             [("ada", 200), ("bob", 200), ("zoe", 200), ("bobsLost", 401), ("eve", 401)]
         {

@@ -8,7 +8,7 @@ use super::common::*;
 use crate::runs::common::*;
 use crate::support::*;
 
-fn libfaketime() -> PathBuf {
+pub fn libfaketime() -> PathBuf {
     let folders = fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path());
     let mut files =
         folders.chain(["/usr/lib".into()]).map(|it| it.join("faketime/libfaketimeMT.so.1"));

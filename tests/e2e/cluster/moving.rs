@@ -7,6 +7,7 @@ use super::common::*;
 use crate::runs::common::*;
 use crate::support::receiver::Receiver;
 use crate::support::*;
+use crate::upgrade::assert_is_releases_usage;
 
 fn answers_of(sample: &Path) -> Value {
     serde_json::from_slice(&fs::read(sample.join("answers.json")).unwrap()).unwrap()
@@ -14,7 +15,10 @@ fn answers_of(sample: &Path) -> Value {
 
 /// The usage is the sample's, and of its tokens just those named in `revoked` are refused.
 async fn assert_knows(node: &Gateway, answers: &Value, revoked: &[&str]) {
-    assert_eq!(admin_json(node, &["usage", "--days", "36500"]).await, answers["usage"]);
+    assert_is_releases_usage(
+        &admin_json(node, &["usage", "--days", "36500"]).await,
+        &answers["usage"],
+    );
     for (name, token) in answers["tokens"].as_object().unwrap() {
         let due = if revoked.contains(&name.as_str()) { 401 } else { 200 };
         let what = format!("{name} to get {due}");

@@ -7,7 +7,7 @@ use super::common::*;
 use crate::support::*;
 
 /// Makes `NAME.pem` and `NAME.key`.
-async fn certificate(folder: &Path, name: &str, more: &str) {
+pub async fn certificate(folder: &Path, name: &str, more: &str) {
     let request = format!(
         "req -x509 -nodes -newkey ec -pkeyopt group:P-256 -subj /CN={name} \
          -out {name}.pem -keyout {name}.key {more}"

@@ -1,5 +1,6 @@
 //! A real model behind the gateway: SmolLM2-135M on llama-server.
 
+mod metering;
 mod survival;
 
 use crate::support::*;

@@ -7,7 +7,7 @@ use crate::support::*;
 
 /// Later builds may add keys.
 #[track_caller]
-fn assert_each_includes(now: &Value, then: &Value) {
+pub fn assert_each_includes(now: &Value, then: &Value) {
     let (now, then) = (now.as_array().unwrap(), then.as_array().unwrap());
     assert_eq!(now.len(), then.len(), "{now:?}");
     now.iter().zip(then).for_each(|(now, then)| assert_includes(now, then));

@@ -36,7 +36,7 @@ pub use nginx::{nginx, put_nginx_in_front};
 pub use peer::{Peer, events, tags, text};
 pub use postgres::{PgBouncer, Postgres};
 pub use programs::{in_repository, isolated, jangate, node_server, outcome, run};
-pub use provider::{Api, Exchange, Provider, Usage};
+pub use provider::{Api, Call, Exchange, Provider, RawProvider, Usage};
 pub use puppet::{ANSWER_PROBE, Puppet, item};
 pub use runs::{Run, RunEvents, Runs, shown_text};
 pub use runtime::{FillingDisk, Runtime, RuntimeUnderTest, agent, configure, on_pipes};

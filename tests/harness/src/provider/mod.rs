@@ -7,6 +7,7 @@ mod anthropic;
 mod chat_completions;
 mod exchange;
 mod gemini;
+mod raw;
 mod responses;
 
 use std::net::SocketAddr;
@@ -17,6 +18,7 @@ use axum::body::Bytes;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, Uri};
 pub use exchange::Exchange;
+pub use raw::{Call, RawProvider};
 use tokio::sync::mpsc;
 
 use crate::{Value, serve, soon};
