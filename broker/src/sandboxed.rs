@@ -74,6 +74,8 @@ pub(crate) fn restrict(
         return Err(forbidden(&format!("`{key}`")));
     }
     body.get("tools").map_or(Ok(()), |tools| check_tools(tools, api, true))?;
+    // These buy a faster reply at a higher price than the meter knows.
+    ["service_tier", "speed"].into_iter().for_each(|key| body.remove(key));
     if api == Api::Chat && body.is_on("stream") {
         body.set("stream_options", json!({"include_usage": true}));
     }
