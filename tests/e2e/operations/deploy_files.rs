@@ -16,7 +16,7 @@ async fn check(folder: &str, program: &str, args: &[&str]) -> String {
 async fn the_alert_rules_are_valid_and_fire_when_they_should() {
     assert_has(
         check("prometheus", "promtool", &["check", "config", "prometheus.yml"]).await,
-        "10 rules",
+        "12 rules",
     );
     check("prometheus", "promtool", &["test", "rules", "alerts.test.yml"]).await;
 }

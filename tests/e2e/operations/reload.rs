@@ -143,10 +143,13 @@ async fn a_hundred_reloads_during_fifty_streams_lose_no_token_and_leave_nothing_
     }
 
     drop(clients);
+    // The broker keeps its idle connections to the provider for a minute.
+    let to_provider = format!("0100007F:{:04X} 01 ", provider.address.port());
+    let pooled = || fs::read_to_string("/proc/net/tcp").unwrap().matches(&to_provider).count();
     eventually("one spare, and nothing else", || {
         children(gateway.pid).len() == 1
             && homes(gateway) == 1
-            && descriptors(gateway.pid) <= baseline
+            && descriptors(gateway.pid) <= baseline + pooled()
     })
     .await;
     assert_eq!(gateway.gauge(r#"config_reloads_total{outcome="ok"}"#).await, RELOADS as u64);
