@@ -62,6 +62,10 @@ impl Gateway {
         self.setup.home.path()
     }
 
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.home().join(".local/share/jangate")
     }

@@ -1,12 +1,14 @@
 //! How a gateway is to be started: its home, config, variables and arguments.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{Gateway, Provider, binary, free_address, isolated};
+use crate::unprivileged::{PublicProgram, other_user};
+use crate::{Gateway, Provider, binary, free_address, hand_over, isolated};
 
 /// A gateway's `HOME` and working folder.
 #[derive(Clone)]
@@ -36,6 +38,8 @@ pub struct Setup {
     listen: String,
     /// What to run in place of `jangate serve`.
     launcher: Vec<String>,
+    /// Set if it runs as another user than the tests do: that user, and the binary where they reach it.
+    other_user: Option<(u32, Arc<PublicProgram>)>,
 }
 
 impl Default for Setup {
@@ -64,6 +68,7 @@ impl Setup {
             args: vec![],
             listen: "127.0.0.1:0".into(),
             launcher: vec![],
+            other_user: None,
         }
     }
 
@@ -104,6 +109,32 @@ impl Setup {
         Self { launcher, ..self }.set("server.listen", &listen)
     }
 
+    /// Runs it, and the commands beside it, as a user other than root. That user owns the home;
+    /// [`hand_over`] gives them more.
+    pub fn unprivileged(mut self) -> Self {
+        if let Some(user) = other_user().filter(|_| self.other_user.is_none()) {
+            let program = PublicProgram::of(&self.binary);
+            self.binary = program.path();
+            self.other_user = Some((user, program));
+        }
+        self
+    }
+
+    /// The binary's path, for a [`Self::launcher`].
+    pub fn binary(&self) -> &str {
+        self.binary.to_str().unwrap()
+    }
+
+    /// Any program, as the gateway's user and in its home.
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = isolated(program, self.home.path());
+        if let Some((user, _)) = self.other_user {
+            hand_over(self.home.path());
+            command.uid(user).gid(user);
+        }
+        command
+    }
+
     pub fn without_rates(self) -> Self {
         self.set("limits.frames_per_minute", "0").set("limits.turns_per_minute", "0")
     }
@@ -131,8 +162,8 @@ impl Setup {
         let home = self.home.path();
         std::fs::write(home.join(Self::CONFIG_FILE), &self.config).unwrap();
         let mut command = match self.launcher.first() {
-            Some(program) => isolated(program, home),
-            None => isolated(&self.binary, home),
+            Some(program) => self.program(program),
+            None => self.program(&self.binary),
         };
         match self.launcher.get(1..) {
             Some(args) => command.args(args),
@@ -147,7 +178,7 @@ impl Setup {
     /// `jangate` as an operator runs it beside the gateway. A cluster's keys come from its secret,
     /// so the settings of the cluster and its store are passed on.
     pub(crate) fn cli(&self) -> Command {
-        let mut command = isolated(&self.binary, self.home.path());
+        let mut command = self.program(&self.binary);
         let is_passed_on =
             |name: &str| name.starts_with("JANGATE_CLUSTER") || name.starts_with("JANGATE_STORE");
         command.envs(self.env.iter().filter(|(name, _)| is_passed_on(name)).cloned());
