@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use crate::checkpoints::Checkpoint;
 use crate::content::Content;
 use crate::json::Object;
+use crate::shared_files::SharedFile;
 use crate::threads::CallStatus;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -80,6 +81,8 @@ pub enum Event {
         #[serde(deserialize_with = "Object::from_parsed")]
         details: Object,
     },
+    /// A file for the user. It follows the result of the call that shared it.
+    File(SharedFile),
     TurnUsage {
         usage: Usage,
         /// The fallback that answered, as `provider/model`. Left out if the session's own model did.
@@ -189,6 +192,7 @@ impl Event {
             Self::ToolOutputDelta { .. } => "item/tool_output_delta",
             Self::Compaction { .. } => "item/compaction",
             Self::ToolDetails { .. } => "item/tool_details",
+            Self::File(_) => "item/file",
             Self::TurnUsage { .. } => "item/turn_usage",
             Self::MessagesUpdated { .. } => "item/messages_updated",
             Self::Done { .. } => "item/done",

@@ -16,6 +16,7 @@ pub mod runs;
 pub mod schedules;
 pub mod schema;
 pub mod settings;
+pub mod shared_files;
 pub mod sse;
 pub mod stream_json;
 pub mod threads;

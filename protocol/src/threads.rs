@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::content::Content;
 use crate::event::ToolCall;
+use crate::shared_files::SharedFile;
 
 /// Starts the id of a note about what an app shows, so that a later post can find the last one.
 pub const CONTEXT_NOTE_ID: &str = "context";
@@ -180,6 +181,9 @@ pub struct ThreadMessage {
     /// On a tool message. A message that is set without one is `ok`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<CallStatus>,
+    /// What a call has shared: on its tool message, or on the note that reports its subagent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<SharedFile>,
     /// On the last message of a turn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_reason: Option<TurnEnd>,
@@ -200,6 +204,7 @@ impl ThreadMessage {
             tool_calls: Vec::new(),
             tool_call_id: None,
             status: None,
+            files: Vec::new(),
             stop_reason: None,
             error: None,
         }

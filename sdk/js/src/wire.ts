@@ -179,6 +179,9 @@ export type Event =
         [k: string]: unknown;
       };
     }
+  | ({
+      type: "file";
+    } & SharedFile)
   | {
       type: "turn_usage";
       usage: Usage;
@@ -577,6 +580,10 @@ export interface ThreadMessage {
    */
   status?: CallStatus | null;
   /**
+   * What a call has shared: on its tool message, or on the note that reports its subagent.
+   */
+  files?: SharedFile[];
+  /**
    * On the last message of a turn.
    */
   stop_reason?: TurnEnd | null;
@@ -627,6 +634,26 @@ export interface FunctionCall {
    * JSON text.
    */
   arguments: string;
+}
+/**
+ * A snapshot of a file, which the user can download.
+ */
+export interface SharedFile {
+  file_id: string;
+  name: string;
+  media_type: string;
+  /**
+   * In bytes.
+   */
+  size: number;
+  /**
+   * The `share_file` call that made it.
+   */
+  tool_call_id: string;
+  /**
+   * A link that needs no token, and lasts five minutes. Only on the HTTP routes for runs and threads.
+   */
+  url?: string | null;
 }
 export interface ThreadListParams {
   /**

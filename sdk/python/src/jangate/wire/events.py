@@ -106,6 +106,16 @@ class ToolDetailsEvent(TypedDict):
     details: dict[str, Any]
 
 
+class FileEvent(TypedDict):
+    file_id: str
+    name: str
+    media_type: str
+    size: int
+    tool_call_id: str
+    url: NotRequired[str | None]
+    type: Literal["file"]
+
+
 class ErrorEvent(TypedDict):
     type: Literal["error"]
     code: str
@@ -311,6 +321,7 @@ Event: TypeAlias = Union[
     ToolOutputDeltaEvent,
     CompactionEvent,
     ToolDetailsEvent,
+    FileEvent,
     TurnUsageEvent,
     MessagesUpdatedEvent,
     DoneEvent,

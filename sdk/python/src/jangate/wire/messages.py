@@ -11,6 +11,15 @@ Origin: TypeAlias = Literal["steer", "note"]
 CallStatus: TypeAlias = Literal["ok", "error", "denied", "interrupted"]
 
 
+class SharedFile(TypedDict):
+    file_id: str
+    name: str
+    media_type: str
+    size: int
+    tool_call_id: str
+    url: NotRequired[str | None]
+
+
 TurnEnd: TypeAlias = Literal["completed", "max_steps", "interrupted", "error", "length"]
 
 
@@ -77,6 +86,7 @@ class ThreadMessage(TypedDict):
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str | None]
     status: NotRequired[CallStatus | None]
+    files: NotRequired[list[SharedFile]]
     stop_reason: NotRequired[TurnEnd | None]
     error: NotRequired[str | None]
 

@@ -8,6 +8,7 @@ from .events import (
     CompactionEvent,
     DoneEvent,
     ErrorEvent,
+    FileEvent,
     MessagesUpdatedEvent,
     NoticeEvent,
     ParkedEvent,
@@ -212,6 +213,7 @@ class TurnContinueResult(TypedDict):
         | ToolOutputDeltaEvent
         | CompactionEvent
         | ToolDetailsEvent
+        | FileEvent
         | TurnUsageEvent
         | MessagesUpdatedEvent
         | DoneEvent

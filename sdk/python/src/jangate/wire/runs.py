@@ -8,6 +8,7 @@ from .events import (
     CompactionEvent,
     DoneEvent,
     ErrorEvent,
+    FileEvent,
     MessagesUpdatedEvent,
     NoticeEvent,
     ParkedEvent,
@@ -155,6 +156,7 @@ Output: TypeAlias = (
     | ToolOutputDeltaEvent
     | CompactionEvent
     | ToolDetailsEvent
+    | FileEvent
     | TurnUsageEvent
     | MessagesUpdatedEvent
     | DoneEvent
@@ -195,6 +197,7 @@ class Run(TypedDict):
         | ToolOutputDeltaEvent
         | CompactionEvent
         | ToolDetailsEvent
+        | FileEvent
         | TurnUsageEvent
         | MessagesUpdatedEvent
         | DoneEvent
