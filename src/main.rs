@@ -36,8 +36,8 @@ fn main() -> ExitCode {
         Some(first) if first == jangate_os::LAUNCHER_ARG => {
             return jangate_os::run_launcher(raw_args);
         }
-        Some(first) if first == jangate_os::SHELL_ARG => {
-            return jangate_os::run_shell_step(raw_args);
+        Some(first) if first == jangate_os::SANDBOX_ARG => {
+            return jangate_os::run_sandbox_step(raw_args);
         }
         Some(first) if first == jangate_runtime::CHECK_ARG => {
             return jangate_runtime::run_check().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);

@@ -1,23 +1,25 @@
 //! One connection from a child: whose it is, and how long it may last.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::net::SocketAddr;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Request, Response};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use jangate_protocol::broker::Kind;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::api::{Api, Operation, Path};
 use crate::credentials::{CONNECTIONS_PER_CHILD, Work};
+use crate::egress::{self, AnyBody, Tunnel};
 use crate::refusal::Refusal;
 use crate::relay::ReplyBody;
 use crate::{Broker, Outcome, exchange, headers};
@@ -31,9 +33,48 @@ const MAX_BUFFER_BYTES: usize = 256 * 1024;
 /// its turn would end as failed or as interrupted by chance.
 const TIME_TO_STOP: Duration = Duration::from_secs(1);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
+/// Those to its proxy, and those that have yet to ask for anything. More wait in its backlog.
+const CONNECTIONS_PER_SANDBOX: usize = 128;
 
 /// The right to accept one connection.
-pub struct Visitor(OwnedSemaphorePermit);
+pub struct Visitor {
+    permit: OwnedSemaphorePermit,
+    sandbox: Option<Arc<Sandbox>>,
+}
+
+/// A listener that only one sandbox can reach, so that the proxy needs no credential from it.
+pub struct Sandbox {
+    /// That of the child that it belongs to.
+    credential: String,
+    address: String,
+    visitors: Arc<Semaphore>,
+}
+
+impl Sandbox {
+    pub fn new(credential: String, address: SocketAddr) -> Arc<Self> {
+        let visitors = Arc::new(Semaphore::new(CONNECTIONS_PER_SANDBOX));
+        Arc::new(Self { credential, address: address.to_string(), visitors })
+    }
+
+    pub async fn next_visitor(self: &Arc<Self>) -> Visitor {
+        Visitor::admitted_by(&self.visitors, Some(self.clone())).await
+    }
+
+    /// A client that ignores `NO_PROXY` asks the proxy for the broker.
+    fn asks_for_other_host(&self, request: &Request<Incoming>) -> bool {
+        let is_tunnel = request.method() == hyper::Method::CONNECT;
+        is_tunnel || request.uri().authority().is_some_and(|it| *it != *self.address)
+    }
+}
+
+impl Visitor {
+    async fn admitted_by(visitors: &Arc<Semaphore>, sandbox: Option<Arc<Sandbox>>) -> Self {
+        Self {
+            permit: visitors.clone().acquire_owned().await.expect("it is never closed"),
+            sandbox,
+        }
+    }
+}
 
 /// A connection's place among the visitors, or among those of one child.
 struct Place {
@@ -44,41 +85,75 @@ struct Place {
 impl Broker {
     /// Waits until there is room for another connection that has shown no credential.
     pub async fn next_visitor(&self) -> Visitor {
-        Visitor(self.visitors.clone().acquire_owned().await.expect("it is never closed"))
+        Visitor::admitted_by(&self.visitors, None).await
     }
 
     /// Serves one connection. Its end closes any request that it has open at a provider.
     pub async fn serve(
         self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
-        visitor: Visitor,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        Visitor { permit, sandbox }: Visitor,
     ) {
-        let (place, changes) = watch::channel(Place { work: None, _permit: visitor.0 });
+        let (place, changes) = watch::channel(Place { work: None, _permit: permit });
+        let (sandbox, tunnel) = (sandbox.as_deref(), Mutex::new(None));
         let service = service_fn(|request| async {
-            // Boxed, so that it takes no memory while a reply streams.
-            Ok::<_, Infallible>(Box::pin(self.answer(request, &place)).await)
+            // Boxed, so that they take no memory while a reply streams.
+            Ok::<_, Infallible>(match sandbox.filter(|it| it.asks_for_other_host(&request)) {
+                None => Box::pin(self.answer(request, sandbox, &place)).await.map(Either::Left),
+                Some(sandbox) => {
+                    let (response, opened) = Box::pin(self.proxy(request, sandbox, &place)).await;
+                    *tunnel.lock().unwrap_or_else(PoisonError::into_inner) = opened;
+                    response
+                }
+            })
         });
         let serving = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_TIMEOUT)
             .max_buf_size(MAX_BUFFER_BYTES)
-            .serve_connection(TokioIo::new(stream), service);
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades();
+        let serving = async {
+            let _ = serving.await;
+            let tunnel = tunnel.lock().unwrap_or_else(PoisonError::into_inner).take();
+            if let Some(tunnel) = tunnel {
+                Box::pin(tunnel.run()).await;
+            }
+        };
         tokio::select! {
             biased;
-            _ = serving => {}
+            () = serving => {}
             () = until_unwelcome(changes) => {}
         }
+    }
+
+    async fn proxy(
+        &self,
+        request: Request<Incoming>,
+        sandbox: &Sandbox,
+        place: &watch::Sender<Place>,
+    ) -> (Response<AnyBody>, Option<Tunnel>) {
+        let Some(work) = self.at_work.get(&sandbox.credential).map(|it| it.clone()) else {
+            return (
+                egress::text(StatusCode::FORBIDDEN, "this sandbox works for nobody now"),
+                None,
+            );
+        };
+        place.send_modify(|place| place.work = Some(work.clone()));
+        egress::answer(self, &work, request).await
     }
 
     async fn answer(
         &self,
         request: Request<Incoming>,
+        sandbox: Option<&Sandbox>,
         place: &watch::Sender<Place>,
     ) -> Response<ReplyBody> {
         let (head, mut body) = request.into_parts();
         let path = Path::read(head.uri.path());
-        let work =
-            headers::credentials(&head).find_map(|it| self.at_work.get(&*it).map(|it| it.clone()));
+        let work = headers::credentials(&head)
+            .filter(|it| sandbox.is_none_or(|sandbox| sandbox.credential == **it))
+            .find_map(|it| self.at_work.get(&*it).map(|it| it.clone()));
         let provider =
             work.as_ref().and_then(|it| it.profile.providers.by_name.get(&path.provider));
         if let Some(work) =

@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use crate::egress::Visits;
 use crate::{Broker, Payer};
 
 /// Each carries one request at a time.
@@ -35,6 +36,7 @@ pub(crate) struct Work {
     pub(crate) confinement: Confinement,
     pub(crate) payer: Arc<dyn Payer>,
     pub(crate) connections: Arc<Semaphore>,
+    pub(crate) visits: Visits,
     pub(crate) is_closing: AtomicBool,
     pub(crate) ended: CancellationToken,
 }
@@ -68,9 +70,10 @@ impl Credential {
         confinement: Confinement,
         payer: Arc<dyn Payer>,
     ) -> Assignment {
-        let (is_closing, ended) = Default::default();
+        let (visits, is_closing, ended) = Default::default();
         let connections = Arc::new(Semaphore::new(CONNECTIONS_PER_CHILD));
-        let work = Arc::new(Work { profile, confinement, payer, connections, is_closing, ended });
+        let work =
+            Arc::new(Work { profile, confinement, payer, connections, visits, is_closing, ended });
         self.broker.at_work.insert(self.access.credential.expose().into(), work.clone());
         Assignment { credential: self.clone(), work }
     }

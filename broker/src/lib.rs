@@ -1,5 +1,5 @@
 //! A child's only way to models. It checks each request, adds the key, passes the bytes through,
-//! and meters them. It neither translates nor retries.
+//! and meters them. It neither translates nor retries. It is also a sandbox's proxy to other hosts.
 //!
 //! The gateway gives each child a [`Credential`], and assigns it to a [`Payer`] for each lease.
 
@@ -7,6 +7,7 @@ mod api;
 mod body;
 mod connection;
 mod credentials;
+mod egress;
 mod exchange;
 mod headers;
 mod mask;
@@ -25,17 +26,19 @@ use dashmap::DashMap;
 use jangate_config::Config;
 use tokio::sync::{Semaphore, watch};
 
-pub use self::connection::Visitor;
+pub use self::connection::{Sandbox, Visitor};
 use self::credentials::Work;
 pub use self::credentials::{Assignment, Confinement, Credential};
 pub use self::meter::Usage;
-pub use self::payer::{Charge, Denial, Outcome, Payer, Room};
+pub use self::payer::{Charge, Denial, Egress, Outcome, Payer, Room};
 use self::traffic::Gate;
 pub use self::traffic::ProviderStatus;
 use self::upstream::Connections;
 
 /// Connections that have yet to show a credential. More wait in the listener's backlog.
 const MAX_VISITORS: usize = 1024;
+/// Each takes one of the threads that file work needs too.
+const MAX_LOOKUPS: usize = 128;
 
 pub struct Broker {
     address: SocketAddr,
@@ -46,14 +49,15 @@ pub struct Broker {
     gates: DashMap<String, Arc<Gate>>,
     connections: Arc<Connections>,
     visitors: Arc<Semaphore>,
+    lookups: Arc<Semaphore>,
 }
 
 impl Broker {
     /// `address` is where children find it. The caller listens there, and passes each connection to [`Self::serve`].
     pub fn new(address: SocketAddr, config: watch::Receiver<Arc<Config>>) -> Arc<Self> {
         let (at_work, gates, connections) = Default::default();
-        let visitors = Arc::new(Semaphore::new(MAX_VISITORS));
-        Arc::new(Self { address, config, at_work, gates, connections, visitors })
+        let [visitors, lookups] = [MAX_VISITORS, MAX_LOOKUPS].map(Semaphore::new).map(Arc::new);
+        Arc::new(Self { address, config, at_work, gates, connections, visitors, lookups })
     }
 
     /// Closes the connections to providers that have been idle for long. Call it every few seconds.

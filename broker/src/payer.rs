@@ -23,6 +23,17 @@ pub trait Payer: Send + Sync {
     ) -> BoxFuture<'a, Result<Box<dyn Charge>, Denial>>;
 
     fn note_outcome(&self, provider: &str, outcome: Outcome);
+
+    /// Told when a lease's sandbox first asks the proxy for this host with this outcome.
+    fn note_egress(&self, host: &str, port: u16, outcome: Egress);
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Egress {
+    Allowed,
+    Refused,
+    Unreachable,
 }
 
 /// Memory that counts as the user's, until it is dropped.

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::profile::matches;
-use crate::values::{duration, write_duration};
-use crate::{HttpUrl, Providers, Secret, deny};
+use crate::values::{duration, size, write_duration};
+use crate::{HttpUrl, Limits, Network, Providers, Resources, Secret, deny};
 
 const MAX_SERVER_NAME: usize = 24;
 
@@ -36,11 +36,28 @@ pub struct AgentSettings {
     /// The most provider requests in a turn. 0 is no limit.
     pub max_steps: u32,
     pub deny: Vec<String>,
-    pub network: bool,
+    /// Under the gateway, the program that confines the shell. `None` there stands for Landlock.
+    pub bubblewrap: Option<PathBuf>,
+    pub network: Network,
+    pub proxy: Option<ProxyAccess>,
     pub readable: Vec<PathBuf>,
+    pub resources: Resources,
+    /// The most that the user's folder may hold. Only the gateway has such a folder.
+    pub disk: Option<usize>,
+    /// Whether the agent may share files.
+    pub files: bool,
+    #[serde(deserialize_with = "size")]
+    pub max_file: usize,
     #[serde(deserialize_with = "duration", serialize_with = "write_duration")]
     pub shell_timeout: Duration,
     pub mcp: BTreeMap<String, McpServer>,
+}
+
+/// Where a sandbox's listener is handed to the gateway, and as whose.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ProxyAccess {
+    pub socket: String,
+    pub credential: Secret,
 }
 
 impl Default for AgentSettings {
@@ -52,8 +69,14 @@ impl Default for AgentSettings {
             has_fixed_prompt: false,
             max_steps: 0,
             deny: Vec::new(),
-            network: false,
+            bubblewrap: None,
+            network: Network::Closed,
+            proxy: None,
             readable: Vec::new(),
+            resources: Resources::default(),
+            disk: None,
+            files: false,
+            max_file: Limits::default().max_file,
             shell_timeout: Duration::from_secs(2 * 60),
             mcp: BTreeMap::new(),
         }

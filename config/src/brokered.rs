@@ -1,10 +1,13 @@
 //! How a child is told of its providers: each at the broker, with the child's credential for a key.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::{ApiType, Environment, HttpUrl, Profile, Provider, Secret, jan_file};
+use crate::{
+    AgentSettings, ApiType, Environment, HttpUrl, Profile, Provider, ProxyAccess, Secret, jan_file,
+};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
@@ -46,6 +49,15 @@ pub struct BrokerAccess {
 }
 
 impl BrokerAccess {
+    /// The abstract Unix socket on which the broker at `address` takes sandboxes' listeners.
+    pub fn socket_of(address: SocketAddr) -> String {
+        format!("jangate-broker-{address}")
+    }
+
+    pub fn proxy(&self) -> ProxyAccess {
+        ProxyAccess { socket: Self::socket_of(self.address), credential: self.credential.clone() }
+    }
+
     fn url_of(&self, provider: &str, version: Option<&str>) -> String {
         let base = format!("http://{}/{}", self.address, utf8_percent_encode(provider, ESCAPED));
         version.into_iter().fold(base, |base, version| format!("{base}/{version}"))
@@ -53,8 +65,8 @@ impl BrokerAccess {
 }
 
 impl Profile {
-    /// The text of `.jan/config.toml` in a child's home.
-    pub fn child_config(&self, broker: &BrokerAccess) -> String {
+    /// The text of `.jan/config.toml` in a child's home. `bubblewrap` is as in [`AgentSettings`].
+    pub fn child_config(&self, broker: &BrokerAccess, bubblewrap: Option<&Path>) -> String {
         let mut providers = self.providers.clone();
         for (name, provider) in &mut providers.by_name {
             let api = provider.api();
@@ -68,7 +80,9 @@ impl Profile {
                 ..provider.clone()
             };
         }
-        jan_file::export(&providers, self.agent.as_ref())
+        let (bubblewrap, proxy) = (bubblewrap.map(Into::into), Some(broker.proxy()));
+        let agent = self.agent.clone().map(|it| AgentSettings { bubblewrap, proxy, ..it });
+        jan_file::export(&providers, agent.as_ref())
     }
 
     /// The same for a `command` that is built on a vendor's SDK. A pair of which `pass_env` names

@@ -1,7 +1,7 @@
 //! Checks that each entry of `deny` can match a tool, since a misspelt entry would silently allow it.
 
 /// The embedded runtime's own tools.
-const OWN_TOOLS: [&str; 11] = [
+const OWN_TOOLS: [&str; 12] = [
     "read",
     "ls",
     "find",
@@ -9,6 +9,7 @@ const OWN_TOOLS: [&str; 11] = [
     "write",
     "edit",
     "shell",
+    "share_file",
     "dispatch_subagent",
     "list_subagents",
     "message_subagent",

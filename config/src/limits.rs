@@ -20,6 +20,12 @@ pub struct Limits {
     /// their end at the soonest.
     #[serde(deserialize_with = "size")]
     pub run_storage: usize,
+    /// The most that one user's folder holds, in each storage. Over it, they can still read and delete.
+    #[serde(deserialize_with = "size")]
+    pub disk: usize,
+    /// The largest file that is uploaded, attached or shared.
+    #[serde(deserialize_with = "size")]
+    pub max_file: usize,
     /// The most schedules that one user has, paused or not. 0 is no limit.
     pub schedules: u64,
     /// The most live sessions in all of a user's leases. 0 is no limit.
@@ -83,6 +89,8 @@ impl Default for Limits {
             leases_per_user: 16,
             open_runs: 1000,
             run_storage: 1024 * MIB,
+            disk: 10 * 1024 * MIB,
+            max_file: 100 * MIB,
             schedules: 100,
             sessions_per_user: 256,
             frames_per_minute: 6000,

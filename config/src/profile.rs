@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::settings::ProfileSettings;
 use crate::{
-    AgentSettings, ConfigError, DEMO_MODEL, Environment, FrontendTool, Origins, Providers, Storage,
-    jan_file,
+    AgentSettings, ConfigError, DEMO_MODEL, Environment, FrontendTool, Limits, Network, Origins,
+    Providers, Resources, Sandbox, Storage, jan_file,
 };
 
 pub const DEFAULT_PROFILE: &str = "default";
@@ -26,6 +26,14 @@ pub struct Profile {
     pub scope: Option<String>,
     pub storage: Storage,
     pub builtins: bool,
+    /// As it was written. `None` leaves the choice to the gateway.
+    pub sandbox: Option<Sandbox>,
+    /// Whether all of `command` runs in the sandbox, and so starts only once its user is known.
+    pub sandboxes_command: bool,
+    pub network: Network,
+    pub readable: Vec<PathBuf>,
+    pub resources: Resources,
+    pub files: bool,
     pub subagents: bool,
     pub client_tools: bool,
     pub client_settings: bool,
@@ -51,7 +59,7 @@ impl Profile {
         name: &str,
         settings: &ProfileSettings,
         found: &Providers,
-        max_steps: u32,
+        limits: &Limits,
         env: &Environment,
         origins: &Origins,
     ) -> Result<Self, ConfigError> {
@@ -68,11 +76,7 @@ impl Profile {
             }
         };
         let embedded = command.is_none();
-        if !embedded && settings.builtins && settings.sandbox.is_none() {
-            let why = "another command's built-in tools cannot be confined; \
-                       add sandbox = \"none\" if all its users trust each other";
-            return Err(origins.error(&key("builtins"), why));
-        }
+        settings.check_sandbox().map_err(|(name, why)| origins.error(&key(name), why))?;
 
         if settings
             .toolsets
@@ -138,7 +142,7 @@ impl Profile {
             models.collect::<Result<_, _>>().map_err(|why| origins.error(&key("models"), why))?;
 
         let mut providers = Providers { default_model: model.clone(), ..found.clone() };
-        let agent = agent_settings(name, settings, max_steps, env, origins)?;
+        let agent = agent_settings(name, settings, limits, env, origins)?;
         let mut fallbacks = found.fallbacks_within(model.iter().chain(&models));
         fallbacks.retain(|it| model.as_ref() != Some(it) && !models.contains(it));
         // A runtime that chooses its own model may need any provider.
@@ -161,6 +165,12 @@ impl Profile {
             scope: settings.scope.clone(),
             storage: Storage::new(settings.storage.as_deref(), settings.scope.as_deref()),
             builtins: settings.builtins,
+            sandbox: settings.sandbox,
+            sandboxes_command: settings.sandboxes_command(),
+            network: settings.network.clone(),
+            readable: agent.readable.clone(),
+            resources: settings.resources,
+            files: settings.files,
             subagents: settings.subagents,
             client_tools: settings.client_tools,
             client_settings: settings.client_settings,
@@ -185,10 +195,10 @@ impl Profile {
         })
     }
 
-    /// The agent's settings, if its sessions have a shell that the kernel must confine.
-    pub fn confined_shell(&self) -> Option<&AgentSettings> {
-        let agent = self.agent.as_ref().filter(|_| self.builtins)?;
-        (agent.sandbox == Some(true) && !agent.denies("shell")).then_some(agent)
+    /// Whether its sessions have the embedded runtime's shell, and the kernel must confine that.
+    pub fn confines_shell(&self) -> bool {
+        let agent = self.agent.as_ref().filter(|_| self.builtins);
+        agent.is_some_and(|it| it.sandbox == Some(true) && !it.denies("shell"))
     }
 
     /// Whether a client may ask for `model`, judged by the provider that would serve it.
@@ -239,7 +249,7 @@ impl Profile {
 fn agent_settings(
     profile: &str,
     settings: &ProfileSettings,
-    max_steps: u32,
+    limits: &Limits,
     env: &Environment,
     origins: &Origins,
 ) -> Result<AgentSettings, ConfigError> {
@@ -248,8 +258,6 @@ fn agent_settings(
         settings.clone();
     let used = [
         ("deny", !deny.is_empty()),
-        ("network", network),
-        ("readable", !readable.is_empty()),
         ("shell_timeout", shell_timeout != ProfileSettings::default().shell_timeout),
         ("memory", memory),
         ("mcp", !mcp.is_empty()),
@@ -270,14 +278,21 @@ fn agent_settings(
     }
     let readable = readable.iter().map(|path| anchor("readable", path)).collect();
     let agent = AgentSettings {
-        sandbox: Some(settings.sandbox.is_none()),
+        sandbox: Some(settings.sandbox != Some(Sandbox::None)),
         hosted: true,
         has_fixed_prompt: settings.system_prompt.is_some(),
-        max_steps,
+        max_steps: limits.max_steps,
         memory,
         deny,
+        // The gateway fills these two in for each child.
+        bubblewrap: None,
+        proxy: None,
         network,
         readable,
+        resources: settings.resources,
+        disk: Some(limits.disk),
+        files: settings.files,
+        max_file: limits.max_file,
         shell_timeout,
         mcp,
     };

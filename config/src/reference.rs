@@ -46,7 +46,8 @@ fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 fn holds_tables(schema: &Value) -> bool {
-    schema["items"]["properties"].is_object()
+    schema["properties"].is_object() && schema["description"].is_null()
+        || schema["items"]["properties"].is_object()
         || schema["additionalProperties"]["properties"].is_object()
 }
 

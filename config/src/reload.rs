@@ -53,7 +53,7 @@ const RELOADED_KEYS: &[(&str, &str)] = &[
     ("pool", "warm max wait_timeout start_timeout exit_grace interrupt_grace"),
     (
         "limits",
-        "leases_per_user open_runs run_storage schedules sessions_per_user frames_per_minute \
+        "leases_per_user open_runs run_storage disk max_file schedules sessions_per_user frames_per_minute \
          turns_per_minute tokens_per_day cost_per_day cost_per_month max_steps \
          max_model_request idle_timeout turn_timeout tool_timeout answer_timeout stall_timeout max_frame \
          max_history max_runtime_frame lease_buffer total_buffer",
@@ -67,6 +67,7 @@ const RELOADED_KEYS: &[(&str, &str)] = &[
     ("providers.NAME", "*"),
     ("models.NAME", "*"),
     ("profiles.NAME", "*"),
+    ("profiles.NAME.resources", "*"),
     ("profiles.NAME.mcp.NAME", "*"),
     ("profiles.NAME.frontend_tools", "*"),
 ];

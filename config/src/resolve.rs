@@ -134,7 +134,7 @@ fn resolve_profiles(
     }
     errors.extend(found.add_model_tables(models, origins).err());
     for (name, profile) in profiles {
-        match Profile::resolve(name, profile, &found, limits.max_steps, env, origins) {
+        match Profile::resolve(name, profile, &found, limits, env, origins) {
             Ok(profile) => drop(resolved.insert(name.clone(), Arc::new(profile))),
             Err(error) => errors.push(error),
         }

@@ -13,8 +13,8 @@ use crate::models::ModelTables;
 use crate::values::{address, duration, optional_address, origins, size, stated_duration};
 use crate::webhooks::WebhookSettings;
 use crate::{
-    AgentSettings, ApiType, Auth, Budget, Cluster, HttpUrl, Limits, McpServer, Origins, Plan,
-    Provider, Secret, Store,
+    AgentSettings, ApiType, Auth, Budget, Cluster, HttpUrl, Limits, McpServer, Network, Origins,
+    Plan, Provider, Resources, Sandbox, Secret, Store,
 };
 
 pub(crate) const MIB: usize = 1024 * 1024;
@@ -289,15 +289,20 @@ pub(crate) struct ProfileSettings {
     pub(crate) models: Option<Vec<String>>,
     /// Whether sessions may use the runtime's built-in tools and MCP servers.
     pub(crate) builtins: bool,
-    /// `"none"` accepts that built-in tools run unconfined.
+    /// `"bubblewrap"`, `"landlock"`, or `"none"` for users who trust each other. By default the embedded shell
+    /// gets bubblewrap where it works and otherwise Landlock, and a `command` with `builtins` gets bubblewrap.
     pub(crate) sandbox: Option<Sandbox>,
     /// Tools to withhold, by their advertised names. A trailing `*` matches the rest of a name.
     /// One that can match no tool is an error.
     pub(crate) deny: Vec<String>,
-    /// Whether the confined shell may use the network, this machine's own ports included.
-    pub(crate) network: bool,
-    /// More files and folders that the confined shell may read and run.
+    /// The hosts that the sandbox may reach through the proxy, as in `["pypi.org", "*.example.org"]`.
+    /// `true` is every public host. `"host"` is all that this machine can reach, with no proxy.
+    pub(crate) network: Network,
+    /// More files and folders that the sandbox may read and run.
     pub(crate) readable: Vec<PathBuf>,
+    pub(crate) resources: Resources,
+    /// Whether users may upload and download their projects' files, and the agent may share them.
+    pub(crate) files: bool,
     /// How long a shell command may run.
     #[serde(deserialize_with = "duration")]
     pub(crate) shell_timeout: Duration,
@@ -344,8 +349,10 @@ impl Default for ProfileSettings {
             builtins: false,
             sandbox: None,
             deny: Vec::new(),
-            network: false,
+            network: Network::Closed,
             readable: Vec::new(),
+            resources: Resources::default(),
+            files: false,
             shell_timeout: AgentSettings::default().shell_timeout,
             memory: false,
             mcp: BTreeMap::new(),
@@ -364,13 +371,6 @@ impl Default for ProfileSettings {
             pass_env: Vec::new(),
         }
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Sandbox {
-    None,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]

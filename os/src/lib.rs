@@ -10,12 +10,13 @@ compile_error!(
 mod bounded;
 mod child;
 mod descriptors;
+mod disk;
 mod init;
 mod launcher;
 mod memory;
 mod paths;
 mod pipe;
-mod shell;
+mod sandbox;
 mod socket;
 mod spawner;
 mod tree;
@@ -23,6 +24,7 @@ mod tree;
 pub use bounded::{bound_this_process, run_bounded};
 pub use child::{Process, find_program, lower_priority};
 pub use descriptors::raise_descriptor_limit;
+pub use disk::DiskLimit;
 pub use init::run_as_init;
 pub use launcher::{LAUNCHER_ARG, run_launcher};
 pub use memory::{keep_memory_until_released, release_free_memory, release_large_blocks_at_once};
@@ -30,9 +32,10 @@ pub use paths::{
     OPEN_WITHOUT_WAITING, check_writable, open_folder_without_links, real_path, without_dots,
 };
 pub use pipe::{PipeReader, PipeWriter, poll_chunk, stdin, stdout};
-pub use shell::{
-    Confinement, RunningShell, SHELL_ARG, ShellCommand, check_confinement, find_shell,
-    run_shell_step, system_paths,
+pub use sandbox::{
+    Confinement, Ending, GatewayAccess, Handover, Handovers, Job, JobKind, Limit, Limits,
+    Mechanism, Network, RunningShell, SANDBOX_ADDRESS, SANDBOX_ARG, find_shell, run_sandbox_step,
+    system_paths,
 };
 pub use socket::give_up_on_dead_peer;
 pub use spawner::{Launch, Spawned, Spawner};

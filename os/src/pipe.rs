@@ -2,14 +2,14 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::unix::pipe;
-use tokio::process::{ChildStdin, ChildStdout};
+use tokio::process::ChildStdin;
 
 /// The default capacity of a pipe.
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -46,8 +46,8 @@ pub type PipeWriter = ChildStdin;
 pub struct PipeReader(pipe::Receiver);
 
 impl PipeReader {
-    pub(crate) fn new(stdout: ChildStdout) -> io::Result<Self> {
-        pipe::Receiver::from_owned_fd(stdout.into_owned_fd()?).map(Self)
+    pub(crate) fn new(pipe: OwnedFd) -> io::Result<Self> {
+        pipe::Receiver::from_owned_fd(pipe).map(Self)
     }
 
     /// Like [`poll_chunk`], but it assumes that a short read has emptied the pipe. That saves the

@@ -90,7 +90,12 @@ fn spawn(mut launcher: Command, launch: Launch) -> io::Result<Spawned> {
     else {
         return Err(io::Error::other("the child has no pipes"));
     };
-    Ok(Spawned { process: Process::new(child)?, stdin, stdout: PipeReader::new(stdout)?, stderr })
+    Ok(Spawned {
+        process: Process::new(child)?,
+        stdin,
+        stdout: PipeReader::new(stdout.into_owned_fd()?)?,
+        stderr,
+    })
 }
 
 /// Prefers `/proc/self/exe`, which still works after an upgrade has replaced the file on disk.

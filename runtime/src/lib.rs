@@ -17,6 +17,7 @@ mod history;
 mod net;
 mod provider;
 mod run_setup;
+mod sandbox;
 mod session;
 mod sink;
 mod store;

@@ -15,7 +15,7 @@ pub(crate) fn run(
     location.config = file.or(location.config);
     let sources = location.sources();
     let config = Config::resolve(sources.load()?, &sources.env)?;
-    jangate_gateway::check(&config)?;
+    let sandboxes = jangate_gateway::check(&config)?;
 
     let mut out = io::stdout();
     writeln!(out, "the config is valid")?;
@@ -30,6 +30,9 @@ pub(crate) fn run(
         let model = profile.model.as_deref().unwrap_or("its own default model");
         writeln!(out, "profile {name}: {runtime}, with {model}")?;
         writeln!(out, "  storage: {}", profile.storage.name)?;
+        if let Some(sandbox) = sandboxes.get(name) {
+            writeln!(out, "  sandbox: {sandbox}")?;
+        }
         if let Some(warning) = profile.warning() {
             writeln!(out, "  {warning}")?;
         }

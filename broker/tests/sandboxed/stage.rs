@@ -33,6 +33,8 @@ struct Entry(Charges, usize);
 struct Plenty;
 
 impl Payer for User {
+    fn note_egress(&self, _: &str, _: u16, _: jangate_broker::Egress) {}
+
     fn user(&self) -> &Owner {
         &self.0
     }

@@ -16,8 +16,8 @@ use crate::provider_sources::WELL_KNOWN;
 use crate::text::{read_toml_with_text, typed, typed_by_key};
 use crate::values::DurationText;
 use crate::{
-    AgentSettings, ApiType, ConfigError, DEMO_MODEL, HttpUrl, Origins, Provider, Providers,
-    RuntimeConfig, Secret,
+    AgentSettings, ApiType, ConfigError, DEMO_MODEL, HttpUrl, Network, Origins, Provider,
+    Providers, RuntimeConfig, Secret,
 };
 
 /// The keys that concern models and tools. Jan's other keys are ignored.
@@ -54,6 +54,11 @@ pub fn path(home: &Path) -> PathBuf {
     home.join(".jan/config.toml")
 }
 
+/// In a child's home, a link to the folder of the user that it works for.
+pub fn user_link(home: &Path) -> PathBuf {
+    home.join(".jan/user")
+}
+
 /// Reads the file in `home`. A missing file gives the defaults.
 ///
 /// Jan accepts providers that jangate cannot use. Those are skipped, unless the default model needs one.
@@ -84,6 +89,11 @@ pub fn import(home: &Path) -> Result<RuntimeConfig, ConfigError> {
 
     let agent = AgentSettings { sandbox: file.sandbox, ..file.jangate.unwrap_or_default() };
     agent.check().map_err(|(key, why)| origins.error(&format!("jangate.{key}"), why))?;
+    if matches!(agent.network, Network::Hosts(_)) && agent.proxy.is_none() {
+        let why =
+            "only the gateway has a proxy; write \"host\" for all that this machine can reach";
+        return Err(origins.error("jangate.network", why));
+    }
     Ok(RuntimeConfig { providers, agent })
 }
 

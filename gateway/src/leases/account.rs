@@ -7,7 +7,7 @@ use std::time::Instant;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jangate_auth::Identity;
-use jangate_broker::{Denial, Outcome, Payer, Room, Usage};
+use jangate_broker::{Denial, Egress, Outcome, Payer, Room, Usage};
 use jangate_config::{Limits, ModelChoice, Profile, Tokens};
 use jangate_lease::{SessionPermit, Spent};
 use jangate_protocol::event::Cost;
@@ -17,7 +17,7 @@ use super::{BufferLimit, LeaseHandle, Leases, Reservation};
 use crate::clock::today;
 use crate::current_config::CurrentConfig;
 use crate::quota::{Account, Budgets, Charge, Quota};
-use crate::telemetry::{METRICS, ModelLabels};
+use crate::telemetry::{LeaseNames, METRICS, ModelLabels, note_egress};
 
 /// Stands for a name that a runtime has not given.
 const UNKNOWN: &str = "unknown";
@@ -25,6 +25,9 @@ const UNKNOWN: &str = "unknown";
 pub(super) struct LeaseAccount {
     this: Weak<Self>,
     owner: Owner,
+    /// The back end that opened the lease for them.
+    actor: Option<Owner>,
+    run: Option<String>,
     /// Those of the lease's newest token, which decide its plans.
     scopes: Mutex<Arc<[String]>>,
     profile: Arc<Profile>,
@@ -65,10 +68,13 @@ impl LeaseAccount {
         caller: &Identity,
         profile: Arc<Profile>,
         lease: LeaseHandle,
+        run: Option<String>,
     ) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             owner: caller.owner.clone(),
+            actor: caller.acted_by().cloned(),
+            run,
             scopes: Mutex::new(caller.scopes[..].into()),
             profile,
             lease,
@@ -222,6 +228,11 @@ impl Payer for LeaseAccount {
 
     fn note_outcome(&self, provider: &str, outcome: Outcome) {
         METRICS.models.request_ended(provider, outcome.as_str());
+    }
+
+    fn note_egress(&self, host: &str, port: u16, outcome: Egress) {
+        let names = LeaseNames { lease: self.lease.id().into(), run: self.run.clone() };
+        note_egress(&self.owner, self.actor.as_ref(), &names, (host, port), outcome);
     }
 }
 

@@ -93,21 +93,22 @@ impl Leases {
             return Err(Refusal::draining());
         }
 
-        let account = LeaseAccount::new(self, &caller, profile.clone(), handle.clone());
+        let account =
+            LeaseAccount::new(self, &caller, profile.clone(), handle.clone(), run.clone());
         let uses_models = !matches!(client, ClientKind::Threads | ClientKind::ClosingRun);
         if uses_models {
             account.refresh().await;
         }
 
         let asked = Instant::now();
-        let state = pooled.users.state(owner, |alias| self.registry.has_owner(alias)).await;
+        let user = pooled.users.join_old_names(owner, |alias| self.registry.has_owner(alias)).await;
         let keeping = Keeping::new(&self.pool, &purpose, &caller, &pooled);
         let may_take_kept = keeping.as_ref().filter(|_| self.may_take_slot(urgency));
         let child = match may_take_kept.and_then(|it| it.take_kept()) {
             Some(kept) => kept,
             None => {
                 let slot = self.take_slot(urgency, took_offer, &config).await?;
-                let child = self.pool.lease(&pooled, slot, state).await;
+                let child = self.pool.lease(&pooled, slot, user).await;
                 child.map_err(|refusal| with_room_at_hand(refusal, urgency))?
             }
         };
@@ -129,8 +130,9 @@ impl Leases {
         let reconnecting = matches!(client, ClientKind::Run { .. })
             .then(|| self.tool_hosts.reconnecting(&profile))
             .flatten();
-        let assign =
-            || child.credential.assign(profile.clone(), Confinement::Trusted, account.clone());
+        let confinement =
+            if child.is_sandboxed { Confinement::Sandboxed } else { Confinement::Trusted };
+        let assign = || child.credential.assign(profile.clone(), confinement, account.clone());
         let mut driver = Box::new(Driver {
             assignment: uses_models.then(assign),
             child,

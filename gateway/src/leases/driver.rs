@@ -97,10 +97,13 @@ impl Driver {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
-        if self.child.poll_exit(cx).is_ready() {
+        if let Poll::Ready(passed_limit) = self.child.poll_exit(cx) {
             self.lease.set_time(Instant::now());
             let last_output = self.child.stdout.take_leftovers();
             self.split_lines(last_output);
+            if let Some(why) = passed_limit {
+                self.lease.runtime_failed(why);
+            }
             self.lease.child_exited();
             self.apply_effects();
             return Poll::Ready(());
@@ -224,6 +227,8 @@ impl Driver {
         match self.child.stdout.poll_chunk(cx) {
             Poll::Pending => return false,
             Poll::Ready(Some(chunk)) => self.split_lines(chunk),
+            // Its exit follows, and may name a limit.
+            Poll::Ready(None) if self.child.is_sandboxed => {}
             Poll::Ready(None) => self.lease.runtime_failed("the runtime exited"),
         }
         true

@@ -19,6 +19,8 @@ pub(crate) struct Child {
     pub(crate) pid: i32,
     /// What it announced when it started.
     pub(crate) capabilities: Capabilities,
+    /// Its process is then a supervisor, whose stdout ends only when it exits.
+    pub(crate) is_sandboxed: bool,
     /// With it the child reaches models, while a lease has assigned it.
     pub(crate) credential: Credential,
     /// Set it to `None` to close it.
@@ -26,7 +28,7 @@ pub(crate) struct Child {
     pub(crate) stdout: Stdout,
     pub(super) number: u64,
     pub(super) home: PathBuf,
-    pub(super) exited: oneshot::Receiver<()>,
+    pub(super) exited: oneshot::Receiver<Option<String>>,
     /// Passes the lease's slot to the supervisor, which frees it once the child is reaped.
     pub(super) release: Option<oneshot::Sender<Option<Slot>>>,
     pub(super) slot: Option<Slot>,
@@ -41,8 +43,9 @@ impl Child {
     }
 
     /// Ready once the process has exited, even if a grandchild still holds its pipes.
-    pub(crate) fn poll_exit(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.exited.poll_unpin(cx).map(drop)
+    /// With `Some`, it says which limit of its sandbox was passed.
+    pub(crate) fn poll_exit(&mut self, cx: &mut Context<'_>) -> Poll<Option<String>> {
+        self.exited.poll_unpin(cx).map(Result::unwrap_or_default)
     }
 
     pub(super) fn has_exited(&mut self) -> bool {

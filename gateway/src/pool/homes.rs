@@ -9,10 +9,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jangate_config::jan_file;
-use jangate_os::{check_writable, remove_tree};
+use jangate_os::{check_writable, real_path, remove_tree};
 use tempfile::{Builder, TempDir};
 
-use super::users::create_private_dir;
+use super::users::{SANDBOXED, STATE, WORKSPACE, create_private_dir};
 
 pub(super) const TEMP_FOLDER: &str = "tmp";
 
@@ -101,7 +101,8 @@ impl Homes {
         {
             let _ = remove_abandoned(Path::new(FALLBACK_ROOT));
         }
-        let run = data_dir.join("run");
+        // A sandbox takes no folder by a path with a link in it.
+        let run = real_path(&data_dir.join("run"));
         let on_disk = match create_private_dir(&run).and_then(|()| Root::open(&run)) {
             Err(error) if is_full(&error) => None,
             opened => Some(opened?),
@@ -157,9 +158,18 @@ fn populate(home: &Path, config: &str) -> io::Result<()> {
     file.write_all(config.as_bytes())
 }
 
+pub(super) fn state_folders(state: &Path) -> impl Iterator<Item = PathBuf> {
+    STATE_FOLDERS.iter().map(|(_, in_state)| state.join(in_state))
+}
+
 /// Turns the state folders in `home` into links to the owner's. A running child cannot be given
 /// another `HOME`, but it opens its files by path when it needs them.
-pub(super) fn link_state(home: &Path, state: &Path) -> io::Result<()> {
+pub(super) fn link_user(home: &Path, user: &Path, is_sandboxed: bool) -> io::Result<()> {
+    let state = user.join(if is_sandboxed { SANDBOXED } else { STATE });
+    match is_sandboxed {
+        true => create_private_dir(&user.join(WORKSPACE))?,
+        false => symlink(user, jan_file::user_link(home))?,
+    }
     for (in_home, in_state) in STATE_FOLDERS {
         let (link, target) = (home.join(in_home), state.join(in_state));
         create_private_dir(&target)?;
@@ -174,8 +184,6 @@ pub(super) fn link_state(home: &Path, state: &Path) -> io::Result<()> {
 
 /// Removes a home. It does not follow the links into the owner's state.
 pub(super) fn remove(home: &Path) {
-    // The config file goes first, since it can hold MCP servers' secrets and the rest can take long.
-    let _ = fs::remove_file(jan_file::path(home));
     if let Err(error) = remove_tree(home)
         && error.kind() != io::ErrorKind::NotFound
     {

@@ -7,6 +7,7 @@ mod kept;
 mod manager;
 mod readiness;
 mod room;
+mod sandbox;
 mod scheduler;
 mod setup;
 mod spec;
@@ -124,22 +125,26 @@ impl Pool {
         self.setup.borrow().profiles.get(name).cloned()
     }
 
-    /// Takes a warm child, and links its state folders to those in `state`.
+    /// Takes a warm child, and links its state folders to those in the folder `user`. A sandboxed
+    /// command starts only now.
     ///
     /// The child is made for this very version of the profile, even if a reload has replaced it.
     pub(crate) async fn lease(
         &self,
         profile: &Arc<PooledProfile>,
         slot: Slot,
-        state: PathBuf,
+        user: PathBuf,
     ) -> Result<Child, Refusal> {
         let late =
             |_| ErrorKind::NoCapacity.because("no runtime started in time; try again shortly");
         let settings = &profile.spec.pool;
         // Long enough for the children that are already starting, and then for one more.
-        let linked = timeout(2 * settings.start_timeout, self.take_linked(profile, state));
+        let linked = timeout(2 * settings.start_timeout, self.take_linked(profile, user.clone()));
         let mut child = linked.await.map_err(late)??;
         child.slot = Some(slot);
+        if let Some(job) = profile.spec.job(&child.home, &user, child.credential.access()) {
+            Box::pin(supervisor::start_in_sandbox(&mut child, &job, &profile.spec)).await?;
+        }
         Ok(child)
     }
 
@@ -147,12 +152,13 @@ impl Pool {
     async fn take_linked(
         &self,
         profile: &Arc<PooledProfile>,
-        state: PathBuf,
+        user: PathBuf,
     ) -> Result<Child, Refusal> {
         loop {
             let child = self.take(profile).await?;
-            let (home, state, all) = (child.home.clone(), state.clone(), self.homes.clone());
-            let link = move || match homes::link_state(&home, &state) {
+            let (home, user, all) = (child.home.clone(), user.clone(), self.homes.clone());
+            let is_sandboxed = profile.profile().sandboxes_command;
+            let link = move || match homes::link_user(&home, &user, is_sandboxed) {
                 Err(error) if homes::is_full(&error) && all.is_on_disk(&home) => {
                     all.avoid_disk();
                     Ok(false)

@@ -8,6 +8,7 @@ use jangate_protocol::rpc::Capabilities;
 
 use super::Pool;
 use super::capacity::max_children;
+use super::sandbox::{ProfileSandbox, Trials};
 use super::spec::ChildSpec;
 use super::users::{StoragePlan, UserFolders};
 
@@ -20,8 +21,21 @@ pub(crate) struct PoolPlan {
 impl PoolPlan {
     /// Blocks.
     pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
-        let specs = config.profiles.values().map(|profile| ChildSpec::new(profile, config));
+        let trials = Trials::default();
+        let specs =
+            config.profiles.values().map(|profile| ChildSpec::new(profile, config, &trials));
         Ok(Self { specs: specs.collect::<Result<_, _>>()?, max: max_children(config)? })
+    }
+
+    /// By profile, a sentence on what confines its tools.
+    pub(crate) fn sandboxes(&self) -> BTreeMap<String, String> {
+        let describe = |it: &ChildSpec| {
+            Some((
+                it.profile.name.clone(),
+                ProfileSandbox::describe(it.sandbox.as_ref(), &it.profile)?,
+            ))
+        };
+        self.specs.iter().filter_map(describe).collect()
     }
 
     /// Keeps what is known of each unchanged command, until a new child of it has answered.
@@ -41,6 +55,9 @@ impl PoolPlan {
     ) -> Result<PoolSetup, ConfigError> {
         let aliases = Arc::new(Aliases::new(&config.auth.issuers));
         let folders = storages.commit(config)?.into_iter();
+        for (profile, sandbox) in self.sandboxes() {
+            tracing::info!(profile, "sandbox: {sandbox}");
+        }
         let storages: BTreeMap<_, _> =
             folders.map(|(name, path)| (name, UserFolders::new(&path, aliases.clone()))).collect();
         let profiles = self.specs.into_iter().map(|spec| {

@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 
 use jangate_config::{BrokerAccess, Config, ConfigError, Profile};
 use jangate_lease::policy::declared_frontend_tools;
-use jangate_os::{Launch, Spawner, find_program, real_path};
+use jangate_os::{Job, Launch, Mechanism, SANDBOX_ARG, Spawner, find_program};
 use jangate_protocol::rpc::Capabilities;
 use jangate_protocol::tools::parse_declarations;
 
-use super::homes::FALLBACK_ROOT;
+use super::sandbox::{ProfileSandbox, Trials, broker_for};
 
 /// What a program needs to find its tools, and to reach other hosts from this network.
 const ALLOWED_ENV: &str = "PATH LANG LC_ALL TZ SSL_CERT_FILE SSL_CERT_DIR \
@@ -20,6 +20,7 @@ const ALLOWED_ENV: &str = "PATH LANG LC_ALL TZ SSL_CERT_FILE SSL_CERT_DIR \
 pub(super) struct ChildSpec {
     pub(super) profile: Arc<Profile>,
     pub(super) pool: jangate_config::Pool,
+    pub(super) sandbox: Option<ProfileSandbox>,
     /// The longest line that the child may print.
     pub(super) max_line: usize,
     /// What the first of these children to start has announced.
@@ -33,7 +34,11 @@ pub(super) struct ChildSpec {
 }
 
 impl ChildSpec {
-    pub(super) fn new(profile: &Arc<Profile>, config: &Config) -> Result<Self, ConfigError> {
+    pub(super) fn new(
+        profile: &Arc<Profile>,
+        config: &Config,
+        trials: &Trials,
+    ) -> Result<Self, ConfigError> {
         let (program, args) = match &profile.command {
             None => (None, vec!["agent".into(), "rpc".into()]),
             Some((program, args)) => {
@@ -47,7 +52,7 @@ impl ChildSpec {
                 (Some(found), args.iter().map(Into::into).collect())
             }
         };
-        check_confinement(profile, config)?;
+        let sandbox = ProfileSandbox::choose(profile, config, trials)?;
         let tools = declared_frontend_tools(profile).map(|tool| serde_json::json!(tool));
         parse_declarations(tools.collect()).map_err(|why| {
             config.origins.error(&format!("profiles.{}.frontend_tools", profile.name), why)
@@ -63,6 +68,7 @@ impl ChildSpec {
         Ok(Self {
             profile: profile.clone(),
             pool,
+            sandbox,
             max_line,
             announced,
             assumed,
@@ -83,7 +89,32 @@ impl ChildSpec {
         }
     }
 
+    /// The text of the config file in a child's home.
+    pub(super) fn child_config(&self, broker: &BrokerAccess) -> String {
+        let bubblewrap = self.sandbox.as_ref().and_then(|it| match &it.mechanism {
+            Mechanism::Bubblewrap(program) => Some(&**program),
+            Mechanism::Landlock => None,
+        });
+        self.profile.child_config(&broker_for(&self.profile, broker), bubblewrap)
+    }
+
+    /// For a sandboxed command it is only a supervisor, which waits for [`Self::job`].
     pub(super) fn launch(&self, home: &Path, spawner: &Spawner, broker: &BrokerAccess) -> Launch {
+        let own_binary = spawner.own_binary();
+        match self.profile.sandboxes_command {
+            true => Launch { program: own_binary, args: vec![SANDBOX_ARG.into()], env: Vec::new() },
+            false => self.command(self.program.clone().unwrap_or(own_binary), home, broker),
+        }
+    }
+
+    /// `None` unless the command is sandboxed. `user` is the folder of the user that it will work for.
+    pub(super) fn job(&self, home: &Path, user: &Path, broker: &BrokerAccess) -> Option<Job> {
+        let (sandbox, program) = self.sandbox.as_ref().zip(self.program.clone())?;
+        let command = self.command(program, home, &broker_for(&self.profile, broker));
+        Some(sandbox.job(&self.profile, command, home, user, broker))
+    }
+
+    fn command(&self, program: PathBuf, home: &Path, broker: &BrokerAccess) -> Launch {
         // These come last, so that `pass_env` cannot take a child out of its private home.
         let own: [(OsString, OsString); 3] = [
             ("HOME".into(), home.into()),
@@ -93,7 +124,7 @@ impl ChildSpec {
         let for_sdks = self.profile.child_variables(broker).into_iter();
         let for_sdks = for_sdks.map(|(name, value)| (name.into(), value.into()));
         Launch {
-            program: self.program.clone().unwrap_or_else(|| spawner.own_binary()),
+            program,
             args: self.args.clone(),
             env: self.env.clone().into_iter().chain(for_sdks).chain(own).collect(),
         }
@@ -113,30 +144,4 @@ fn keep_loopback_off_the_proxy(env: &mut BTreeMap<OsString, OsString>) {
         let list = [&*listed, &["localhost,127.0.0.1,::1"]].concat().join(",");
         env.extend(names.map(|name| (name, list.clone().into())));
     }
-}
-
-/// Refuses a profile whose shell could read other users' files or the gateway's secrets.
-fn check_confinement(profile: &Profile, config: &Config) -> Result<(), ConfigError> {
-    let Some(shell) = profile.confined_shell() else { return Ok(()) };
-    let refuse =
-        |why: String| config.origins.error(&format!("profiles.{}.builtins", profile.name), why);
-    jangate_os::check_confinement().map_err(|why| {
-        refuse(format!(
-            "the shell cannot be confined: {why}. Add \"shell\" to `deny`, or set sandbox = \"none\" if all its users trust each other"
-        ))
-    })?;
-    let readable = jangate_os::system_paths().chain(shell.readable.clone());
-    for readable in readable.map(|path| real_path(&path)) {
-        let private = config.private_paths.iter().map(PathBuf::as_path);
-        let mut private = private.chain([Path::new(FALLBACK_ROOT)]).map(real_path);
-        if let Some(path) = private.find(|it| it.starts_with(&readable) || readable.starts_with(it))
-        {
-            return Err(refuse(format!(
-                "the shell may read {}, which would expose {}; keep the two apart",
-                readable.display(),
-                path.display()
-            )));
-        }
-    }
-    Ok(())
 }

@@ -3,14 +3,15 @@
 use std::future::poll_fn;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use jangate_broker::{Broker, Credential};
 use jangate_lease::frame::ChildFrame;
-use jangate_os::{Process, Spawned, Spawner};
-use jangate_protocol::gateway::{RESERVED_ID_PREFIX, method};
+use jangate_os::{Ending, Job, Process, Spawned, Spawner};
+use jangate_protocol::gateway::{ErrorKind, RESERVED_ID_PREFIX, Refusal, method};
 use jangate_protocol::jsonrpc;
 use jangate_protocol::lines::{Line, LineSplitter};
 use jangate_protocol::rpc::{Capabilities, Empty};
@@ -25,6 +26,7 @@ use tracing::{debug, error};
 use super::capacity::Slot;
 use super::child::{Child, Stdout};
 use super::manager::Message;
+use super::spec::ChildSpec;
 use super::{Homes, PooledProfile, homes};
 use crate::current_config::CurrentConfig;
 use crate::tasks;
@@ -56,10 +58,10 @@ pub(super) struct Supervisor {
 impl Supervisor {
     /// Sends the manager exactly one of `Started` and `FailedToStart`, and later `Reaped`.
     pub(super) async fn run(self) {
-        let (homes, profile) = (self.shared.homes.clone(), self.profile.profile().clone());
+        let (homes, profile) = (self.shared.homes.clone(), self.profile.clone());
         let (number, broker) = (self.number, self.credential.access().clone());
         let created =
-            spawn_blocking(move || homes.create(number, &profile.child_config(&broker))).await;
+            spawn_blocking(move || homes.create(number, &profile.spec.child_config(&broker))).await;
         let slot = match created.unwrap_or_else(|stopped| Err(stopped.into())) {
             Ok(home) => self.run_in(home).await,
             Err(cause) => self.report_failure(&cause.to_string()).await,
@@ -112,6 +114,7 @@ impl Supervisor {
         let mut child = Box::new(Child {
             pid,
             capabilities: Capabilities::default(),
+            is_sandboxed: spec.profile.sandboxes_command,
             credential: self.credential.clone(),
             stdin: Some(stdin),
             stdout: Stdout::new(stdout, spec.max_line, log("stdout")),
@@ -127,7 +130,6 @@ impl Supervisor {
         match Box::pin(self.warm_up(&mut child, &mut process)).await {
             Ok(()) => {
                 debug!(pid, "a child is warm");
-                spec.announced.get_or_init(|| child.capabilities);
                 self.tell(Message::Started(child)).await;
                 let grace_is_over = async {
                     slot = (&mut released).await.ok().flatten();
@@ -135,7 +137,7 @@ impl Supervisor {
                 };
                 tokio::select! {
                     status = process.exited() => {
-                        drop(report_exit);
+                        let _ = report_exit.send(status.as_ref().ok().and_then(|it| passed_limit(*it, spec)));
                         log_exit(pid, status);
                     }
                     () = grace_is_over => debug!(pid, "a child outlived its stdin"),
@@ -154,7 +156,10 @@ impl Supervisor {
     }
 
     async fn warm_up(&self, child: &mut Child, process: &mut Process) -> Result<(), String> {
-        let answered = probe(child).then(|answered| async move {
+        if child.is_sandboxed {
+            return Ok(());
+        }
+        let answered = probe(child, &self.profile.spec).then(|answered| async move {
             // A child that closed its pipes is probably exiting, and its status is a better cause.
             if !answered {
                 sleep(LAST_STDERR_WAIT).await;
@@ -176,9 +181,47 @@ impl Supervisor {
     }
 }
 
+/// Why a sandboxed command was stopped, if it passed a limit.
+fn passed_limit(status: ExitStatus, spec: &ChildSpec) -> Option<String> {
+    match (Ending::of_supervisor(status), &spec.sandbox) {
+        (Ending::Passed(limit), Some(sandbox)) if spec.profile.sandboxes_command => {
+            Some(format!("the runtime was stopped: {}", sandbox.limits().explain(limit)))
+        }
+        _ => None,
+    }
+}
+
+/// Gives a waiting supervisor its job, and waits until the command answers.
+pub(super) async fn start_in_sandbox(
+    child: &mut Child,
+    job: &Job,
+    spec: &ChildSpec,
+) -> Result<(), Refusal> {
+    let starting = async {
+        let sent = match (&mut child.stdin, job.message()) {
+            (Some(stdin), Ok(message)) => stdin.write_all(&message).await.is_ok(),
+            _ => false,
+        };
+        if sent && probe(child, spec).await {
+            return Ok(());
+        }
+        let passed = poll_fn(|cx| child.poll_exit(cx)).await;
+        Err(passed.unwrap_or_else(|| {
+            "the runtime exits at start; the gateway's log has the cause".into()
+        }))
+    };
+    let late = |_| Err("the runtime answered no request within pool.start_timeout".into());
+    timeout(spec.pool.start_timeout, starting).await.unwrap_or_else(late).map_err(
+        |cause: String| {
+            error!(profile = spec.profile.name, cause, "the runtime did not start");
+            ErrorKind::RuntimeExited.because(cause)
+        },
+    )
+}
+
 /// Asks the child what it can do, which changes nothing in it. A runtime that does not know the
 /// method answers with an error, which shows just as well that it is serving.
-async fn probe(child: &mut Child) -> bool {
+async fn probe(child: &mut Child, spec: &ChildSpec) -> bool {
     let id = format!("{RESERVED_ID_PREFIX}probe");
     let request = jsonrpc::request(id, method::CAPABILITIES, Empty {}) + "\n";
     let Some(stdin) = &mut child.stdin else { return false };
@@ -192,6 +235,7 @@ async fn probe(child: &mut Child) -> bool {
             match ChildFrame::classify(&line) {
                 ChildFrame::Response(response) => {
                     child.capabilities = response.result().unwrap_or_default();
+                    spec.announced.get_or_init(|| child.capabilities);
                     answered = true;
                 }
                 _ => child.stdout.log.line(&line),
@@ -201,7 +245,7 @@ async fn probe(child: &mut Child) -> bool {
     answered
 }
 
-fn log_exit(pid: i32, status: io::Result<std::process::ExitStatus>) {
+fn log_exit(pid: i32, status: io::Result<ExitStatus>) {
     match status {
         Ok(status) if status.success() => debug!(pid, "a child exited"),
         Ok(status) => tracing::warn!(pid, %status, "a child failed"),

@@ -23,7 +23,7 @@ use crate::shutdown::Shutdown;
 const BACKLOG: u32 = 4096;
 const MAX_REQUEST_HEAD_BYTES: usize = 64 * 1024;
 /// Accepting fails when descriptors run out, and would fail again at once.
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+pub(super) const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// A gateway that was killed while it started a child leaves that child its socket, until the exec.
 const BIND_RETRIES: usize = 25;
 const BIND_PAUSE: Duration = Duration::from_millis(20);
@@ -35,6 +35,10 @@ pub(super) struct Listener {
 }
 
 impl Listener {
+    pub(super) fn of(socket: TcpListener) -> io::Result<Self> {
+        Ok(Self { address: socket.local_addr()?, socket })
+    }
+
     /// `key` is the setting that gave the address.
     pub(super) async fn bind(
         config: &Config,
@@ -45,8 +49,7 @@ impl Listener {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
-            let socket = socket.listen(BACKLOG)?;
-            Ok(Self { address: socket.local_addr()?, socket })
+            Self::of(socket.listen(BACKLOG)?)
         };
         let mut bound: io::Result<Self> = bind();
         for _ in 0..BIND_RETRIES {

@@ -7,6 +7,7 @@ mod listener;
 mod reload;
 mod store;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -63,10 +64,11 @@ fn cluster_of(config: &Config) -> Result<Option<(Store, Arc<Cluster>)>, ConfigEr
 }
 
 /// Checks keys, commands, limits and storages as [`Gateway::bind`] does, and writes nothing.
-pub fn check(config: &Config) -> Result<(), ConfigError> {
+/// Returns, by profile, a sentence on what confines its tools.
+pub fn check(config: &Config) -> Result<BTreeMap<String, String>, ConfigError> {
     cluster_of(config)?;
-    Checked::new(config)?;
-    check_storages(config)
+    let sandboxes = Checked::new(config)?.pool.sandboxes();
+    check_storages(config).map(|()| sandboxes)
 }
 
 pub struct Gateway {

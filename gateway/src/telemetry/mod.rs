@@ -14,6 +14,7 @@ mod trace_parent;
 use std::time::{Duration, Instant};
 
 use jangate_auth::Identity;
+use jangate_broker::Egress;
 use jangate_lease::LeaseEvent;
 use jangate_lease::frame::{Milestone, Progress};
 use jangate_protocol::excerpt;
@@ -110,6 +111,21 @@ pub(crate) fn note_schedule(event: &str, caller: &Identity, schedule: &Schedule)
     let Schedule { schedule_id, profile, .. } = schedule;
     let details = json!({"schedule": schedule_id, "profile": profile, "tokenId": caller.token_id});
     audit::record(event, Some(&caller.owner), with_actor(details, caller.acted_by()));
+}
+
+/// For a host that a sandbox has asked the proxy for.
+pub(crate) fn note_egress(
+    user: &Owner,
+    actor: Option<&Owner>,
+    lease: &LeaseNames,
+    (host, port): (&str, u16),
+    outcome: Egress,
+) {
+    if outcome == Egress::Allowed || audit::admits_refusal(Some(user)) {
+        let details =
+            with_lease(json!({"host": host, "port": port, "outcome": outcome}), Some(lease));
+        audit::record("egress", Some(user), with_actor(details, actor));
+    }
 }
 
 /// For an HTTP request that is malformed, too large or too slow.

@@ -9,7 +9,7 @@ use std::{fs, io};
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 
-use super::{STATE, WORKSPACE, create_private_dir, lock};
+use super::{SANDBOXED, STATE, WORKSPACE, create_private_dir, lock};
 
 /// Deeper folders are moved whole.
 const MAX_DEPTH: usize = 32;
@@ -38,7 +38,9 @@ pub(super) fn users_folders(from: &Path, to: &Path) -> io::Result<()> {
     if !from.try_exists()? {
         return Ok(());
     }
-    for (part, clash) in [(STATE, Clash::Left), (WORKSPACE, Clash::Renamed)] {
+    for (part, clash) in
+        [(STATE, Clash::Left), (SANDBOXED, Clash::Left), (WORKSPACE, Clash::Renamed)]
+    {
         let (from, to) = (from.join(part), to.join(part));
         if !from.try_exists()? {
             continue;

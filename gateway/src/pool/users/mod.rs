@@ -6,6 +6,7 @@
 //! ```text
 //! v1/<owner digest>/workspace/<project>/
 //! v1/<owner digest>/state/
+//! v1/<owner digest>/sandboxed/
 //! ```
 
 mod holds;
@@ -28,8 +29,10 @@ use jangate_protocol::gateway::Owner;
 pub(crate) use self::record::{StoragePlan, check_storages};
 pub(crate) use self::workspace::prepare_project;
 
-const STATE: &str = "state";
-const WORKSPACE: &str = "workspace";
+pub(super) const STATE: &str = "state";
+/// The state of sandboxed commands. Their users can change it, so the gateway reads nothing in it.
+pub(super) const SANDBOXED: &str = "sandboxed";
+pub(super) const WORKSPACE: &str = "workspace";
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
@@ -76,7 +79,8 @@ impl UserFolders {
         self.storage.clone()
     }
 
-    fn folder(&self, owner: &Owner) -> PathBuf {
+    /// All that the user has in this storage, which `limits.disk` caps.
+    pub(crate) fn folder(&self, owner: &Owner) -> PathBuf {
         self.storage.join(owner.digest())
     }
 
@@ -85,12 +89,20 @@ impl UserFolders {
         issuers.map(|issuer| Owner { issuer, ..owner.clone() })
     }
 
-    /// Returns the user's state folder, after moving in what they stored under their issuer's
-    /// other names.
+    /// Returns the user's state folder, after [`Self::join_old_names`].
+    pub(crate) async fn state(&self, owner: &Owner, has_lease: impl Fn(&Owner) -> bool) -> PathBuf {
+        self.join_old_names(owner, has_lease).await.join(STATE)
+    }
+
+    /// Returns the user's folder, after moving in what they stored under their issuer's other names.
     ///
     /// A lease from before the reload that added `same_as` still uses the old name's folder. While
     /// `has_lease` says so, the move is left to a later lease.
-    pub(crate) async fn state(&self, owner: &Owner, has_lease: impl Fn(&Owner) -> bool) -> PathBuf {
+    pub(crate) async fn join_old_names(
+        &self,
+        owner: &Owner,
+        has_lease: impl Fn(&Owner) -> bool,
+    ) -> PathBuf {
         let own = self.folder(owner);
         for alias in self.old_names(owner) {
             if has_lease(&alias) {
@@ -105,7 +117,7 @@ impl UserFolders {
             })
             .await;
         }
-        own.join(STATE)
+        own
     }
 
     pub(crate) fn workspace(&self, owner: &Owner) -> Workspace {

@@ -42,11 +42,11 @@ impl Tool for Edit {
 
     async fn plan(&self, args: Args) -> Result<Plan, ToolError> {
         let project = self.0.clone();
-        off_thread(move || plan_edit(project.locate(&args.path)?, &args)).await
+        off_thread(move || plan_edit(project.locate(&args.path)?, &args, project)).await
     }
 }
 
-fn plan_edit(place: Place, args: &Args) -> Result<Plan, ToolError> {
+fn plan_edit(place: Place, args: &Args, project: Arc<Project>) -> Result<Plan, ToolError> {
     let file = OldFile::read(place)?;
     let place = &file.place;
     let bytes = file.bytes.as_deref().ok_or_else(|| place.refusal("does not exist"))?;
@@ -55,7 +55,7 @@ fn plan_edit(place: Place, args: &Args) -> Result<Plan, ToolError> {
         return Err(place.refusal(format!("is not {} text", old.encoding())));
     }
     let change = file.change(&old, &edited(&old, args)?);
-    Ok(file.plan(change))
+    Ok(file.plan(change, project))
 }
 
 /// `read` hides line ends, so the model's LF also matches a file's CRLF.

@@ -1,13 +1,14 @@
 //! Replaces a file's content, for `write` and `edit`: first a diff to approve, then the write.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use cap_std::fs::OpenOptions;
 use jangate_protocol::excerpt;
 use similar::TextDiff;
 
 use super::blocking_plan;
-use super::project::{Place, read_file};
+use super::project::{Place, Project, read_file};
 use super::text_file::{DIFF_TIME, TextFile};
 use crate::tools::{Plan, ToolError, ToolOutput};
 
@@ -47,9 +48,17 @@ impl OldFile {
         FileChange { new_bytes: old.encode(new), diff: excerpt(&diff, MAX_DIFF_BYTES) }
     }
 
-    pub(super) fn plan(self, change: FileChange) -> Plan {
+    pub(super) fn plan(self, change: FileChange, project: Arc<Project>) -> Plan {
         let target = self.place.target(Some(change.diff.clone()));
-        blocking_plan(move || self.apply(change)).with_target(target)
+        let apply = move || {
+            // Even an empty new file takes room.
+            let growth = self.bytes.as_ref().map_or(change.new_bytes.len().max(1), |old| {
+                change.new_bytes.len().saturating_sub(old.len())
+            });
+            project.check_room(growth as u64)?;
+            self.apply(change)
+        };
+        blocking_plan(apply).with_target(target)
     }
 
     fn apply(self, FileChange { new_bytes, diff }: FileChange) -> Result<ToolOutput, ToolError> {

@@ -9,9 +9,10 @@ use std::sync::OnceLock;
 
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use jangate_config::{AgentSettings, jan_file};
-use jangate_os::{real_path, without_dots};
+use jangate_os::{DiskLimit, Mechanism, real_path, without_dots};
 
 use super::lookalike::real_spelling;
+use crate::sandbox;
 use crate::tools::ToolError;
 use crate::tools::approval::Target;
 
@@ -28,12 +29,15 @@ pub(crate) enum ProjectError {
     )]
     OverlapsRuntimeFiles,
     #[error("the shell cannot be confined: {0}")]
-    CannotConfine(io::Error),
+    CannotConfine(String),
 }
 
 pub(crate) struct Project {
     pub(super) root: PathBuf,
     pub(super) is_confined: bool,
+    /// `None` if the shell is not confined.
+    pub(super) mechanism: Option<Mechanism>,
+    pub(super) disk: Option<DiskLimit>,
     scratch: OnceLock<PathBuf>,
 }
 
@@ -47,7 +51,7 @@ impl Project {
     ) -> Result<Self, ProjectError> {
         let root = if settings.hosted { Ok(cwd.into()) } else { Path::new(cwd).canonicalize() };
         let root = root.map_err(|error| ProjectError::NoFolder { cwd: cwd.into(), error })?;
-        // A gateway makes both of these checks once, when it starts.
+        // A gateway makes this check once, when it starts.
         if is_confined && !settings.hosted {
             let runtime_files = home
                 .into_iter()
@@ -58,11 +62,21 @@ impl Project {
             {
                 return Err(ProjectError::OverlapsRuntimeFiles);
             }
-            if !settings.denies("shell") {
-                jangate_os::check_confinement().map_err(ProjectError::CannotConfine)?;
-            }
         }
-        Ok(Self { root, is_confined, scratch: OnceLock::new() })
+        let mechanism =
+            (is_confined && !settings.denies("shell")).then(|| sandbox::mechanism(settings));
+        let mechanism = mechanism.transpose().map_err(ProjectError::CannotConfine)?;
+        let disk = sandbox::disk_limit(settings, home);
+        Ok(Self { root, is_confined, mechanism, disk, scratch: OnceLock::new() })
+    }
+
+    /// Refuses a write that would take the user over `limits.disk`. Blocks.
+    pub(crate) fn check_room(&self, more_bytes: u64) -> Result<(), ToolError> {
+        let Some(disk) = self.disk.as_ref().filter(|_| more_bytes > 0) else { return Ok(()) };
+        match disk.room().map_err(|error| ToolError::io("your files cannot be measured", error))? {
+            room if room < more_bytes => Err(ToolError::Refused(disk.explain())),
+            _ => Ok(()),
+        }
     }
 
     /// The key under which the project's threads and memory are stored.

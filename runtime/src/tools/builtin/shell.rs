@@ -1,14 +1,13 @@
 //! The `shell` tool.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jangate_config::AgentSettings;
-use jangate_os::{Confinement, RunningShell, ShellCommand};
+use jangate_os::{Ending, Job, JobKind, Mechanism, RunningShell};
 use jangate_protocol::event::Event;
 use jangate_protocol::threads::CallStatus;
 use serde::Deserialize;
@@ -16,6 +15,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::Project;
+use crate::sandbox;
 use crate::tools::approval::Target;
 use crate::tools::resources::Environment;
 use crate::tools::{
@@ -25,12 +25,6 @@ use crate::tools::{
 
 /// The wait for a command to end is bounded, because no signal ends a process stuck in the kernel.
 const END_TIMEOUT: Duration = Duration::from_secs(5);
-/// Files that a confined command cannot read, since they may hold the operator's credentials.
-/// Git would stop at that, so each comes with the variable and value that make git skip it.
-const SYSTEM_SETTINGS: [(&str, &str, &str); 2] = [
-    ("/etc/gitconfig", "GIT_CONFIG_NOSYSTEM", "1"),
-    ("/etc/gitattributes", "GIT_ATTR_NOSYSTEM", "1"),
-];
 
 #[derive(Clone)]
 pub(super) struct Shell {
@@ -49,9 +43,13 @@ impl Tool for Shell {
     type Args = Args;
 
     fn definition(&self) -> Definition {
+        let mut description = "Run a shell command in the project. It has no input, and background processes end with it.".to_owned();
+        if matches!(self.project.mechanism, Some(Mechanism::Bubblewrap(_))) {
+            description += " So do files in /tmp; those in $TMPDIR last for the session.";
+        }
         Definition::new(
             "shell",
-            "Run a shell command in the project. It has no input, and background processes end with it.",
+            &description,
             json!({"command": {"type": "string", "minLength": 1}}),
             &["command"],
             Effects::new(Reach::Project, Change::Unknown),
@@ -80,8 +78,9 @@ impl Shell {
     }
 
     async fn run(self, command: String, context: Context) -> Result<Outcome, ToolError> {
-        let mut shell =
-            self.start(command).map_err(|it| ToolError::io("the shell cannot be started", it))?;
+        let unstarted = |it| ToolError::io("the shell cannot be started", it);
+        let job = self.job(command).map_err(unstarted)?;
+        let mut shell = RunningShell::start(&job).await.map_err(unstarted)?;
         let limit = self.settings.shell_timeout;
         let mut output = Output::default();
         let follow = async {
@@ -93,58 +92,36 @@ impl Shell {
             }
         };
         let timed_out = timeout(limit, follow).await.is_err();
-        let failure = match timeout(END_TIMEOUT, shell.end()).await {
+        let failure = match (timeout(END_TIMEOUT, shell.end()).await, job.confinement) {
             _ if timed_out => {
                 format!("the command was stopped after {}", humantime::format_duration(limit))
             }
-            Ok(Ok(0)) => return Ok(ToolOutput::text(output.into_text()).into()),
-            Ok(Ok(code)) => format!("the command exited with code {code}"),
+            (Ok(Ok(Ending::Exited(0))), _) => {
+                return Ok(ToolOutput::text(output.into_text()).into());
+            }
+            (Ok(Ok(Ending::Exited(code))), _) => format!("the command exited with code {code}"),
+            (Ok(Ok(Ending::Passed(limit))), Some(confinement)) => {
+                format!("the command failed: {}", confinement.limits.explain(limit))
+            }
             _ => "the command's end could not be awaited".into(),
         };
         let text = format!("{failure}\n{}", output.into_text());
         Ok(ToolOutput::failure(CallStatus::Error, text).into())
     }
 
-    fn start(&self, command: String) -> io::Result<RunningShell> {
+    fn job(&self, command: String) -> io::Result<Job> {
         let Self { program, project, settings, environment } = self;
-        let mut env = environment.to_vec();
-        let mut confinement = None;
-        if project.is_confined {
+        let (mut env, mut confinement) = (environment.to_vec(), None);
+        if let Some(mechanism) = project.mechanism.clone() {
             let scratch = project.scratch()?;
-            env.extend(["HOME", "TMPDIR"].map(|name| (name.into(), scratch.into())));
-            env.push(("PATH".into(), confined_search_path(environment, &settings.readable)));
-            env.extend(confined_settings(&settings.readable));
-            confinement = Some(Confinement {
-                scratch: scratch.into(),
-                network: settings.network,
-                readable: settings.readable.clone(),
-            });
+            env.push(("TMPDIR".into(), scratch.into()));
+            let disk = project.disk.clone();
+            confinement = Some(sandbox::confinement(settings, mechanism, scratch.into(), disk));
         }
-        let (shell, project) = (program.clone(), project.root.clone());
-        ShellCommand { shell, command: command.into(), project, confinement }.start(env)
+        let (program, folder) = (program.clone(), project.root.clone());
+        let args = vec!["-c".into(), command.into()];
+        Ok(Job { kind: JobKind::Shell, program, args, env, folder, confinement })
     }
-}
-
-/// Variables that let git and tar work in a confined shell.
-fn confined_settings(granted: &[PathBuf]) -> impl Iterator<Item = (OsString, OsString)> {
-    let is_withheld = |file: &str| !granted.iter().any(|it| Path::new(file).starts_with(it));
-    let withheld = SYSTEM_SETTINGS.into_iter().filter(move |(file, ..)| is_withheld(file));
-    // Under a gateway that runs as root, tar would try to change files' owners, and fail.
-    let settings =
-        withheld.map(|(_, name, value)| (name, value)).chain([("TAR_OPTIONS", "--no-same-owner")]);
-    settings.map(|(name, value)| (name.into(), value.into()))
-}
-
-/// `PATH` without the folders that a confined shell cannot read. A shell tries only the first
-/// program that it finds, even if it is not allowed to run that one.
-fn confined_search_path(environment: &Environment, granted: &[PathBuf]) -> OsString {
-    let readable: Vec<PathBuf> =
-        jangate_os::system_paths().chain(granted.iter().cloned()).collect();
-    let inherited = environment.iter().filter(|(name, _)| name == "PATH");
-    let usable = inherited
-        .flat_map(|(_, folders)| std::env::split_paths(folders))
-        .filter(|folder| readable.iter().any(|it| folder.starts_with(it)));
-    std::env::join_paths(usable.chain(["/usr/bin".into(), "/bin".into()])).unwrap_or_default()
 }
 
 /// The start and the end of what a command prints.

@@ -35,11 +35,11 @@ impl Tool for Write {
 
     async fn plan(&self, Args { path, content }: Args) -> Result<Plan, ToolError> {
         let project = self.0.clone();
-        off_thread(move || plan_write(project.locate(&path)?, content)).await
+        off_thread(move || plan_write(project.locate(&path)?, content, project)).await
     }
 }
 
-fn plan_write(place: Place, content: String) -> Result<Plan, ToolError> {
+fn plan_write(place: Place, content: String, project: Arc<Project>) -> Result<Plan, ToolError> {
     // The model may mean a new file or the existing one, and a wrong guess would do harm either way.
     if place.is_lookalike {
         let real = spelled_out(place.to_string().as_ref());
@@ -60,5 +60,5 @@ fn plan_write(place: Place, content: String) -> Result<Plan, ToolError> {
         Ok(old) if content.contains("\r\n") => file.change(&old, &content),
         Ok(old) => file.change(&old, &old.with_line_ends(&content)),
     };
-    Ok(file.plan(change))
+    Ok(file.plan(change, project))
 }

@@ -1,4 +1,4 @@
-//! A seccomp filter that refuses the system calls which Landlock does not cover.
+//! A seccomp filter that refuses the system calls which neither Landlock nor namespaces cover.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,6 +9,8 @@ use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
     SeccompFilter, SeccompRule, apply_filter, sock_filter,
 };
+
+use super::{Mechanism, Network};
 
 /// Ways to share state with other processes of the same user, to watch them, to use up what the
 /// kernel counts per user, or to get around this filter.
@@ -39,6 +41,10 @@ const NEVER: &[i64] = &[
     libc::SYS_setns,
 ];
 
+/// A filter cannot read `clone3`'s flags, and no poll sees what the other two hold. Told that they do
+/// not exist, programs fall back to `clone` and to files.
+const ABSENT: [i64; 3] = [libc::SYS_clone3, libc::SYS_memfd_create, libc::SYS_memfd_secret];
+
 /// Their first argument is a process, where 0 is the caller.
 const ONLY_ON_SELF: [i64; 5] = [
     libc::SYS_prlimit64,
@@ -49,7 +55,7 @@ const ONLY_ON_SELF: [i64; 5] = [
 ];
 
 const IOPRIO_WHO_PROCESS: u64 = 1;
-const SOCKET_TYPE_MASK: u64 = 0xf;
+pub(super) const SOCKET_TYPE_MASK: u64 = 0xf;
 /// Calls from this number up are refused, and programs fall back to older calls. That covers
 /// `setxattrat` and `file_setattr`, which would bypass the syscall proxy, x86-64's x32 table, and
 /// whatever later kernels add.
@@ -57,6 +63,16 @@ const FIRST_UNKNOWN_CALL: u32 = 463;
 const F_SET_RW_HINT: i32 = 1036;
 
 const SOCKET_IOCTLS: Range<u64> = 0x8900..0x8a00;
+/// Only bubblewrap has terminals, and those are the sandbox's own.
+const TERMINAL_IOCTLS: Range<u64> = 0x5400..0x5500;
+const MORE_TERMINAL_IOCTLS: [u32; 6] = [
+    libc::TIOCGPTN as u32,
+    libc::TIOCSPTLCK as u32,
+    libc::TCGETS2 as u32,
+    libc::TCSETS2 as u32,
+    libc::TCSETSW2 as u32,
+    libc::TCSETSF2 as u32,
+];
 const FS_IOC_FIEMAP: u32 = 0xc020_660b;
 const FS_IOC_FSGETXATTR: u32 = 0x801c_581f;
 const HARMLESS_IOCTLS: [u32; 11] = [
@@ -83,8 +99,9 @@ pub(super) fn rule(all_of: &[(u8, SeccompCmpOp, u64)]) -> Result<SeccompRule, Ba
     SeccompRule::new(all_of.iter().map(condition).collect::<Result<_, _>>()?)
 }
 
-fn refused(network: bool) -> Result<Rules, BackendError> {
-    let mut calls: Rules = NEVER.iter().map(|call| (*call, Vec::new())).collect();
+/// Under Landlock, the job sees every process of the machine.
+fn on_other_processes() -> Result<Rules, BackendError> {
+    let mut calls = Rules::new();
     for call in ONLY_ON_SELF {
         calls.insert(call, vec![rule(&[(0, Ne, 0)])?]);
     }
@@ -92,15 +109,52 @@ fn refused(network: bool) -> Result<Rules, BackendError> {
     {
         calls.insert(call, vec![rule(&[(0, Ne, process)])?, rule(&[(1, Ne, 0)])?]);
     }
-    let not_internet = rule(&[(0, Ne, libc::AF_INET as u64), (0, Ne, libc::AF_INET6 as u64)])?;
-    calls.insert(libc::SYS_socket, if network { vec![not_internet] } else { Vec::new() });
+    Ok(calls)
+}
+
+fn on_sockets(mechanism: &Mechanism, network: &Network) -> Result<Rules, BackendError> {
+    let only = |families: &[i32]| {
+        Ok(vec![rule(&Vec::from_iter(families.iter().map(|it| (0, Ne, *it as u64))))?])
+    };
+    let mut calls = Rules::new();
+    let sockets = match (mechanism, network) {
+        (_, Network::Host) => only(&[libc::AF_INET, libc::AF_INET6])?,
+        // A network namespace confines these families, but not every other, such as vsock.
+        (Mechanism::Bubblewrap(_), _) => {
+            let confined = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+            return Ok([
+                (libc::SYS_socket, only(&confined)?),
+                (libc::SYS_socketpair, only(&[libc::AF_UNIX])?),
+            ]
+            .into());
+        }
+        (Mechanism::Landlock, Network::Closed) => Vec::new(),
+        (Mechanism::Landlock, Network::Gateway(_)) => {
+            // Landlock judges neither a listener that was never bound, nor a send that connects.
+            calls.insert(libc::SYS_listen, Vec::new());
+            let connects = libc::MSG_FASTOPEN as u64;
+            for (call, flags) in
+                [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)]
+            {
+                calls.insert(call, vec![rule(&[(flags, MaskedEq(connects), connects)])?]);
+            }
+            only(&[libc::AF_INET])?
+        }
+    };
+    calls.insert(libc::SYS_socket, sockets);
     // Half of a datagram pair can be pointed at any other socket. Unix takes "raw" as datagram.
     let of_type = |kind| rule(&[(1, MaskedEq(SOCKET_TYPE_MASK), kind as u64)]);
-    let not_unix = rule(&[(0, Ne, libc::AF_UNIX as u64)])?;
-    calls.insert(
-        libc::SYS_socketpair,
-        vec![not_unix, of_type(libc::SOCK_DGRAM)?, of_type(libc::SOCK_RAW)?],
-    );
+    let pairs = vec![of_type(libc::SOCK_DGRAM)?, of_type(libc::SOCK_RAW)?];
+    calls.insert(libc::SYS_socketpair, [only(&[libc::AF_UNIX])?, pairs].concat());
+    Ok(calls)
+}
+
+fn refused(mechanism: &Mechanism, network: &Network) -> Result<Rules, BackendError> {
+    let mut calls: Rules = NEVER.iter().map(|call| (*call, Vec::new())).collect();
+    if *mechanism == Mechanism::Landlock {
+        calls.extend(on_other_processes()?);
+    }
+    calls.extend(on_sockets(mechanism, network)?);
     let new_user = libc::CLONE_NEWUSER as u64;
     calls.insert(libc::SYS_clone, vec![rule(&[(0, MaskedEq(new_user), new_user)])?]);
     // These would let a command block, watch or mark a file that it may only read.
@@ -115,11 +169,19 @@ fn refused(network: bool) -> Result<Rules, BackendError> {
 
 /// A file that is open only for reading takes ioctls that change it, as `chattr`'s do, and each
 /// file system adds its own. So all are refused but sockets' and a few harmless ones.
-fn unknown_ioctls() -> Result<Rules, BackendError> {
-    let harmless = HARMLESS_IOCTLS.map(|request| (1, Ne, u64::from(request)));
-    let beyond = |bound| rule(&[&[bound], &harmless[..]].concat());
-    let rules = vec![beyond((1, Lt, SOCKET_IOCTLS.start))?, beyond((1, Ge, SOCKET_IOCTLS.end))?];
-    Ok([(libc::SYS_ioctl, rules)].into())
+fn unknown_ioctls(mechanism: &Mechanism) -> Result<Rules, BackendError> {
+    let (ranges, more): (&[_], &[_]) = match mechanism {
+        Mechanism::Bubblewrap(_) => (&[TERMINAL_IOCTLS, SOCKET_IOCTLS], &MORE_TERMINAL_IOCTLS),
+        Mechanism::Landlock => (&[SOCKET_IOCTLS], &[]),
+    };
+    let harmless = HARMLESS_IOCTLS.iter().chain(more).map(|request| (1, Ne, u64::from(*request)));
+    // One rule for each gap between the allowed ranges.
+    let starts = [0].into_iter().chain(ranges.iter().map(|it| it.end));
+    let ends = ranges.iter().map(|it| Some((1, Lt, it.start))).chain([None]);
+    let gaps = starts.zip(ends).map(|(start, end)| {
+        rule(&Vec::from_iter([(1, Ge, start)].into_iter().chain(end).chain(harmless.clone())))
+    });
+    Ok([(libc::SYS_ioctl, gaps.collect::<Result<_, _>>()?)].into())
 }
 
 /// seccompiler cannot compare a call's number, so these four steps are written out.
@@ -140,14 +202,15 @@ pub(super) fn compile(calls: Rules, action: SeccompAction) -> Result<BpfProgram,
 }
 
 /// Restricts this thread and all that it starts.
-pub(super) fn restrict(network: bool) -> io::Result<()> {
+pub(super) fn restrict(mechanism: &Mechanism, network: &Network) -> io::Result<()> {
     let refuse =
         |calls, errno: i32| apply_filter(&compile(calls, SeccompAction::Errno(errno as u32))?);
     let install = || {
-        refuse(refused(network)?, libc::EPERM)?;
-        refuse(unknown_ioctls()?, libc::ENOTTY)?;
-        // A filter cannot read this call's flags. On ENOSYS, libc falls back to `clone`.
-        refuse([(libc::SYS_clone3, Vec::new())].into(), libc::ENOSYS)?;
+        refuse(refused(mechanism, network)?, libc::EPERM)?;
+        refuse(unknown_ioctls(mechanism)?, libc::ENOTTY)?;
+        refuse(ABSENT.map(|call| (call, Vec::new())).into(), libc::ENOSYS)?;
+        // It could take the whole disk between two polls. libc then writes the blocks itself.
+        refuse([(libc::SYS_fallocate, Vec::new())].into(), libc::EOPNOTSUPP)?;
         apply_filter(&refusal_of_unknown_calls())
     };
     install().map_err(|error| io::Error::other(format!("seccomp cannot be used: {error}")))

@@ -1,13 +1,15 @@
 //! The supervisor's thread that makes some system calls on a confined command's behalf.
 //!
-//! Landlock does not restrict changes of a mode, owner, time or attribute, and without a mount
-//! namespace a command can have no `/dev/shm` of its own. So seccomp holds those calls, and the
-//! syscall proxy decides. It acts on its own copy of the arguments, which the command cannot alter.
+//! Landlock does not restrict changes of a mode, owner, time or attribute, nor which address a
+//! socket connects to, and without a mount namespace a command can have no `/dev/shm` of its own.
+//! So seccomp holds those calls, and the syscall proxy decides.
+//! It acts on its own copy of the arguments, which the command cannot alter.
 
 mod caller;
 mod listener;
 mod metadata;
 mod shared_memory;
+mod sockets;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -18,7 +20,7 @@ use rustix::io::Errno;
 
 use self::caller::Caller;
 use self::listener::{Answer, Call, Listener};
-use super::confine::drop_capabilities;
+use super::landlock::drop_capabilities;
 use super::syscall_filter::Rules;
 use crate::open_folder_without_links;
 
@@ -29,7 +31,7 @@ struct Folders {
 }
 
 /// Starts the proxy. It then answers the held calls of this thread and of all that this thread starts.
-pub(super) fn start(project: &Path, scratch: &Path) -> io::Result<()> {
+pub(super) fn start(project: &Path, scratch: &Path, makes_sockets: bool) -> io::Result<()> {
     let folders = Folders {
         project: open_folder_without_links(project)?,
         scratch: open_folder_without_links(scratch)?,
@@ -42,7 +44,7 @@ pub(super) fn start(project: &Path, scratch: &Path) -> io::Result<()> {
         drop_capabilities()?;
         serve(&listener, &folders)
     })?;
-    hand_over.send(hold_calls()?).map_err(io::Error::other)
+    hand_over.send(hold_calls(makes_sockets)?).map_err(io::Error::other)
 }
 
 /// Checks that the proxy can work here. It installs a filter, so call it on a temporary thread.
@@ -51,12 +53,13 @@ pub(super) fn check() -> io::Result<()> {
     if matches!(yama.trim(), "2" | "3") {
         return Err(io::Error::other("kernel.yama.ptrace_scope must be 0 or 1"));
     }
-    hold_calls().map(drop)
+    hold_calls(false).map(drop)
 }
 
-fn hold_calls() -> io::Result<Listener> {
+fn hold_calls(makes_sockets: bool) -> io::Result<Listener> {
     let mut calls: Rules = metadata::calls().map(|call| (call, Vec::new())).collect();
     calls.extend(shared_memory::calls().map_err(io::Error::other)?);
+    calls.extend(makes_sockets.then_some((libc::SYS_socket, Vec::new())));
     Listener::install(calls).map_err(|error| {
         io::Error::other(format!("seccomp's user notification cannot be used: {error}"))
     })
@@ -74,6 +77,9 @@ fn serve(listener: &Listener, folders: &Folders) -> io::Result<()> {
 }
 
 fn decide(listener: &Listener, call: &Call, folders: &Folders) -> Answer {
+    if call.number == libc::SYS_socket {
+        return sockets::on_loopback(call).unwrap_or_else(Answer::Failed);
+    }
     let caller = Caller::of(listener, call);
     match metadata::Request::of(call) {
         Some(request) => caller.and_then(|caller| request.carry_out(&caller, folders)).into(),

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use rustix::io::Errno;
 use seccompiler::SeccompAction;
 
-use crate::shell::syscall_filter::{Rules, compile};
+use crate::sandbox::syscall_filter::{Rules, compile};
 
 /// Wakes each side on the other's core, which makes a round trip several times quicker.
 const SYNC_WAKE_UP: libc::c_ulong = 1;

@@ -11,7 +11,7 @@ use seccompiler::SeccompCmpOp::{Eq, MaskedEq};
 
 use super::caller::Caller;
 use super::listener::{Answer, Call};
-use crate::shell::syscall_filter::{Rules, rule};
+use crate::sandbox::syscall_filter::{Rules, rule};
 
 const SHARED: &[u8] = b"/dev/shm/";
 const IN_SCRATCH: &str = ".shm";

@@ -1,85 +1,59 @@
 //! Landlock: which files a command can reach, and which processes.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
 
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
+    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, NetPort, PathBeneath, PathFd,
+    Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope,
 };
 use rustix::io::Errno;
-use rustix::process::{
-    Pid, Signal, fchdir, getpid, getppid, kill_process_group, set_child_subreaper,
-    test_kill_process,
-};
+use rustix::process::{Pid, Signal, getppid, kill_process_group, test_kill_process};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
-use super::{Confinement, syscall_filter, syscall_proxy};
-use crate::open_folder_without_links;
+use super::{Confinement, Mechanism, Network, syscall_filter, syscall_proxy, system_paths};
 
 /// The first Landlock version that can restrict signals. It came with Linux 6.12.
 const NEEDED: ABI = ABI::V6;
 
-/// Only listed parts of `/usr`, `/etc` and `/proc` are readable. The rest holds configs, keys and
-/// other processes' command lines.
-const PROGRAM_ROOTS: [&str; 3] = ["/", "/usr", "/usr/local"];
-const PROGRAM_FOLDERS: &str = "bin sbin lib lib32 lib64 libexec share include";
-const IN_ETC: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d passwd group nsswitch.conf \
-    localtime timezone os-release mime.types hosts resolv.conf gai.conf services protocols \
-    ssl/certs ssl/openssl.cnf pki/tls/certs pki/tls/openssl.cnf pki/ca-trust ca-certificates \
-    crypto-policies terminfo fonts magic locale.alias debian_version lsb-release papersize perl \
-    groff texmf";
-/// These have a version in their names. Their programs do not start, or complain, without them.
-const IN_ETC_BY_PREFIX: [&str; 3] = ["python3", "java", "ImageMagick-"];
-/// What programs size their thread pools and heaps by, and data that packages generate.
-const ELSEWHERE: &str = "proc/cpuinfo proc/meminfo sys/devices/system/cpu var/lib/texmf \
-    var/lib/ghostscript var/cache/fontconfig";
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
-
-/// What every confined command may read.
-pub fn system_paths() -> impl Iterator<Item = PathBuf> {
-    let under = |root: &'static str, names: &'static str| {
-        names.split(' ').map(move |name| Path::new(root).join(name))
-    };
-    let programs = PROGRAM_ROOTS.into_iter().flat_map(move |root| under(root, PROGRAM_FOLDERS));
-    let versioned = std::fs::read_dir("/etc").into_iter().flatten().flatten().filter(|entry| {
-        let name = entry.file_name();
-        IN_ETC_BY_PREFIX.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()))
-    });
-    let settings = under("/etc", IN_ETC).chain(versioned.map(|entry| entry.path()));
-    programs.chain(settings).chain(under("/", ELSEWHERE))
-}
 
 fn strict() -> Ruleset {
     Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
 }
 
-fn ruleset() -> Result<RulesetCreated, RulesetError> {
-    strict().handle_access(AccessFs::from_all(NEEDED))?.scope(Scope::from_all(NEEDED))?.create()
+fn ruleset() -> Result<Ruleset, RulesetError> {
+    strict().handle_access(AccessFs::from_all(NEEDED))?.scope(Scope::from_all(NEEDED))
 }
 
 /// Checks that this kernel can confine a command, by confining a temporary thread.
-pub fn check_confinement() -> io::Result<()> {
+pub(super) fn check() -> io::Result<()> {
     let trial = std::thread::Builder::new().spawn(|| {
-        ruleset().and_then(RulesetCreated::restrict_self).map_err(|_| {
+        ruleset().and_then(|it| it.create()?.restrict_self()).map_err(|_| {
             io::Error::other("this kernel lacks Landlock ABI 6 (Linux 6.12), or has it turned off")
         })?;
         syscall_proxy::check()?;
-        syscall_filter::restrict(false)
+        syscall_filter::restrict(&Mechanism::Landlock, &Network::Closed)
     })?;
     trial.join().unwrap_or_else(|_| Err(io::Error::other("the trial of confinement crashed")))
 }
 
-/// Changes into the project, and permanently gives up access to everything else.
-pub(super) fn enter(project: &Path, confinement: &Confinement) -> io::Result<()> {
-    let project = open_folder_without_links(project)?;
-    fchdir(&project)?;
-    let scratch = open_folder_without_links(&confinement.scratch)?;
+/// Permanently gives up access to all but these folders, what may be read, and the proxy's port.
+pub(super) fn enter(
+    writable: &[OwnedFd],
+    confinement: &Confinement,
+    proxy_port: Option<u16>,
+) -> io::Result<()> {
     let restrict = || {
+        let mut rules = match proxy_port {
+            None => ruleset()?.create()?,
+            Some(port) => (ruleset()?.handle_access(AccessNet::from_all(NEEDED))?.create()?)
+                .add_rule(NetPort::new(port, AccessNet::ConnectTcp))?,
+        };
         let own = AccessFs::from_all(NEEDED) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-        let mut rules = ruleset()?
-            .add_rule(PathBeneath::new(&project, own))?
-            .add_rule(PathBeneath::new(&scratch, own))?;
+        for folder in writable {
+            rules = rules.add_rule(PathBeneath::new(folder, own))?;
+        }
         let readable = system_paths().chain(confinement.readable.clone());
         let readable = readable.map(|path| (path, AccessFs::from_read(NEEDED)));
         let devices = DEVICES.map(|path| (path.into(), AccessFs::ReadFile | AccessFs::WriteFile));
@@ -94,8 +68,7 @@ pub(super) fn enter(project: &Path, confinement: &Confinement) -> io::Result<()>
     };
     // This also sets no_new_privs, so that root does not get its capabilities back at exec.
     restrict().map_err(io::Error::other)?;
-    drop_capabilities()?;
-    syscall_filter::restrict(confinement.network)
+    drop_capabilities()
 }
 
 /// Drops the calling thread's capabilities. Other threads keep theirs.
@@ -111,7 +84,6 @@ pub(super) struct SignalScope(());
 
 impl SignalScope {
     pub(super) fn enter() -> io::Result<Self> {
-        set_child_subreaper(Some(getpid()))?;
         let parent = getppid().ok_or_else(|| io::Error::other("the supervisor has no parent"))?;
         test_kill_process(parent)?;
         // Early kernels let no file move between folders unless every ruleset says that it may.

@@ -1,0 +1,156 @@
+//! Which sandbox a profile gets on this machine, and the job that runs a whole `command` in it.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use jangate_config::{BrokerAccess, Config, ConfigError, Profile, Sandbox};
+use jangate_os::{
+    Confinement, DiskLimit, GatewayAccess, Job, JobKind, Launch, Limits, Mechanism, Network,
+    SANDBOX_ADDRESS, real_path, system_paths,
+};
+
+use super::homes::{self, FALLBACK_ROOT};
+use super::users::{SANDBOXED, WORKSPACE};
+
+const UNCONFINED: &str = "none; its users' tools can read and change all that the gateway can";
+
+/// Tries each mechanism at most once for a config.
+#[derive(Default)]
+pub(super) struct Trials {
+    bubblewrap: OnceCell<Result<Mechanism, String>>,
+    landlock: OnceCell<Result<Mechanism, String>>,
+    best: OnceCell<Result<(Mechanism, Option<String>), String>>,
+}
+
+pub(super) struct ProfileSandbox {
+    pub(super) mechanism: Mechanism,
+    /// Why a profile that left the choice open did not get bubblewrap.
+    fallback_cause: Option<String>,
+    limits: Limits,
+}
+
+impl ProfileSandbox {
+    /// `None` if the profile has nothing to confine. It never gets less than it asks for. Blocks.
+    pub(super) fn choose(
+        profile: &Profile,
+        config: &Config,
+        trials: &Trials,
+    ) -> Result<Option<Self>, ConfigError> {
+        if !profile.confines_shell() && !profile.sandboxes_command {
+            return Ok(None);
+        }
+        let key = if profile.sandbox.is_some() { "sandbox" } else { "builtins" };
+        let refuse = |why| config.origins.error(&format!("profiles.{}.{key}", profile.name), why);
+        let only = |trial: &OnceCell<_>, name, run: fn() -> Result<Mechanism, String>| {
+            let tried = trial.get_or_init(run).clone();
+            tried.map(|it| (it, None)).map_err(|why| format!("{name} does not work here: {why}"))
+        };
+        let (mechanism, fallback_cause) = match profile.sandbox {
+            Some(Sandbox::Landlock) => only(&trials.landlock, "Landlock", Mechanism::landlock),
+            None if !profile.sandboxes_command => {
+                let tried = trials.best.get_or_init(Mechanism::best).clone();
+                tried.map_err(|why| format!("the shell cannot be confined: {why}"))
+            }
+            _ => only(&trials.bubblewrap, "bubblewrap", Mechanism::bubblewrap),
+        }
+        .map_err(|why| {
+            let or = if profile.sandboxes_command { "" } else { "add \"shell\" to `deny`, or " };
+            refuse(format!(
+                "{why}. Otherwise {or}set sandbox = \"none\" if all its users trust each other"
+            ))
+        })?;
+        check_nothing_private_is_readable(profile, config).map_err(refuse)?;
+        let limits = Limits {
+            memory: profile.resources.memory as u64,
+            processes: profile.resources.processes.get(),
+            disk: Some(DiskLimit { folders: Vec::new(), bytes: config.limits.disk as u64 }),
+        };
+        Ok(Some(Self { mechanism, fallback_cause, limits }))
+    }
+
+    /// What confines the profile's tools and what that does not stop, for its operator.
+    pub(super) fn describe(sandbox: Option<&Self>, profile: &Profile) -> Option<String> {
+        let Some(Self { mechanism, fallback_cause, limits }) = sandbox else {
+            return (profile.builtins && profile.sandbox == Some(Sandbox::None))
+                .then(|| UNCONFINED.into());
+        };
+        let (name, more) = match mechanism {
+            Mechanism::Bubblewrap(_) => ("bubblewrap", ""),
+            Mechanism::Landlock => {
+                ("Landlock", ", nor hide which paths exist, and only a poll counts processes")
+            }
+        };
+        let what =
+            if profile.sandboxes_command { "the whole command" } else { "each shell command" };
+        let cause =
+            fallback_cause.iter().map(|why| format!(". bubblewrap does not work here: {why}"));
+        Some(format!(
+            "{name} holds {what} to {} of memory, {} processes and {}. It does not limit CPU time \
+             or memory that the kernel holds{more}{}",
+            ByteSize(limits.memory),
+            limits.processes,
+            profile.network,
+            String::from_iter(cause),
+        ))
+    }
+
+    pub(super) fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// The job that runs `command` for the user whose folder is `user`.
+    pub(super) fn job(
+        &self,
+        profile: &Profile,
+        command: Launch,
+        home: &Path,
+        user: &Path,
+        broker: &BrokerAccess,
+    ) -> Job {
+        let network = match profile.network {
+            jangate_config::Network::Host => Network::Host,
+            _ => Network::Gateway(GatewayAccess {
+                socket: broker.proxy().socket,
+                credential: broker.credential.expose().into(),
+                proxies_loopback: profile.network.lists_loopback(),
+            }),
+        };
+        let mut limits = self.limits.clone();
+        limits.disk.iter_mut().for_each(|disk| disk.folders = vec![user.into(), home.into()]);
+        let Launch { program, args, env } = command;
+        let confinement = Some(Confinement {
+            mechanism: self.mechanism.clone(),
+            home: home.into(),
+            writable: homes::state_folders(&user.join(SANDBOXED)).collect(),
+            readable: profile.readable.iter().chain([&program]).cloned().collect(),
+            network,
+            limits,
+        });
+        Job { kind: JobKind::Agent, program, args, env, folder: user.join(WORKSPACE), confinement }
+    }
+}
+
+/// The broker as a child of this profile finds it.
+pub(super) fn broker_for(profile: &Profile, broker: &BrokerAccess) -> BrokerAccess {
+    let is_apart = profile.sandboxes_command && profile.network != jangate_config::Network::Host;
+    BrokerAccess {
+        address: if is_apart { SANDBOX_ADDRESS } else { broker.address },
+        ..broker.clone()
+    }
+}
+
+fn check_nothing_private_is_readable(profile: &Profile, config: &Config) -> Result<(), String> {
+    let private = config.private_paths.iter().map(PathBuf::as_path);
+    let private: Vec<_> = private.chain([Path::new(FALLBACK_ROOT)]).map(real_path).collect();
+    for readable in system_paths().chain(profile.readable.clone()).map(|path| real_path(&path)) {
+        let overlaps = |it: &&PathBuf| it.starts_with(&readable) || readable.starts_with(it);
+        if let Some(path) = private.iter().find(overlaps) {
+            let (readable, path) = (readable.display(), path.display());
+            return Err(format!(
+                "the shell may read {readable}, which would expose {path}; keep the two apart"
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! How much a user's folders hold, when a tool has chosen their depth, modes and links.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{
+    AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, chmod, fchmod, fstat, openat, statat,
+};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use crate::paths::path_of_descriptor;
+
+/// Empty files use up a disk too.
+pub(crate) const BYTES_PER_ENTRY: u64 = 4096;
+const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+const LISTABLE: Mode = Mode::RUSR.union(Mode::XUSR);
+/// A walk fails if a folder moves while it is inside.
+const TRIES: usize = 3;
+
+/// The most that some folders may hold together.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DiskLimit {
+    pub folders: Vec<PathBuf>,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct DiskUse {
+    pub(crate) bytes: u64,
+    /// The length of the longest file.
+    pub(crate) longest: u64,
+}
+
+impl DiskLimit {
+    /// How much more they may hold. Blocks, for a time that grows with the number of files.
+    pub fn room(&self) -> io::Result<u64> {
+        Ok(self.bytes.saturating_sub(self.measure()?.bytes))
+    }
+
+    /// Why a write is refused, for its user.
+    pub fn explain(&self) -> String {
+        let limit = bytesize::ByteSize(self.bytes);
+        format!("your files would pass limits.disk ({limit}); delete some to write again")
+    }
+
+    pub(crate) fn measure(&self) -> io::Result<DiskUse> {
+        let once = || self.folders.iter().try_fold(DiskUse::default(), |sum, it| walk(it, sum));
+        (1..TRIES).fold(once(), |measured, _| measured.or_else(|_| once()))
+    }
+}
+
+impl DiskUse {
+    fn add(&mut self, file: &Stat) {
+        let is_folder = FileType::from_raw_mode(file.st_mode).is_dir();
+        // Each hard link counts for its share.
+        let names = if is_folder { 1 } else { i128::from(file.st_nlink).max(1) as u64 };
+        self.bytes += (file.st_blocks as u64 * 512 / names).max(BYTES_PER_ENTRY);
+        self.longest = self.longest.max(file.st_size as u64);
+    }
+}
+
+/// A folder whose entries are counted, and whose subfolders are still to be.
+struct Level {
+    status: Stat,
+    subfolders: Vec<CString>,
+}
+
+/// It follows no link beneath `top`, holds one folder open at a time, and does not recurse.
+fn walk(top: &Path, mut sum: DiskUse) -> io::Result<DiskUse> {
+    let top = match openat(CWD, top, FOLDER | OFlags::PATH, Mode::empty()) {
+        Err(Errno::NOENT) => return Ok(sum),
+        opened => opened?,
+    };
+    let (mut folder, top) = enter(&top, &mut sum)?;
+    let mut levels = vec![top];
+    while let Some(mut level) = levels.pop() {
+        if let Some(name) = level.subfolders.pop() {
+            levels.push(level);
+            let place =
+                openat(&folder, name, FOLDER | OFlags::PATH | OFlags::NOFOLLOW, Mode::empty());
+            match place.and_then(|place| enter(&place, &mut sum)) {
+                Ok((inner, below)) => {
+                    levels.push(below);
+                    folder = inner;
+                }
+                // It has just been removed or replaced, or it is another account's.
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::PERM | Errno::ACCESS) => {}
+                Err(error) => return Err(error.into()),
+            }
+            continue;
+        }
+        let parent = levels.last().map(|it| (it, openat(&folder, "..", FOLDER, Mode::empty())));
+        let mode = Mode::from_raw_mode(level.status.st_mode);
+        if !mode.contains(LISTABLE) {
+            fchmod(&folder, mode)?;
+        }
+        if let Some((Level { status, .. }, parent)) = parent {
+            folder = parent?;
+            let reached = fstat(&folder)?;
+            if (reached.st_dev, reached.st_ino) != (status.st_dev, status.st_ino) {
+                return Err(io::Error::other("a folder was moved while it was being measured"));
+            }
+        }
+    }
+    Ok(sum)
+}
+
+/// A folder that locks its owner out is unlocked until the walk leaves it, or it could hide files.
+fn enter(place: &OwnedFd, sum: &mut DiskUse) -> Result<(OwnedFd, Level), Errno> {
+    let status = fstat(place)?;
+    let mode = Mode::from_raw_mode(status.st_mode);
+    if !mode.contains(LISTABLE) {
+        chmod(path_of_descriptor(place), mode | LISTABLE)?;
+    }
+    let folder = openat(place, ".", FOLDER, Mode::empty())?;
+    let mut subfolders = Vec::new();
+    for entry in Dir::read_from(&folder)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        if name != c"."
+            && name != c".."
+            && let Ok(file) = statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
+        {
+            sum.add(&file);
+            if FileType::from_raw_mode(file.st_mode).is_dir() {
+                subfolders.push(name.into());
+            }
+        }
+    }
+    Ok((folder, Level { status, subfolders }))
+}

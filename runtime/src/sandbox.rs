@@ -1,0 +1,51 @@
+//! What this runtime's settings ask of a sandbox.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use jangate_config::{AgentSettings, jan_file};
+use jangate_os::{Confinement, DiskLimit, GatewayAccess, Limits, Mechanism, Network};
+
+/// A gateway has chosen, and made its trial. Otherwise this process makes one, once.
+pub(crate) fn mechanism(settings: &AgentSettings) -> Result<Mechanism, String> {
+    static BEST: OnceLock<Result<Mechanism, String>> = OnceLock::new();
+    match &settings.bubblewrap {
+        Some(program) => Ok(Mechanism::Bubblewrap(program.clone())),
+        None if settings.hosted => Ok(Mechanism::Landlock),
+        None => BEST.get_or_init(|| Mechanism::best().map(|(it, _)| it)).clone(),
+    }
+}
+
+/// It covers the user's folder, and this process's scratch folders.
+pub(crate) fn disk_limit(settings: &AgentSettings, home: Option<&Path>) -> Option<DiskLimit> {
+    let folders = vec![jan_file::user_link(home?), std::env::temp_dir()];
+    Some(DiskLimit { folders, bytes: settings.disk? as u64 })
+}
+
+pub(crate) fn confinement(
+    settings: &AgentSettings,
+    mechanism: Mechanism,
+    home: PathBuf,
+    disk: Option<DiskLimit>,
+) -> Confinement {
+    let AgentSettings { network, proxy, readable, resources, .. } = settings;
+    let network = match (network, proxy) {
+        (jangate_config::Network::Host, _) => Network::Host,
+        (jangate_config::Network::Hosts(_), Some(proxy)) => Network::Gateway(GatewayAccess {
+            socket: proxy.socket.clone(),
+            credential: proxy.credential.expose().into(),
+            proxies_loopback: network.lists_loopback(),
+        }),
+        _ => Network::Closed,
+    };
+    let limits =
+        Limits { memory: resources.memory as u64, processes: resources.processes.get(), disk };
+    Confinement {
+        mechanism,
+        home,
+        writable: Vec::new(),
+        readable: readable.clone(),
+        network,
+        limits,
+    }
+}
