@@ -10,6 +10,7 @@ use url::Url;
 use crate::agent::{AgentCommand, JanRunArgs};
 use crate::config_set::SetArgs;
 use crate::connect::ConnectArgs;
+use crate::files::FilesArgs;
 use crate::runs::{PageFlags, RunsArgs};
 use crate::setting_flags::SettingFlags;
 use crate::usage::UsageFlags;
@@ -33,6 +34,8 @@ pub(crate) enum Command {
     Chat(ChatArgs),
     /// Start, follow and answer runs, which go on without you
     Runs(RunsArgs),
+    /// Upload, download, list and delete the files of a project
+    Files(FilesArgs),
     /// Put a gateway's runtime on stdin and stdout
     Connect(ConnectArgs),
     /// Inspect and manage a running gateway

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use jangate_client::{Error, Link};
 use jangate_config::{bypasses_proxy, is_loopback};
 use reqwest::blocking::Client;
@@ -57,6 +57,23 @@ pub(crate) fn destination(
     Ok((url, token.map_or_else(sign, Ok).context("no --token was given, and none can be made")?))
 }
 
+/// The URL of `path` at the gateway's address, and the profile that the address names.
+pub(crate) fn route(mut url: Url, path: &str) -> anyhow::Result<(Url, Option<String>)> {
+    // `JANGATE_URL` may be written for `chat`, which takes a socket's address too.
+    let scheme = match url.scheme() {
+        "http" | "ws" => url.set_scheme("http"),
+        "https" | "wss" => url.set_scheme("https"),
+        _ => Err(()),
+    };
+    scheme.map_err(|()| anyhow!("--url must start with http:// or https://"))?;
+    let base = url.path().trim_end_matches('/');
+    let path = format!("{}{path}", base.strip_suffix("/v1/rpc").unwrap_or(base));
+    url.set_path(&path);
+    let profile = url.query_pairs().find(|(key, _)| key == "profile").map(|it| it.1.into());
+    url.set_query(None);
+    Ok((url, profile))
+}
+
 pub(crate) async fn lease(url: &Url, token: &str, profile: Option<&str>) -> anyhow::Result<Link> {
     match Link::websocket(url, token, profile).await {
         Err(Error::Unreachable(why)) => {
@@ -76,10 +93,19 @@ pub(crate) fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> any
 }
 
 pub(crate) fn http_client(url: &Url, timeout: Duration) -> reqwest::Result<Client> {
-    let mut builder = Client::builder().timeout(timeout);
+    reqwest::blocking::ClientBuilder::from(client_builder(url)).timeout(timeout).build()
+}
+
+/// It has no time limit.
+pub(crate) fn async_http_client(url: &Url) -> reqwest::Result<reqwest::Client> {
+    client_builder(url).build()
+}
+
+fn client_builder(url: &Url) -> reqwest::ClientBuilder {
+    let mut builder = reqwest::Client::builder();
     if bypasses_proxy(url) {
         builder = builder.no_proxy();
     }
     // Loading root certificates is slow, and fails where there are none.
-    if url.scheme() == "https" { builder } else { builder.tls_certs_only([]) }.build()
+    if url.scheme() == "https" { builder } else { builder.tls_certs_only([]) }
 }

@@ -10,6 +10,7 @@ mod config_set;
 mod connect;
 mod console;
 mod environment;
+mod files;
 mod health;
 mod local;
 mod logging;
@@ -74,6 +75,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Console(location) => console::run(location)?,
         Command::Chat(args) => chat::run(args)?,
         Command::Runs(args) => return runs::run(args),
+        Command::Files(args) => files::run(args)?,
         Command::Admin(args) => admin::run(args)?,
         Command::Health(location) => health::run(location)?,
         Command::Config(ConfigCommand::Check(args)) => check::run(args)?,

@@ -3,6 +3,7 @@
 mod act_as;
 mod claims;
 mod cluster;
+mod file_link;
 mod grant;
 mod identity;
 mod issuer;
@@ -15,6 +16,7 @@ mod verifier;
 
 pub use act_as::{Actor, BackEnd, NotIssued, Wanted};
 pub use cluster::ClusterKey;
+pub use file_link::{FileLinkKey, FilePass};
 pub use grant::Grant;
 pub use identity::Identity;
 pub use local::{KeyError, LOCAL_ISSUER, LOCAL_SUBJECT, LocalKey};

@@ -11,6 +11,8 @@ mod api;
 
 mod runs;
 
+mod files;
+
 mod leases;
 
 mod pool;

@@ -9,7 +9,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 pub(crate) struct Shutdown {
     /// The first stage: no new lease or turn starts.
     pub(crate) draining: CancellationToken,
-    /// Running leases, which the first stage waits for.
+    /// Running leases and file transfers, which the first stage waits for.
     pub(crate) leases: TaskGroup,
     /// The second stage: the leases have ended, and every other connection closes.
     pub(crate) stopping: CancellationToken,

@@ -11,6 +11,7 @@ mod bounded;
 mod child;
 mod descriptors;
 mod disk;
+mod draft;
 mod init;
 mod launcher;
 mod memory;
@@ -25,11 +26,13 @@ pub use bounded::{bound_this_process, run_bounded};
 pub use child::{Process, find_program, lower_priority};
 pub use descriptors::raise_descriptor_limit;
 pub use disk::DiskLimit;
+pub use draft::Draft;
 pub use init::run_as_init;
 pub use launcher::{LAUNCHER_ARG, run_launcher};
 pub use memory::{keep_memory_until_released, release_free_memory, release_large_blocks_at_once};
 pub use paths::{
-    OPEN_WITHOUT_WAITING, check_writable, open_folder_without_links, real_path, without_dots,
+    OPEN_WITHOUT_WAITING, TOO_MANY_LINKS, check_writable, open_folder_without_links, real_path,
+    without_dots,
 };
 pub use pipe::{PipeReader, PipeWriter, poll_chunk, stdin, stdout};
 pub use sandbox::{
@@ -39,4 +42,4 @@ pub use sandbox::{
 };
 pub use socket::give_up_on_dead_peer;
 pub use spawner::{Launch, Spawned, Spawner};
-pub use tree::remove_tree;
+pub use tree::{remove_tree, remove_tree_in};

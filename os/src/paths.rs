@@ -10,6 +10,9 @@ use rustix::io::Errno;
 /// An `open` flag, so that opening a FIFO does not wait for its other end.
 pub const OPEN_WITHOUT_WAITING: i32 = OFlags::NONBLOCK.bits() as i32;
 
+/// The error number for a loop of symbolic links.
+pub const TOO_MANY_LINKS: i32 = Errno::LOOP.raw_os_error();
+
 /// Fails if any part of the absolute `path` is a symbolic link.
 pub fn open_folder_without_links(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -22,7 +25,7 @@ pub fn open_folder_without_links(path: &Path) -> io::Result<OwnedFd> {
 }
 
 /// A path to an open file, for calls that take only a path. It works even if the file was renamed.
-pub(crate) fn path_of_descriptor(file: &OwnedFd) -> String {
+pub(crate) fn path_of_descriptor(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 

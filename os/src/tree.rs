@@ -23,7 +23,12 @@ struct Level {
 /// Like `remove_dir_all`, it follows no link. It also removes folders whose mode locks their owner
 /// out, and trees of any depth: it holds one folder open at a time, and does not recurse.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    let (mut folder, top) = enter(CWD, CString::new(path.as_os_str().as_bytes())?)?;
+    remove_tree_in(CWD, path)
+}
+
+/// [`remove_tree`] for a path from an open folder.
+pub fn remove_tree_in(parent: impl AsFd, path: &Path) -> io::Result<()> {
+    let (mut folder, top) = enter(&parent, CString::new(path.as_os_str().as_bytes())?)?;
     let mut levels = vec![top];
     while let Some(mut level) = levels.pop() {
         if let Some(name) = level.subfolders.pop() {
@@ -39,7 +44,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
             unlinkat(&folder, level.name, AtFlags::REMOVEDIR)?;
         }
     }
-    std::fs::remove_dir(path)
+    Ok(unlinkat(parent, path, AtFlags::REMOVEDIR)?)
 }
 
 /// Opens a folder, and removes everything in it except its subfolders.

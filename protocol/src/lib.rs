@@ -6,6 +6,7 @@ pub mod broker;
 pub mod checkpoints;
 pub mod content;
 pub mod event;
+pub mod files;
 pub mod gateway;
 pub mod holds;
 pub mod json;

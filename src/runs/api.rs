@@ -11,7 +11,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::args::GatewayFlags;
-use crate::local::{self, Listener};
+use crate::local;
 use crate::output::note;
 
 /// Longer than a poll, a cancellation, and the time between a stream's keep-alives.
@@ -50,19 +50,8 @@ pub(super) struct Api {
 
 impl Api {
     pub(super) fn new(flags: GatewayFlags) -> anyhow::Result<Self> {
-        let (mut url, token) = destination(flags.clone())?;
-        // `JANGATE_URL` may be written for `chat`, which takes a socket's address too.
-        let scheme = match url.scheme() {
-            "http" | "ws" => url.set_scheme("http"),
-            "https" | "wss" => url.set_scheme("https"),
-            _ => Err(()),
-        };
-        scheme.map_err(|()| anyhow!("--url must start with http:// or https://"))?;
-        let base = url.path().trim_end_matches('/');
-        let path = format!("{}/v1/runs", base.strip_suffix("/v1/rpc").unwrap_or(base));
-        url.set_path(&path);
-        let profile = url.query_pairs().find(|(key, _)| key == "profile").map(|it| it.1.into());
-        url.set_query(None);
+        let (address, token) = flags.clone().destination()?;
+        let (url, profile) = local::route(address, "/v1/runs")?;
         let client = local::http_client(&url, SILENCE_TIMEOUT)?;
         Ok(Self { client, url, token, profile, flags, has_answered: false })
     }
@@ -141,7 +130,7 @@ impl Api {
         match failure {
             Failure::Token(_) if self.flags.token.is_none() && !outage.has_signed => {
                 outage.has_signed = true;
-                self.token = destination(self.flags.clone())?.1;
+                self.token = self.flags.clone().destination()?.1;
                 Ok(())
             }
             Failure::Passing(error) if self.has_answered => {
@@ -165,12 +154,6 @@ impl Api {
 pub(super) struct Outage {
     since: Option<Instant>,
     has_signed: bool,
-}
-
-fn destination(
-    GatewayFlags { url, token, location }: GatewayFlags,
-) -> anyhow::Result<(Url, String)> {
-    local::destination(Listener::Main, url, token, location)
 }
 
 fn read_json<T: DeserializeOwned>(response: Response) -> Result<T, Failure> {

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use crate::args::Location;
+use crate::local::{self, Listener};
 use crate::setting_flags::SettingFlags;
 
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ pub(crate) struct RunsArgs {
 }
 
 #[derive(Clone, clap::Args)]
-pub(super) struct GatewayFlags {
+pub(crate) struct GatewayFlags {
     /// The address that `serve` printed [default: the gateway on this machine]
     #[arg(long, global = true, env = "JANGATE_URL")]
     pub(super) url: Option<Url>,
@@ -38,6 +39,13 @@ pub(super) struct GatewayFlags {
     pub(super) token: Option<String>,
     #[command(flatten)]
     pub(super) location: Location,
+}
+
+impl GatewayFlags {
+    /// The gateway's address, and a token for it.
+    pub(crate) fn destination(self) -> anyhow::Result<(Url, String)> {
+        local::destination(Listener::Main, self.url, self.token, self.location)
+    }
 }
 
 #[derive(Subcommand)]

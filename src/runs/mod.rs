@@ -16,8 +16,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use self::api::Api;
+pub(crate) use self::args::{GatewayFlags, PageFlags, RunsArgs};
 use self::args::{ListArgs, RunsCommand, StartArgs};
-pub(crate) use self::args::{PageFlags, RunsArgs};
 use crate::output::{note, print_json};
 
 struct Commands {

@@ -13,6 +13,7 @@ const GATEWAY: &[&[&str]] = &[
     &["server"],
     &["api"],
     &["runs"],
+    &["files"],
     &["leases"],
     &["pool", "tools"],
     &["access", "quota"],

@@ -111,6 +111,15 @@ mod runs {
     mod webhooks;
 }
 
+mod files {
+    mod cli;
+    mod links;
+    mod routes;
+    pub mod routes_client;
+    mod routes_limits;
+    mod routes_paths;
+}
+
 mod cluster {
     mod admin;
     mod any_node;

@@ -1,8 +1,8 @@
-//! The keys that tokens and sign-in links are checked with. A reload replaces them as a whole.
+//! The keys that tokens and links are checked with. A reload replaces them as a whole.
 
 use std::sync::Arc;
 
-use jangate_auth::{LocalKey, Verifier};
+use jangate_auth::{FileLinkKey, LocalKey, Verifier};
 use jangate_config::{Aliases, Config, ConfigError};
 
 use super::{Access, check_links};
@@ -12,6 +12,8 @@ pub(crate) struct Keys {
     pub(super) verifier: Verifier,
     /// `None` where no link signs anyone in.
     pub(super) for_links: Option<LocalKey>,
+    /// `None` where nothing needs a local key.
+    pub(super) for_files: Option<FileLinkKey>,
 }
 
 impl Keys {
@@ -24,8 +26,9 @@ impl Keys {
         cluster: Option<&Cluster>,
     ) -> Result<Self, ConfigError> {
         let auth = &config.auth;
-        if !auth.accepts_local_tokens() && !auth.allows_acting() {
-            return Ok(Self { verifier: issuers, for_links: None });
+        let signs_tokens = auth.accepts_local_tokens() || auth.allows_acting();
+        if !signs_tokens && !config.profiles.values().any(|profile| profile.files) {
+            return Ok(Self { verifier: issuers, for_links: None, for_files: None });
         }
         let unusable = |why: String| config.origins.error("server.data_dir", why);
         let key = match cluster.filter(|_| config.cluster.is_on()) {
@@ -39,7 +42,8 @@ impl Keys {
             verifier = verifier.with_local_key(&key).map_err(unusable)?;
         }
         let takes_links = check_links(&config.server, auth, &config.cluster).is_ok();
-        Ok(Self { verifier, for_links: takes_links.then_some(key) })
+        let for_files = Some(FileLinkKey::new(&key));
+        Ok(Self { verifier, for_links: takes_links.then_some(key), for_files })
     }
 }
 

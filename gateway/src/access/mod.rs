@@ -2,6 +2,7 @@
 
 mod act_as;
 mod expiry;
+mod file_links;
 mod grants;
 mod keys;
 mod known_users;

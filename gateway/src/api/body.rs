@@ -9,6 +9,7 @@ use jangate_adapters::chat::replace_images_with_digests;
 use jangate_auth::Identity;
 use jangate_protocol::gateway::ErrorKind;
 use jangate_protocol::json;
+use tokio::time::error::Elapsed;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::problem::{INVALID_REQUEST, Problem};
@@ -17,7 +18,7 @@ use crate::offload::WorkQueue;
 use crate::quota::{Permit, Quota};
 
 /// The timeout starts again after this many bytes, so that a trickle cannot hold a connection for ever.
-const PACE_BYTES: usize = 16 * 1024;
+pub(super) const PACE_BYTES: usize = 16 * 1024;
 /// A chat's post can be this many times what is held of it, if the rest is earlier images.
 const HISTORIES_PER_POST: usize = 16;
 const MAX_SCHEDULE_BYTES: usize = 1 << 20;
@@ -142,6 +143,14 @@ fn too_large(max_bytes: usize, key: &str) -> Problem {
     Problem::new(StatusCode::PAYLOAD_TOO_LARGE, why)
 }
 
+pub(super) fn stalled(_: Elapsed) -> Problem {
+    Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving")
+}
+
+pub(super) fn cut_off(_: axum::Error) -> Problem {
+    Problem::new(StatusCode::BAD_REQUEST, "the body was cut off")
+}
+
 struct Bounds {
     max_bytes: usize,
     /// The end of a refusal's message, which names the setting.
@@ -167,10 +176,8 @@ async fn collect(
     let (mut chunks, mut bytes, mut arrived) =
         (body.into_data_stream(), Vec::with_capacity(announced), 0);
     let mut deadline = Instant::now() + timeout;
-    let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving");
     while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(stalled)? {
-        let chunk =
-            chunk.map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the body was cut off"))?;
+        let chunk = chunk.map_err(cut_off)?;
         for piece in chunk.chunks(PACE_BYTES) {
             if bytes.len() + piece.len() > max_bytes {
                 let may_go_on = arrived < max_bytes.saturating_mul(HISTORIES_PER_POST);

@@ -26,10 +26,16 @@ pub(super) async fn identify_header(
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .ok_or_else(needs_bearer)?;
     let identity = access.identify(token).await?;
-    if let Some(slot) = request.extensions.get::<Arc<ConnectionSlot>>() {
-        slot.count_against(quota, &identity.owner).map_err(|it| identity.attribute(it))?;
-    }
-    Ok(Some(identity))
+    count_connection(quota, request, &identity).map(|()| Some(identity))
+}
+
+pub(super) fn count_connection(
+    quota: &Quota,
+    request: &Parts,
+    caller: &Identity,
+) -> Result<(), Refusal> {
+    let Some(slot) = request.extensions.get::<Arc<ConnectionSlot>>() else { return Ok(()) };
+    slot.count_against(quota, &caller.owner).map_err(|it| caller.attribute(it))
 }
 
 fn needs_bearer() -> Refusal {

@@ -60,6 +60,8 @@ pub(super) struct ProfileInfo {
     /// More that are allowed, each ending in `*`.
     model_patterns: Vec<String>,
     builtins: bool,
+    /// Whether it has the routes for files, and takes attachments of any type.
+    files: bool,
     subagents: bool,
     client_tools: bool,
     /// Whether sessions, runs and chats take `settings`.
@@ -173,6 +175,7 @@ impl From<&PooledProfile> for ProfileInfo {
                 .map(Into::into)
                 .collect(),
             builtins: profile.builtins,
+            files: profile.files,
             subagents: profile.subagents,
             client_tools: profile.client_tools,
             client_settings: profile.client_settings && pooled.capabilities().settings,

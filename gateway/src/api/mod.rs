@@ -1,11 +1,13 @@
 //! The HTTP routes. Each reads a request, calls a lower layer, and writes the response.
 
 mod admin;
+mod base_url;
 mod body;
 mod caller;
 mod chats;
 mod connection_slots;
 mod console;
+mod files;
 mod leases;
 mod me;
 mod nodes;
@@ -77,6 +79,10 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .routes(routes!(schedules::read, schedules::change, schedules::delete))
         .routes(routes!(threads::list))
         .routes(routes!(threads::read, threads::rename, threads::delete))
+        .routes(routes!(files::project::list))
+        .routes(routes!(files::project::download, files::project::upload, files::project::delete))
+        .routes(routes!(files::shared::download, files::shared::delete))
+        .routes(routes!(files::shared::link))
         .routes(routes!(chats::ai_sdk_chat))
         .routes(routes!(chats::ai_sdk_stream))
         .routes(routes!(chats::ai_sdk_stop))

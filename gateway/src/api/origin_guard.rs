@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::header::{HOST, LOCATION, ORIGIN, RETRY_AFTER};
+use axum::http::header::{
+    ACCEPT_RANGES, CONTENT_DISPOSITION, CONTENT_RANGE, ETAG, HOST, LOCATION, ORIGIN, RETRY_AFTER,
+};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method};
 use axum::middleware::Next;
@@ -32,9 +34,24 @@ pub(super) struct OriginGuard {
 pub(super) fn cors() -> CorsLayer {
     CorsLayer::new()
         .allow_origin(AllowOrigin::mirror_request())
-        .allow_methods([Method::GET, Method::POST, Method::PATCH, Method::DELETE])
+        .allow_methods([
+            Method::GET,
+            Method::HEAD,
+            Method::POST,
+            Method::PUT,
+            Method::PATCH,
+            Method::DELETE,
+        ])
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([LOCATION, RETRY_AFTER, super::streaming::RUN_ID_HEADER])
+        .expose_headers([
+            LOCATION,
+            RETRY_AFTER,
+            super::streaming::RUN_ID_HEADER,
+            ACCEPT_RANGES,
+            CONTENT_DISPOSITION,
+            CONTENT_RANGE,
+            ETAG,
+        ])
         .max_age(PREFLIGHT_LIFE)
 }
 

@@ -14,6 +14,7 @@ use super::streaming::Streamer;
 use crate::access::Access;
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
+use crate::files::Files;
 use crate::leases::Leases;
 use crate::pool::Pool;
 use crate::quota::Quota;
@@ -27,6 +28,7 @@ pub(crate) struct Layers {
     pub(crate) schedules: Arc<Schedules>,
     pub(crate) webhooks: Arc<Webhooks>,
     pub(crate) broker: Arc<Broker>,
+    pub(crate) files: Arc<Files>,
     pub(crate) leases: Arc<Leases>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) tool_hosts: Arc<HostConnections>,
@@ -90,6 +92,7 @@ macro_rules! extractable {
 extractable! {
     Arc<Runs> => layers.runs,
     Arc<Broker> => layers.broker,
+    Arc<Files> => layers.files,
     Arc<Leases> => layers.leases,
     Arc<Pool> => layers.pool,
     Arc<HostConnections> => layers.tool_hosts,

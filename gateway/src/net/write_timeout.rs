@@ -1,6 +1,6 @@
 //! A TCP stream whose writes fail once the peer has taken nothing for too long.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -27,6 +27,21 @@ impl WriteTimeout {
     pub(crate) fn into_inner(self) -> TcpStream {
         self.stream
     }
+
+    /// Passes on how a write went, unless writes have been blocked for too long.
+    fn limit(
+        &mut self,
+        cx: &mut Context<'_>,
+        written: Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        let Self { limit, blocked, .. } = self;
+        if written.is_ready() {
+            *blocked = None;
+            return written;
+        }
+        ready!(blocked.get_or_insert_with(|| Box::pin(sleep(*limit))).as_mut().poll(cx));
+        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client is not reading")))
+    }
 }
 
 impl AsyncRead for WriteTimeout {
@@ -43,18 +58,26 @@ impl AsyncRead for WriteTimeout {
 
 impl AsyncWrite for WriteTimeout {
     fn poll_write(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, limit, blocked, .. } = self.get_mut();
-        let written = Pin::new(stream).poll_write(cx, buf);
-        if written.is_ready() {
-            *blocked = None;
-            return written;
-        }
-        ready!(blocked.get_or_insert_with(|| Box::pin(sleep(*limit))).as_mut().poll(cx));
-        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client is not reading")))
+        let written = Pin::new(&mut self.stream).poll_write(cx, buf);
+        self.limit(cx, written)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, bufs);
+        self.limit(cx, written)
+    }
+
+    /// Otherwise hyper copies each chunk into a buffer, which stays that large while the connection lasts.
+    fn is_write_vectored(&self) -> bool {
+        true
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -27,6 +27,7 @@ use crate::access::{Access, Keys, Revocations};
 use crate::api::{self, ApiState, Layers, ReloadQueue};
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
+use crate::files::Files;
 use crate::leases::Leases;
 use crate::pool::{Homes, Pool, PoolPlan, StoragePlan, check_storages};
 use crate::quota::Quota;
@@ -140,6 +141,13 @@ impl Gateway {
             tool_hosts.clone(),
             shutdown.clone(),
         ));
+        let files = Arc::new(Files::new(
+            current.clone(),
+            access.clone(),
+            pool.clone(),
+            leases.clone(),
+            shutdown.clone(),
+        ));
         let runs = Arc::new(Runs::new(
             store.clone(),
             current.clone(),
@@ -185,6 +193,7 @@ impl Gateway {
                 webhooks,
                 broker,
                 runs,
+                files,
                 leases: leases.clone(),
                 pool,
                 tool_hosts: host_connections,

@@ -4,6 +4,7 @@
 pub(crate) mod audit;
 mod child_log;
 mod failure_log;
+pub(crate) mod files;
 mod metrics;
 mod model_metrics;
 mod run_metrics;

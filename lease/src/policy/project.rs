@@ -12,7 +12,7 @@ pub struct Workspace(pub PathBuf);
 
 impl Workspace {
     /// Maps a client's `cwd`, absolute or not, to a folder beneath this one.
-    pub(super) fn project(&self, cwd: Option<&str>) -> Result<Project, String> {
+    pub fn project(&self, cwd: Option<&str>) -> Result<Project, String> {
         let names = folder_names(cwd.unwrap_or_default())?;
         Ok(Project { workspace: self.0.clone(), names })
     }

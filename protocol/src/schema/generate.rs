@@ -8,6 +8,7 @@ use crate::checkpoints::{
     CheckpointLoadParams, CheckpointRespondParams, TurnContinueParams, TurnContinueResult,
 };
 use crate::event::Event;
+use crate::files::{FileLink, FileList};
 use crate::gateway::{
     self, AckParams, AuthParams, AuthResult, Caller, Notice, RegisterParams, RegisterResult,
     ResumableResult, ResumeParams, ResumeResult,
@@ -158,6 +159,8 @@ fn stream_json() -> String {
             "onBusy": document.schema::<OnBusy>(),
             "schedule": document.schema::<Schedule>(),
             "scheduleList": document.schema::<ScheduleList>(),
+            "fileList": document.schema::<FileList>(),
+            "fileLink": document.schema::<FileLink>(),
         },
         "$defs": document.generator.take_definitions(true),
     });

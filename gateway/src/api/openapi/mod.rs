@@ -13,6 +13,9 @@ const SOURCES: [&str; 3] = [include_str!("bodies.json"), schema::STREAM_JSON, sc
 
 pub(super) fn document(mut api: OpenApi) -> String {
     api.info = Info::new("jangate", env!("CARGO_PKG_VERSION"));
+    // The router marks a parameter that takes slashes with a star, which OpenAPI does not have.
+    let paths = std::mem::take(&mut api.paths.paths).into_iter();
+    api.paths.paths = paths.map(|(path, item)| (path.replace("{*", "{"), item)).collect();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     api.components.get_or_insert_default().add_security_scheme("token", bearer);
     let mut document = serde_json::to_value(api).expect("it has string keys");
