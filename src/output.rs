@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
 use jangate_protocol::printable;
+use jangate_protocol::shared_files::SharedFile;
 use serde_json::Value;
 
 /// The last second of the year 9999, after which a time cannot be written.
@@ -91,4 +92,10 @@ pub(crate) fn table<'a>(rows: impl Iterator<Item = &'a Value>, columns: &[&str])
         format!("{}\n", cells.iter().zip(&widths).map(pad).collect::<String>().trim_end())
     };
     lines.iter().map(line).collect()
+}
+
+/// Says where a shared file can be had. Without a link, its route needs a token.
+pub(crate) fn describe_file(SharedFile { file_id, name, size, url, .. }: &SharedFile) -> String {
+    let place = url.clone().unwrap_or_else(|| format!("/v1/shared-files/{file_id}"));
+    format!("shared {name} ({size} bytes): {place}")
 }

@@ -5,8 +5,10 @@
 
 pub mod ag_ui;
 pub mod ai_sdk;
+pub mod attachments;
 pub mod chat;
 mod json;
+mod links;
 mod messages;
 pub mod params;
 pub mod run;
@@ -16,6 +18,7 @@ mod testing;
 mod tool_names;
 
 pub use self::json::parse;
+pub use self::links::Links;
 
 fn new_id(prefix: &str) -> String {
     format!("{prefix}_{}", uuid::Uuid::new_v4().simple())

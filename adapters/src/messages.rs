@@ -1,13 +1,11 @@
 //! Making a thread's messages from what a frontend holds.
 
-use jangate_protocol::content::{Content, DENIED, ERROR_PREFIX, File, ImageUrl, PDF_TYPE, Part};
+use jangate_protocol::content::{Content, DENIED, ERROR_PREFIX, Part};
 use jangate_protocol::event::{FunctionCall, ToolCall};
 use jangate_protocol::threads::{CONTEXT_NOTE_ID, CallStatus, Origin, Role, ThreadMessage};
 
 use crate::new_id;
 
-/// Starts the URL that stands for an image or a PDF which the thread already holds.
-pub(crate) const DIGEST_PREFIX: &str = "sha256:";
 /// The text of an interrupted call's result. It is part of both chat protocols, so never reword it:
 /// frontends post it back, and it is the only field of a streamed result that all of them keep.
 pub(crate) const UNFINISHED: &str = "the turn ended before this call did";
@@ -67,30 +65,6 @@ pub(crate) fn denial(reason: Option<&str>) -> Content {
         None => DENIED.into(),
         Some(reason) => format!("{DENIED}: {reason}"),
     })
-}
-
-/// An image or a PDF. Its bytes say which, or else the type that the frontend gave it.
-pub(crate) fn attachment(
-    label: &str,
-    filename: Option<String>,
-    url: String,
-) -> Result<Part, String> {
-    let file = File::new(filename, url);
-    if file.base64().is_ok() {
-        return Ok(Part::File { file });
-    }
-    let File { filename, file_data: url } = file;
-    let image_url = ImageUrl { url, detail: None };
-    if image_url.split().is_err() && label.eq_ignore_ascii_case(PDF_TYPE) {
-        Ok(Part::File { file: File { filename, file_data: image_url.url } })
-    } else if label.starts_with("image/")
-        || image_url.url.starts_with(DIGEST_PREFIX)
-        || image_url.split().is_ok()
-    {
-        Ok(Part::ImageUrl { image_url })
-    } else {
-        Err(format!("a file of the type `{label:.100}` cannot be sent; only images and PDFs can"))
-    }
 }
 
 /// A single text part becomes a plain string, which every provider accepts.

@@ -14,6 +14,7 @@ use jangate_protocol::tools::{Capability, ToolDeclaration};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
+use crate::attachments::{Paths, spell_out};
 use crate::json::List;
 use crate::run::ClientTool;
 use crate::tool_names::{declared_name, page_name};
@@ -87,6 +88,11 @@ impl SessionStart {
             ephemeral: false,
             permissions: Permissions::Jan,
         }
+    }
+
+    /// `None` if it is left out, and so is whatever the thread has.
+    pub fn cwd(&self) -> Option<Option<String>> {
+        if let Setting::Given(cwd) = &self.options.cwd { Some(cwd.clone()) } else { None }
     }
 
     pub fn to_json(&self) -> String {
@@ -187,6 +193,17 @@ impl TurnStart {
             history: None,
             output_schema: None,
             run_id: None,
+        }
+    }
+
+    pub fn fill_in_paths(&mut self, paths: &Paths) -> Result<(), String> {
+        Arc::make_mut(&mut self.input).content.iter_mut().try_for_each(|it| paths.fill_in(it))
+    }
+
+    /// For a runtime that takes no `upload` parts.
+    pub fn spell_out_uploads(&mut self) {
+        if self.input.content.iter().any(|it| it.uploads().next().is_some()) {
+            Arc::make_mut(&mut self.input).content.iter_mut().for_each(spell_out);
         }
     }
 

@@ -129,7 +129,10 @@ impl TestRun {
     /// The messages that an export adds for the turn, with short ids.
     pub(crate) fn export(&mut self, format: Format) -> Value {
         let progress = self.read_into(ChatProgress::for_export(SavedSteps::default()));
-        let items = String::from_utf8(Exporter::new(format).finish(None, Some(progress))).unwrap();
+        let items = String::from_utf8(
+            Exporter::new(format, crate::Links::new(str::to_owned)).finish(None, Some(progress)),
+        )
+        .unwrap();
         serde_json::from_str(&self.shorten_ids(format!("[{items}]"))).unwrap()
     }
 
@@ -159,7 +162,7 @@ pub(crate) fn exported_calls(format: Format) -> Vec<Value> {
         json!({"role": "user", "id": "q", "content": "Go"}),
         json!({"role": "assistant", "id": "a", "tool_calls": calls}),
     ];
-    let mut exporter = Exporter::new(format);
+    let mut exporter = Exporter::new(format, crate::Links::new(str::to_owned));
     for message in start.into_iter().chain(results) {
         exporter.push(serde_json::from_value(message).unwrap());
     }

@@ -112,6 +112,8 @@ pub struct Capabilities {
     pub tool_call_ids: bool,
     /// Content may have `file` parts.
     pub pdfs: bool,
+    /// Content may have `upload` parts.
+    pub uploads: bool,
     /// `thread/*`, `threadId`, `session/history/set`, and the resume of a saved thread.
     pub threads: bool,
     /// `session/start` takes `settings`.
@@ -131,6 +133,7 @@ impl Capabilities {
         turn: true,
         tool_call_ids: true,
         pdfs: true,
+        uploads: true,
         threads: true,
         settings: true,
         max_steps: true,

@@ -85,7 +85,7 @@ pub struct ThreadReadParams {
     /// The most messages. A page also ends once it holds 8 MiB.
     #[serde(default)]
     pub limit: Option<usize>,
-    /// With `false`, an image's `url` or a PDF's `file_data` is `sha256:` and the hash of its base64.
+    /// With `false`, an image's `url`, a PDF's `file_data` or an upload's `data` is `sha256:` and the hash of its base64.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_data: Option<bool>,
 }

@@ -9,7 +9,7 @@ use jangate_protocol::rpc::{Decision, StopReason, TurnCompleted};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::terminal::Terminal;
-use crate::output::note;
+use crate::output::{describe_file, note};
 
 pub(super) struct Conversation<'a> {
     client: &'a mut Client,
@@ -94,6 +94,7 @@ fn show(terminal: &mut Terminal, event: Event) -> io::Result<Option<PermissionRe
             return show(terminal, *event);
         }
         Event::ToolCall { name, .. } => format!("calling {name}"),
+        Event::File(file) => describe_file(&file),
         Event::Notice { text } => text,
         _ => return Ok(None),
     };

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{REPLACES, RESTARTS, first_part};
+use super::{FILE_ACTIVITY, REPLACES, RESTARTS, first_part, shared_file};
 use crate::chat::{Approval, ChatEvent, Encoder, Sse};
 use crate::json::with;
 use crate::new_id;
@@ -122,6 +122,10 @@ impl Encoder for Events {
                 json!({"type": "REASONING_MESSAGE_CONTENT", "messageId": id, "delta": delta})
             }
             ChatEvent::Notice(text) => json!({"type": "CUSTOM", "name": "notice", "value": {"text": text}}),
+            ChatEvent::File(file) => {
+                let (id, content) = shared_file(file);
+                json!({"type": "ACTIVITY_SNAPSHOT", "messageId": id, "activityType": FILE_ACTIVITY, "content": content})
+            }
             ChatEvent::CallStarted { id, name } => {
                 self.streaming.push((id.clone(), false));
                 json!({"type": "TOOL_CALL_START", "toolCallId": id, "toolCallName": name, "parentMessageId": self.message_id})

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
-use jangate_protocol::content::{Content, PDF_TYPE, Part};
+use jangate_protocol::content::{Content, DIGEST_PREFIX, PDF_TYPE, Part};
 use jangate_protocol::event::FunctionCall;
 use jangate_protocol::json::check_values;
 use jangate_protocol::threads::{CallStatus, ThreadMessage};
@@ -14,9 +14,9 @@ use serde_json::value::RawValue;
 use super::{Events, REPLACES, RESTARTS, first_part};
 use crate::chat::{Answer, Conversation, Decision, Exchange, Intent, MessageReader, Post, Steps};
 use crate::json::{self, List, MAX_ITEMS, Messages, as_text, parse, parse_post};
-use crate::messages::{self, DIGEST_PREFIX};
 use crate::params::FrontendTool;
 use crate::tool_names::declared_name;
+use crate::{attachments, messages};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -122,11 +122,14 @@ impl PostedPart<'_> {
         let Source { kind, mime_type, value } = self.source.unwrap_or_default();
         let label = match &*self.kind {
             "text" => return Ok(Part::Text { text: self.text.unwrap_or_default() }),
-            "image" => "image/*",
+            "image" => {
+                mime_type.as_deref().filter(|it| it.starts_with("image/")).unwrap_or("image/*")
+            }
             "document" => mime_type.as_deref().unwrap_or(PDF_TYPE),
+            "audio" | "video" => mime_type.as_deref().unwrap_or(&self.kind),
             other => {
                 return Err(format!(
-                    "content of the type `{other:.100}` cannot be sent; only text, images and PDFs can"
+                    "content of the type `{other:.100}` cannot be sent; only text, image, audio, video and document can"
                 ));
             }
         };
@@ -137,7 +140,7 @@ impl PostedPart<'_> {
             false => value,
         };
         let named = self.metadata.and_then(|it| parse::<Named>(it.get().as_bytes()).ok());
-        messages::attachment(label, named.map(|it| it.filename), url)
+        Ok(attachments::posted(label, named.map(|it| it.filename), url))
     }
 }
 
@@ -156,6 +159,12 @@ impl Posted<'_> {
         }
     }
 
+    /// Only a question's files are saved.
+    fn content_without_uploads(&self) -> Result<Content, String> {
+        let mut content = self.content()?;
+        attachments::keep_images_and_pdfs(&mut content).map(|()| content)
+    }
+
     /// What the gateway's own events and exports put on a tool message.
     fn known_status(&self) -> Option<CallStatus> {
         #[derive(Deserialize)]
@@ -167,13 +176,14 @@ impl Posted<'_> {
 
     fn into_result(mut self) -> Option<ThreadMessage> {
         let known_status = self.known_status();
-        let (status, content) = match self.error.take().map_or_else(|| self.content(), Err) {
-            Ok(content) => (known_status.unwrap_or(CallStatus::Ok), content),
-            Err(why) => {
-                let failure = known_status.filter(|status| *status != CallStatus::Ok);
-                (failure.unwrap_or(CallStatus::Error), Content::Text(why))
-            }
-        };
+        let (status, content) =
+            match self.error.take().map_or_else(|| self.content_without_uploads(), Err) {
+                Ok(content) => (known_status.unwrap_or(CallStatus::Ok), content),
+                Err(why) => {
+                    let failure = known_status.filter(|status| *status != CallStatus::Ok);
+                    (failure.unwrap_or(CallStatus::Error), Content::Text(why))
+                }
+            };
         Some(ThreadMessage { id: self.id, ..messages::result(self.tool_call_id?, status, content) })
     }
 }
@@ -234,7 +244,7 @@ fn exchange(posted: &[&[u8]]) -> Result<Exchange, String> {
                 open_calls.extend(calls.iter().map(|call| (call.id.clone(), open())));
                 let call =
                     |Call { id, function }| messages::call(id, function.name, function.arguments);
-                let text = messages::into_text(Some(message.content()?));
+                let text = messages::into_text(Some(message.content_without_uploads()?));
                 let reply =
                     messages::reply(message.id, text, calls.into_iter().map(call).collect());
                 reply.map_or(Ok(()), |reply| steps.begin(reply))?;
@@ -302,6 +312,7 @@ pub fn read(body: &Bytes) -> Result<(Post, Events), String> {
         intent: Intent::Send,
         context: context.filter(|items| !items.0.is_empty()).map(context_note),
         question,
+        unsaved: Vec::new(),
         answers,
         continued_id: None,
     };

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jangate_protocol::threads::CallStatus;
 use serde_json::json;
 
-use super::VOID_STEP;
+use super::{VOID_STEP, shared_file};
 use crate::chat::{Approval, ChatEvent, Encoder, Sse};
 use crate::json::{as_value, with};
 use crate::run::{Failure, Outcome};
@@ -80,6 +80,7 @@ impl Encoder for Chunks {
             ChatEvent::Notice(text) => {
                 json!({"type": "data-notice", "data": {"text": text}, "transient": true})
             }
+            ChatEvent::File(file) => shared_file(file),
             ChatEvent::CallStarted { id, name } => {
                 json!({"type": "tool-input-start", "toolCallId": id, "toolName": name})
             }

@@ -2,14 +2,17 @@
 
 use jangate_protocol::content::{Content, PDF_TYPE, Part};
 use jangate_protocol::event::ToolCall;
+use jangate_protocol::shared_files::SharedFile;
 use jangate_protocol::threads::CallStatus;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::shared_file;
 use crate::chat::{Approval, MessageList, MessageWriter, PausedMessage};
 use crate::json::{as_value, with};
 
-pub(crate) static MESSAGE_WRITER: MessageWriter = MessageWriter { question, reply, result, paused };
+pub(crate) static MESSAGE_WRITER: MessageWriter =
+    MessageWriter { question, reply, result, file, paused };
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
@@ -22,6 +25,8 @@ enum UserPart<'a> {
         url: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
         filename: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        provider_metadata: Option<Value>,
     },
 }
 
@@ -36,11 +41,21 @@ fn question(list: &mut MessageList, id: &str, content: &Content) {
                     media_type: image_url.split().map_or("image/*", |(kind, _)| kind),
                     url: &image_url.url,
                     filename: None,
+                    provider_metadata: None,
                 },
                 Part::File { file } => UserPart::File {
                     media_type: PDF_TYPE,
                     url: &file.file_data,
                     filename: Some(&file.filename),
+                    provider_metadata: None,
+                },
+                Part::Upload { upload } => UserPart::File {
+                    media_type: &upload.media_type,
+                    url: &upload.data,
+                    filename: Some(&upload.filename),
+                    provider_metadata: Some(
+                        json!({"jangate": {"path": upload.path, "size": upload.size}}),
+                    ),
                 },
             })
             .collect(),
@@ -84,6 +99,15 @@ fn result(list: &mut MessageList, _: &str, call: &ToolCall, status: CallStatus, 
     }
 }
 
+/// A subagent's file can follow a steer, and then begins a message.
+fn file(list: &mut MessageList, id: &str, file: &SharedFile) {
+    let part = with(shared_file(file), "filename", &file.name);
+    match list.takes_parts() {
+        true => list.add_part(part),
+        false => list.open_parts(with(json!({"id": id, "role": "assistant"}), "parts", [part])),
+    }
+}
+
 /// The calls that wait are in the states in which the stream leaves them.
 fn paused(list: &mut MessageList, message: PausedMessage) {
     let PausedMessage { id, replaces, steps, approvals, calls } = message;
@@ -106,6 +130,7 @@ fn paused(list: &mut MessageList, message: PausedMessage) {
             }
             list.add_part(with(part, "input", as_value(&call.function.arguments)));
         }
+        step.files.iter().for_each(|shared| file(list, &id, shared));
     }
     list.metadata.extend(replaces.map(|id| ("replaces".into(), id.into())));
 }

@@ -12,10 +12,9 @@ use serde_json::value::RawValue;
 use super::VOID_STEP;
 use crate::chat::{Answer, Conversation, Exchange, Intent, MessageReader, Post, Steps};
 use crate::json::{self, List, Members, Messages, as_text, parse, parse_post};
-use crate::messages;
-use crate::new_id;
 use crate::params::FrontendTool;
 use crate::tool_names::declared_name;
+use crate::{attachments, messages, new_id};
 
 /// An app may add keys of its own to the body.
 #[derive(Deserialize)]
@@ -141,14 +140,14 @@ impl UiPart<'_> {
         })
     }
 
-    fn into_input(self) -> Option<Result<Part, String>> {
+    fn into_input(self) -> Option<Part> {
         match &*self.kind {
             "text" => {
-                self.text.filter(|text| !text.trim().is_empty()).map(|text| Ok(Part::Text { text }))
+                self.text.filter(|text| !text.trim().is_empty()).map(|text| Part::Text { text })
             }
             "file" => {
                 let label = self.media_type.unwrap_or_default();
-                Some(messages::attachment(&label, self.filename, self.url.unwrap_or_default()))
+                Some(attachments::posted(&label, self.filename, self.url.unwrap_or_default()))
             }
             _ => None,
         }
@@ -192,9 +191,9 @@ impl<'a> UiMessage<'a> {
         json::read(self.parts).map_err(|why| format!("parts: {why}"))
     }
 
-    fn into_question(self, parts: List<UiPart>) -> Result<ThreadMessage, String> {
-        let parts = parts.into_iter().filter_map(UiPart::into_input).collect::<Result<_, _>>()?;
-        Ok(messages::question(self.id, messages::content(parts)))
+    fn into_question(self, parts: List<UiPart>) -> ThreadMessage {
+        let parts = parts.into_iter().filter_map(UiPart::into_input).collect();
+        messages::question(self.id, messages::content(parts))
     }
 
     fn add_steps_to(mut self, exchange: &mut Exchange, steps: &mut Steps) -> Result<(), String> {
@@ -235,7 +234,7 @@ static MESSAGE_READER: MessageReader = MessageReader {
             match &*message.role {
                 "user" => {
                     let parts = message.all_parts()?;
-                    exchange.question = Some(message.into_question(parts));
+                    exchange.question = Some(Ok(message.into_question(parts)));
                 }
                 "assistant" => message.add_steps_to(&mut exchange, &mut steps)?,
                 _ => return Err("a role is system, user or assistant".into()),
@@ -290,6 +289,7 @@ pub fn read(body: &Bytes) -> Result<Post, String> {
         intent,
         context: None,
         question,
+        unsaved: Vec::new(),
         answers,
         continued_id,
     }

@@ -1,7 +1,9 @@
 //! What a chat's frontend is told of a turn, in neither protocol's form.
 
+use jangate_protocol::shared_files::SharedFile;
 use jangate_protocol::threads::CallStatus;
 
+use crate::Links;
 use crate::run::Outcome;
 
 /// A call that needs the user's permission.
@@ -57,6 +59,7 @@ pub enum ChatEvent {
         text: String,
         is_from_frontend: bool,
     },
+    File(SharedFile),
     /// The turn waits for these approvals, and for the results of these calls.
     Pause {
         approvals: Vec<Approval>,
@@ -81,6 +84,12 @@ impl ChatEvent {
             | Self::Result { text, .. } => text.len(),
             Self::Approval(approval) => approval.diff.as_ref().map_or(0, String::len),
             _ => 0,
+        }
+    }
+
+    pub(crate) fn add_link(&mut self, links: &Links) {
+        if let Self::File(file) = self {
+            links.add_to(file);
         }
     }
 

@@ -5,6 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use jangate_protocol::content::Content;
 use jangate_protocol::event::ToolCall;
 use jangate_protocol::json::encoded_len;
+use jangate_protocol::shared_files::SharedFile;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -12,7 +13,7 @@ use serde_json::{Map, Value, json};
 use super::{ChatProgress, PausedMessage, PendingHistory};
 use crate::messages::{UNFINISHED, into_text, is_question, status};
 use crate::tool_names::shown_name;
-use crate::{ag_ui, ai_sdk, json};
+use crate::{Links, ag_ui, ai_sdk, json};
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -26,6 +27,7 @@ pub(crate) struct MessageWriter {
     pub(crate) question: fn(&mut MessageList, &str, &Content),
     pub(crate) reply: fn(&mut MessageList, &str, &str, &[ToolCall]),
     pub(crate) result: fn(&mut MessageList, &str, &ToolCall, CallStatus, &str),
+    pub(crate) file: fn(&mut MessageList, &str, &SharedFile),
     pub(crate) paused: fn(&mut MessageList, PausedMessage),
 }
 
@@ -90,6 +92,7 @@ impl MessageList {
 /// Writes the items of an export's `messages` list.
 pub struct Exporter {
     writer: &'static MessageWriter,
+    links: Links,
     list: MessageList,
     position: usize,
     /// The last reply's calls that have had no result, each with the id that the thread has for it.
@@ -98,12 +101,13 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    pub fn new(format: Format) -> Self {
+    pub fn new(format: Format, links: Links) -> Self {
         Self {
             writer: match format {
                 Format::AiSdk => &ai_sdk::MESSAGE_WRITER,
                 Format::AgUi => &ag_ui::MESSAGE_WRITER,
             },
+            links,
             list: MessageList::default(),
             position: 0,
             open_calls: VecDeque::new(),
@@ -129,7 +133,8 @@ impl Exporter {
         let unsaved = pending.iter().flat_map(|it| it.added.iter().chain(it.question.as_deref()));
         unsaved.for_each(|message| self.push(message.clone()));
         self.interrupt_open_calls();
-        if let Some((id, events)) = progress.and_then(ChatProgress::into_paused_message) {
+        if let Some((id, mut events)) = progress.and_then(ChatProgress::into_paused_message) {
+            events.iter_mut().for_each(|event| event.add_link(&self.links));
             (self.writer.paused)(&mut self.list, PausedMessage::new(id, events));
         }
         self.list.close();
@@ -176,6 +181,10 @@ impl Exporter {
                 }
             }
             _ => {}
+        }
+        for file in &mut message.files {
+            self.links.add_to(file);
+            (self.writer.file)(&mut self.list, &id, file);
         }
         if let Some(reason) = message.stop_reason {
             self.interrupt_open_calls();

@@ -40,7 +40,9 @@ impl Hindsight {
 
     /// The event as it is to be shown now, if at all. Give it the events in their order.
     pub(super) fn apply(&mut self, position: u64, event: ChatEvent) -> Option<ChatEvent> {
-        let is_void = self.void.iter().any(|it| it.contains(&position));
+        // A file stays shared, whatever becomes of the step around it.
+        let is_void = !matches!(event, ChatEvent::File(_))
+            && self.void.iter().any(|it| it.contains(&position));
         if is_void && let ChatEvent::CallStarted { id, .. } = &event {
             self.void_calls.insert(id.clone());
         }

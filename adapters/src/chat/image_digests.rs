@@ -1,7 +1,7 @@
 //! Shrinking a post while it arrives, by replacing its earlier images with their digests.
 //!
 //! A frontend posts every image of its chat again with each message. The thread already has the
-//! earlier ones, so a digest is enough to match each of them. PDFs are posted and replaced in the same way.
+//! earlier ones, so a digest is enough to match each of them. Other files are posted and replaced in the same way.
 
 use std::ops::Range;
 

@@ -35,7 +35,7 @@ pub use self::outline::Outline;
 pub(crate) use self::paused_message::PausedMessage;
 pub use self::plan::{Plan, PostLimits, plan};
 pub use self::post::Post;
-pub(crate) use self::post::{Conversation, Exchange, Intent, MessageReader};
+pub(crate) use self::post::{Conversation, Exchange, Intent, MAX_MESSAGE_BYTES, MessageReader};
 pub use self::progress::ChatProgress;
 pub use self::rewrite::Rewriter;
 pub use self::saved_steps::SavedSteps;

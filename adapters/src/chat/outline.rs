@@ -9,7 +9,8 @@ use jangate_protocol::json::Fingerprint;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage, TurnEnd};
 
 use super::fingerprints;
-use crate::messages::{DIGEST_PREFIX, is_context_note, is_question, status};
+use crate::attachments::Paths;
+use crate::messages::{is_context_note, is_question, status};
 
 pub struct Outline {
     /// The first has no question.
@@ -23,6 +24,8 @@ pub struct Outline {
     pub(super) last_reply: Option<(usize, String)>,
     /// Whether some question was saved under an id that a frontend gave it.
     pub(super) has_frontend_ids: bool,
+    /// Where its attachments are saved. The gateway adds those of the post.
+    pub paths: Paths,
 }
 
 /// A question and all that answered it.
@@ -65,7 +68,7 @@ impl SavedCall {
 pub(super) struct QuestionKey {
     id: Option<Fingerprint>,
     text: u64,
-    /// Of its images and PDFs.
+    /// Of its attachments.
     images: Option<Fingerprint>,
 }
 
@@ -76,9 +79,7 @@ impl QuestionKey {
             Some(Content::Parts(parts)) => parts.iter().for_each(|part| match part {
                 Part::Text { text: part } if part.trim().is_empty() => {}
                 Part::Text { text: part } => part.trim().hash(&mut text),
-                attachment => images.extend(attachment.url().map(|url| {
-                    if url.starts_with(DIGEST_PREFIX) { url.to_owned() } else { digest(url) }
-                })),
+                attachment => images.extend(attachment.url().map(digest)),
             }),
             Some(Content::Text(whole)) => whole.trim().hash(&mut text),
             None => {}
@@ -97,6 +98,7 @@ impl Default for Outline {
             contexts: Vec::new(),
             last_reply: None,
             has_frontend_ids: false,
+            paths: Paths::default(),
         }
     }
 }
@@ -106,6 +108,8 @@ impl Outline {
         let position = self.messages;
         self.messages += 1;
         self.positions.extend(message.id.as_ref().map(|id| (Fingerprint::of(id), position)));
+        let uploads = message.content.iter().flat_map(Content::uploads);
+        uploads.for_each(|upload| self.paths.add_from_thread(upload));
         if is_question(&message) {
             self.has_frontend_ids |=
                 message.id.as_ref().is_some_and(|id| !is_runtime_id(id, position));

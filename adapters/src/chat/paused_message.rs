@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use jangate_protocol::event::ToolCall;
+use jangate_protocol::shared_files::SharedFile;
 use jangate_protocol::threads::CallStatus;
 
 use super::{Approval, ChatEvent};
@@ -26,6 +27,7 @@ pub(crate) struct PausedStep {
     pub(crate) calls: Vec<ToolCall>,
     /// One for each of `calls`.
     pub(crate) results: Vec<Option<(CallStatus, String)>>,
+    pub(crate) files: Vec<SharedFile>,
 }
 
 impl PausedMessage {
@@ -49,13 +51,16 @@ impl PausedMessage {
                         steps[step].results[call] = Some((status, text));
                     }
                 }
+                ChatEvent::File(file) => steps[last].files.push(file),
                 ChatEvent::Pause { approvals, calls } => {
                     (message.approvals, message.calls) = (approvals, calls);
                 }
                 _ => {}
             }
         }
-        steps.retain(|step| !step.text.is_empty() || !step.calls.is_empty());
+        steps.retain(|step| {
+            !step.text.is_empty() || !step.calls.is_empty() || !step.files.is_empty()
+        });
         Self { steps, ..message }
     }
 }

@@ -14,13 +14,14 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Answer;
+use crate::attachments::{AttachmentLimits, Paths, Unsaved};
 use crate::json::{self, with};
 use crate::messages::{into_text, status};
 use crate::new_id;
 use crate::params::{FrontendTool, Options, SessionStart, Setting, Tools};
 
 /// The largest message that fits in one line to the runtime, beside the rest of its request.
-pub(super) const MAX_MESSAGE_BYTES: usize = MAX_LINE_BYTES - 4096;
+pub(crate) const MAX_MESSAGE_BYTES: usize = MAX_LINE_BYTES - 4096;
 
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -40,6 +41,8 @@ pub struct Post {
     pub(crate) context: Option<ThreadMessage>,
     /// `None` if this post only brings `answers`.
     pub question: Option<Arc<ThreadMessage>>,
+    /// The attachments of `question`, from [`Self::accept_question`].
+    pub unsaved: Vec<Unsaved>,
     /// The results and approvals at the end of the post, for a turn that waits for them.
     pub answers: Vec<Answer>,
     /// The assistant's message that the answers belong to.
@@ -70,6 +73,19 @@ impl Post {
             }
         }
         Ok(self)
+    }
+
+    /// Refuses a question that no runtime would take, and takes out the attachments that are to be saved.
+    pub fn accept_question(&mut self, limits: AttachmentLimits) -> Result<(), String> {
+        if let Some(question) = &mut self.question {
+            self.unsaved = accept_question(Arc::make_mut(question), limits, MAX_MESSAGE_BYTES)?;
+        }
+        Ok(())
+    }
+
+    pub fn fill_in_paths(&mut self, paths: &Paths) -> Result<(), String> {
+        let mut content = self.question.iter_mut().flat_map(|it| &mut Arc::make_mut(it).content);
+        content.try_for_each(|it| paths.fill_in(it))
     }
 
     pub fn is_new_message(&self) -> bool {
@@ -246,7 +262,6 @@ impl Conversation {
         match last.question {
             Some(question) if starts.last() == Some(&(messages.len() - 1)) => {
                 let question = question?;
-                check_question(&question, MAX_MESSAGE_BYTES)?;
                 starts.pop();
                 messages.pop();
                 read.question = Some(Arc::new(question));
@@ -262,10 +277,18 @@ impl Conversation {
     }
 }
 
-pub(super) fn check_question(question: &ThreadMessage, max_bytes: usize) -> Result<(), String> {
-    let Some(content) = &question.content else { return Ok(()) };
-    check_length("a message", content, max_bytes)
-        .and_then(|()| content.check_as_input().map_err(|it| it.to_string()))
+pub(super) fn accept_question(
+    question: &mut ThreadMessage,
+    limits: AttachmentLimits,
+    max_bytes: usize,
+) -> Result<Vec<Unsaved>, String> {
+    let Some(content) = &mut question.content else { return Ok(Vec::new()) };
+    // With `files`, what is too large for the message is taken out of it.
+    if limits.max_file.is_none() {
+        check_length("a message", content, max_bytes)?;
+    }
+    let unsaved = limits.accept(content)?;
+    check_length("a message", content, max_bytes).map(|()| unsaved)
 }
 
 fn check_length(what: &str, content: &Content, max_bytes: usize) -> Result<(), String> {

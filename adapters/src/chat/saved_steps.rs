@@ -4,8 +4,8 @@ use jangate_protocol::threads::{CallStatus, Role, ThreadMessage};
 
 use super::ChatEvent;
 use crate::messages::{UNFINISHED, into_text, status};
-use crate::new_id;
 use crate::tool_names::shown_name;
+use crate::{Links, new_id};
 
 #[derive(Default)]
 pub struct SavedSteps {
@@ -33,6 +33,12 @@ impl SavedSteps {
             let (_, id) = self.open_calls.remove(index);
             self.settle(id, status(&step), into_text(step.content));
         }
+        self.events.extend(step.files.into_iter().map(ChatEvent::File));
+    }
+
+    pub fn with_links(mut self, links: &Links) -> Self {
+        self.events.iter_mut().for_each(|event| event.add_link(links));
+        self
     }
 
     pub(super) fn into_events(mut self) -> Vec<ChatEvent> {

@@ -10,9 +10,11 @@ use jangate_protocol::tools::Capability;
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
-use crate::json;
+use crate::{Links, json};
 
 const NOTE_MARK: &[u8] = b"#";
+/// How far into a subagent's record its own event is looked for.
+const SUBAGENT_HEAD_BYTES: usize = 1024;
 
 /// Clones share their data.
 #[derive(Debug, Clone, PartialEq)]
@@ -126,6 +128,23 @@ impl Record {
     /// Whether it is the last record.
     pub fn is_result(&self) -> bool {
         self.0.starts_with(br#"{"type":"result","#)
+    }
+
+    /// The record as a reader gets it: a shared file's has its link.
+    pub fn with_link(self, links: &Links) -> Self {
+        // Every record comes this way, so the others must not be parsed.
+        let head = &self.0[..self.0.len().min(SUBAGENT_HEAD_BYTES)];
+        let is_file = head.starts_with(br#"{"type":"file","#)
+            || head.starts_with(br#"{"type":"subagent","#)
+                && memchr::memmem::find(head, br#""event":{"type":"file","#).is_some();
+        let Some(Entry::Event(mut event)) = is_file.then(|| self.entry()) else { return self };
+        let inner = match &mut *event {
+            Event::Subagent { event, .. } => &mut **event,
+            event => event,
+        };
+        let Event::File(file) = inner else { return self };
+        links.add_to(file);
+        Self::of(&event)
     }
 
     pub fn entry(&self) -> Entry {

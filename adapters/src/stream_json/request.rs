@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::attachments::{AttachmentLimits, Unsaved};
 use crate::json::{self, List};
 use crate::messages::question;
 use crate::params::{Options, SessionStart, Setting, Tools, TurnStart};
@@ -36,6 +37,8 @@ pub struct Prompt {
     pub metadata: Option<Object>,
     /// The size of the body that it came in.
     pub bytes: usize,
+    /// From [`Self::accept_input`].
+    pub unsaved: Vec<Unsaved>,
 }
 
 /// Who answers a run's permission requests.
@@ -103,7 +106,16 @@ pub fn read(json: &[u8]) -> Result<Request, String> {
     let input = Arc::new(question(None, input));
     let turn = TurnStart { max_steps, output_schema, ..TurnStart::new(String::new(), input) };
     let (is_background, bytes) = (background, json.len());
-    let prompt = Prompt { session, turn, approve, is_background, on_busy, metadata, bytes };
+    let prompt = Prompt {
+        session,
+        turn,
+        approve,
+        is_background,
+        on_busy,
+        metadata,
+        bytes,
+        unsaved: Vec::new(),
+    };
     Ok(Request { profile, stream, prompt })
 }
 
@@ -115,8 +127,8 @@ fn declarations(list: &RawValue) -> Result<Vec<ToolDeclaration>, String> {
 }
 
 impl Prompt {
-    /// Refuses what no runtime would take.
-    pub fn check_input(&self) -> Result<(), String> {
+    /// Refuses what no runtime would take, and takes out the attachments that are to be saved.
+    pub fn accept_input(&mut self, limits: AttachmentLimits) -> Result<(), String> {
         let SessionStart { ephemeral, thread_id, system_prompt, .. } = &self.session;
         if *ephemeral && thread_id.is_some() {
             return Err("an ephemeral session has no thread; leave out threadId".into());
@@ -124,7 +136,9 @@ impl Prompt {
         if matches!(system_prompt, Setting::Given(Some(text)) if text.trim().is_empty()) {
             return Err("systemPrompt must not be blank".into());
         }
-        let content = self.turn.input.content.as_ref();
-        content.map_or(Ok(()), Content::check_as_input).map_err(|why| why.to_string())
+        if let Some(content) = &mut Arc::make_mut(&mut self.turn.input).content {
+            self.unsaved = limits.accept(content)?;
+        }
+        Ok(())
     }
 }

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::ApiState;
+use super::base_url::BaseUrl;
 use super::body::{Large, parse_large};
 use super::caller::SignedIn;
 use super::nodes::Forwarder;
@@ -75,8 +76,10 @@ impl FromRequestParts<ApiState> for RunCaller {
         let SignedIn(identity) = SignedIn::from_request_parts(parts, state).await?;
         let forwarder = Forwarder::from_ref(state);
         let is_forwarded = forwarder.cluster.is_some() && forwarder.onward(parts).is_none();
+        let Ok(BaseUrl(base_url)) = BaseUrl::from_request_parts(parts, state).await;
         Ok(Self(Caller {
             identity,
+            base_url,
             trace: TraceParent::from_headers(&parts.headers),
             is_forwarded,
         }))

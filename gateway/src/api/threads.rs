@@ -86,9 +86,8 @@ pub(super) async fn read(
     let Some(format) = format else {
         let params =
             ThreadReadParams { thread_id, offset: offset.unwrap_or(0), limit, image_data: None };
-        return Ok(as_json(
-            runs.call_thread_method(&caller, &profile, method::THREAD_READ, params).await?,
-        ));
+        let page = runs.call_thread_method(&caller, &profile, method::THREAD_READ, params).await?;
+        return Ok(as_json(runs.with_links(&caller, &profile.name, page).await));
     };
     Ok(as_json(Body::from_stream(runs.export_thread(&caller, &profile, &thread_id, format).await?)))
 }

@@ -78,7 +78,9 @@ impl Runs {
         // A hang-up must not cancel this halfway, or a stored run would be left without an executor.
         tasks::spawn(async move {
             let key = runs.key_name(&caller, &request);
+            let profile = request.profile.clone();
             let reader = runs.start_once(&caller, request).await;
+            let reader = reader.map(|reader| reader.shown_to(&caller, &profile.name));
             span.end(reader.as_ref().ok().map(Reader::run_id));
             if let Some(key) = key {
                 runs.settle_key(&key, matches!(reader, Ok(_) | Err(RunError::KeyIsTaken))).await;
@@ -261,6 +263,10 @@ impl Runs {
         post.add_tools(frontend_tools(profile));
         // A post that is bound to be refused must not stop a running turn, or change the thread.
         let (bytes, options) = (post.bytes(), Post::session_options);
+        let attachments = self.attachment_limits(Some(profile));
+        let accept = move || post.accept_question(attachments).map(|()| post);
+        let post = self.quota.work_queue(&identity.owner).run(bytes, accept).await;
+        let post = post.map_err(RunError::Invalid)?;
         let post = self.check_session(identity, profile, post, bytes, options).await?;
         self.check_turn(identity).await?;
         self.stop_chat(caller, &post.chat_id, profile).await?;
@@ -274,10 +280,7 @@ impl Runs {
         let purpose = Purpose::Run { run_id: run.id.clone(), urgency: Urgency::Foreground };
         let connection = self.connect(caller, profile, purpose).await?;
         let rewriting = check_methods(profile, identity, &[method::SESSION_HISTORY_SET]);
-        let limits = PostLimits {
-            max_question_bytes: self.config.get().limits.max_frame,
-            rewriting_refusal: rewriting.err().map(Into::into),
-        };
+        let limits = PostLimits { attachments, rewriting_refusal: rewriting.err().map(Into::into) };
         let started = self.start_now(caller, run, connection, NewTurn::Chat(post, limits)).await?;
         started.ok_or(RunError::KeyIsTaken)
     }

@@ -65,7 +65,7 @@ impl Runs {
         let mut reader = self.reader(&caller.identity.owner, &run.id, 0, OnHangUp::KeepRunning);
         self.command(&caller.identity, run, command, on_hang_up).await?;
         reader.on_hang_up = on_hang_up;
-        Ok((reader, resume))
+        Ok((reader.shown_to(caller, &run.profile), resume))
     }
 
     /// Gives `empty` each record that the run has now.
@@ -180,10 +180,14 @@ impl Runs {
         if progress.is_paused() && !self.is_waiting(caller, &run).await? {
             progress.pass_pause();
         }
-        let viewer = ChatViewer::replaying(encoder, earlier, progress);
+        let viewer = ChatViewer::replaying(
+            encoder,
+            earlier.with_links(&self.links(caller, &run.profile)),
+            progress,
+        );
         let mut reader = self.reader(&caller.identity.owner, &run.id, 0, OnHangUp::KeepRunning);
         reader.viewers_buffer = Some(self.room_to_show(caller, viewer.held_bytes())?);
-        Ok(Some((reader, Box::new(viewer))))
+        Ok(Some((reader.shown_to(caller, &run.profile), Box::new(viewer))))
     }
 
     /// `None` unless the turn is running, since the thread then has all there is.

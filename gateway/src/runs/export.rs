@@ -50,14 +50,13 @@ impl Runs {
         };
         let end = turn.as_ref().map_or(usize::MAX, |it| it.history.keep);
         let mut pages = Pages::new(&threads.queue, id, 0..end);
+        let exporter = || Exporter::new(format, self.links(caller, &profile.name));
         // The first page is read now, so that a missing thread can still be an HTTP error.
-        let first = pages.fold_next(&mut threads.client, Exporter::new(format), Exporter::push);
+        let first = pages.fold_next(&mut threads.client, exporter(), Exporter::push);
         let exporter = match first.await {
             Ok(exporter) => exporter,
             // A chat has no thread until its first turn has ended.
-            Err(error) if turn.is_some() && has_kind(&error, "unknown_thread") => {
-                Exporter::new(format)
-            }
+            Err(error) if turn.is_some() && has_kind(&error, "unknown_thread") => exporter(),
             Err(error) => {
                 threads.close(Some(&error)).await;
                 return Err(error.into());

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::execution::first_position;
 use super::feed::{Feed, Tail};
 use super::stores::is_run_id;
-use super::{OnHangUp, Reader, RunError, Runs};
+use super::{Caller, OnHangUp, Reader, RunError, Runs};
 use crate::access::require_scope;
 
 const DEFAULT_PAGE: usize = 50;
@@ -111,7 +111,7 @@ impl Runs {
     /// A reader of the records after `after`. `None` if the run has ended, and that was its last.
     pub(crate) async fn follow(
         self: &Arc<Self>,
-        caller: &Identity,
+        caller: &Caller,
         id: &str,
         after: u64,
     ) -> Result<Option<Reader>, RunError> {
@@ -119,7 +119,7 @@ impl Runs {
         let own_end = |tail: &Tail| (!tail.is_mirror).then(|| (tail.fence, tail.end()));
         let shown =
             self.feeds.get(id).and_then(|feed| feed.tail.borrow().as_ref().and_then(own_end));
-        let head = self.find(caller, id).await?;
+        let head = self.find(&caller.identity, id).await?;
         let shown = shown.filter(|(fence, _)| *fence == head.fence).map(|(_, end)| end);
         let known_end = head.journal_end.max(shown.unwrap_or(0));
         // A crash can lose records that were shown, so any position of an earlier claim may be real.
@@ -133,8 +133,8 @@ impl Runs {
             return Err(RunError::Invalid("Last-Event-ID: this run has had no such event".into()));
         }
         let is_over = head.status.has_ended() && after >= head.journal_end;
-        let reader = || self.reader(&caller.owner, id, after, OnHangUp::KeepRunning);
-        Ok((!is_over).then(|| reader().that_can_resume()))
+        let reader = || self.reader(&caller.identity.owner, id, after, OnHangUp::KeepRunning);
+        Ok((!is_over).then(|| reader().that_can_resume().shown_to(caller, &head.profile)))
     }
 
     pub(crate) async fn list(

@@ -5,6 +5,7 @@
 //! Later requests add commands to the store, and each response is a [`Reader`] of the journal.
 
 mod admission;
+mod attachments;
 mod chats;
 mod commands;
 mod connection;
@@ -12,6 +13,7 @@ mod error;
 mod execution;
 mod export;
 mod feed;
+mod links;
 mod lookup;
 mod other_nodes;
 mod pages;
@@ -47,6 +49,7 @@ pub(crate) use self::webhooks::Webhooks;
 use crate::access::Access;
 use crate::cluster::{Cluster, News};
 use crate::current_config::CurrentConfig;
+use crate::files::Files;
 use crate::leases::{Leases, Reservation};
 use crate::quota::Quota;
 use crate::shutdown::Shutdown;
@@ -61,6 +64,7 @@ pub(crate) struct Runs {
     access: Arc<Access>,
     quota: Arc<Quota>,
     leases: Arc<Leases>,
+    files: Arc<Files>,
     /// `None` on SQLite.
     cluster: Option<Arc<Cluster>>,
     shutdown: Shutdown,
@@ -71,22 +75,38 @@ pub(crate) struct Runs {
 pub(crate) struct Caller {
     pub(crate) identity: Identity,
     pub(crate) trace: Option<TraceParent>,
+    /// The gateway's address as the caller knows it, for links. Empty if that is not known.
+    pub(crate) base_url: String,
     /// Another node sent the request here, so it must not be sent on again.
     pub(crate) is_forwarded: bool,
 }
 
 impl Runs {
+    #[expect(clippy::too_many_arguments, reason = "it is handed each layer that it calls")]
     pub(crate) fn new(
         store: Store,
         config: CurrentConfig,
         access: Arc<Access>,
         quota: Arc<Quota>,
         leases: Arc<Leases>,
+        files: Arc<Files>,
         cluster: Option<Arc<Cluster>>,
         shutdown: Shutdown,
     ) -> Self {
         let (stores, (feeds, scheduler, due)) = (Stores::new(store), Default::default());
-        Self { stores, feeds, scheduler, due, config, access, quota, leases, cluster, shutdown }
+        Self {
+            stores,
+            feeds,
+            scheduler,
+            due,
+            config,
+            access,
+            quota,
+            leases,
+            files,
+            cluster,
+            shutdown,
+        }
     }
 
     /// The cluster, if its other nodes can change this run.

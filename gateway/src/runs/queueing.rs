@@ -7,7 +7,7 @@ use jangate_adapters::run::Outcome;
 use jangate_adapters::stream_json::Prompt;
 use jangate_auth::Identity;
 use jangate_config::Profile;
-use jangate_protocol::gateway::ErrorKind;
+use jangate_protocol::gateway::{ErrorKind, Owner};
 use jangate_protocol::runs::OnBusy;
 use jangate_protocol::threads::check_thread_id;
 use jangate_store::runs::{Firing, IfBusy, NewRun, Start};
@@ -42,8 +42,18 @@ impl Runs {
         thread_id.map_err(|why| RunError::Invalid(why.to_string()))?;
         let (bytes, options) = (prompt.bytes, |prompt: &Prompt| prompt.session.to_json());
         let prompt = self.check_session(identity, profile, prompt, bytes, options).await?;
-        let check = move || prompt.check_input().map(|()| prompt);
-        self.quota.work_queue(&identity.owner).run(bytes, check).await.map_err(RunError::Invalid)
+        self.accept_input(&identity.owner, Some(profile), prompt).await
+    }
+
+    pub(super) async fn accept_input(
+        &self,
+        owner: &Owner,
+        profile: Option<&Profile>,
+        mut prompt: Box<Prompt>,
+    ) -> Result<Box<Prompt>, RunError> {
+        let (bytes, limits) = (prompt.bytes, self.attachment_limits(profile));
+        let accept = move || prompt.accept_input(limits).map(|()| prompt);
+        self.quota.work_queue(owner).run(bytes, accept).await.map_err(RunError::Invalid)
     }
 
     pub(super) async fn enqueue_request(

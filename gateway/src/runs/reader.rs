@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
+use jangate_adapters::Links;
 use jangate_adapters::run::{BodyWriter, Failure, Outcome, Record, Viewer};
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use jangate_protocol::jsonrpc::RpcError;
@@ -13,7 +14,7 @@ use tokio::sync::watch;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::feed::{Feed, Tail};
-use super::{RunError, Runs};
+use super::{Caller, RunError, Runs};
 use crate::leases::Reservation;
 use crate::offload::WorkQueue;
 
@@ -34,6 +35,8 @@ pub(crate) struct Reader {
     /// The position of the last record that was read.
     position: u64,
     queue: WorkQueue,
+    /// `None` if the records go to no client.
+    links: Option<Links>,
     pub(super) on_hang_up: OnHangUp,
     /// Counts what its viewer writes beside the records.
     pub(super) viewers_buffer: Option<Reservation>,
@@ -81,6 +84,7 @@ impl Runs {
             tail,
             position: after,
             queue,
+            links: None,
             on_hang_up,
             viewers_buffer: None,
             holds_up_drain,
@@ -100,6 +104,12 @@ impl Drop for Reader {
 impl Reader {
     pub(crate) fn run_id(&self) -> &str {
         &self.feed.run_id
+    }
+
+    /// Has the view give each shared file a link for the caller.
+    pub(super) fn shown_to(mut self, caller: &Caller, profile: &str) -> Self {
+        self.links = Some(self.runs.links(caller, profile));
+        self
     }
 
     /// For a viewer who can go on through another node.
@@ -226,13 +236,14 @@ impl Viewing {
         let (queue, bytes) =
             (self.reader.queue.clone(), bytes_of(&records) + self.viewer.held_bytes());
         let write = move || {
-            for (position, record) in &records {
-                if self.viewer.view(*position, record, &mut body).is_break() {
+            for (position, record) in records {
+                let record = self.reader.links.iter().fold(record, Record::with_link);
+                if self.viewer.view(position, &record, &mut body).is_break() {
                     // The run may only have paused, and must outlive this response.
                     self.reader.close();
                     return (body, None);
                 }
-                self.reader.position = *position;
+                self.reader.position = position;
             }
             (body, Some(self))
         };

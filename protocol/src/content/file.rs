@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{ContentError, split_data_url};
 
 pub const PDF_TYPE: &str = "application/pdf";
+const DEFAULT_NAME: &str = "document.pdf";
 pub(super) const MAX_NAME_BYTES: usize = 255;
 /// PDF readers look this far for the header.
 const HEADER_WITHIN_BYTES: usize = 1024;
@@ -15,7 +16,7 @@ const HEADER_WITHIN_BYTES: usize = 1024;
 const TOKENS_PER_PAGE: usize = 2000;
 const USUAL_BYTES_PER_PAGE: usize = 64 * 1024;
 
-/// A PDF.
+/// A PDF. In the input of a run whose profile has `files`, a file of any type.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct File {
@@ -27,7 +28,7 @@ pub struct File {
 
 /// OpenAI refuses a file that has no name.
 fn default_name() -> String {
-    "document.pdf".into()
+    DEFAULT_NAME.into()
 }
 
 impl File {
@@ -36,13 +37,16 @@ impl File {
         Self { filename: filename.unwrap_or_else(default_name), file_data }
     }
 
+    /// Its name, unless that is the one that a file without a name gets.
+    pub fn given_name(&self) -> Option<&str> {
+        Some(&*self.filename).filter(|name| *name != DEFAULT_NAME)
+    }
+
     /// Its base64, without a copy, if its first bytes are a PDF's. The type that the URL names is
     /// often wrong, and is ignored.
     pub fn base64(&self) -> Result<&str, ContentError> {
         let (_, data) = split_data_url(&self.file_data).ok_or(ContentError::FileNotDataUrl)?;
-        let start = data.get(..HEADER_WITHIN_BYTES.div_ceil(3) * 4).unwrap_or(data);
-        let start = STANDARD.decode(start).map_err(ContentError::FileNotBase64)?;
-        memmem::find(&start, b"%PDF-").map(|_| data).ok_or(ContentError::NotPdf)
+        check_header(data).map(|()| data)
     }
 
     /// The same file, with a URL that names its true type.
@@ -62,6 +66,12 @@ impl File {
     pub fn estimated_tokens(&self) -> usize {
         self.base64().map_or(0, |pdf| estimated_pdf_tokens(pdf.as_bytes()))
     }
+}
+
+pub(super) fn check_header(base64: &str) -> Result<(), ContentError> {
+    let start = base64.get(..HEADER_WITHIN_BYTES.div_ceil(3) * 4).unwrap_or(base64);
+    let start = STANDARD.decode(start).map_err(ContentError::FileNotBase64)?;
+    memmem::find(&start, b"%PDF-").map(drop).ok_or(ContentError::NotPdf)
 }
 
 /// Counts the objects of the type `Page`. A PDF that compresses its objects is judged by its size.

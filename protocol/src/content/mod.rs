@@ -1,6 +1,7 @@
-//! Text, images and PDFs, and the caps that every message and tool result is held to.
+//! Text, images, PDFs and uploads, and the caps that every message and tool result is held to.
 
 mod file;
+mod upload;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use self::file::{File, PDF_TYPE, estimated_pdf_tokens};
+pub use self::upload::Upload;
 use crate::jsonrpc::RpcError;
 
 pub const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
@@ -17,6 +19,9 @@ pub const MAX_IMAGES: usize = 8;
 pub const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024;
 pub const MAX_MESSAGE_IMAGE_BYTES: usize = 10 * 1024 * 1024;
 pub const MAX_ECHO_BYTES: usize = 4096;
+
+/// Starts what stands for the `data:` URL of an attachment whose data is left out.
+pub const DIGEST_PREFIX: &str = "sha256:";
 
 /// How the text of a failed call's result begins.
 pub const ERROR_PREFIX: &str = "ERROR: ";
@@ -137,6 +142,7 @@ pub enum Part {
     Text { text: String },
     ImageUrl { image_url: ImageUrl },
     File { file: File },
+    Upload { upload: Box<Upload> },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -183,6 +189,7 @@ impl<'de> Deserialize<'de> for Part {
             Text,
             ImageUrl,
             File,
+            Upload,
         }
         #[derive(Deserialize)]
         #[serde(expecting = "a content part")]
@@ -191,6 +198,7 @@ impl<'de> Deserialize<'de> for Part {
             text: Option<String>,
             image_url: Option<ImageUrl>,
             file: Option<File>,
+            upload: Option<Box<Upload>>,
         }
         match Fields::deserialize(deserializer)? {
             Fields { r#type: Type::Text, text: Some(text), .. } => Ok(Self::Text { text }),
@@ -198,6 +206,10 @@ impl<'de> Deserialize<'de> for Part {
                 Ok(Self::ImageUrl { image_url })
             }
             Fields { r#type: Type::File, file: Some(file), .. } => Ok(Self::File { file }),
+            Fields { r#type: Type::Upload, upload: Some(upload), .. } => {
+                Ok(Self::Upload { upload })
+            }
+            Fields { r#type: Type::Upload, .. } => Err(de::Error::missing_field("upload")),
             Fields { r#type: Type::File, .. } => Err(de::Error::missing_field("file")),
             Fields { r#type: Type::Text, .. } => Err(de::Error::missing_field("text")),
             Fields { r#type: Type::ImageUrl, .. } => Err(de::Error::missing_field("image_url")),
@@ -206,12 +218,13 @@ impl<'de> Deserialize<'de> for Part {
 }
 
 impl Part {
-    /// The `data:` URL of an image or a PDF.
+    /// The `data:` URL of an attachment, or its [`digest`].
     pub fn url(&self) -> Option<&str> {
         match self {
             Self::Text { .. } => None,
             Self::ImageUrl { image_url } => Some(&image_url.url),
             Self::File { file } => Some(&file.file_data),
+            Self::Upload { upload } => Some(&upload.data),
         }
     }
 
@@ -220,14 +233,18 @@ impl Part {
             Self::Text { .. } => None,
             Self::ImageUrl { image_url } => Some(&mut image_url.url),
             Self::File { file } => Some(&mut file.file_data),
+            Self::Upload { upload } => Some(&mut upload.data),
         }
     }
 }
 
 /// `sha256:` and the hash of a `data:` URL's base64. It identifies the data, whatever type the URL names.
 pub fn digest(url: &str) -> String {
+    if url.starts_with(DIGEST_PREFIX) {
+        return url.into();
+    }
     let data = url.split_once(',').map_or(url, |(_, data)| data);
-    format!("sha256:{}", hex::encode(Sha256::digest(data)))
+    format!("{DIGEST_PREFIX}{}", hex::encode(Sha256::digest(data)))
 }
 
 /// The type that a base64 `data:` URL names, and its base64.
@@ -249,7 +266,7 @@ impl Content {
             Self::Parts(parts) => {
                 let texts = parts.iter().filter_map(|part| match part {
                     Part::Text { text } => Some(text.as_str()),
-                    Part::ImageUrl { .. } | Part::File { .. } => None,
+                    _ => None,
                 });
                 texts.collect::<Vec<_>>().join("\n")
             }
@@ -261,16 +278,19 @@ impl Content {
             Self::Text(text) => Some(text),
             Self::Parts(parts) => parts.iter_mut().find_map(|part| match part {
                 Part::Text { text } => Some(text),
-                Part::ImageUrl { .. } | Part::File { .. } => None,
+                _ => None,
             }),
         }
     }
 
-    /// Its text, or a word for its images or PDFs if it has nothing else.
+    /// Its text, or a word for its attachments if it has nothing else.
     pub fn plain(&self) -> String {
         match self.text() {
             text if text.is_empty() && self.images().next().is_some() => IMAGE_ONLY.into(),
             text if text.is_empty() && self.files().next().is_some() => PDF_ONLY.into(),
+            text if text.is_empty() => {
+                self.uploads().map(|it| &*it.filename).collect::<Vec<_>>().join(", ")
+            }
             text => text,
         }
     }
@@ -280,6 +300,9 @@ impl Content {
             Part::Text { text } => text.len(),
             Part::ImageUrl { image_url } => image_url.url.len(),
             Part::File { file } => file.filename.len() + file.file_data.len(),
+            Part::Upload { upload: it } => {
+                it.path.len() + it.filename.len() + it.media_type.len() + it.data.len()
+            }
         };
         match self {
             Self::Text(text) => text.len(),
@@ -287,7 +310,7 @@ impl Content {
         }
     }
 
-    /// Its images and PDFs.
+    /// Its images, PDFs and uploads.
     pub fn attachments(&self) -> impl Iterator<Item = &Part> {
         let parts = match self {
             Self::Text(_) => &[][..],
@@ -310,6 +333,13 @@ impl Content {
         })
     }
 
+    pub fn uploads(&self) -> impl Iterator<Item = &Upload> {
+        self.attachments().filter_map(|part| match part {
+            Part::Upload { upload } => Some(&**upload),
+            _ => None,
+        })
+    }
+
     /// Checks a user's message, which may not be blank.
     pub fn check_as_input(&self) -> Result<(), ContentError> {
         match self {
@@ -327,6 +357,7 @@ impl Content {
         if count == 0 && self.text().trim().is_empty() {
             return Err(ContentError::BlankParts);
         }
+        let count = count - self.uploads().filter(|it| !it.has_data()).count();
         if count > MAX_IMAGES {
             return Err(ContentError::TooManyImages { count });
         }
@@ -336,6 +367,9 @@ impl Content {
         }
         for file in self.files() {
             total += file.decode()?.len();
+        }
+        for upload in self.uploads().filter(|it| it.has_data()) {
+            total += upload.decode()?.len();
         }
         if total > MAX_MESSAGE_IMAGE_BYTES {
             return Err(ContentError::ImagesTooLarge { bytes: total });

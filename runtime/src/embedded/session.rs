@@ -22,6 +22,7 @@ use crate::checkpoint::CheckpointError;
 use crate::driver::{self, SharedTurn};
 use crate::history::{Entry, History};
 use crate::provider::{Model, ProviderError};
+use crate::store::Snapshots;
 use crate::tools::{ApprovalPolicy, Project, Toolbox, client_tools};
 use crate::turn::{AgentId, IssuedIds, Rules, RunRules, Turn};
 
@@ -230,6 +231,8 @@ impl EmbeddedSession {
     fn launch(&self, input: TurnInput, launch: Launch) -> StartedTurn {
         let TurnInput { thread_id, threads, run, events, .. } = input;
         let Launch { mut turn, model, system_prompt, start, asked } = launch;
+        let saved_id = threads.as_ref().map(|_| thread_id.clone());
+        let snapshots = self.agent.0.home.as_ref().map(|home| Snapshots::in_home(home, saved_id));
         let (memory, records) = (Memory::of(self, threads, start), run.and_then(|it| it.records));
         // Since the last turn, an exchange may have been deleted, or memory turned off.
         turn.transcript(AgentId::Main).history.recalled_mut().for_each(|it| it.text = None);
@@ -257,6 +260,7 @@ impl EmbeddedSession {
         let mut worker = EmbeddedWorker {
             session: self.clone(),
             thread_id,
+            snapshots,
             models: Arc::new(models),
             system_prompt,
             tools: self.main_tools(Some(&turn)),

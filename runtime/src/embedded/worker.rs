@@ -11,12 +11,14 @@ use crate::agent::Failure;
 use crate::driver::{Execution, SharedTurn, Worker};
 use crate::provider::{Model, Reply};
 use crate::sink::Sink;
+use crate::store::Snapshots;
 use crate::tools::{Call, Context, ToolOutput, ToolRules, Toolbox};
 use crate::turn::{AgentId, Assignment, Planned};
 
 pub(super) struct EmbeddedWorker {
     pub(super) session: EmbeddedSession,
     pub(super) thread_id: String,
+    pub(super) snapshots: Option<Snapshots>,
     pub(super) models: Arc<Models>,
     pub(super) system_prompt: String,
     /// As they were declared. A model gets those of [`Self::tools_for`].
@@ -49,6 +51,7 @@ impl Worker for EmbeddedWorker {
         Self {
             session: self.session.clone(),
             thread_id: self.thread_id.clone(),
+            snapshots: self.snapshots.clone(),
             models: self.models.clone(),
             system_prompt: subagents::system_prompt(&job, inherited),
             // The session's own toolbox has no subagent tools, so a subagent cannot dispatch.
@@ -74,7 +77,8 @@ impl Worker for EmbeddedWorker {
         let plan = self.tools_in_use(agent).plan(&call).await?;
         let planned =
             Planned { effects: plan.effects(), approval: plan.approval(self.session.approvals) };
-        let context = Context { call_id: call.id().into(), events: self.events.clone() };
+        let (events, snapshots) = (self.events.clone(), self.snapshots.clone());
+        let context = Context { call_id: call.id().into(), events, snapshots };
         Ok((planned, plan.run(context).boxed()))
     }
 }

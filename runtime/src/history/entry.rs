@@ -1,6 +1,7 @@
 //! One message of a conversation, as it is held and saved.
 
 use jangate_protocol::content::{Content, ERROR_PREFIX, Part};
+use jangate_protocol::shared_files::SharedFile;
 use jangate_protocol::threads::{CallStatus, EarlierCall, Origin, TurnEnd};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -46,6 +47,9 @@ pub(crate) struct Input {
     /// The JSON Schema for the answer of the turn that this starts, as text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) output_schema: Option<String>,
+    /// What the subagent that this note reports has shared with the user.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) files: Vec<SharedFile>,
 }
 
 impl Input {
@@ -56,6 +60,7 @@ impl Input {
             earlier_calls: Vec::new(),
             background: Background::default(),
             output_schema: None,
+            files: Vec::new(),
         }
     }
 }
@@ -110,6 +115,9 @@ pub(crate) struct CallResult {
     pub(crate) call_id: String,
     pub(crate) content: Content,
     pub(crate) status: CallStatus,
+    /// What the call has shared with the user. No model is shown these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) files: Vec<SharedFile>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -151,6 +159,16 @@ impl Entry {
     pub(crate) fn with_output_schema(mut self, schema: String) -> Self {
         if let Body::Input(input) = &mut self.body {
             input.output_schema = Some(schema);
+        }
+        self
+    }
+
+    /// Only a note or a result has shared files. Their links are dropped, since they expire.
+    pub(crate) fn with_files(mut self, shared: Vec<SharedFile>) -> Self {
+        if let Body::Input(Input { files, .. }) | Body::Result(CallResult { files, .. }) =
+            &mut self.body
+        {
+            *files = shared.into_iter().map(|file| SharedFile { url: None, ..file }).collect();
         }
         self
     }
@@ -253,9 +271,13 @@ fn bytes_in(fields: &Map<String, Value>) -> usize {
 }
 
 impl CallResult {
+    pub(crate) fn new(call_id: String, content: Content, status: CallStatus) -> Self {
+        Self { call_id, content, status, files: Vec::new() }
+    }
+
     pub(crate) fn unanswered(call_id: String) -> Self {
         let content = "the turn was interrupted before this call was answered".into();
-        Self { call_id, content, status: CallStatus::Interrupted }
+        Self::new(call_id, content, CallStatus::Interrupted)
     }
 }
 

@@ -30,6 +30,7 @@ impl History {
     pub(crate) fn images_new_to(&self, model: &str) -> usize {
         let is_own = |it: &Entry| it.answer().is_some_and(|it| it.author.as_deref() == Some(model));
         let new = self.uncovered().iter().rev().take_while(|entry| !is_own(entry));
-        new.filter_map(Entry::content).flat_map(Content::images).count()
+        let uploaded = |it: &Content| it.uploads().filter(|it| it.image_type().is_some()).count();
+        new.filter_map(Entry::content).map(|it| it.images().count() + uploaded(it)).sum()
     }
 }

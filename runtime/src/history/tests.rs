@@ -18,7 +18,7 @@ fn calling(id: &str) -> Entry {
 }
 
 fn result(id: &str, text: &str, status: CallStatus) -> Entry {
-    Entry::new(Body::Result(CallResult { call_id: id.into(), content: text.into(), status }))
+    Entry::new(Body::Result(CallResult::new(id.into(), text.into(), status)))
 }
 
 #[test]

@@ -40,8 +40,8 @@ impl From<ToolUse> for ToolCall {
 impl From<Entry> for ThreadMessage {
     fn from(Entry { id, body, end, .. }: Entry) -> Self {
         let message = match body {
-            Body::Input(Input { content, origin, earlier_calls, .. }) => {
-                Self { origin, earlier_calls, ..Self::new(Role::User, Some(content)) }
+            Body::Input(Input { content, origin, earlier_calls, files, .. }) => {
+                Self { origin, earlier_calls, files, ..Self::new(Role::User, Some(content)) }
             }
             Body::Answer(Answer { content, calls, reasoning, .. }) => Self {
                 tool_calls: calls.into_iter().map(Into::into).collect(),
@@ -50,7 +50,8 @@ impl From<Entry> for ThreadMessage {
                     .and_then(|it| Some(it.as_str()?.into())),
                 ..Self::new(Role::Assistant, content)
             },
-            Body::Result(CallResult { call_id, content, status }) => Self {
+            Body::Result(CallResult { call_id, content, status, files }) => Self {
+                files,
                 tool_call_id: Some(call_id),
                 status: Some(status),
                 ..Self::new(Role::Tool, Some(content))
@@ -110,11 +111,11 @@ impl TryFrom<ThreadMessage> for Entry {
                 let content = content.unwrap_or_else(|| "".into());
                 content.check_parts()?;
                 let status = message.status.unwrap_or(CallStatus::Ok);
-                Body::Result(CallResult { call_id, content, status })
+                Body::Result(CallResult::new(call_id, content, status))
             }
         };
         let end =
             message.stop_reason.map(|reason| End { reason, error: message.error, refusal: None });
-        Self { end, ..Self::new(body) }.named(message.id)
+        Self { end, ..Self::new(body) }.with_files(message.files).named(message.id)
     }
 }

@@ -1,6 +1,6 @@
 //! What a model has refused, and is therefore not sent again. It all stays in the history.
 
-use jangate_protocol::content::{Content, ImageUrl, Part};
+use jangate_protocol::content::{Content, ImageUrl, Part, Upload};
 use jangate_protocol::excerpt;
 use jangate_protocol::threads::EarlierCall;
 use serde::{Deserialize, Serialize};
@@ -31,8 +31,8 @@ pub(crate) enum Refused {
     Text,
 }
 
-/// A change to what a model is sent of an entry and of all before it. A remedy on a question does not
-/// change that question.
+/// A change to what a model is sent of an entry and of all before it. A remedy on a question changes
+/// only its uploads, which the agent can still read in the project.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Remedy {
@@ -44,6 +44,9 @@ pub(crate) struct Remedy {
     /// The provider is not asked to cache the prompt. Some compatible servers refuse that field.
     pub(crate) no_cache: bool,
     pub(crate) no_images: bool,
+    /// Of an upload, only its path is sent.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) no_uploads: bool,
     pub(crate) no_reasoning: bool,
     /// Leaves out what earlier turns added after the last answer, since no model has accepted it.
     pub(crate) no_unanswered: bool,
@@ -52,6 +55,10 @@ pub(crate) struct Remedy {
 impl Remedy {
     pub(crate) fn of_images(model: &str) -> Self {
         Self { model: model.into(), no_images: true, ..Self::default() }
+    }
+
+    pub(crate) fn of_uploads(model: &str) -> Self {
+        Self { model: model.into(), no_uploads: true, ..Self::default() }
     }
 
     /// The remedies to try for a refusal with this message: each alone, mildest first, and then all.
@@ -66,6 +73,7 @@ impl Remedy {
             Self { reasoning_on_all: wants_reasoning, ..none() },
             Self { no_reasoning: true, ..none() },
             Self::of_images(model),
+            Self::of_uploads(model),
             Self { no_unanswered: true, ..none() },
         ];
         each.push(Self { reasoning_on_all: false, ..each.iter().fold(none(), Self::and) });
@@ -79,6 +87,7 @@ impl Remedy {
             reasoning_on_all: self.reasoning_on_all || other.reasoning_on_all,
             no_cache: self.no_cache || other.no_cache,
             no_images: self.no_images || other.no_images,
+            no_uploads: self.no_uploads || other.no_uploads,
             no_reasoning: self.no_reasoning || other.no_reasoning,
             no_unanswered: self.no_unanswered || other.no_unanswered,
         }
@@ -102,6 +111,8 @@ pub(super) struct Shown<'a> {
     /// that the model has accepted stays, so that later requests begin with the same bytes.
     pub(super) may_precede_user: bool,
     has_images: bool,
+    has_uploaded_images: bool,
+    has_uploads: bool,
     text: Text,
 }
 
@@ -190,6 +201,8 @@ impl History {
                 needs_reasoning_content: lasting.reasoning_on_all,
                 may_precede_user,
                 has_images: !no_images && refused.is_none(),
+                has_uploaded_images: !later.no_images && refused.is_none(),
+                has_uploads: !later.no_uploads && text == Text::Whole,
                 text,
             });
             // A blank answer is not sent, so what follows it would come directly after the result.
@@ -207,10 +220,18 @@ impl History {
         shown
     }
 
+    /// Whether a model may be sent more of some upload than its path.
+    pub(crate) fn has_uploaded_data(&self) -> bool {
+        let contents = self.uncovered().iter().filter_map(Entry::content);
+        contents.flat_map(Content::uploads).any(Upload::has_data)
+    }
+
     /// The uncovered entries as plain text, one each, for a summary.
     pub(crate) fn as_text(&self, model: &str, count: usize) -> Vec<String> {
         let line = |shown: &Shown| {
-            let said = shown.entry.content().map(|it| shown.cut(&it.plain())).unwrap_or_default();
+            let content = shown.entry.content();
+            let mut said = content.map(|it| shown.cut(&it.plain())).unwrap_or_default();
+            said.extend(content.into_iter().flat_map(Content::uploads).map(Upload::note));
             match &shown.entry.body {
                 Body::Input(input) if input.earlier_calls.is_empty() => format!("User: {said}\n"),
                 Body::Input(input) => {
@@ -261,6 +282,9 @@ impl Shown<'_> {
         };
         let keeps_images = self.has_images && self.text == Text::Whole;
         let part = |part: &Part| match part {
+            Part::Upload { upload } => upload.for_model().filter(|part| {
+                self.has_uploads && (self.has_uploaded_images || part.url().is_none())
+            }),
             Part::Text { text } => (!text.trim().is_empty()).then(|| part.clone()),
             Part::ImageUrl { image_url } => Some(match image_url.split() {
                 Ok((mime_type, data)) if keeps_images => {
@@ -276,7 +300,12 @@ impl Shown<'_> {
                 _ => Part::Text { text: PDF_WITHHELD.into() },
             }),
         };
-        let parts = Content::Parts(parts.iter().filter_map(part).collect());
+        let note = |part: &Part| match part {
+            Part::Upload { upload } => Some(Part::Text { text: upload.note() }),
+            _ => None,
+        };
+        let parts =
+            Content::Parts(parts.iter().flat_map(|it| [note(it), part(it)]).flatten().collect());
         // A model without vision may take no parts at all.
         if parts.attachments().next().is_some() {
             parts

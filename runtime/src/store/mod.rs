@@ -14,6 +14,7 @@ mod indexing;
 mod locked;
 mod log;
 mod run;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -40,6 +41,7 @@ pub(crate) use self::index::Remembered;
 pub(crate) use self::log::EndedRun;
 use self::log::{Commit, Contents, Outline};
 pub(crate) use self::run::Found;
+pub(crate) use self::snapshots::Snapshots;
 pub(crate) use self::threads::{Home, Threads};
 
 const EXTENSION: &str = ".jsonl";

@@ -9,7 +9,7 @@ use jangate_protocol::threads::{
 use tokio::sync::watch;
 
 use super::log::{Batch, Commit};
-use super::{FileError, Remembered, SavedOptions, Store, ThreadError, off_thread};
+use super::{FileError, Remembered, SavedOptions, Snapshots, Store, ThreadError, off_thread};
 
 const PAGE_BYTES: usize = 8 * 1024 * 1024;
 pub(super) const MAX_TITLE_BYTES: usize = 512;
@@ -112,7 +112,15 @@ impl Threads {
     }
 
     pub(crate) async fn delete(self, id: String) -> Result<(), ThreadError> {
-        self.on_thread(id, Store::delete).await
+        let delete = |store: &Store, id: &str| {
+            let deleted = store.delete(id);
+            // A turn that was never saved can have shared files too.
+            if let Ok(()) | Err(FileError::Missing) = deleted {
+                Snapshots::beside_threads(&store.root, Some(id.into())).remove_own()?;
+            }
+            deleted
+        };
+        self.on_thread(id, delete).await
     }
 
     async fn on_thread<T: Send + 'static>(

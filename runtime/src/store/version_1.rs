@@ -28,7 +28,7 @@ pub(super) fn entry(line: &[u8], position: usize, project: &str) -> Option<Entry
         }),
         Message::Tool { tool_call_id, mut content } => {
             let status = take_status(&mut content);
-            Body::Result(CallResult { call_id: tool_call_id, content, status })
+            Body::Result(CallResult::new(tool_call_id, content, status))
         }
     };
     let id = match &body {

@@ -3,6 +3,7 @@
 use jangate_protocol::content::{Content, DENIED};
 use jangate_protocol::event::ToolCall;
 use jangate_protocol::rpc::ToolRespondParams;
+use jangate_protocol::shared_files::SharedFile;
 use jangate_protocol::threads::CallStatus;
 use jangate_protocol::{excerpt, json};
 use serde::{Deserialize, Serialize};
@@ -54,12 +55,15 @@ pub(crate) struct ToolOutput {
     pub(crate) details: Option<json::Object>,
     /// The change to a file, for the client to display.
     pub(crate) diff: Option<String>,
+    /// What the call has shared with the user.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) files: Vec<SharedFile>,
 }
 
 impl ToolOutput {
     pub(super) fn new(content: Content, is_error: bool) -> Self {
         let status = if is_error { CallStatus::Error } else { CallStatus::Ok };
-        Self { content, status, details: None, diff: None }
+        Self { content, status, details: None, diff: None, files: Vec::new() }
     }
 
     pub(crate) fn text(text: impl Into<String>) -> Self {

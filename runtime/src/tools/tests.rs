@@ -97,7 +97,7 @@ fn call(name: &str, arguments: &str, hit_limit: bool) -> Call {
 }
 
 async fn run(planned: PlannedCall) -> Outcome {
-    planned.run(Context { call_id: "c".into(), events: Sink::channel().0 }).await
+    planned.run(Context { call_id: "c".into(), events: Sink::channel().0, snapshots: None }).await
 }
 
 async fn output(planned: PlannedCall) -> ToolOutput {

@@ -12,6 +12,7 @@ use super::approval::Target;
 use super::validate::{self, ArgumentError};
 use super::{Approval, ApprovalPolicy, ClientCall, Effects, Reach, ToolError, ToolOutput};
 use crate::sink::Sink;
+use crate::store::Snapshots;
 
 pub(crate) trait Tool: Send + Sync + 'static {
     /// Must accept whatever the schema in the definition accepts.
@@ -52,6 +53,8 @@ pub(crate) struct Context {
     pub(crate) call_id: String,
     /// For progress, such as a command's output.
     pub(crate) events: Sink,
+    /// `None` if the process has no home.
+    pub(crate) snapshots: Option<Snapshots>,
 }
 
 #[derive(Debug, PartialEq)]

@@ -181,9 +181,9 @@ impl Turn {
     /// Gives a call its result, whether or not it ran.
     pub(crate) fn finish_call(&mut self, at: CallRef, output: ToolOutput) {
         let Some(call) = self.call(at) else { return };
-        let ToolOutput { content, status, details, diff } = output;
+        let ToolOutput { content, status, details, diff, files } = output;
         let id = call.call.id().to_owned();
-        let result = CallResult { call_id: id.clone(), content, status };
+        let result = CallResult { call_id: id.clone(), content, status, files: files.clone() };
         let event = Event::ToolResult {
             id: id.clone(),
             content: marked_text(&result),
@@ -196,6 +196,7 @@ impl Turn {
         if let Some(details) = details {
             self.emit(at.agent, Event::ToolDetails { id, details });
         }
+        files.into_iter().for_each(|file| self.emit(at.agent, Event::File(file)));
     }
 
     /// Adds a result for each call to the transcript, in the order of the calls.

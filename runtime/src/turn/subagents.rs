@@ -280,5 +280,6 @@ fn note(name: &str, history: &History, error: Option<&str>) -> Entry {
     for call in &mut calls {
         call.result = excerpt(&call.result, MAX_RECORDED_RESULT_BYTES);
     }
-    Entry::note(text, calls)
+    let results = history.entries.iter().filter_map(Entry::result);
+    Entry::note(text, calls).with_files(results.flat_map(|it| it.files.clone()).collect())
 }

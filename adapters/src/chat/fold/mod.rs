@@ -178,6 +178,7 @@ impl Fold {
                 let key = CallKey { subagent, provider_id: id };
                 self.result(key, status, is_error, result_text(content, is_error));
             }
+            Event::File(file) => self.events.push(ChatEvent::File(file)),
             _ => {}
         }
     }

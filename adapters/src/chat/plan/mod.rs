@@ -5,7 +5,7 @@ mod answer;
 use std::collections::HashSet;
 use std::ops::Range;
 
-use jangate_protocol::content::Content;
+use jangate_protocol::content::{Content, DIGEST_PREFIX};
 use jangate_protocol::json::Fingerprint;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage, TurnEnd};
@@ -15,13 +15,15 @@ use self::answer::{Comparison, has_record_of, take_recorded_ids};
 use super::AnswerError;
 use super::batches::Batches;
 use super::outline::{Outline, QuestionKey, SavedCall};
-use super::post::{Exchange, Intent, MAX_MESSAGE_BYTES, Post, check_question, sendable};
+use super::post::{Exchange, Intent, MAX_MESSAGE_BYTES, Post, accept_question, sendable};
 use super::rewrite::{Edit, Edits, Rewriter};
+use crate::attachments::{AttachmentLimits, Unsaved};
 use crate::json::MAX_ITEMS;
-use crate::messages::{self, DIGEST_PREFIX, status};
+use crate::messages::{self, status};
 use crate::tool_names::declared_name;
 
 const MAX_ID_BYTES: usize = 128;
+const MAX_UNSAVED: usize = 1000;
 const GONE_ON: &str = "this chat has gone on since; reload it";
 
 fn gone_on() -> RpcError {
@@ -30,7 +32,7 @@ fn gone_on() -> RpcError {
 
 /// What the caller's profile and the gateway's limits allow a post.
 pub struct PostLimits {
-    pub max_question_bytes: usize,
+    pub attachments: AttachmentLimits,
     /// Why the caller may not rewrite a history, if they may not.
     pub rewriting_refusal: Option<RpcError>,
 }
@@ -55,6 +57,8 @@ pub struct Plan {
     pub(super) answer_start: usize,
     /// The id of the thread's last reply, if that is dropped.
     pub(super) replaces: Option<String>,
+    /// The attachments of the questions that it adds. Save them, and then [`plan`] again.
+    pub unsaved: Vec<Unsaved>,
 }
 
 impl Plan {
@@ -94,6 +98,7 @@ struct Planner<'a> {
     limits: &'a PostLimits,
     session_tools: &'a [String],
     frontend_tools: &'a [String],
+    has_saved_attachments: bool,
     plan: Plan,
     /// How many saved exchanges have a question that the post has too.
     agreed: usize,
@@ -105,13 +110,15 @@ struct Planner<'a> {
     added_ids: HashSet<Fingerprint>,
 }
 
-/// The tools are given by their advertised names.
+/// The tools are given by their advertised names. With `has_saved_attachments`, a question whose
+/// attachment has no path is left out.
 pub fn plan(
     saved: &Outline,
     post: &Post,
     limits: &PostLimits,
     session_tools: &[String],
     frontend_tools: &[String],
+    has_saved_attachments: bool,
 ) -> Result<Plan, RpcError> {
     let mut planner = Planner {
         saved,
@@ -119,6 +126,7 @@ pub fn plan(
         limits,
         session_tools,
         frontend_tools,
+        has_saved_attachments,
         plan: Plan { saved: saved.messages, ..Plan::default() },
         agreed: 0,
         has_diverged: false,
@@ -262,15 +270,19 @@ impl Planner<'_> {
             return self.compare_answer(posted, goes_on);
         }
         let attached = || question.iter().flat_map(|it| &it.content).flat_map(Content::attachments);
-        let is_digest = |url: &str| url.starts_with(DIGEST_PREFIX);
+        let is_digest =
+            |url: &str| url.starts_with(DIGEST_PREFIX) && !self.saved.paths.thread_has(url);
         if !posted.steps.is_empty() && attached().any(|part| part.url().is_some_and(is_digest)) {
             return Err(RpcError::invalid_params(
-                "the post is over limits.max_history, and has images or PDFs that the saved thread does not",
+                "the post has attachments that the saved thread does not, and they came without their data or are over limits.max_history",
             ));
         }
         // Skip a question that was refused when it was new, or it would fail every later post too.
-        let max_bytes = self.limits.max_question_bytes.min(MAX_MESSAGE_BYTES);
-        if let Some(question) = question.ok().filter(|it| check_question(it, max_bytes).is_ok()) {
+        if let Some(question) = question.ok().and_then(|it| self.accepted(it)) {
+            if self.plan.unsaved.len() > MAX_UNSAVED {
+                let why = format!("the post adds over {MAX_UNSAVED} attachments to its thread");
+                return Err(RpcError::invalid_params(why));
+            }
             self.diverge(self.saved.before(self.agreed));
             self.add(question);
             self.plan.answer_start = self.plan.keep + self.plan.added.count();
@@ -289,6 +301,19 @@ impl Planner<'_> {
             self.add_answer(posted, goes_on)?;
         }
         Ok(())
+    }
+
+    /// An earlier question as the thread is to have it, if it can.
+    fn accepted(&mut self, mut question: ThreadMessage) -> Option<ThreadMessage> {
+        let limits = self.limits.attachments;
+        let max_bytes = limits.max_question_bytes.min(MAX_MESSAGE_BYTES);
+        let unsaved = accept_question(&mut question, limits, max_bytes).ok()?;
+        if unsaved.is_empty() || self.has_saved_attachments {
+            self.saved.paths.fill_in(question.content.as_mut()?).ok()?;
+        } else {
+            self.plan.unsaved.extend(unsaved);
+        }
+        Some(question)
     }
 
     /// Compares the answers to a question that both the post and the thread have.

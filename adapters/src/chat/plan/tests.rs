@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::attachments::AttachmentLimits;
 use crate::{ag_ui, ai_sdk};
 
 fn saved(messages: Value) -> Outline {
@@ -33,9 +34,10 @@ fn two_turns() -> Outline {
 
 fn plan(saved: &Outline, post: &Post, may_rewrite: bool) -> Result<Plan, RpcError> {
     let rewriting_refusal = (!may_rewrite).then(|| RpcError::invalid_params("may not"));
-    let limits = PostLimits { max_question_bytes: 1000, rewriting_refusal };
+    let attachments = AttachmentLimits { max_file: None, max_question_bytes: 1000 };
+    let limits = PostLimits { attachments, rewriting_refusal };
     let tools = ["shell".into(), "host__pay".into()];
-    super::plan(saved, post, &limits, &tools, &tools[1..])
+    super::plan(saved, post, &limits, &tools, &tools[1..], false)
 }
 
 fn post(mut body: Value) -> Post {

@@ -127,7 +127,7 @@ pub(in crate::api) async fn events(
     let after = after.map_err(|_| {
         RunError::Invalid("Last-Event-ID: give the id of one of this run's events".into())
     })?;
-    Ok(match routes.runs.follow(&caller.identity, &id, after).await? {
+    Ok(match routes.runs.follow(&caller, &id, after).await? {
         Some(reader) => routes.streamer.respond(
             &caller.identity,
             StreamKind::Events,

@@ -36,6 +36,7 @@ use self::requests::{Requests, Timeouts};
 use self::rules::Rules;
 use self::storing::Committing;
 pub(super) use self::storing::persist;
+use super::attachments::Saver;
 use super::connection::Connection;
 use super::feed::{Feed, Tail};
 use super::queueing::QueuedInput;
@@ -303,7 +304,13 @@ impl Executor {
         let (run_id, has_checkpoints) = (self.head.id.clone(), self.rules.has_checkpoints);
         let naming =
             Naming { run_id, has_checkpoints, thread_id: self.head.thread_id.clone(), trace };
-        let (name, beginning) = turn.start(client, &self.queue, naming).await?;
+        let mut saver =
+            Saver::new(self.runs.clone(), self.grant.clone(), self.head.profile.clone());
+        let started = turn.start(client, &self.queue, naming, &mut saver).await;
+        if started.is_err() {
+            saver.take_back().await;
+        }
+        let (name, beginning) = started?;
         self.head.thread_id.clone_from(&beginning.opened.thread_id);
         self.rules.begin(beginning, Instant::now());
         if self.acceptance.is_none() {
@@ -320,6 +327,8 @@ impl Executor {
         };
         let (trace, body) = self.read_stored(bytes, split).await?;
         let prompt = self.runs.read_prompt(&self.owner, body).await?;
+        let profile = self.runs.config.get().profiles.get(&self.head.profile).cloned();
+        let prompt = self.runs.accept_input(&self.owner, profile.as_deref(), prompt).await?;
         // After a crash, what has the thread may be the run's own last process.
         self.may_wait_for_thread = prompt.on_busy != OnBusy::Reject || self.crashes > 0;
         self.join_trace(trace.as_deref());

@@ -1,5 +1,8 @@
 //! Starting a run's turn: its session, the changes that a post makes to its thread, and `turn/start`.
 
+use std::sync::Arc;
+
+use jangate_adapters::attachments::Paths;
 use jangate_adapters::chat::{
     ChatStart, Outline, PendingHistory, Plan, Post, PostLimits, Rewriter, plan,
 };
@@ -7,13 +10,16 @@ use jangate_adapters::params::{SessionStart, TurnStart};
 use jangate_adapters::run::Opened;
 use jangate_adapters::stream_json::{Approve, Prompt};
 use jangate_client::{Client, Error, TurnName};
+use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::rpc::{SessionStartResult, method};
+use jangate_protocol::threads::ThreadMessage;
 use jangate_protocol::tools::ToolSpec;
 use jangate_store::runs::Begun;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::offload::WorkQueue;
+use crate::runs::attachments::Saver;
 use crate::runs::error::{has_kind, needs_threads};
 use crate::runs::pages::Pages;
 
@@ -72,11 +78,17 @@ impl NewTurn {
         client: &mut Client,
         queue: &WorkQueue,
         Naming { run_id, has_checkpoints, thread_id, trace }: Naming,
+        saver: &mut Saver,
     ) -> Result<(TurnName, Beginning), Error> {
         let Prepared { opened, tool_specs, mut turn, history, setup } = match self {
-            Self::Prompt(prompt) => prepare_prompt(client, queue, *prompt, thread_id).await?,
-            Self::Chat(post, limits) => prepare_chat(client, queue, *post, limits).await?,
+            Self::Prompt(prompt) => {
+                prepare_prompt(client, queue, *prompt, thread_id, saver).await?
+            }
+            Self::Chat(post, limits) => prepare_chat(client, queue, *post, limits, saver).await?,
         };
+        if !client.takes_uploads {
+            turn.spell_out_uploads();
+        }
         turn.run_id = has_checkpoints.then(|| run_id.clone());
         let opened = Opened { run_id, decides_approvals: setup.approve != Approve::Ask, ..opened };
         // This comes first, so that a large question has been freed by the time its checkpoint arrives.
@@ -125,18 +137,26 @@ async fn prepare_prompt(
     queue: &WorkQueue,
     prompt: Prompt,
     new_thread_id: Option<String>,
+    saver: &mut Saver,
 ) -> Result<Prepared, Error> {
-    let Prompt { mut session, mut turn, approve, is_background, bytes, .. } = prompt;
+    let Prompt { mut session, mut turn, approve, is_background, bytes, unsaved, .. } = prompt;
     if session.thread_id.is_some() && !client.has_threads {
         return Err(needs_threads("threadId"));
     }
     let is_saved = client.has_threads && !session.ephemeral;
     session.thread_id = session.thread_id.or(new_thread_id.filter(|_| is_saved));
-    let client_tools = session.client_tools();
+    let (client_tools, cwd) = (session.client_tools(), session.cwd());
     let session = as_text(queue, bytes, session).await;
     let SessionStartResult { session_id, model, view } =
         client.request_large(method::SESSION_START, session.get().len(), session.clone()).await?;
     turn.session_id.clone_from(&session_id);
+    let mut paths = Paths::default();
+    if !unsaved.is_empty() {
+        saver.find_project(client, cwd, is_saved.then_some(&session_id)).await?;
+        saver.save_all(unsaved, &mut paths).await?;
+    }
+    let fill_in = move || turn.fill_in_paths(&paths).map(|()| turn);
+    let turn = queue.run(bytes, fill_in).await.map_err(RpcError::invalid_params)?;
     // A chat shows such a run, with its question, only while it waits for an answer.
     let can_wait = approve == Approve::Ask || !client_tools.is_empty();
     let history =
@@ -169,25 +189,39 @@ async fn prepare_chat(
     queue: &WorkQueue,
     mut post: Post,
     limits: PostLimits,
+    saver: &mut Saver,
 ) -> Result<Prepared, Error> {
     let is_saved = client.has_threads;
     if !is_saved && !post.is_first_message() {
         return Err(needs_threads("a chat of more than one message"));
     }
-    let (frontend_tools, question, bytes) =
-        (post.tool_names(), post.question.clone(), post.bytes());
+    let bytes = post.bytes();
     let (message_id, session) = (post.message_id(), post.take_session_start(is_saved));
-    let client_tools = session.client_tools();
+    let (client_tools, cwd) = (session.client_tools(), session.cwd());
     let session = as_text(queue, bytes, session).await;
     let ChatSession { session_id, model, tools } =
         client.request_large(method::SESSION_START, session.get().len(), session.clone()).await?;
 
-    let mut changes = Plan::default();
-    if is_saved {
-        let (saved, tools) = (read_outline(client, queue, &session_id).await?, tools.clone());
-        let compare = move || plan(&saved, &post, &limits, &tools, &frontend_tools);
-        changes = queue.run(bytes, compare).await?;
+    let thread_id = is_saved.then(|| session_id.clone());
+    let saved = match &thread_id {
+        Some(id) => read_outline(client, queue, id).await?,
+        None => Outline::default(),
+    };
+    let comparison = Comparison { saved, post, limits, tools: tools.clone(), has_thread: is_saved };
+    let (mut comparison, mut changes) = comparison.plan(queue, false).await?;
+    let Comparison { saved, post, .. } = &mut comparison;
+    if !post.unsaved.is_empty() || !changes.unsaved.is_empty() {
+        saver.find_project(client, cwd, thread_id.as_deref()).await?;
+        saver.save_all(std::mem::take(&mut post.unsaved), &mut saved.paths).await?;
     }
+    if !changes.unsaved.is_empty() {
+        for file in changes.unsaved {
+            // Its question is then left out. A refusal would come again with each later post.
+            let _ = saver.save(file, &mut saved.paths).await;
+        }
+        (comparison, changes) = comparison.plan(queue, true).await?;
+    }
+    let question = queue.run(bytes, || comparison.into_question()).await?;
     if let Some((positions, rewriter)) = changes.take_edits() {
         let pages = Pages::new(queue, &session_id, positions);
         changes.add_rewritten(pages.fold_all(client, rewriter, Rewriter::push).await?)?;
@@ -196,11 +230,11 @@ async fn prepare_chat(
     let mut start = queue.run(changes.bytes(), || ChatStart::new(id, question, changes)).await;
     while let Some((params, bytes)) = start.next_change() {
         start.changed(client.request_large(method::SESSION_HISTORY_SET, bytes, params).await?);
+        saver.keep();
     }
 
     let (replaces, backup_thread_id) = (start.replaces.take(), start.backup_thread_id.take());
     let (turn, history) = start.finish();
-    let thread_id = is_saved.then_some(session_id);
     let opened = Opened {
         thread_id,
         model,
@@ -213,6 +247,42 @@ async fn prepare_chat(
     };
     let setup = Setup { session, approve: Approve::Ask, is_background: false, trace: None };
     Ok(Prepared { opened, tool_specs: Vec::new(), turn, history, setup })
+}
+
+/// A post, and the thread that it is compared with.
+struct Comparison {
+    saved: Outline,
+    post: Post,
+    limits: PostLimits,
+    /// The session's.
+    tools: Vec<String>,
+    has_thread: bool,
+}
+
+impl Comparison {
+    async fn plan(
+        self,
+        queue: &WorkQueue,
+        has_saved_attachments: bool,
+    ) -> Result<(Self, Plan), RpcError> {
+        if !self.has_thread {
+            return Ok((self, Plan::default()));
+        }
+        let bytes = self.post.bytes();
+        let compare = move || {
+            let Self { saved, post, limits, tools, .. } = &self;
+            let changes =
+                plan(saved, post, limits, tools, &post.tool_names(), has_saved_attachments)?;
+            Ok((self, changes))
+        };
+        queue.run(bytes, compare).await
+    }
+
+    /// With the paths of its attachments.
+    fn into_question(mut self) -> Result<Option<Arc<ThreadMessage>>, RpcError> {
+        self.post.fill_in_paths(&self.saved.paths).map_err(RpcError::invalid_params)?;
+        Ok(self.post.question)
+    }
 }
 
 async fn read_outline(

@@ -5,7 +5,7 @@ use jangate_protocol::event::Event;
 use sha2::{Digest, Sha256};
 
 use super::Asker;
-use crate::history::Remedy;
+use crate::history::{History, Remedy};
 use crate::provider::{ErrorKind, Payload, ProviderError, Reply, Request};
 
 impl Asker<'_> {
@@ -16,9 +16,12 @@ impl Asker<'_> {
             Err(error) if self.is_refusal(&error) => error,
             outcome => return outcome,
         };
+        let model = self.model.name();
+        let (no_images, no_uploads) = (Remedy::of_images(&model), Remedy::of_uploads(&model));
         let remedies = match refusal.kind {
-            ErrorKind::ImagesRefused => vec![Remedy::of_images(&self.model.name())],
-            _ => Remedy::each(&self.model.name(), &refusal.message),
+            ErrorKind::ImagesRefused => vec![no_images.clone(), no_images.and(&no_uploads)],
+            ErrorKind::ContextOverflow => vec![no_uploads],
+            _ => Remedy::each(&model, &refusal.message),
         };
         // A crash has been retried already. With more waiting, a server that recovered by itself
         // would make a remedy look as if it had worked.
@@ -53,7 +56,11 @@ impl Asker<'_> {
 
     /// Some servers crash on a request that they cannot take, so a crash counts as a refusal.
     fn is_refusal(&self, ProviderError { kind, .. }: &ProviderError) -> bool {
-        let is_refused = matches!(kind, ErrorKind::ContentRefused | ErrorKind::ImagesRefused);
+        let is_refused = match kind {
+            ErrorKind::ContentRefused | ErrorKind::ImagesRefused => true,
+            ErrorKind::ContextOverflow => self.history(History::has_uploaded_data),
+            _ => false,
+        };
         (is_refused || kind.is_crash()) && !self.has_streamed()
     }
 
@@ -82,6 +89,6 @@ fn left_out(remedy: &Remedy) -> Option<&'static str> {
         (true, true) => Some("its images, its PDFs and the messages that were refused before"),
         (true, false) => Some("its images and PDFs"),
         (false, true) => Some("the messages that were refused before"),
-        (false, false) => None,
+        (false, false) => remedy.no_uploads.then_some("the contents of its attachments"),
     }
 }

@@ -3,7 +3,7 @@
 //! Bytes say little: a token is four or five bytes of English, but one of digits. So each character
 //! is priced by its kind, at what the less efficient tokenisers make of it.
 
-use jangate_protocol::content::Content;
+use jangate_protocol::content::{Content, Part};
 use jangate_protocol::event::{Message, ToolCall};
 use jangate_protocol::json;
 use jangate_protocol::tools::ToolSpec;
@@ -71,7 +71,11 @@ fn price(previous: char, character: char, run: usize) -> usize {
 fn of_content(content: &Content, has_images: bool) -> usize {
     let images = if has_images { content.images().count() } else { 0 };
     let files: usize = content.files().map(|file| file.estimated_tokens()).sum();
-    of_text(&content.text()) + images * TOKENS_PER_IMAGE + files
+    let uploads =
+        content.uploads().flat_map(|it| [Some(Part::Text { text: it.note() }), it.for_model()]);
+    let uploads: usize =
+        uploads.flatten().map(|part| of_content(&Content::Parts(vec![part]), has_images)).sum();
+    of_text(&content.text()) + images * TOKENS_PER_IMAGE + files + uploads
 }
 
 pub(super) fn of_message(message: &Message, has_images: bool) -> usize {

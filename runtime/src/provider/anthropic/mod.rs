@@ -180,6 +180,7 @@ fn blocks(content: Content) -> Vec<Value> {
             let source = json!({"type": "base64", "media_type": media_type, "data": data});
             Some(json!({"type": "image", "source": source}))
         }
+        Part::Upload { upload } => text_block(&upload.note()),
         Part::File { file } => {
             let source =
                 json!({"type": "base64", "media_type": PDF_TYPE, "data": file.base64().ok()?});

@@ -122,6 +122,7 @@ fn parts(content: Content) -> Vec<Value> {
             ("image/gif", _) => text_part(GIF_LEFT_OUT),
             (mime_type, data) => Some(inline_data(mime_type, data)),
         },
+        Part::Upload { upload } => text_part(&upload.note()),
         Part::File { file } => Some(inline_data(PDF_TYPE, file.base64().ok()?)),
     };
     match content {

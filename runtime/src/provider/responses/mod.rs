@@ -111,6 +111,7 @@ fn said(content: Content) -> Value {
             let detail = image_url.detail.as_deref().unwrap_or("auto");
             json!({"type": "input_image", "image_url": image_url.url, "detail": detail})
         }
+        Part::Upload { upload } => json!({"type": "input_text", "text": upload.note()}),
         Part::File { file } => {
             json!({"type": "input_file", "filename": file.filename, "file_data": file.file_data})
         }

@@ -9,6 +9,7 @@ mod lookalike;
 mod ls;
 mod project;
 mod read;
+mod share_file;
 mod shell;
 mod text_file;
 mod walk;
@@ -41,6 +42,10 @@ pub(super) fn all(
         AnyTool::new(edit::Edit(project.clone())),
     ];
     tools.extend(shell::Shell::new(project, settings, environment).map(AnyTool::new));
+    if settings.files {
+        let (project, max_bytes) = (project.clone(), settings.max_file);
+        tools.push(AnyTool::new(share_file::ShareFile { project, max_bytes }));
+    }
     tools
 }
 
