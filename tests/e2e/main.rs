@@ -5,17 +5,18 @@
 mod commands;
 mod layout;
 mod real_model;
+mod sandbox;
 mod strict;
 mod support;
 mod upgrade;
 
 mod gateway {
-    mod confinement;
     mod flow;
     pub mod full_disk;
     mod isolation;
     mod oversize;
     mod pool;
+    mod readiness;
     mod relay;
     mod routing;
     mod sign_in;
