@@ -4,6 +4,7 @@ import { Connection } from "./connection.js";
 import { Conversation } from "./conversation.js";
 import { confirmLoss } from "./dialogs.js";
 import { byId } from "./dom.js";
+import { saveAttachment, serveDownloads } from "./files.js";
 import { Inspector } from "./inspector.js";
 import { ModelPicker } from "./model-picker.js";
 import { reporting } from "./notices.js";
@@ -51,7 +52,9 @@ export class App {
       onSend: (input) => this.#conversation.send(input),
       onSteer: (text) => this.#conversation.steer(text),
       onStop: () => this.#conversation.stop(),
+      onUpload: profile.files ? (file, transfer) => this.#upload(file, transfer) : undefined,
     });
+    serveDownloads(this.#connection);
     this.#conversation = this.#newConversation();
     byId("new-chat").addEventListener("click", reporting(() => this.#open(null)));
   }
@@ -74,6 +77,11 @@ export class App {
       onTurnEnd: () => this.#afterTurn(),
       onUnsent: (input) => this.#composer.handBack(input),
     });
+  }
+
+  /** @param {File} file @param {import("./files.js").Transfer} transfer */
+  async #upload(file, transfer) {
+    return saveAttachment((await this.#connection.client()).files, file, { ...transfer, cwd: this.#conversation.cwd });
   }
 
   async #listThreads() {
@@ -117,6 +125,7 @@ export class App {
     setPanel("sidebar", false);
     this.#composer.focus();
     if (isOpen) return;
+    this.#composer.stopUploading();
     this.#conversation.close();
     this.#conversation = this.#newConversation();
     await this.#conversation.load(threadId);

@@ -5,6 +5,7 @@ import { tab } from "./tab-state.js";
 import { imageUrlsOf, textOf } from "./transcript/content.js";
 
 /** @import { Content } from "../../sdk/js/src/index.js" */
+/** @import { Upload } from "./attachments.js" */
 /** @import { State } from "./conversation.js" */
 
 /** A touch keyboard has no Shift+Enter, so there Enter makes a new line. */
@@ -13,14 +14,18 @@ const isTouch = matchMedia("(pointer: coarse)");
 /** The message box. While a turn runs, it steers that turn. */
 export class Composer {
   #box = typedById("message", HTMLTextAreaElement);
-  #attachments = new Attachments();
+  #attachments;
   /** @type {State} */
   #state = "loading";
   #handlers;
 
-  /** @param {{onSend: (input: Content) => unknown, onSteer: (text: string) => Promise<void>, onStop: () => unknown}} handlers */
+  /**
+   * `onUpload` is given where the profile takes files.
+   * @param {{onSend: (input: Content) => unknown, onSteer: (text: string) => Promise<void>, onStop: () => unknown, onUpload?: Upload}} handlers
+   */
   constructor(handlers) {
     this.#handlers = handlers;
+    this.#attachments = new Attachments(handlers.onUpload);
     const [submit, stop] = [reporting(() => this.#submit()), reporting(handlers.onStop)];
     byId("composer").addEventListener("submit", (event) => {
       event.preventDefault();
@@ -35,7 +40,7 @@ export class Composer {
       event.preventDefault();
       submit();
     });
-    this.#acceptImages();
+    this.#acceptFiles();
     this.#write(tab.draft.get() ?? "");
     this.setState("loading");
   }
@@ -68,8 +73,17 @@ export class Composer {
     byId("hint").textContent = isRunning ? "Enter steers · Esc stops" : "Enter sends · Shift+Enter adds a line";
   }
 
-  #acceptImages() {
+  /** The message and its files stay in the box. */
+  stopUploading() {
+    this.#attachments.stopUploading();
+  }
+
+  #acceptFiles() {
     const [form, picker] = [byId("composer"), typedById("files", HTMLInputElement)];
+    if (this.#handlers.onUpload) {
+      picker.accept = "";
+      byId("attach").ariaLabel = byId("attach").title = "Attach files";
+    }
     const add = reporting((/** @type {FileList} */ files) => this.#attachments.add([...files]));
     /** @type {(event: Event, data: DataTransfer | null) => void} */
     const take = (event, data) => {
@@ -89,10 +103,12 @@ export class Composer {
   }
 
   async #submit() {
-    const text = this.#box.value.trim();
+    if (this.#state === "running" && this.#box.value.trim()) return this.#steer(this.#box.value.trim());
+    const paths = this.#state === "idle" ? await this.#attachments.upload() : null;
+    if (!paths || this.#state !== "idle") return;
+    const text = `${this.#box.value.trim()}\n\n${paths.map((path) => `Attached: ${path}`).join("\n")}`.trim();
     const images = this.#attachments.urls.map((url) => /** @type {const} */ ({ type: "image_url", image_url: { url } }));
-    if (this.#state === "running" && text) return this.#steer(text);
-    if (this.#state !== "idle" || !(text || images.length)) return;
+    if (!text && images.length === 0) return;
     this.#write("");
     this.#attachments.clear();
     const words = text ? [/** @type {const} */ ({ type: "text", text })] : [];
@@ -100,7 +116,7 @@ export class Composer {
   }
 
   /**
-   * Steering is text alone, so any images wait for the next message.
+   * Steering is text alone, so any attachments wait for the next message.
    * @param {string} text
    */
   async #steer(text) {

@@ -41,11 +41,16 @@ async function readIfSaved(client, threadId, options) {
   }
 }
 
+/** @param {{options: Record<string, unknown>} | null} thread */
+const cwdOf = (thread) => (typeof thread?.options.cwd === "string" ? thread.options.cwd : undefined);
+
 /** One thread on the page: its session, which starts with the first message, and its turns. */
 export class Conversation {
   /** @type {string | null} */
   threadId = null;
   title = "";
+  /** The project folder of a thread that another app began. @type {string | undefined} */
+  cwd;
   /** @type {State} */
   state = "loading";
   /** @type {{client: Client, session: Session} | null} */
@@ -77,6 +82,7 @@ export class Conversation {
       if (!thread) return;
       this.#isReopened = true;
       this.title = thread.title;
+      this.cwd = cwdOf(thread);
       models.prefer(thread.model);
       this.#showSaved(exchangesOf(thread.messages));
       for (const last of this.#exchanges.slice(-1)) this.#offerAgain(last);
@@ -108,7 +114,9 @@ export class Conversation {
     const exchange = new Exchange(restored.messageId, restored.input || null, this.#approvals);
     const ended = this.#begin(exchange, Promise.resolve(turn));
     if (!profile.threads) return;
-    const saved = (await readIfSaved(client, session.id))?.messages ?? [];
+    const thread = await readIfSaved(client, session.id);
+    const saved = thread?.messages ?? [];
+    this.cwd = cwdOf(thread);
     if (!exchange.answer.isRunning) {
       await ended;
       return this.#isClosed ? undefined : this.load(session.id);

@@ -16,6 +16,12 @@ export function dollars(amount) {
   return amount.toLocaleString("en", { style: "currency", currency: "USD", maximumSignificantDigits: isUnderACent ? 2 : undefined });
 }
 
+/** @param {number} bytes */
+export function fileSize(bytes) {
+  if (bytes < 2 ** 10) return plural(bytes, "byte");
+  return bytes < 2 ** 20 ? `${Math.round(bytes / 2 ** 10)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+}
+
 /** @param {number} time milliseconds since the Unix epoch */
 export function when(time) {
   const date = new Date(time);

@@ -56,6 +56,9 @@ KEY = {"sk-…": "sk-test"}
 READY = f"{URL}/readyz"
 NOTES = 'profiles.default.toolsets = ["notes"]'
 SCHEDULES = "profiles.default.schedules = true"
+FILES = "profiles.default = { builtins = true, files = true }"
+SAVED_CHART = "Saved chart.svg, of the type image/svg+xml"
+LONGEST_BAR = 'June</text><rect x="100" y="65" width="300"'
 JS_TOKEN = "const token = process.env.JANGATE_TOKEN;"
 # The run ends before the receiver listens, so what that gets is a retry.
 WITH_A_WEBHOOK_DUE = f"""
@@ -145,6 +148,13 @@ EXAMPLES = [
                   {count_in_postgres("runs")}""",
         fill=KEY,
         instead=f"{NO_ENGINE} Real Compose reads the file, and real Caddy fronts the gateway. {OWN_POSTGRES}",
+    ),
+    Example(
+        "docs/files.md",
+        "jangate files put",
+        ["sh chart.sh sales.csv", LONGEST_BAR],
+        after="cat chart.svg",
+        gateway=FILES,
     ),
     Example(
         "docs/frontends.md",
@@ -244,6 +254,13 @@ EXAMPLES = [
     Example("docs/sdk-js.md", "Good morning", ["Good morning\ncompleted"], gateway=""),
     Example("docs/sdk-js.md", "inbox", ["Allowing host__refund\nRefunded A1"], gateway=""),
     Example("docs/sdk-js.md", "MON-FRI", ["Next at 20"], gateway=SCHEDULES),
+    Example(
+        "docs/sdk-js.md",
+        "share_file",
+        [SAVED_CHART, LONGEST_BAR],
+        after='console.log(await (await openAsBlob("chart.svg")).text());',
+        gateway=FILES,
+    ),
     Example("docs/sdk-python.md", "host__add", ["\n5"], gateway=""),
     Example("docs/sdk-python.md", "output_schema", ["Rex is 3"], gateway=""),
     Example("docs/sdk-python.md", "wrold", [EDITED], gateway=""),
@@ -252,6 +269,13 @@ EXAMPLES = [
     Example("docs/sdk-python.md", "Good morning", ["Good morning\ncompleted"], gateway=""),
     Example("docs/sdk-python.md", "inbox", ["Allowing host__refund\nRefunded A1"], gateway=""),
     Example("docs/sdk-python.md", "MON-FRI", ["Next at 20"], gateway=SCHEDULES),
+    Example(
+        "docs/sdk-python.md",
+        "share_file",
+        [SAVED_CHART, LONGEST_BAR],
+        after='print(Path("chart.svg").read_text())',
+        gateway=FILES,
+    ),
     Example(
         "docs/sdk-python.md",
         "pip install ./sdk/python",

@@ -33,6 +33,7 @@ function retell(answer, message) {
     run.element.append(element("details", { class: "reasoning" }, element("summary", {}, "Note to the agent"), note));
     if (message.earlier_calls?.length) run.element.append(recordedCalls(message.earlier_calls, "behind this note"));
   }
+  for (const file of message.files ?? []) run.show({ type: "file", ...file });
 }
 
 /** @param {ThreadMessage[]} messages */

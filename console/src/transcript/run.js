@@ -1,4 +1,5 @@
 import { element } from "../dom.js";
+import { downloadButton } from "../files.js";
 import { MarkdownView } from "../markdown/view.js";
 import { Card } from "./card.js";
 import { ToolCard } from "./tool-card.js";
@@ -63,6 +64,8 @@ export class Run {
         return this.finishCall(event.id, { ...event, status: event.status ?? (event.is_error ? "error" : "ok") });
       case "tool_details":
         return this.#calls.get(event.id)?.showDetails(event.details);
+      case "file":
+        return this.element.append(downloadButton(event));
       case "subagent_plan":
         return event.pending.length && this.remark(`Waiting for an earlier phase: ${event.pending.map((it) => it.name).join(", ")}`);
       case "subagent_queued":

@@ -45,11 +45,11 @@ export async function signIn(page, token) {
   await idle(page);
 }
 
-/** One browser, provider and gateway for a file of tests. Each test is another user. */
-export async function setUp(moreConfig = "") {
+/** One browser, provider and gateway for a file of tests. Each test is another user. `topConfig` comes before any table. */
+export async function setUp(moreConfig = "", topConfig = "") {
   const provider = await startProvider();
   after(() => provider.stop());
-  const gateway = await startGateway(scriptedConfig(provider) + moreConfig);
+  const gateway = await startGateway(topConfig + scriptedConfig(provider) + moreConfig);
   after(() => gateway.stop());
   const browser = await launch();
   after(() => browser.close());

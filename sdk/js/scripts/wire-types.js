@@ -24,10 +24,12 @@ const rpc = load("rpc-schema.json");
 const { Me, Actor, ProfileInfo, UserLimits, UserUsage, TenantBudget, TenantLimits, TenantUsage } = load("openapi.json").components.schemas;
 const { Output, Record, RunResult, RunError, Run, RunList, RunStatus, RunFailure, OnBusy, Schedule, ScheduleList, ScheduleFailure } =
   load("schema.json").$defs;
+const { FileEntry, FileKind, FileLink, FileList } = load("schema.json").$defs;
 const $defs = {
   ...rpc.$defs,
   ...{ Me, Actor, ProfileInfo, UserLimits, UserUsage, TenantBudget, TenantLimits, TenantUsage },
   ...{ Run, RunList, RunStatus, RunFailure, OnBusy, Schedule, ScheduleList, ScheduleFailure },
+  ...{ FileEntry, FileKind, FileLink, FileList },
   // A title renames a type. These names say too little, or are TypeScript's own.
   Output: { ...Output, title: "RunRecord" },
   Record: { ...Record, title: "OtherRecord" },

@@ -1,6 +1,8 @@
 import { asJangateError, JangateError } from "./errors.js";
+import { Files } from "./files.js";
 import { Link } from "./link.js";
 import { restore } from "./restore.js";
+import { Routes } from "./routes.js";
 import { SessionState } from "./session-state.js";
 import { Session } from "./session.js";
 import { Threads } from "./threads.js";
@@ -33,6 +35,7 @@ export class Client {
     this.#link = link;
     this.#unclaimed = restored?.run;
     this.threads = new Threads(link);
+    this.files = new Files(new Routes(link.gateway), link.profile);
     /**
      * The running or last turn from before a reload, for `reattach`.
      * @type {{ sessionId: string, input: Content, active: boolean, messageId?: string, keep?: number } | null}

@@ -88,6 +88,9 @@ export function errorFromRpc({ code, message, data }) {
 export const connectionLost = (message, cause) =>
   new JangateError(message, { kind: "connection_lost", retryable: true, cause });
 
+/** @param {string} message */
+export const invalidRequest = (message) => new JangateError(message, { kind: "invalid_request" });
+
 /** @param {string} what */
 export const timedOut = (what) => new JangateError(`${what} took too long`, { kind: "timeout", retryable: true });
 

@@ -1,6 +1,6 @@
-// One HTTP request to the gateway, and its reply as JSON or as events.
+// One HTTP request to the gateway, and its reply as JSON, as events or as bytes.
 
-import { connectionLost, ignore, JangateError } from "./errors.js";
+import { connectionLost, ignore, invalidRequest, JangateError } from "./errors.js";
 import { decode } from "./frames.js";
 import { SseParser } from "./sse.js";
 import { within } from "./waiting.js";
@@ -15,9 +15,13 @@ import { within } from "./waiting.js";
  * @property {string} token
  * @property {Record<string, string>} [headers]
  * @property {string} [body] JSON.
- * @property {number} timeout For the whole reply, or for each silence of an event stream.
+ * @property {number} timeout For the whole reply, or for each silence of a stream.
  * @property {AbortSignal} [signal]
+ * @property {Transport} [transport] In place of `fetch`.
  */
+
+/** @typedef {(url: string, init: { method: string, headers: Headers, body?: string, signal: AbortSignal }) => Promise<Response>} Transport */
+/** @typedef {{ status: number, headers: Headers, chunks: AsyncIterable<Uint8Array> }} ByteReply */
 
 /** @param {HttpRequest} request @returns {Promise<any>} Null for a 204. */
 export function fetchJson(request) {
@@ -34,7 +38,17 @@ export function fetchEvents(request) {
   return exchange({ ...request, headers: { ...request.headers, accept: "text/event-stream" } }, async (response) => {
     if (response.status === 204) return null;
     if (!response.body || !response.headers.get("content-type")?.startsWith("text/event-stream")) throw unexpected(request, response);
-    return readEvents(request, response.body.getReader());
+    return readEvents(chunksOf(request, response.body, "the next event"));
+  });
+}
+
+/** @param {HttpRequest} request @returns {Promise<ByteReply>} */
+export function fetchBytes(request) {
+  /** A browser's cache would answer ranges itself, and keep a copy of the file. @type {Transport} */
+  const transport = (url, init) => fetch(url, { ...init, cache: "no-store" });
+  return exchange({ ...request, transport }, async (response) => {
+    if (!response.body) throw unexpected(request, response);
+    return { status: response.status, headers: response.headers, chunks: chunksOf(request, response.body, "the download") };
   });
 }
 
@@ -44,11 +58,11 @@ export function fetchEvents(request) {
  * @param {(response: Response) => Promise<T>} read Gets a response that succeeded.
  */
 async function exchange(request, read) {
-  const { base, method, path, body, timeout, signal } = request;
+  const { base, method, path, body, timeout, signal, transport = fetch } = request;
   const headers = headersOf(request);
   const hangUp = new AbortController();
   const send = async () => {
-    const response = await fetch(base + path, { method, headers, body, signal: hangUp.signal }).catch((cause) => {
+    const response = await transport(base + path, { method, headers, body, signal: hangUp.signal }).catch((cause) => {
       throw connectionLost(`cannot reach ${base}`, cause);
     });
     if (response.ok) return read(response);
@@ -70,31 +84,39 @@ function headersOf({ token, body, headers }) {
     return new Headers({ authorization: `Bearer ${token}`, ...(body && { "content-type": "application/json" }), ...headers });
   } catch {
     // The cause is left out, since it quotes the token.
-    throw new JangateError("a token or an idempotency key must be one line of ASCII", { kind: "invalid_request" });
+    throw invalidRequest("a token or an idempotency key must be one line of ASCII");
   }
 }
 
 /** @param {HttpRequest} request @param {Response} response */
 const readJson = (request, response) => response.text().then(decode, (cause) => Promise.reject(cutShort(request, cause)));
 
-/** @param {HttpRequest} request @param {ReadableStreamDefaultReader<Uint8Array>} reader */
-async function* readEvents(request, reader) {
-  const { timeout, signal } = request;
+/** @param {AsyncIterable<Uint8Array>} chunks */
+async function* readEvents(chunks) {
   const parser = new SseParser();
+  for await (const chunk of chunks) yield* parser.push(chunk);
+}
+
+/** @param {HttpRequest} request @param {ReadableStream<Uint8Array>} body @param {string} what Names it in a timeout. */
+function chunksOf(request, body, what) {
+  const { timeout, signal } = request;
+  const reader = body.getReader();
   // An abort frees the connection even while nobody is reading.
   const hangUp = () => reader.cancel().catch(ignore);
   signal?.addEventListener("abort", hangUp);
-  try {
-    for (;;) {
-      const reading = reader.read().catch((cause) => Promise.reject(cutShort(request, cause)));
-      const { value } = await within(reading, { what: "the next event", timeout, signal });
-      if (!value) return;
-      yield* parser.push(value);
+  return (async function* () {
+    try {
+      for (;;) {
+        const reading = reader.read().catch((cause) => Promise.reject(cutShort(request, cause)));
+        const { value } = await within(reading, { what, timeout, signal });
+        if (!value) return;
+        yield value;
+      }
+    } finally {
+      signal?.removeEventListener("abort", hangUp);
+      hangUp();
     }
-  } finally {
-    signal?.removeEventListener("abort", hangUp);
-    hangUp();
-  }
+  })();
 }
 
 /** @param {HttpRequest} request @param {unknown} cause */

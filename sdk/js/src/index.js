@@ -1,6 +1,8 @@
 export { actAs } from "./act-as.js";
 export { Client, connect } from "./client.js";
+export { Download } from "./download.js";
 export { InvalidOutputError, JangateError, RunCancelledError, RunFailedError, ToolError } from "./errors.js";
+export { Files } from "./files.js";
 export { RunStream } from "./run-stream.js";
 export { Run } from "./run.js";
 export { Runs } from "./runs.js";
@@ -11,8 +13,10 @@ export { Turn } from "./turn.js";
 /** @typedef {import("./act-as.js").ActAsOptions} ActAsOptions */
 /** @typedef {import("./options.js").ConnectOptions} ConnectOptions */
 /** @typedef {import("./options.js").Denial} Denial */
+/** @typedef {import("./options.js").FileData} FileData */
 /** @typedef {import("./options.js").Handlers} Handlers */
 /** @typedef {import("./options.js").PermissionHandler} PermissionHandler */
+/** @typedef {import("./options.js").Progress} Progress */
 /** @typedef {import("./options.js").RunAnswer} RunAnswer */
 /** @template [Output=unknown] @typedef {import("./options.js").RunOptions<Output>} RunOptions */
 /** @typedef {import("./options.js").RunsOptions} RunsOptions */
@@ -31,6 +35,7 @@ export { Turn } from "./turn.js";
 /** @typedef {import("./wire.js").EarlierCall} EarlierCall */
 /** @typedef {import("./wire.js").Event} TurnEvent */
 /** @typedef {import("./wire.js").FailureKind} FailureKind */
+/** @typedef {import("./wire.js").FileEntry} FileEntry */
 /** @typedef {import("./wire.js").HistoryChange} HistoryChange */
 /** @typedef {import("./wire.js").Me} Me */
 /** @typedef {import("./wire.js").Message} Message */
@@ -42,6 +47,7 @@ export { Turn } from "./turn.js";
 /** @typedef {import("./wire.js").RunStatus} RunStatus */
 /** @typedef {import("./wire.js").Schedule} Schedule */
 /** @typedef {import("./wire.js").SessionSettings} ModelSettings */
+/** @typedef {import("./wire.js").SharedFile} SharedFile */
 /** @typedef {import("./wire.js").ThreadMessage} ThreadMessage */
 /** @typedef {import("./wire.js").ThreadSummary} ThreadSummary */
 /** @typedef {import("./wire.js").TurnEnd} TurnEnd */

@@ -24,11 +24,10 @@ export class Link {
   /** @type {Saved["lastTurn"]} */
   #lastTurn;
   #operations = 0;
-  #profile;
 
   /** @param {ConnectOptions} options */
   constructor(options) {
-    this.#profile = options.profile;
+    this.profile = options.profile;
     this.gateway = new Gateway(options);
     this.saved = new SavedState(options.storage, `jangate:${this.gateway.base}:${options.profile ?? "default"}`);
     const { signal } = this.gateway;
@@ -109,7 +108,7 @@ export class Link {
   /** @param {number} timeout */
   async #open(timeout) {
     try {
-      return this.adopt(await Lease.open(this.gateway, this.#profile, timeout));
+      return this.adopt(await Lease.open(this.gateway, this.profile, timeout));
     } catch (error) {
       this.gateway.end(asJangateError(error));
       throw error;

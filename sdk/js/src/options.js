@@ -88,4 +88,11 @@
  * @typedef {Handlers & Pick<OutputOptions<Output>, "outputSchema"> & { takeOver?: boolean }} RunHandlers
  */
 
+/** @typedef {{ loaded: number, total: number | null }} Progress In bytes. `total` is null where it is not known. */
+/** @typedef {Abortable & { profile?: string }} InProfile */
+/** @typedef {InProfile & { cwd?: string | null }} InProject */
+/** @typedef {{ onProgress?: (progress: Progress) => void }} Watched */
+/** @typedef {{ offset?: number, length?: number }} ByteRange A negative `offset` counts from the end, and takes no `length`. */
+/** @typedef {string | Blob | BufferSource | ReadableStream<Uint8Array> | AsyncIterable<Uint8Array | string>} FileData */
+
 export {};

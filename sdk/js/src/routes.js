@@ -1,10 +1,9 @@
 import { toJson } from "./frames.js";
-import { Gateway } from "./gateway.js";
 import { fetchEvents, fetchJson } from "./http.js";
 
 /** @import { JangateError } from "./errors.js" */
+/** @import { Gateway } from "./gateway.js" */
 /** @import { HttpRequest } from "./http.js" */
-/** @import { RunsOptions } from "./options.js" */
 
 /**
  * @typedef {object} CallOptions
@@ -15,37 +14,40 @@ import { fetchEvents, fetchJson } from "./http.js";
  * @property {(error: JangateError) => boolean} [when] Narrows the failures after which the request is sent again.
  */
 
-/** Longer than the gateway's default `server.ping_interval`, so that a quiet stream is not taken for a dead one. */
-const REQUEST_TIMEOUT_MS = 30_000;
-
 /** The gateway's HTTP routes, each tried again and again through an outage. */
 export class Routes {
   #gateway;
   #wasReached = false;
 
-  /** @param {RunsOptions} options */
-  constructor(options) {
-    this.#gateway = new Gateway({ ...options, requestTimeout: options.requestTimeout ?? REQUEST_TIMEOUT_MS });
+  /** @param {Gateway} gateway */
+  constructor(gateway) {
+    this.#gateway = gateway;
+    this.base = gateway.base;
+  }
+
+  /** A signal that also aborts when the client closes. @param {AbortSignal} [signal] */
+  untilClosed(signal) {
+    return AbortSignal.any(signal ? [this.#gateway.signal, signal] : [this.#gateway.signal]);
   }
 
   /** @param {string} method @param {string} path @param {CallOptions} [options] @returns {Promise<any>} */
   call(method, path, options = {}) {
-    return this.#persist(fetchJson, method, path, options);
+    return this.persist(fetchJson, method, path, options);
   }
 
   /** @param {string} path @param {CallOptions} options */
   events(path, options) {
-    return this.#persist(fetchEvents, "GET", path, options);
+    return this.persist(fetchEvents, "GET", path, options);
   }
 
   /**
    * @template T
-   * @param {(request: HttpRequest) => Promise<T>} send
+   * @param {(request: HttpRequest) => Promise<T>} send Makes one try.
    * @param {string} method
    * @param {string} path
    * @param {CallOptions} options
    */
-  async #persist(send, method, path, { json, headers, signal, hold = 0, when }) {
+  async persist(send, method, path, { json, headers, signal, hold = 0, when }) {
     const gateway = this.#gateway;
     const request = { base: gateway.base, method, path, headers, body: json && toJson(json), timeout: gateway.requestTimeout + hold, signal };
     const timeout = (this.#wasReached ? gateway.reconnectTimeout : gateway.connectTimeout) + hold;

@@ -1,17 +1,20 @@
 import { JangateError } from "./errors.js";
 import { decode } from "./frames.js";
 import { RunText } from "./run-text.js";
+import { sharedFileOf } from "./shared-files.js";
 import { backoff, pause } from "./waiting.js";
 
 /** @import { Routes } from "./routes.js" */
 /** @import { RunQuestions } from "./run-questions.js" */
-/** @import { RunRecord } from "./wire.js" */
+/** @import { RunRecord, SharedFile } from "./wire.js" */
 
 /** A connection that lasts this long was sound, even if the run was quiet. */
 const STEADY_AFTER_MS = 5000;
 
 /** A place in a run's journal. Each record is read once, and a later loop goes on where the last one stopped. */
 export class RunStream {
+  /** The files shared in the records read so far, also by subagents. @type {SharedFile[]} */
+  files = [];
   #routes;
   #path;
   #questions;
@@ -80,6 +83,8 @@ export class RunStream {
     this.#lastId = id;
     this.#hasEnded = record.type === "result";
     this.#text.add(record);
+    const file = sharedFileOf(record);
+    if (file) this.files.push(file);
     this.#questions?.observe(record);
     return record;
   }

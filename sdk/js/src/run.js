@@ -88,8 +88,7 @@ export class Run {
     if (!hasEnded(this.state)) await this.wait({ signal });
     if (!hasEnded(this.state)) {
       // `wait` returns at once while a run waits, so from here on the journal says when it ends.
-      const records = this.follow({ signal })[Symbol.asyncIterator]();
-      while (!(await records.next()).done);
+      await this.#readToEnd(signal);
       await this.refresh({ signal });
     }
     const { status, result, usage, cost = null } = this.state;
@@ -107,6 +106,11 @@ export class Run {
     const { value, error } = await parseOutput(output, this.#handlers);
     if (error) throw new InvalidOutputError(error, text);
     return /** @type {Output} */ (value);
+  }
+
+  /** Serves the run until it ends, however it does, and gives the files that it shared. @param {Abortable} [options] */
+  async files({ signal } = {}) {
+    return (await this.#readToEnd(signal)).files;
   }
 
   /** Answers one of `pending`. @param {string} requestId @param {RunAnswer} answer @param {Abortable} [options] */
@@ -128,6 +132,14 @@ export class Run {
   /** Stops the run, unless it has ended. @param {Abortable} [options] */
   cancel({ signal } = {}) {
     return this.#call("POST", `${this.#path}/cancel`, { hold: CANCEL_WAIT_MS, signal });
+  }
+
+  /** @param {AbortSignal} [signal] */
+  async #readToEnd(signal) {
+    const stream = this.follow({ signal });
+    const records = stream[Symbol.asyncIterator]();
+    while (!(await records.next()).done);
+    return stream;
   }
 
   /** @param {string} method @param {string} path @param {CallOptions} options @returns {Promise<RunState>} */

@@ -1,3 +1,5 @@
+import { Files } from "./files.js";
+import { Gateway } from "./gateway.js";
 import { isOutage, Routes, withQuery } from "./routes.js";
 import { runBody } from "./run-body.js";
 import { Run } from "./run.js";
@@ -6,13 +8,17 @@ import { Schedules } from "./schedules.js";
 /** @import { Abortable, Page, RunFilter, RunHandlers, RunOptions, RunsOptions } from "./options.js" */
 /** @import { Content, RunList } from "./wire.js" */
 
+/** Longer than the gateway's default `server.ping_interval`, so that a quiet stream is not taken for a dead one. */
+const REQUEST_TIMEOUT_MS = 30_000;
+
 /** A user's runs, over plain HTTP. It holds no lease and no socket, so there is nothing to close. */
 export class Runs {
   #routes;
 
   /** @param {RunsOptions} options */
   constructor(options) {
-    this.#routes = new Routes(options);
+    this.#routes = new Routes(new Gateway({ ...options, requestTimeout: options.requestTimeout ?? REQUEST_TIMEOUT_MS }));
+    this.files = new Files(this.#routes);
     this.schedules = new Schedules(this.#routes);
   }
 

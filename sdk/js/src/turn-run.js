@@ -2,6 +2,7 @@ import { asJangateError, ignore, JangateError } from "./errors.js";
 import { EventQueue } from "./event-queue.js";
 import { jsonSchemaOf, withParsedOutput } from "./output.js";
 import { Questions } from "./questions.js";
+import { sharedFileOf } from "./shared-files.js";
 import { deferred } from "./waiting.js";
 
 /** @import { Lease } from "./lease.js" */
@@ -10,7 +11,7 @@ import { deferred } from "./waiting.js";
 /** @import { SessionState } from "./session-state.js" */
 /** @import { TurnResult } from "./turn.js" */
 /** @import { Deferred } from "./waiting.js" */
-/** @import { Content, Event, StopReason, TurnCompleted, Usage } from "./wire.js" */
+/** @import { Content, Event, SharedFile, StopReason, TurnCompleted, Usage } from "./wire.js" */
 
 /** A turn's state, from `turn/start` to `turn/completed`. `Turn` is the public API over it. */
 export class TurnRun {
@@ -30,6 +31,8 @@ export class TurnRun {
   #isStartSent = false;
   #isOver = false;
   #text = "";
+  /** @type {SharedFile[]} */
+  #files = [];
   /** @type {Usage | null} */
   #usage = null;
 
@@ -127,6 +130,8 @@ export class TurnRun {
   /** @param {Event} event */
   #tally(event) {
     if (event.type === "token") this.#text += event.text;
+    const file = sharedFileOf(event);
+    if (file) this.#files.push(file);
     const own = event.type === "subagent" ? event.event : event;
     if (own.type !== "turn_usage") return;
     const total = /** @type {Record<string, number>} */ (this.#usage ??= {});
@@ -138,7 +143,7 @@ export class TurnRun {
   /** @param {StopReason} stopReason @param {Partial<TurnCompleted>} [details] */
   #complete(stopReason, { error = null, kind, output, backupThreadId } = {}) {
     const details = { ...(kind && { kind }), ...(output !== undefined && { output }), ...(backupThreadId && { backupThreadId }) };
-    const result = { stopReason, error, text: this.#text, usage: this.#usage, ...details };
+    const result = { stopReason, error, text: this.#text, usage: this.#usage, files: this.#files, ...details };
     if (!this.#isOver) this.outcome.resolve(withParsedOutput(result, this.#options));
     this.#finish();
   }

@@ -2,7 +2,7 @@ import { ignore } from "./errors.js";
 import { outputOf } from "./output.js";
 
 /** @import { TurnRun } from "./turn-run.js" */
-/** @import { Event, FailureKind, StopReason, Usage } from "./wire.js" */
+/** @import { Event, FailureKind, SharedFile, StopReason, Usage } from "./wire.js" */
 
 /**
  * @template [Output=unknown]
@@ -13,6 +13,7 @@ import { outputOf } from "./output.js";
  * @property {Output} [output] The answer of a completed turn that had an `outputSchema`.
  * @property {string} text All the tokens, without those of subagents.
  * @property {Usage | null} usage Summed over the turn's requests, with those of subagents.
+ * @property {SharedFile[]} files Those that the agent and its subagents shared.
  * @property {string} [backupThreadId] The thread that holds the replaced history, if `history.backup` made one.
  */
 

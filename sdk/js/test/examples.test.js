@@ -20,7 +20,8 @@ test("the manual's examples print what it says, and exit", async (t) => {
   const env = { JANGATE_URL: gateway.url, JANGATE_TOKEN: gateway.token() };
   const outputs = [/^\d{4}-.*Z$/, /^Rex is 3\n$/, /^(Hello, world\n){2}$/, /^Refunded A1\n.*A1 is already refunded\n.*enough for today.*\n$/, /^Still here\n$/];
   outputs.push(/^Good morning\ncompleted\n$/, /^Allowing host__refund\nRefunded A1\n$/, /^Next at 20.*\n$/);
-  const programs = [...readFileSync("sdk-js.md", "utf8").matchAll(/```js\n(.*?)```/gs)];
+  // The one that needs files and a shell is left to tests/manual.
+  const programs = [...readFileSync("sdk-js.md", "utf8").matchAll(/```js\n(.*?)```/gs)].filter(([code]) => !code.includes("share_file"));
   assert.equal(programs.length, outputs.length);
   for (const [index, [, code]] of programs.entries()) {
     const { stdout } = await promisify(execFile)(process.execPath, ["--input-type=module", "--eval", code], { env, timeout: 15_000 });

@@ -7,7 +7,7 @@ import { call, held, say, setUp, toolResult } from "./support/app.js";
 test("an app can bring its own WebSocket, and sees frames without the token", async (t) => {
   const Spy = t.mock.fn(WebSocket);
   const { client, seen, token } = await setUp(t, { WebSocket: Spy });
-  assert.deepEqual(Object.keys(await (await client.session()).send("hello").result), ["stopReason", "error", "text", "usage"]);
+  assert.deepEqual(Object.keys(await (await client.session()).send("hello").result), ["stopReason", "error", "text", "usage", "files"]);
   assert.equal(Spy.mock.callCount(), 1);
   assert.equal(seen.sent("gateway/auth").length, 1);
   assert.ok(!JSON.stringify(seen.frames).includes(token));

@@ -69,3 +69,11 @@ new RunFailedError(run.state).run.status satisfies string;
 await runs.list({ status: "done" });
 // @ts-expect-error There is no such decision.
 await run.answer("", "maybe");
+
+(await client.files.put("a.csv", new Blob([]), { cwd: "q3", onProgress: ({ loaded }) => loaded })).size satisfies number;
+(await client.files.get("a.csv", { offset: 1, length: 2 })).body satisfies ReadableStream<Uint8Array>;
+for await (const entry of client.files.all()) entry.kind satisfies "file" | "directory" | "link" | "other";
+for await (const event of turn) if (event.type === "file") (await client.files.shared.link(event.file_id)).url satisfies string;
+(await turn.result).files[0].media_type satisfies string;
+// @ts-expect-error A number is no file.
+await client.files.put("a.csv", 7);

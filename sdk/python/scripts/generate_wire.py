@@ -54,6 +54,7 @@ def bundle(protocol: Path) -> str:
         "results": REFERENCE.findall(json.dumps(rpc["responses"])),
         "notifications": [*REFERENCE.findall(json.dumps(rpc["notifications"])), "Caller"],
         "me": ["Me"],
+        "files": ["FileList", "FileLink"],
         "runs": ["Output", *REFERENCE.findall(json.dumps(journal["http"]))],
     }
     paths: dict[str, str] = {}

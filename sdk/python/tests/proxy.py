@@ -83,7 +83,7 @@ class Proxy:
 
     def _without_prefix(self, data: bytes) -> bytes:
         """A connection can carry many requests. Other data is left as it is."""
-        if not (line := re.match(rb"(GET|POST|PATCH|DELETE) (/\S*)", data)):
+        if not (line := re.match(rb"(GET|POST|PUT|PATCH|DELETE) (/\S*)", data)):
             return data
         assert line[2].startswith(f"{self._prefix}/v1/".encode())
         return data.replace(self._prefix.encode(), b"", 1)

@@ -56,6 +56,8 @@ def test_the_manuals_examples_print_what_it_says(gateway: Gateway, token: str) -
         "Allowing host__refund\nRefunded A1\n",
         "Next at 20.*\n",
     ]
+    # The one that needs files and a shell is left to tests/manual.
+    programs = [code for code in programs if "share_file" not in code]
     for code, expected in zip(programs, outputs, strict=True):
         command = [sys.executable, "-c", code]
         output = subprocess.check_output(command, env=environment(gateway, token), text=True)

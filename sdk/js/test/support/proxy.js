@@ -32,7 +32,7 @@ export async function startProxy(t, gateway) {
     client.on("data", (bytes) => {
       if (pair.muted.has("up")) return proxy.emit("lost up");
       // A request without the prefix is sent astray, so that a client which drops it is noticed.
-      const text = bytes.toString("latin1").replace(/^(GET|POST|PATCH|DELETE) (\/agent)?\/v1/, (_, verb, prefix) => `${verb} ${prefix ? "/v1" : "/astray"}`);
+      const text = bytes.toString("latin1").replace(/^(GET|POST|PUT|PATCH|DELETE) (\/agent)?\/v1/, (_, verb, prefix) => `${verb} ${prefix ? "/v1" : "/astray"}`);
       upstream.write(text, "latin1");
     });
     upstream.on("data", (bytes) => {

@@ -2,9 +2,12 @@
 
 from ._act_as import act_as
 from ._client import Client, connect
+from ._download import Download
 from ._endpoint import Token
 from ._errors import InvalidOutputError, JangateError, RunCancelledError, RunFailedError
+from ._files import Files
 from ._permissions import Denial, PermissionHandler, PermissionPrompt
+from ._progress import Progress
 from ._run import Run, RunResult
 from ._run_options import RunOptions
 from ._run_stream import RunStream
@@ -12,16 +15,27 @@ from ._runs import RunPage, Runs
 from ._schedules import Schedules
 from ._session import MessageCount, ModelSettings, Session, SessionOptions
 from ._settings import ConnectOptions
+from ._shared_files import SharedFiles
 from ._takeover import Takeover, take_over
 from ._threads import Threads
 from ._tool_host import ToolHost, serve_tools
 from ._tools import ToolContext, ToolError, ToolResult, tool
 from ._transcript import TurnResult
 from ._turn import Turn
+from ._upload import FileData
 from ._version import __version__
 from .wire.events import Event
+from .wire.files import FileEntry
 from .wire.me import Me
-from .wire.messages import CallStatus, Content, EarlierCall, Message, ThreadMessage, TurnEnd
+from .wire.messages import (
+    CallStatus,
+    Content,
+    EarlierCall,
+    Message,
+    SharedFile,
+    ThreadMessage,
+    TurnEnd,
+)
 from .wire.notifications import Caller, Notice
 from .wire.params import Decision, HistoryChange
 from .wire.runs import Output as RunRecord
@@ -36,8 +50,12 @@ __all__ = [
     "Content",
     "Decision",
     "Denial",
+    "Download",
     "EarlierCall",
     "Event",
+    "FileData",
+    "FileEntry",
+    "Files",
     "HistoryChange",
     "InvalidOutputError",
     "JangateError",
@@ -48,6 +66,7 @@ __all__ = [
     "Notice",
     "PermissionHandler",
     "PermissionPrompt",
+    "Progress",
     "Run",
     "RunCancelledError",
     "RunFailedError",
@@ -63,6 +82,8 @@ __all__ = [
     "Schedules",
     "Session",
     "SessionOptions",
+    "SharedFile",
+    "SharedFiles",
     "Takeover",
     "ThreadMessage",
     "Threads",

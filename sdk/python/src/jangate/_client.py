@@ -7,6 +7,7 @@ from weakref import WeakSet
 
 from ._calls import Handlers
 from ._endpoint import Endpoint, Token
+from ._files import Files
 from ._http import Http
 from ._lease_supply import LeaseSupply
 from ._link import Params
@@ -25,6 +26,8 @@ class Client:
         settings = Settings(**options)
         self._supply = LeaseSupply(Endpoint(url, token, settings.ssl), settings)
         self._sessions: WeakSet[Session] = WeakSet()
+        self._http = Http(self._supply.endpoint, settings.reconnect_timeout)
+        self.files = Files(self._http, settings.profile)
         self.threads = Threads(self._supply, self._forget_thread)
 
     @property
@@ -35,8 +38,7 @@ class Client:
 
     async def me(self) -> Me:
         """The user's identity, profiles, models, limits, usage and cost."""
-        async with Http(self._supply.endpoint, self._supply.settings.reconnect_timeout) as http:
-            return cast(Me, await http.call("GET", "/v1/me"))
+        return cast(Me, await self._http.call("GET", "/v1/me"))
 
     async def request(self, method: str, params: Params | None = None) -> Any:
         """Calls any method. Start turns with `Session.send`, which answers their calls."""
@@ -76,11 +78,13 @@ class Client:
 
     async def close(self) -> None:
         """Ends the lease. Whatever is pending fails with the kind `closed`."""
-        await self._supply.close()
+        async with self._http:
+            await self._supply.close()
 
     async def detach(self) -> None:
         """Like `close`, but the lease and its turn go on, for `take_over`."""
-        await self._supply.close(keep_lease=True)
+        async with self._http:
+            await self._supply.close(keep_lease=True)
 
     async def _open(self, session: Session) -> Session:
         await self._supply.run(session._open_on)

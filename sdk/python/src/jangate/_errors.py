@@ -83,6 +83,10 @@ def closed() -> JangateError:
     return JangateError("the client is closed", kind="closed")
 
 
+def invalid_input(why: str) -> JangateError:
+    return JangateError(why, kind="invalid_input")
+
+
 def connection_lost(why: str) -> JangateError:
     return JangateError(why, kind="connection_lost", retryable=True)
 

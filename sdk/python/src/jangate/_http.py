@@ -4,21 +4,31 @@ import asyncio
 import functools
 import json
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+import time
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterator,
+    Mapping,
+)
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Any, Self, TypeAlias, TypeVar
 
 import httpx2
 
 from ._backoff import retry
 from ._endpoint import MAX_MESSAGE_BYTES, STEP_TIMEOUT, Endpoint, unreachable
-from ._errors import JangateError, closed, from_http
+from ._errors import JangateError, closed, from_http, invalid_input
 from ._link import to_json
 from ._tasks import spawn
 
 T = TypeVar("T")
 # Says after which of the failures that may pass a request is sent again.
 When: TypeAlias = Callable[[JangateError], bool]
+Query: TypeAlias = Mapping[str, object]
 
 
 def never_ran(error: JangateError) -> bool:
@@ -83,7 +93,7 @@ class Http:
         path: str,
         body: object = None,
         *,
-        query: Mapping[str, object] | None = None,
+        query: Query | None = None,
         headers: Mapping[str, str] | None = None,
         hold: float = 0,
         when: When | None = None,
@@ -91,8 +101,8 @@ class Http:
         """`hold` is for how many seconds the gateway may keep its reply back on purpose."""
         request = self._client.build_request(
             method,
-            self._endpoint.http_url(path),
-            params={key: str(it) for key, it in (query or {}).items() if it is not None},
+            self.url(path),
+            params=_given(query or {}),
             content=None if body is None else _encode(body),
             headers={**({"Content-Type": "application/json"} if body else {}), **(headers or {})},
             timeout=self._request_timeout + hold,
@@ -111,7 +121,7 @@ class Http:
     ) -> AsyncIterator[AsyncIterator[httpx2.ServerSentEvent] | None]:
         """None if no event follows `last_id`."""
         headers = {"Accept": "text/event-stream"} | ({"Last-Event-ID": last_id} if last_id else {})
-        url, timeout = self._endpoint.http_url(path), self._request_timeout
+        url, timeout = self.url(path), self._request_timeout
         request = self._client.build_request("GET", url, headers=headers, timeout=timeout)
         response = await self._persist(lambda: self._send(request), 0, None)
         try:
@@ -119,9 +129,76 @@ class Http:
         finally:
             await response.aclose()
 
+    async def upload(
+        self,
+        path: str,
+        query: Query,
+        chunks: Callable[[], AsyncGenerator[bytes, None]],
+        size: int | None,
+        *,
+        can_repeat: bool,
+    ) -> Any:
+        """Calls `chunks` for each try. It may take any time, as long as it is never silent."""
+        headers = {"Content-Type": "application/octet-stream"}
+        headers |= {} if size is None else {"Content-Length": str(size)}
+        refusal: JangateError | None = None
+
+        async def attempt() -> Any:
+            nonlocal refusal
+            if refusal:
+                raise refusal
+            try:
+                async with aclosing(self._until_closed(chunks())) as content:
+                    request = self._client.build_request(
+                        "PUT",
+                        self.url(path),
+                        params=_given(query),
+                        content=content,
+                        headers=headers,
+                        timeout=self._request_timeout,
+                    )
+                    return decode(await _read(await self._send(request)))
+            except JangateError as error:
+                refusal = None if can_repeat else error
+                raise closed() if self.is_closed else error from error.__cause__
+
+        deadline = time.monotonic() + self._patience
+
+        def when(error: JangateError) -> bool:
+            return can_repeat and error.kind != "quota_exceeded" and time.monotonic() < deadline
+
+        return await self._persist(attempt, None, when)
+
+    async def download(
+        self, path: str, query: Query, headers: Mapping[str, str]
+    ) -> httpx2.Response:
+        """Gives the response with its body unread, for `chunks_of`. The caller closes it."""
+        request = self._client.build_request(
+            "GET",
+            self.url(path),
+            params=_given(query),
+            # Sizes and ranges count the file's own bytes.
+            headers={"Accept-Encoding": "identity", **headers},
+            timeout=self._request_timeout,
+        )
+        return await self._persist(lambda: self._send(request), 0, None)
+
+    def url(self, path: str) -> str:
+        return self._endpoint.http_url(path)
+
+    async def _until_closed(
+        self, chunks: AsyncGenerator[bytes, None]
+    ) -> AsyncGenerator[bytes, None]:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                if self.is_closed:
+                    raise closed()
+                yield chunk
+
     async def _persist(
-        self, attempt: Callable[[], Awaitable[T]], hold: float, when: When | None
+        self, attempt: Callable[[], Awaitable[T]], hold: float | None, when: When | None
     ) -> T:
+        """With no `hold`, no try is cut short, and `when` has to say when to give up."""
         # A token function may have returned a stale token, so it is asked once more.
         has_spare_token = self._endpoint.can_refresh
 
@@ -132,7 +209,8 @@ class Http:
                 return True
             return error.retryable and (when is None or when(error))
 
-        result = await retry(attempt, self._patience + hold, is_transient)
+        seconds = None if hold is None else self._patience + hold
+        result = await retry(attempt, seconds, is_transient)
         self._patience = self._reconnect_timeout or self._patience
         return result
 
@@ -159,19 +237,29 @@ def _encode(body: object) -> bytes:
     try:
         return to_json(body)
     except (TypeError, ValueError, RecursionError) as error:
-        raise JangateError(f"the input is not JSON: {error}", kind="invalid_input") from error
+        raise invalid_input(f"the input is not JSON: {error}") from error
+
+
+def _given(query: Query) -> dict[str, str]:
+    return {key: str(it) for key, it in query.items() if it is not None}
+
+
+async def chunks_of(response: httpx2.Response) -> AsyncGenerator[bytes, None]:
+    try:
+        with _as_jangate_errors():
+            async for chunk in response.aiter_bytes():
+                yield chunk
+    finally:
+        await response.aclose()
 
 
 async def _read(response: httpx2.Response) -> bytearray:
     content = bytearray()
-    try:
-        with _as_jangate_errors():
-            async for piece in response.aiter_bytes():
-                content += piece
-                if len(content) > MAX_MESSAGE_BYTES:
-                    raise JangateError("the reply is over 128 MiB", kind="reply_too_large")
-    finally:
-        await response.aclose()
+    async with aclosing(chunks_of(response)) as chunks:
+        async for chunk in chunks:
+            content += chunk
+            if len(content) > MAX_MESSAGE_BYTES:
+                raise JangateError("the reply is over 128 MiB", kind="reply_too_large")
     return content
 
 

@@ -18,6 +18,7 @@ from ._run_stream import RunStream
 from ._tools import ToolResult
 from ._transcript import Output
 from .wire.events import PermissionRequestEvent, ToolRequestEvent, Usage
+from .wire.messages import SharedFile
 from .wire.params import Decision
 from .wire.runs import Run as RunState
 
@@ -91,8 +92,7 @@ class Run(Generic[Output]):
             await self.wait()
         if not _has_ended(self.state):
             # `wait` returns at once while a run waits, so now the journal says when it ends.
-            async for _ in self.follow():
-                pass
+            await self._read_to_end()
             await self.refresh()
         state = self.state
         if state["status"] == "completed":
@@ -113,6 +113,10 @@ class Run(Generic[Output]):
         if output is None:
             raise JangateError("the run had no output_schema", kind="no_output")
         return cast(Output, output)
+
+    async def files(self) -> list[SharedFile]:
+        """Serves the run until it ends, however it does, and gives the files that it shared."""
+        return (await self._read_to_end()).files
 
     async def answer(
         self, request_id: str, answer: bool | Decision | Denial | ToolResult
@@ -140,6 +144,12 @@ class Run(Generic[Output]):
     async def cancel(self) -> RunState:
         """Stops the run, unless it has ended."""
         return await self._call("POST", "/cancel", hold=_CANCEL_WAIT)
+
+    async def _read_to_end(self) -> RunStream:
+        stream = self.follow()
+        async for _ in stream:
+            pass
+        return stream
 
     async def _respond(self, answer: Params) -> RunState:
         return await self._call("POST", "/answers", body=answer)

@@ -11,6 +11,8 @@ from ._errors import JangateError, closed
 from ._http import Http, decode
 from ._run_calls import RunCalls
 from ._run_text import RunText
+from ._shared_files import shared_file_of
+from .wire.messages import SharedFile
 from .wire.runs import Output as RunRecord
 
 _READ_AHEAD = 8
@@ -24,6 +26,8 @@ class RunStream:
 
     def __init__(self, http: Http, path: str, calls: RunCalls | None) -> None:
         self._http, self._path, self._calls = http, path, calls
+        # The files shared in the records read so far, also by subagents.
+        self.files: list[SharedFile] = []
         self._text = RunText()
         self._last_id = ""
         self._has_ended = False
@@ -47,6 +51,8 @@ class RunStream:
                     self._last_id, record = event
                     self._has_ended = record["type"] == "result"
                     self._text.add(record)
+                    if file := shared_file_of(record):
+                        self.files.append(file)
                     if self._calls:
                         self._calls.observe(record)
                     yield record

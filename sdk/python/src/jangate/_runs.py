@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from ._calls import Handlers
 from ._endpoint import STEP_TIMEOUT, Endpoint, Token, segment
+from ._files import Files
 from ._http import Http, is_outage
 from ._output import OutputSchema
 from ._permissions import PermissionHandler
@@ -53,6 +54,7 @@ class Runs:
     ) -> None:
         endpoint = Endpoint(url, token, ssl)
         self._http = Http(endpoint, connect_timeout, reconnect_timeout, request_timeout)
+        self.files = Files(self._http)
         self.schedules = Schedules(self._http)
 
     async def __aenter__(self) -> Self:

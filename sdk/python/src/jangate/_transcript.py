@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
@@ -10,7 +10,9 @@ from typing_extensions import TypeVar
 from ._calls import Calls
 from ._errors import JangateError
 from ._link import Frame
+from ._shared_files import shared_file_of
 from .wire.events import Event, Usage
+from .wire.messages import SharedFile
 from .wire.notifications import FailureKind, StopReason
 
 Output = TypeVar("Output", default=Any)
@@ -31,6 +33,8 @@ class TurnResult(Generic[Output]):
     kind: FailureKind | None = None
     # The answer of a completed turn that had an `output_schema`.
     output: Output | None = None
+    # Those that the agent and its subagents shared.
+    files: list[SharedFile] = field(default_factory=list)
 
 
 class Transcript:
@@ -51,6 +55,7 @@ class Transcript:
         self._has_overflowed = False
         self._changed = asyncio.Event()
         self._text: list[str] = []
+        self._files: list[SharedFile] = []
         self._usage: Counter[str] = Counter()
 
     def receive(self, method: str, params: Frame, size: int) -> None:
@@ -75,6 +80,7 @@ class Transcript:
             backup_thread_id=details.get("backupThreadId"),
             kind=details.get("kind"),
             output=details.get("output"),
+            files=self._files,
         )
         self._end(result)
 
@@ -106,6 +112,8 @@ class Transcript:
     def _tally(self, event: Event) -> None:
         if event["type"] == "token":
             self._text.append(event["text"])
+        if file := shared_file_of(event):
+            self._files.append(file)
         while event["type"] == "subagent":
             event = event["event"]
         if event["type"] == "turn_usage":
