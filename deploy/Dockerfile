@@ -24,17 +24,24 @@ RUN if [ ! -s /etc/ssl/certs/ca-certificates.crt ]; then \
  && groupadd --gid 65532 jangate \
  && useradd --uid 65532 --gid 65532 --home-dir /var/lib/jangate --no-log-init jangate \
  && install -d -o jangate -g jangate -m 700 /var/lib/jangate
-COPY --from=binary /jangate /usr/local/bin/jangate
 
 # Only the binary, the libraries that it links, root certificates and its user.
 FROM base AS files
+COPY --from=binary /jangate /usr/local/bin/jangate
 RUN mkdir -p /files/proc /files/dev /files/var/lib \
  && cp --parents --dereference /usr/local/bin/jangate /etc/ssl/certs/ca-certificates.crt /etc/passwd /etc/group \
       $(ldd /usr/local/bin/jangate | grep -o '/[^ ]*') /files \
  && cp -a /var/lib/jangate /files/var/lib/
 
-# With a shell and Debian's base tools, for runtimes whose built-in tools need them.
+# With a shell, bubblewrap and the programs that an agent's commands most often need.
 FROM base AS shell
+# More of Debian's packages, such as "npm pandoc".
+ARG PACKAGES=""
+RUN apt-get update \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends bubblewrap \
+      curl file gcc git jq libc6-dev make nodejs procps python3 python3-venv unzip xz-utils zip ${PACKAGES} \
+ && rm -rf /var/lib/apt/lists /var/cache/apt/archives/*.deb
+COPY --from=binary /jangate /usr/local/bin/jangate
 ENV JANGATE_SERVER__LISTEN=0.0.0.0:8787 JANGATE_SERVER__DATA_DIR=/var/lib/jangate PATH=/usr/local/bin:/usr/bin:/bin
 USER 65532:65532
 VOLUME /var/lib/jangate

@@ -11,15 +11,18 @@ mod child;
 mod cluster;
 mod crashes;
 mod fairness;
+mod files;
 mod growth;
 mod http;
 mod listen;
+mod nginx;
 mod overload;
 mod peer;
 mod prefix;
 mod process;
 mod provider;
 mod runs;
+mod sandbox;
 mod soak;
 mod startup;
 mod streams;
@@ -37,7 +40,7 @@ use tokio::runtime::{Builder, Runtime};
 /// Each prints its table, and says whether its goals are met.
 type Benchmark = fn(&Plan) -> Result<bool>;
 
-const BENCHMARKS: [(&str, Benchmark); 21] = [
+const BENCHMARKS: [(&str, Benchmark); 23] = [
     ("bridges", bridges::compare),
     ("resume", bridges::compare_resumable),
     ("streams", streams::compare),
@@ -53,6 +56,8 @@ const BENCHMARKS: [(&str, Benchmark); 21] = [
     ("cluster", cluster::compare),
     ("turns", runs::turns::compare),
     ("broker", broker::compare),
+    ("sandbox", sandbox::compare),
+    ("files", files::compare),
     ("commits", runs::commits::compare),
     ("parked", runs::parked::compare),
     ("viewers", runs::viewers::compare),
@@ -79,7 +84,7 @@ struct Args {
     /// Run only these
     #[arg(long, value_delimiter = ',', value_parser = BENCHMARKS.map(|(name, _)| name))]
     only: Vec<String>,
-    /// Of `bridges`, `bodies`, `cluster`, `broker` and `--baseline`, run only the workloads or routes whose names hold this
+    /// Of `bridges`, `bodies`, `cluster`, `broker`, `sandbox`, `files` and `--baseline`, run only the workloads or routes whose names hold this
     #[arg(long, default_value = "")]
     workload: String,
     /// In `turns` and `broker`, leave out LangGraph and LiteLLM

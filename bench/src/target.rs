@@ -45,7 +45,7 @@ pub(crate) fn synthetic_child(start_delay_ms: u64) -> Result<Vec<String>> {
 }
 
 /// Runs a server, and waits until it listens.
-fn listening(command: &mut Command, address: SocketAddr) -> Result<Running> {
+pub(crate) fn listening(command: &mut Command, address: SocketAddr) -> Result<Running> {
     let name = command.get_program().display().to_string();
     let server =
         Running(command.spawn().with_context(|| format!("cannot run {name}; install it"))?);

@@ -135,7 +135,8 @@ def install_helm_values(text: str) -> None:
         "helm", "install", "jangate", "deploy/helm/jangate", "-f", write(HOME / "values.yaml", text)
     )
     start_pod("jangate-0")
-    assert run("psql", "-Atc", "SELECT count(*) FROM jangate.nodes") == "1\n"
+    if "store:" in text:
+        assert run("psql", "-Atc", "SELECT count(*) FROM jangate.nodes") == "1\n"
 
 
 def build_dockerfile(text: str) -> None:

@@ -141,13 +141,20 @@ EXAMPLES = [
     ),
     Example(
         "docs/deployment.md",
-        "docker compose",
+        "docker compose up",
         [f"{ANSWER} api.openai.com", "runs: 1"],
         after=f"""token=$(docker exec gateway jangate token --subject ada)
                   curl -fsSk -H "Authorization: Bearer $token" -d '{{"input":"hi"}}' {PUBLIC_URL}/v1/runs
                   {count_in_postgres("runs")}""",
         fill=KEY,
         instead=f"{NO_ENGINE} Real Compose reads the file, and real Caddy fronts the gateway. {OWN_POSTGRES}",
+    ),
+    Example(
+        "docs/deployment.md",
+        "landlock.yaml",
+        ["sandbox: Landlock"],
+        after="docker exec gateway jangate config check",
+        instead=f"{NO_ENGINE} Real Compose reads the files. {OWN_POSTGRES}",
     ),
     Example(
         "docs/files.md",

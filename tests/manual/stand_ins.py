@@ -104,8 +104,8 @@ def docker(args: list[str]) -> None:
             assert image()[0]["JANGATE_SERVER__LISTEN"].split(":")[1] == given.p[0].split(":")[-1]
             assert image()[0]["JANGATE_SERVER__DATA_DIR"] == given.v[0].split(":")[1]
             start_container(given.name[0], {it: os.environ[it] for it in given.e}, given.command)
-        case ["compose", "up", "-d", "--build"]:
-            compose_up()
+        case ["compose", *files, "up", "-d", "--build"]:
+            compose_up(files)
         case _:
             sys.exit(f"no stand-in for docker {args}")
 
@@ -123,9 +123,9 @@ def write_store_secrets(service: Any) -> None:
     run("env", *variables, *(word.replace("$$", "$") for word in service["entrypoint"]))
 
 
-def compose_up() -> None:
+def compose_up(files: list[str]) -> None:
     """Starts Postgres, the gateway and Caddy with the settings that real Compose works out."""
-    services = json.loads(run("docker-compose", "config", "--format", "json"))["services"]
+    services = json.loads(run("docker-compose", *files, "config", "--format", "json"))["services"]
     write_store_secrets(services["store-secrets"])
     start_postgres_container(services["postgres"]["environment"])
     # Each later `up` runs it again, and has to leave the password that the database has.

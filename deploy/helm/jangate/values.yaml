@@ -17,6 +17,18 @@ config:
     format: json
   audit:
     file: "-"
+  limits:
+    # The gateway's own default would let one user fill the volumes below.
+    disk: 2GiB
+
+# What confines the shells of profiles with `builtins`. They need the image that has a shell.
+sandbox:
+  # landlock suits a `restricted` pod on Linux 6.12. bubblewrap needs Kubernetes 1.33, and the profiles below.
+  kind: landlock
+  # deploy/sandbox/seccomp.json on each node, as a path from the kubelet's seccomp folder.
+  seccompProfile: jangate.json
+  # The name that deploy/sandbox/apparmor has on each node. Empty for nodes without AppArmor.
+  appArmorProfile: jangate
 
 # Postgres. Without it, the one replica keeps its records in SQLite, on its `data` volume.
 store:
@@ -120,7 +132,7 @@ networkPolicy:
     except: []
     rules: []  # more, as in a NetworkPolicy
 
-# Children run in the gateway's container, and count towards these.
+# Children and their sandboxes run in the gateway's container, and count towards these.
 resources:
   requests: {cpu: 500m, memory: 1Gi}
   limits: {memory: 4Gi}

@@ -52,6 +52,34 @@ labels:
 {{- if or .Values.autoscaling.enabled (gt (int .Values.replicas) 1) }}true{{ end -}}
 {{- end -}}
 
+{{/* Empty unless the pod is set up for bubblewrap. */}}
+{{- define "jangate.bubblewrap" -}}
+{{- if eq (dig "kind" "" (default dict .Values.sandbox)) "bubblewrap" }}true{{ end -}}
+{{- end -}}
+
+{{/* The container's. What bubblewrap needs beats the pod's own seccomp profile. */}}
+{{- define "jangate.securityContext" -}}
+{{- $context := deepCopy (default dict .Values.securityContext) -}}
+{{- if include "jangate.bubblewrap" . -}}
+  {{- $_ := set $context "procMount" "Unmasked" -}}
+  {{- $_ := set $context "seccompProfile" (dict "type" "Localhost" "localhostProfile" .Values.sandbox.seccompProfile) -}}
+  {{- with .Values.sandbox.appArmorProfile -}}
+    {{- $_ := set $context "appArmorProfile" (dict "type" "Localhost" "localhostProfile" .) -}}
+  {{- end -}}
+{{- end -}}
+{{- toYaml $context -}}
+{{- end -}}
+
+{{/* The bytes in a size of the gateway's, like "16MiB" or "1.5 GB", or of Kubernetes's, like "4Gi". */}}
+{{- define "jangate.bytes" -}}
+{{- $size := ternary . (int64 .) (kindIs "string" .) | toString | lower -}}
+{{- $bytes := regexFind "[0-9.]+(e[0-9]+)?" $size | float64 -}}
+{{- range until (get (dict "k" 1 "m" 2 "g" 3 "t" 4 "p" 5) (regexFind "[kmgtp]" $size) | int) -}}
+  {{- $bytes = mulf $bytes (ternary 1024 1000 (contains "i" $size)) -}}
+{{- end -}}
+{{- int64 $bytes -}}
+{{- end -}}
+
 {{/* A claim's mode cannot be changed, so the installed one stays whatever the replicas become. */}}
 {{- define "jangate.usersAccessMode" -}}
 {{- $installed := lookup "v1" "PersistentVolumeClaim" .Release.Namespace (print (include "jangate.name" .) "-users") -}}
@@ -98,6 +126,12 @@ refuses. This makes whole numbers integers and drops nulls, in place, at any dep
   {{- $names := list $name $long (print $long ".svc") (print $long ".svc.cluster.local") -}}
   {{- $_ := set $server "allowed_hosts" (concat (default list $server.allowed_hosts) $names | uniq) -}}
   {{- $_ := set $config "server" $server -}}
+{{- end -}}
+{{- /* Left to itself, a profile would fall back to Landlock on a node where bubblewrap does not work. */ -}}
+{{- if include "jangate.bubblewrap" . -}}
+  {{- range $profile := $config.profiles -}}
+    {{- if and $profile $profile.builtins (not $profile.sandbox) }}{{ $_ := set $profile "sandbox" "bubblewrap" }}{{ end -}}
+  {{- end -}}
 {{- end -}}
 {{- include "jangate.fitForToml" $config -}}
 {{- toToml $config -}}

@@ -25,8 +25,28 @@
 {{- end -}}
 {{- end -}}
 
+{{- define "jangate.validateSandbox" -}}
+{{- if include "jangate.bubblewrap" . -}}
+  {{- if semverCompare "<1.33.0-0" .Capabilities.KubeVersion.Version -}}
+    {{- fail "sandbox.kind=bubblewrap needs Kubernetes 1.33, since earlier ones drop hostUsers and procMount by default" -}}
+  {{- end -}}
+  {{- $context := mergeOverwrite (dict) (default dict .Values.podSecurityContext) (default dict .Values.securityContext) -}}
+  {{- if eq (toString $context.runAsUser) "0" -}}
+    {{- fail "sandbox.kind=bubblewrap needs a runAsUser other than 0" -}}
+  {{- end -}}
+{{- else -}}
+  {{- range $name, $profile := (default dict .Values.config).profiles -}}
+    {{- $profile = default dict $profile -}}
+    {{- if or (eq (toString $profile.sandbox) "bubblewrap") (and $profile.command $profile.builtins (not $profile.sandbox)) -}}
+      {{- fail (printf "the profile %s needs bubblewrap, which this pod cannot run: set sandbox.kind=bubblewrap" $name) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
 {{- define "jangate.validate" -}}
 {{- include "jangate.validateUpgrade" . -}}
+{{- include "jangate.validateSandbox" . -}}
 {{- $values := .Values -}}
 {{- if include "jangate.several" . -}}
   {{- if not (include "jangate.clustered" .) -}}

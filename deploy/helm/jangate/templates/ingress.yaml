@@ -1,13 +1,11 @@
 {{- with .Values.ingress }}
 {{- if .enabled }}
-{{- /* "16MiB" is "16m" to nginx, which takes only whole numbers. A larger unit becomes 0, for no limit. */}}
-{{- $size := dig "limits" "max_history" "64MiB" (default dict $.Values.config) }}
-{{- $size = ternary $size (int64 $size) (kindIs "string" $size) | toString | lower }}
-{{- $unit := regexFind "[kmgt]" $size }}
-{{- $maxBody := ternary "0" (print (regexFind "[0-9.]+" $size | ceil | int64) $unit) (eq $unit "t") }}
+{{- $limits := default dict (default dict $.Values.config).limits }}
+{{- $largest := max (include "jangate.bytes" (default "64MiB" $limits.max_history)) (include "jangate.bytes" (default "100MiB" $limits.max_file)) }}
 {{- $defaults := dict
-  "nginx.ingress.kubernetes.io/proxy-body-size" $maxBody
+  "nginx.ingress.kubernetes.io/proxy-body-size" (printf "%dm" (divf $largest 1048576 | ceil | int64))
   "nginx.ingress.kubernetes.io/proxy-buffering" "off"
+  "nginx.ingress.kubernetes.io/proxy-request-buffering" "off"
   "nginx.ingress.kubernetes.io/proxy-read-timeout" "3600"
   "nginx.ingress.kubernetes.io/proxy-send-timeout" "3600"
 }}

@@ -29,6 +29,10 @@ spec:
       automountServiceAccountToken: false
       # A Service's variables could start with JANGATE_, and be read as settings.
       enableServiceLinks: false
+      {{- if include "jangate.bubblewrap" . }}
+      # Kubernetes unmasks /proc only in a user namespace.
+      hostUsers: false
+      {{- end }}
       terminationGracePeriodSeconds: {{ add .Values.shutdown.preStopSeconds .Values.shutdown.drainSeconds 5 }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
@@ -110,7 +114,7 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
-            {{- toYaml .Values.securityContext | nindent 12 }}
+            {{- include "jangate.securityContext" . | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: data, mountPath: /var/lib/jangate}
