@@ -202,9 +202,9 @@ fn settle_type_and_name(upload: &mut Upload) {
     };
     let of_bytes = upload.image_type().or(upload.is_pdf().then_some(PDF_TYPE));
     let labels = [Some(&*upload.media_type), upload.data.strip_prefix("data:")];
-    let mut labels = labels.into_iter().flatten().filter_map(|it| it.split([';', ',']).next());
-    let media_type = of_bytes.or(labels.find(is_type)).unwrap_or("application/octet-stream");
-    upload.media_type = media_type.into();
+    let labels = labels.map(|it| it?.split([';', ',']).next().filter(is_type));
+    let media_type = of_bytes.or(labels[0]).or(labels[1]).unwrap_or("application/octet-stream");
+    upload.media_type = media_type.to_owned();
 
     upload.filename.truncate(upload.filename.floor_char_boundary(MAX_NAME_BYTES));
     if upload.filename.trim().is_empty() {

@@ -69,7 +69,7 @@ mod users {
 
 mod clients {
     mod buffers;
-    mod chats;
+    pub mod chats;
     mod connect;
     mod console;
     mod expiry;
@@ -113,12 +113,14 @@ mod runs {
 }
 
 mod files {
+    mod attachments;
     mod cli;
     mod links;
     mod routes;
     pub mod routes_client;
     mod routes_limits;
     mod routes_paths;
+    mod sharing;
 }
 
 mod cluster {

@@ -8,7 +8,7 @@ use jangate_auth::Identity;
 use jangate_protocol::gateway::Refusal;
 
 use super::path::{FilePath, safe_name};
-use super::project::{Place, open_regular};
+use super::project::open_regular;
 use super::upload::growth;
 use super::{FileError, Files, UserFiles};
 use crate::telemetry::files::FileAction;
@@ -17,10 +17,14 @@ const FOLDER: &str = "uploads";
 const MAX_NAMESAKES: u32 = 10_000;
 const COMPARED_BYTES: usize = 64 * 1024;
 
+pub(crate) struct Saved {
+    /// From the project's top.
+    pub(crate) path: String,
+    pub(crate) is_new: bool,
+}
+
 impl Files {
-    /// Returns its path in the project. The same bytes under the same name are one file, since a
-    /// chat sends its attachments again.
-    #[expect(dead_code, reason = "no codec saves an attachment yet")]
+    /// The same bytes under the same name are one file, since a chat sends its attachments again.
     pub(crate) async fn save_attachment(
         &self,
         caller: &Identity,
@@ -28,17 +32,17 @@ impl Files {
         cwd: Option<&str>,
         name: &str,
         bytes: Bytes,
-    ) -> Result<String, Refusal> {
+    ) -> Result<Saved, Refusal> {
         let user = self.admit(caller, Some(profile)).await?;
         let (cwd, name) = (cwd.map(String::from), name.to_owned());
         let saved = user.run(move |user| user.save(cwd.as_deref(), &name, &bytes)).await;
-        saved.map(|place| place.path.to_string()).map_err(|it| caller.attribute(it.into()))
+        saved.map_err(|it| caller.attribute(it.into()))
     }
 }
 
 impl UserFiles {
     /// Blocks.
-    fn save(&self, cwd: Option<&str>, wanted: &str, bytes: &[u8]) -> Result<Place, FileError> {
+    fn save(&self, cwd: Option<&str>, wanted: &str, bytes: &[u8]) -> Result<Saved, FileError> {
         let (size, uploads) = (bytes.len() as u64, FilePath::of_folder(FOLDER)?);
         self.check_size(size)?;
         let numbered = |number| self.place(cwd, uploads.child(&safe_name(wanted, number)));
@@ -57,12 +61,12 @@ impl UserFiles {
                     Err(error) => return Err(place.error(error)),
                     Ok(()) => {
                         self.audit(&place.name_in_audit(), FileAction::Uploaded { bytes: size });
-                        return Ok(place);
+                        return Ok(Saved { path: place.path.to_string(), is_new: true });
                     }
                 }
             }
             if holds(&folder, name, bytes).unwrap_or(false) {
-                return Ok(place);
+                return Ok(Saved { path: place.path.to_string(), is_new: false });
             }
         }
         Err(FileError::conflict(numbered(1)?.path, "has too many namesakes; delete some"))

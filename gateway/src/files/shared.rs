@@ -32,7 +32,6 @@ struct Description {
 
 impl Files {
     /// The path and query that download a shared file as `reader`, for a few minutes. No I/O.
-    #[expect(dead_code, reason = "no codec writes a file's link yet")]
     pub(crate) fn link(&self, reader: &Identity, profile: &str, file_id: &str) -> String {
         sign(&self.access, reader, profile, file_id).url
     }

@@ -154,6 +154,7 @@ impl Gateway {
             access.clone(),
             quota.clone(),
             leases.clone(),
+            files.clone(),
             cluster.clone(),
             shutdown.clone(),
         ));
