@@ -80,6 +80,8 @@ impl Visitor {
 struct Place {
     work: Option<Arc<Work>>,
     _permit: OwnedSemaphorePermit,
+    /// Its place among the user's connections through the proxy.
+    proxied: Option<OwnedSemaphorePermit>,
 }
 
 impl Broker {
@@ -94,7 +96,7 @@ impl Broker {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         Visitor { permit, sandbox }: Visitor,
     ) {
-        let (place, changes) = watch::channel(Place { work: None, _permit: permit });
+        let (place, changes) = watch::channel(Place { work: None, _permit: permit, proxied: None });
         let (sandbox, tunnel) = (sandbox.as_deref(), Mutex::new(None));
         let service = service_fn(|request| async {
             // Boxed, so that they take no memory while a reply streams.
@@ -139,7 +141,14 @@ impl Broker {
                 None,
             );
         };
-        place.send_modify(|place| place.work = Some(work.clone()));
+        if place.borrow().proxied.is_none() {
+            match self.proxied.add(work.payer.user()) {
+                Ok(permit) => place.send_modify(|place| {
+                    (place.work, place.proxied) = (Some(work.clone()), Some(permit));
+                }),
+                Err(why) => return (egress::text(StatusCode::SERVICE_UNAVAILABLE, &why), None),
+            }
+        }
         egress::answer(self, &work, request).await
     }
 
@@ -206,7 +215,7 @@ async fn admit(work: &Arc<Work>, place: &watch::Sender<Place>) -> Result<(), Ref
             );
             Refusal::new(Kind::Busy, why)
         })?;
-        place.send_replace(Place { work: Some(work.clone()), _permit: permit });
+        place.send_replace(Place { work: Some(work.clone()), _permit: permit, proxied: None });
     }
     Ok(())
 }

@@ -50,14 +50,15 @@ pub struct Broker {
     connections: Arc<Connections>,
     visitors: Arc<Semaphore>,
     lookups: Arc<Semaphore>,
+    proxied: egress::OpenConnections,
 }
 
 impl Broker {
     /// `address` is where children find it. The caller listens there, and passes each connection to [`Self::serve`].
     pub fn new(address: SocketAddr, config: watch::Receiver<Arc<Config>>) -> Arc<Self> {
-        let (at_work, gates, connections) = Default::default();
+        let (at_work, gates, connections, proxied) = Default::default();
         let [visitors, lookups] = [MAX_VISITORS, MAX_LOOKUPS].map(Semaphore::new).map(Arc::new);
-        Arc::new(Self { address, config, at_work, gates, connections, visitors, lookups })
+        Arc::new(Self { address, config, at_work, gates, connections, visitors, lookups, proxied })
     }
 
     /// Closes the connections to providers that have been idle for long. Call it every few seconds.

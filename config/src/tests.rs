@@ -118,7 +118,7 @@ fn an_error_names_the_file_the_key_and_the_fix() {
         ("[profiles.a]\nstorage = ' '", "profiles.a.storage", "without spaces"),
         ("[server]\nold_data_profile = 'hr'", "server.old_data_profile", "no such profile"),
         ("[profiles.a]\ncommand = []", "profiles.a.command", "name a program"),
-        ("[profiles.a]\ncommand = ['jan']\nbuiltins = true", "a.builtins", "sandbox = \"none\""),
+        ("[profiles.a]\ncommand = ['jan']\nsandbox = 'landlock'", "a.sandbox", "\"bubblewrap\""),
     ] {
         let error = Folder::new().load(file, &[]).unwrap_err();
         // The key is on the last line, or is missing from the table that starts the file.

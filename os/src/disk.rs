@@ -1,5 +1,6 @@
 //! How much a user's folders hold, when a tool has chosen their depth, modes and links.
 
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -20,18 +21,24 @@ const LISTABLE: Mode = Mode::RUSR.union(Mode::XUSR);
 /// A walk fails if a folder moves while it is inside.
 const TRIES: usize = 3;
 
-/// The most that some folders may hold together.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// The most that a user's folders may hold together.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct DiskLimit {
-    pub folders: Vec<PathBuf>,
+    pub folder: PathBuf,
+    /// A folder with a link to each home in which one of their leases keeps its scratch files.
+    pub homes: Option<PathBuf>,
     pub bytes: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct DiskUse {
     pub(crate) bytes: u64,
     /// The length of the longest file.
     pub(crate) longest: u64,
+    /// It differs between two walks if any folder has gained, lost or renamed an entry.
+    changes: u64,
+    /// The files that have several names. Each counts once.
+    linked: HashSet<(u64, u64)>,
 }
 
 impl DiskLimit {
@@ -46,18 +53,32 @@ impl DiskLimit {
         format!("your files would pass limits.disk ({limit}); delete some to write again")
     }
 
+    /// A path on each file system that the folders lie on.
+    pub(crate) fn places(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.folder].into_iter().chain(&self.homes)
+    }
+
     pub(crate) fn measure(&self) -> io::Result<DiskUse> {
-        let once = || self.folders.iter().try_fold(DiskUse::default(), |sum, it| walk(it, sum));
+        let once = || {
+            let links = self.homes.iter().flat_map(std::fs::read_dir).flatten().flatten();
+            let mut tops = links.map(|it| it.path()).chain([self.folder.clone()]);
+            tops.try_fold(DiskUse::default(), |sum, top| walk(&top, sum))
+        };
         (1..TRIES).fold(once(), |measured, _| measured.or_else(|_| once()))
+    }
+
+    /// `None` if entries have moved meanwhile, since a walk can then miss them.
+    pub(crate) fn measure_at_rest(&self) -> Option<u64> {
+        let (first, second) = (self.measure().ok()?.changes, self.measure().ok()?);
+        (first == second.changes).then_some(second.bytes)
     }
 }
 
 impl DiskUse {
     fn add(&mut self, file: &Stat) {
-        let is_folder = FileType::from_raw_mode(file.st_mode).is_dir();
-        // Each hard link counts for its share.
-        let names = if is_folder { 1 } else { i128::from(file.st_nlink).max(1) as u64 };
-        self.bytes += (file.st_blocks as u64 * 512 / names).max(BYTES_PER_ENTRY);
+        let has_one_name = FileType::from_raw_mode(file.st_mode).is_dir() || file.st_nlink <= 1;
+        let is_new = has_one_name || self.linked.insert((file.st_dev, file.st_ino));
+        self.bytes += BYTES_PER_ENTRY.max(if is_new { file.st_blocks as u64 * 512 } else { 0 });
         self.longest = self.longest.max(file.st_size as u64);
     }
 }
@@ -111,6 +132,8 @@ fn walk(top: &Path, mut sum: DiskUse) -> io::Result<DiskUse> {
 /// A folder that locks its owner out is unlocked until the walk leaves it, or it could hide files.
 fn enter(place: &OwnedFd, sum: &mut DiskUse) -> Result<(OwnedFd, Level), Errno> {
     let status = fstat(place)?;
+    let changed_at = (status.st_ctime as u64).rotate_left(32) ^ status.st_ctime_nsec;
+    sum.changes = sum.changes.wrapping_add(changed_at);
     let mode = Mode::from_raw_mode(status.st_mode);
     if !mode.contains(LISTABLE) {
         chmod(path_of_descriptor(place), mode | LISTABLE)?;

@@ -1,6 +1,11 @@
 //! Files that an agent has handed to its user with `share_file`.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
+
+/// How long an ephemeral session's shared file lasts.
+pub const LIFE_WITHOUT_THREAD: Duration = Duration::from_secs(24 * 3600);
 
 /// A snapshot of a file, which the user can download.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

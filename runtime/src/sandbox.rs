@@ -16,10 +16,9 @@ pub(crate) fn mechanism(settings: &AgentSettings) -> Result<Mechanism, String> {
     }
 }
 
-/// It covers the user's folder, and this process's scratch folders.
 pub(crate) fn disk_limit(settings: &AgentSettings, home: Option<&Path>) -> Option<DiskLimit> {
-    let folders = vec![jan_file::user_link(home?), std::env::temp_dir()];
-    Some(DiskLimit { folders, bytes: settings.disk? as u64 })
+    let (folder, homes) = (jan_file::user_link(home?), Some(jan_file::homes_link(home?)));
+    Some(DiskLimit { folder, homes, bytes: settings.disk? as u64 })
 }
 
 pub(crate) fn confinement(

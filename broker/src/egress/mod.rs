@@ -4,8 +4,8 @@
 
 mod connect;
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use http_body_util::Either;
@@ -16,9 +16,10 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use jangate_config::parse_host;
+use jangate_protocol::gateway::Owner;
 use tokio::io::copy_bidirectional_with_sizes;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use url::Host;
 
@@ -30,8 +31,10 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(300);
 const TUNNEL_BUFFER_BYTES: usize = 64 * 1024;
 /// A lease's names are looked up this many at a time, so that slow ones hold up nobody else's.
 const LOOKUPS_PER_LEASE: usize = 4;
-/// After this many, a lease's hosts are reported again.
-const MAX_REPORTED: usize = 1024;
+/// Each takes a line in the audit log, so more are refused.
+const MAX_HOSTS_PER_LEASE: usize = 4096;
+/// For all of a user's sandboxes on this node. Each takes two descriptors, and a tunnel's buffers.
+const CONNECTIONS_PER_USER: usize = 256;
 const OF_ONE_HOP: [&str; 8] = [
     "connection",
     "keep-alive",
@@ -58,12 +61,33 @@ impl Default for Visits {
 }
 
 impl Visits {
-    fn is_new(&self, host: &Host, port: u16, outcome: Egress) -> bool {
-        let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
-        if reported.len() >= MAX_REPORTED {
-            reported.clear();
-        }
-        reported.insert((host.clone(), port, outcome))
+    fn reported(&self) -> MutexGuard<'_, HashSet<(Host, u16, Egress)>> {
+        self.reported.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn has_room_for(&self, host: &Host, port: u16) -> bool {
+        let reported = self.reported();
+        reported.len() < MAX_HOSTS_PER_LEASE
+            || reported.contains(&(host.clone(), port, Egress::Allowed))
+    }
+}
+
+/// The connections that each user has open through the proxy.
+#[derive(Default)]
+pub(crate) struct OpenConnections(Mutex<HashMap<Owner, Weak<Semaphore>>>);
+
+impl OpenConnections {
+    pub(crate) fn add(&self, user: &Owner) -> Result<OwnedSemaphorePermit, String> {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let places = all.get(user).and_then(Weak::upgrade).unwrap_or_else(|| {
+            all.retain(|_, places| places.strong_count() > 0);
+            let places = Arc::new(Semaphore::new(CONNECTIONS_PER_USER));
+            all.insert(user.clone(), Arc::downgrade(&places));
+            places
+        });
+        places.try_acquire_owned().map_err(|_| {
+            format!("you have {CONNECTIONS_PER_USER} connections through the proxy already")
+        })
     }
 }
 
@@ -88,9 +112,13 @@ pub(crate) async fn answer(
         let why = "the proxy takes CONNECT with a host and port, and http:// addresses";
         return (text(StatusCode::BAD_REQUEST, why), None);
     };
+    if !work.visits.has_room_for(&host, port) {
+        let why = format!("this lease has asked for its limit of {MAX_HOSTS_PER_LEASE} hosts");
+        return (text(StatusCode::TOO_MANY_REQUESTS, &why), None);
+    }
     let connected = connect::to(&host, port, work, &broker.lookups).await;
     let outcome = connected.as_ref().map_or_else(|(outcome, _)| *outcome, |_| Egress::Allowed);
-    if work.visits.is_new(&host, port, outcome) {
+    if work.visits.reported().insert((host.clone(), port, outcome)) {
         work.payer.note_egress(&host.to_string(), port, outcome);
     }
     match connected {

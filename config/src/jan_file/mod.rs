@@ -59,6 +59,11 @@ pub fn user_link(home: &Path) -> PathBuf {
     home.join(".jan/user")
 }
 
+/// In a child's home, a link to a folder of links: one to each home that works for the same user.
+pub fn homes_link(home: &Path) -> PathBuf {
+    home.join(".jan/homes")
+}
+
 /// Reads the file in `home`. A missing file gives the defaults.
 ///
 /// Jan accepts providers that jangate cannot use. Those are skipped, unless the default model needs one.

@@ -8,6 +8,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use jangate_auth::Identity;
 use jangate_protocol::files::FileLink;
+use jangate_protocol::shared_files::LIFE_WITHOUT_THREAD;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
@@ -28,6 +29,7 @@ struct Description {
     version: u32,
     name: String,
     media_type: Option<String>,
+    thread_id: Option<String>,
 }
 
 impl Files {
@@ -60,12 +62,16 @@ impl UserFiles {
             };
             let mut text = Vec::new();
             open("file.json")?.take(MAX_DESCRIPTION_BYTES).read_to_end(&mut text)?;
-            let Ok(Description { version: VERSION, name, media_type }) =
+            let Ok(Description { version: VERSION, name, media_type, thread_id }) =
                 serde_json::from_slice(&text)
             else {
                 return Err(FileError::conflict(id, "is damaged, or needs a newer jangate"));
             };
             let content = open("content")?;
+            let age = content.metadata()?.modified()?.elapsed().unwrap_or_default();
+            if thread_id.is_none() && age > LIFE_WITHOUT_THREAD {
+                return Err(unknown());
+            }
             Ok(Download::new(user, content, FileName::Shared { id }, name, media_type)?)
         })
         .await

@@ -74,7 +74,7 @@ impl UserFiles {
     }
 
     fn disk(&self) -> DiskLimit {
-        DiskLimit { folders: vec![self.folder.clone()], bytes: self.limits.disk as u64 }
+        DiskLimit { folder: self.folder.clone(), homes: None, bytes: self.limits.disk as u64 }
     }
 
     fn over_disk(&self) -> FileError {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use jangate_config::jan_file;
+use jangate_config::{Profile, jan_file};
 use jangate_os::{check_writable, real_path, remove_tree};
 use tempfile::{Builder, TempDir};
 
@@ -164,11 +164,17 @@ pub(super) fn state_folders(state: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// Turns the state folders in `home` into links to the owner's. A running child cannot be given
 /// another `HOME`, but it opens its files by path when it needs them.
-pub(super) fn link_user(home: &Path, user: &Path, is_sandboxed: bool) -> io::Result<()> {
-    let state = user.join(if is_sandboxed { SANDBOXED } else { STATE });
-    match is_sandboxed {
-        true => create_private_dir(&user.join(WORKSPACE))?,
-        false => symlink(user, jan_file::user_link(home))?,
+pub(super) fn link_user(home: &Path, user: &Path, profile: &Profile) -> io::Result<()> {
+    let state = user.join(if profile.sandboxes_command { SANDBOXED } else { STATE });
+    if profile.sandboxes_command {
+        create_private_dir(&user.join(WORKSPACE))?;
+        count_for_user(home, user)?;
+    } else {
+        symlink(user, jan_file::user_link(home))?;
+    }
+    if profile.confines_shell() {
+        count_for_user(home, user)?;
+        symlink(of_same_user(home, user), jan_file::homes_link(home))?;
     }
     for (in_home, in_state) in STATE_FOLDERS {
         let (link, target) = (home.join(in_home), state.join(in_state));
@@ -180,6 +186,20 @@ pub(super) fn link_user(home: &Path, user: &Path, is_sandboxed: bool) -> io::Res
         symlink(target, link)?;
     }
     Ok(())
+}
+
+/// The folder of links to the homes that work for this user, whose files count towards one limit.
+pub(super) fn of_same_user(home: &Path, user: &Path) -> PathBuf {
+    home.with_file_name("users").join(user.file_name().unwrap_or_default())
+}
+
+fn count_for_user(home: &Path, user: &Path) -> io::Result<()> {
+    let links = of_same_user(home, user);
+    create_private_dir(&links)?;
+    for gone in fs::read_dir(&links)?.flatten().map(|it| it.path()).filter(|it| !it.exists()) {
+        let _ = fs::remove_file(gone);
+    }
+    symlink(home, links.join(home.file_name().unwrap_or_default()))
 }
 
 /// Removes a home. It does not follow the links into the owner's state.

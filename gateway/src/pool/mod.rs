@@ -157,8 +157,8 @@ impl Pool {
         loop {
             let child = self.take(profile).await?;
             let (home, user, all) = (child.home.clone(), user.clone(), self.homes.clone());
-            let is_sandboxed = profile.profile().sandboxes_command;
-            let link = move || match homes::link_user(&home, &user, is_sandboxed) {
+            let settings = profile.profile().clone();
+            let link = move || match homes::link_user(&home, &user, &settings) {
                 Err(error) if homes::is_full(&error) && all.is_on_disk(&home) => {
                     all.avoid_disk();
                     Ok(false)

@@ -64,7 +64,7 @@ impl ProfileSandbox {
         let limits = Limits {
             memory: profile.resources.memory as u64,
             processes: profile.resources.processes.get(),
-            disk: Some(DiskLimit { folders: Vec::new(), bytes: config.limits.disk as u64 }),
+            disk: Some(DiskLimit { bytes: config.limits.disk as u64, ..DiskLimit::default() }),
         };
         Ok(Some(Self { mechanism, fallback_cause, limits }))
     }
@@ -117,7 +117,9 @@ impl ProfileSandbox {
             }),
         };
         let mut limits = self.limits.clone();
-        limits.disk.iter_mut().for_each(|disk| disk.folders = vec![user.into(), home.into()]);
+        if let Some(disk) = &mut limits.disk {
+            (disk.folder, disk.homes) = (user.into(), Some(homes::of_same_user(home, user)));
+        }
         let Launch { program, args, env } = command;
         let confinement = Some(Confinement {
             mechanism: self.mechanism.clone(),

@@ -75,6 +75,9 @@ pub(super) fn run(descriptors: &[RawFd]) -> io::Result<u8> {
     }
     drop((supervisor, writable));
     syscall_filter::restrict(&confinement.mechanism, &confinement.network)?;
+    if !ceilings.may_add_entries() {
+        syscall_filter::refuse_new_entries()?;
+    }
     match confinement.mechanism {
         _ if job.kind == JobKind::Trial => Ok(0),
         Mechanism::Landlock => Err(program.exec()),

@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use super::mounts::SHORT_HOME;
 use super::{Confinement, Job, Mechanism, Network, SANDBOX_ADDRESS, system_paths};
 
 /// Files that a confined job cannot read, since they may hold the operator's credentials. Git would
@@ -37,6 +38,12 @@ pub(super) fn confined(
     let folders = folders.filter(|it| is_readable(it)).chain(["/usr/bin".into(), "/bin".into()]);
     env.insert("PATH".into(), join_paths(folders).unwrap_or_default());
     env.insert("HOME".into(), confinement.home.clone().into());
+    if let Mechanism::Bubblewrap(_) = confinement.mechanism
+        && let Some(folder) = env.get_mut(OsStr::new("TMPDIR"))
+        && let Ok(rest) = Path::new(folder).strip_prefix(&confinement.home)
+    {
+        *folder = PathBuf::from_iter(Path::new(SHORT_HOME).iter().chain(rest)).into();
+    }
 
     let mut set = |names: &[&str], value: &str| {
         env.extend(names.iter().map(|name| (name.into(), value.into())));

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
+use super::limits::check_children_are_listed;
 use super::{Confinement, Job, JobKind, Limits, Network, SANDBOX_ARG, landlock};
 use crate::find_program;
 use crate::spawner::own_binary;
@@ -35,6 +36,7 @@ impl Mechanism {
                     .into(),
             );
         }
+        check_children_are_listed()?;
         let program = find_program("bwrap".as_ref());
         let mechanism = program.ok_or("`bwrap` is not on PATH. Install the package bubblewrap")?;
         let mechanism = Self::Bubblewrap(mechanism);
@@ -47,6 +49,7 @@ impl Mechanism {
 
     /// Confines one thread as a trial. An error has the cause. Blocks.
     pub fn landlock() -> Result<Self, String> {
+        check_children_are_listed()?;
         landlock::check().map(|()| Self::Landlock).map_err(|error| error.to_string())
     }
 

@@ -8,6 +8,8 @@ use crate::real_path;
 
 /// Folders whose files are memory.
 pub(super) const IN_MEMORY: [&str; 2] = ["/tmp", "/dev/shm"];
+/// A link to the home, whose own path leaves too little room for a Unix socket's name.
+pub(super) const SHORT_HOME: &str = "/.home";
 pub(super) const USER_ID: &str = "1000";
 pub(super) const HOST_NAME: &str = "sandbox";
 
@@ -44,6 +46,7 @@ pub(super) fn plan(confinement: &Confinement, writable: &[&Path]) -> BTreeMap<Pa
         mounts.extend([(real_path(path), Mount::Readable), (path.clone(), Mount::Readable)]);
     }
     mounts.extend([("/proc".into(), Mount::Processes), ("/dev".into(), Mount::Devices)]);
+    mounts.insert(SHORT_HOME.into(), Mount::Link(confinement.home.clone()));
     mounts.extend(IN_MEMORY.map(|path| (path.into(), Mount::Memory)));
     mounts.extend(writable.iter().map(|path| (path.into(), Mount::Writable)));
     without_covered(mounts)

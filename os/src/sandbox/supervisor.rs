@@ -71,8 +71,7 @@ pub(super) fn run() -> io::Result<u8> {
             let watch = |limit| DiskWatch::start(limit, job.kind, stop.clone());
             let mut disk = confinement.limits.disk.clone().map(watch).transpose()?;
             let ceilings = || {
-                let longest_file = disk.as_mut().map(DiskWatch::longest_file).transpose()?;
-                Ok(Ceilings::new(confinement, longest_file))
+                Ok(Ceilings::new(confinement, disk.as_mut().map(DiskWatch::ceiling).transpose()?))
             };
             let started = start::confined(&job, confinement, ceilings)?;
             (started, Some(MemoryWatch::new(confinement, job.kind)), disk)

@@ -215,3 +215,25 @@ pub(super) fn restrict(mechanism: &Mechanism, network: &Network) -> io::Result<(
     };
     install().map_err(|error| io::Error::other(format!("seccomp cannot be used: {error}")))
 }
+
+/// Refuses to make any file, folder or link. A filter cannot see whether a file exists, so `> /dev/null` fails too.
+pub(super) fn refuse_new_entries() -> io::Result<()> {
+    let install = || {
+        let creates =
+            |flags| rule(&[(flags, MaskedEq(libc::O_CREAT as u64), libc::O_CREAT as u64)]);
+        let mut calls = Rules::from([(libc::SYS_openat, vec![creates(2)?])]);
+        let always = [libc::SYS_mkdirat, libc::SYS_mknodat, libc::SYS_symlinkat, libc::SYS_linkat];
+        calls.extend(always.map(|call| (call, Vec::new())));
+        #[cfg(target_arch = "x86_64")]
+        {
+            use libc::{SYS_creat, SYS_link, SYS_mkdir, SYS_mknod, SYS_symlink};
+            let older = [SYS_creat, SYS_link, SYS_mkdir, SYS_mknod, SYS_symlink];
+            calls.extend(older.map(|call| (call, Vec::new())));
+            calls.insert(libc::SYS_open, vec![creates(1)?]);
+        }
+        apply_filter(&compile(calls, SeccompAction::Errno(libc::EDQUOT as u32))?)?;
+        let unreadable = [(libc::SYS_openat2, Vec::new())].into();
+        apply_filter(&compile(unreadable, SeccompAction::Errno(libc::ENOSYS as u32))?)
+    };
+    install().map_err(io::Error::other)
+}

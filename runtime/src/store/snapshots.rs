@@ -5,14 +5,12 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
+use jangate_protocol::shared_files::LIFE_WITHOUT_THREAD;
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
 const RECORD: &str = "file.json";
-/// How long a snapshot lasts that belongs to no thread.
-const LIFE_WITHOUT_THREAD: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

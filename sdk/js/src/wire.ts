@@ -35,6 +35,10 @@ export type Part =
   | {
       type: "file";
       file: File;
+    }
+  | {
+      type: "upload";
+      upload: Upload;
     };
 export type Origin =
   /**
@@ -384,6 +388,7 @@ export type RunStatus =
  * What a new run does if its thread has an open one.
  */
 export type OnBusy = "reject" | "enqueue" | "interrupt";
+export type FileKind = "file" | "directory" | "link" | "other";
 export type RunRecord = OtherRecord | Event;
 /**
  * The output records that are not events.
@@ -600,7 +605,7 @@ export interface ImageUrl {
   detail?: string | null;
 }
 /**
- * A PDF.
+ * A PDF. In the input of a run whose profile has `files`, a file of any type.
  */
 export interface File {
   filename?: string;
@@ -608,6 +613,32 @@ export interface File {
    * A base64 `data:` URL.
    */
   file_data: string;
+}
+/**
+ * An attachment that is saved in the project.
+ */
+export interface Upload {
+  /**
+   * From the project's top.
+   */
+  path: string;
+  /**
+   * The name that the user gave it.
+   */
+  filename: string;
+  media_type: string;
+  /**
+   * In bytes.
+   */
+  size: number;
+  /**
+   * A base64 `data:` URL. If only the project has the file: `sha256:` and the hash of its base64.
+   */
+  data: string;
+  /**
+   * As for an `image_url`.
+   */
+  detail?: string | null;
 }
 export interface EarlierCall {
   id: string;
@@ -676,7 +707,7 @@ export interface ThreadReadParams {
    */
   limit?: number | null;
   /**
-   * With `false`, an image's `url` or a PDF's `file_data` is `sha256:` and the hash of its base64.
+   * With `false`, an image's `url`, a PDF's `file_data` or an upload's `data` is `sha256:` and the hash of its base64.
    */
   imageData?: boolean | null;
 }
@@ -828,6 +859,10 @@ export interface Capabilities {
    * Content may have `file` parts.
    */
   pdfs?: boolean;
+  /**
+   * Content may have `upload` parts.
+   */
+  uploads?: boolean;
   /**
    * `thread/*`, `threadId`, `session/history/set`, and the resume of a saved thread.
    */
@@ -1439,6 +1474,38 @@ export interface ScheduleList {
    * Newest first.
    */
   schedules: Schedule[];
+  nextCursor?: string | null;
+}
+export interface FileEntry {
+  /**
+   * From the project's top, with `/` between names.
+   */
+  path: string;
+  kind: FileKind;
+  /**
+   * In bytes. It is 0 for anything but a file.
+   */
+  size: number;
+  /**
+   * Milliseconds since the Unix epoch.
+   */
+  modifiedAt: number;
+}
+export interface FileLink {
+  /**
+   * Downloads the shared file, with no token.
+   */
+  url: string;
+  /**
+   * Milliseconds since the Unix epoch.
+   */
+  expiresAt: number;
+}
+export interface FileList {
+  /**
+   * One folder's entries, by name.
+   */
+  files: FileEntry[];
   nextCursor?: string | null;
 }
 export interface RunEnd {

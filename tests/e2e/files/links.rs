@@ -164,7 +164,9 @@ async fn a_link_stops_at_the_revocation_of_its_user_token_or_actor() {
 #[tokio::test]
 async fn a_link_has_the_public_address_outlasts_a_restart_and_obeys_the_config_of_the_day() {
     let public = "https://agents.example.com/base";
-    let mut gateway = start(with_files().set("server.public_url", public)).await;
+    let mut gateway =
+        start(with_files().set("server.public_url", public).set("profiles.default.storage", "one"))
+            .await;
     let url = link(&gateway, &gateway.token).await;
     for (key, value, status) in [
         ("profiles.default.files", "false", 403),
@@ -218,4 +220,20 @@ async fn any_node_serves_files_and_links_and_nodes_share_the_disk_limit() {
     assert_eq!(b.gateway.get(url.clone()).await, (200, "chart".into()));
     c.gateway.admin(&["revoke", "--subject", "alice"]).await;
     until_it_says("the revocation to arrive", async || follow(&url).await.0 == 401).await;
+}
+
+#[tokio::test]
+async fn an_ephemeral_sessions_file_is_gone_after_a_day() {
+    let gateway = with_files().start().await;
+    let user = folder_of(&gateway, "alice");
+    for (thread, hours, status) in
+        [(Value::Null, 23, 200), (Value::Null, 25, 404), (json!("t"), 25, 200)]
+    {
+        share(&user, ID, json!({"threadId": thread}));
+        let content = user.join(format!("state/share/jangate/shared-files/v1/{ID}/content"));
+        let made = std::time::SystemTime::now() - std::time::Duration::from_secs(hours * 3600);
+        fs::File::open(content).unwrap().set_modified(made).unwrap();
+        let download = http().get(gateway.url(ROUTE)).bearer_auth(&gateway.token);
+        assert_eq!(download.send().await.unwrap().status(), status, "{thread} {hours}");
+    }
 }

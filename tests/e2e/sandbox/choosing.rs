@@ -102,7 +102,11 @@ async fn bubblewrap_needs_no_landlock_and_does_not_stand_in_for_it() {
 
 #[tokio::test]
 async fn landlock_cannot_hold_a_command() {
-    assert_refuses(Mechanism::Landlock.setup().config(A_COMMAND), &["command", "bubblewrap"]).await;
+    assert_refuses(
+        Mechanism::Landlock.setup().config(A_COMMAND),
+        &["only the embedded", "bubblewrap"],
+    )
+    .await;
 }
 
 #[tokio::test]

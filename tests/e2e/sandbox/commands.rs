@@ -1,7 +1,7 @@
 //! A whole `command` under bubblewrap. It is our own runtime with its confinement off, so its
 //! shell can do all that the command can.
 
-use super::internet::{Internet, assert_statuses};
+use super::internet::Internet;
 use super::stage::*;
 use crate::support::*;
 
@@ -19,12 +19,15 @@ async fn it_starts_after_sign_in_and_keeps_its_users_threads() {
     eventually("the control's spare", || !process::children(control.pid).is_empty()).await;
     assert_eq!(gateway.get(gateway.url("/readyz")).await.0, 200);
     assert_eq!(gateway.try_connect("/v1/rpc", "nonsense").await.err().unwrap().0, 401);
-    assert_eq!(process::children(gateway.pid), [0; 0]);
+    // A spare is only a supervisor, which has started nothing.
+    let has_no_sandbox =
+        || process::children(gateway.pid).into_iter().all(|it| process::children(it).is_empty());
+    assert!(has_no_sandbox());
 
     let mut first = gateway.workbench("alice").await;
     assert!(first.can("echo marker > note").await);
     first.peer.hang_up().await;
-    eventually("the sandbox's end", || process::children(gateway.pid).is_empty()).await;
+    eventually("the sandbox's end", has_no_sandbox).await;
 
     let mut second = gateway.workbench("alice").await;
     assert_has(json!(second.peer.saved(first.session.clone()).await), "echo marker");
@@ -103,7 +106,10 @@ async fn its_network_is_the_profiles() {
     let Some(_internet) = Internet::start().await else { return };
     let gateway = with_a_command(unprivileged()).profile("network", "packages.test").start().await;
     let mut bench = gateway.workbench("alice").await;
-    assert_statuses(&mut bench, &[("packages.test:80", 200), ("other.test:80", 403)]).await;
+    // This runtime passes few of its variables on to its shell.
+    let proxy = "$(tr '\\0' '\\n' </proc/2/environ | sed -n s/^HTTP_PROXY=//p)";
+    let fetch = |host| format!("curl -so /dev/null -w '%{{http_code}}' -x {proxy} http://{host}/");
+    bench.assert_prints(&[(&fetch("packages.test"), "200"), (&fetch("other.test"), "403")]).await;
     assert!(!bench.can("echo > /dev/tcp/203.0.113.7/80").await);
 
     // The broker's port is there even with no `network`, but it is no proxy then.

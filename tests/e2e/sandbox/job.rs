@@ -25,7 +25,8 @@ async fn an_uploaded_csv_becomes_a_shared_chart(mechanism: Mechanism) {
     let uploaded = upload.body("city,sales\nZürich,12\n東京,30\n").send().await.unwrap();
     assert_eq!(uploaded.status(), 200);
 
-    let task = json!({"input": "Chart my sales", "builtins": true, "cwd": "report"});
+    let task =
+        json!({"input": "Chart my sales", "builtins": true, "approve": "ask", "cwd": "report"});
     let run = gateway.runs().start(task).await;
     let command = format!("/usr/bin/python3 - \"ventes d'été.csv\" <<'END'{SCRIPT}END");
     provider.next().await.call(&[("shell", &json!({"command": command}).to_string())]);

@@ -5,6 +5,7 @@ use std::{fs, io};
 use rustix::process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimit};
 use serde::{Deserialize, Serialize};
 
+use super::disk::DiskCeiling;
 use crate::sandbox::{Confinement, Mechanism};
 
 const NICENESS: i32 = 10;
@@ -16,17 +17,21 @@ const SPARE_FOR_OTHERS: u64 = 2048;
 #[derive(Serialize, Deserialize)]
 pub(in crate::sandbox) struct Ceilings {
     tasks: Option<u64>,
-    file_length: Option<u64>,
+    disk: Option<DiskCeiling>,
 }
 
 impl Ceilings {
-    pub(in crate::sandbox) fn new(confinement: &Confinement, file_length: Option<u64>) -> Self {
+    pub(in crate::sandbox) fn new(confinement: &Confinement, disk: Option<DiskCeiling>) -> Self {
         let others = match confinement.mechanism {
             Mechanism::Bubblewrap(_) => Some(0),
             Mechanism::Landlock => tasks_on_this_machine().map(|it| it + SPARE_FOR_OTHERS),
         };
         let tasks = others.map(|it| it + u64::from(confinement.limits.processes) + SPARE_TASKS);
-        Self { tasks, file_length }
+        Self { tasks, disk }
+    }
+
+    pub(in crate::sandbox) fn may_add_entries(&self) -> bool {
+        self.disk.is_none_or(|it| it.may_add_entries)
     }
 
     /// To this process, and all that it starts.
@@ -37,7 +42,7 @@ impl Ceilings {
         let all = [
             (Resource::Core, Some(0)),
             (Resource::Nproc, self.tasks),
-            (Resource::Fsize, self.file_length),
+            (Resource::Fsize, self.disk.map(|it| it.file_length)),
         ];
         for (resource, wanted) in all.into_iter().filter(|(_, wanted)| wanted.is_some()) {
             let limit = getrlimit(resource).maximum.into_iter().chain(wanted).min();

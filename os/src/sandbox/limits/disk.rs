@@ -14,7 +14,7 @@ use rustix::fs::statvfs;
 use rustix::process::Signal;
 
 use super::Limit;
-use super::processes::descendants;
+use super::processes::{descendants, while_paused};
 use crate::DiskLimit;
 use crate::disk::{BYTES_PER_ENTRY, DiskUse};
 use crate::sandbox::JobKind;
@@ -55,8 +55,16 @@ impl Allowance {
     }
 }
 
+/// What the kernel is to allow a job, by what its user's folders held at its start.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub(in crate::sandbox) struct DiskCeiling {
+    pub(super) file_length: u64,
+    /// A job can make some empty files before a poll stops it, and so could each later job.
+    pub(super) may_add_entries: bool,
+}
+
 pub(in crate::sandbox) struct DiskWatch {
-    first_walk: Receiver<io::Result<u64>>,
+    first_walk: Receiver<io::Result<DiskCeiling>>,
     has_no_room: bool,
     /// Dropping it asks for the last check.
     running: Sender<()>,
@@ -73,14 +81,16 @@ impl DiskWatch {
         let spare = if kind == JobKind::Agent { SPARE_FOR_AN_AGENT } else { 0 };
         let is_passed = thread::Builder::new().spawn(move || {
             let growth = Growth::from_now(&limit);
-            let DiskUse { bytes, longest } = match limit.measure() {
+            let DiskUse { bytes, longest, .. } = match limit.measure() {
                 Ok(measured) => measured,
                 Err(error) => return report.send(Err(error)).is_err(),
             };
             let allowance = Allowance { limit: limit.bytes, spare, least: bytes };
             let room = allowance.room(bytes);
             // With any room, every file that exists can grow by all of it.
-            let _ = report.send(Ok(if room == 0 { 0 } else { room + longest }));
+            let file_length = if room == 0 { 0 } else { room + longest };
+            let may_add_entries = bytes <= limit.bytes.saturating_add(MAX_EXCESS);
+            let _ = report.send(Ok(DiskCeiling { file_length, may_add_entries }));
             let is_passed = watch(&limit, allowance, growth, &ended);
             let _ = is_passed.then(|| stop.send(Some(Limit::Disk)));
             is_passed
@@ -88,13 +98,13 @@ impl DiskWatch {
         Ok(Self { first_walk, has_no_room: false, running, is_passed })
     }
 
-    /// How long a file the job may write. Waits for the first walk.
-    pub(in crate::sandbox) fn longest_file(&mut self) -> io::Result<u64> {
-        let length = self.first_walk.recv().map_err(io::Error::other)?;
-        let length = length
+    /// Waits for the first walk.
+    pub(in crate::sandbox) fn ceiling(&mut self) -> io::Result<DiskCeiling> {
+        let ceiling = self.first_walk.recv().map_err(io::Error::other)?;
+        let ceiling = ceiling
             .map_err(|it| io::Error::other(format!("your files cannot be measured: {it}")))?;
-        self.has_no_room = length == 0;
-        Ok(length)
+        self.has_no_room = ceiling.file_length == 0;
+        Ok(ceiling)
     }
 
     /// For a job that has ended with `code`.
@@ -121,12 +131,20 @@ fn watch(
         let may_be_passed = grown > 0 && grown >= allowance.room(used);
         if may_be_passed || !is_over && Instant::now() > next_walk {
             let began = Instant::now();
-            // A job could make each walk fail on purpose, so then all growth counts as its own.
-            used = limit.measure().map_or(used + grown, |it| it.bytes + deleted_but_open(limit));
+            let hidden = deleted_but_open(limit);
+            let at_rest = limit.measure_at_rest().or_else(|| {
+                may_be_passed.then(|| while_paused(|| limit.measure_at_rest())).flatten()
+            });
+            match at_rest {
+                Some(bytes) => (used, grown) = (bytes + hidden, 0),
+                // A job could spoil each walk on purpose, so then all growth counts as its own.
+                None if may_be_passed => (used, grown) = (used + grown, 0),
+                None => used = limit.measure().map_or(used, |it| used.max(it.bytes + hidden)),
+            }
             if allowance.is_passed_at(used) {
                 return true;
             }
-            (grown, shortest) = (0, SHORTEST_PAUSE.max(began.elapsed()));
+            shortest = SHORTEST_PAUSE.max(began.elapsed());
             next_walk = Instant::now() + WALK_INTERVAL.max(began.elapsed() * WALK_SHARE);
         }
         if is_over {
@@ -140,7 +158,7 @@ struct Growth(Vec<u64>);
 
 impl Growth {
     fn from_now(limit: &DiskLimit) -> Self {
-        let in_use = limit.folders.iter().map(|folder| {
+        let in_use = limit.places().map(|folder| {
             statvfs(folder).map_or(0, |it| {
                 let files = it.f_files.saturating_sub(it.f_ffree).saturating_mul(BYTES_PER_ENTRY);
                 files.saturating_add(it.f_blocks.saturating_sub(it.f_bfree) * it.f_frsize)
@@ -157,8 +175,7 @@ impl Growth {
 
 /// Files that no walk finds.
 fn deleted_but_open(limit: &DiskLimit) -> u64 {
-    let disks: Vec<_> =
-        limit.folders.iter().filter_map(|it| Some(it.metadata().ok()?.dev())).collect();
+    let disks: Vec<_> = limit.places().filter_map(|it| Some(it.metadata().ok()?.dev())).collect();
     let lists =
         descendants().take(MAX_PROCESSES).filter_map(|it| fs::read_dir(it.last()?.join("fd")).ok());
     let files = lists.flatten().flatten().filter_map(|entry| entry.path().metadata().ok());

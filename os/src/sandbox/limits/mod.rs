@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::ceilings::Ceilings;
 pub(super) use self::disk::DiskWatch;
 pub(super) use self::memory::MemoryWatch;
-pub(super) use self::processes::own_children;
+pub(super) use self::processes::{check_children_are_listed, own_children};
 use crate::DiskLimit;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

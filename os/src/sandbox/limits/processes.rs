@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rustix::process::Pid;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+const MAX_PAUSED: usize = 4096;
 
 /// The folder in `/proc` of each thread of one process.
 pub(super) type Threads = Vec<PathBuf>;
@@ -35,4 +37,24 @@ pub(super) fn descendants() -> impl Iterator<Item = Threads> {
         unvisited.extend(children_of(&threads));
         Some(threads)
     })
+}
+
+/// Without those lists a poll would see no process, and no limit would hold.
+pub(in crate::sandbox) fn check_children_are_listed() -> Result<(), String> {
+    let why = |_| "this kernel lists no process's children; it needs CONFIG_PROC_CHILDREN".into();
+    fs::metadata("/proc/thread-self/children").map(drop).map_err(why)
+}
+
+/// Stops the job's processes for the time of `work`.
+pub(super) fn while_paused<T>(work: impl FnOnce() -> T) -> T {
+    let process_of = |threads: Threads| {
+        let id = threads.first()?.parent()?.parent()?.file_name()?.to_str()?.parse().ok()?;
+        pidfd_open(Pid::from_raw(id)?, PidfdFlags::empty()).ok()
+    };
+    let processes = descendants().take(MAX_PAUSED).filter_map(process_of);
+    let paused: Vec<_> =
+        processes.filter(|it| pidfd_send_signal(it, Signal::STOP).is_ok()).collect();
+    let result = work();
+    paused.iter().for_each(|it| _ = pidfd_send_signal(it, Signal::CONT));
+    result
 }

@@ -58,7 +58,7 @@ pub async fn reach_another_users_files(mechanism: Mechanism) {
     for (gateway, is_open) in mechanism.and_control(|setup| setup).await {
         let (mut alice, mut bob) =
             (gateway.workbench("alice").await, gateway.workbench("bob").await);
-        let scratch = bob.shell("echo private | tee diary > $TMPDIR/diary; echo $TMPDIR").await;
+        let scratch = bob.shell("echo private | tee diary > $TMPDIR/diary; realpath $TMPDIR").await;
         let theirs = bob.folder().await;
         assert_reads(&mut alice, &theirs.join("diary"), is_open).await;
         assert_eq!(alice.can(&format!("cat {}/diary", scratch.trim())).await, is_open);

@@ -87,9 +87,22 @@ pub async fn fill_the_disk(mechanism: Mechanism) {
         "touch $(seq 3000); sleep $HOLD",
         "for i in $(seq 9); do mkdir $i; head -c 1M /dev/zero > $i/f; chmod 0 $i; done; sleep $HOLD",
         "for i in $(seq 9); do exec {f}> gone; rm gone; head -c 1M /dev/zero >&$f; done; sleep $HOLD",
+        "mkdir a; perl -e 'rename a, b and rename b, a until -e q(end)' & \
+         for i in $(seq 20); do head -c 1M /dev/zero > ~/f; until cp ~/f a/$i 2>/dev/null; do :; done; done; \
+         sleep $HOLD; touch end; wait",
     ];
     assert_stopped(mechanism, "limits.disk", "4MiB", &commands).await;
+    assert_a_users_leases_share_the_limit(mechanism).await;
     assert_a_user_over_the_limit_can_read_and_delete(mechanism).await;
+}
+
+async fn assert_a_users_leases_share_the_limit(mechanism: Mechanism) {
+    let gateway = mechanism.setup().set("limits.disk", "4MiB").start().await;
+    let (mut first, mut second) =
+        (gateway.workbench("alice").await, gateway.workbench("alice").await);
+    let fill = "head -c 3M /dev/zero > ~/large";
+    assert!(first.can(fill).await);
+    assert_has(second.shell(fill).await, "limits.disk");
 }
 
 async fn assert_a_user_over_the_limit_can_read_and_delete(mechanism: Mechanism) {
@@ -114,4 +127,10 @@ async fn assert_a_user_over_the_limit_can_read_and_delete(mechanism: Mechanism) 
     assert!(alice.can("rm large").await);
     alice.call("write", more).await;
     alice.assert_prints(&[("echo ! >> more; cat more", "text!\n")]).await;
+
+    // Far over the limit, not even an empty file can be made.
+    let far_over = fs::File::create(&large).unwrap();
+    rustix::fs::fallocate(far_over, rustix::fs::FallocateFlags::empty(), 0, 1100 << 20).unwrap();
+    assert_has(alice.shell("touch a || mkdir b || ln -s c d || ls").await, "large\nmore\nnote\n");
+    alice.assert_prints(&[("rm large; ls", "more\nnote\n")]).await;
 }

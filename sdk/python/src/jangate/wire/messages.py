@@ -46,6 +46,15 @@ class File(TypedDict):
     file_data: str
 
 
+class Upload(TypedDict):
+    path: str
+    filename: str
+    media_type: str
+    size: int
+    data: str
+    detail: NotRequired[str | None]
+
+
 class EarlierCall(TypedDict):
     id: str
     name: str
@@ -70,7 +79,12 @@ class FilePart(TypedDict):
     file: File
 
 
-Part: TypeAlias = TextPart | ImageUrlPart | FilePart
+class UploadPart(TypedDict):
+    type: Literal["upload"]
+    upload: Upload
+
+
+Part: TypeAlias = TextPart | ImageUrlPart | FilePart | UploadPart
 
 
 Content: TypeAlias = str | list[Part]

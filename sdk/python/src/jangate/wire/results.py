@@ -91,6 +91,7 @@ class Capabilities(TypedDict):
     turn: NotRequired[bool]
     toolCallIds: NotRequired[bool]
     pdfs: NotRequired[bool]
+    uploads: NotRequired[bool]
     threads: NotRequired[bool]
     settings: NotRequired[bool]
     maxSteps: NotRequired[bool]
