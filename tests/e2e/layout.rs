@@ -31,7 +31,7 @@ const RUNTIME: &[&[&str]] = &[
     &["session"],
     &["agent"],
     &["store"],
-    &["checkpoint", "history", "net", "sink"],
+    &["checkpoint", "history", "net", "sandbox", "sink"],
 ];
 
 /// Each library crate, and those of ours that it may depend on.
