@@ -124,7 +124,9 @@ fn peaks(plan: &Plan, content: &[u8]) -> Result<[f64; 2]> {
     remote.download(b"small")?;
     let before = process::restart_peak(gateway.pid())?;
     let rise = |_| process::peak_private_kib(gateway.pid()).map(|peak| (peak - before) / 1024.0);
-    Ok([remote.upload(content).and_then(rise)?, remote.download(content).and_then(rise)?])
+    let uploaded = remote.upload(content).and_then(rise)?;
+    // Code that is first read during the download lowers the estimate of the upload's peak.
+    Ok([uploaded, remote.download(content).and_then(rise)?.max(uploaded)])
 }
 
 fn measure_memory(plan: &Plan) -> Result<bool> {

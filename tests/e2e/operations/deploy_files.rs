@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -91,10 +92,20 @@ async fn assert_files_stream_through(start: impl Fn(&Gateway, SocketAddr) -> Com
     );
     stream.write_all(request.as_bytes()).await.unwrap();
     let mut response = Vec::new();
-    while !String::from_utf8_lossy(&response).contains("limits.max_file") {
-        let read = soon("the gateway's refusal", stream.read_buf(&mut response)).await.unwrap();
-        assert_ne!(read, 0, "{}", String::from_utf8_lossy(&response));
-    }
+    // Caddy holds an early answer back until the body's next byte comes, so the body trickles on.
+    let mut trickle = tokio::time::interval(Duration::from_millis(50));
+    soon("the gateway's refusal", async {
+        while !String::from_utf8_lossy(&response).contains("limits.max_file") {
+            tokio::select! {
+                read = stream.read_buf(&mut response) => {
+                    assert_ne!(read.unwrap(), 0, "{}", String::from_utf8_lossy(&response));
+                }
+                // This fails once the proxy has answered and closed.
+                _ = trickle.tick() => drop(stream.write(b"x").await),
+            }
+        }
+    })
+    .await;
 }
 
 #[tokio::test]
