@@ -121,6 +121,7 @@ mod files {
     mod routes_limits;
     mod routes_paths;
     mod sharing;
+    mod stored_sample;
 }
 
 mod cluster {
