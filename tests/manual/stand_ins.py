@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from blocks import ROOT
 from sandbox import HOME, run, write
-from servers import PUBLIC_URL, start, start_gateway, start_postgres
+from servers import start, start_gateway, start_postgres
 
 # An example that leaves this file has to say why it needs a stand-in.
 WAS_USED = HOME / "used-a-stand-in"
@@ -136,7 +136,8 @@ def compose_up(files: list[str]) -> None:
     site = Path(services["proxy"]["volumes"][0]["source"]).read_text()
     caddyfile = write(HOME / "Caddyfile", options + site)
     env = dict(os.environ) | services["proxy"]["environment"]
-    start("caddy", "run", "--config", caddyfile, probe=f"curl -fsk {PUBLIC_URL}/healthz", env=env)
+    probe = f"curl -fsk https://{env['DOMAIN']}/healthz"
+    start("caddy", "run", "--config", caddyfile, probe=probe, env=env)
 
 
 def stored(kind: str, name: str) -> Any:
