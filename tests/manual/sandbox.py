@@ -103,7 +103,10 @@ def copy_root(scratch: Path, needed: list[Path]) -> None:
     run("mount", "--rbind", "/dev", root / "dev")
     run("mount", "-t", "tmpfs", "memory", root / "dev/shm")
     run("mount", "-t", "proc", "proc", root / "proc")
-    os.chroot(root)
+    # Under a plain chroot the kernel refuses user namespaces, which bubblewrap needs.
+    os.chdir(root)
+    run("mount", "--no-mtab", "--move", ".", "/")
+    os.chroot(".")
 
 
 def name_hosts() -> None:
