@@ -1298,6 +1298,10 @@ export interface ProfileInfo {
    */
   clientSettings: boolean;
   clientTools: boolean;
+  /**
+   * Whether it has the routes for files, and takes attachments of any type.
+   */
+  files: boolean;
   fixedSystemPrompt: boolean;
   /**
    * The default, unless the runtime chooses.

@@ -23,6 +23,7 @@ class ProfileInfo(TypedDict):
     builtins: bool
     clientSettings: bool
     clientTools: bool
+    files: bool
     fixedSystemPrompt: bool
     model: NotRequired[str | None]
     modelPatterns: list[str]
