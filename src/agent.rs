@@ -16,6 +16,12 @@ use crate::setting_flags::SettingFlags;
 pub(crate) enum AgentCommand<Flags: RunFlags = RunArgs> {
     /// Serve JSON-RPC on stdin and stdout
     Rpc,
+    /// Serve JSON-RPC on stdin and stdout, with an ACP agent doing the work
+    Acp {
+        /// The agent's program and arguments
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
     /// Run one task
     Run(Box<Flags>),
     /// Print the JSON Schema of the RPC
@@ -125,6 +131,9 @@ pub(crate) fn run(command: AgentCommand<impl RunFlags>) -> anyhow::Result<ExitCo
     const CLOSED: &str = "cannot write to stdout";
     match command {
         AgentCommand::Rpc => return Ok(jangate_runtime::serve_rpc().context(CLOSED)?.into()),
+        AgentCommand::Acp { command } => {
+            return Ok(jangate_runtime::serve_acp_bridge(command).context(CLOSED)?.into());
+        }
         AgentCommand::Run(args) => {
             let settings = args.settings().unwrap_or_else(|why| {
                 clap::Error::raw(ErrorKind::ArgumentConflict, format!("{why}\n")).exit()

@@ -109,6 +109,9 @@ pub(crate) struct ServeArgs {
     /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:8787]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// An ACP agent for the default profile: opencode, qwen or codex
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
     /// The default profile's model, as provider/model
     #[arg(long)]
     model: Option<String>,
@@ -133,6 +136,7 @@ impl ServeArgs {
         sources
             .flag("--listen", "server.listen", self.listen)
             .flag("--log-format", "log.format", self.log_format)
+            .flag("--agent", "profiles.default.agent", self.agent)
             .flag("--model", "profiles.default.model", self.model)
             .flag("--models", "profiles.default.models", self.models)
             .flag("the command after --", "profiles.default.command", child)

@@ -43,6 +43,10 @@ fn main() -> ExitCode {
         Some(first) if first == jangate_runtime::CHECK_ARG => {
             return jangate_runtime::run_check().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
         }
+        Some(first) if first == jangate_runtime::TOOL_RELAY_ARG => {
+            return jangate_runtime::run_tool_relay(raw_args)
+                .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        }
         _ => {}
     }
     let outcome = environment::restart_if_unclean().and_then(|()| run(Args::parse().command));

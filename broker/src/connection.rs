@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
+use hyper::http::request::Parts;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use jangate_protocol::broker::Kind;
+use jangate_protocol::broker::{ERROR_HEADER, Kind, TURN_PATH};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{sleep, timeout};
@@ -21,7 +22,8 @@ use crate::api::{Api, Operation, Path};
 use crate::credentials::{CONNECTIONS_PER_CHILD, Work};
 use crate::egress::{self, AnyBody, Tunnel};
 use crate::refusal::Refusal;
-use crate::relay::ReplyBody;
+use crate::relay::{ReplyBody, whole};
+use crate::turn_log::{LoggedRequest, TurnLog};
 use crate::{Broker, Outcome, exchange, headers};
 
 /// For a connection to show a credential.
@@ -166,19 +168,25 @@ impl Broker {
         let provider =
             work.as_ref().and_then(|it| it.profile.providers.by_name.get(&path.provider));
         if let Some(work) =
-            work.as_ref().filter(|_| path.operation(&head.method) == Operation::Generate)
+            work.as_ref().filter(|_| sandbox.is_none() && head.uri.path() == TURN_PATH)
         {
-            work.payer.note_request();
+            return about_turn(work, &head);
         }
-        let answered = match &work {
-            None => Err(stale()),
-            Some(work) => match admit(work, place).await {
-                Ok(()) => exchange::carry_out(self, work, &head, &path, &mut body).await,
-                Err(refusal) => Err(refusal),
-            },
+        let asks_model =
+            work.as_ref().filter(|_| path.operation(&head.method) == Operation::Generate);
+        asks_model.inspect(|work| work.payer.note_request());
+        let logged = asks_model.and_then(|work| Some(work.turn().as_ref()?.admit())).transpose();
+        let (logged, within_limit) = match logged {
+            Ok(logged) => (logged, Ok(())),
+            Err(refusal) => (None, Err(refusal)),
         };
-        let refusal = match answered {
-            Ok(response) => return response,
+        let answered = async {
+            let work = work.as_ref().ok_or_else(stale)?;
+            admit(work, place).await.and(within_limit)?;
+            exchange::carry_out(self, work, &head, &path, &mut body, logged.as_ref()).await
+        };
+        let refusal = match answered.await {
+            Ok(response) => return noted(response, logged).await,
             Err(refusal) => refusal,
         };
         if let Some(work) = work.as_ref().filter(|_| provider.is_some()) {
@@ -192,8 +200,34 @@ impl Broker {
             while let Some(Ok(_)) = body.frame().await {}
         }));
         let api = path.api().or(provider.map(|it| it.api().into()));
-        refusal.response(api.unwrap_or_else(|| Api::guess(&head)))
+        noted(refusal.response(api.unwrap_or_else(|| Api::guess(&head))), logged).await
     }
+}
+
+fn about_turn(work: &Work, head: &Parts) -> Response<ReplyBody> {
+    let mut turn = work.turn();
+    if head.method == hyper::Method::POST {
+        *turn = Some(TurnLog::new(head.uri.query().and_then(|it| it.parse().ok()).unwrap_or(0)));
+    }
+    let report = turn.as_ref().map(|it| it.report()).unwrap_or_default();
+    Response::new(whole(serde_json::json!(report).to_string().into()))
+}
+
+/// Logs how a request has fared, before its agent can act on that.
+async fn noted(
+    response: Response<ReplyBody>,
+    logged: Option<Arc<LoggedRequest>>,
+) -> Response<ReplyBody> {
+    let Some(logged) = logged else { return response };
+    let kind = response.headers().get(ERROR_HEADER).and_then(|it| it.to_str().ok());
+    match response.body() {
+        Either::Left(error) if !response.status().is_success() => {
+            let Ok(error) = error.clone().collect().await;
+            logged.fail(Some(response.status().as_u16()), kind, &error.to_bytes());
+        }
+        _ => logged.accept(),
+    }
+    response
 }
 
 fn stale() -> Refusal {

@@ -1,7 +1,7 @@
 //! Each child's credential, and the time in which it works.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jangate_config::{BrokerAccess, Profile, Secret};
 use tokio::sync::Semaphore;
@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::egress::Visits;
+use crate::turn_log::TurnLog;
 use crate::{Broker, Payer};
 
 /// Each carries one request at a time.
@@ -37,8 +38,16 @@ pub(crate) struct Work {
     pub(crate) payer: Arc<dyn Payer>,
     pub(crate) connections: Arc<Semaphore>,
     pub(crate) visits: Visits,
+    /// Only for an ACP agent, from its first turn.
+    pub(crate) turn: Mutex<Option<Arc<TurnLog>>>,
     pub(crate) is_closing: AtomicBool,
     pub(crate) ended: CancellationToken,
+}
+
+impl Work {
+    pub(crate) fn turn(&self) -> MutexGuard<'_, Option<Arc<TurnLog>>> {
+        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// Dropping it makes the credential stale, and cuts the child's connections.
@@ -70,10 +79,18 @@ impl Credential {
         confinement: Confinement,
         payer: Arc<dyn Payer>,
     ) -> Assignment {
-        let (visits, is_closing, ended) = Default::default();
+        let (visits, turn, is_closing, ended) = Default::default();
         let connections = Arc::new(Semaphore::new(CONNECTIONS_PER_CHILD));
-        let work =
-            Arc::new(Work { profile, confinement, payer, connections, visits, is_closing, ended });
+        let work = Arc::new(Work {
+            profile,
+            confinement,
+            payer,
+            connections,
+            visits,
+            turn,
+            is_closing,
+            ended,
+        });
         self.broker.at_work.insert(self.access.credential.expose().into(), work.clone());
         Assignment { credential: self.clone(), work }
     }

@@ -19,6 +19,7 @@ use crate::mask::Mask;
 use crate::meter::{self, Meter};
 use crate::refusal::Refusal;
 use crate::relay::{self, Bill, ReplyBody};
+use crate::turn_log::LoggedRequest;
 use crate::{Broker, Confinement, Denial, Outcome, headers, sandboxed};
 
 /// Larger bodies are read away from the threads that relay.
@@ -51,6 +52,7 @@ pub(crate) async fn carry_out(
     head: &Parts,
     path: &Path,
     body: &mut Incoming,
+    logged: Option<&Arc<LoggedRequest>>,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let Some(provider) = work.profile.providers.by_name.get(&path.provider) else {
         let why =
@@ -73,7 +75,7 @@ pub(crate) async fn carry_out(
     }?;
     let is_metered = head.method == Method::POST && operation != Operation::CountTokens;
     let estimate = is_metered.then_some(checked.estimate);
-    let sender = Sender { broker, work, head, path, api, operation, estimate };
+    let sender = Sender { broker, work, head, path, api, operation, estimate, logged };
 
     let mut attempts = checked.attempts(&work.profile, path, confinement)?.into_iter();
     loop {
@@ -229,6 +231,7 @@ struct Sender<'a> {
     operation: Operation,
     /// `None` if the request is free, whatever its model.
     estimate: Option<u64>,
+    logged: Option<&'a Arc<LoggedRequest>>,
 }
 
 impl Sender<'_> {
@@ -270,7 +273,7 @@ impl Sender<'_> {
             }
             None => None,
         };
-        let mut bill = Bill::new(payer.clone(), name, place, meter);
+        let mut bill = Bill::new(payer.clone(), name, place, meter, self.logged.cloned());
         let mut was_sent = false;
         let answered = async {
             let link = broker.connections.take(&url, provider.connect_timeout).await?;

@@ -17,6 +17,7 @@ mod refusal;
 mod relay;
 mod sandboxed;
 mod traffic;
+mod turn_log;
 mod upstream;
 
 use std::net::SocketAddr;

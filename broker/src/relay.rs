@@ -20,6 +20,7 @@ use crate::mask::Mask;
 use crate::meter::Meter;
 use crate::refusal::Refusal;
 use crate::traffic::Place;
+use crate::turn_log::LoggedRequest;
 use crate::upstream::Reply;
 use crate::{Charge, Outcome, Payer, Room, Usage};
 
@@ -42,6 +43,7 @@ pub(crate) struct Bill {
     meter: Option<(Meter, Box<dyn Charge>)>,
     /// `None` if it ends in a refusal, which is counted where it is sent.
     pub(crate) outcome: Option<Outcome>,
+    logged: Option<Arc<LoggedRequest>>,
     _place: Place,
 }
 
@@ -51,19 +53,23 @@ impl Bill {
         provider: String,
         place: Place,
         meter: Option<(Meter, Box<dyn Charge>)>,
+        logged: Option<Arc<LoggedRequest>>,
     ) -> Self {
-        Self { payer, provider, meter, outcome: Some(Outcome::Abandoned), _place: place }
+        Self { payer, provider, meter, outcome: Some(Outcome::Abandoned), logged, _place: place }
     }
 
     pub(crate) fn charge(&mut self, is_writing: bool) {
         if let Some((meter, charge)) = &mut self.meter {
-            charge.set(meter.usage(), is_writing);
+            let usage = meter.usage();
+            self.logged.iter().for_each(|it| it.set_usage(usage));
+            charge.set(usage, is_writing);
         }
     }
 
     /// Providers do not bill for a request that they refuse or never get.
     pub(crate) fn refund(&mut self) {
         if let Some((_, mut charge)) = self.meter.take() {
+            self.logged.iter().for_each(|it| it.set_usage(Usage::default()));
             charge.set(Usage::default(), false);
         }
     }
@@ -79,12 +85,18 @@ impl Drop for Bill {
     fn drop(&mut self) {
         // Clients hang up at the last event, and do not wait for the end of the body.
         let is_whole = self.meter.as_ref().is_some_and(|(meter, _)| meter.has_finished());
-        match self.outcome {
-            Some(Outcome::Abandoned) if is_whole => {
-                self.payer.note_outcome(&self.provider, Outcome::Answered)
+        let outcome = match self.outcome {
+            Some(Outcome::Abandoned) if is_whole => Outcome::Answered,
+            Some(outcome) => outcome,
+            None => return,
+        };
+        self.payer.note_outcome(&self.provider, outcome);
+        match (&self.logged, outcome) {
+            (Some(logged), Outcome::Answered) => logged.succeed(),
+            (Some(logged), Outcome::Cut) => {
+                logged.fail(None, Some(Kind::Unreachable.as_str()), b"the reply broke off");
             }
-            Some(outcome) => self.payer.note_outcome(&self.provider, outcome),
-            None => {}
+            _ => {}
         }
     }
 }
@@ -220,7 +232,9 @@ impl Stream {
             bill.outcome =
                 Some(if state == State::Ended { Outcome::Answered } else { Outcome::Cut });
         }
-        if self.has_lines { mask.in_stream(batch) } else { batch }
+        let batch = if self.has_lines { mask.in_stream(batch) } else { batch };
+        bill.logged.iter().for_each(|it| it.read_events(&batch));
+        batch
     }
 }
 

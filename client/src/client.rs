@@ -26,6 +26,7 @@ pub struct Client {
     /// Whether the runtime announced saved threads.
     pub has_threads: bool,
     pub has_checkpoints: bool,
+    pub edits_history: bool,
     pub takes_uploads: bool,
     link: Link,
     offload: Option<Arc<dyn Offload>>,
@@ -65,6 +66,7 @@ impl Client {
         let mut client = Self {
             has_threads: false,
             has_checkpoints: false,
+            edits_history: false,
             takes_uploads: false,
             link,
             offload,
@@ -84,6 +86,7 @@ impl Client {
         let hello: Value = client.request(method::INITIALIZE, params).await?;
         client.has_threads = hello["capabilities"]["threads"] == true;
         client.has_checkpoints = hello["capabilities"]["checkpoints"] == true;
+        client.edits_history = hello["capabilities"]["editHistory"] == true;
         client.takes_uploads = hello["capabilities"]["uploads"] == true;
         client.link.send(jsonrpc::notification(method::INITIALIZED, Empty {})).await;
         Ok(client)

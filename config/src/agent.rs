@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::profile::matches;
 use crate::values::{duration, size, write_duration};
-use crate::{HttpUrl, Limits, Network, Providers, Resources, Secret, deny};
+use crate::{AcpSettings, HttpUrl, Limits, Network, Providers, Resources, Secret, deny};
 
 const MAX_SERVER_NAME: usize = 24;
 
@@ -51,6 +51,8 @@ pub struct AgentSettings {
     #[serde(deserialize_with = "duration", serialize_with = "write_duration")]
     pub shell_timeout: Duration,
     pub mcp: BTreeMap<String, McpServer>,
+    /// Only for the ACP bridge.
+    pub acp: Option<AcpSettings>,
 }
 
 /// Where a sandbox's listener is handed to the gateway, and as whose.
@@ -79,6 +81,7 @@ impl Default for AgentSettings {
             max_file: Limits::default().max_file,
             shell_timeout: Duration::from_secs(2 * 60),
             mcp: BTreeMap::new(),
+            acp: None,
         }
     }
 }

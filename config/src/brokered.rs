@@ -66,11 +66,17 @@ impl BrokerAccess {
 
 impl Profile {
     /// The text of `.jan/config.toml` in a child's home. `bubblewrap` is as in [`AgentSettings`].
-    pub fn child_config(&self, broker: &BrokerAccess, bubblewrap: Option<&Path>) -> String {
+    /// `seen` is the broker as whatever asks the models finds it, which may be from within a sandbox.
+    pub fn child_config(
+        &self,
+        broker: &BrokerAccess,
+        seen: &BrokerAccess,
+        bubblewrap: Option<&Path>,
+    ) -> String {
         let mut providers = self.providers.clone();
         for (name, provider) in &mut providers.by_name {
             let api = provider.api();
-            let url = broker.url_of(name, Some(api.version()));
+            let url = seen.url_of(name, Some(api.version()));
             *provider = Provider {
                 base_url: provider.base_url.as_ref().and_then(|_| HttpUrl::parse(&url).ok()),
                 api_key: Some(broker.credential.clone()),
@@ -81,7 +87,11 @@ impl Profile {
             };
         }
         let (bubblewrap, proxy) = (bubblewrap.map(Into::into), Some(broker.proxy()));
-        let agent = self.agent.clone().map(|it| AgentSettings { bubblewrap, proxy, ..it });
+        let acp = self.acp().cloned().map(|mut acp| {
+            acp.broker = Some(broker.address);
+            acp
+        });
+        let agent = self.agent.clone().map(|it| AgentSettings { bubblewrap, proxy, acp, ..it });
         jan_file::export(&providers, agent.as_ref())
     }
 

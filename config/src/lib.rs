@@ -4,6 +4,7 @@
 //! [`Config::resolve`] then reads keys, finds providers and checks how the parts fit together.
 //! Every default is a value in this crate, so its users never fill one in.
 
+mod acp;
 mod agent;
 mod auth;
 mod brokered;
@@ -32,6 +33,7 @@ mod text;
 mod values;
 mod webhooks;
 
+pub use acp::AcpSettings;
 pub use agent::{AgentSettings, McpServer, ProxyAccess, RuntimeConfig};
 pub use auth::Auth;
 pub use brokered::BrokerAccess;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::settings::ProfileSettings;
 use crate::{
-    AgentSettings, ConfigError, DEMO_MODEL, Environment, FrontendTool, Limits, Network, Origins,
-    Providers, Resources, Sandbox, Storage, jan_file,
+    AcpSettings, AgentSettings, ConfigError, DEMO_MODEL, Environment, FrontendTool, Limits,
+    Network, Origins, Providers, Resources, Sandbox, Storage, jan_file,
 };
 
 pub const DEFAULT_PROFILE: &str = "default";
@@ -50,7 +50,7 @@ pub struct Profile {
     pub keep_warm: Option<Duration>,
     /// Only those that this profile's models need. Its children can reach no other.
     pub providers: Providers,
-    /// `None` for a runtime other than the embedded one.
+    /// `None` unless the child is this binary: the embedded runtime, or the ACP bridge.
     pub agent: Option<AgentSettings>,
 }
 
@@ -64,6 +64,9 @@ impl Profile {
         origins: &Origins,
     ) -> Result<Self, ConfigError> {
         let key = |key: &str| format!("profiles.{name}.{key}");
+        let mut settings = settings.clone();
+        let acp = settings.take_acp().map_err(|(name, why)| origins.error(&key(name), why))?;
+        let settings = &settings;
         let command = match settings.command.as_deref() {
             None => None,
             Some([program, args @ ..]) if program.contains('/') => {
@@ -142,7 +145,11 @@ impl Profile {
             models.collect::<Result<_, _>>().map_err(|why| origins.error(&key("models"), why))?;
 
         let mut providers = Providers { default_model: model.clone(), ..found.clone() };
-        let agent = agent_settings(name, settings, limits, env, origins)?;
+        if let Some(acp) = &acp {
+            let checked = acp.placeholders(found, model.as_deref().unwrap_or_default());
+            checked.map_err(|why| origins.error(&key("model"), why))?;
+        }
+        let agent = AgentSettings { acp, ..agent_settings(name, settings, limits, env, origins)? };
         let mut fallbacks = found.fallbacks_within(model.iter().chain(&models));
         fallbacks.retain(|it| model.as_ref() != Some(it) && !models.contains(it));
         // A runtime that chooses its own model may need any provider.
@@ -154,7 +161,8 @@ impl Profile {
             });
             providers.drop_unused_model_tables();
         }
-        let starts_slowly = settings.mcp.values().any(|server| !server.command.is_empty());
+        let starts_slowly =
+            settings.is_acp() || settings.mcp.values().any(|server| !server.command.is_empty());
         let keep_warm = settings.keep_warm.or(starts_slowly.then_some(DEFAULT_KEEP_WARM));
         Ok(Self {
             name: name.to_owned(),
@@ -191,14 +199,24 @@ impl Profile {
             pass_env: settings.pass_env.clone(),
             keep_warm: keep_warm.filter(|time| !time.is_zero()),
             providers,
-            agent: embedded.then_some(agent),
+            agent: (embedded || settings.is_acp()).then_some(agent),
         })
     }
 
     /// Whether its sessions have the embedded runtime's shell, and the kernel must confine that.
     pub fn confines_shell(&self) -> bool {
-        let agent = self.agent.as_ref().filter(|_| self.builtins);
+        let agent = self.agent.as_ref().filter(|_| self.builtins && self.command.is_none());
         agent.is_some_and(|it| it.sandbox == Some(true) && !it.denies("shell"))
+    }
+
+    /// Set if `command` is an ACP agent, which a bridge starts.
+    pub fn acp(&self) -> Option<&AcpSettings> {
+        self.agent.as_ref()?.acp.as_ref()
+    }
+
+    /// Whether all of `command` runs in bubblewrap, as the child itself or behind the bridge.
+    pub fn confines_program(&self) -> bool {
+        self.sandboxes_command || self.acp().is_some() && self.sandbox != Some(Sandbox::None)
     }
 
     /// Whether a client may ask for `model`, judged by the provider that would serve it.
@@ -295,6 +313,7 @@ fn agent_settings(
         max_file: limits.max_file,
         shell_timeout,
         mcp,
+        acp: None,
     };
     agent.check().map_err(|(name, why)| origins.error(&key(&name), why))?;
     Ok(agent)

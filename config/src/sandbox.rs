@@ -36,12 +36,16 @@ impl Default for Resources {
 
 impl ProfileSettings {
     pub(crate) fn sandboxes_command(&self) -> bool {
+        !self.is_acp() && self.puts_program_in_bubblewrap()
+    }
+
+    fn puts_program_in_bubblewrap(&self) -> bool {
         self.command.is_some() && self.sandbox.map_or(self.builtins, |it| it == Sandbox::Bubblewrap)
     }
 
     /// Refuses a key that nothing would enforce. An error is the key and the problem.
     pub(crate) fn check_sandbox(&self) -> Result<(), (&'static str, &'static str)> {
-        let is_bare_command = self.command.is_some() && !self.sandboxes_command();
+        let is_bare_command = self.command.is_some() && !self.puts_program_in_bubblewrap();
         if is_bare_command && self.sandbox == Some(Sandbox::Landlock) {
             let why = "Landlock confines only the embedded runtime's shell; write \"bubblewrap\", \
                        or \"none\" if all its users trust each other";

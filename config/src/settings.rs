@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::acp::Protocol;
 use crate::models::ModelTables;
 use crate::values::{address, duration, optional_address, origins, size, stated_duration};
 use crate::webhooks::WebhookSettings;
@@ -280,8 +281,19 @@ pub(crate) struct ProfileSettings {
     /// Profiles with the same value share each user's threads, files and memory. The default is
     /// `"scope:SCOPE"`, or with no scope `"unscoped"`.
     pub(crate) storage: Option<String>,
+    /// An ACP agent's preset: `"opencode"`, `"qwen"` or `"codex"`. It fills in the next four keys.
+    pub(crate) agent: Option<String>,
+    /// What `command` speaks: `"jan"`, which is the default, or `"acp"`.
+    pub(crate) protocol: Option<Protocol>,
     /// The runtime's program and arguments, when it is not the embedded one.
     pub(crate) command: Option<Vec<String>>,
+    /// More variables for an ACP agent. Its user can read them.
+    pub(crate) env: BTreeMap<String, String>,
+    /// Files that an ACP agent can read and not change, each as its path and its text.
+    pub(crate) config_files: BTreeMap<String, String>,
+    /// How long an ACP agent may be silent in a turn while it waits for neither a model nor a client. The default is `"5m"`.
+    #[serde(deserialize_with = "stated_duration")]
+    pub(crate) agent_timeout: Option<Duration>,
     /// The model for sessions that name none, as `provider/model`.
     pub(crate) model: Option<String>,
     /// Other models that clients may choose. A trailing `*` matches the rest of a name. With
@@ -309,8 +321,8 @@ pub(crate) struct ProfileSettings {
     /// Whether a user's earlier answers in a project are recalled into their later sessions.
     pub(crate) memory: bool,
     pub(crate) mcp: BTreeMap<String, McpServer>,
-    /// How long a run's child, with its MCP servers, is kept for the same user's next run. The default
-    /// is `"5m"` if an MCP server has a `command`, and otherwise `"0"`, which keeps none.
+    /// How long a run's child, with its MCP servers, is kept for the same user's next run, and an ACP agent for
+    /// their next lease. The default is `"5m"` with such an agent or if an MCP server has a `command`, and otherwise `"0"`, which keeps none.
     #[serde(deserialize_with = "stated_duration")]
     pub(crate) keep_warm: Option<Duration>,
     /// Whether sessions may have subagents.
@@ -343,7 +355,12 @@ impl Default for ProfileSettings {
         Self {
             scope: None,
             storage: None,
+            agent: None,
+            protocol: None,
             command: None,
+            env: BTreeMap::new(),
+            config_files: BTreeMap::new(),
+            agent_timeout: None,
             model: None,
             models: None,
             builtins: false,

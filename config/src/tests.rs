@@ -196,12 +196,15 @@ fn responses_is_the_default_at_openais_own_address_and_only_for_the_embedded_run
                         [profiles.jan]\nmodel = 'openai/m'\ncommand = ['jan']";
         let config = folder.load(format!("{file}\n{profiles}"), env).unwrap();
         // Jan would follow our default too if it were written out, so only what was set is.
-        let for_command = config.profiles["jan"].child_config(&broker(), None);
+        let for_command = config.profiles["jan"].child_config(&broker(), &broker(), None);
         assert_eq!(
             for_command.contains("api_type"),
             (file.clone() + &jans_file).contains("api_type")
         );
-        folder.write(".jan/config.toml", config.profiles["own"].child_config(&broker(), None));
+        folder.write(
+            ".jan/config.toml",
+            config.profiles["own"].child_config(&broker(), &broker(), None),
+        );
         let in_child = jan_file::import(folder.0.path()).unwrap().providers;
         assert_eq!(in_child.by_name["openai"].api(), api, "{file} {env:?} {jans_file}");
     }
@@ -243,7 +246,7 @@ fn a_broken_provider_in_jans_file_matters_only_if_the_default_model_needs_it() {
 fn a_child_is_told_the_step_limit() {
     for (file, steps) in [("", 500), ("limits.max_steps = 7", 7), ("limits.max_steps = 0", 0)] {
         let config = Folder::new().load(file, &[]).unwrap();
-        let written = config.profiles["default"].child_config(&broker(), None);
+        let written = config.profiles["default"].child_config(&broker(), &broker(), None);
         assert!(written.contains(&format!("max_steps = {steps}\n")), "{written}");
     }
 }
@@ -481,7 +484,8 @@ fn a_child_gets_only_the_model_tables_that_it_can_use() {
          profiles.ours.model = 'p/m'\nprofiles.other = {{ model = 'p/m', command = ['jan'] }}"
     );
     let profiles = Folder::new().load(file, &[]).unwrap().profiles;
-    let [ours, other] = ["ours", "other"].map(|name| profiles[name].child_config(&broker(), None));
+    let [ours, other] =
+        ["ours", "other"].map(|name| profiles[name].child_config(&broker(), &broker(), None));
     assert!(ours.contains("[models.\"p/*\"]") && !ours.contains("q/*"), "{ours}");
     assert!(!other.contains("top_p") && other.contains("max_tokens = 100"), "{other}");
 }

@@ -31,14 +31,14 @@ pub use init::run_as_init;
 pub use launcher::{LAUNCHER_ARG, run_launcher};
 pub use memory::{keep_memory_until_released, release_free_memory, release_large_blocks_at_once};
 pub use paths::{
-    OPEN_WITHOUT_WAITING, TOO_MANY_LINKS, check_writable, open_folder_without_links, real_path,
-    without_dots,
+    OPEN_WITHOUT_WAITING, TOO_MANY_LINKS, check_writable, open_folder_without_links,
+    path_of_descriptor, real_path, without_dots,
 };
 pub use pipe::{PipeReader, PipeWriter, poll_chunk, stdin, stdout};
 pub use sandbox::{
     Confinement, Ending, GatewayAccess, Handover, Handovers, Job, JobKind, Limit, Limits,
-    Mechanism, Network, RunningShell, SANDBOX_ADDRESS, SANDBOX_ARG, find_shell, run_sandbox_step,
-    system_paths,
+    Mechanism, Network, RunningAgent, RunningShell, SANDBOX_ADDRESS, SANDBOX_ARG, find_shell,
+    free_memory, program_files, run_sandbox_step, system_paths,
 };
 pub use socket::give_up_on_dead_peer;
 pub use spawner::{Launch, Spawned, Spawner};

@@ -25,7 +25,7 @@ pub fn open_folder_without_links(path: &Path) -> io::Result<OwnedFd> {
 }
 
 /// A path to an open file, for calls that take only a path. It works even if the file was renamed.
-pub(crate) fn path_of_descriptor(file: &impl AsRawFd) -> String {
+pub fn path_of_descriptor(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 

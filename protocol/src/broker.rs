@@ -1,4 +1,35 @@
-//! How the broker marks its own errors, so that a runtime can tell them from a provider's.
+//! What the broker tells a runtime: which errors are its own, and how an agent's requests have fared.
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::Usage;
+
+/// For the ACP bridge, which does not see its agent's requests. A `POST`, with the most requests
+/// that the turn may make as its query, begins a turn. A `GET` gives its [`TurnReport`].
+pub const TURN_PATH: &str = "/.turn";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct TurnReport {
+    /// Requests that a model is still answering.
+    pub open: u32,
+    pub usage: Usage,
+    /// Set unless a later request has been accepted.
+    pub failure: Option<RequestFailure>,
+    /// How many requests have failed in a row.
+    pub failures: u32,
+    /// A request was refused for passing the turn's limit.
+    pub is_over_limit: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RequestFailure {
+    /// `None` within a stream.
+    pub status: Option<u16>,
+    /// The [`Kind`] of an error that is the broker's own.
+    pub kind: Option<String>,
+    /// With the provider's keys masked.
+    pub body: String,
+}
 
 /// Its value is a [`Kind`].
 pub const ERROR_HEADER: &str = "jangate-error";

@@ -22,6 +22,10 @@ pub enum Event {
     Notice {
         text: String,
     },
+    /// The agent's whole plan, in place of any earlier one. Only from an ACP agent.
+    Plan {
+        entries: Vec<PlanEntry>,
+    },
     /// A provider request begins. `max` is 0 when steps are unlimited.
     Step {
         index: u32,
@@ -178,6 +182,7 @@ impl Event {
             Self::Token { .. } => "item/token",
             Self::Reasoning { .. } => "item/reasoning",
             Self::Notice { .. } => "item/notice",
+            Self::Plan { .. } => "item/plan",
             Self::Step { .. } => "item/step",
             Self::StepRestarted { .. } => "item/step_restarted",
             Self::Checkpoint(_) => "item/checkpoint",
@@ -208,6 +213,32 @@ impl Event {
             Self::Unknown => "item/unknown",
         }
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct PlanEntry {
+    pub content: String,
+    pub status: PlanStatus,
+    pub priority: PlanPriority,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum PlanStatus {
+    Pending,
+    InProgress,
+    Completed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum PlanPriority {
+    High,
+    Medium,
+    Low,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

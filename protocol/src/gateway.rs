@@ -25,6 +25,9 @@ pub mod method {
     /// From the gateway to a child that has just started, before any handshake. The result is the
     /// child's [`Capabilities`](crate::rpc::Capabilities), and an error means that it has none.
     pub const CAPABILITIES: &str = "gateway/capabilities";
+    /// From the gateway to a child whose client has gone. The child ends its turn and its sessions as
+    /// it would at the end of stdin, answers, and waits for the same user's next handshake.
+    pub const RELEASE: &str = "gateway/release";
 }
 
 /// Request ids that start with this belong to the gateway.

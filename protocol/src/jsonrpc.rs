@@ -64,6 +64,16 @@ impl RpcError {
             .with_data(json!({"retryable": true, "kind": "turn_active"}))
     }
 
+    /// `what` is a method or an option that this runtime lacks.
+    pub fn unsupported(what: &str) -> Self {
+        Self::invalid_params(format!("this agent does not support {what}"))
+            .with_data(serde_json::json!({"kind": "unsupported"}))
+    }
+
+    pub fn no_history_edits() -> Self {
+        Self::unsupported("editing its history (session/history/set); start a new thread")
+    }
+
     pub fn not_pending(request_id: &str) -> Self {
         Self::invalid_params(format!("request `{request_id}` is not pending"))
             .with_data(json!({"kind": "not_pending"}))

@@ -114,7 +114,7 @@ pub struct Capabilities {
     pub pdfs: bool,
     /// Content may have `upload` parts.
     pub uploads: bool,
-    /// `thread/*`, `threadId`, `session/history/set`, and the resume of a saved thread.
+    /// `thread/*`, `threadId`, and the resume of a saved thread.
     pub threads: bool,
     /// `session/start` takes `settings`.
     pub settings: bool,
@@ -124,6 +124,18 @@ pub struct Capabilities {
     pub output_schema: bool,
     /// `turn/start` takes `runId`, and `turn/continue` goes on from that turn's checkpoints.
     pub checkpoints: bool,
+    /// `turn/steer`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub steer: bool,
+    /// `session/history/set`, and a `history` on `turn/start` that drops answers.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub edit_history: bool,
+    /// `session/start` takes `systemPrompt`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub system_prompt: bool,
+    /// The gateway may send `gateway/release` in place of closing stdin.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub release: bool,
 }
 
 impl Capabilities {
@@ -139,6 +151,23 @@ impl Capabilities {
         max_steps: true,
         output_schema: true,
         checkpoints: true,
+        steer: true,
+        edit_history: true,
+        system_prompt: true,
+        release: false,
+    };
+
+    /// Those of `jangate agent acp`.
+    pub const ACP_BRIDGE: Self = Self {
+        pdfs: false,
+        settings: false,
+        output_schema: false,
+        checkpoints: false,
+        steer: false,
+        edit_history: false,
+        system_prompt: false,
+        release: true,
+        ..Self::EMBEDDED
     };
 }
 
@@ -442,6 +471,7 @@ pub enum FailureKind {
     CheckpointRefused,
     CheckpointTooLarge,
     Internal,
+    AgentFailed,
     RuntimeExited,
     Draining,
     #[serde(other)]

@@ -228,7 +228,8 @@ impl Outcome {
             }
             Self::Completed { .. } | Self::Interrupted => (None, None),
         };
-        End { reason, error, refusal: refused.map(|of| Refusal { model: model.into(), of }) }
+        let refusal = refused.map(|of| Refusal { model: model.into(), of });
+        End { reason, error, refusal, agent_session: None }
     }
 }
 
@@ -239,12 +240,15 @@ pub(crate) enum AgentError {
     InvalidTools(#[from] InvalidTools),
     #[error(transparent)]
     InvalidOptions(Box<dyn Error + Send + Sync>),
+    #[error("this agent does not support {0}")]
+    Unsupported(&'static str),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SteerError {
     QueueFull,
     TurnHasEnded,
+    Unsupported,
 }
 
 /// The request was answered already, was cancelled, or never existed.

@@ -4,10 +4,12 @@
 //!
 //! - `front` speaks the protocols, on the `session`s that join an `agent` to a thread in the `store`.
 //! - `embedded` is the agent. Its `driver` runs a `turn`, with a `provider` and `tools`.
+//! - `acp` is another: a bridge to an outside agent.
 //!
-//! Those two halves know each other only through the traits in `agent`. This file and `run_setup`
+//! The two halves know each other only through the traits in `agent`. This file and `run_setup`
 //! wire them together.
 
+mod acp;
 mod agent;
 mod checkpoint;
 mod driver;
@@ -28,6 +30,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::acp::Bridge;
+pub use crate::acp::{TOOL_RELAY_ARG, run_tool_relay};
 use crate::embedded::Embedded;
 pub use crate::front::run::Format;
 pub use crate::run_setup::RunSettings;
@@ -42,6 +46,12 @@ pub fn serve_rpc() -> io::Result<u8> {
     block_on(front::rpc::serve(backend))
 }
 
+/// Like [`serve_rpc`], with the ACP agent that `command` starts.
+pub fn serve_acp_bridge(command: Vec<String>) -> io::Result<u8> {
+    let agent = Arc::new(Bridge::new(command, home()));
+    block_on(front::rpc::serve(Backend { agent, home: Home::new(home()) }))
+}
+
 /// Runs one task, and returns the process's exit code. Fails if stdout is closed first.
 pub fn run(settings: RunSettings) -> io::Result<u8> {
     let (agent, backend) = embedded_backend();
@@ -50,11 +60,14 @@ pub fn run(settings: RunSettings) -> io::Result<u8> {
     block_on(front::run::run(options, async move { settings.prepare(&agent, &backend).await }))
 }
 
-fn embedded_backend() -> (Embedded, Backend) {
+fn home() -> Option<PathBuf> {
     // A relative home would depend on the folder that the process was started in.
-    let home = std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
-    let agent = Embedded::new(home.clone(), ToolResources::of_this_process());
-    (agent.clone(), Backend { agent: Arc::new(agent), home: Home::new(home) })
+    std::env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute())
+}
+
+fn embedded_backend() -> (Embedded, Backend) {
+    let agent = Embedded::new(home(), ToolResources::of_this_process());
+    (agent.clone(), Backend { agent: Arc::new(agent), home: Home::new(home()) })
 }
 
 fn block_on<T: Send + 'static>(

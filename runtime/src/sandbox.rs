@@ -21,20 +21,24 @@ pub(crate) fn disk_limit(settings: &AgentSettings, home: Option<&Path>) -> Optio
     Some(DiskLimit { folder, homes, bytes: settings.disk? as u64 })
 }
 
+pub(crate) fn gateway_access(settings: &AgentSettings) -> Option<GatewayAccess> {
+    settings.proxy.as_ref().map(|proxy| GatewayAccess {
+        socket: proxy.socket.clone(),
+        credential: proxy.credential.expose().into(),
+        proxies_loopback: settings.network.lists_loopback(),
+    })
+}
+
 pub(crate) fn confinement(
     settings: &AgentSettings,
     mechanism: Mechanism,
     home: PathBuf,
     disk: Option<DiskLimit>,
 ) -> Confinement {
-    let AgentSettings { network, proxy, readable, resources, .. } = settings;
-    let network = match (network, proxy) {
+    let AgentSettings { network, readable, resources, .. } = settings;
+    let network = match (network, gateway_access(settings)) {
         (jangate_config::Network::Host, _) => Network::Host,
-        (jangate_config::Network::Hosts(_), Some(proxy)) => Network::Gateway(GatewayAccess {
-            socket: proxy.socket.clone(),
-            credential: proxy.credential.expose().into(),
-            proxies_loopback: network.lists_loopback(),
-        }),
+        (jangate_config::Network::Hosts(_), Some(access)) => Network::Gateway(access),
         _ => Network::Closed,
     };
     let limits =
@@ -44,6 +48,7 @@ pub(crate) fn confinement(
         home,
         writable: Vec::new(),
         readable: readable.clone(),
+        texts: Vec::new(),
         network,
         limits,
     }

@@ -23,7 +23,7 @@ const GATEWAY: &[&[&str]] = &[
 
 const RUNTIME: &[&[&str]] = &[
     &["run_setup"],
-    &["embedded"],
+    &["acp", "embedded"],
     &["driver"],
     &["turn"],
     &["provider", "tools"],

@@ -130,8 +130,9 @@ impl Leases {
         let reconnecting = matches!(client, ClientKind::Run { .. })
             .then(|| self.tool_hosts.reconnecting(&profile))
             .flatten();
+        let has_users_shell = child.is_sandboxed || profile.acp().is_some();
         let confinement =
-            if child.is_sandboxed { Confinement::Sandboxed } else { Confinement::Trusted };
+            if has_users_shell { Confinement::Sandboxed } else { Confinement::Trusted };
         let assign = || child.credential.assign(profile.clone(), confinement, account.clone());
         let mut driver = Box::new(Driver {
             assignment: uses_models.then(assign),

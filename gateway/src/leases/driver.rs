@@ -83,7 +83,7 @@ impl Driver {
     }
 
     fn keeps_child(&self) -> bool {
-        self.keeping.as_ref().is_some_and(|keeping| keeping.asker.is_some())
+        self.keeping.as_ref().is_some_and(|keeping| keeping.is_due())
     }
 
     fn hand_child_to_pool(mut self) {
@@ -104,6 +104,7 @@ impl Driver {
             if let Some(why) = passed_limit {
                 self.lease.runtime_failed(why);
             }
+            self.keeping = None;
             self.lease.child_exited();
             self.apply_effects();
             return Poll::Ready(());
@@ -120,7 +121,7 @@ impl Driver {
                 self.lease.revoke(revoked);
             }
             let has_command = self.take_command(cx);
-            if has_command && self.keeps_child() {
+            if self.keeps_child() {
                 return Poll::Ready(());
             }
             let moved = has_command
@@ -236,7 +237,9 @@ impl Driver {
 
     fn split_lines(&mut self, mut chunk: Bytes) {
         while let Some(line) = self.child.stdout.lines.next(&mut chunk) {
+            let release = self.keeping.as_mut().and_then(|it| it.release.as_mut());
             match line {
+                Line::Complete(line) if release.is_some_and(|it| it.takes(&line)) => {}
                 Line::Complete(line) => block_if_large(line.len(), || self.lease.child_line(line)),
                 Line::TooLong => self.lease.runtime_failed(format!(
                     "the runtime sent a line over limits.max_runtime_frame ({} bytes)",
@@ -247,6 +250,13 @@ impl Driver {
     }
 
     fn write_stdin(&mut self, cx: &mut Context<'_>) -> bool {
+        if self
+            .keeping
+            .take_if(|it| it.release.as_mut().is_some_and(|it| it.is_overdue(cx)))
+            .is_some()
+        {
+            self.child.release();
+        }
         let Some(stdin) = &mut self.child.stdin else { return false };
         let mut moved = false;
         while let Some(unwritten) = self.lease.unwritten() {
@@ -262,8 +272,11 @@ impl Driver {
             }
             moved = true;
         }
-        if !self.lease.is_open() {
-            self.child.stdin = None;
+        match self.keeping.as_mut().and_then(|it| it.release.as_mut()) {
+            // If this fails, the child is exiting.
+            Some(release) => drop(release.poll_send(stdin, cx)),
+            None if self.registration.is_none() => self.child.stdin = None,
+            None => {}
         }
         moved
     }
@@ -314,8 +327,13 @@ impl Driver {
         self.registration = None;
         self.assignment.iter().for_each(Assignment::close);
         self.room_changes.send_replace(());
-        if !self.keeps_child() {
-            self.child.release();
+        let can_stay = self.child.capabilities.release
+            && self.assignment.is_some()
+            && ![close::RUNTIME_EXITED, close::DRAINING].contains(&close.code);
+        match &mut self.keeping {
+            Some(keeping) if keeping.is_due() => {}
+            Some(keeping) if can_stay => keeping.begin_release(),
+            _ => self.child.release(),
         }
         self.attachments.close_all(close, last_frames);
         // The last frames count against the limit until their connections have closed.

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::Purpose;
+use super::release::Release;
 use crate::access::Access;
 use crate::pool::{Child, KeepFor, KeptUse, Pool, PooledProfile};
 
@@ -23,6 +24,8 @@ pub(super) struct Keeping {
     grant: Grant,
     /// Set once the client has asked for that.
     pub(super) asker: Option<oneshot::Sender<()>>,
+    /// Set once the lease has ended, if the child can end its own work and stay.
+    pub(super) release: Option<Release>,
 }
 
 impl Keeping {
@@ -34,17 +37,31 @@ impl Keeping {
         profile: &Arc<PooledProfile>,
     ) -> Option<Box<Self>> {
         let (used_for, time) = match purpose {
-            Purpose::Rpc => return None,
+            Purpose::Rpc if !profile.capabilities().release => return None,
             Purpose::Threads { .. } => (KeptUse::Threads, THREAD_CHILD_KEPT),
-            Purpose::Run { .. } => {
+            Purpose::Rpc | Purpose::Run { .. } => {
                 let time = profile.profile().keep_warm?;
                 let scopes = caller.scopes.iter().cloned().collect();
-                (KeptUse::Runs { scopes, actor: caller.acted_by().cloned() }, time)
+                (KeptUse::Turns { scopes, actor: caller.acted_by().cloned() }, time)
             }
         };
         let (owner, profile) = (caller.owner.clone(), profile.clone());
         let keep_for = KeepFor { owner, profile, used_for, time };
-        Some(Box::new(Self { pool: pool.clone(), keep_for, grant: Grant::of(caller), asker: None }))
+        Some(Box::new(Self {
+            pool: pool.clone(),
+            keep_for,
+            grant: Grant::of(caller),
+            asker: None,
+            release: None,
+        }))
+    }
+
+    pub(super) fn begin_release(&mut self) {
+        self.release = Some(Release::new(self.keep_for.profile.interrupt_grace()));
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.asker.is_some() || self.release.as_ref().is_some_and(Release::is_done)
     }
 
     /// A child that an earlier lease of this kind has left.
@@ -53,7 +70,7 @@ impl Keeping {
     }
 
     pub(super) fn keep(self, child: Child, access: Arc<Access>, draining: CancellationToken) {
-        let Self { pool, keep_for, grant, asker } = self;
+        let Self { pool, keep_for, grant, asker, .. } = self;
         let revoked = async move {
             let mut changes = access.grant_changes();
             while access.honour(&grant).is_ok() {

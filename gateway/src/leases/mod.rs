@@ -15,6 +15,7 @@ mod keeping;
 mod offers;
 mod purpose;
 mod registry;
+mod release;
 mod room;
 mod websocket;
 

@@ -172,7 +172,7 @@ pub(super) fn link_user(home: &Path, user: &Path, profile: &Profile) -> io::Resu
     } else {
         symlink(user, jan_file::user_link(home))?;
     }
-    if profile.confines_shell() {
+    if profile.confines_shell() || profile.acp().is_some() {
         count_for_user(home, user)?;
         symlink(of_same_user(home, user), jan_file::homes_link(home))?;
     }

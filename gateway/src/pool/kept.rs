@@ -7,28 +7,30 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, select};
 use jangate_protocol::gateway::Owner;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::capacity::Slot;
 use super::{Child, Pool, PooledProfile};
 use crate::tasks;
 
-/// For threads, and as many again for runs.
+/// For threads, and as many again for turns.
 const MAX_KEPT: usize = 64;
 /// At most a quarter of the pool is kept, which leaves room for spares.
 const KEPT_PART: usize = 4;
 /// A page that loads asks for its list of threads and for one thread at the same time.
 const MAX_KEPT_ALIKE: usize = 2;
+/// Long enough for an agent that was ended to have freed its memory.
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(PartialEq)]
 pub(crate) enum KeptUse {
     /// Such a child has had its priority lowered for good, so it must never serve a turn.
     Threads,
     /// Its MCP servers may remember what they were asked, so it serves only callers with the same rights.
-    Runs { scopes: BTreeSet<String>, actor: Option<Owner> },
+    Turns { scopes: BTreeSet<String>, actor: Option<Owner> },
 }
 
 /// Which leases a kept child may serve, and how long it waits for one.
@@ -59,9 +61,13 @@ impl KeptChild {
     fn is_for_threads(&self) -> bool {
         self.keep_for.used_for == KeptUse::Threads
     }
+
+    fn holds_agent(&self) -> bool {
+        !self.is_for_threads() && self.keep_for.profile.profile().acp().is_some()
+    }
 }
 
-/// Takes the oldest child for threads, since one for runs costs far more to start again. With none,
+/// Takes the oldest child for threads, since one for turns costs far more to start again. With none,
 /// it takes the oldest.
 fn take_cheapest(kept: &mut VecDeque<KeptChild>) -> Option<KeptChild> {
     kept.remove(kept.iter().position(KeptChild::is_for_threads).unwrap_or(0))
@@ -88,7 +94,8 @@ impl Pool {
         }
         let (pool, number, time) = (self.clone(), child.number, keep_for.time);
         let ending = tasks::spawn(async move {
-            let _ = timeout(time, unwanted).await;
+            let in_the_way = std::pin::pin!(pool.until_memory_is_needed(number));
+            let _ = timeout(time, select(unwanted, in_the_way)).await;
             pool.kept().retain(|it| it.child.number != number);
         });
         let added = KeptChild { child, keep_for, _ending: AbortOnDropHandle::new(ending) };
@@ -100,6 +107,26 @@ impl Pool {
         kept.push_back(added);
         if kept.len() > self.setup.borrow().max / KEPT_PART {
             take_cheapest(&mut kept);
+        }
+    }
+
+    /// Agents are large. The oldest gives way once there is no room for another to reach its limit.
+    async fn until_memory_is_needed(&self, number: u64) {
+        loop {
+            sleep(MEMORY_CHECK_INTERVAL).await;
+            let (is_agent, needed) = {
+                let kept = self.kept();
+                let mut agents = kept.iter().filter(|it| it.holds_agent());
+                let oldest = agents.clone().next().filter(|it| it.child.number == number);
+                let needed = oldest.map(|it| it.keep_for.profile.profile().resources.memory as u64);
+                (agents.any(|it| it.child.number == number), needed)
+            };
+            if !is_agent {
+                std::future::pending::<()>().await;
+            }
+            if needed.is_some_and(|needed| jangate_os::free_memory() < needed) {
+                return tracing::info!("ending an idle agent, since memory is short");
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use jangate_config::{BrokerAccess, Config, ConfigError, Profile, Sandbox};
 use jangate_os::{
     Confinement, DiskLimit, GatewayAccess, Job, JobKind, Launch, Limits, Mechanism, Network,
-    SANDBOX_ADDRESS, real_path, system_paths,
+    SANDBOX_ADDRESS, program_files, real_path, system_paths,
 };
 
 use super::homes::{self, FALLBACK_ROOT};
@@ -28,19 +28,22 @@ pub(super) struct ProfileSandbox {
     /// Why a profile that left the choice open did not get bubblewrap.
     fallback_cause: Option<String>,
     limits: Limits,
+    readable: Vec<PathBuf>,
 }
 
 impl ProfileSandbox {
     /// `None` if the profile has nothing to confine. It never gets less than it asks for. Blocks.
     pub(super) fn choose(
         profile: &Profile,
+        program: Option<&Path>,
         config: &Config,
         trials: &Trials,
     ) -> Result<Option<Self>, ConfigError> {
-        if !profile.confines_shell() && !profile.sandboxes_command {
+        if !profile.confines_shell() && !profile.confines_program() {
             return Ok(None);
         }
-        let key = if profile.sandbox.is_some() { "sandbox" } else { "builtins" };
+        let is_implied = profile.sandbox.is_none() && profile.acp().is_none();
+        let key = if is_implied { "builtins" } else { "sandbox" };
         let refuse = |why| config.origins.error(&format!("profiles.{}.{key}", profile.name), why);
         let only = |trial: &OnceCell<_>, name, run: fn() -> Result<Mechanism, String>| {
             let tried = trial.get_or_init(run).clone();
@@ -48,30 +51,36 @@ impl ProfileSandbox {
         };
         let (mechanism, fallback_cause) = match profile.sandbox {
             Some(Sandbox::Landlock) => only(&trials.landlock, "Landlock", Mechanism::landlock),
-            None if !profile.sandboxes_command => {
+            None if !profile.confines_program() => {
                 let tried = trials.best.get_or_init(Mechanism::best).clone();
                 tried.map_err(|why| format!("the shell cannot be confined: {why}"))
             }
             _ => only(&trials.bubblewrap, "bubblewrap", Mechanism::bubblewrap),
         }
         .map_err(|why| {
-            let or = if profile.sandboxes_command { "" } else { "add \"shell\" to `deny`, or " };
+            let or = if profile.confines_program() { "" } else { "add \"shell\" to `deny`, or " };
             refuse(format!(
                 "{why}. Otherwise {or}set sandbox = \"none\" if all its users trust each other"
             ))
         })?;
-        check_nothing_private_is_readable(profile, config).map_err(refuse)?;
+        let readable: Vec<_> = profile
+            .readable
+            .iter()
+            .cloned()
+            .chain(program.into_iter().flat_map(program_files))
+            .collect();
+        check_nothing_private_is_readable(&readable, config).map_err(refuse)?;
         let limits = Limits {
             memory: profile.resources.memory as u64,
             processes: profile.resources.processes.get(),
             disk: Some(DiskLimit { bytes: config.limits.disk as u64, ..DiskLimit::default() }),
         };
-        Ok(Some(Self { mechanism, fallback_cause, limits }))
+        Ok(Some(Self { mechanism, fallback_cause, limits, readable }))
     }
 
     /// What confines the profile's tools and what that does not stop, for its operator.
     pub(super) fn describe(sandbox: Option<&Self>, profile: &Profile) -> Option<String> {
-        let Some(Self { mechanism, fallback_cause, limits }) = sandbox else {
+        let Some(Self { mechanism, fallback_cause, limits, .. }) = sandbox else {
             return (profile.builtins && profile.sandbox == Some(Sandbox::None))
                 .then(|| UNCONFINED.into());
         };
@@ -82,7 +91,7 @@ impl ProfileSandbox {
             }
         };
         let what =
-            if profile.sandboxes_command { "the whole command" } else { "each shell command" };
+            if profile.confines_program() { "the whole command" } else { "each shell command" };
         let cause =
             fallback_cause.iter().map(|why| format!(". bubblewrap does not work here: {why}"));
         Some(format!(
@@ -125,27 +134,35 @@ impl ProfileSandbox {
             mechanism: self.mechanism.clone(),
             home: home.into(),
             writable: homes::state_folders(&user.join(SANDBOXED)).collect(),
-            readable: profile.readable.iter().chain([&program]).cloned().collect(),
+            readable: self.readable.iter().chain([&program]).cloned().collect(),
+            texts: Vec::new(),
             network,
             limits,
         });
-        Job { kind: JobKind::Agent, program, args, env, folder: user.join(WORKSPACE), confinement }
+        Job {
+            kind: JobKind::Runtime,
+            program,
+            args,
+            env,
+            folder: user.join(WORKSPACE),
+            confinement,
+        }
     }
 }
 
-/// The broker as a child of this profile finds it.
+/// The broker as the profile's program finds it.
 pub(super) fn broker_for(profile: &Profile, broker: &BrokerAccess) -> BrokerAccess {
-    let is_apart = profile.sandboxes_command && profile.network != jangate_config::Network::Host;
+    let is_apart = profile.confines_program() && profile.network != jangate_config::Network::Host;
     BrokerAccess {
         address: if is_apart { SANDBOX_ADDRESS } else { broker.address },
         ..broker.clone()
     }
 }
 
-fn check_nothing_private_is_readable(profile: &Profile, config: &Config) -> Result<(), String> {
+fn check_nothing_private_is_readable(more: &[PathBuf], config: &Config) -> Result<(), String> {
     let private = config.private_paths.iter().map(PathBuf::as_path);
     let private: Vec<_> = private.chain([Path::new(FALLBACK_ROOT)]).map(real_path).collect();
-    for readable in system_paths().chain(profile.readable.clone()).map(|path| real_path(&path)) {
+    for readable in system_paths().chain(more.iter().cloned()).map(|path| real_path(&path)) {
         let overlaps = |it: &&PathBuf| it.starts_with(&readable) || readable.starts_with(it);
         if let Some(path) = private.iter().find(overlaps) {
             let (readable, path) = (readable.display(), path.display());

@@ -95,6 +95,10 @@ impl PooledProfile {
         self.spec.capabilities()
     }
 
+    pub(crate) fn interrupt_grace(&self) -> std::time::Duration {
+        self.spec.pool.interrupt_grace
+    }
+
     pub(crate) fn max_child_line(&self) -> usize {
         self.spec.max_line
     }

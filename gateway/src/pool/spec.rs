@@ -39,20 +39,19 @@ impl ChildSpec {
         config: &Config,
         trials: &Trials,
     ) -> Result<Self, ConfigError> {
-        let (program, args) = match &profile.command {
-            None => (None, vec!["agent".into(), "rpc".into()]),
-            Some((program, args)) => {
-                let found = find_program(program).ok_or_else(|| {
-                    let why = format!(
-                        "`{}` is not a program that can be run; install it, or give its full path",
-                        program.display()
-                    );
-                    config.origins.error(&format!("profiles.{}.command", profile.name), why)
-                })?;
-                (Some(found), args.iter().map(Into::into).collect())
+        let found =
+            profile.command.as_ref().map(|(program, _)| find_command(program, profile, config));
+        let found = found.transpose()?;
+        let sandbox = ProfileSandbox::choose(profile, found.as_deref(), config, trials)?;
+        let its_args = profile.command.iter().flat_map(|(_, args)| args).map(OsString::from);
+        let (program, args, assumed) = match found {
+            None => (None, vec!["agent".into(), "rpc".into()], Capabilities::EMBEDDED),
+            Some(agent) if profile.acp().is_some() => {
+                let bridge = ["agent".into(), "acp".into(), "--".into(), agent.into()];
+                (None, bridge.into_iter().chain(its_args).collect(), Capabilities::ACP_BRIDGE)
             }
+            program => (program, its_args.collect(), Capabilities::default()),
         };
-        let sandbox = ProfileSandbox::choose(profile, config, trials)?;
         let tools = declared_frontend_tools(profile).map(|tool| serde_json::json!(tool));
         parse_declarations(tools.collect()).map_err(|why| {
             config.origins.error(&format!("profiles.{}.frontend_tools", profile.name), why)
@@ -63,8 +62,6 @@ impl ChildSpec {
         keep_loopback_off_the_proxy(&mut env);
         let (pool, max_line) = (config.pool.clone(), config.limits.max_runtime_frame);
         let announced = OnceLock::new();
-        let assumed =
-            if program.is_none() { Capabilities::EMBEDDED } else { Capabilities::default() };
         Ok(Self {
             profile: profile.clone(),
             pool,
@@ -95,7 +92,7 @@ impl ChildSpec {
             Mechanism::Bubblewrap(program) => Some(&**program),
             Mechanism::Landlock => None,
         });
-        self.profile.child_config(&broker_for(&self.profile, broker), bubblewrap)
+        self.profile.child_config(broker, &broker_for(&self.profile, broker), bubblewrap)
     }
 
     /// For a sandboxed command it is only a supervisor, which waits for [`Self::job`].
@@ -110,7 +107,7 @@ impl ChildSpec {
     /// `None` unless the command is sandboxed. `user` is the folder of the user that it will work for.
     pub(super) fn job(&self, home: &Path, user: &Path, broker: &BrokerAccess) -> Option<Job> {
         let (sandbox, program) = self.sandbox.as_ref().zip(self.program.clone())?;
-        let command = self.command(program, home, &broker_for(&self.profile, broker));
+        let command = self.command(program, home, broker);
         Some(sandbox.job(&self.profile, command, home, user, broker))
     }
 
@@ -121,7 +118,7 @@ impl ChildSpec {
             ("TMPDIR".into(), home.join(super::homes::TEMP_FOLDER).into()),
             ("JAN_CLI_NO_UPDATE_CHECK".into(), "1".into()),
         ];
-        let for_sdks = self.profile.child_variables(broker).into_iter();
+        let for_sdks = self.profile.child_variables(&broker_for(&self.profile, broker)).into_iter();
         let for_sdks = for_sdks.map(|(name, value)| (name.into(), value.into()));
         Launch {
             program,
@@ -129,6 +126,24 @@ impl ChildSpec {
             env: self.env.clone().into_iter().chain(for_sdks).chain(own).collect(),
         }
     }
+}
+
+fn find_command(
+    program: &Path,
+    profile: &Profile,
+    config: &Config,
+) -> Result<PathBuf, ConfigError> {
+    find_program(program).ok_or_else(|| {
+        let (key, install) = match profile.acp().and_then(|it| it.install.as_ref()) {
+            Some(command) => ("agent", format!("install it with `{command}`")),
+            None => ("command", "install it".into()),
+        };
+        let why = format!(
+            "`{}` is not a program that can be run; {install}, or give its full path",
+            program.display()
+        );
+        config.origins.error(&format!("profiles.{}.{key}", profile.name), why)
+    })
 }
 
 /// Adds loopback to `NO_PROXY`. Without that, another runtime would ask the proxy for the broker.

@@ -60,8 +60,8 @@ impl Spending {
     /// Charges the rest of a turn that has ended, and returns its total.
     pub(super) fn end_turn(&mut self) -> Spent {
         // Only `pass_env` can give a child a key of its own for one of the profile's providers.
-        let Profile { providers, pass_env, agent, .. } = &*self.profile;
-        let has_no_keys = agent.is_some() || pass_env.is_empty();
+        let Profile { providers, pass_env, command, .. } = &*self.profile;
+        let has_no_keys = command.is_none() || pass_env.is_empty();
         self.meter.end_turn(&*self.quota, |provider| {
             has_no_keys && providers.by_name.contains_key(provider)
         });

@@ -41,7 +41,7 @@ pub(super) fn command(
                 // A pipe that is too small for the text must fail, and not wait.
                 rustix::io::ioctl_fionbio(&writer, true)?;
                 writer.write_all(text.as_bytes())?;
-                command.args(["--perms", "0644", "--file", &inherited(&reader)?]);
+                command.args(["--perms", "0444", "--file", &inherited(&reader)?]);
                 open.push(reader.into());
                 &mut command
             }

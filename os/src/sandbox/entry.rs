@@ -74,7 +74,7 @@ pub(super) fn run(descriptors: &[RawFd]) -> io::Result<u8> {
         Mechanism::Bubblewrap(_) => send_what_is_inside(&supervisor, proxy)?,
     }
     drop((supervisor, writable));
-    syscall_filter::restrict(&confinement.mechanism, &confinement.network)?;
+    syscall_filter::restrict(&confinement.mechanism, &confinement.network, job.kind)?;
     if !ceilings.may_add_entries() {
         syscall_filter::refuse_new_entries()?;
     }

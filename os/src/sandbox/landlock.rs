@@ -33,7 +33,7 @@ pub(super) fn check() -> io::Result<()> {
             io::Error::other("this kernel lacks Landlock ABI 6 (Linux 6.12), or has it turned off")
         })?;
         syscall_proxy::check()?;
-        syscall_filter::restrict(&Mechanism::Landlock, &Network::Closed)
+        syscall_filter::restrict(&Mechanism::Landlock, &Network::Closed, super::JobKind::Trial)
     })?;
     trial.join().unwrap_or_else(|_| Err(io::Error::other("the trial of confinement crashed")))
 }

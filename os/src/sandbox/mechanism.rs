@@ -68,6 +68,7 @@ fn trial(mechanism: Mechanism) -> io::Result<()> {
         home: "/".into(),
         writable: Vec::new(),
         readable: Vec::new(),
+        texts: Vec::new(),
         network: Network::Closed,
         limits: Limits { memory: 1 << 30, processes: 16, disk: None },
     });

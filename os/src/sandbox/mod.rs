@@ -7,6 +7,7 @@
 //! bubblewrap that step stays as process 1. Under Landlock it becomes the program, and a thread of
 //! the supervisor, the *syscall proxy*, makes a few system calls on its behalf.
 
+mod agent;
 mod bubblewrap;
 mod channel;
 mod entry;
@@ -16,6 +17,7 @@ mod landlock;
 mod limits;
 mod mechanism;
 mod mounts;
+mod program_files;
 mod shell;
 mod start;
 mod supervisor;
@@ -31,9 +33,11 @@ use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::agent::RunningAgent;
 pub use self::handover::{Handover, Handovers};
-pub use self::limits::{Limit, Limits};
+pub use self::limits::{Limit, Limits, free_memory};
 pub use self::mechanism::Mechanism;
+pub use self::program_files::program_files;
 pub use self::shell::{RunningShell, find_shell};
 pub use self::supervisor::Ending;
 pub use self::system_paths::system_paths;
@@ -63,6 +67,8 @@ pub enum JobKind {
     /// closes, which happens however the caller ends, `kill -9` included.
     Shell,
     /// It has the supervisor's three streams, and dies with the supervisor.
+    Runtime,
+    /// It has those streams too, and is killed a moment after the supervisor's stdin closes.
     Agent,
     /// It sets a sandbox up with no folder, and runs nothing.
     Trial,
@@ -76,6 +82,8 @@ pub struct Confinement {
     /// More folders to write, under bubblewrap. None may lie in another that a job can write.
     pub writable: Vec<PathBuf>,
     pub readable: Vec<PathBuf>,
+    /// Files that exist only inside, under bubblewrap, each with its text.
+    pub texts: Vec<(PathBuf, String)>,
     pub network: Network,
     pub limits: Limits,
 }

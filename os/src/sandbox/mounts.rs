@@ -42,6 +42,9 @@ pub(super) fn plan(confinement: &Confinement, writable: &[&Path]) -> BTreeMap<Pa
         texts.push(("/etc/resolv.conf", String::new()));
     }
     mounts.extend(texts.into_iter().map(|(path, text)| (path.into(), Mount::Text(text))));
+    mounts.extend(
+        confinement.texts.iter().map(|(path, text)| (path.clone(), Mount::Text(text.clone()))),
+    );
     for path in confinement.readable.iter().filter(|it| it.exists()) {
         mounts.extend([(real_path(path), Mount::Readable), (path.clone(), Mount::Readable)]);
     }

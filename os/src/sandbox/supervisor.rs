@@ -9,7 +9,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use rustix::io::Errno;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{
     Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpid, kill_process,
     set_child_subreaper, wait, waitid,
@@ -19,6 +20,9 @@ use super::limits::{Ceilings, DiskWatch, Limit, MemoryWatch};
 use super::start::{self, Started};
 use super::{Job, JobKind, channel};
 use crate::launcher::CANNOT_RUN;
+
+/// For an agent to close its files.
+const TIME_TO_EXIT: Duration = Duration::from_millis(500);
 
 /// The job's own code can be any number, so the supervisor names a limit by the signal that it dies of.
 const SIGNALS: [(Limit, Signal); 4] = [
@@ -57,10 +61,14 @@ pub(super) fn run() -> io::Result<u8> {
     let Some(job): Option<Job> = channel::receive(&stdin)? else { return Ok(0) };
     // With `Some`, a thread says which limit is passed. With `None`, that the job is over.
     let (stop, stops) = mpsc::channel();
-    if job.kind == JobKind::Shell {
+    if let kind @ (JobKind::Shell | JobKind::Agent) = job.kind {
         let stop = stop.clone();
         thread::Builder::new().spawn(move || {
-            let _ = io::copy(&mut &stdin, &mut io::sink());
+            // With no event asked for, this waits for a hang-up and reads nothing.
+            let _ = retry_on_intr(|| poll(&mut [PollFd::new(&stdin, PollFlags::empty())], None));
+            if kind == JobKind::Agent {
+                thread::sleep(TIME_TO_EXIT);
+            }
             stop.send(None)
         })?;
     }
@@ -80,7 +88,7 @@ pub(super) fn run() -> io::Result<u8> {
     // Only this thread reaps, so no process id that it holds can be reused.
     let (first, exited) = (started.first, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
     let waiter = thread::Builder::new().spawn(move || {
-        let _ = rustix::io::retry_on_intr(|| waitid(WaitId::Pid(first), exited));
+        let _ = retry_on_intr(|| waitid(WaitId::Pid(first), exited));
         stop.send(None)
     });
     let mut code = CANNOT_RUN;

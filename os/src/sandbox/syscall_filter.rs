@@ -10,7 +10,7 @@ use seccompiler::{
     SeccompFilter, SeccompRule, apply_filter, sock_filter,
 };
 
-use super::{Mechanism, Network};
+use super::{JobKind, Mechanism, Network};
 
 /// Ways to share state with other processes of the same user, to watch them, to use up what the
 /// kernel counts per user, or to get around this filter.
@@ -112,13 +112,18 @@ fn on_other_processes() -> Result<Rules, BackendError> {
     Ok(calls)
 }
 
-fn on_sockets(mechanism: &Mechanism, network: &Network) -> Result<Rules, BackendError> {
+fn on_sockets(
+    mechanism: &Mechanism,
+    network: &Network,
+    kind: JobKind,
+) -> Result<Rules, BackendError> {
     let only = |families: &[i32]| {
         Ok(vec![rule(&Vec::from_iter(families.iter().map(|it| (0, Ne, *it as u64))))?])
     };
     let mut calls = Rules::new();
     let sockets = match (mechanism, network) {
-        (_, Network::Host) => only(&[libc::AF_INET, libc::AF_INET6])?,
+        // An agent reaches its bridge's tools by a Unix socket.
+        (_, Network::Host) if kind != JobKind::Agent => only(&[libc::AF_INET, libc::AF_INET6])?,
         // A network namespace confines these families, but not every other, such as vsock.
         (Mechanism::Bubblewrap(_), _) => {
             let confined = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
@@ -128,7 +133,7 @@ fn on_sockets(mechanism: &Mechanism, network: &Network) -> Result<Rules, Backend
             ]
             .into());
         }
-        (Mechanism::Landlock, Network::Closed) => Vec::new(),
+        (Mechanism::Landlock, Network::Closed | Network::Host) => Vec::new(),
         (Mechanism::Landlock, Network::Gateway(_)) => {
             // Landlock judges neither a listener that was never bound, nor a send that connects.
             calls.insert(libc::SYS_listen, Vec::new());
@@ -149,12 +154,12 @@ fn on_sockets(mechanism: &Mechanism, network: &Network) -> Result<Rules, Backend
     Ok(calls)
 }
 
-fn refused(mechanism: &Mechanism, network: &Network) -> Result<Rules, BackendError> {
+fn refused(mechanism: &Mechanism, network: &Network, kind: JobKind) -> Result<Rules, BackendError> {
     let mut calls: Rules = NEVER.iter().map(|call| (*call, Vec::new())).collect();
     if *mechanism == Mechanism::Landlock {
         calls.extend(on_other_processes()?);
     }
-    calls.extend(on_sockets(mechanism, network)?);
+    calls.extend(on_sockets(mechanism, network, kind)?);
     let new_user = libc::CLONE_NEWUSER as u64;
     calls.insert(libc::SYS_clone, vec![rule(&[(0, MaskedEq(new_user), new_user)])?]);
     // These would let a command block, watch or mark a file that it may only read.
@@ -202,11 +207,11 @@ pub(super) fn compile(calls: Rules, action: SeccompAction) -> Result<BpfProgram,
 }
 
 /// Restricts this thread and all that it starts.
-pub(super) fn restrict(mechanism: &Mechanism, network: &Network) -> io::Result<()> {
+pub(super) fn restrict(mechanism: &Mechanism, network: &Network, kind: JobKind) -> io::Result<()> {
     let refuse =
         |calls, errno: i32| apply_filter(&compile(calls, SeccompAction::Errno(errno as u32))?);
     let install = || {
-        refuse(refused(mechanism, network)?, libc::EPERM)?;
+        refuse(refused(mechanism, network, kind)?, libc::EPERM)?;
         refuse(unknown_ioctls(mechanism)?, libc::ENOTTY)?;
         refuse(ABSENT.map(|call| (call, Vec::new())).into(), libc::ENOSYS)?;
         // It could take the whole disk between two polls. libc then writes the blocks itself.

@@ -127,6 +127,18 @@ pub(crate) struct End {
     pub(crate) error: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) refusal: Option<Refusal>,
+    #[serde(rename = "agentSession", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) agent_session: Option<Box<AgentSessionRef>>,
+}
+
+/// The session in which an ACP agent has its own record of a thread, up to the entry that holds this.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct AgentSessionRef {
+    pub(crate) agent: String,
+    pub(crate) id: String,
+    /// A copy of the thread has another id, and so needs a session of its own.
+    pub(crate) thread_id: String,
 }
 
 impl Entry {

@@ -11,13 +11,13 @@ mod tests;
 mod wire;
 mod withhold;
 
-use jangate_protocol::threads::EarlierCall;
+use jangate_protocol::threads::{EarlierCall, TurnEnd};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::background::{Background, Recalled, SummarisedDates};
 pub(crate) use self::entry::{
-    Answer, Body, CallResult, End, Entry, Input, PromptSize, REASONING_CONTENT, ToolUse,
-    calls_that_ran, marked_text,
+    AgentSessionRef, Answer, Body, CallResult, End, Entry, Input, PromptSize, REASONING_CONTENT,
+    ToolUse, calls_that_ran, marked_text,
 };
 pub(crate) use self::prompt::{Prompt, describe_calls};
 pub(crate) use self::wire::InvalidMessage;
@@ -71,6 +71,17 @@ impl History {
     /// The entries that the summary does not cover.
     pub(crate) fn uncovered(&self) -> &[Entry] {
         self.since(self.covered())
+    }
+
+    /// Whether keeping only `count` entries would drop more than a last turn that failed or has no answer.
+    pub(crate) fn loses_answers_after(&self, count: usize) -> bool {
+        let dropped = self.since(count);
+        let has_failed = dropped
+            .last()
+            .and_then(|it| it.end.as_ref())
+            .is_some_and(|it| it.reason == TurnEnd::Error);
+        dropped.iter().filter(|it| it.question().is_some()).count() > 1
+            || !has_failed && dropped.iter().any(|it| it.answer().is_some())
     }
 
     /// Roughly the memory that it takes.

@@ -114,8 +114,12 @@ impl TryFrom<ThreadMessage> for Entry {
                 Body::Result(CallResult::new(call_id, content, status))
             }
         };
-        let end =
-            message.stop_reason.map(|reason| End { reason, error: message.error, refusal: None });
+        let end = message.stop_reason.map(|reason| End {
+            reason,
+            error: message.error,
+            refusal: None,
+            agent_session: None,
+        });
         Self { end, ..Self::new(body) }.with_files(message.files).named(message.id)
     }
 }

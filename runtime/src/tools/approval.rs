@@ -27,7 +27,7 @@ pub(crate) struct Approval {
 }
 
 /// What a planned call would act on.
-pub(super) enum Target {
+pub(crate) enum Target {
     /// Nothing is known of the call but its tool.
     Unknown,
     File {
@@ -55,7 +55,7 @@ impl ApprovalPolicy {
 }
 
 impl Approval {
-    pub(super) fn new(tool: &str, effects: Effects, target: &Target) -> Self {
+    pub(crate) fn new(tool: &str, effects: Effects, target: &Target) -> Self {
         let mut prompt = PermissionRequest::default();
         let (capability, kind, grant, grant_in_words) = match target {
             // Jan's name for this kind of prompt is `mcp`, for client tools too.

@@ -24,8 +24,8 @@ mod toolbox;
 pub(crate) mod validate;
 
 pub(crate) use self::adapt::ToolRules;
-pub(crate) use self::approval::{Approval, ApprovalPolicy};
-pub(crate) use self::builtin::{Project, ProjectError};
+pub(crate) use self::approval::{Approval, ApprovalPolicy, Target};
+pub(crate) use self::builtin::{Project, ProjectError, unified_diff};
 pub(crate) use self::call::{Call, ToolOutput};
 pub(crate) use self::client::{ClientCall, client_tools};
 pub(crate) use self::effects::{Change, Effects, Reach};

@@ -188,10 +188,13 @@ async fn prepare_chat(
     client: &mut Client,
     queue: &WorkQueue,
     mut post: Post,
-    limits: PostLimits,
+    mut limits: PostLimits,
     saver: &mut Saver,
 ) -> Result<Prepared, Error> {
     let is_saved = client.has_threads;
+    if is_saved && !client.edits_history {
+        limits.rewriting_refusal.get_or_insert_with(RpcError::no_history_edits);
+    }
     if !is_saved && !post.is_first_message() {
         return Err(needs_threads("a chat of more than one message"));
     }

@@ -78,7 +78,7 @@ impl DiskWatch {
         stop: Sender<Option<Limit>>,
     ) -> io::Result<Self> {
         let ((report, first_walk), (running, ended)) = (mpsc::channel(), mpsc::channel());
-        let spare = if kind == JobKind::Agent { SPARE_FOR_AN_AGENT } else { 0 };
+        let spare = if kind == JobKind::Shell { 0 } else { SPARE_FOR_AN_AGENT };
         let is_passed = thread::Builder::new().spawn(move || {
             let growth = Growth::from_now(&limit);
             let DiskUse { bytes, longest, .. } = match limit.measure() {

@@ -65,7 +65,7 @@ impl MemoryWatch {
             memory: confinement.limits.memory,
             tasks: confinement.limits.processes as usize + own,
             // Agents wait for long, and many at a time.
-            longest_pause: Duration::from_millis(if kind == JobKind::Agent { 200 } else { 25 }),
+            longest_pause: Duration::from_millis(if kind == JobKind::Shell { 25 } else { 200 }),
             headroom: LazyCell::new(Headroom::find),
         }
     }

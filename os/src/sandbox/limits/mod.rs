@@ -54,6 +54,11 @@ impl Limits {
     }
 }
 
+/// How many more bytes this process's container, or else its machine, has room for.
+pub fn free_memory() -> u64 {
+    headroom::Headroom::find().bytes()
+}
+
 /// The number after `name` in a file of lines such as `RssAnon:  120 kB` or `anon 4096`.
 fn field(text: &str, name: &str) -> Option<u64> {
     let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix([':', ' ']))?;

@@ -22,12 +22,9 @@ mod window;
 
 use std::sync::atomic::AtomicBool;
 
-use jangate_protocol::rpc::FailureKind;
-
 use super::worker::EmbeddedWorker;
-use crate::agent::Failure;
 use crate::history::{History, Remedy};
-use crate::provider::{ErrorKind, Model, ProviderError, Reply};
+use crate::provider::{Model, ProviderError, Reply};
 use crate::tools::Toolbox;
 use crate::turn::{AgentId, Transcript};
 
@@ -67,32 +64,5 @@ impl Asker<'_> {
     /// Whether the client has been sent any of the reply's text, which cannot be taken back.
     fn has_streamed(&self) -> bool {
         self.transcript(|transcript| !transcript.draft.is_empty())
-    }
-}
-
-impl From<ProviderError> for Failure {
-    fn from(error: ProviderError) -> Self {
-        let kind = match error.kind {
-            ErrorKind::ContextOverflow => FailureKind::ContextOverflow,
-            ErrorKind::ContentRefused => FailureKind::ContentRefused,
-            ErrorKind::ImagesRefused => FailureKind::ImagesRefused,
-            ErrorKind::RateLimited => FailureKind::RateLimited,
-            ErrorKind::Unreachable | ErrorKind::Unavailable | ErrorKind::TimedOut => {
-                FailureKind::ProviderUnavailable
-            }
-            ErrorKind::KeyRefused => FailureKind::ProviderKey,
-            ErrorKind::OutOfCredit => FailureKind::ProviderCredit,
-            ErrorKind::UnknownModel => FailureKind::UnknownModel,
-            ErrorKind::SettingRefused(_) => FailureKind::SettingRefused,
-            ErrorKind::ToolsRefused => FailureKind::ToolsRefused,
-            ErrorKind::Account => FailureKind::ProviderAccount,
-            ErrorKind::ServerError | ErrorKind::BrokenStream | ErrorKind::Unusable => {
-                FailureKind::ProviderError
-            }
-            ErrorKind::Misconfigured | ErrorKind::NeedsResponses => FailureKind::Misconfigured,
-            ErrorKind::BudgetSpent => FailureKind::QuotaExceeded,
-            ErrorKind::NotLeased => FailureKind::Internal,
-        };
-        Self { kind, message: error.message, unreachable: error.unreachable }
     }
 }

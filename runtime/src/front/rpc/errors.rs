@@ -52,6 +52,7 @@ impl From<AgentError> for RpcError {
         match error {
             AgentError::InvalidTools(why) => Self::invalid_tools(why.to_string()),
             AgentError::InvalidOptions(why) => Self::invalid_params(why.to_string()),
+            AgentError::Unsupported(what) => Self::unsupported(what),
         }
     }
 }
@@ -82,6 +83,7 @@ impl From<SteerError> for RpcError {
         match error {
             SteerError::QueueFull => Self::busy("too many steers wait for the next step"),
             SteerError::TurnHasEnded => no_running_turn(),
+            SteerError::Unsupported => Self::unsupported("turn/steer"),
         }
     }
 }

@@ -12,7 +12,7 @@ use std::io;
 use std::time::Duration;
 
 use jangate_protocol::event::CancelReason;
-use jangate_protocol::gateway::method::CAPABILITIES;
+use jangate_protocol::gateway::method::{CAPABILITIES, RELEASE};
 use jangate_protocol::jsonrpc::{self, RpcError};
 use jangate_protocol::lines::Line;
 use jangate_protocol::rpc::{Empty, SessionRef, TurnStartResult, method};
@@ -124,6 +124,12 @@ impl Server {
                 return self.output.write(jsonrpc::failure(refused.0, &refused.1)).await;
             }
         };
+        if name == RELEASE && self.sessions.backend.agent.capabilities().release {
+            self.end_turn(Some(CancelReason::ClientGone)).await?;
+            self.sessions.clear();
+            self.handshake = Handshake::default();
+            return self.output.write(jsonrpc::success(id, Empty {})).await;
+        }
         let is_confirmation = name == method::INITIALIZED && id.is_none();
         if is_confirmation {
             self.handshake.confirm();

@@ -37,6 +37,10 @@ impl Sessions {
         self.by_id.remove(id);
     }
 
+    pub(super) fn clear(&mut self) {
+        self.by_id.clear();
+    }
+
     /// `running` is the session whose turn is active, if any.
     pub(super) async fn call(
         &mut self,
@@ -113,6 +117,9 @@ impl Sessions {
                 let session = self.get(&session_id)?;
                 session.agent.set_model(&model)?;
                 json!(ModelSetResult { model: session.agent.model().into() })
+            }
+            method::SESSION_HISTORY_SET if !self.backend.agent.capabilities().edit_history => {
+                return Err(RpcError::no_history_edits());
             }
             method::SESSION_HISTORY_SET => {
                 let HistorySetParams { session_id, keep, expect, messages, backup } =

@@ -64,6 +64,12 @@ pub(super) async fn start(
     sessions.check_room_except(is_short.then_some(&session_id))?;
     let agent = sessions.backend.agent.clone();
     let session = sessions.get(&session_id)?;
+    let (can, held) = (agent.capabilities(), &session.conversation.history);
+    if !can.edit_history && history.as_ref().is_some_and(|it| held.loses_answers_after(it.keep)) {
+        return Err(RpcError::no_history_edits());
+    } else if !can.checkpoints && run_id.is_some() {
+        return Err(RpcError::unsupported("runId"));
+    }
     let mut question = Entry::from_user(input, origin, message_id).map_err(invalid_params)?;
     if let Some(schema) = output_schema {
         question = question.with_output_schema(agent.check_output_schema(schema).await?);
@@ -146,7 +152,7 @@ impl TurnIds {
         let cancelled = |request_id| Event::ToolRequestCancelled { request_id, reason };
         let mut events: Vec<Event> = leftovers.calls.into_iter().map(cancelled).collect();
         let mut output = None;
-        // An interrupt that comes too late must not hide a replaced history or a failed save.
+        // An interrupt that comes too late must not hide a replaced history, a failed save or a killed agent.
         let (stop_reason, error, kind) = match outcome {
             Outcome::Completed { stop_reason, usage, output: value }
                 if stopped.is_none() || has_replaced =>
@@ -156,7 +162,8 @@ impl TurnIds {
                 (StopReason::Completed, None, None)
             }
             Outcome::Failed(Failure { kind, message, unreachable })
-                if stopped.is_none() || kind == FailureKind::NotSaved =>
+                if stopped.is_none()
+                    || matches!(kind, FailureKind::NotSaved | FailureKind::AgentFailed) =>
             {
                 let code = match kind {
                     FailureKind::MaxSteps => "max_steps",

@@ -33,7 +33,7 @@ impl From<SteerError> for InputError {
     fn from(error: SteerError) -> Self {
         match error {
             SteerError::QueueFull => Self::QueueFull,
-            SteerError::TurnHasEnded => Self::TooLate,
+            SteerError::TurnHasEnded | SteerError::Unsupported => Self::TooLate,
         }
     }
 }

@@ -6,6 +6,7 @@
 mod broker;
 mod classify;
 mod explain;
+mod failure;
 mod report;
 #[cfg(test)]
 mod tests;

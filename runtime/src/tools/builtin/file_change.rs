@@ -14,6 +14,16 @@ use crate::tools::{Plan, ToolError, ToolOutput};
 
 const MAX_DIFF_BYTES: usize = 256 * 1024;
 
+/// `old` is `None` for a new file.
+pub(crate) fn unified_diff(path: &str, old: Option<&str>, new: &str) -> String {
+    let old_name = old.map_or_else(|| "/dev/null".into(), |_| format!("a/{path}"));
+    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old.unwrap_or_default(), new);
+    excerpt(
+        &diff.unified_diff().header(&old_name, &format!("b/{path}")).to_string(),
+        MAX_DIFF_BYTES,
+    )
+}
+
 /// A file as it was when a change to it was planned.
 pub(super) struct OldFile {
     pub(super) place: Place,
@@ -41,11 +51,11 @@ impl OldFile {
 
     /// The change from `old`, which is this file decoded, to `new` in the same encoding.
     pub(super) fn change(&self, old: &TextFile<'_>, new: &str) -> FileChange {
-        let place = &self.place;
-        let old_name = if self.bytes.is_some() { format!("a/{place}") } else { "/dev/null".into() };
-        let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&*old.text, new);
-        let diff = diff.unified_diff().header(&old_name, &format!("b/{place}")).to_string();
-        FileChange { new_bytes: old.encode(new), diff: excerpt(&diff, MAX_DIFF_BYTES) }
+        let old_text = self.bytes.as_ref().map(|_| &*old.text);
+        FileChange {
+            new_bytes: old.encode(new),
+            diff: unified_diff(&self.place.to_string(), old_text, new),
+        }
     }
 
     pub(super) fn plan(self, change: FileChange, project: Arc<Project>) -> Plan {

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use jangate_config::AgentSettings;
 
+pub(crate) use self::file_change::unified_diff;
 use self::project::Place;
 pub(crate) use self::project::{Project, ProjectError};
 use super::resources::Environment;
