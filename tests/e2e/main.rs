@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+mod agents;
 mod commands;
 mod layout;
 mod real_model;

@@ -104,6 +104,9 @@ impl Pool {
             let oldest = kept.iter().position(has_same_use);
             kept.remove(oldest.unwrap_or(0));
         }
+        if added.holds_agent() {
+            tracing::info!(pid = added.child.pid, "an agent is kept for its user");
+        }
         kept.push_back(added);
         if kept.len() > self.setup.borrow().max / KEPT_PART {
             take_cheapest(&mut kept);

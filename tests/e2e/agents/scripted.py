@@ -4,6 +4,8 @@
 `LACKS` lists capabilities that it does not announce, and `AT_START` is Python to run before it serves.
 """
 
+# ruff: noqa: S102, BLE001, PLW1510
+
 import json
 import os
 import subprocess

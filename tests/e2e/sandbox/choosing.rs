@@ -7,7 +7,7 @@ use crate::support::*;
 const A_COMMAND: &str = "[profiles.default]\ncommand = ['/bin/cat']\nmodels = ['*']";
 
 /// Whether `config check` passes, and all that it prints.
-async fn check(setup: &Setup) -> (bool, String) {
+pub async fn check(setup: &Setup) -> (bool, String) {
     let words = [setup.binary(), "config", "check", "--config", Setup::CONFIG_FILE];
     let mut command = setup.clone().launcher(words.map(String::from).into()).command();
     let (code, stdout, stderr) = outcome(&mut command).await;
@@ -31,7 +31,7 @@ async fn assert_uses(setup: Setup, name: &str) -> String {
 }
 
 /// Both `config check` and `serve` fail, and say each of these.
-async fn assert_refuses(setup: Setup, parts: &[&str]) {
+pub async fn assert_refuses(setup: Setup, parts: &[&str]) {
     let (passes, printed) = check(&setup).await;
     assert!(!passes, "{printed}");
     let log = Gateway::start(setup).await.err().expect("the gateway started");

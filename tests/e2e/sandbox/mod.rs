@@ -29,12 +29,12 @@ macro_rules! under_each_mechanism {
 }
 
 mod cannot;
-mod choosing;
+pub mod choosing;
 mod commands;
 mod everyday;
 mod internet;
 mod job;
 mod proxy;
 mod short_of_memory;
-mod stage;
+pub mod stage;
 mod syscalls;
