@@ -156,7 +156,8 @@ impl AgentProcess {
             match self.reopen(id.clone(), &project, servers.clone()).await {
                 Ok(true) => return Ok((id, true)),
                 Err(fault) if fault.ends_process() => return Err(fault),
-                Ok(false) | Err(_) => {}
+                Ok(false) => {}
+                Err(refusal) => eprintln!("{refusal}"),
             }
         }
         let new = NewSessionRequest::new(project).mcp_servers(servers);

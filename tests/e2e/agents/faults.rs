@@ -25,7 +25,7 @@ async fn assert_ends_its_turn(setup: Setup, cases: &[(&str, &str)]) {
         );
         assert_eq!(daemon.pid(), None, "{code}");
     }
-    assert_eq!(client.value("requests[1]").await, "session/resume");
+    assert_eq!(client.value("requests[1:3]").await, "['session/resume', 'session/prompt']");
     assert_eq!(bystander.value("STARTED").await, others);
 }
 

@@ -49,7 +49,7 @@ async fn a_refusal_fails_a_turn_that_the_agent_calls_complete() {
         .chunk(json!({"error": {"message": "too long", "code": "context_length_exceeded"}}));
     drop(request);
     assert_has(client.failure().await, "context_overflow: ");
-    assert_eq!(client.peer.saved(client.session.clone()).await[3]["stopReason"], "error");
+    assert_eq!(client.peer.saved(client.session.clone()).await[3]["stop_reason"], "error");
 
     client.start("model(); say(model())").await;
     provider.next().await.refuse(503, JSON, "{}");

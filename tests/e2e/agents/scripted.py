@@ -174,7 +174,7 @@ def open_session(name, params):
     sessions[name] = {
         "id": name,
         "cwd": params["cwd"],
-        "servers": params["mcpServers"],
+        "servers": params.get("mcpServers", []),
         "heard": heard,
     }
     return sessions[name]

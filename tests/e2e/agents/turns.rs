@@ -33,7 +33,7 @@ say('Done')";
     let saved = client.peer.saved(client.session.clone()).await;
     let contents: Vec<_> = saved.iter().map(|it| it["content"].clone()).collect();
     assert_eq!(contents, [code, "Looking", "one two three", "Done"]);
-    assert_eq!(saved[3]["stopReason"], "completed");
+    assert_eq!(saved[3]["stop_reason"], "completed");
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ async fn sockets_and_runs_of_one_user_share_it_and_nobody_else_gets_it() {
     assert_eq!(peer.err("session/list", json!({})).await["code"], -32002);
     peer.handshake().await;
     assert_eq!(peer.ok("session/list", json!({})).await["sessions"], json!([]));
-    assert_eq!(peer.saved(session.clone()).await[3]["stopReason"], "interrupted");
+    assert_eq!(peer.saved(session.clone()).await[3]["stop_reason"], "interrupted");
     peer.ok("session/resume", json!({"sessionId": session})).await;
     let mut second = Client { peer, session };
     assert_eq!(second.value("STARTED + requests[-2]").await, format!("{process}session/prompt"));
@@ -60,7 +60,7 @@ threading.Thread(target=later).start()";
 async fn it_ends_when_its_time_is_up_memory_is_short_or_its_user_is_revoked() {
     let script = Script::new();
     for (key, value) in
-        [("keep_warm", "0"), ("keep_warm", "1s"), ("resources.memory", "1000TiB"), ("scope", "")]
+        [("keep_warm", "0"), ("keep_warm", "1s"), ("resources.memory", "1TiB"), ("scope", "")]
     {
         let setup = if value.is_empty() {
             script.setup().with_admin()
