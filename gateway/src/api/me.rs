@@ -69,6 +69,12 @@ pub(super) struct ProfileInfo {
     fixed_system_prompt: bool,
     /// Whether saved threads can be resumed.
     threads: bool,
+    /// Whether its runtime can be steered during a turn.
+    steer: bool,
+    /// Whether its runtime can replace an answer, as editing and regenerating do.
+    edit_history: bool,
+    /// Whether its runtime takes a system prompt.
+    system_prompt: bool,
     toolsets: Vec<String>,
 }
 
@@ -164,7 +170,9 @@ pub(super) struct UserUsage {
 
 impl From<&PooledProfile> for ProfileInfo {
     fn from(pooled: &PooledProfile) -> Self {
-        let profile = pooled.profile();
+        let (profile, can) = (pooled.profile(), pooled.capabilities());
+        // Jan has no threads, and does not announce the rest that it can do.
+        let is_jan = !can.threads;
         Self {
             name: profile.name.clone(),
             model: profile.model.clone(),
@@ -178,9 +186,12 @@ impl From<&PooledProfile> for ProfileInfo {
             files: profile.files,
             subagents: profile.subagents,
             client_tools: profile.client_tools,
-            client_settings: profile.client_settings && pooled.capabilities().settings,
+            client_settings: profile.client_settings && can.settings,
             fixed_system_prompt: profile.system_prompt.is_some(),
-            threads: pooled.capabilities().threads,
+            threads: can.threads,
+            steer: can.steer || is_jan,
+            edit_history: can.edit_history,
+            system_prompt: can.system_prompt || is_jan,
             toolsets: profile.toolsets.clone(),
         }
     }

@@ -98,6 +98,13 @@ export type Event =
       text: string;
     }
   /**
+   * The agent's whole plan, in place of any earlier one. Only from an ACP agent.
+   */
+  | {
+      type: "plan";
+      entries: PlanEntry[];
+    }
+  /**
    * A provider request begins. `max` is 0 when steps are unlimited.
    */
   | {
@@ -283,6 +290,8 @@ export type Event =
       name: string;
       event: Event;
     };
+export type PlanStatus = "pending" | "in_progress" | "completed";
+export type PlanPriority = "high" | "medium" | "low";
 export type CancelReason =
   | "interrupted"
   | "client_gone"
@@ -356,6 +365,7 @@ export type FailureKind =
   | "checkpoint_refused"
   | "checkpoint_too_large"
   | "internal"
+  | "agent_failed"
   | "runtime_exited"
   | "draining"
   | "other";
@@ -864,7 +874,7 @@ export interface Capabilities {
    */
   uploads?: boolean;
   /**
-   * `thread/*`, `threadId`, `session/history/set`, and the resume of a saved thread.
+   * `thread/*`, `threadId`, and the resume of a saved thread.
    */
   threads?: boolean;
   /**
@@ -883,6 +893,22 @@ export interface Capabilities {
    * `turn/start` takes `runId`, and `turn/continue` goes on from that turn's checkpoints.
    */
   checkpoints?: boolean;
+  /**
+   * `turn/steer`.
+   */
+  steer?: boolean;
+  /**
+   * `session/history/set`, and a `history` on `turn/start` that drops answers.
+   */
+  editHistory?: boolean;
+  /**
+   * `session/start` takes `systemPrompt`.
+   */
+  systemPrompt?: boolean;
+  /**
+   * The gateway may send `gateway/release` in place of closing stdin.
+   */
+  release?: boolean;
 }
 /**
  * The caps, as the handshake announces them.
@@ -1001,6 +1027,11 @@ export interface TurnContinueResult {
    * The `permission_request` and `tool_request` events that still wait for an answer.
    */
   pending: Event[];
+}
+export interface PlanEntry {
+  content: string;
+  status: PlanStatus;
+  priority: PlanPriority;
 }
 /**
  * The host stores `data`, and then answers with `checkpoint/respond`.
@@ -1299,6 +1330,10 @@ export interface ProfileInfo {
   clientSettings: boolean;
   clientTools: boolean;
   /**
+   * Whether its runtime can replace an answer, as editing and regenerating do.
+   */
+  editHistory: boolean;
+  /**
    * Whether it has the routes for files, and takes attachments of any type.
    */
   files: boolean;
@@ -1316,7 +1351,15 @@ export interface ProfileInfo {
    */
   models: string[];
   name: string;
+  /**
+   * Whether its runtime can be steered during a turn.
+   */
+  steer: boolean;
   subagents: boolean;
+  /**
+   * Whether its runtime takes a system prompt.
+   */
+  systemPrompt: boolean;
   /**
    * Whether saved threads can be resumed.
    */

@@ -228,6 +228,12 @@ class PlannedRun(TypedDict):
     phase: int
 
 
+PlanStatus: TypeAlias = Literal["pending", "in_progress", "completed"]
+
+
+PlanPriority: TypeAlias = Literal["high", "medium", "low"]
+
+
 class ImageDigest(TypedDict):
     sha256: str
     mime_type: str
@@ -285,6 +291,12 @@ class SubagentPlanEvent(TypedDict):
     pending: list[PlannedRun]
 
 
+class PlanEntry(TypedDict):
+    content: str
+    status: PlanStatus
+    priority: PlanPriority
+
+
 class Provenance(TypedDict):
     run_id: NotRequired[str | None]
     session_id: NotRequired[str | None]
@@ -298,6 +310,11 @@ class Provenance(TypedDict):
     files: NotRequired[list[FileDigest]]
 
 
+class PlanEvent(TypedDict):
+    type: Literal["plan"]
+    entries: list[PlanEntry]
+
+
 class MessagesUpdatedEvent(TypedDict):
     type: Literal["messages_updated"]
     messages: list[Message]
@@ -307,6 +324,7 @@ Event: TypeAlias = Union[
     TokenEvent,
     ReasoningEvent,
     NoticeEvent,
+    PlanEvent,
     StepEvent,
     StepRestartedEvent,
     CheckpointEvent,

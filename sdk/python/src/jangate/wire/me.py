@@ -23,13 +23,16 @@ class ProfileInfo(TypedDict):
     builtins: bool
     clientSettings: bool
     clientTools: bool
+    editHistory: bool
     files: bool
     fixedSystemPrompt: bool
     model: NotRequired[str | None]
     modelPatterns: list[str]
     models: list[str]
     name: str
+    steer: bool
     subagents: bool
+    systemPrompt: bool
     threads: bool
     toolsets: list[str]
 

@@ -27,6 +27,7 @@ FailureKind: TypeAlias = Literal[
     "checkpoint_refused",
     "checkpoint_too_large",
     "internal",
+    "agent_failed",
     "runtime_exited",
     "draining",
     "other",

@@ -13,6 +13,7 @@ from .events import (
     NoticeEvent,
     ParkedEvent,
     PermissionRequestEvent,
+    PlanEvent,
     ReasoningEvent,
     RequestProvenanceEvent,
     RetryEvent,
@@ -97,6 +98,10 @@ class Capabilities(TypedDict):
     maxSteps: NotRequired[bool]
     outputSchema: NotRequired[bool]
     checkpoints: NotRequired[bool]
+    steer: NotRequired[bool]
+    editHistory: NotRequired[bool]
+    systemPrompt: NotRequired[bool]
+    release: NotRequired[bool]
 
 
 class ContentCaps(TypedDict):
@@ -200,6 +205,7 @@ class TurnContinueResult(TypedDict):
         TokenEvent
         | ReasoningEvent
         | NoticeEvent
+        | PlanEvent
         | StepEvent
         | StepRestartedEvent
         | CheckpointEvent

@@ -13,6 +13,7 @@ from .events import (
     NoticeEvent,
     ParkedEvent,
     PermissionRequestEvent,
+    PlanEvent,
     ReasoningEvent,
     RequestProvenanceEvent,
     RetryEvent,
@@ -142,6 +143,7 @@ Output: TypeAlias = (
     | TokenEvent
     | ReasoningEvent
     | NoticeEvent
+    | PlanEvent
     | StepEvent
     | StepRestartedEvent
     | CheckpointEvent
@@ -183,6 +185,7 @@ class Run(TypedDict):
         TokenEvent
         | ReasoningEvent
         | NoticeEvent
+        | PlanEvent
         | StepEvent
         | StepRestartedEvent
         | CheckpointEvent
