@@ -122,6 +122,9 @@ impl Encoder for Events {
                 json!({"type": "REASONING_MESSAGE_CONTENT", "messageId": id, "delta": delta})
             }
             ChatEvent::Notice(text) => json!({"type": "CUSTOM", "name": "notice", "value": {"text": text}}),
+            ChatEvent::Plan { id, entries } => {
+                json!({"type": "ACTIVITY_SNAPSHOT", "messageId": id, "activityType": "plan", "content": {"entries": entries}})
+            }
             ChatEvent::File(file) => {
                 let (id, content) = shared_file(file);
                 json!({"type": "ACTIVITY_SNAPSHOT", "messageId": id, "activityType": FILE_ACTIVITY, "content": content})

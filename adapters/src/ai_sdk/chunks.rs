@@ -80,6 +80,10 @@ impl Encoder for Chunks {
             ChatEvent::Notice(text) => {
                 json!({"type": "data-notice", "data": {"text": text}, "transient": true})
             }
+            // A part with the type and id of an earlier one replaces it.
+            ChatEvent::Plan { id, entries } => {
+                json!({"type": "data-plan", "id": id, "data": {"entries": entries}})
+            }
             ChatEvent::File(file) => shared_file(file),
             ChatEvent::CallStarted { id, name } => {
                 json!({"type": "tool-input-start", "toolCallId": id, "toolName": name})

@@ -1,5 +1,6 @@
 //! What a chat's frontend is told of a turn, in neither protocol's form.
 
+use jangate_protocol::event::PlanEntry;
 use jangate_protocol::shared_files::SharedFile;
 use jangate_protocol::threads::CallStatus;
 
@@ -28,6 +29,11 @@ pub enum ChatEvent {
     Text(String),
     Reasoning(String),
     Notice(String),
+    /// The agent's whole plan. All of a turn's plans have one `id`.
+    Plan {
+        id: String,
+        entries: Vec<PlanEntry>,
+    },
     CallStarted {
         id: String,
         name: String,
@@ -82,6 +88,7 @@ impl ChatEvent {
             | Self::CallArgs { delta: text, .. }
             | Self::Call { args: text, .. }
             | Self::Result { text, .. } => text.len(),
+            Self::Plan { entries, .. } => entries.iter().map(|it| it.content.len()).sum(),
             Self::Approval(approval) => approval.diff.as_ref().map_or(0, String::len),
             _ => 0,
         }

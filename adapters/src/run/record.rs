@@ -45,6 +45,9 @@ pub struct Opened {
     pub run_id: String,
     /// The gateway answers its permission requests, by the run's `approve`.
     pub decides_approvals: bool,
+    /// The turn is an ACP agent's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_outside_agent: bool,
     /// `None` if the turn is not saved.
     pub thread_id: Option<String>,
     pub model: String,

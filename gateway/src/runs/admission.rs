@@ -280,7 +280,11 @@ impl Runs {
         let purpose = Purpose::Run { run_id: run.id.clone(), urgency: Urgency::Foreground };
         let connection = self.connect(caller, profile, purpose).await?;
         let rewriting = check_methods(profile, identity, &[method::SESSION_HISTORY_SET]);
-        let limits = PostLimits { attachments, rewriting_refusal: rewriting.err().map(Into::into) };
+        let limits = PostLimits {
+            attachments,
+            rewriting_refusal: rewriting.err().map(Into::into),
+            is_append_only: false,
+        };
         let started = self.start_now(caller, run, connection, NewTurn::Chat(post, limits)).await?;
         started.ok_or(RunError::KeyIsTaken)
     }

@@ -54,6 +54,8 @@ pub(super) struct Call {
     pub(super) args: String,
     pub(super) state: State,
     pub(super) shown: Shown,
+    /// The frontend's message has begun another step since it was shown.
+    pub(super) is_in_earlier_step: bool,
     /// The frontend may post its record of the approval as this call's result.
     pub(super) has_decision_record: bool,
 }

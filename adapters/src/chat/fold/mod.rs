@@ -5,6 +5,8 @@
 //! then asks about one at a time. So only a step's first call is shown as it streams. Each other
 //! call is shown when the runtime asks about it, or reports its result.
 //!
+//! An outside agent keeps to no such order: its calls overlap, and it may end its turn after any of them.
+//!
 //! A frontend is told to run a call only once the runtime has asked for its result. That request is
 //! stored by then, so the result can be stored too, and no crash makes the call void.
 
@@ -37,6 +39,7 @@ pub(super) struct Fold {
     /// Some tool may need the client's approval.
     may_ask: bool,
     decides_approvals: bool,
+    is_outside_agent: bool,
     /// The position of the record that is being read.
     position: u64,
     /// The position at which each of the main agent's steps began, by its index.
@@ -64,6 +67,10 @@ impl Fold {
             Entry::Note(Note::Answered(answered)) => self.answered(answered),
             Entry::Note(Note::Ended(outcome)) => {
                 self.interrupt(|_| true, UNFINISHED);
+                // A frontend whose own result is in the last step would post it again.
+                if self.is_outside_agent && self.step_has_handover {
+                    self.begin_step();
+                }
                 self.events.push(ChatEvent::Ended(match outcome {
                     // A frontend shows no reason for a stop, since it takes that for its user's own doing.
                     Outcome::Stopped(why) if why.kind.as_deref() == Some(REVOKED) => {
@@ -111,6 +118,7 @@ impl Fold {
         self.may_ask = !opened.decides_approvals
             && !opened.tools.iter().all(|name| self.is_run_without_approval(name));
         self.decides_approvals = opened.decides_approvals;
+        self.is_outside_agent = opened.is_outside_agent;
         self.events.extend(opened.replaces.map(ChatEvent::Replacing));
         self.events.extend(opened.backup_thread_id.map(|id| {
             let text =
@@ -127,6 +135,9 @@ impl Fold {
             Event::Token { text } => self.events.push(ChatEvent::Text(text)),
             Event::Reasoning { text } => self.events.push(ChatEvent::Reasoning(text)),
             Event::Notice { text } => self.events.push(ChatEvent::Notice(text)),
+            Event::Plan { entries } => {
+                self.events.push(ChatEvent::Plan { id: self.id_at("plan", 0), entries });
+            }
             Event::ToolCallStarted { id, name } => {
                 let is_first = self.open.iter().all(|call| call.key.subagent.is_some());
                 // The frontend's own calls run last, so they must not be shown before an approval.
@@ -228,6 +239,9 @@ impl Fold {
 
     fn begin_step(&mut self) {
         self.step_has_handover = false;
+        for call in &mut self.open {
+            call.is_in_earlier_step = call.shown != Shown::Nothing;
+        }
         self.events.push(ChatEvent::Step);
     }
 
@@ -241,6 +255,7 @@ impl Fold {
             args: "null".into(),
             state: State::Streaming,
             shown: Shown::Nothing,
+            is_in_earlier_step: false,
             has_decision_record: false,
         });
         self.open.len() - 1

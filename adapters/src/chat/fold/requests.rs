@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{PermissionRequest, ToolRequest};
 use jangate_protocol::rpc::{Decision, ToolRespondParams};
+use jangate_protocol::threads::CallStatus;
 use jangate_protocol::tools::advertised_name;
 
 use super::Fold;
@@ -15,6 +16,7 @@ use crate::run::{Answered, Command, Reply, Settled};
 /// Marks the answers of a chat's post. Each other mark is the id of a call whose posted result was
 /// only the frontend's record of a decision.
 const POSTED: &str = "posted";
+const SHOWN_AGAIN: &str = "this call needs an answer, and is shown again below";
 
 /// Where the response to a post of answers begins.
 #[derive(Debug, PartialEq)]
@@ -40,13 +42,7 @@ impl Fold {
             return;
         }
         let index = self.asked_about(subagent, tool_call_id, tool_name, || "{}".into());
-        // A frontend looks only at the last step to decide whether to post, so an approval gets a
-        // step of its own.
-        let step_has_other_calls =
-            self.step_has_handover || self.open.iter().any(|call| call.shown != Shown::Nothing);
-        if step_has_other_calls && self.open[index].shown == Shown::Nothing {
-            self.begin_step();
-        }
+        self.bring_to_last_step(index);
         let id = self.id_at("approval", self.position);
         let call = &mut self.open[index];
         call.show(&mut self.events);
@@ -64,9 +60,31 @@ impl Fold {
             return;
         }
         let index = self.asked_about(run_id, tool_call_id, name, || args.to_string());
+        if self.is_outside_agent {
+            self.bring_to_last_step(index);
+        }
         self.open[index].hand_over(&mut self.events);
         self.step_has_handover = true;
         self.open_request(index, request_id, None);
+    }
+
+    /// A frontend looks only at the last step to decide whether to post, so a call that is asked
+    /// about gets a step of its own.
+    fn bring_to_last_step(&mut self, index: usize) {
+        if self.is_outside_agent && self.open[index].is_in_earlier_step {
+            let new_id = self.id_at("call", self.position);
+            let call = &mut self.open[index];
+            call.show(&mut self.events);
+            let (id, text) = (std::mem::replace(&mut call.id, new_id), SHOWN_AGAIN.into());
+            (call.shown, call.is_in_earlier_step) = (Shown::Nothing, false);
+            let status = CallStatus::Interrupted;
+            self.events.push(ChatEvent::Result { id, status, text, is_from_frontend: false });
+        }
+        let step_has_other_calls =
+            self.step_has_handover || self.open.iter().any(|call| call.shown != Shown::Nothing);
+        if step_has_other_calls && self.open[index].shown == Shown::Nothing {
+            self.begin_step();
+        }
     }
 
     /// Finds the call that a request is about, or adds it if it was never announced. Jan's requests
@@ -162,10 +180,12 @@ impl Fold {
     }
 
     /// Calls that need no approval run together, so they wait until the frontend has all that remain.
+    /// An outside agent's other calls may themselves be waiting for this one.
     fn holds_up_turn(&self, asked: &Call) -> bool {
         let mut of_its_agent = self.open.iter().filter(|it| it.key.subagent == asked.key.subagent);
         asked.request().is_some()
-            && (!asked.awaits_result()
+            && (self.is_outside_agent
+                || !asked.awaits_result()
                 || !self.is_run_without_approval(&asked.name)
                 || of_its_agent.all(Call::awaits_result))
     }

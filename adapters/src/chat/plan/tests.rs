@@ -35,7 +35,7 @@ fn two_turns() -> Outline {
 fn plan(saved: &Outline, post: &Post, may_rewrite: bool) -> Result<Plan, RpcError> {
     let rewriting_refusal = (!may_rewrite).then(|| RpcError::invalid_params("may not"));
     let attachments = AttachmentLimits { max_file: None, max_question_bytes: 1000 };
-    let limits = PostLimits { attachments, rewriting_refusal };
+    let limits = PostLimits { attachments, rewriting_refusal, is_append_only: false };
     let tools = ["shell".into(), "host__pay".into()];
     super::plan(saved, post, &limits, &tools, &tools[1..], false)
 }

@@ -90,7 +90,12 @@ impl NewTurn {
             turn.spell_out_uploads();
         }
         turn.run_id = has_checkpoints.then(|| run_id.clone());
-        let opened = Opened { run_id, decides_approvals: setup.approve != Approve::Ask, ..opened };
+        let opened = Opened {
+            run_id,
+            decides_approvals: setup.approve != Approve::Ask,
+            is_outside_agent: is_outside_agent(client),
+            ..opened
+        };
         // This comes first, so that a large question has been freed by the time its checkpoint arrives.
         let (approve, thread_id) = (setup.approve, opened.thread_id.clone());
         let bytes = setup.session.get().len() + history.bytes();
@@ -108,6 +113,11 @@ impl NewTurn {
             .into_name();
         Ok((name, Beginning { opened, session_id, tool_specs, approve, begun }))
     }
+}
+
+/// Only the bridge to an ACP agent has threads that it cannot edit.
+fn is_outside_agent(client: &Client) -> bool {
+    client.has_threads && !client.edits_history
 }
 
 fn json(value: &impl Serialize) -> String {
@@ -192,7 +202,8 @@ async fn prepare_chat(
     saver: &mut Saver,
 ) -> Result<Prepared, Error> {
     let is_saved = client.has_threads;
-    if is_saved && !client.edits_history {
+    if is_outside_agent(client) {
+        limits.is_append_only = true;
         limits.rewriting_refusal.get_or_insert_with(RpcError::no_history_edits);
     }
     if !is_saved && !post.is_first_message() {
