@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
+use jangate_protocol::event::{PlanEntry, PlanStatus};
 use jangate_protocol::printable;
 use jangate_protocol::shared_files::SharedFile;
 use serde_json::Value;
@@ -98,4 +99,18 @@ pub(crate) fn table<'a>(rows: impl Iterator<Item = &'a Value>, columns: &[&str])
 pub(crate) fn describe_file(SharedFile { file_id, name, size, url, .. }: &SharedFile) -> String {
     let place = url.clone().unwrap_or_else(|| format!("/v1/shared-files/{file_id}"));
     format!("shared {name} ({size} bytes): {place}")
+}
+
+/// A checklist, with one line for each entry.
+pub(crate) fn describe_plan(entries: &[PlanEntry]) -> String {
+    let line = |entry: &PlanEntry| {
+        let mark = match entry.status {
+            PlanStatus::Pending => ' ',
+            PlanStatus::InProgress => '>',
+            PlanStatus::Completed => 'x',
+        };
+        format!("\n  ({mark}) {}", cell(&entry.content.as_str().into()))
+    };
+    let done = entries.iter().filter(|it| it.status == PlanStatus::Completed).count();
+    format!("plan: {done} of {} done{}", entries.len(), String::from_iter(entries.iter().map(line)))
 }

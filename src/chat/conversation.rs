@@ -9,7 +9,7 @@ use jangate_protocol::rpc::{Decision, StopReason, TurnCompleted};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::terminal::Terminal;
-use crate::output::{describe_file, note};
+use crate::output::{describe_file, describe_plan, note};
 
 pub(super) struct Conversation<'a> {
     client: &'a mut Client,
@@ -94,6 +94,7 @@ fn show(terminal: &mut Terminal, event: Event) -> io::Result<Option<PermissionRe
             return show(terminal, *event);
         }
         Event::ToolCall { name, .. } => format!("calling {name}"),
+        Event::Plan { entries } => describe_plan(&entries),
         Event::File(file) => describe_file(&file),
         Event::Notice { text } => text,
         _ => return Ok(None),

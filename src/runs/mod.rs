@@ -4,6 +4,7 @@ mod api;
 mod args;
 mod bodies;
 mod follow;
+mod plan;
 mod show;
 mod transcript;
 
@@ -90,7 +91,8 @@ impl Commands {
 
     fn show(&mut self, id: &str, wait: bool) -> anyhow::Result<ExitCode> {
         let run = self.api.run(id, wait)?;
-        self.print(&run, || show::describe(&run)).map(|()| exit_code(run.status))
+        let plan = if self.json { None } else { plan::latest(&mut self.api, &run) };
+        self.print(&run, || show::describe(&run, plan.as_deref())).map(|()| exit_code(run.status))
     }
 
     fn follow(&mut self, id: &str, after: Option<u64>) -> anyhow::Result<ExitCode> {

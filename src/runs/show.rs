@@ -1,15 +1,15 @@
 //! Runs and their open requests, as text for a person.
 
-use jangate_protocol::event::{Event, PermissionRequest, ToolRequest};
+use jangate_protocol::event::{Event, PermissionRequest, PlanEntry, ToolRequest};
 use jangate_protocol::runs::{Run, RunStatus};
 use jangate_protocol::{excerpt, printable};
 use serde_json::{Value, json};
 
-use crate::output::{cell, table, time};
+use crate::output::{cell, describe_plan, table, time};
 
 const MAX_CELL_BYTES: usize = 80;
 
-pub(super) fn describe(run: &Run) -> String {
+pub(super) fn describe(run: &Run, plan: Option<&[PlanEntry]>) -> String {
     let fields = [
         ("run", json!(run.run_id)),
         ("status", json!(run.status)),
@@ -29,7 +29,12 @@ pub(super) fn describe(run: &Run) -> String {
         fields.map(|(name, value)| format!("{name:10}{}\n", cell(value))).collect();
     let requests = requests(run).filter_map(|it| describe_request(&it, &run.run_id));
     let answer = run.output.as_ref().map(|it| it.get().to_owned()).or(run.result.clone());
-    for paragraph in requests.chain(answer.filter(|it| !it.is_empty())) {
+    for paragraph in plan
+        .map(describe_plan)
+        .into_iter()
+        .chain(requests)
+        .chain(answer.filter(|it| !it.is_empty()))
+    {
         text += &format!("\n{}\n", printable(paragraph.trim_end()));
     }
     text

@@ -9,7 +9,7 @@ use jangate_protocol::event::Event;
 use serde_json::Value;
 
 use super::show::describe_request;
-use crate::output::{AnswerText, describe_file, note};
+use crate::output::{AnswerText, describe_file, describe_plan, note};
 
 pub(super) struct Transcript {
     answer: AnswerText,
@@ -81,6 +81,7 @@ fn remark_on(event: &Event, run_id: &str) -> Option<String> {
     match event {
         Event::Subagent { event, .. } => remark_on(event, run_id),
         Event::ToolCall { name, .. } => Some(format!("calling {name}")),
+        Event::Plan { entries } => Some(describe_plan(entries)),
         Event::File(file) => Some(describe_file(file)),
         Event::Notice { text } => Some(text.clone()),
         other => describe_request(other, run_id),
