@@ -42,6 +42,7 @@ export { Turn } from "./turn.js";
 /** @typedef {import("./wire.js").Notice} Notice */
 /** @typedef {import("./wire.js").Part} Part */
 /** @typedef {import("./wire.js").PermissionRequest} PermissionRequest */
+/** @typedef {import("./wire.js").PlanEntry} PlanEntry */
 /** @typedef {import("./wire.js").Run} RunState */
 /** @typedef {import("./wire.js").RunRecord} RunRecord */
 /** @typedef {import("./wire.js").RunStatus} RunStatus */

@@ -6,7 +6,7 @@ import { backoff, pause } from "./waiting.js";
 
 /** @import { Routes } from "./routes.js" */
 /** @import { RunQuestions } from "./run-questions.js" */
-/** @import { RunRecord, SharedFile } from "./wire.js" */
+/** @import { PlanEntry, RunRecord, SharedFile } from "./wire.js" */
 
 /** A connection that lasts this long was sound, even if the run was quiet. */
 const STEADY_AFTER_MS = 5000;
@@ -15,6 +15,8 @@ const STEADY_AFTER_MS = 5000;
 export class RunStream {
   /** The files shared in the records read so far, also by subagents. @type {SharedFile[]} */
   files = [];
+  /** The entries of the last `plan` among the records read so far. @type {PlanEntry[]} */
+  plan = [];
   #routes;
   #path;
   #questions;
@@ -83,6 +85,7 @@ export class RunStream {
     this.#lastId = id;
     this.#hasEnded = record.type === "result";
     this.#text.add(record);
+    if (record.type === "plan") this.plan = record.entries;
     const file = sharedFileOf(record);
     if (file) this.files.push(file);
     this.#questions?.observe(record);

@@ -11,7 +11,7 @@ import { deferred } from "./waiting.js";
 /** @import { SessionState } from "./session-state.js" */
 /** @import { TurnResult } from "./turn.js" */
 /** @import { Deferred } from "./waiting.js" */
-/** @import { Content, Event, SharedFile, StopReason, TurnCompleted, Usage } from "./wire.js" */
+/** @import { Content, Event, PlanEntry, SharedFile, StopReason, TurnCompleted, Usage } from "./wire.js" */
 
 /** A turn's state, from `turn/start` to `turn/completed`. `Turn` is the public API over it. */
 export class TurnRun {
@@ -22,6 +22,8 @@ export class TurnRun {
   /** Settles when the turn ends, however it does. */
   ended = this.outcome.promise.then(ignore, ignore);
   isAborted = false;
+  /** @type {PlanEntry[]} */
+  plan = [];
   #link;
   #options;
   /** @type {Lease | undefined} */
@@ -130,6 +132,7 @@ export class TurnRun {
   /** @param {Event} event */
   #tally(event) {
     if (event.type === "token") this.#text += event.text;
+    if (event.type === "plan") this.plan = event.entries;
     const file = sharedFileOf(event);
     if (file) this.#files.push(file);
     const own = event.type === "subagent" ? event.event : event;

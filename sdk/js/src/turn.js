@@ -35,6 +35,11 @@ export class Turn {
     this.output.catch(ignore);
   }
 
+  /** The entries of the latest `plan` event, whether or not that has been read. Only an ACP agent has a plan. */
+  get plan() {
+    return this.#run.plan;
+  }
+
   /** Each event is read once. Leaving the loop does not stop the turn. @returns {AsyncIterator<Event, undefined>} */
   [Symbol.asyncIterator]() {
     return { next: () => this.#run.events.next() };

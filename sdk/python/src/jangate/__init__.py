@@ -24,7 +24,7 @@ from ._transcript import TurnResult
 from ._turn import Turn
 from ._upload import FileData
 from ._version import __version__
-from .wire.events import Event
+from .wire.events import Event, PlanEntry
 from .wire.files import FileEntry
 from .wire.me import Me
 from .wire.messages import (
@@ -66,6 +66,7 @@ __all__ = [
     "Notice",
     "PermissionHandler",
     "PermissionPrompt",
+    "PlanEntry",
     "Progress",
     "Run",
     "RunCancelledError",

@@ -12,6 +12,7 @@ from ._http import Http, decode
 from ._run_calls import RunCalls
 from ._run_text import RunText
 from ._shared_files import shared_file_of
+from .wire.events import PlanEntry
 from .wire.messages import SharedFile
 from .wire.runs import Output as RunRecord
 
@@ -28,6 +29,8 @@ class RunStream:
         self._http, self._path, self._calls = http, path, calls
         # The files shared in the records read so far, also by subagents.
         self.files: list[SharedFile] = []
+        # The entries of the last `plan` among those records.
+        self.plan: list[PlanEntry] = []
         self._text = RunText()
         self._last_id = ""
         self._has_ended = False
@@ -51,6 +54,8 @@ class RunStream:
                     self._last_id, record = event
                     self._has_ended = record["type"] == "result"
                     self._text.add(record)
+                    if record["type"] == "plan":
+                        self.plan = record["entries"]
                     if file := shared_file_of(record):
                         self.files.append(file)
                     if self._calls:

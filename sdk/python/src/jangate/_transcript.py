@@ -11,7 +11,7 @@ from ._calls import Calls
 from ._errors import JangateError
 from ._link import Frame
 from ._shared_files import shared_file_of
-from .wire.events import Event, Usage
+from .wire.events import Event, PlanEntry, Usage
 from .wire.messages import SharedFile
 from .wire.notifications import FailureKind, StopReason
 
@@ -48,6 +48,7 @@ class Transcript:
         self.calls: Calls | None = None
         # Tells an output of null from none at all.
         self.has_output = False
+        self.plan: list[PlanEntry] = []
         self.ended = asyncio.Event()
         self._outcome: TurnResult | JangateError | None = None
         self._unread: deque[tuple[Event, int]] = deque()
@@ -112,6 +113,8 @@ class Transcript:
     def _tally(self, event: Event) -> None:
         if event["type"] == "token":
             self._text.append(event["text"])
+        if event["type"] == "plan":
+            self.plan = event["entries"]
         if file := shared_file_of(event):
             self._files.append(file)
         while event["type"] == "subagent":

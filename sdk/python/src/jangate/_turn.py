@@ -13,7 +13,7 @@ from ._link import Params
 from ._output import OutputSchema, why_no_output
 from ._tasks import spawn
 from ._transcript import Output, Transcript, TurnResult
-from .wire.events import Event
+from .wire.events import Event, PlanEntry
 from .wire.messages import Content
 
 # Runs the work on a lease where the session is open.
@@ -45,6 +45,11 @@ class Turn(Generic[Output]):
     @property
     def done(self) -> bool:
         return self._transcript.ended.is_set()
+
+    @property
+    def plan(self) -> list[PlanEntry]:
+        """The entries of the latest `plan` event, read or not. Only an ACP agent has a plan."""
+        return self._transcript.plan
 
     def __aiter__(self) -> Self:
         return self
