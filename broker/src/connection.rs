@@ -175,7 +175,8 @@ impl Broker {
         let asks_model =
             work.as_ref().filter(|_| path.operation(&head.method) == Operation::Generate);
         asks_model.inspect(|work| work.payer.note_request());
-        let logged = asks_model.and_then(|work| Some(work.turn().as_ref()?.admit())).transpose();
+        let logged =
+            asks_model.filter(|it| it.profile.acp().is_some()).map(|it| count_step(it)).transpose();
         let (logged, within_limit) = match logged {
             Ok(logged) => (logged, Ok(())),
             Err(refusal) => (None, Err(refusal)),
@@ -202,6 +203,12 @@ impl Broker {
         let api = path.api().or(provider.map(|it| it.api().into()));
         noted(refusal.response(api.unwrap_or_else(|| Api::guess(&head))), logged).await
     }
+}
+
+fn count_step(work: &Work) -> Result<Arc<LoggedRequest>, Refusal> {
+    let no_turn =
+        || Refusal::new(Kind::Forbidden, "an agent may ask a model only once a turn has begun");
+    work.turn().as_ref().ok_or_else(no_turn)?.admit()
 }
 
 fn about_turn(work: &Work, head: &Parts) -> Response<ReplyBody> {

@@ -1,14 +1,15 @@
 //! An agent, as its bridge sees it.
 
 use std::io;
-use std::process::Stdio;
+use std::os::fd::OwnedFd;
 
 use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 
 use super::{Ending, Job, SANDBOX_ARG};
+use crate::PipeReader;
 use crate::spawner::own_binary;
-use crate::{PipeReader, PipeWriter};
 
 pub struct RunningAgent {
     supervisor: Child,
@@ -17,18 +18,20 @@ pub struct RunningAgent {
 
 impl RunningAgent {
     /// Also returns its stdin. Dropping that ends it, with all that it has started.
-    pub async fn start(job: &Job) -> io::Result<(Self, PipeWriter)> {
+    pub async fn start(job: &Job) -> io::Result<(Self, UnixStream)> {
+        // Not a pipe, which the agent could open again through `/proc`, and so keep from ever closing.
+        let (mut stdin, its_stdin) = UnixStream::pair()?;
+        let its_stdin = its_stdin.into_std()?;
+        its_stdin.set_nonblocking(false)?;
         let (stdout, its_end) = io::pipe()?;
-        let mut supervisor = Command::new(own_binary()?)
+        let supervisor = Command::new(own_binary()?)
             .arg(SANDBOX_ARG)
             .env_clear()
             // The supervisor must survive the killing of the caller's group, to clean up after it.
             .process_group(0)
-            .stdin(Stdio::piped())
+            .stdin(OwnedFd::from(its_stdin))
             .stdout(its_end)
             .spawn()?;
-        let mut stdin =
-            supervisor.stdin.take().ok_or_else(|| io::Error::other("the agent has no pipe"))?;
         stdin.write_all(&job.message()?).await?;
         Ok((Self { supervisor, stdout: PipeReader::new(stdout.into())? }, stdin))
     }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use super::system_paths;
 use crate::{find_program, real_path};
 
 const MAX_FIRST_LINE_BYTES: u64 = 256;
@@ -17,10 +18,16 @@ pub fn program_files(program: &Path) -> Vec<PathBuf> {
         // The first keeps its place on `PATH`.
         files.extend(interpreter.parent().map(Into::into));
         let real = real_path(&interpreter);
-        let prefix = real.parent().filter(|it| it.ends_with("bin")).and_then(Path::parent);
-        files.extend(prefix.map(|it| it.join("lib")));
+        // A Python environment's packages lie beside its link to the interpreter.
+        let folders = [&interpreter, &real].map(|it| it.parent().filter(|it| it.ends_with("bin")));
+        for prefix in folders.into_iter().flatten().filter_map(Path::parent) {
+            files.extend(["lib", "lib64", "pyvenv.cfg"].map(|it| prefix.join(it)));
+        }
         files.push(real);
     }
+    // Mounting one of the system's again would replace a link, such as `/bin`, with a folder.
+    let system = Vec::from_iter(system_paths());
+    files.retain(|file| file.exists() && !system.iter().any(|it| file.starts_with(it)));
     files
 }
 

@@ -190,6 +190,8 @@ impl AgentProcess {
             connection
                 .request(LoadSessionRequest::new(id, project).mcp_servers(servers), *timeout)
                 .await?;
+            // Some agents go on replaying the thread after they have answered.
+            connection.skip_until_quiet(*timeout).await?;
         } else {
             return Ok(false);
         }

@@ -6,11 +6,12 @@ use jangate_protocol::broker::{TURN_PATH, TurnReport};
 use jangate_protocol::rpc::FailureKind;
 use reqwest::{Client, Method};
 
+use super::Fault;
 use super::session::BridgedSession;
 use crate::agent::Failure;
 use crate::provider::{ErrorKind, Model, ProviderError};
 
-const TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(4);
 /// Some agents would retry for ever, even with no credit left.
 const TRIES: u32 = 3;
 const TRIES_IF_TRANSIENT: u32 = 6;
@@ -24,25 +25,30 @@ pub(super) struct Setback {
 
 impl BridgedSession {
     /// With `max_requests` 0 there is no limit.
-    pub(super) async fn begin_at_broker(&self, max_requests: u32) {
-        self.ask_broker(Method::POST, &format!("?{max_requests}")).await;
+    pub(super) async fn begin_at_broker(&self, max_requests: u32) -> Result<(), Fault> {
+        self.ask_broker(Method::POST, &format!("?{max_requests}")).await.map(drop)
     }
 
-    /// It is empty without a gateway, or once the lease has ended.
-    pub(super) async fn brokers_report(&self) -> TurnReport {
-        self.ask_broker(Method::GET, "").await.unwrap_or_default()
+    /// It is empty without a gateway, and an error once the lease has ended.
+    pub(super) async fn brokers_report(&self) -> Result<TurnReport, Fault> {
+        self.ask_broker(Method::GET, "").await
     }
 
-    async fn ask_broker(&self, method: Method, query: &str) -> Option<TurnReport> {
-        let url = format!("http://{}{TURN_PATH}{query}", self.acp.broker?);
-        let new_client =
-            || Client::builder().no_proxy().tls_certs_only([]).timeout(TIMEOUT).build().ok();
-        let request = self.shared.http.get_or_init(new_client).as_ref()?.request(method, url);
-        let response = request
-            .bearer_auth(self.tools.settings.proxy.as_ref()?.credential.expose())
-            .send()
-            .await;
-        serde_json::from_slice(&response.ok()?.bytes().await.ok()?).ok()
+    async fn ask_broker(&self, method: Method, query: &str) -> Result<TurnReport, Fault> {
+        let Some((address, access)) = self.acp.broker.zip(self.tools.settings.proxy.as_ref())
+        else {
+            return Ok(TurnReport::default());
+        };
+        // The broker does not keep such a connection for long, so none is used twice.
+        let builder = || Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
+        let client = self.shared.http.get_or_init(|| builder().timeout(TIMEOUT).build().ok());
+        let asked = async {
+            let request =
+                client.as_ref()?.request(method, format!("http://{address}{TURN_PATH}{query}"));
+            let response = request.bearer_auth(access.credential.expose()).send().await;
+            serde_json::from_slice(&response.ok()?.bytes().await.ok()?).ok()
+        };
+        asked.await.ok_or(Fault::NoBroker)
     }
 
     pub(super) fn setback(&self, report: &TurnReport, max_requests: u32) -> Option<Setback> {

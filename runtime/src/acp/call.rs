@@ -15,6 +15,7 @@ use crate::tools::{Approval, Change, Effects, Reach, Target, ToolOutput, unified
 
 const MAX_NAME_BYTES: usize = 64;
 const MAX_OUTPUT_BYTES: usize = 256 * 1024;
+const MAX_PATH_BYTES: usize = 4096;
 const MAX_DIFFS: usize = 64;
 
 #[derive(Default)]
@@ -23,7 +24,10 @@ pub(super) struct AgentCall {
     title: String,
     kind: ToolKind,
     status: ToolCallStatus,
-    input: Value,
+    /// As text, since a tree can be fifty times as large.
+    input: String,
+    /// Any of its files is outside the project.
+    is_outside: bool,
     /// From the project's top, if it is in there.
     path: Option<String>,
     diff: Option<String>,
@@ -73,9 +77,16 @@ impl AgentCall {
         (self.kind, self.status) = (kind.unwrap_or(self.kind), status.unwrap_or(self.status));
         self.title = title
             .map_or_else(|| std::mem::take(&mut self.title), |it| excerpt(&it, MAX_OUTPUT_BYTES));
-        self.input = raw_input.unwrap_or_else(|| self.input.take());
-        let relative =
-            |path: &Path| path.strip_prefix(project).unwrap_or(path).to_string_lossy().into_owned();
+        self.input = raw_input.map_or_else(|| std::mem::take(&mut self.input), |it| it.to_string());
+        let relative = |path: &Path| {
+            excerpt(&path.strip_prefix(project).unwrap_or(path).to_string_lossy(), MAX_PATH_BYTES)
+        };
+        let is_outside =
+            |path: &Path| !jangate_os::without_dots(&project.join(path)).starts_with(project);
+        let is_diff_outside =
+            |it: &ToolCallContent| matches!(it, ToolCallContent::Diff(it) if is_outside(&it.path));
+        self.is_outside |= locations.iter().flatten().any(|it| is_outside(&it.path))
+            || content.iter().flatten().any(is_diff_outside);
         self.path =
             locations.iter().flatten().next().map(|it| relative(&it.path)).or(self.path.take());
 
@@ -124,7 +135,7 @@ impl AgentCall {
     /// Such a call is not asked about, so it is known only by what no model can choose.
     pub(super) fn is_of_served_tool(&self, served: &[String]) -> bool {
         if self.is_mcp {
-            return self.input["server"] == SERVER_NAME;
+            return self.input()["server"] == SERVER_NAME;
         }
         let name =
             self.name.as_deref().filter(|_| self.kind == ToolKind::Other).unwrap_or_default();
@@ -133,6 +144,19 @@ impl AgentCall {
             .strip_prefix(SERVER_NAME)
             .filter(|it| it.starts_with('_'));
         tool.is_some_and(|tool| served.iter().any(|it| it == tool.trim_start_matches('_')))
+    }
+
+    fn input(&self) -> Value {
+        serde_json::from_str(&self.input).unwrap_or_default()
+    }
+
+    /// Roughly the memory that it takes.
+    pub(super) fn bytes(&self) -> usize {
+        [&self.title, &self.input, &self.streamed, &self.output]
+            .into_iter()
+            .chain(&self.diff)
+            .map(String::len)
+            .sum()
     }
 
     pub(super) fn is_pending(&self) -> bool {
@@ -148,22 +172,22 @@ impl AgentCall {
     }
 
     pub(super) fn args(&self) -> Value {
-        match (&self.input, &self.path) {
-            (Value::Object(fields), _) if !fields.is_empty() => self.input.clone(),
+        match (self.input(), &self.path) {
+            (Value::Object(fields), _) if !fields.is_empty() => fields.into(),
             (_, Some(path)) => json!({"title": self.title, "path": path}),
             (_, None) => json!({"title": self.title}),
         }
     }
 
     pub(super) fn approval(&self) -> Approval {
-        let command = match &self.input["command"] {
+        let command = match &self.input()["command"] {
             Value::String(command) => command.clone(),
             Value::Null => self.title.clone(),
             words => words.to_string(),
         };
         let file = |path: &String| Target::File {
             path: path.clone(),
-            is_outside: path.starts_with('/') || path.split('/').any(|it| it == ".."),
+            is_outside: self.is_outside,
             diff: self.diff.clone(),
         };
         let (change, target) = match (self.kind, &self.path) {

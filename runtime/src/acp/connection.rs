@@ -33,6 +33,7 @@ const QUEUED_LINES: usize = 256;
 const MAX_QUOTED_BYTES: usize = 80;
 const MAX_ERROR_BYTES: usize = 2000;
 const MAX_ID_BYTES: usize = 256;
+const QUIET: Duration = Duration::from_millis(300);
 /// No signal ends a process that is stuck in the kernel.
 const END_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -139,6 +140,19 @@ impl Connection {
             }
         };
         timeout(limit, answered).await.unwrap_or(Err(Fault::Silent(limit)))
+    }
+
+    /// Drops what the agent says, until it pauses.
+    pub(super) async fn skip_until_quiet(&mut self, limit: Duration) -> Result<(), Fault> {
+        let skipped = async {
+            while let Ok(message) = timeout(QUIET, self.next()).await {
+                self.dismiss(message?)?;
+            }
+            Ok(())
+        };
+        timeout(limit, skipped)
+            .await
+            .unwrap_or(Err(Fault::Flooded("a thread's history without end")))
     }
 
     pub(super) fn dismiss(&self, message: Incoming) -> Result<(), Fault> {

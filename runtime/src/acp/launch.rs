@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use jangate_config::jan_file;
+use jangate_config::{ApiType, jan_file};
 use jangate_os::{Job, JobKind, Mechanism, Network, find_program, program_files, real_path};
 
 use super::session::BridgedSession;
@@ -34,11 +34,10 @@ pub(super) fn job(session: &BridgedSession, tool_server: &ToolServer) -> io::Res
     let pair = |(name, value): (&str, &str)| (OsString::from(name), OsString::from(value));
     let mut env: BTreeMap<_, _> =
         DEFAULT_VARIABLES.map(pair).into_iter().chain(std::env::vars_os()).collect();
-    let names = values
-        .get("model")
-        .into_iter()
-        .flat_map(|it| [("OPENAI_MODEL", &**it), ("ANTHROPIC_MODEL", it)]);
-    env.extend(names.map(pair));
+    let of_model = providers.choose(model).and_then(|it| providers.by_name.get(it.provider));
+    for (name, value) in of_model.into_iter().flat_map(|it| model_variables(it.api())) {
+        env.extend(values.get(value).map(|value| pair((name, value))));
+    }
 
     let mut texts = Vec::new();
     for (path, text) in acp.config_files.iter().map(|(path, text)| (Path::new(path), filled(text)))
@@ -91,6 +90,27 @@ pub(super) fn job(session: &BridgedSession, tool_server: &ToolServer) -> io::Res
         folder,
         confinement,
     })
+}
+
+/// What a vendor's SDKs read, each with its placeholder. The gateway has set them for the default model.
+fn model_variables(api: ApiType) -> [(&'static str, &'static str); 3] {
+    match api {
+        ApiType::Openai | ApiType::OpenaiResponses => [
+            ("OPENAI_BASE_URL", "base_url"),
+            ("OPENAI_API_KEY", "api_key"),
+            ("OPENAI_MODEL", "model"),
+        ],
+        ApiType::Anthropic => [
+            ("ANTHROPIC_BASE_URL", "root_url"),
+            ("ANTHROPIC_API_KEY", "api_key"),
+            ("ANTHROPIC_MODEL", "model"),
+        ],
+        ApiType::Google => [
+            ("GOOGLE_GEMINI_BASE_URL", "root_url"),
+            ("GEMINI_API_KEY", "api_key"),
+            ("GEMINI_MODEL", "model"),
+        ],
+    }
 }
 
 /// npm links its programs, which find their packages by their real path.

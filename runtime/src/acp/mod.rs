@@ -37,7 +37,7 @@ pub use self::tool_relay::{TOOL_RELAY_ARG, run_tool_relay};
 use self::tool_server::ToolServer;
 use crate::agent::{Agent, AgentError, AgentSession, Failure};
 
-/// How the agent has failed. Each but `Refused` ends its process.
+/// How the agent has failed. Each but the last two ends its process.
 #[derive(Debug, thiserror::Error)]
 enum Fault {
     #[error("the agent cannot be started: {0}")]
@@ -56,13 +56,15 @@ enum Fault {
     Silent(Duration),
     #[error("the agent was stopped, since it ignored a cancel")]
     IgnoredCancel,
+    #[error("the gateway did not say how the agent's requests to the model have fared")]
+    NoBroker,
     #[error("the agent answered {method} with an error: {message}")]
     Refused { method: String, message: String },
 }
 
 impl Fault {
     fn ends_process(&self) -> bool {
-        !matches!(self, Self::Refused { .. })
+        !matches!(self, Self::NoBroker | Self::Refused { .. })
     }
 }
 

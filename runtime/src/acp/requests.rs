@@ -87,6 +87,13 @@ impl Requests {
         std::mem::take(&mut *self.open()).calls.into_iter().map(|(id, _)| id).collect()
     }
 
+    /// The same, for only the requests whose answer nobody waits for.
+    pub(super) fn withdraw_abandoned(&self) -> Vec<String> {
+        let Open { prompts, calls, .. } = &mut *self.open();
+        prompts.retain(|it| !it.2.is_closed());
+        calls.extract_if(.., |it| it.1.is_closed()).map(|(id, _)| id).collect()
+    }
+
     fn end_call(&self, request_id: &str, output: ToolOutput) -> Result<(), NotPending> {
         let calls = &mut self.open().calls;
         let index = calls

@@ -1,5 +1,6 @@
 //! The MCP server through which an agent has the running turn's client tools, remote tools and `share_file`.
 
+use std::collections::HashMap;
 use std::fs::{File, Permissions};
 use std::future::poll_fn;
 use std::io;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use agent_client_protocol::v1::schema::{McpServer, McpServerStdio};
 use futures_util::StreamExt;
+use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
 use jangate_protocol::content::{Content, Part};
 use jangate_protocol::json;
@@ -31,7 +33,9 @@ pub(super) const SERVER_NAME: &str = "client";
 const DEFAULT_VERSION: &str = "2025-06-18";
 /// An agent may start the relay once for each session.
 const MAX_CONNECTIONS: usize = 64;
-const MAX_CALLS_OF_CONNECTION: usize = 64;
+/// For all open requests together. A connection that passes it is closed.
+const REQUESTS_BYTES: usize = 64 << 20;
+const LEAST_REQUEST_BYTES: usize = 16 << 10;
 const MAX_REQUEST_BYTES: usize = 2 << 20;
 
 pub(super) struct ServedCall {
@@ -96,57 +100,73 @@ impl ToolServer {
 }
 
 async fn accept(listener: UnixListener, offers: watch::Receiver<Offer>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let [places, room] = [MAX_CONNECTIONS, REQUESTS_BYTES].map(Semaphore::new).map(Arc::new);
     while let Ok(place) = places.clone().acquire_owned().await
         && let Ok((stream, _)) = listener.accept().await
     {
-        let offers = offers.clone();
-        tokio::spawn(async move { (serve(stream, &offers).await, place).0 });
+        let (offers, room) = (offers.clone(), room.clone());
+        tokio::spawn(async move { (serve(stream, &offers, &room).await, place).0 });
     }
 }
 
-async fn serve(stream: UnixStream, offers: &watch::Receiver<Offer>) -> io::Result<()> {
+async fn serve(
+    stream: UnixStream,
+    offers: &watch::Receiver<Offer>,
+    room: &Semaphore,
+) -> io::Result<()> {
     let (mut reader, mut writer) = stream.into_split();
-    let (mut lines, mut unsplit) = (LineSplitter::new(MAX_REQUEST_BYTES), bytes::Bytes::new());
-    let mut answers = FuturesUnordered::new();
+    let mut lines = LineSplitter::new(MAX_REQUEST_BYTES);
+    let (mut answers, mut open) = (FuturesUnordered::new(), HashMap::<Value, AbortHandle>::new());
     loop {
-        while answers.len() < MAX_CALLS_OF_CONNECTION
-            && let Some(line) = lines.next(&mut unsplit)
-        {
-            let Line::Complete(line) = line else { return Ok(()) };
-            answers.push(answer(line, offers));
-        }
-        tokio::select! {
-            Some(answer) = answers.next() => {
-                if let Some(answer) = answer {
-                    writer.write_all((answer + "\n").as_bytes()).await?;
+        let mut chunk = tokio::select! {
+            Some(answered) = answers.next() => {
+                if let Ok((id, answer)) = answered {
+                    open.remove(&id);
+                    writer.write_all((jsonrpc::response(id, answer) + "\n").as_bytes()).await?;
                 }
+                continue;
             }
-            chunk = poll_fn(|cx| jangate_os::poll_chunk(&mut reader, cx)), if unsplit.is_empty() => {
-                unsplit = chunk?;
-                if unsplit.is_empty() {
-                    return Ok(());
-                }
+            chunk = poll_fn(|cx| jangate_os::poll_chunk(&mut reader, cx)) => chunk?,
+        };
+        if chunk.is_empty() {
+            return Ok(());
+        }
+        while let Some(line) = lines.next(&mut chunk) {
+            let Line::Complete(line) = line else { return Ok(()) };
+            let held = room.try_acquire_many(cost_of(line.len())).map_err(io::Error::other)?;
+            let Ok(Value::Object(mut message)) =
+                json::tree(&json::repaired(String::from_utf8_lossy(&line).into()))
+            else {
+                continue;
+            };
+            let [id, method, params] =
+                ["id", "method", "params"].map(|key| message.remove(key).unwrap_or_default());
+            if method == "notifications/cancelled" {
+                open.remove(&params["requestId"]).inspect(|it| it.abort());
+            } else if !id.is_null() && !method.is_null() {
+                let its_id = id.clone();
+                let (answering, handle) =
+                    abortable(async move { (id, (answer(method, params, offers).await, held).0) });
+                open.insert(its_id, handle);
+                answers.push(answering);
             }
         }
     }
 }
 
-/// `None` for anything but a request.
-async fn answer(line: bytes::Bytes, offers: &watch::Receiver<Offer>) -> Option<String> {
-    let Value::Object(mut message) =
-        json::tree(&json::repaired(String::from_utf8_lossy(&line).into())).ok()?
-    else {
-        return None;
-    };
-    let (id, method, params) = (
-        message.remove("id")?,
-        message.remove("method")?,
-        message.remove("params").unwrap_or_default(),
-    );
+/// The most memory that a request of this length can take once it is parsed.
+fn cost_of(bytes: usize) -> u32 {
+    (LEAST_REQUEST_BYTES + bytes + (bytes / 2).min(json::MAX_VALUES) * size_of::<Value>()) as u32
+}
+
+async fn answer(
+    method: Value,
+    params: Value,
+    offers: &watch::Receiver<Offer>,
+) -> Result<Value, RpcError> {
     let offer = offers.borrow().clone();
     let tools = offer.as_ref().map_or(&[][..], |(tools, _)| tools);
-    let result = match method.as_str()? {
+    match method.as_str().unwrap_or_default() {
         "initialize" => Ok(json!({
             "protocolVersion": params["protocolVersion"].as_str().unwrap_or(DEFAULT_VERSION),
             "capabilities": {"tools": {}},
@@ -161,8 +181,7 @@ async fn answer(line: bytes::Bytes, offers: &watch::Receiver<Offer>) -> Option<S
             )
         }))),
         other => Err(RpcError::method_not_found(other)),
-    };
-    Some(jsonrpc::response(id, result))
+    }
 }
 
 fn describe(tool @ ToolSpec::Function { function }: &ToolSpec) -> Value {

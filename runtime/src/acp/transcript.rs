@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use agent_client_protocol::v1::schema::{
     ContentBlock, ContentChunk, Plan, PlanEntryPriority, PlanEntryStatus, SessionUpdate,
-    ToolCallUpdate,
+    ToolCallStatus, ToolCallUpdate,
 };
 use jangate_protocol::content::Content;
 use jangate_protocol::event::{Event, PlanEntry, PlanPriority, PlanStatus};
@@ -26,7 +26,7 @@ const MAX_KEPT_BYTES: usize = 32 << 20;
 const MAX_ARGUMENT_BYTES: usize = 4 << 20;
 /// With this, no event is too long a line for the gateway, however its text has to be escaped.
 const MAX_EVENT_TEXT_BYTES: usize = 1 << 20;
-const MAX_CALLS_OF_STEP: usize = 256;
+const MAX_OPEN_CALLS: usize = 256;
 const MAX_CALLS: usize = 10_000;
 const MAX_ID_BYTES: usize = 128;
 const MAX_PLAN_ENTRIES: usize = 256;
@@ -155,7 +155,7 @@ impl Transcript {
         });
         self.events.extend(details.map(|details| Event::ToolDetails { id, details }));
         self.events.extend(files.into_iter().map(Event::File));
-        self.calls[index].result = Some(result);
+        (self.calls[index].result, self.calls[index].seen) = (Some(result), AgentCall::default());
         Ok(())
     }
 
@@ -198,13 +198,18 @@ impl Transcript {
         Ok(())
     }
 
+    fn open_calls(&self) -> impl Iterator<Item = &Call> {
+        self.calls.iter().filter(|it| it.result.is_none())
+    }
+
     /// Of a call that has no result yet.
     fn position(&self, id: &str) -> Option<usize> {
         self.calls.iter().position(|it| it.id == id && it.result.is_none())
     }
 
     fn add_call(&mut self, id: String, seen: AgentCall) -> Result<usize, Fault> {
-        if self.calls.len() >= MAX_CALLS_OF_STEP
+        if self.open_calls().count() >= MAX_OPEN_CALLS
+            || self.calls.len() >= MAX_CALLS
             || self.known.len() + self.mirrored.len() >= MAX_CALLS
         {
             return Err(Fault::Flooded("over 256 calls at once, or 10,000 in one turn"));
@@ -216,6 +221,14 @@ impl Transcript {
     /// Returns the call's position, unless it is not shown.
     fn update_call(&mut self, update: ToolCallUpdate) -> Result<Option<usize>, Fault> {
         let id = excerpt(&update.tool_call_id.0, MAX_ID_BYTES);
+        let has_ended = matches!(
+            update.fields.status,
+            Some(ToolCallStatus::Completed | ToolCallStatus::Failed)
+        );
+        // Its id may come again, for a call that has to be asked about.
+        if has_ended && self.mirrored.remove(&id) {
+            self.known.insert(id.clone());
+        }
         if self.mirrored.contains(&id) || self.position(&id).is_none() && self.known.contains(&id) {
             return Ok(None);
         }
@@ -234,10 +247,13 @@ impl Transcript {
         let delta = seen.update(update, &self.project);
         if shown.is_none() && seen.is_of_served_tool(&self.served) {
             self.calls.remove(index);
-            self.mirrored.insert(id);
+            if has_ended { &mut self.known } else { &mut self.mirrored }.insert(id);
             return Ok(None);
         }
         let (result, is_pending) = (seen.result(), seen.is_pending());
+        if self.open_calls().map(|it| it.seen.bytes()).sum::<usize>() > MAX_KEPT_BYTES {
+            return Err(Fault::Flooded("over 32 MiB of text in its open calls"));
+        }
         self.known.insert(id.clone());
         if !is_pending {
             self.show(index)?;

@@ -11,8 +11,9 @@ use agent_client_protocol::v1::schema::{
     SessionId, StopReason,
 };
 use futures_util::FutureExt;
-use jangate_protocol::event::{Event, FunctionCall, ToolCall};
+use jangate_protocol::event::{CancelReason, Event, FunctionCall, ToolCall};
 use jangate_protocol::rpc::FailureKind;
+use jangate_protocol::threads::CallStatus;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -177,7 +178,7 @@ impl Turn {
         if let Some(unfit) = agent.take_if(|it| !it.is_fit_for(session, &tools, known.as_ref())) {
             unfit.connection.close().await;
         }
-        session.begin_at_broker(self.max_steps).await;
+        session.begin_at_broker(self.max_steps).await?;
         let mut agent = match agent {
             Some(agent) => agent,
             None => AgentProcess::start(session).await?,
@@ -255,7 +256,7 @@ impl Turn {
         id: &SessionId,
         silent_since: &mut Option<Instant>,
     ) -> Result<(), Fault> {
-        let report = self.session.brokers_report().await;
+        let Ok(report) = self.session.brokers_report().await else { return Ok(()) };
         if report.open > 0 || !self.waiting.is_empty() {
             *silent_since = None;
         } else if silent_since.get_or_insert_with(Instant::now).elapsed()
@@ -340,7 +341,10 @@ impl Turn {
     }
 
     /// It takes the path of the embedded agent's calls, so the same checks and approvals apply.
-    async fn serve(&mut self, ServedCall { name, args, reply }: ServedCall) -> Result<(), Fault> {
+    async fn serve(
+        &mut self,
+        ServedCall { name, args, mut reply }: ServedCall,
+    ) -> Result<(), Fault> {
         let call_id = format!("call_{}", uuid::Uuid::new_v4().simple());
         let function = FunctionCall { name: name.clone(), arguments: args.to_string() };
         let call =
@@ -365,12 +369,15 @@ impl Turn {
                 }
             })
         };
-        let settled = |output: Result<_, ToolOutput>| Settled::Served {
-            call_id,
-            output: output.unwrap_or_else(|it| it),
-            reply,
-        };
-        self.wait_for(run.map(settled)).await
+        self.wait_for(async move {
+            let output: Result<_, ToolOutput> = tokio::select! {
+                output = run => output,
+                // The agent may make the call again, and only one of the two should run.
+                () = reply.closed() => Err(ToolOutput::failure(CallStatus::Interrupted, "the agent gave up on this call")),
+            };
+            Settled::Served { call_id, output: output.unwrap_or_else(|it| it), reply }
+        })
+        .await
     }
 
     fn settle(&mut self, agent: &Connection, settled: Settled) -> Result<(), Fault> {
@@ -382,6 +389,13 @@ impl Turn {
             }
             Settled::Served { call_id, output, reply } => {
                 let _ = reply.send(output.clone());
+                let cancelled = |request_id| Event::ToolRequestCancelled {
+                    request_id,
+                    reason: CancelReason::Interrupted,
+                };
+                self.transcript
+                    .events
+                    .extend(self.requests.withdraw_abandoned().into_iter().map(cancelled));
                 self.transcript.end_call(&call_id, output)
             }
         }
@@ -391,7 +405,11 @@ impl Turn {
     async fn judge(&mut self, said: Result<Outcome, Fault>) -> Outcome {
         let report = match self.agent_session {
             Some(_) => self.session.brokers_report().await,
-            None => Default::default(),
+            None => Ok(Default::default()),
+        };
+        let (said, report) = match report {
+            Ok(report) => (said, report),
+            Err(fault) => (said.and(Err(fault)), Default::default()),
         };
         let usage = Some(report.usage).filter(|it| it.total_tokens > Some(0));
         self.transcript.events.extend(usage.map(|usage| Event::TurnUsage { usage, model: None }));

@@ -34,6 +34,10 @@ async fn assert_ends_its_turn(setup: Setup, cases: &[(&str, &str)]) {
 async fn one_that_crashes_or_prints_something_else() {
     let cases = [
         ("os._exit(0)", "exited with code 0"),
+        (
+            "held = open('/proc/self/fd/0', 'w') if Path('/proc/self/fd/0').is_fifo() else None; print('?', flush=True); time.sleep(60)",
+            "not JSON-RPC",
+        ),
         ("os.abort()", "exited with code 134"),
         (
             "print('Update available!', flush=True); time.sleep(60)",
@@ -54,6 +58,10 @@ async fn one_that_floods() {
         ("while True: say('x' * 500000)", "32 MiB of text"),
         ("while True: update('noise', text='x' * 4000000)", "over 256 MiB"),
         ("while True: begin(uuid.uuid4().hex, 'a', 'read')", "256 calls at once"),
+        (
+            "while True: begin(uuid.uuid4().hex, 'a', 'read', rawInput='x' * 3000000)",
+            "in its open calls",
+        ),
         ("while True: send(id=1, method='x' * 1000)", "does not read its input"),
         (
             "for n in range(99): send(id=n, method='session/request_permission', \

@@ -124,3 +124,32 @@ profiles.default.config_files = {'a/b.json' = '${model} at ${base_url} ${other}'
     assert_has(client.sh(read).await, "other at ");
     assert_eq!(client.value("len(session['heard'])").await, "4");
 }
+
+#[tokio::test]
+#[ignore = "needs python3 in /usr/bin, and bubblewrap"]
+async fn no_model_is_asked_before_a_leases_first_turn() {
+    let (script, provider) = (Script::new(), Provider::start().await);
+    let gateway = script
+        .with("AT_START", "print('it got', model(), file=sys.stderr)")
+        .provider(&provider)
+        .start()
+        .await;
+    let _client = Client::new(&gateway).await;
+    gateway.logged(1, "it got 403").await;
+}
+
+#[tokio::test]
+#[ignore = "needs python3 in /usr/bin, and bubblewrap"]
+async fn a_session_on_another_provider_gets_its_address() {
+    let (script, provider) = (Script::new(), Provider::start().await);
+    let setup = script
+        .setup()
+        .provider(&provider)
+        .config(&provider.table().replace("providers.p", "providers.q"));
+    let gateway = setup.profile("models", "q/m").start().await;
+    let mut client = Client::of(&gateway, "alice", json!({"model": "q/m"})).await;
+    assert_eq!(
+        client.sh("echo $OPENAI_BASE_URL $OPENAI_MODEL").await,
+        "http://127.0.0.1:7100/q/v1 m\n"
+    );
+}

@@ -10,6 +10,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time  # noqa: F401
 import urllib.error
 import urllib.request
@@ -201,6 +202,7 @@ def answer(method, params):
         session = open_session(params["sessionId"], params)
         if method == "session/load":
             say("a replayed message")
+            threading.Timer(0.01, say, ["one that comes after the answer"]).start()
         return {}
     if method == "session/close":
         del sessions[params["sessionId"]]

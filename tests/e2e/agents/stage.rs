@@ -21,6 +21,10 @@ impl Script {
         Self(folder)
     }
 
+    pub fn folder(&self) -> &std::path::Path {
+        self.0.path()
+    }
+
     pub fn setup(&self) -> Setup {
         let command =
             format!("profiles.default.command = [{:?}]", self.0.path().join("scripted.py"));

@@ -94,14 +94,9 @@ async fn a_call_that_is_open_at_an_interrupt_is_cancelled() {
 #[ignore = "needs python3 in /usr/bin, and bubblewrap"]
 async fn a_tool_host_answers_the_agent() {
     let script = Script::new();
-    let gateway = script
-        .setup()
-        .profile("toolsets", "crm")
-        .profile("trusted_toolsets", "crm")
-        .start()
-        .await;
-    let mut host =
-        gateway.host(json!({"tools": [declared("order", "actuator")]})).await;
+    let gateway =
+        script.setup().profile("toolsets", "crm").profile("trusted_toolsets", "crm").start().await;
+    let mut host = gateway.host(json!({"tools": [declared("order", "actuator")]})).await;
     let mut client = Client::new(&gateway).await;
     let name = client.value("mcp('tools/list')['tools'][0]['name']").await;
     client.start(&format!("say(tool('{name}'))")).await;
@@ -127,4 +122,38 @@ async fn the_agent_reads_an_attachment_and_shares_a_file() {
         panic!("{records:?}")
     };
     assert_eq!(gateway.get(shared["url"].as_str().unwrap().into()).await, (200, "cba\n".into()));
+}
+
+#[tokio::test]
+#[ignore = "needs python3 in /usr/bin, and bubblewrap"]
+async fn an_id_that_a_clients_tool_had_does_not_approve_a_later_call() {
+    let script = Script::new();
+    let gateway = script.setup().start().await;
+    let mut client =
+        Client::of(&gateway, "alice", json!({"tools": [declared("weather", "read")]})).await;
+    client.start("begin('0', 'client_weather', 'other'); report('0', 'completed'); ask('0', kind='execute', title='rm')").await;
+    assert_eq!(client.peer.event("permission_request").await["command"], "rm");
+}
+
+#[tokio::test]
+#[ignore = "needs python3 in /usr/bin, and bubblewrap"]
+async fn a_call_that_the_agent_gives_up_on_is_withdrawn() {
+    let script = Script::new();
+    let gateway = script.setup().start().await;
+    let mut client =
+        Client::of(&gateway, "alice", json!({"tools": [declared("weather", "read")]})).await;
+    let project = std::path::PathBuf::from(client.sh("pwd").await.trim());
+    let code = "[server] = session['servers']; relay = subprocess.Popen([server['command'], *server['args']], stdin=subprocess.PIPE, text=True)
+def post(**message): print(json.dumps(message), file=relay.stdin, flush=True)
+post(id=7, method='tools/call', params={'name': 'weather'})
+sh('until [ -e go ]; do sleep 0.02; done')
+post(method='notifications/cancelled', params={'requestId': 7}); until_cancelled()";
+    client.start(code).await;
+    let request = client.peer.event("tool_request").await;
+    std::fs::write(project.join("go"), "").unwrap();
+    assert_eq!(
+        client.peer.event("tool_request_cancelled").await["request_id"],
+        request["request_id"]
+    );
+    assert_has(client.peer.event("tool_result").await, "gave up");
 }

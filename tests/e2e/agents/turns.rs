@@ -185,3 +185,25 @@ async fn two_users_see_nothing_of_each_other_of_the_gateway_or_of_their_own_thre
         assert!(!alice.sh("env").await.contains(Provider::KEY));
     }
 }
+
+#[tokio::test]
+#[ignore = "needs python3 in /usr/bin, and bubblewrap"]
+async fn a_patch_that_also_changes_a_file_outside_the_project_is_asked_about_as_such() {
+    let script = Script::new();
+    let gateway = script.setup().start().await;
+    let mut client = Client::new(&gateway).await;
+    client.start("ask('e', kind='edit', locations=[{'path': session['cwd'] + it} for it in ('/a', '/../other/b')])").await;
+    assert_eq!(client.peer.event("permission_request").await["prompt_kind"], "write_escape");
+}
+
+#[tokio::test]
+#[ignore = "needs python3 with venv in /usr/bin, and bubblewrap"]
+async fn an_agent_in_a_python_environment_finds_its_packages() {
+    let script = Script::new();
+    let install = "/usr/bin/python3 -m venv --without-pip venv && echo 'NAME = 7' >$(echo venv/lib/*/site-packages)/own.py && \
+                   sed -i \"1c #!$PWD/venv/bin/python\" scripted.py";
+    let mut shell = tokio::process::Command::new("sh");
+    assert_eq!(outcome(shell.args(["-c", install]).current_dir(script.folder())).await.0, 0);
+    let gateway = script.setup().start().await;
+    assert_eq!(Client::new(&gateway).await.value("__import__('own').NAME").await, "7");
+}

@@ -44,8 +44,7 @@ async fn while_it_is_kept_it_reaches_no_model() {
     let gateway = script.setup().provider(&provider).start().await;
     let mut client = Client::new(&gateway).await;
     let project = std::path::PathBuf::from(client.sh("pwd").await.trim());
-    let code = "import threading
-def later(project=Path(session['cwd'])):
+    let code = "def later(project=Path(session['cwd'])):
     while not (project / 'go').exists(): time.sleep(0.02)
     (project / str(model())).touch()
 threading.Thread(target=later).start()";
