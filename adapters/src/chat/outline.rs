@@ -22,6 +22,8 @@ pub struct Outline {
     pub(super) contexts: Vec<(usize, Fingerprint)>,
     /// The last reply's position and id.
     pub(super) last_reply: Option<(usize, String)>,
+    /// The position of the last question or note.
+    pub(super) last_input: usize,
     /// Whether some question was saved under an id that a frontend gave it.
     pub(super) has_frontend_ids: bool,
     /// Where its attachments are saved. The gateway adds those of the post.
@@ -97,6 +99,7 @@ impl Default for Outline {
             positions: HashMap::new(),
             contexts: Vec::new(),
             last_reply: None,
+            last_input: 0,
             has_frontend_ids: false,
             paths: Paths::default(),
         }
@@ -110,6 +113,9 @@ impl Outline {
         self.positions.extend(message.id.as_ref().map(|id| (Fingerprint::of(id), position)));
         let uploads = message.content.iter().flat_map(Content::uploads);
         uploads.for_each(|upload| self.paths.add_from_thread(upload));
+        if message.role == Role::User {
+            self.last_input = position;
+        }
         if is_question(&message) {
             self.has_frontend_ids |=
                 message.id.as_ref().is_some_and(|id| !is_runtime_id(id, position));

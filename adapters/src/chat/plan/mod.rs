@@ -441,8 +441,7 @@ impl Planner<'_> {
 
     /// A note stands in for the edit. Every later post has the result too, so only the last turn's counts.
     fn add_late_result(&mut self, call: &SavedCall, result: ThreadMessage) {
-        let last = self.saved.last();
-        if call.position >= last.start && last.was_cut() {
+        if call.position > self.saved.last_input {
             let text = excerpt(&messages::into_text(result.content), MAX_LATE_RESULT_BYTES);
             let note = format!("The result of your call of {} has come late: {text}", call.name);
             self.plan.added.push(&messages::note(note));
