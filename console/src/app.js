@@ -50,7 +50,7 @@ export class App {
     });
     this.#composer = new Composer({
       onSend: (input) => this.#conversation.send(input),
-      onSteer: (text) => this.#conversation.steer(text),
+      onSteer: profile.steer ? (text) => this.#conversation.steer(text) : undefined,
       onStop: () => this.#conversation.stop(),
       onUpload: profile.files ? (file, transfer) => this.#upload(file, transfer) : undefined,
     });

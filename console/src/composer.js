@@ -11,7 +11,7 @@ import { imageUrlsOf, textOf } from "./transcript/content.js";
 /** A touch keyboard has no Shift+Enter, so there Enter makes a new line. */
 const isTouch = matchMedia("(pointer: coarse)");
 
-/** The message box. While a turn runs, it steers that turn. */
+/** The message box. While a turn runs, it steers that turn, if the agent allows. */
 export class Composer {
   #box = typedById("message", HTMLTextAreaElement);
   #attachments;
@@ -20,8 +20,8 @@ export class Composer {
   #handlers;
 
   /**
-   * `onUpload` is given where the profile takes files.
-   * @param {{onSend: (input: Content) => unknown, onSteer: (text: string) => Promise<void>, onStop: () => unknown, onUpload?: Upload}} handlers
+   * `onUpload` is given where the profile takes files, and `onSteer` where its agent can be steered.
+   * @param {{onSend: (input: Content) => unknown, onSteer?: (text: string) => Promise<void>, onStop: () => unknown, onUpload?: Upload}} handlers
    */
   constructor(handlers) {
     this.#handlers = handlers;
@@ -67,10 +67,11 @@ export class Composer {
     const isRunning = state === "running";
     if (!isRunning && document.activeElement === byId("stop")) this.focus();
     byId("stop").hidden = !isRunning;
-    byId("send").textContent = isRunning ? "Steer" : "Send";
-    byId("send").toggleAttribute("disabled", state === "loading");
-    this.#box.placeholder = isRunning ? "Steer the agent while it works" : "Message the agent";
-    byId("hint").textContent = isRunning ? "Enter steers · Esc stops" : "Enter sends · Shift+Enter adds a line";
+    const steers = isRunning && Boolean(this.#handlers.onSteer);
+    byId("send").textContent = steers ? "Steer" : "Send";
+    byId("send").toggleAttribute("disabled", state !== "idle" && !steers);
+    this.#box.placeholder = steers ? "Steer the agent while it works" : "Message the agent";
+    byId("hint").textContent = steers ? "Enter steers · Esc stops" : isRunning ? "Esc stops" : "Enter sends · Shift+Enter adds a line";
   }
 
   /** The message and its files stay in the box. */
@@ -120,6 +121,7 @@ export class Composer {
    * @param {string} text
    */
   async #steer(text) {
+    if (!this.#handlers.onSteer) return;
     this.#write("");
     try {
       await this.#handlers.onSteer(text);

@@ -270,6 +270,8 @@ export class Conversation {
     const { input } = exchange;
     if (input === null) return;
     const mayRetry = () => this.state === "idle" && !this.#isClosed && this.#exchanges.at(-1) === exchange;
+    // The agent keeps what it was asked, so another try is a new message.
+    if (exchange.mayBeSaved && !this.#page.profile.editHistory) return exchange.answer.offerAgain({ onAgain: () => mayRetry() && this.send(input) });
     const rivals = () => [...exchange.rivals, exchange];
     const edit = async () => {
       const text = await askForLines({ title: "Edit the question", label: "Question", action: "Ask again", value: textOf(input) });

@@ -86,7 +86,7 @@ export class Answer {
     if (this.run.text) this.#footer.append(copyButton);
   }
 
-  /** @param {{onAgain: () => unknown, onEdit: () => unknown}} handlers */
+  /** Without `onEdit`, the answer cannot be replaced, so a whole one gets no offer. @param {{onAgain: () => unknown, onEdit?: () => unknown}} handlers */
   offerAgain({ onAgain, onEdit }) {
     /** @type {(label: string, action: () => unknown) => HTMLElement} */
     const offer = (label, action) => {
@@ -97,7 +97,8 @@ export class Answer {
       return button(label, choose, "quiet again");
     };
     const isWhole = this.#isWhole ?? this.run.text !== "";
-    this.#footer.append(offer(isWhole ? "Regenerate" : "Try again", onAgain), offer("Edit the question", onEdit));
+    if (onEdit || !isWhole) this.#footer.append(offer(isWhole ? "Regenerate" : "Try again", onAgain));
+    if (onEdit) this.#footer.append(offer("Edit the question", onEdit));
   }
 
   /** @param {Content} content */

@@ -2,10 +2,11 @@ import { element } from "../dom.js";
 import { downloadButton } from "../files.js";
 import { MarkdownView } from "../markdown/view.js";
 import { Card } from "./card.js";
+import { PlanView } from "./plan.js";
 import { ToolCard } from "./tool-card.js";
 
 /** @import { Approvals } from "../approvals.js" */
-/** @import { PermissionRequest, TurnEvent } from "../../../sdk/js/src/index.js" */
+/** @import { PermissionRequest, PlanEntry, TurnEvent } from "../../../sdk/js/src/index.js" */
 
 const COMPACTION = {
   started: "Summarising older messages to make room.",
@@ -28,6 +29,8 @@ export class Run {
   #subagents = new Map();
   /** @type {Map<ToolCard | undefined, string | undefined>} */
   #requestIds = new Map();
+  /** @type {PlanView | undefined} */
+  #plan;
   #approvals;
   #name;
 
@@ -48,6 +51,8 @@ export class Run {
         return this.#write(event.type, event.text);
       case "step":
         return this.#endProse();
+      case "plan":
+        return this.#showPlan(event.entries);
       case "tool_call_started":
         return this.#openCall(event);
       case "tool_call_args_delta":
@@ -82,7 +87,7 @@ export class Run {
       case "notice":
         return this.remark(event.text, "warning");
       case "retry":
-        return this.remark(`Trying again in ${Math.ceil(event.delay_ms / 1000)} s (${event.attempt} of ${event.max_attempts}): ${event.reason}`, "warning");
+        return this.remark(`Trying again${event.delay_ms ? ` in ${Math.ceil(event.delay_ms / 1000)} s` : ""} (${event.attempt} of ${event.max_attempts}): ${event.reason}`, "warning");
       case "compaction":
         return this.remark(COMPACTION[event.phase]);
     }
@@ -137,6 +142,16 @@ export class Run {
     this.#prose?.view.flush();
     if (this.#prose?.kind === "reasoning") this.#prose.view.element.parentElement?.removeAttribute("open");
     this.#prose = null;
+  }
+
+  /** It stays where it first came. @param {PlanEntry[]} entries */
+  #showPlan(entries) {
+    if (!this.#plan) {
+      this.#endProse();
+      this.#plan = new PlanView();
+      this.element.append(this.#plan.element);
+    }
+    this.#plan.show(entries);
   }
 
   /** @param {{id: string, name: string}} call */

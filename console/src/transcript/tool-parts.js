@@ -18,14 +18,18 @@ export function parseArguments(text) {
 /** @param {unknown} args */
 const entriesOf = (args) => (args && typeof args === "object" ? Object.entries(args) : []);
 
+/** Each agent has names of its own for them. */
+const TELLING_ARGUMENTS = ["command", "cmd", "pattern", "path", "filePath", "file_path", "url", "query", "name", "title"];
+
 /**
  * The argument that best tells one call from another.
  * @param {unknown} args
  */
 export function gistOf(args) {
-  const texts = new Map(entriesOf(args).filter(([, value]) => typeof value === "string"));
+  const entries = entriesOf(args).map(([name, value]) => /** @type {const} */ ([name, name === "command" && Array.isArray(value) ? value.join(" ") : value]));
+  const texts = new Map(entries.filter(([, value]) => typeof value === "string"));
   const [first = ""] = texts.values();
-  return revealed((texts.get("command") ?? texts.get("pattern") ?? texts.get("path") ?? texts.get("name") ?? first).slice(0, 200));
+  return revealed((TELLING_ARGUMENTS.map((name) => texts.get(name)).find((text) => text !== undefined) ?? first).slice(0, 200));
 }
 
 /** @param {unknown} args */
@@ -42,11 +46,15 @@ export function argumentsView(args) {
 export function diffView(diff) {
   const view = element("pre", { class: "diff" });
   const lines = revealed(diff).replace(/\n$/, "").split("\n");
-  // Only the first two lines name the files: a later `---` is a removed `--`.
-  const hasFileNames = lines[0].startsWith("--- ") && lines[1]?.startsWith("+++ ");
-  for (const line of lines.slice(hasFileNames ? 2 : 0)) {
-    const tag = line.startsWith("+") ? "ins" : line.startsWith("-") ? "del" : "span";
-    view.append(element(tag, line.startsWith("@@") ? { class: "heading" } : {}, `${line}\n`));
+  // Elsewhere, a `---` is a removed `--`.
+  /** @param {number} index */
+  const namesFile = (index) => lines[index]?.startsWith("--- ") && lines[index + 1]?.startsWith("+++ ") && (index === 0 || lines[index + 2]?.startsWith("@@"));
+  // The call names its file, unless it changes several.
+  const hidden = namesFile(0) && !lines.some((_, index) => index > 0 && namesFile(index)) ? 2 : 0;
+  for (const [index, line] of lines.entries()) {
+    const isHeading = line.startsWith("@@") || namesFile(index) || namesFile(index - 1);
+    const tag = isHeading ? "span" : line.startsWith("+") ? "ins" : line.startsWith("-") ? "del" : "span";
+    if (index >= hidden) view.append(element(tag, isHeading ? { class: "heading" } : {}, `${line}\n`));
   }
   return view;
 }

@@ -4,7 +4,7 @@ import { Harness } from "../../../tests/harness/drivers/harness.mjs";
 export async function startGateway(config) {
   const harness = await Harness.start();
   const defaults = 'limits.turns_per_minute = 0\nserver.drain_timeout = "2s"\n';
-  const gateway = await harness.startGateway({ config: defaults + config }).catch(async (error) => {
+  let gateway = await harness.startGateway({ config: defaults + config }).catch(async (error) => {
     await harness.close();
     throw error;
   });
@@ -14,6 +14,7 @@ export async function startGateway(config) {
     token: gateway.token,
     /** @param {import("node:test").TestContext} test */
     showLogOnFailure: (test) => harness.showLogOnFailure(test),
+    restart: async () => void (gateway = await gateway.restart("SIGTERM")),
     stop: () => gateway.stop().then(() => harness.close()),
   };
 }
