@@ -117,3 +117,22 @@ async fn a_run_waits_for_its_approval_and_the_next_goes_on_in_its_session() {
         runs.start(json!({"threadId": "t", "input": "os._exit(1)"})).await.reaches("failed").await;
     assert_has(failed, "agent_failed");
 }
+
+#[tokio::test]
+#[ignore = "needs python3 in /usr/bin"]
+async fn without_a_gateway_the_bridge_reopens_the_session_that_a_stored_thread_names() {
+    let home = tempfile::TempDir::new().unwrap();
+    let (threads, sessions) =
+        (home.path().join(".local/share/jangate/threads"), home.path().join("sessions"));
+    [&threads, &sessions].into_iter().try_for_each(std::fs::create_dir_all).unwrap();
+    std::fs::copy(in_repository("tests/formats/thread-v2-agent.jsonl"), threads.join("t.jsonl"))
+        .unwrap();
+    std::fs::write(sessions.join("32facfaf7d1c4433b78c049549cc0cca"), r#"["earlier"]"#).unwrap();
+
+    let mut command = agent(home.path(), "acp");
+    let (mut peer, _bridge) =
+        on_pipes(command.arg("--").arg(in_repository("tests/e2e/agents/scripted.py")));
+    peer.handshake().await;
+    let session = peer.ok("session/start", thread()).await["sessionId"].take();
+    assert_eq!(Client { peer, session }.value(STATE).await, "[2, 1, 'session/resume']");
+}
