@@ -1,5 +1,6 @@
 //! Measures the gateway beside other bridges, and under load. Only ratios within one run mean anything.
 
+mod agents;
 mod api;
 mod baseline;
 mod bodies;
@@ -40,7 +41,7 @@ use tokio::runtime::{Builder, Runtime};
 /// Each prints its table, and says whether its goals are met.
 type Benchmark = fn(&Plan) -> Result<bool>;
 
-const BENCHMARKS: [(&str, Benchmark); 23] = [
+const BENCHMARKS: [(&str, Benchmark); 24] = [
     ("bridges", bridges::compare),
     ("resume", bridges::compare_resumable),
     ("streams", streams::compare),
@@ -58,6 +59,7 @@ const BENCHMARKS: [(&str, Benchmark); 23] = [
     ("broker", broker::compare),
     ("sandbox", sandbox::compare),
     ("files", files::compare),
+    ("agents", agents::compare),
     ("commits", runs::commits::compare),
     ("parked", runs::parked::compare),
     ("viewers", runs::viewers::compare),
@@ -65,6 +67,9 @@ const BENCHMARKS: [(&str, Benchmark); 23] = [
     ("crashes", crashes::run),
     ("failover", crashes::failover::run),
 ];
+
+/// The exit code of `--check` for a missed goal. Any other failure has 1.
+const MISSED: i32 = 3;
 
 #[derive(Parser)]
 struct Args {
@@ -84,7 +89,7 @@ struct Args {
     /// Run only these
     #[arg(long, value_delimiter = ',', value_parser = BENCHMARKS.map(|(name, _)| name))]
     only: Vec<String>,
-    /// Of `bridges`, `bodies`, `cluster`, `broker`, `sandbox`, `files` and `--baseline`, run only the workloads or routes whose names hold this
+    /// Of `bridges`, `bodies`, `cluster`, `broker`, `sandbox`, `files`, `agents` and `--baseline`, run only the workloads or routes whose names hold this
     #[arg(long, default_value = "")]
     workload: String,
     /// In `turns` and `broker`, leave out LangGraph and LiteLLM
@@ -168,7 +173,10 @@ fn main() -> Result<()> {
             missed.push(name);
         }
     }
-    ensure!(missed.is_empty() || !check, "a goal was missed in: {}", missed.join(", "));
+    if check && !missed.is_empty() {
+        eprintln!("Error: a goal was missed in: {}", missed.join(", "));
+        std::process::exit(MISSED);
+    }
     Ok(())
 }
 

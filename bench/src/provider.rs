@@ -53,6 +53,10 @@ impl Provider {
         })
     }
 
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.0
+    }
+
     pub(crate) fn config(&self) -> String {
         config_for(self.0)
     }

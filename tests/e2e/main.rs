@@ -5,6 +5,7 @@
 mod agents;
 mod commands;
 mod layout;
+mod real_agents;
 mod real_model;
 mod sandbox;
 mod strict;

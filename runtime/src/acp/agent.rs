@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use agent_client_protocol::schema::ProtocolVersion;
 use agent_client_protocol::v1::schema::{
-    AgentCapabilities, CloseSessionRequest, Implementation, InitializeRequest, LoadSessionRequest,
-    McpServer, NewSessionRequest, ResumeSessionRequest, SessionId,
+    AgentCapabilities, ClientCapabilities, ClientSessionCapabilities, CloseSessionRequest,
+    Implementation, InitializeRequest, LoadSessionRequest, McpServer, NewSessionRequest,
+    NoticeCapabilities, ResumeSessionRequest, SessionId,
 };
 use futures_util::FutureExt;
 use jangate_protocol::tools::ToolSpec;
@@ -60,7 +61,11 @@ impl AgentProcess {
         let mut connection = opening.await.map_err(|it| Fault::CannotStart(it.to_string()))?;
         let timeout = SETUP_TIMEOUT.min(session.acp.timeout);
         let bridge = Implementation::new("jangate", env!("CARGO_PKG_VERSION"));
-        let hello = InitializeRequest::new(ProtocolVersion::V1).client_info(bridge);
+        // An agent would otherwise put its warnings into the answer.
+        let notices = ClientSessionCapabilities::new().notices(NoticeCapabilities::new());
+        let hello = InitializeRequest::new(ProtocolVersion::V1)
+            .client_info(bridge)
+            .client_capabilities(ClientCapabilities::new().session(notices));
         let fault = match connection.request(hello, timeout).await {
             Ok(hello) if hello.protocol_version == ProtocolVersion::V1 => {
                 let (capabilities, model) = (hello.agent_capabilities, session.model.clone());
