@@ -155,7 +155,7 @@ impl AgentProcess {
         self.tools = tools;
         let (project, servers) = (
             session.tools.project.name(),
-            Vec::from_iter(self.has_had_tools.then(|| server.for_agent())),
+            Vec::from_iter(self.has_had_tools.then(|| server.for_agent(&self.tools))),
         );
         if let Some(id) = known {
             match self.reopen(id.clone(), &project, servers.clone()).await {

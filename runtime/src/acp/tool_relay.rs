@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 pub const TOOL_RELAY_ARG: &str = "__tools";
 pub(super) const SOCKET: &str = "tools.sock";
 
-/// The one argument is the socket's folder, whose whole path may be too long for a socket.
+/// The first argument is the socket's folder, whose whole path may be too long for a socket.
 pub fn run_tool_relay(mut args: impl Iterator<Item = OsString>) -> io::Result<()> {
     std::env::set_current_dir(args.next().unwrap_or_default())?;
     let mut from_bridge = UnixStream::connect(SOCKET)?;

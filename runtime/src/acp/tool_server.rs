@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{File, Permissions};
 use std::future::poll_fn;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -86,8 +87,12 @@ impl ToolServer {
         &self.relay_program
     }
 
-    pub(super) fn for_agent(&self) -> McpServer {
-        let args = vec![TOOL_RELAY_ARG.into(), self.folder().to_string_lossy().into()];
+    pub(super) fn for_agent(&self, tools: &[ToolSpec]) -> McpServer {
+        // The relay ignores this. Codex keeps a server's list for as long as its command is the same.
+        let mut digest = DefaultHasher::new();
+        tools.iter().for_each(|tool| describe(tool).to_string().hash(&mut digest));
+        let folder = self.folder().to_string_lossy().into();
+        let args = vec![TOOL_RELAY_ARG.into(), folder, format!("{:x}", digest.finish())];
         McpServer::Stdio(McpServerStdio::new(SERVER_NAME, &self.relay_program).args(args))
     }
 

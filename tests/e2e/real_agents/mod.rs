@@ -23,7 +23,7 @@ macro_rules! tests_of {
             isolation::two_users_at_once_see_nothing_of_each_other,
             isolation::no_key_is_where_the_agent_can_read,
             failures::a_providers_refusal_is_the_turns_error,
-            failures::a_spent_budget_is_the_turns_error
+            failures::a_spent_budget_stops_the_turn_and_says_so
         );
     };
     ($name:ident, $agent:expr; $($file:ident::$test:ident),*) => {
