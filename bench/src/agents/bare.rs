@@ -50,7 +50,7 @@ impl Bare {
             let file = own.clone().unwrap_or_else(|| config.join(path));
             fs::create_dir_all(file.parent().context("no folder")?)?;
             fs::write(&file, filled(text))?;
-            own.as_deref().and_then(Path::parent).map(hand_over);
+            own.as_deref().and_then(Path::parent).into_iter().for_each(hand_over);
         }
         fs::create_dir_all(&config)?;
         fs::create_dir(home.join("project"))?;
