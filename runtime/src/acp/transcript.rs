@@ -44,6 +44,8 @@ pub(super) struct Transcript {
     pub(super) history: History,
     /// Take these after each change.
     pub(super) events: Vec<Event>,
+    /// Agents report a call that a cancel has cut as failed.
+    pub(super) is_cancelled: bool,
     project: PathBuf,
     /// The names under which the agent has our tools.
     served: Vec<String>,
@@ -71,6 +73,7 @@ impl Transcript {
         Self {
             history,
             events,
+            is_cancelled: false,
             project,
             served,
             step: 1,
@@ -141,6 +144,11 @@ impl Transcript {
         let Some(index) = self.position(id) else { return Ok(()) };
         self.show(index)?;
         let ToolOutput { content, status, details, diff, files } = output;
+        let status = if self.is_cancelled && status == CallStatus::Error {
+            CallStatus::Interrupted
+        } else {
+            status
+        };
         self.count(content.bytes())?;
         let (id, result) = (
             id.to_owned(),

@@ -292,6 +292,7 @@ impl Turn {
         outcome: Outcome,
     ) -> Result<(), Fault> {
         self.cancelled = Some((Instant::now() + grace, outcome));
+        self.transcript.is_cancelled = true;
         agent.notify(&CancelNotification::new(id.clone()))?;
         self.withdraw_requests();
         self.cancel_prompts(agent)

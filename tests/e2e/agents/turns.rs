@@ -92,7 +92,7 @@ async fn an_interrupt_cancels_the_prompt_and_keeps_the_agent() {
     let gateway = script.setup().start().await;
     let mut client = Client::new(&gateway).await;
     let process = client.value("STARTED").await;
-    client.start("say('So far'); begin('c', 'bash', 'execute'); chosen = ask('c')").await;
+    client.start("say('So far'); begin('c', 'bash', 'execute'); chosen = ask('c'); report('c', 'failed')").await;
     let prompt = client.peer.event("permission_request").await;
     client.interrupt().await;
     assert_eq!(ending(&client.peer.finish_turn().await)["stopReason"], "interrupted");
