@@ -103,6 +103,7 @@ EXAMPLES = [
         instead="This is one of those tests, so only the first of the others is run.",
     ),
     Example("docs/architecture.md", "── child ──", is_picture=True),
+    Example("docs/agents.md", "--agent codex", [ANSWER], after=CHAT, serves=READY),
     Example(
         "docs/budgets.md",
         "pip download",

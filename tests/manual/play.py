@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import sandbox
+from agents import provide_agents
 from blocks import ROOT, Block
 from examples import Example, example_for
 from model import start_model
@@ -71,6 +72,8 @@ def play(block: Block) -> None:
     for placeholder, value in example.fill.items():
         text = text.replace(placeholder, value)
     start_model()
+    if block.page == "docs/agents.md":
+        provide_agents()
     if example.kubernetes:
         start_kubernetes()
     if example.gateway is not None:
