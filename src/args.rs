@@ -36,7 +36,7 @@ pub(crate) enum Command {
     Runs(RunsArgs),
     /// Upload, download, list and delete the files of a project
     Files(FilesArgs),
-    /// Put a gateway's runtime on stdin and stdout
+    /// Put a gateway's runtime on stdin and stdout, for Jan's programs or an ACP editor
     Connect(ConnectArgs),
     /// Inspect and manage a running gateway
     Admin(AdminArgs),

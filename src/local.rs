@@ -75,7 +75,12 @@ pub(crate) fn route(mut url: Url, path: &str) -> anyhow::Result<(Url, Option<Str
 }
 
 pub(crate) async fn lease(url: &Url, token: &str, profile: Option<&str>) -> anyhow::Result<Link> {
-    match Link::websocket(url, token, profile).await {
+    naming_gateway(url, Link::websocket(url, token, profile).await)
+}
+
+/// Says where the gateway was looked for, if it was not there.
+pub(crate) fn naming_gateway(url: &Url, connected: Result<Link, Error>) -> anyhow::Result<Link> {
+    match connected {
         Err(Error::Unreachable(why)) => {
             let origin = url.origin().ascii_serialization();
             bail!("cannot connect to {origin}: {why}; is `jangate serve` running there?")

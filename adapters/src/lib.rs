@@ -3,6 +3,7 @@
 //! Nothing here does I/O, waits or reads a clock. The gateway's `runs` layer drives the turn, and
 //! calls a codec through the traits in [`run`].
 
+pub mod acp;
 pub mod ag_ui;
 pub mod ai_sdk;
 pub mod attachments;

@@ -16,6 +16,7 @@ use url::Url;
 
 use crate::{Error, Link, LinkEnd};
 
+const RPC_ROUTE: &str = "/v1/rpc";
 /// The gateway may have to start a runtime before it answers.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A gateway pings far more often than this.
@@ -30,8 +31,18 @@ impl Link {
         token: &str,
         profile: Option<&str>,
     ) -> Result<Self, Error> {
+        Self::websocket_to(gateway, RPC_ROUTE, &[("profile", profile)], token).await
+    }
+
+    /// Opens any of the gateway's sockets. A key of `query` that has no value is left out.
+    pub async fn websocket_to(
+        gateway: &Url,
+        route: &str,
+        query: &[(&str, Option<&str>)],
+        token: &str,
+    ) -> Result<Self, Error> {
         let unreachable = |why: &dyn ToString| Error::Unreachable(why.to_string());
-        let mut request = rpc_url(gateway, profile)?
+        let mut request = socket_url(gateway, route, query)?
             .as_str()
             .into_client_request()
             .map_err(|it| unreachable(&it))?;
@@ -67,7 +78,7 @@ impl Link {
     }
 }
 
-fn rpc_url(gateway: &Url, profile: Option<&str>) -> Result<Url, Error> {
+fn socket_url(gateway: &Url, route: &str, query: &[(&str, Option<&str>)]) -> Result<Url, Error> {
     let mut url = gateway.clone();
     let scheme = match url.scheme() {
         "http" | "ws" => url.set_scheme("ws"),
@@ -76,10 +87,11 @@ fn rpc_url(gateway: &Url, profile: Option<&str>) -> Result<Url, Error> {
     };
     scheme
         .map_err(|()| Error::Unreachable("the URL must start with http:// or https://".into()))?;
-    let base = gateway.path().trim_end_matches('/').trim_end_matches("/v1/rpc");
-    url.set_path(&format!("{base}/v1/rpc"));
-    if let Some(profile) = profile {
-        url.query_pairs_mut().append_pair("profile", profile);
+    let base = gateway.path().trim_end_matches('/');
+    let base = base.trim_end_matches(RPC_ROUTE).trim_end_matches(route);
+    url.set_path(&format!("{base}{route}"));
+    for (key, value) in query.iter().filter_map(|(key, value)| Some((key, (*value)?))) {
+        url.query_pairs_mut().append_pair(key, value);
     }
     Ok(url)
 }
@@ -128,7 +140,10 @@ mod tests {
             ("https://a.example/agent/", "wss://a.example/agent/v1/rpc"),
             ("wss://a.example/v1/rpc", "wss://a.example/v1/rpc"),
         ] {
-            assert_eq!(rpc_url(&given.parse().unwrap(), None).unwrap().as_str(), expected);
+            assert_eq!(
+                socket_url(&given.parse().unwrap(), RPC_ROUTE, &[]).unwrap().as_str(),
+                expected
+            );
         }
     }
 }

@@ -1,5 +1,7 @@
 //! `jangate connect`: a remote lease on stdin and stdout, for programs that spawn `jan`.
+//! With `--acp` it carries the socket for editors instead.
 
+mod acp;
 mod pipes;
 
 use std::future::poll_fn;
@@ -9,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use jangate_client::{Link, LinkSender};
-use jangate_protocol::gateway::{AuthParams, Notice, NoticeKind, method};
+use jangate_protocol::gateway::{AuthParams, Notice, NoticeKind, RESERVED_ID_PREFIX, method};
 use jangate_protocol::jsonrpc::{self, PARSE_ERROR, RpcError};
 use jangate_protocol::lines::{Line, LineSplitter};
 use jangate_protocol::{MAX_LINE_BYTES, printable};
@@ -17,7 +19,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 use url::Url;
 
-use self::pipes::{Delivery, Pipes};
+use self::acp::Editor;
+use self::pipes::Pipes;
 use crate::args::Location;
 use crate::local::{self, Listener};
 
@@ -38,32 +41,99 @@ pub(crate) struct ConnectArgs {
     /// The profile to use
     #[arg(long, env = "JANGATE_PROFILE")]
     profile: Option<String>,
+    /// Speak the Agent Client Protocol, for an editor
+    #[arg(long)]
+    acp: bool,
+    /// With --acp: the project of new sessions [default: named after the editor's folder]
+    #[arg(long, requires = "acp", value_name = "PROJECT")]
+    cwd: Option<String>,
     #[command(flatten)]
     location: Location,
+}
+
+enum Delivery {
+    Now,
+    NotBefore(Instant),
+    /// The gateway's own words, which are not for the program.
+    Notice(Notice),
+    Never,
+}
+
+/// What the program on the pipes expects, beyond the socket's frames.
+trait Program {
+    fn sent(&mut self, line: &str);
+
+    fn received(&mut self, line: &str, now: Instant) -> Delivery;
+
+    /// Whether each of its requests has had its answer.
+    fn is_settled(&self) -> bool;
+
+    /// What it is told last. `cause` is why the connection was lost, or `None` if stdin has closed.
+    fn last_frames(&mut self, cause: Option<&anyhow::Error>) -> Vec<String>;
+}
+
+/// The id of `connect`'s own requests. Only the gateway may use the reserved prefix.
+fn own_id() -> String {
+    format!("connect-{RESERVED_ID_PREFIX}")
 }
 
 pub(crate) fn run(args: ConnectArgs) -> anyhow::Result<()> {
     local::block_on(connect(args))
 }
 
-fn read_token(file: &Option<PathBuf>) -> anyhow::Result<Option<String>> {
-    let secret =
-        file.as_deref().map(jangate_config::read_secret).transpose().map_err(anyhow::Error::msg)?;
-    Ok(secret.map(|token| token.expose().to_owned()))
+impl ConnectArgs {
+    /// The address, and the token as it is now: a file is read again, and a local one is signed anew.
+    fn destination(&self) -> anyhow::Result<(Url, String)> {
+        let secret = self.token_file.as_deref().map(jangate_config::read_secret).transpose();
+        let token = secret.map_err(anyhow::Error::msg)?.map(|token| token.expose().to_owned());
+        let token = token.or_else(|| self.token.clone());
+        local::destination(Listener::Main, self.url.clone(), token, self.location.clone())
+    }
+
+    async fn open(&self) -> anyhow::Result<Link> {
+        let ((url, token), profile) = (self.destination()?, self.profile.as_deref());
+        if !self.acp {
+            return local::lease(&url, &token, profile).await;
+        }
+        let query = [("profile", profile), ("cwd", self.cwd.as_deref())];
+        local::naming_gateway(&url, Link::websocket_to(&url, "/acp", &query, &token).await)
+    }
 }
 
-async fn connect(
-    ConnectArgs { url, token, token_file, profile, location }: ConnectArgs,
+async fn connect(args: ConnectArgs) -> anyhow::Result<()> {
+    match (args.open().await, args.acp) {
+        (Ok(link), false) => relay(link, &mut Pipes::default(), &args).await,
+        (Ok(link), true) => relay(link, &mut Editor::default(), &args).await,
+        (Err(error), false) => Err(error),
+        (Err(error), true) => {
+            refuse_first_request(&mut Editor::default(), &error).await;
+            Err(error)
+        }
+    }
+}
+
+/// An editor shows its user the answer to `initialize`, and may hide stderr.
+async fn refuse_first_request(program: &mut dyn Program, cause: &anyhow::Error) {
+    let (notes, mut input) = mpsc::channel(1);
+    tokio::spawn(forward_stdin(Link::pair().0.sender(), notes));
+    if let Ok(Some(Ok(line))) = tokio::time::timeout(LAST_ANSWERS, input.recv()).await {
+        program.sent(&line);
+        // The cause is what the exit has to report.
+        let _ = write_last(&mut jangate_os::stdout(), program.last_frames(Some(cause))).await;
+    }
+}
+
+async fn relay(
+    mut link: Link,
+    program: &mut dyn Program,
+    args: &ConnectArgs,
 ) -> anyhow::Result<()> {
-    let (url, token) =
-        local::destination(Listener::Main, url, read_token(&token_file)?.or(token), location)?;
-    let mut link = local::lease(&url, &token, profile.as_deref()).await?;
     let (notes, mut input) = mpsc::channel(16);
     tokio::spawn(forward_stdin(link.sender(), notes));
 
-    let (mut pipes, mut stdout) = (Pipes::default(), BufWriter::new(jangate_os::stdout()));
+    let mut stdout = BufWriter::new(jangate_os::stdout());
     let mut closed_at = None;
-    while closed_at.is_none() || !pipes.is_settled() {
+    while closed_at.is_none() || !program.is_settled() {
         if link.is_idle() {
             stdout.flush().await?;
         }
@@ -71,23 +141,26 @@ async fn connect(
             // A request is noted before its answer can be read.
             biased;
             note = input.recv(), if closed_at.is_none() => match note {
-                Some(Ok(line)) => pipes.sent(&line),
+                Some(Ok(line)) => program.sent(&line),
                 Some(Err(error)) => write(&mut stdout, &jsonrpc::failure((), &error)).await?,
                 None => closed_at = Some(tokio::time::Instant::now()),
             },
             received = link.receive() => {
                 let frame = match received {
                     Ok(frame) => frame,
-                    Err(closed) => return stdout.flush().await.map_err(Into::into).and(Err(closed.into())),
+                    Err(closed) => {
+                        let closed = closed.into();
+                        return write_last(&mut stdout, program.last_frames(Some(&closed))).await.and(Err(closed));
+                    }
                 };
-                match pipes.received(&frame, Instant::now()) {
+                match program.received(&frame, Instant::now()) {
                     Delivery::Now => write(&mut stdout, &frame).await?,
                     Delivery::NotBefore(moment) => {
                         stdout.flush().await?;
                         tokio::time::sleep_until(moment.into()).await;
                         write(&mut stdout, &frame).await?;
                     }
-                    Delivery::Notice(notice) => heed(&notice, &token_file, &link).await,
+                    Delivery::Notice(notice) => heed(&notice, args, &link).await,
                     Delivery::Never => {}
                 }
             }
@@ -95,8 +168,15 @@ async fn connect(
         }
     }
     link.close().await;
-    if let Some(frame) = pipes.last_frame() {
-        write(&mut stdout, &frame).await?;
+    write_last(&mut stdout, program.last_frames(None)).await
+}
+
+async fn write_last(
+    stdout: &mut (impl AsyncWrite + Unpin),
+    frames: Vec<String>,
+) -> anyhow::Result<()> {
+    for frame in frames {
+        write(stdout, &frame).await?;
     }
     Ok(stdout.flush().await?)
 }
@@ -109,16 +189,18 @@ async fn write(stdout: &mut (impl AsyncWrite + Unpin), frame: &str) -> anyhow::R
         .context("cannot write to stdout")
 }
 
-async fn heed(notice: &Notice, token_file: &Option<PathBuf>, link: &Link) {
-    let warning = match (notice.kind, read_token(token_file)) {
-        (NoticeKind::TokenExpiring, Ok(Some(token))) => {
-            return link
-                .send(jsonrpc::request(pipes::own_id(), method::AUTH, AuthParams { token }))
-                .await;
-        }
-        (NoticeKind::TokenExpiring, Err(error)) => error.to_string(),
+async fn heed(notice: &Notice, args: &ConnectArgs, link: &Link) {
+    let can_renew = args.token_file.is_some() || args.token.is_none();
+    let warning = match notice.kind {
+        NoticeKind::TokenExpiring if can_renew => match args.destination() {
+            Ok((_, token)) => {
+                let request = jsonrpc::request(own_id(), method::AUTH, AuthParams { token });
+                return link.send(request).await;
+            }
+            Err(error) => error.to_string(),
+        },
         // The close that follows says the same.
-        (NoticeKind::IdleTimeout, _) => return,
+        NoticeKind::IdleTimeout => return,
         _ => notice.message.clone(),
     };
     let _ = writeln!(std::io::stderr(), "jangate: {}", printable(&warning));

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use jangate_protocol::gateway::{Notice, RESERVED_ID_PREFIX, method::NOTICE};
+use jangate_protocol::gateway::method::NOTICE;
 use jangate_protocol::jsonrpc;
 use jangate_protocol::rpc::{StopReason, TurnCompleted, method};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+
+use super::{Delivery, Program, own_id};
 
 /// Jan's ADKs miss the end of a turn that arrives in the same read as the `turn/start` response,
 /// and the gateway sends frames in batches.
@@ -30,14 +32,6 @@ fn field(object: Option<&RawValue>, name: &str) -> Option<String> {
     serde_json::from_str(fields.get(name)?.get()).ok()
 }
 
-pub(super) enum Delivery {
-    Now,
-    NotBefore(Instant),
-    /// The gateway's own words, which are not for the program.
-    Notice(Notice),
-    Never,
-}
-
 #[derive(Default)]
 pub(super) struct Pipes {
     /// Every line gets one answer, except `initialized`.
@@ -48,13 +42,8 @@ pub(super) struct Pipes {
     turn: Option<(TurnCompleted, Instant)>,
 }
 
-/// The id of `connect`'s own requests. Only the gateway may use the reserved prefix.
-pub(super) fn own_id() -> String {
-    format!("connect-{RESERVED_ID_PREFIX}")
-}
-
-impl Pipes {
-    pub(super) fn sent(&mut self, line: &str) {
+impl Program for Pipes {
+    fn sent(&mut self, line: &str) {
         let frame: Frame = serde_json::from_str(line).unwrap_or_default();
         self.unanswered += usize::from(frame.method != method::INITIALIZED || !frame.id.is_null());
         if frame.method == method::TURN_START && !frame.id.is_null() {
@@ -63,7 +52,7 @@ impl Pipes {
         }
     }
 
-    pub(super) fn received(&mut self, line: &str, now: Instant) -> Delivery {
+    fn received(&mut self, line: &str, now: Instant) -> Delivery {
         let frame: Frame = serde_json::from_str(line).unwrap_or_default();
         match &*frame.method {
             "" if frame.id == own_id() => Delivery::Never,
@@ -97,12 +86,15 @@ impl Pipes {
         }
     }
 
-    pub(super) fn is_settled(&self) -> bool {
+    fn is_settled(&self) -> bool {
         self.unanswered == 0
     }
 
     /// What a runtime would say last, once its stdin has closed.
-    pub(super) fn last_frame(self) -> Option<String> {
-        Some(jsonrpc::notification(method::TURN_COMPLETED, self.turn?.0))
+    fn last_frames(&mut self, cause: Option<&anyhow::Error>) -> Vec<String> {
+        let turn = self.turn.take().filter(|_| cause.is_none());
+        turn.into_iter()
+            .map(|(end, _)| jsonrpc::notification(method::TURN_COMPLETED, end))
+            .collect()
     }
 }

@@ -1,5 +1,6 @@
 //! The HTTP routes. Each reads a request, calls a lower layer, and writes the response.
 
+mod acp;
 mod admin;
 mod base_url;
 mod body;
@@ -67,6 +68,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
     let (guarded, mut api) = OpenApiRouter::new()
         .routes(routes!(sockets::rpc))
         .routes(routes!(sockets::tools))
+        .routes(routes!(sockets::acp))
         .routes(routes!(rpc_schema))
         .routes(routes!(me::me))
         .routes(routes!(tokens::issue))

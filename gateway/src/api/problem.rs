@@ -4,7 +4,11 @@ use axum::extract::rejection::QueryRejection;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use jangate_adapters::acp::NOT_FOUND;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
+use jangate_protocol::jsonrpc::{
+    BUSY, GATEWAY_ERROR, INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError,
+};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
@@ -46,6 +50,21 @@ impl Problem {
 
     pub(super) fn retryable(self) -> Self {
         Self { retryable: true, ..self }
+    }
+}
+
+/// For `/acp`, whose requests fail as those of the HTTP routes do.
+impl From<Problem> for RpcError {
+    fn from(Problem { status, detail, kind, retryable, .. }: Problem) -> Self {
+        let code = match status {
+            400 | 413 => INVALID_PARAMS,
+            404 => NOT_FOUND,
+            409 => BUSY,
+            500 => INTERNAL_ERROR,
+            501 => METHOD_NOT_FOUND,
+            _ => GATEWAY_ERROR,
+        };
+        Self::new(code, detail).with_data(json!({"kind": kind, "retryable": retryable}))
     }
 }
 

@@ -72,6 +72,10 @@ impl RunError {
         matches!(self, Self::ThreadIsBusy | Self::Lease(Error::Rpc(RpcError { code: BUSY, .. })))
     }
 
+    pub(crate) fn is_unknown_thread(&self) -> bool {
+        matches!(self, Self::Lease(error) if has_kind(error, "unknown_thread"))
+    }
+
     /// Whether the gateway refused with this kind, before there was a lease or in it.
     pub(super) fn is(&self, kind: ErrorKind) -> bool {
         match self {

@@ -7,7 +7,7 @@ use jangate_protocol::threads::ThreadReadResult;
 use super::{Caller, Runs};
 
 impl Runs {
-    pub(super) fn links(&self, caller: &Caller, profile: &str) -> Links {
+    pub(crate) fn links(&self, caller: &Caller, profile: &str) -> Links {
         let (files, caller, profile) = (self.files.clone(), caller.clone(), profile.to_owned());
         Links::new(move |id| caller.base_url.clone() + &files.link(&caller.identity, &profile, id))
     }

@@ -19,6 +19,7 @@ mod other_nodes;
 mod pages;
 mod queueing;
 mod reader;
+mod saved_threads;
 mod scheduler;
 mod schedules;
 mod statistics;

@@ -119,7 +119,7 @@ impl Reader {
     }
 
     /// Ends the response without that counting as a hang-up.
-    fn close(mut self) {
+    pub(crate) fn close(mut self) {
         self.on_hang_up = OnHangUp::KeepRunning;
     }
 
@@ -189,6 +189,14 @@ impl Reader {
                 () = self.runs.shutdown.stopping.cancelled() => return Err(Refusal::draining().into()),
             }
         }
+    }
+
+    /// Waits for more records, for a front that does not write one response. It can be cancelled.
+    pub(crate) async fn next_batch(&mut self) -> Result<Vec<Record>, Failure> {
+        let records = self.next_records().await?;
+        self.position = records.last().map_or(self.position, |(position, _)| *position);
+        let link = |(_, record)| self.links.iter().fold(record, Record::with_link);
+        Ok(records.into_iter().map(link).collect())
     }
 
     /// The response's body. Once `cut_off` is ready, it ends with that as its protocol's error.

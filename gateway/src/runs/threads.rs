@@ -12,7 +12,7 @@ use jangate_protocol::rpc::method;
 use jangate_protocol::threads::ThreadRef;
 use serde::Serialize;
 
-use super::error::{has_kind, needs_threads};
+use super::error::needs_threads;
 use super::execution::persist;
 use super::{Caller, RunError, Runs};
 use crate::leases::{DeletedThread, LeaseHandle, Purpose, check_methods};
@@ -86,9 +86,7 @@ impl Runs {
         let params = ThreadRef { thread_id: thread_id.clone() };
         let deleted = self.call_thread_method(caller, profile, method::THREAD_DELETE, params).await;
         // A run that never saved a turn has records, and no thread.
-        if deleted.is_ok()
-            || matches!(&deleted, Err(RunError::Lease(error)) if has_kind(error, "unknown_thread"))
-        {
+        if deleted.as_ref().err().is_none_or(RunError::is_unknown_thread) {
             let thread = DeletedThread { owner, storage, thread_id };
             if self.delete_runs_of(&thread).await.is_err() {
                 let runs = self.clone();

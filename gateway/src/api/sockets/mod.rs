@@ -1,4 +1,4 @@
-//! The WebSocket routes: leases, and tool hosts.
+//! The WebSocket routes: leases, tool hosts and editors.
 //!
 //! With a token in the header, refusals are HTTP statuses. A browser can send no such header and
 //! read no such status, so it is upgraded first, and signs in on the socket.
@@ -16,14 +16,18 @@ use jangate_protocol::gateway::Refusal;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::acp::{self, Editor, EditorRequest};
+use super::base_url::BaseUrl;
 use super::caller::identify_header;
 use super::connection_slots::ConnectionSlot;
-use super::problem::{PROBLEM_JSON, Problem};
+use super::problem::{INVALID_REQUEST, PROBLEM_JSON, Problem};
+use super::run_routes::RunRoutes;
 use crate::access::Access;
 use crate::cluster::Cluster;
 use crate::current_config::CurrentConfig;
 use crate::leases::{LeaseRequest, Leases, NewLease, Purpose, SocketAttachment};
 use crate::net::{Socket, Upgrade};
+use crate::pool::Pool;
 use crate::quota::Quota;
 use crate::shutdown::Shutdown;
 use crate::telemetry::TraceParent;
@@ -44,6 +48,7 @@ enum Wanted {
     Lease { profile: Option<String>, trace: Option<TraceParent> },
     Resume { is_forwarded: bool },
     ToolHost(Arc<HostConnections>),
+    Editor(Box<EditorRequest>),
 }
 
 /// The same, once its caller has signed in and been admitted.
@@ -51,6 +56,7 @@ enum Admitted {
     Lease(NewLease),
     Resume { caller: Identity, is_forwarded: bool },
     ToolHost(Arc<HostConnections>, Identity),
+    Editor(Box<Editor>),
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -97,6 +103,36 @@ pub(super) async fn tools(
     sockets.open(request, Wanted::ToolHost(hosts)).await
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct EditorOptions {
+    /// The profile to use, if not `default`.
+    profile: Option<String>,
+    /// The project of every new session, in place of the one that the editor's folder names.
+    cwd: Option<String>,
+}
+
+/// A WebSocket that carries the Agent Client Protocol, version 1, one message per text frame.
+#[utoipa::path(get, path = "/acp", tag = "websockets", security(("token" = []), ()), params(EditorOptions), responses(
+    (status = 101, description = "Without a token in the header, the first request must be `gateway/auth`"),
+    (status = "default", description = "400, 401, 403, 429 or 503", body = Problem, content_type = PROBLEM_JSON),
+))]
+pub(super) async fn acp(
+    State(sockets): State<Arc<Sockets>>,
+    State(routes): State<Arc<RunRoutes>>,
+    State(pool): State<Arc<Pool>>,
+    BaseUrl(base_url): BaseUrl,
+    request: Request,
+) -> Result<Response, Problem> {
+    let Query(EditorOptions { profile, cwd }) = Query::try_from_uri(request.uri())?;
+    let project = cwd.map(|cwd| acp::project_name(Some(&cwd))).transpose();
+    let project = project
+        .map_err(|why| Problem::new(StatusCode::BAD_REQUEST, why).with_kind(INVALID_REQUEST))?;
+    let trace = TraceParent::from_headers(request.headers());
+    let wanted = EditorRequest { routes, pool, profile, project, base_url, trace };
+    sockets.open(request, Wanted::Editor(Box::new(wanted))).await
+}
+
 impl Sockets {
     /// Admits the caller before the upgrade if the request has a token, and otherwise after it.
     async fn open(self: Arc<Self>, request: Request, wanted: Wanted) -> Result<Response, Problem> {
@@ -135,6 +171,10 @@ impl Sockets {
             }
             &Wanted::Resume { is_forwarded } => Admitted::Resume { caller, is_forwarded },
             Wanted::ToolHost(hosts) => Admitted::ToolHost(hosts.clone(), admit_host(caller)?),
+            Wanted::Editor(_) if self.shutdown.draining.is_cancelled() => {
+                return Err(caller.attribute(Refusal::draining()));
+            }
+            Wanted::Editor(request) => Admitted::Editor(Box::new(request.admit(caller)?)),
         })
     }
 
@@ -147,6 +187,7 @@ impl Sockets {
                 resume::run(self, caller, socket, is_forwarded).await;
             }
             Admitted::ToolHost(hosts, caller) => hosts.serve(caller, socket).await,
+            Admitted::Editor(editor) => Box::pin(acp::serve(*editor, socket, &self.shutdown)).await,
         }
     }
 }

@@ -8,6 +8,7 @@ use tokio::time::timeout;
 
 use super::{Admitted, Sockets, Wanted};
 use crate::access::auth_result;
+use crate::api::acp;
 use crate::api::connection_slots::ConnectionSlot;
 use crate::net::Socket;
 use crate::telemetry::note_refusal;
@@ -60,7 +61,11 @@ pub(super) async fn run(
 
     let id = first.as_ref().map_or_else(|bad| bad.id.clone(), |frame| frame.id.clone());
     let admitted = async {
-        let frame = first.ok().filter(|frame| frame.method == method::AUTH).ok_or_else(|| {
+        let is_auth = |name: &str| match wanted {
+            Wanted::Editor(_) => acp::is_auth(name),
+            _ => name == method::AUTH,
+        };
+        let frame = first.ok().filter(|frame| is_auth(&frame.method)).ok_or_else(|| {
             ErrorKind::Unauthenticated.because("the first request must be gateway/auth {token}")
         })?;
         let identity = sockets.access.identify_frame(&frame).await?;

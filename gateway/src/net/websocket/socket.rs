@@ -92,6 +92,14 @@ impl Socket {
         })
     }
 
+    /// The same for a protocol other than ours. A binary message is `None`.
+    pub(crate) fn poll_text(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<String>, Close>> {
+        self.poll_data(cx).map_ok(|it| if let Message::Text(text) = it { Some(text) } else { None })
+    }
+
     /// The next text or binary message.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Message, Close>> {
         while self.encoder.urgent_bytes() < MAX_URGENT_BYTES {
