@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+mod acp_front;
 mod agents;
 mod commands;
 mod layout;

@@ -151,3 +151,26 @@ def build_dockerfile(text: str) -> None:
     image = json.loads(run("buildah", *store, "inspect", "--type=image", "derived"))
     start_gateway("jangate", *image["OCIv1"]["config"]["Cmd"])
     assert run("jangate", "chat", "hi") == "hi\n"
+
+
+def start_as_an_editor_would(text: str) -> None:
+    """The agent's command answers a prompt. The reader's own paths are put in."""
+    text = text.replace("/usr/local/bin/", f"{HOME}/bin/").replace("/home/ada/", f"{HOME}/")
+    write(HOME / ".jangate-token", token("ada"))
+    server = json.loads(text)["agent_servers"]["jangate"]
+    command, env = [server["command"], *server["args"]], os.environ | server["env"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True) as agent:
+
+        def ask(method: str, **params: Any) -> Any:
+            assert agent.stdin and agent.stdout
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            print(json.dumps(request), file=agent.stdin, flush=True)
+            response = next(it for it in map(json.loads, agent.stdout) if "id" in it)
+            assert "result" in response, response
+            return response["result"]
+
+        ask("initialize", protocolVersion=1)
+        session = ask("session/new", cwd=str(HOME), mcpServers=[])["sessionId"]
+        ended = ask("session/prompt", sessionId=session, prompt=[{"type": "text", "text": "hi"}])
+        assert ended["stopReason"] == "end_turn", ended

@@ -71,8 +71,8 @@ async fn nobody_else_gets_at_a_users_lease_session_thread_run_or_call() {
             )
             .await
         };
-        // Without a header these two upgrade first, and are tried on the socket below.
-        let is_socket = url.ends_with("/v1/rpc") || url.ends_with("/v1/tools");
+        // Without a header these three upgrade first, and are tried on the socket below.
+        let is_socket = ["/v1/rpc", "/v1/tools", "/acp"].iter().any(|it| url.ends_with(it));
         assert_eq!(send(lease_id, None).await.0, if is_socket { 400 } else { 401 }, "{what}");
         assert_eq!(send(lease_id, Some(&bad)).await.0, 401, "{what}");
         for (id, token) in [lease_id, session_id, &run.id]
@@ -105,7 +105,7 @@ async fn nobody_else_gets_at_a_users_lease_session_thread_run_or_call() {
         let required =
             shape["required"].as_array().into_iter().flatten().map(|key| key.as_str().unwrap());
         let params = Value::Object(required.map(|key| (key.into(), known[key].clone())).collect());
-        for route in ["/v1/rpc", "/v1/rpc?resume=1", "/v1/tools"] {
+        for route in ["/v1/rpc", "/v1/rpc?resume=1", "/v1/tools", "/acp"] {
             let mut stranger = gateway.upgrade(route, &[]).await.unwrap();
             assert_eq!(
                 kind(&stranger.err(method, params.clone()).await),
