@@ -31,7 +31,8 @@ pub(super) fn hunks(diff: &str) -> Option<Vec<Hunk<'_>>> {
         while left != [0, 0] {
             let (mark, text) = lines.next()?.split_at_checked(1)?;
             let without_end = text.strip_suffix('\n')?;
-            let lacks_end = lines.next_if(|next| next.starts_with('\\')).is_some();
+            let lacks_end =
+                lines.next_if(|next| next.starts_with('\\') && next.ends_with('\n')).is_some();
             let sides = match mark {
                 "-" => 0..1,
                 "+" => 1..2,

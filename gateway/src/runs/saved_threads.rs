@@ -17,8 +17,7 @@ use super::pages::Pages;
 use super::threads::ThreadClient;
 use super::{Caller, RunError, Runs};
 
-/// What a thread's last turn asked for.
-#[derive(Deserialize)]
+/// What a thread's last turn had.
 pub(crate) struct SavedOptions {
     pub(crate) cwd: Option<String>,
     pub(crate) model: Option<String>,
@@ -27,11 +26,17 @@ pub(crate) struct SavedOptions {
 async fn options_of(client: &mut Client, thread_id: &str) -> Result<SavedOptions, Error> {
     #[derive(Deserialize)]
     struct Thread {
-        options: SavedOptions,
+        model: String,
+        options: Options,
+    }
+    #[derive(Deserialize)]
+    struct Options {
+        cwd: Option<String>,
     }
     let thread_id = thread_id.into();
     let params = ThreadReadParams { thread_id, offset: 0, limit: Some(0), image_data: None };
-    client.request(method::THREAD_READ, params).await.map(|it: Thread| it.options)
+    let Thread { model, options } = client.request(method::THREAD_READ, params).await?;
+    Ok(SavedOptions { cwd: options.cwd, model: Some(model).filter(|it| !it.is_empty()) })
 }
 
 /// A thread that is being read. It holds a lease.

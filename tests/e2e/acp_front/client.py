@@ -7,7 +7,13 @@ import sys
 from typing import Any, cast
 
 import acp
-from acp.schema import AllowedOutcome, PermissionOption, ToolCallUpdate
+from acp.schema import (
+    AllowedOutcome,
+    PermissionOption,
+    RequestPermissionResponse,
+    TextContentBlock,
+    ToolCallUpdate,
+)
 from acp.ws.client import create_websocket_stream
 
 
@@ -18,11 +24,11 @@ class Editor:
 
     async def request_permission(
         self, tool_call: ToolCallUpdate, options: list[PermissionOption], **_: Any
-    ) -> acp.RequestPermissionResponse:
+    ) -> RequestPermissionResponse:
         self.asked.append(tool_call.kind)
         chosen = next(option for option in options if option.kind == "allow_once")
         outcome = AllowedOutcome(outcome="selected", option_id=chosen.option_id)
-        return acp.RequestPermissionResponse(outcome=outcome)
+        return RequestPermissionResponse(outcome=outcome)
 
     async def session_update(self, update: Any, **_: Any) -> None:
         if update.session_update == "agent_message_chunk":
@@ -36,7 +42,8 @@ async def main() -> None:
     agent = acp.connect_to_agent(cast(acp.Client, editor), stream)
     await agent.initialize(protocol_version=1)
     session = (await agent.new_session(cwd=cwd, mcp_servers=[])).session_id
-    ended = await agent.prompt(session_id=session, prompt=[acp.text_block(sys.argv[-1])])
+    words = TextContentBlock(type="text", text=sys.argv[-1])
+    ended = await agent.prompt(session_id=session, prompt=[words])
     listed = await agent.list_sessions(cwd=cwd)
     live, editor.text = editor.text, ""
     await agent.load_session(cwd=cwd, session_id=session, mcp_servers=[])

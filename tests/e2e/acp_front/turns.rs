@@ -1,5 +1,7 @@
 //! What a prompt sends, and what the editor is shown.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use super::editor::*;
@@ -215,4 +217,37 @@ async fn a_runtime_without_threads_is_told_what_was_said_before() {
         assert_eq!(editor.stop_reason(id).await, "end_turn");
         assert_eq!(said(&editor.updates()), "ok");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs python3 in /usr/bin, and bubblewrap"]
+async fn an_acp_agents_plan_and_edit_reach_the_editor_with_the_editors_paths() {
+    // A gateway that is not root has to be able to read the agent.
+    let folder = tempfile::tempdir().unwrap();
+    let agent = folder.path().join("scripted.py");
+    std::fs::copy(in_repository("tests/e2e/agents/scripted.py"), &agent).unwrap();
+    for path in [folder.path(), &agent] {
+        std::fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap();
+    }
+    let profile = format!("[profiles.default]\nprotocol = 'acp'\ncommand = [{agent:?}]");
+    let gateway = Setup::new().unprivileged().config(&profile).start().await;
+    let (mut editor, session) = Editor::in_session(&gateway).await;
+    let code = "plan(look='in_progress')
+diff = {'type': 'diff', 'path': session['cwd'] + '/a.txt', 'oldText': 'one\\n', 'newText': 'two\\n'}
+begin('e', 'Editing files', 'edit', status='in_progress', content=[diff]); chosen = ask('e')
+report('e', 'completed'); say(chosen)";
+    let (id, question) = editor.asked(&session, words(code)).await;
+    let path = format!("{CWD}/a.txt");
+    let diff = json!({"type": "diff", "path": path, "oldText": "one\n", "newText": "two\n"});
+    assert_includes(&question["params"]["toolCall"], &json!({"kind": "edit", "content": [diff]}));
+    editor.choose(&question, "allow_once").await;
+    assert_eq!(editor.stop_reason(id).await, "end_turn");
+    let updates = editor.updates();
+    assert_eq!(updates[0]["entries"][0]["content"], "look");
+    assert_eq!(said(&updates), "allow_once");
+
+    let mut editor = Editor::connect(&gateway).await;
+    editor.ok("session/load", in_folder(&session)).await;
+    assert_eq!(said(&editor.updates()), "allow_once");
+    assert_eq!(said(&editor.turn(&session, "say('again')").await), "again");
 }
