@@ -142,6 +142,11 @@ async fn relay(
             biased;
             note = input.recv(), if closed_at.is_none() => match note {
                 Some(Ok(line)) => program.sent(&line),
+                // An editor would wait for ever, since it cannot match an error that has no id.
+                Some(Err(error)) if args.acp => {
+                    link.close().await;
+                    anyhow::bail!(error.message);
+                }
                 Some(Err(error)) => write(&mut stdout, &jsonrpc::failure((), &error)).await?,
                 None => closed_at = Some(tokio::time::Instant::now()),
             },

@@ -100,8 +100,10 @@ impl Runs {
             for summary in page.threads {
                 match options_of(client, &summary.thread_id).await {
                     Ok(options) => found.push((summary, options)),
-                    // It was deleted meanwhile.
-                    Err(error) if has_kind(&error, "unknown_thread") => {}
+                    // It was deleted meanwhile, or could not be opened anyway.
+                    Err(error)
+                        if has_kind(&error, "unknown_thread")
+                            || has_kind(&error, "damaged_thread") => {}
                     Err(error) => return Err(error),
                 }
             }

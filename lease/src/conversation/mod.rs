@@ -101,8 +101,12 @@ impl Conversation {
     // From the client.
 
     pub(crate) fn spend_frame(&mut self, bytes: usize, now: Instant) -> Result<(), Refusal> {
-        // A run's frames are the gateway's own. Its user is charged for their HTTP requests.
-        if self.serves_run() { Ok(()) } else { self.spending.client_frame(bytes, now) }
+        // The frames of a run or a thread's route are the gateway's own. Its user is charged for their request.
+        if self.policy.client != ClientKind::Rpc {
+            Ok(())
+        } else {
+            self.spending.client_frame(bytes, now)
+        }
     }
 
     pub(crate) fn pause(&self, now: Instant) -> Option<Instant> {

@@ -59,3 +59,12 @@ async fn a_token_file_is_read_again_and_the_editor_hears_nothing_of_it() {
     let session = editor.new_session(CWD).await;
     assert_eq!(said(&editor.turn(&session, "hi").await), "hi");
 }
+
+#[tokio::test]
+async fn a_message_that_is_too_long_ends_it_so_that_no_editor_waits_for_ever() {
+    let gateway = Setup::new().start().await;
+    let (peer, mut process) = on_pipes(&mut as_agent(&gateway));
+    let mut editor = Editor::on(peer).await;
+    editor.peer.send_text(&" ".repeat(16 << 20)).await;
+    assert_eq!(soon("the exit", process.wait()).await.unwrap().code(), Some(1));
+}

@@ -195,3 +195,33 @@ async fn an_editor_that_goes_silent_is_closed_and_its_run_cancelled() {
     assert_has(gateway.logged(1, "editor left").await, "4408");
     last_run(&gateway).await.reaches("cancelled").await;
 }
+
+#[tokio::test]
+async fn an_unfinished_message_counts_towards_the_buffer_limit() {
+    use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+    use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
+
+    let gateway = Setup::new().without_rates().set("limits.total_buffer", "2MiB").start().await;
+    let mut editor = Editor::connect(&gateway).await;
+    let start = Frame::message(vec![b' '; 3 << 20], OpCode::Data(Data::Text), false);
+    // The gateway may close the socket before all of it is sent.
+    let _ = editor.peer.socket().send(Message::Frame(start)).await;
+    assert_has(gateway.logged(1, "editor left").await, "limits.total_buffer");
+}
+
+#[tokio::test]
+async fn a_list_counts_as_one_message_and_leaves_out_a_damaged_thread() {
+    let gateway = Setup::new().set("limits.frames_per_minute", "20").start().await;
+    let (mut editor, session) = Editor::in_session(&gateway).await;
+    editor.turn(&session, "hi").await;
+    let saved = crate::runs::common::files(&gateway.data_dir()).into_iter();
+    let file = { saved }.find(|it| it.parent().unwrap().ends_with("threads")).unwrap();
+    let text = std::fs::read_to_string(&file).unwrap();
+    for copy in 0..30 {
+        std::fs::write(file.with_file_name(format!("copy{copy}.jsonl")), &text).unwrap();
+    }
+    std::fs::write(file.with_file_name("damaged.jsonl"), text.replacen("{\"message\"", "?", 1))
+        .unwrap();
+    let listed = editor.ok("session/list", json!({})).await;
+    assert_eq!(listed["sessions"].as_array().unwrap().len(), 31);
+}

@@ -21,12 +21,15 @@ use super::outgoing::{self, Outgoing, Sender};
 use super::{Editor, failed, is_auth};
 use crate::access::TokenWatch;
 use crate::api::problem::INVALID_REQUEST;
+use crate::leases::Reservation;
 use crate::net::Socket;
 use crate::offload::block_if_large;
 use crate::shutdown::Shutdown;
 use crate::timer::poll_deadline;
 
 const MAX_OPEN_REQUESTS: usize = 32;
+/// With the longest paths.
+const SESSION_BYTES: usize = 8 * 1024;
 /// Once the gateway stops, open requests fail by themselves. This is how long they have to say so.
 const LAST_ANSWERS: Duration = Duration::from_millis(250);
 
@@ -41,6 +44,8 @@ struct Connection {
     token: TokenWatch,
     sender: Sender,
     outgoing: Outgoing,
+    /// Counts its sessions and any unfinished message, since no limit on leases bounds these sockets.
+    held: Reservation,
     /// Dropping a prompt's task cancels its run.
     requests: JoinSet<()>,
     is_initialized: bool,
@@ -54,6 +59,7 @@ pub(in crate::api) async fn serve(editor: Editor, socket: Socket, shutdown: &Shu
     let (sender, outgoing) = outgoing::channel(editor.routes.runs.clone(), identity.owner.clone());
     let mut this = Connection {
         token: editor.routes.access.watch_token(&identity),
+        held: editor.routes.runs.reserve_buffer(&identity.owner),
         editor: Arc::new(editor),
         socket,
         sender,
@@ -113,6 +119,13 @@ impl Connection {
             } else if let Poll::Ready(received) = self.socket.poll_text(cx) {
                 return Poll::Ready(received);
             }
+            let held =
+                self.socket.unfinished_bytes() + self.editor.state().sessions.len() * SESSION_BYTES;
+            if held > self.held.bytes() && !self.held.grow_to(held) {
+                let why = "limits.total_buffer has no room for more of your messages and sessions";
+                return Poll::Ready(Err(ErrorKind::NoCapacity.because(why).into()));
+            }
+            self.held.set(held);
             // A ping may just have queued a pong.
             if moved | self.socket.flush(cx, std::iter::empty(), now)? {
                 continue;

@@ -9,12 +9,13 @@ use jangate_adapters::acp::{Models, NOT_FOUND, Opening, Replay, Session, session
 use jangate_config::Profile;
 use jangate_protocol::gateway::ErrorKind;
 use jangate_protocol::jsonrpc::RpcError;
+use jangate_protocol::rpc::method;
 use serde_json::{Value, json};
 
 use super::outgoing::Sender;
 use super::turn::TurnHandle;
 use super::{Editor, State, failed, project_name};
-use crate::leases::Reservation;
+use crate::leases::{Reservation, check_methods};
 use crate::runs::RunError;
 
 const MAX_SESSIONS: usize = 256;
@@ -180,14 +181,14 @@ impl Editor {
     /// A session that is not there counts as deleted, as ACP asks.
     pub(super) async fn delete(self: Arc<Self>, id: String) -> Result<Value, RpcError> {
         let (caller, profile) = self.judge()?;
-        // The thread's runs are stopped first, so an open prompt ends as `cancelled`.
-        match self.routes.runs.delete_thread(&caller, &profile, id.clone()).await {
-            Err(error) if !error.is_unknown_thread() => return Err(failed(error)),
-            _ => {}
+        check_methods(&profile, &caller.identity, &[method::THREAD_DELETE]).map_err(failed)?;
+        // A prompt that is still being admitted would save the thread again.
+        if let Ok(closed) = self.close(&id) {
+            closed.await?;
         }
-        match self.close(&id) {
-            Ok(closed) => closed.await,
-            Err(_) => Ok(json!({})),
+        match self.routes.runs.delete_thread(&caller, &profile, id).await {
+            Err(error) if !error.is_unknown_thread() => Err(failed(error)),
+            _ => Ok(json!({})),
         }
     }
 }

@@ -49,6 +49,10 @@ fn violation(what: &'static str) -> Close {
 }
 
 impl Decoder {
+    pub(super) fn unfinished_bytes(&self) -> usize {
+        self.data.capacity()
+    }
+
     pub(super) fn new(max_message: usize) -> Self {
         let (header, data, control) = Default::default();
         Self { max_message, header, frame: None, kind: None, data, control }

@@ -100,6 +100,11 @@ impl Socket {
         self.poll_data(cx).map_ok(|it| if let Message::Text(text) = it { Some(text) } else { None })
     }
 
+    /// The memory that a message takes whose end has yet to come.
+    pub(crate) fn unfinished_bytes(&self) -> usize {
+        self.decoder.unfinished_bytes()
+    }
+
     /// The next text or binary message.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Result<Message, Close>> {
         while self.encoder.urgent_bytes() < MAX_URGENT_BYTES {
