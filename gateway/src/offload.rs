@@ -4,7 +4,7 @@
 //! work borrows and cannot wait, uses [`block_if_large`].
 
 use std::sync::{Arc, LazyLock, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -18,6 +18,8 @@ const LARGE_BYTES: usize = 64 * 1024;
 const HUGE_BYTES: usize = 1024 * 1024;
 /// That is skipped for this many times as long as it last took, since it holds up other threads.
 const REST_AFTER_RELEASE: u32 = 10;
+/// This much rest may be put off, since the forms of one body follow each other closely.
+const REST_OWED: Duration = Duration::from_millis(250);
 
 /// This many queues can run at full width together. With more, they take turns.
 const BUSY_QUEUES: usize = 4;
@@ -44,13 +46,14 @@ pub(crate) fn block_if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
 /// A body passes through several forms, each a little larger than the last and so too large for the
 /// gap that an earlier one left. Without this, the gateway would grow by all of them.
 fn release_earlier_forms() {
-    static NOT_BEFORE: Mutex<Option<Instant>> = Mutex::new(None);
+    static RESTED_AT: Mutex<Option<Instant>> = Mutex::new(None);
     let started = Instant::now();
-    if let Ok(mut not_before) = NOT_BEFORE.try_lock()
-        && not_before.is_none_or(|time| time <= started)
+    if let Ok(mut rested_at) = RESTED_AT.try_lock()
+        && rested_at.is_none_or(|time| time <= started + REST_OWED)
     {
         jangate_os::release_free_memory();
-        *not_before = Some(started + started.elapsed() * REST_AFTER_RELEASE);
+        let from = rested_at.map_or(started, |time| time.max(started));
+        *rested_at = Some(from + started.elapsed() * REST_AFTER_RELEASE);
     }
 }
 
