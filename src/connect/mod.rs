@@ -144,8 +144,8 @@ async fn relay(
                 Some(Ok(line)) => program.sent(&line),
                 // An editor would wait for ever, since it cannot match an error that has no id.
                 Some(Err(error)) if args.acp => {
-                    link.close().await;
-                    anyhow::bail!(error.message);
+                    let cause = anyhow::anyhow!(error.message);
+                    return write_last(&mut stdout, program.last_frames(Some(&cause))).await.and(Err(cause));
                 }
                 Some(Err(error)) => write(&mut stdout, &jsonrpc::failure((), &error)).await?,
                 None => closed_at = Some(tokio::time::Instant::now()),
