@@ -1,12 +1,12 @@
 //! What a post changes in its chat's saved thread.
 
 mod answer;
+mod append_only;
 
 use std::collections::HashSet;
 use std::ops::Range;
 
 use jangate_protocol::content::{Content, DIGEST_PREFIX};
-use jangate_protocol::excerpt;
 use jangate_protocol::json::Fingerprint;
 use jangate_protocol::jsonrpc::RpcError;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage, TurnEnd};
@@ -14,7 +14,7 @@ use jangate_protocol::tools::advertised_name;
 
 use self::answer::{Comparison, has_record_of, take_recorded_ids};
 use super::AnswerError;
-use super::batches::{BATCH_BYTES, Batches};
+use super::batches::Batches;
 use super::outline::{Outline, QuestionKey, SavedCall};
 use super::post::{Exchange, Intent, MAX_MESSAGE_BYTES, Post, accept_question, sendable};
 use super::rewrite::{Edit, Edits, Rewriter};
@@ -25,7 +25,6 @@ use crate::tool_names::declared_name;
 
 const MAX_ID_BYTES: usize = 128;
 const MAX_UNSAVED: usize = 1000;
-const MAX_LATE_RESULT_BYTES: usize = 16 * 1024;
 const GONE_ON: &str = "this chat has gone on since; reload it";
 
 fn gone_on() -> RpcError {
@@ -181,35 +180,6 @@ impl Planner<'_> {
         self.plan.replaces =
             self.saved.last_reply.as_ref().filter(is_dropped).map(|(_, id)| id.clone());
         Ok(())
-    }
-
-    /// Whether a new question is meant to follow the thread, though the post's history differs from it.
-    ///
-    /// A page has cut its own history before it learns that a change is refused. It then has a
-    /// question with no reply, and from the next turn on it ends as the thread does.
-    fn only_follows(&self, question: &ThreadMessage) -> bool {
-        let asked = QuestionKey::of(question);
-        let Some(Ok(Exchange { question: Some(Ok(before)), has_reply, .. })) =
-            self.post.history.exchanges().next_back()
-        else {
-            return false;
-        };
-        !self.saved.exchanges.iter().any(|it| it.has_id_of(asked))
-            && (!has_reply || self.saved.last().has_id_of(QuestionKey::of(&before)))
-    }
-
-    /// Gives up a change that the runtime would refuse with this post and with every later one.
-    fn fit_to_appending(&mut self, question: &ThreadMessage) {
-        let saved = self.saved.messages;
-        let is_given_up = match self.plan.keep < saved {
-            true => self.only_follows(question),
-            // Only one batch can go with a turn, and the note about what the app shows is yet to come.
-            false => self.plan.bytes() > BATCH_BYTES / 2,
-        };
-        if is_given_up {
-            self.plan = Plan { saved, keep: saved, ..Plan::default() };
-            self.added_ids.clear();
-        }
     }
 
     /// For a post that brings only results or approvals, for a turn that has ended.
@@ -436,15 +406,6 @@ impl Planner<'_> {
                 };
                 self.plan.edits.insert(call.position, edit);
             }
-        }
-    }
-
-    /// A note stands in for the edit. Every later post has the result too, so only the last turn's counts.
-    fn add_late_result(&mut self, call: &SavedCall, result: ThreadMessage) {
-        if call.position > self.saved.last_input {
-            let text = excerpt(&messages::into_text(result.content), MAX_LATE_RESULT_BYTES);
-            let note = format!("The result of your call of {} has come late: {text}", call.name);
-            self.plan.added.push(&messages::note(note));
         }
     }
 
