@@ -18,13 +18,9 @@ use crate::refusal::Refusal;
 
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
 const KEY_IN_QUERY: &str = "key";
-/// These concern one connection, or how a body is framed on it.
-const OF_ONE_HOP: [&str; 12] = [
-    "accept-encoding",
+/// These concern one connection.
+pub(crate) const OF_ONE_HOP: [&str; 8] = [
     "connection",
-    "content-length",
-    "expect",
-    "host",
     "keep-alive",
     "proxy-authorization",
     "proxy-connection",
@@ -33,6 +29,8 @@ const OF_ONE_HOP: [&str; 12] = [
     "transfer-encoding",
     "upgrade",
 ];
+/// The broker addresses and frames each message anew.
+const OF_FRAMING: [&str; 4] = ["accept-encoding", "content-length", "expect", "host"];
 /// Others can choose an organisation, a project or a route within the operator's account.
 const SENT_FROM_A_SANDBOX: [&str; 9] = [
     "accept",
@@ -57,6 +55,10 @@ const SHOWN_TO_A_SANDBOX: [&str; 6] = [
 ];
 /// A child that followed a redirect would leave the broker.
 const NEVER_SHOWN: [&str; 3] = ["location", "set-cookie", ERROR_HEADER];
+
+fn is_of_transport(name: &str) -> bool {
+    OF_ONE_HOP.contains(&name) || OF_FRAMING.contains(&name)
+}
 
 fn query(head: &Parts) -> form_urlencoded::Parse<'_> {
     form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
@@ -92,7 +94,7 @@ pub(crate) fn for_provider(
     confinement: Confinement,
 ) -> Result<HeaderMap, Refusal> {
     let passes = |name: &str| match confinement {
-        Confinement::Trusted => !KEY_HEADERS.contains(&name) && !OF_ONE_HOP.contains(&name),
+        Confinement::Trusted => !KEY_HEADERS.contains(&name) && !is_of_transport(name),
         Confinement::Sandboxed => SENT_FROM_A_SANDBOX.contains(&name),
     };
     let passed = head.headers.iter().filter(|(name, _)| passes(name.as_str()));
@@ -136,7 +138,7 @@ pub(crate) fn for_child(
     confinement: Confinement,
 ) -> HeaderMap {
     let passes = |name: &str| match confinement {
-        Confinement::Trusted => !OF_ONE_HOP.contains(&name) && !NEVER_SHOWN.contains(&name),
+        Confinement::Trusted => !is_of_transport(name) && !NEVER_SHOWN.contains(&name),
         Confinement::Sandboxed => SHOWN_TO_A_SANDBOX.contains(&name),
     };
     let passed = of_provider.iter().filter(|(name, value)| {

@@ -37,8 +37,8 @@ pub use paths::{
 pub use pipe::{PipeReader, PipeWriter, poll_chunk, stdin, stdout};
 pub use sandbox::{
     Confinement, Ending, GatewayAccess, Handover, Handovers, Job, JobKind, Limit, Limits,
-    Mechanism, Network, RunningAgent, RunningShell, SANDBOX_ADDRESS, SANDBOX_ARG, find_shell,
-    free_memory, program_files, run_sandbox_step, system_paths,
+    Mechanism, Network, RunningAgent, RunningShell, SANDBOX_ADDRESS, SANDBOX_ARG, Trials,
+    find_shell, free_memory, program_files, run_sandbox_step, system_paths,
 };
 pub use socket::give_up_on_dead_peer;
 pub use spawner::{Launch, Spawned, Spawner};

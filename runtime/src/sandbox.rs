@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use jangate_config::{AgentSettings, jan_file};
-use jangate_os::{Confinement, DiskLimit, GatewayAccess, Limits, Mechanism, Network};
+use jangate_os::{Confinement, DiskLimit, GatewayAccess, Limits, Mechanism, Network, Trials};
 
 /// A gateway has chosen, and made its trial. Otherwise this process makes one, once.
 pub(crate) fn mechanism(settings: &AgentSettings) -> Result<Mechanism, String> {
@@ -12,7 +12,7 @@ pub(crate) fn mechanism(settings: &AgentSettings) -> Result<Mechanism, String> {
     match &settings.bubblewrap {
         Some(program) => Ok(Mechanism::Bubblewrap(program.clone())),
         None if settings.hosted => Ok(Mechanism::Landlock),
-        None => BEST.get_or_init(|| Mechanism::best().map(|(it, _)| it)).clone(),
+        None => BEST.get_or_init(|| Trials::default().best().map(|(it, _)| it)).clone(),
     }
 }
 

@@ -4,23 +4,12 @@ use std::time::Instant;
 
 use jangate_protocol::gateway::method::NOTICE;
 use jangate_protocol::jsonrpc::{self, INTERNAL_ERROR, RpcError};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Delivery, Program, own_id};
+use super::{Delivery, Frame, Program, own_id};
 
 /// Far more requests than the gateway lets a connection have open.
 const MAX_UNANSWERED: usize = 1024;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Frame<'a> {
-    id: Value,
-    method: String,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
-}
 
 #[derive(Default)]
 pub(super) struct Editor {
@@ -37,14 +26,14 @@ impl Program for Editor {
     }
 
     fn received(&mut self, line: &str, _: Instant) -> Delivery {
-        let Frame { id, method, params } = serde_json::from_str(line).unwrap_or_default();
+        let frame: Frame = serde_json::from_str(line).unwrap_or_default();
+        let Frame { id, method, .. } = &frame;
         if method.strip_prefix('_') == Some(NOTICE) {
-            let notice = params.and_then(|it| serde_json::from_str(it.get()).ok());
-            return notice.map_or(Delivery::Never, Delivery::Notice);
-        } else if method.is_empty() && id == own_id() {
+            return frame.notice();
+        } else if method.is_empty() && *id == own_id() {
             return Delivery::Never;
         } else if method.is_empty() {
-            self.unanswered.retain(|it| *it != id);
+            self.unanswered.retain(|it| it != id);
         }
         Delivery::Now
     }

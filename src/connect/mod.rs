@@ -15,6 +15,9 @@ use jangate_protocol::gateway::{AuthParams, Notice, NoticeKind, RESERVED_ID_PREF
 use jangate_protocol::jsonrpc::{self, PARSE_ERROR, RpcError};
 use jangate_protocol::lines::{Line, LineSplitter};
 use jangate_protocol::{MAX_LINE_BYTES, printable};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 use url::Url;
@@ -49,6 +52,24 @@ pub(crate) struct ConnectArgs {
     cwd: Option<String>,
     #[command(flatten)]
     location: Location,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Frame<'a> {
+    id: Value,
+    method: String,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+}
+
+impl Frame<'_> {
+    fn notice(&self) -> Delivery {
+        let notice = self.params.and_then(|it| serde_json::from_str(it.get()).ok());
+        notice.map_or(Delivery::Never, Delivery::Notice)
+    }
 }
 
 enum Delivery {

@@ -5,26 +5,14 @@ use std::time::{Duration, Instant};
 use jangate_protocol::gateway::method::NOTICE;
 use jangate_protocol::jsonrpc;
 use jangate_protocol::rpc::{StopReason, TurnCompleted, method};
-use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Delivery, Program, own_id};
+use super::{Delivery, Frame, Program, own_id};
 
 /// Jan's ADKs miss the end of a turn that arrives in the same read as the `turn/start` response,
 /// and the gateway sends frames in batches.
 const SHORTEST_TURN: Duration = Duration::from_millis(25);
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Frame<'a> {
-    id: Value,
-    method: String,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
-    #[serde(borrow)]
-    result: Option<&'a RawValue>,
-}
 
 fn field(object: Option<&RawValue>, name: &str) -> Option<String> {
     let fields: std::collections::HashMap<String, &RawValue> =
@@ -74,10 +62,7 @@ impl Program for Pipes {
                 }
                 Delivery::Now
             }
-            NOTICE => frame
-                .params
-                .and_then(|it| serde_json::from_str(it.get()).ok())
-                .map_or(Delivery::Never, Delivery::Notice),
+            NOTICE => frame.notice(),
             method::TURN_COMPLETED => self
                 .turn
                 .take()

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use agent_client_protocol::v1::schema::{
     ContentBlock, ContentChunk, ImageContent, MessageId, SessionUpdate, ToolCall, ToolCallUpdate,
 };
-use jangate_protocol::content::{Content, Part, result_text};
+use jangate_protocol::content::{Part, result_text};
 use jangate_protocol::json::tree;
 use jangate_protocol::threads::{CallStatus, Role, ThreadMessage};
 
@@ -54,10 +54,7 @@ impl Replay {
         let chunk = |block| ContentChunk::new(block).message_id(id.clone().map(MessageId::new));
         match (role, content) {
             (Role::User, Some(content)) if is_question => {
-                let parts = match content {
-                    Content::Text(text) => vec![Part::Text { text }],
-                    Content::Parts(parts) => parts,
-                };
+                let parts = content.into_parts();
                 for part in parts {
                     self.send(SessionUpdate::UserMessageChunk(chunk(block(part))));
                 }

@@ -24,6 +24,7 @@ use tokio::time::timeout;
 use url::Host;
 
 use crate::credentials::Work;
+use crate::headers::OF_ONE_HOP;
 use crate::relay::{ReplyBody, whole};
 use crate::{Broker, Egress};
 
@@ -35,16 +36,6 @@ const LOOKUPS_PER_LEASE: usize = 4;
 const MAX_HOSTS_PER_LEASE: usize = 4096;
 /// For all of a user's sandboxes on this node. Each takes two descriptors, and a tunnel's buffers.
 const CONNECTIONS_PER_USER: usize = 256;
-const OF_ONE_HOP: [&str; 8] = [
-    "connection",
-    "keep-alive",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
 
 pub(crate) type AnyBody = Either<ReplyBody, Incoming>;
 

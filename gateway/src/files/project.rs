@@ -1,8 +1,7 @@
 //! Finding a path in a project, and opening or deleting what is there.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use jangate_lease::policy::Project;
 use super::error::{FileError, quoted};
 use super::path::FilePath;
 use super::{Download, UserFiles};
+use crate::pool::create_private_dir;
 use crate::telemetry::files::{FileAction, FileName};
 
 /// A path in a project. Its methods that open something block.
@@ -68,7 +68,7 @@ impl Place {
 
 /// For a path that no tool can change.
 pub(super) fn make_private_folder(path: &Path) -> io::Result<Dir> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    create_private_dir(path)?;
     Dir::open_ambient_dir(path, ambient_authority())
 }
 

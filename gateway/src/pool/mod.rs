@@ -36,7 +36,7 @@ pub(crate) use self::kept::{KeepFor, KeptUse};
 use self::manager::{Manager, Message};
 pub(crate) use self::setup::{PoolPlan, PoolSetup, PooledProfile};
 use self::supervisor::Shared;
-pub(crate) use self::users::{StoragePlan, check_storages, prepare_project};
+pub(crate) use self::users::{StoragePlan, check_storages, create_private_dir, prepare_project};
 use crate::current_config::CurrentConfig;
 
 const QUEUED_MESSAGES: usize = 256;

@@ -1,27 +1,18 @@
 //! Which sandbox a profile gets on this machine, and the job that runs a whole `command` in it.
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use jangate_config::{BrokerAccess, Config, ConfigError, Profile, Sandbox};
 use jangate_os::{
     Confinement, DiskLimit, GatewayAccess, Job, JobKind, Launch, Limits, Mechanism, Network,
-    SANDBOX_ADDRESS, program_files, real_path, system_paths,
+    SANDBOX_ADDRESS, Trials, program_files, real_path, system_paths,
 };
 
 use super::homes::{self, FALLBACK_ROOT};
 use super::users::{SANDBOXED, WORKSPACE};
 
 const UNCONFINED: &str = "none; its users' tools can read and change all that the gateway can";
-
-/// Tries each mechanism at most once for a config.
-#[derive(Default)]
-pub(super) struct Trials {
-    bubblewrap: OnceCell<Result<Mechanism, String>>,
-    landlock: OnceCell<Result<Mechanism, String>>,
-    best: OnceCell<Result<(Mechanism, Option<String>), String>>,
-}
 
 pub(super) struct ProfileSandbox {
     pub(super) mechanism: Mechanism,
@@ -45,17 +36,15 @@ impl ProfileSandbox {
         let is_implied = profile.sandbox.is_none() && profile.acp().is_none();
         let key = if is_implied { "builtins" } else { "sandbox" };
         let refuse = |why| config.origins.error(&format!("profiles.{}.{key}", profile.name), why);
-        let only = |trial: &OnceCell<_>, name, run: fn() -> Result<Mechanism, String>| {
-            let tried = trial.get_or_init(run).clone();
+        let only = |name, tried: Result<Mechanism, String>| {
             tried.map(|it| (it, None)).map_err(|why| format!("{name} does not work here: {why}"))
         };
         let (mechanism, fallback_cause) = match profile.sandbox {
-            Some(Sandbox::Landlock) => only(&trials.landlock, "Landlock", Mechanism::landlock),
+            Some(Sandbox::Landlock) => only("Landlock", trials.landlock()),
             None if !profile.confines_program() => {
-                let tried = trials.best.get_or_init(Mechanism::best).clone();
-                tried.map_err(|why| format!("the shell cannot be confined: {why}"))
+                trials.best().map_err(|why| format!("the shell cannot be confined: {why}"))
             }
-            _ => only(&trials.bubblewrap, "bubblewrap", Mechanism::bubblewrap),
+            _ => only("bubblewrap", trials.bubblewrap()),
         }
         .map_err(|why| {
             let or = if profile.confines_program() { "" } else { "add \"shell\" to `deny`, or " };

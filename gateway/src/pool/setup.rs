@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jangate_config::{Aliases, Config, ConfigError, Profile};
+use jangate_os::Trials;
 use jangate_protocol::rpc::Capabilities;
 
 use super::Pool;
 use super::capacity::max_children;
-use super::sandbox::{ProfileSandbox, Trials};
+use super::sandbox::ProfileSandbox;
 use super::spec::ChildSpec;
 use super::users::{StoragePlan, UserFolders};
 

@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 
 use jangate_config::{BrokerAccess, Config, ConfigError, Profile};
 use jangate_lease::policy::declared_frontend_tools;
-use jangate_os::{Job, Launch, Mechanism, SANDBOX_ARG, Spawner, find_program};
+use jangate_os::{Job, Launch, Mechanism, SANDBOX_ARG, Spawner, Trials, find_program};
 use jangate_protocol::rpc::Capabilities;
 use jangate_protocol::tools::parse_declarations;
 
-use super::sandbox::{ProfileSandbox, Trials, broker_for};
+use super::sandbox::{ProfileSandbox, broker_for};
 
 /// What a program needs to find its tools, and to reach other hosts from this network.
 const ALLOWED_ENV: &str = "PATH LANG LC_ALL TZ SSL_CERT_FILE SSL_CERT_DIR \

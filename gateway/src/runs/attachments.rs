@@ -8,12 +8,10 @@ use jangate_client::{Client, Error};
 use jangate_config::Profile;
 use jangate_protocol::gateway::Refusal;
 use jangate_protocol::jsonrpc::RpcError;
-use jangate_protocol::rpc::method;
-use jangate_protocol::threads::ThreadReadParams;
-use serde::Deserialize;
 
 use super::Runs;
 use super::error::has_kind;
+use super::saved_threads::options_of;
 
 impl Runs {
     pub(super) fn attachment_limits(&self, profile: Option<&Profile>) -> AttachmentLimits {
@@ -44,24 +42,12 @@ impl Saver {
         asked: Option<Option<String>>,
         thread_id: Option<&str>,
     ) -> Result<(), Error> {
-        #[derive(Deserialize)]
-        struct Thread {
-            options: Options,
-        }
-        #[derive(Deserialize)]
-        struct Options {
-            cwd: Option<String>,
-        }
-        self.cwd = match (asked, thread_id.map(String::from)) {
-            (None, Some(thread_id)) => {
-                let params =
-                    ThreadReadParams { thread_id, offset: 0, limit: Some(0), image_data: None };
-                match client.request(method::THREAD_READ, params).await {
-                    Ok(Thread { options }) => options.cwd,
-                    Err(error) if has_kind(&error, "unknown_thread") => None,
-                    Err(error) => return Err(error),
-                }
-            }
+        self.cwd = match (asked, thread_id) {
+            (None, Some(thread_id)) => match options_of(client, thread_id).await {
+                Ok(options) => options.cwd,
+                Err(error) if has_kind(&error, "unknown_thread") => None,
+                Err(error) => return Err(error),
+            },
             (asked, _) => asked.flatten(),
         };
         Ok(())

@@ -23,7 +23,10 @@ pub(crate) struct SavedOptions {
     pub(crate) model: Option<String>,
 }
 
-async fn options_of(client: &mut Client, thread_id: &str) -> Result<SavedOptions, Error> {
+pub(super) async fn options_of(
+    client: &mut Client,
+    thread_id: &str,
+) -> Result<SavedOptions, Error> {
     #[derive(Deserialize)]
     struct Thread {
         model: String,

@@ -5,11 +5,10 @@ use std::os::fd::OwnedFd;
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
-use super::{Ending, Job, SANDBOX_ARG};
+use super::{Ending, Job, supervisor};
 use crate::PipeReader;
-use crate::spawner::own_binary;
 
 pub struct RunningAgent {
     supervisor: Child,
@@ -24,14 +23,8 @@ impl RunningAgent {
         let its_stdin = its_stdin.into_std()?;
         its_stdin.set_nonblocking(false)?;
         let (stdout, its_end) = io::pipe()?;
-        let supervisor = Command::new(own_binary()?)
-            .arg(SANDBOX_ARG)
-            .env_clear()
-            // The supervisor must survive the killing of the caller's group, to clean up after it.
-            .process_group(0)
-            .stdin(OwnedFd::from(its_stdin))
-            .stdout(its_end)
-            .spawn()?;
+        let supervisor =
+            supervisor::command()?.stdin(OwnedFd::from(its_stdin)).stdout(its_end).spawn()?;
         stdin.write_all(&job.message()?).await?;
         Ok((Self { supervisor, stdout: PipeReader::new(stdout.into())? }, stdin))
     }

@@ -1,5 +1,6 @@
 //! The two ways to confine a job, and whether each works on this machine.
 
+use std::cell::OnceCell;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -27,7 +28,7 @@ pub enum Mechanism {
 
 impl Mechanism {
     /// Sets up one sandbox as a trial. An error has the cause and its remedy. Blocks.
-    pub fn bubblewrap() -> Result<Self, String> {
+    fn bubblewrap() -> Result<Self, String> {
         // Root in a user namespace is not the owner of `/proc`, and has none of these powers.
         if geteuid().is_root() && Path::new("/proc").metadata().is_ok_and(|it| it.uid() == 0) {
             return Err(
@@ -48,14 +49,31 @@ impl Mechanism {
     }
 
     /// Confines one thread as a trial. An error has the cause. Blocks.
-    pub fn landlock() -> Result<Self, String> {
+    fn landlock() -> Result<Self, String> {
         check_children_are_listed()?;
         landlock::check().map(|()| Self::Landlock).map_err(|error| error.to_string())
     }
+}
 
-    /// bubblewrap where it works. Otherwise Landlock, and why. Blocks.
-    pub fn best() -> Result<(Self, Option<String>), String> {
-        Self::bubblewrap().map(|it| (it, None)).or_else(|first| match Self::landlock() {
+/// Tries each mechanism at most once. Its methods block.
+#[derive(Default)]
+pub struct Trials {
+    bubblewrap: OnceCell<Result<Mechanism, String>>,
+    landlock: OnceCell<Result<Mechanism, String>>,
+}
+
+impl Trials {
+    pub fn bubblewrap(&self) -> Result<Mechanism, String> {
+        self.bubblewrap.get_or_init(Mechanism::bubblewrap).clone()
+    }
+
+    pub fn landlock(&self) -> Result<Mechanism, String> {
+        self.landlock.get_or_init(Mechanism::landlock).clone()
+    }
+
+    /// bubblewrap where it works. Otherwise Landlock, and why.
+    pub fn best(&self) -> Result<(Mechanism, Option<String>), String> {
+        self.bubblewrap().map(|it| (it, None)).or_else(|first| match self.landlock() {
             Ok(landlock) => Ok((landlock, Some(first))),
             Err(second) => Err(format!("for bubblewrap, {first}; for Landlock, {second}")),
         })

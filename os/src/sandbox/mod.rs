@@ -36,7 +36,7 @@ use serde::{Deserialize, Serialize};
 pub use self::agent::RunningAgent;
 pub use self::handover::{Handover, Handovers};
 pub use self::limits::{Limit, Limits, free_memory};
-pub use self::mechanism::Mechanism;
+pub use self::mechanism::{Mechanism, Trials};
 pub use self::program_files::program_files;
 pub use self::shell::{RunningShell, find_shell};
 pub use self::supervisor::Ending;

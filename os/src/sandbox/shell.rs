@@ -6,10 +6,9 @@ use std::process::Stdio;
 
 use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, ChildStdin, Command};
+use tokio::process::{Child, ChildStdin};
 
-use super::{Ending, Job, SANDBOX_ARG};
-use crate::spawner::own_binary;
+use super::{Ending, Job, supervisor};
 use crate::{PipeReader, find_program};
 
 /// The system's own shell, which a confined command is sure to be able to run.
@@ -26,14 +25,10 @@ pub struct RunningShell {
 }
 
 impl RunningShell {
-    /// The running binary must hand [`SANDBOX_ARG`] to [`super::run_sandbox_step`].
+    /// The running binary must hand [`super::SANDBOX_ARG`] to [`super::run_sandbox_step`].
     pub async fn start(job: &Job) -> io::Result<Self> {
         let (output, its_end) = io::pipe()?;
-        let mut supervisor = Command::new(own_binary()?)
-            .arg(SANDBOX_ARG)
-            .env_clear()
-            // The supervisor must survive the killing of the caller's group, to clean up after it.
-            .process_group(0)
+        let mut supervisor = supervisor::command()?
             .stdin(Stdio::piped())
             .stdout(its_end.try_clone()?)
             .stderr(its_end)

@@ -15,11 +15,13 @@ use rustix::process::{
     Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpid, kill_process,
     set_child_subreaper, wait, waitid,
 };
+use tokio::process::Command;
 
 use super::limits::{Ceilings, DiskWatch, Limit, MemoryWatch};
 use super::start::{self, Started};
-use super::{Job, JobKind, channel};
+use super::{Job, JobKind, SANDBOX_ARG, channel};
 use crate::launcher::CANNOT_RUN;
+use crate::spawner::own_binary;
 
 /// For an agent to close its files.
 const TIME_TO_EXIT: Duration = Duration::from_millis(500);
@@ -53,6 +55,14 @@ impl Ending {
 pub(super) fn exit_code(status: WaitStatus) -> u8 {
     let code = status.exit_status().or(status.terminating_signal().map(|it| 128 + it));
     code.map_or(CANNOT_RUN, |code| code as u8)
+}
+
+/// Starts a supervisor, which then waits for its job on stdin.
+pub(super) fn command() -> io::Result<Command> {
+    let mut command = Command::new(own_binary()?);
+    // The supervisor must survive the killing of the caller's group, to clean up after it.
+    command.arg(SANDBOX_ARG).env_clear().process_group(0);
+    Ok(command)
 }
 
 pub(super) fn run() -> io::Result<u8> {

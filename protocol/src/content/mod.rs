@@ -310,6 +310,13 @@ impl Content {
         }
     }
 
+    pub fn into_parts(self) -> Vec<Part> {
+        match self {
+            Self::Text(text) => vec![Part::Text { text }],
+            Self::Parts(parts) => parts,
+        }
+    }
+
     /// Its images, PDFs and uploads.
     pub fn attachments(&self) -> impl Iterator<Item = &Part> {
         let parts = match self {

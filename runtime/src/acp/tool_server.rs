@@ -13,7 +13,7 @@ use agent_client_protocol::v1::schema::{McpServer, McpServerStdio};
 use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
-use jangate_protocol::content::{Content, Part};
+use jangate_protocol::content::Part;
 use jangate_protocol::json;
 use jangate_protocol::jsonrpc::{self, RpcError};
 use jangate_protocol::lines::{Line, LineSplitter};
@@ -209,10 +209,7 @@ async fn call(offer: Offer, params: Value) -> Option<ToolOutput> {
 }
 
 fn result_of(ToolOutput { content, status, .. }: ToolOutput) -> Value {
-    let parts = match content {
-        Content::Text(text) => vec![Part::Text { text }],
-        Content::Parts(parts) => parts,
-    };
+    let parts = content.into_parts();
     let blocks = parts.iter().filter_map(|part| match part {
         Part::Text { text } => Some(json!({"type": "text", "text": text})),
         Part::ImageUrl { image_url } => image_url

@@ -17,9 +17,7 @@ use serde_json::Value;
 
 use super::Fault;
 use super::call::AgentCall;
-use crate::history::{
-    Answer, Body, CallResult, End, Entry, History, REASONING_CONTENT, ToolUse, marked_text,
-};
+use crate::history::{Answer, Body, CallResult, End, Entry, History, REASONING_CONTENT, ToolUse};
 use crate::tools::{Approval, ToolOutput};
 
 const MAX_KEPT_BYTES: usize = 32 << 20;
@@ -140,29 +138,15 @@ impl Transcript {
     }
 
     /// The first result of a call is the one that counts.
-    pub(super) fn end_call(&mut self, id: &str, output: ToolOutput) -> Result<(), Fault> {
+    pub(super) fn end_call(&mut self, id: &str, mut output: ToolOutput) -> Result<(), Fault> {
         let Some(index) = self.position(id) else { return Ok(()) };
         self.show(index)?;
-        let ToolOutput { content, status, details, diff, files } = output;
-        let status = if self.is_cancelled && status == CallStatus::Error {
-            CallStatus::Interrupted
-        } else {
-            status
-        };
-        self.count(content.bytes())?;
-        let (id, result) = (
-            id.to_owned(),
-            CallResult { call_id: id.into(), content, status, files: files.clone() },
-        );
-        self.events.push(Event::ToolResult {
-            id: id.clone(),
-            content: marked_text(&result),
-            is_error: status != CallStatus::Ok,
-            status: Some(status).filter(|it| !matches!(it, CallStatus::Ok | CallStatus::Error)),
-            diff,
-        });
-        self.events.extend(details.map(|details| Event::ToolDetails { id, details }));
-        self.events.extend(files.into_iter().map(Event::File));
+        if self.is_cancelled && output.status == CallStatus::Error {
+            output.status = CallStatus::Interrupted;
+        }
+        self.count(output.content.bytes())?;
+        let (result, events) = output.into_result(id);
+        self.events.extend(events);
         (self.calls[index].result, self.calls[index].seen) = (Some(result), AgentCall::default());
         Ok(())
     }

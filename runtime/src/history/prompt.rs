@@ -296,15 +296,11 @@ impl Prompt {
 }
 
 fn join(earlier: &mut Content, later: Content) {
-    let parts = |content| match content {
-        Content::Text(text) => vec![Part::Text { text }],
-        Content::Parts(parts) => parts,
-    };
     match (&mut *earlier, later) {
         (Content::Text(text), Content::Text(more)) => text.extend(["\n\n", &more]),
         (_, later) => {
-            let mut all = parts(std::mem::replace(earlier, Content::Parts(Vec::new())));
-            all.extend(parts(later));
+            let mut all = std::mem::replace(earlier, Content::Parts(Vec::new())).into_parts();
+            all.extend(later.into_parts());
             *earlier = Content::Parts(all);
         }
     }

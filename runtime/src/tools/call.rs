@@ -1,7 +1,7 @@
 //! A call as the model made it, and its output.
 
 use jangate_protocol::content::{Content, DENIED};
-use jangate_protocol::event::ToolCall;
+use jangate_protocol::event::{Event, ToolCall};
 use jangate_protocol::rpc::ToolRespondParams;
 use jangate_protocol::shared_files::SharedFile;
 use jangate_protocol::threads::CallStatus;
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ToolError;
+use crate::history::{CallResult, marked_text};
 
 const MAX_REASON_BYTES: usize = 4096;
 
@@ -61,6 +62,22 @@ pub(crate) struct ToolOutput {
 }
 
 impl ToolOutput {
+    /// What the thread keeps of it, and the events that tell the client.
+    pub(crate) fn into_result(self, id: &str) -> (CallResult, Vec<Event>) {
+        let Self { content, status, details, diff, files } = self;
+        let result = CallResult { call_id: id.into(), content, status, files: files.clone() };
+        let mut events = vec![Event::ToolResult {
+            id: id.into(),
+            content: marked_text(&result),
+            is_error: status != CallStatus::Ok,
+            status: Some(status).filter(|it| !matches!(it, CallStatus::Ok | CallStatus::Error)),
+            diff,
+        }];
+        events.extend(details.map(|details| Event::ToolDetails { id: id.into(), details }));
+        events.extend(files.into_iter().map(Event::File));
+        (result, events)
+    }
+
     pub(super) fn new(content: Content, is_error: bool) -> Self {
         let status = if is_error { CallStatus::Error } else { CallStatus::Ok };
         Self { content, status, details: None, diff: None, files: Vec::new() }

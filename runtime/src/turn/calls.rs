@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::requests::Question;
 use super::{Action, AgentId, CallRef, Phase, Turn};
-use crate::history::{Body, CallResult, Entry, marked_text};
+use crate::history::{Body, CallResult, Entry};
 use crate::tools::{self, Approval, Call, Effects, Reach, ToolOutput};
 
 const MAY_HAVE_RUN: &str = "the runtime stopped before this call had a result, so it may have run";
@@ -181,22 +181,9 @@ impl Turn {
     /// Gives a call its result, whether or not it ran.
     pub(crate) fn finish_call(&mut self, at: CallRef, output: ToolOutput) {
         let Some(call) = self.call(at) else { return };
-        let ToolOutput { content, status, details, diff, files } = output;
-        let id = call.call.id().to_owned();
-        let result = CallResult { call_id: id.clone(), content, status, files: files.clone() };
-        let event = Event::ToolResult {
-            id: id.clone(),
-            content: marked_text(&result),
-            is_error: status != CallStatus::Ok,
-            status: Some(status).filter(|it| !matches!(it, CallStatus::Ok | CallStatus::Error)),
-            diff,
-        };
+        let (result, events) = output.into_result(call.call.id());
         (call.stage, call.approved) = (Stage::Done(result), None);
-        self.emit(at.agent, event);
-        if let Some(details) = details {
-            self.emit(at.agent, Event::ToolDetails { id, details });
-        }
-        files.into_iter().for_each(|file| self.emit(at.agent, Event::File(file)));
+        events.into_iter().for_each(|event| self.emit(at.agent, event));
     }
 
     /// Adds a result for each call to the transcript, in the order of the calls.

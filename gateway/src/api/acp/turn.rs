@@ -124,9 +124,8 @@ impl Editor {
 }
 
 fn context_window(profile: &Profile, model: Option<&str>) -> Option<u32> {
-    let served = profile.providers.choose(model.or(profile.model.as_deref())?)?.to_string();
-    let (provider, model) = served.split_once('/')?;
-    profile.providers.settings_of(provider, model).context_window
+    let served = profile.providers.choose(model.or(profile.model.as_deref())?)?;
+    profile.providers.settings_of(served.provider, served.model).context_window
 }
 
 impl Turn {

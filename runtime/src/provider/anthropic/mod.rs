@@ -169,10 +169,7 @@ fn text_block(text: &str) -> Option<Value> {
 }
 
 fn blocks(content: Content) -> Vec<Value> {
-    let parts = match content {
-        Content::Text(text) => vec![Part::Text { text }],
-        Content::Parts(parts) => parts,
-    };
+    let parts = content.into_parts();
     let block = |part| match part {
         Part::Text { text } => text_block(&text),
         Part::ImageUrl { image_url } => {
