@@ -10,6 +10,7 @@ pub mod attachments;
 pub mod chat;
 mod json;
 mod links;
+pub mod mcp;
 mod messages;
 pub mod params;
 pub mod run;

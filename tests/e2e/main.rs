@@ -5,7 +5,9 @@
 mod acp_front;
 mod agents;
 mod commands;
+mod keys;
 mod layout;
+mod mcp_front;
 mod real_agents;
 mod real_model;
 mod sandbox;

@@ -9,7 +9,9 @@ mod chats;
 mod connection_slots;
 mod console;
 mod files;
+mod keys;
 mod leases;
+mod mcp;
 mod me;
 mod nodes;
 mod openapi;
@@ -71,6 +73,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .routes(routes!(sockets::acp))
         .routes(routes!(rpc_schema))
         .routes(routes!(me::me))
+        .merge(keys::routes())
         .routes(routes!(tokens::issue))
         .routes(routes!(console::exchange))
         .routes(routes!(leases::create, leases::list))
@@ -89,6 +92,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .routes(routes!(chats::ai_sdk_stream))
         .routes(routes!(chats::ai_sdk_stop))
         .routes(routes!(chats::ag_ui_run))
+        .merge(mcp::routes())
         .split_for_parts();
     // These stay outside the origin guard: probes use any host name, and the answers hold no secrets.
     let (probes, probes_api) = OpenApiRouter::new()

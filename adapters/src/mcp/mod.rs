@@ -1,0 +1,1 @@
+//! MCP, with each profile as a tool.
