@@ -8,6 +8,7 @@ pub mod ag_ui;
 pub mod ai_sdk;
 pub mod attachments;
 pub mod chat;
+pub mod envelope;
 mod json;
 mod links;
 pub mod mcp;

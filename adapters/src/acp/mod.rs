@@ -4,7 +4,6 @@
 
 mod calls;
 mod diff;
-mod message;
 mod permission;
 mod prompt;
 mod replay;
@@ -14,7 +13,6 @@ mod session;
 mod tests;
 mod turn;
 
-pub use self::message::{BadMessage, Message};
 pub use self::permission::{Question, read_decision, withdrawal};
 pub use self::prompt::Input;
 pub use self::replay::Replay;

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use jangate_adapters::acp::{BadMessage, Message, Request, greeting, read_decision};
+use jangate_adapters::acp::{Request, greeting, read_decision};
+use jangate_adapters::envelope::{BadMessage, Message};
 use jangate_lease::frame::ClientFrame;
 use jangate_protocol::gateway::{Close, ErrorKind, Refusal, close, method};
 use jangate_protocol::json;

@@ -1,4 +1,5 @@
-//! The envelope of an editor's message. Unlike our own RPC's clients, it also notifies and responds.
+//! The JSON-RPC envelope of an ACP or MCP client's message. Unlike our own RPC's clients, those also
+//! notify and respond.
 
 use jangate_protocol::jsonrpc::{self, PARSE_ERROR, RpcError};
 use serde::Deserialize;
@@ -56,7 +57,7 @@ struct Envelope<'a> {
     error: Option<IgnoredAny>,
 }
 
-fn read_id(id: &RawValue) -> Option<Value> {
+pub(crate) fn read_id(id: &RawValue) -> Option<Value> {
     let id = Some(id.get()).filter(|id| id.len() <= MAX_ID_BYTES)?;
     serde_json::from_str(id).ok().filter(|id: &Value| id.is_string() || id.is_i64())
 }
