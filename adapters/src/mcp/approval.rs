@@ -1,0 +1,149 @@
+//! Asking a client's user whether a call may run, as an elicitation.
+
+use std::collections::VecDeque;
+
+use jangate_protocol::event::{Event, PermissionRequest};
+use jangate_protocol::excerpt;
+use jangate_protocol::rpc::{Decision, PermissionRespondParams};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::json;
+use crate::run::{Entry, Record, Reply};
+use crate::tool_names::shown_name;
+
+pub(super) const ELICIT: &str = "elicitation/create";
+const MAX_REASON_BYTES: usize = 16 * 1024;
+const MAX_OPEN_CALLS: usize = 1024;
+
+/// The JSON-RPC id of a question. Its response can then go to any node.
+pub(super) fn question_id(run_id: &str, request_id: &str) -> String {
+    format!("{run_id}:{request_id}")
+}
+
+/// The run's id and the request's.
+pub(super) fn read_question_id(id: &str) -> Option<(&str, &str)> {
+    id.split_once(':')
+}
+
+/// The calls that have no result yet. A request for permission does not repeat its call's arguments.
+#[derive(Default)]
+pub(super) struct OpenCalls {
+    calls: VecDeque<OpenCall>,
+    steps: u64,
+}
+
+struct OpenCall {
+    subagent: Option<String>,
+    id: String,
+    name: String,
+    step: u64,
+    /// `None` once the call has been asked about.
+    record: Option<Record>,
+}
+
+impl OpenCalls {
+    /// `event` is the one in `record`, or the subagent's within that.
+    pub(super) fn note(&mut self, subagent: Option<&str>, event: &Event, record: &Record) {
+        let is = |call: &OpenCall, id: &str| call.subagent.as_deref() == subagent && call.id == id;
+        match event {
+            Event::Step { .. } | Event::StepRestarted { .. } => self.steps += 1,
+            Event::ToolCall { id, name, .. } => {
+                // Providers use an id again, and a crash can leave its earlier call without a result.
+                self.calls.retain(|call| call.step == self.steps || !is(call, id));
+                if self.calls.len() == MAX_OPEN_CALLS {
+                    self.calls.pop_front();
+                }
+                let (subagent, id, name) = (subagent.map(String::from), id.clone(), name.clone());
+                let (step, record) = (self.steps, Some(record.clone()));
+                self.calls.push_back(OpenCall { subagent, id, name, step, record });
+            }
+            Event::ToolResult { id, .. } => {
+                let index = self.calls.iter().position(|call| is(call, id));
+                index.and_then(|index| self.calls.remove(index));
+            }
+            _ => {}
+        }
+    }
+
+    /// The arguments of the request's call. Each call is asked about once.
+    pub(super) fn take(
+        &mut self,
+        subagent: Option<&str>,
+        asked: &PermissionRequest,
+    ) -> Option<Value> {
+        // Jan's requests name no call, and mean the oldest of their tool.
+        let call = self.calls.iter_mut().find(|call| {
+            let is_it = asked
+                .tool_call_id
+                .as_ref()
+                .map_or(call.name == asked.tool_name, |id| call.id == *id);
+            is_it && call.subagent.as_deref() == subagent && call.record.is_some()
+        })?;
+        let Entry::Event(event) = call.record.take()?.entry() else { return None };
+        let event = if let Event::Subagent { event, .. } = *event { event } else { event };
+        if let Event::ToolCall { args, .. } = *event { Some(args) } else { None }
+    }
+}
+
+/// A terminal would act on these, and a page would reorder its text, either of which can hide a command.
+fn with_controls_spelled_out(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for it in text.chars() {
+        let turns_text = matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        match turns_text || it.is_control() && !matches!(it, '\n' | '\t') {
+            true => shown.extend(it.escape_default()),
+            false => shown.push(it),
+        }
+    }
+    shown
+}
+
+/// The params of an elicitation. Nothing in it is cut, since the user has to see all that they allow.
+pub(super) fn question(agent: &str, asked: &PermissionRequest, arguments: Option<Value>) -> Value {
+    let PermissionRequest { tool_name, command, path, diff, .. } = asked;
+    let mut parts = vec![format!("Allow the agent `{agent}` to call `{}`?", shown_name(tool_name))];
+    let mut decisions = vec![Decision::AllowOnce, Decision::Deny];
+    if asked.offers_always {
+        let covered = asked.always_covers.as_deref().unwrap_or("such calls");
+        parts.push(format!("allow_always allows {covered}, until the agent has answered."));
+        decisions.insert(1, Decision::AllowAlways);
+    }
+    parts.extend(path.iter().map(|path| format!("Path: {path}")));
+    parts.extend(command.iter().map(|command| format!("Command:\n{command}")));
+    parts.extend(diff.iter().map(|diff| format!("Change:\n{diff}")));
+    if command.is_none() && diff.is_none() {
+        parts.push(match arguments.filter(|it| !it.is_null()) {
+            Some(arguments) => format!("Arguments:\n{arguments}"),
+            None => "The agent has not shown the call's arguments.".into(),
+        });
+    }
+    let properties = json!({
+        "decision": {"type": "string", "title": "Decision", "enum": decisions},
+        "reason": {"type": "string", "title": "Reason", "description": "With deny, what to tell the agent"},
+    });
+    json!({
+        "message": with_controls_spelled_out(&parts.join("\n\n")),
+        "requestedSchema": {"type": "object", "properties": properties, "required": ["decision"]},
+    })
+}
+
+/// Only an accepted form that says so allows the call. `result` is `None` for an error.
+pub(super) fn read_reply(request_id: String, result: Option<&str>) -> Reply {
+    #[derive(Deserialize)]
+    struct Elicited {
+        action: String,
+        content: Form,
+    }
+    #[derive(Deserialize)]
+    struct Form {
+        decision: Decision,
+        reason: Option<String>,
+    }
+    let elicited = result.and_then(|it| json::parse::<Elicited>(it.as_bytes()).ok());
+    let form = elicited.filter(|it| it.action == "accept").map(|it| it.content);
+    let Form { decision, reason } = form.unwrap_or(Form { decision: Decision::Deny, reason: None });
+    let reason = reason.filter(|it| decision == Decision::Deny && !it.trim().is_empty());
+    let reason = reason.map(|it| excerpt(&it, MAX_REASON_BYTES));
+    Reply::Permission(PermissionRespondParams { request_id, decision, reason })
+}
