@@ -15,6 +15,7 @@ mod export;
 mod feed;
 mod links;
 mod lookup;
+mod mcp_calls;
 mod other_nodes;
 mod pages;
 mod queueing;
