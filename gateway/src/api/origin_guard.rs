@@ -47,6 +47,7 @@ pub(super) fn cors() -> CorsLayer {
             LOCATION,
             RETRY_AFTER,
             super::streaming::RUN_ID_HEADER,
+            super::mcp::SESSION_HEADER,
             ACCEPT_RANGES,
             CONTENT_DISPOSITION,
             CONTENT_RANGE,

@@ -1,1 +1,9 @@
 //! `/mcp`.
+
+mod approvals;
+mod calls;
+mod client;
+mod endings;
+mod guards;
+mod nodes;
+mod stock_clients;
