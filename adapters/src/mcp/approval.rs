@@ -66,6 +66,10 @@ impl OpenCalls {
         }
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.calls.iter().filter_map(|call| call.record.as_ref()).map(Record::bytes).sum()
+    }
+
     /// The arguments of the request's call. Each call is asked about once.
     pub(super) fn take(
         &mut self,
@@ -73,13 +77,12 @@ impl OpenCalls {
         asked: &PermissionRequest,
     ) -> Option<Value> {
         // Jan's requests name no call, and mean the oldest of their tool.
-        let call = self.calls.iter_mut().find(|call| {
-            let is_it = asked
-                .tool_call_id
-                .as_ref()
-                .map_or(call.name == asked.tool_name, |id| call.id == *id);
-            is_it && call.subagent.as_deref() == subagent && call.record.is_some()
-        })?;
+        let is_of_tool = |call: &OpenCall| call.name == asked.tool_name;
+        let candidates = self.calls.iter_mut().filter(|call| {
+            let fits = asked.tool_call_id.as_ref().map_or(is_of_tool(call), |id| call.id == *id);
+            fits && call.subagent.as_deref() == subagent && call.record.is_some()
+        });
+        let call = candidates.min_by_key(|call| !is_of_tool(call))?;
         let Entry::Event(event) = call.record.take()?.entry() else { return None };
         let event = if let Event::Subagent { event, .. } = *event { event } else { event };
         if let Event::ToolCall { args, .. } = *event { Some(args) } else { None }

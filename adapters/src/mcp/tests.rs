@@ -49,6 +49,8 @@ fn a_question_shows_its_own_calls_arguments_although_ids_repeat() {
     assert_eq!(asked(0, &[], &[call("c", 1), step, call("c", 2), request("p", Some("c"))]), own);
     let nested = [call("c", 1), of_subagent(call("c", 2)), of_subagent(request("p", Some("c")))];
     assert_eq!(asked(0, &[], &nested), own);
+    let other_tool = json!({"type": "tool_call", "id": "c", "name": "look", "args": {}});
+    assert_eq!(asked(0, &[], &[other_tool, call("c", 2), request("p", Some("c"))]), own);
     let unnamed = [call("a", 1), call("b", 2), request("o", None), request("p", None)];
     assert_eq!(asked(3, &[], &unnamed), own);
     let unknown = json!({"p": "The agent has not shown the call's arguments."});

@@ -133,6 +133,10 @@ impl CallViewer {
 }
 
 impl Viewer for CallViewer {
+    fn held_bytes(&self) -> usize {
+        self.calls.bytes()
+    }
+
     fn view(&mut self, position: u64, record: &Record, body: &mut BodyWriter) -> ControlFlow<()> {
         match record.entry() {
             Entry::Event(event) => self.event(*event, record, position > self.earlier.end, body),

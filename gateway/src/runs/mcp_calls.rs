@@ -18,13 +18,16 @@ use crate::tasks;
 /// The pauses between looks for a run whose cancel came first. They add up to about six seconds.
 const CANCEL_PAUSES_MILLIS: [u64; 7] = [50, 100, 200, 400, 800, 1600, 3200];
 
-fn open_requests(run: &Run) -> HashSet<String> {
+fn open_approvals(run: &Run) -> HashSet<String> {
     #[derive(Deserialize)]
     struct Request {
+        #[serde(rename = "type")]
+        kind: String,
         request_id: String,
     }
-    let requests = run.pending.iter().filter_map(|it| serde_json::from_str(it.get()).ok());
-    requests.map(|it: Request| it.request_id).collect()
+    let requests =
+        run.pending.iter().filter_map(|it| serde_json::from_str::<Request>(it.get()).ok());
+    requests.filter(|it| it.kind == "permission_request").map(|it| it.request_id).collect()
 }
 
 impl Runs {
@@ -81,7 +84,7 @@ impl Runs {
         if !is_call(&run) || head.profile != profile.name {
             return Err(RunError::UnknownRun);
         }
-        let mut open_requests = open_requests(&run);
+        let mut open_requests = open_approvals(&run);
         // Made first, so that a drain finds that the run has a response.
         let reader = self.reader(&identity.owner, id, 0, OnHangUp::StopRun);
         for reply in replies {

@@ -1,7 +1,7 @@
 //! Approvals, as elicitations.
 
 use super::client::*;
-use crate::runs::common::{assert_ended, until_no_lease};
+use crate::runs::common::{assert_ended, files_with, until_no_lease};
 use crate::support::*;
 
 #[tokio::test]
@@ -182,5 +182,34 @@ async fn another_user_can_neither_answer_nor_cancel() {
 
         alice.reply(&mut call, &question, form("allow_once")).await;
         assert_has(answer(&call.result().await), "42x");
+    }
+}
+
+#[tokio::test]
+async fn subagents_that_ask_at_once_each_get_their_own_answer() {
+    let setup = Setup::with_builtins().set("profiles.default.subagents", "true");
+    let gateway = setup.start().await;
+    let job = |command: &str| {
+        let task = format!("/call shell {}", json!({"command": command}));
+        json!({"agent": "general", "task": task})
+    };
+    for revision in [OLD, NEW] {
+        let allowed = format!("echo $((6 * 7)){revision} >a.txt");
+        let jobs = json!({"subagents": [job(&allowed), job("echo $((6 * 9))x >b.txt")]});
+        let client = Client::new(&gateway, revision).await;
+        let mut call =
+            client.begin(json!({"input": format!("/call dispatch_subagent {jobs}")})).await;
+        for _ in 0..2 {
+            let question = call.question().await;
+            let is_allowed = question["params"]["message"].as_str().unwrap().contains(&allowed);
+            client
+                .reply(&mut call, &question, form(if is_allowed { "allow_once" } else { "deny" }))
+                .await;
+        }
+        answer(&call.result().await);
+        let has_file_with = |text: &str| {
+            files_with(&gateway, text).iter().any(|it| it.extension() == Some("txt".as_ref()))
+        };
+        assert!(has_file_with(&format!("42{revision}")) && !has_file_with("54x"));
     }
 }

@@ -33,6 +33,19 @@ async fn the_tools_are_the_profiles_that_the_caller_may_run() {
 }
 
 #[tokio::test]
+async fn a_runtime_that_saves_no_threads_is_not_offered_one() {
+    for (setup, has_threads) in [(Setup::new(), true), (Setup::new().puppets(), false)] {
+        let gateway = setup.start().await;
+        let (_, listed) = Client::new(&gateway, NEW).await.request("tools/list", json!({})).await;
+        let arguments = &listed["result"]["tools"][0]["inputSchema"]["properties"];
+        assert_eq!(
+            (arguments["input"].is_object(), arguments["threadId"].is_object()),
+            (true, has_threads)
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_result_has_the_answer_and_a_thread_that_the_next_call_goes_on_in() {
     let gateway = Setup::new().start().await;
     for revision in ["2025-06-18", OLD, NEW] {
