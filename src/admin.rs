@@ -8,6 +8,7 @@ use jangate_protocol::printable;
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
 
+use crate::admin_keys::{self, KeysCommand};
 use crate::args::{AdminArgs, AdminCommand};
 use crate::local::{self, Listener};
 use crate::output::{dollars, print_json, rows, table, time};
@@ -35,6 +36,12 @@ pub(crate) fn run(
                 .extend_pairs(subject.iter().map(|it| ("subject", it)));
             (Method::GET, &["runs"])
         }
+        AdminCommand::Keys(KeysCommand::Create(_)) => (Method::POST, &["keys"]),
+        AdminCommand::Keys(KeysCommand::List(page)) => {
+            url.query_pairs_mut().extend_pairs(page.query());
+            (Method::GET, &["keys"])
+        }
+        AdminCommand::Keys(KeysCommand::Revoke { key_id }) => (Method::DELETE, &["keys", key_id]),
         AdminCommand::ToolHosts => (Method::GET, &["tool-hosts"]),
         AdminCommand::Pool => (Method::GET, &["pool"]),
         AdminCommand::Reload => (Method::POST, &["reload"]),
@@ -52,6 +59,8 @@ pub(crate) fn run(
         local::http_client(&url, timeout)?.request(method, url).bearer_auth(token.trim());
     if let AdminCommand::Revoke(target) | AdminCommand::Unrevoke(target) = &command {
         request = request.body(serde_json::to_string(target)?);
+    } else if let AdminCommand::Keys(KeysCommand::Create(key)) = &command {
+        request = request.body(key.body()?);
     }
     let response = request.send().context("cannot reach the admin listener")?;
     let status = response.status();
@@ -77,15 +86,18 @@ pub(crate) fn run(
             "in force on each node that this one can reach; it is stored once Postgres is back\n"
                 .into()
         }
-        AdminCommand::End { .. } | AdminCommand::Revoke(_) | AdminCommand::Unrevoke(_) => {
-            String::new()
-        }
+        AdminCommand::End { .. }
+        | AdminCommand::Revoke(_)
+        | AdminCommand::Unrevoke(_)
+        | AdminCommand::Keys(KeysCommand::Revoke { .. }) => String::new(),
         _ if json => return Ok(print_json(&format!("{body:#}"))?),
         AdminCommand::Reload => describe_reload(&body),
         AdminCommand::Leases => table(
             rows(&body["leases"]),
             &["leaseId", "profile", "subject", "tenant", "issuer", "ageSeconds", "node"],
         ),
+        AdminCommand::Keys(KeysCommand::Create(_)) => admin_keys::show_new(&body),
+        AdminCommand::Keys(KeysCommand::List(_)) => admin_keys::show_list(&body),
         AdminCommand::Runs { .. } => list_runs(&body),
         AdminCommand::ToolHosts => table(
             replicas(&body).iter(),

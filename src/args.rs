@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand};
 use jangate_config::{Environment, Sources};
 use url::Url;
 
+use crate::admin_keys::KeysCommand;
 use crate::agent::{AgentCommand, JanRunArgs};
 use crate::config_set::SetArgs;
 use crate::connect::ConnectArgs;
@@ -225,6 +226,9 @@ pub(crate) enum AdminCommand {
         #[command(flatten)]
         page: PageFlags,
     },
+    /// Make, list and revoke API keys, for any user
+    #[command(subcommand)]
+    Keys(KeysCommand),
     /// List the toolsets and their hosts
     ToolHosts,
     /// Show the pool

@@ -2,6 +2,7 @@
 
 mod address;
 mod admin;
+mod admin_keys;
 mod agent;
 mod args;
 mod chat;

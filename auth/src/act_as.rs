@@ -16,11 +16,11 @@ use crate::token::Token;
 use crate::{Identity, LOCAL_ISSUER, LocalKey, Rejected};
 
 /// The scope that a back end needs.
-const ACT_AS_SCOPE: &str = "act-as";
+pub(crate) const ACT_AS_SCOPE: &str = "act-as";
 
 const LONGEST_LIFE: Duration = Duration::from_secs(15 * 60);
 const MAX_SUBJECT_BYTES: usize = 1024;
-const MAX_QUOTED_BYTES: usize = 100;
+pub(crate) const MAX_QUOTED_BYTES: usize = 100;
 
 /// The back end that a token was made for. It has the same issuer and tenant as the token's user.
 #[derive(Debug)]
@@ -70,16 +70,22 @@ pub enum NotIssued {
     Unsigned(#[from] io::Error),
 }
 
+/// For a subject that no issuer has vouched for.
+pub(crate) fn check_subject(subject: &str) -> Result<(), String> {
+    if subject.is_empty() {
+        Err("it is empty".into())
+    } else if subject.len() > MAX_SUBJECT_BYTES {
+        Err(format!("it is over the limit of {MAX_SUBJECT_BYTES} bytes"))
+    } else if subject.contains('\u{fffd}') {
+        Err("it has U+FFFD or half a surrogate pair, so text has been lost".into())
+    } else {
+        Ok(())
+    }
+}
+
 impl Wanted {
     fn check(&self, caller: &Identity) -> Result<(), NotIssued> {
-        let bad_subject = |why: &str| Err(NotIssued::BadSubject(why.into()));
-        if self.subject.is_empty() {
-            return bad_subject("it is empty");
-        } else if self.subject.len() > MAX_SUBJECT_BYTES {
-            return bad_subject(&format!("it is over the limit of {MAX_SUBJECT_BYTES} bytes"));
-        } else if self.subject.contains('\u{fffd}') {
-            return bad_subject("it has U+FFFD or half a surrogate pair, so text has been lost");
-        }
+        check_subject(&self.subject).map_err(NotIssued::BadSubject)?;
         let forbidden = |why: String| Err(NotIssued::Forbidden(why));
         if self.tenant.is_some() && self.tenant != caller.owner.tenant {
             return forbidden(match &caller.owner.tenant {
@@ -164,6 +170,7 @@ impl ActAs {
         Some(Identity {
             owner,
             actor: Some(Arc::new(actor)),
+            key_maker: None,
             scopes: scp,
             ungranted_scopes: Vec::new(),
             claims: Default::default(),
@@ -187,6 +194,7 @@ impl<'a> BackEnd<'a> {
         let (iss, tenant) = (&caller.signed_by, caller.owner.tenant.as_deref());
         let why = match act_as.filter(|it| issuer_of_users(&it.auth, iss, tenant).is_some()) {
             _ if caller.actor.is_some() => "a token from /v1/tokens cannot make another".into(),
+            _ if caller.key_maker.is_some() => "an API key cannot make tokens".into(),
             _ if !caller.has_scope(ACT_AS_SCOPE) => {
                 format!("the token lacks the scope `{ACT_AS_SCOPE}`")
             }

@@ -100,6 +100,7 @@ pub(crate) fn identity(issuer: &Issuer, claims: &Value) -> Result<Identity, Reje
     Ok(Identity {
         owner,
         actor: None,
+        key_maker: None,
         scopes,
         ungranted_scopes,
         claims: forwarded.collect(),

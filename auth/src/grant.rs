@@ -9,10 +9,12 @@ use serde_json::{Map, Value};
 
 use crate::claims::check_required_scope;
 use crate::issuer::{admits, local_settings, settings_of};
-use crate::{Actor, Identity, LOCAL_ISSUER, Rejected};
+use crate::{Actor, Identity, KeyMaker, LOCAL_ISSUER, Rejected};
 
 /// Raise it when a change would make an older build misread a grant.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+/// A grant without an API key still has this one, so that older nodes read it during a rollout.
+const VERSION_WITHOUT_KEYS: u32 = 1;
 
 /// It holds no token, so reading one from the store lets nobody sign in.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -26,6 +28,8 @@ pub struct Grant {
     scopes: Vec<String>,
     claims: Map<String, Value>,
     actor: Option<StoredActor>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    key_maker: Option<KeyMaker>,
 }
 
 /// A back end has its user's issuer and tenant.
@@ -45,7 +49,7 @@ impl TryFrom<u32> for Version {
 
     fn try_from(version: u32) -> Result<Self, String> {
         match version {
-            VERSION => Ok(Self(version)),
+            VERSION_WITHOUT_KEYS..=VERSION => Ok(Self(version)),
             _ => Err(format!("the grant has version {version}, and this build reads {VERSION}")),
         }
     }
@@ -53,9 +57,11 @@ impl TryFrom<u32> for Version {
 
 impl Grant {
     pub fn of(identity: &Identity) -> Self {
-        let Identity { owner, actor, scopes, claims, token_id, signed_by, .. } = identity;
+        let Identity { owner, actor, key_maker, scopes, claims, token_id, signed_by, .. } =
+            identity;
         Self {
-            version: Version(VERSION),
+            version: Version(if key_maker.is_some() { VERSION } else { VERSION_WITHOUT_KEYS }),
+            key_maker: key_maker.clone(),
             owner: owner.clone(),
             signed_by: actor.as_ref().map_or(signed_by, |actor| &actor.signed_by).clone(),
             token_id: token_id.clone(),
@@ -72,6 +78,15 @@ impl Grant {
         &self.scopes
     }
 
+    pub fn key_maker(&self) -> Option<&KeyMaker> {
+        self.key_maker.as_ref()
+    }
+
+    /// The user, under the issuer that vouched for them. No change of `same_as` changes this name.
+    pub fn signed_in_as(&self) -> Owner {
+        Owner { issuer: self.signed_by.clone(), ..self.owner.clone() }
+    }
+
     /// As it was admitted, with no check. Use it only to end that work in good order.
     pub fn as_admitted(&self) -> Identity {
         self.identity(self.owner.clone())
@@ -80,6 +95,9 @@ impl Grant {
     /// What its token would stand for under this config, had it not expired. This knows nothing of
     /// revocations.
     pub fn under(&self, auth: &Auth) -> Result<Identity, Rejected> {
+        if matches!(self.key_maker, Some(KeyMaker::User { .. })) && !auth.user_keys {
+            return Err(Rejected::UserKeysAreOff);
+        }
         let (iss, tenant) = (&*self.signed_by, self.owner.tenant.as_deref());
         let local = (iss == LOCAL_ISSUER && auth.accepts_local_tokens()).then(local_settings);
         let issuer = local.as_ref().or_else(|| settings_of(auth, iss)).ok_or_else(|| {
@@ -111,6 +129,7 @@ impl Grant {
             // The gateway itself signs a back end's tokens.
             signed_by: if actor.is_some() { LOCAL_ISSUER } else { &self.signed_by }.into(),
             actor,
+            key_maker: self.key_maker.clone(),
             scopes: self.scopes.clone(),
             ungranted_scopes: Vec::new(),
             claims: self.claims.clone(),
@@ -169,10 +188,26 @@ mod tests {
     }
 
     #[test]
+    fn the_stored_grants_of_keys_open_whole_and_only_a_users_needs_user_keys() {
+        let lines = include_str!("../../tests/formats/grants-v2.jsonl").lines();
+        let (off, mut on) = (config(|_| ()), config(|_| ()));
+        on.user_keys = true;
+        let judged = lines.map(|line| {
+            let grant: Grant = serde_json::from_str(line).unwrap();
+            let identity = grant.under(&on).unwrap();
+            assert_eq!(serde_json::to_string(&Grant::of(&identity)).unwrap(), line);
+            (identity.key_maker.unwrap(), grant.under(&off).err())
+        });
+        let user = KeyMaker::User { token_id: Some("t-1".into()) };
+        let expected = [(user, Some(Rejected::UserKeysAreOff)), (KeyMaker::Admin, None)];
+        assert_eq!(judged.collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
     fn a_newer_version_is_refused_by_name() {
-        let newer = STORED.lines().next().unwrap().replace(r#""version":1"#, r#""version":2"#);
+        let newer = STORED.lines().next().unwrap().replace(r#""version":1"#, r#""version":3"#);
         let error = serde_json::from_str::<Grant>(&newer).unwrap_err().to_string();
-        assert!(error.starts_with("the grant has version 2, and this build reads 1"), "{error}");
+        assert!(error.starts_with("the grant has version 3, and this build reads 2"), "{error}");
     }
 
     #[test]

@@ -6,9 +6,9 @@ use jangate_config::Secret;
 use jangate_protocol::gateway::{Owner, Refusal};
 use serde_json::{Map, Value};
 
-use crate::Actor;
+use crate::{Actor, KeyMaker};
 
-/// Only a [`crate::Verifier`] can make one, or a [`crate::Grant`] of one that it made. So code that
+/// Only a [`crate::Verifier`] can make one, or a [`crate::Grant`] that came from one. So code that
 /// takes an `Identity` cannot skip the check.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -16,6 +16,8 @@ pub struct Identity {
     pub owner: Owner,
     /// The back end that acts as `owner`, if the token is from `/v1/tokens`.
     pub actor: Option<Arc<Actor>>,
+    /// Set if the token is an API key, whose id is then `token_id`.
+    pub key_maker: Option<KeyMaker>,
     pub scopes: Vec<String>,
     /// Scopes that the token names, but that its issuer may not grant.
     pub ungranted_scopes: Vec<String>,
@@ -34,6 +36,11 @@ pub struct Identity {
 impl Identity {
     pub fn has_scope(&self, scope: &str) -> bool {
         self.scopes.iter().any(|held| held == scope)
+    }
+
+    /// The id of the API key, if the token is one.
+    pub fn key_id(&self) -> Option<&str> {
+        self.key_maker.as_ref().and(self.token_id.as_deref())
     }
 
     /// Who the actor is.

@@ -1,6 +1,7 @@
 //! Token in, [`Identity`] out.
 
 mod act_as;
+mod api_key;
 mod claims;
 mod cluster;
 mod file_link;
@@ -15,6 +16,7 @@ mod token;
 mod verifier;
 
 pub use act_as::{Actor, BackEnd, NotIssued, Wanted};
+pub use api_key::{ApiKey, KeyMaker, NoKey};
 pub use cluster::ClusterKey;
 pub use file_link::{FileLinkKey, FilePass};
 pub use grant::Grant;

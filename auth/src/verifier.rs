@@ -40,6 +40,14 @@ pub enum Rejected {
     UnknownTenant(String),
     #[error("the back end that got this token may no longer act for users")]
     ActingIsOff,
+    #[error("the API key is incomplete or mistyped")]
+    MalformedApiKey,
+    #[error("the API key is not known to this gateway")]
+    UnknownApiKey,
+    #[error("API keys that users made are turned off")]
+    UserKeysAreOff,
+    #[error("the API key's issuer may no longer grant `{0:.100}`")]
+    GrantWithdrawn(String),
 }
 
 impl Rejected {

@@ -15,6 +15,10 @@ pub struct Auth {
     pub(crate) local: Option<bool>,
     /// Whether a local token with the scope `act-as` can get tokens for other local users, at `/v1/tokens`.
     pub act_as: bool,
+    /// Whether users can make API keys, at `/v1/me/keys`. While it is off, the keys that they made are refused.
+    pub user_keys: bool,
+    /// The most API keys that one user has, whoever made them. An expired one counts until it is revoked.
+    pub keys_per_user: u64,
     /// How long a new connection has to send its request, and then to sign in. A later request's
     /// head has as long from its first byte.
     #[serde(deserialize_with = "duration")]
@@ -61,6 +65,8 @@ impl Default for Auth {
         Self {
             local: None,
             act_as: false,
+            user_keys: false,
+            keys_per_user: 25,
             timeout: Duration::from_secs(10),
             max_pending: 512,
             expiry_warning: Duration::from_secs(60),

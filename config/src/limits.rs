@@ -167,6 +167,14 @@ macro_rules! plan_keys {
                     ..*self
                 }
             }
+
+            /// A key that plans can set, and whose value here is more generous than in `other`.
+            pub fn higher_than(&self, other: &Self) -> Option<&'static str> {
+                $(if most_generous([self.$key, other.$key].into_iter()) != Some(other.$key) {
+                    return Some(stringify!($key));
+                })*
+                None
+            }
         }
     };
 }

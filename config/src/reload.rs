@@ -47,7 +47,8 @@ const RELOADED_KEYS: &[(&str, &str)] = &[
     ),
     (
         "auth",
-        "local act_as timeout max_pending expiry_warning expiry_grace jwks_refresh jwks_cooldown",
+        "local act_as user_keys keys_per_user timeout max_pending expiry_warning expiry_grace \
+         jwks_refresh jwks_cooldown",
     ),
     ("auth.issuers", "*"),
     ("pool", "warm max wait_timeout start_timeout exit_grace interrupt_grace"),

@@ -181,6 +181,9 @@ fn contradictions(settings: &Settings) -> Vec<ConfigError> {
     if auth.max_pending == 0 {
         refuse("auth.max_pending", "no client could connect; set it to 1 or more");
     }
+    if auth.keys_per_user == 0 {
+        refuse("auth.keys_per_user", "no key could be made; set it to 1 or more");
+    }
     for (name, Plan { scope, .. }) in &settings.plans {
         if scope.is_empty() || scope.contains(char::is_whitespace) {
             refuse(&format!("plans.{name}.scope"), "name one scope, without spaces");

@@ -1,8 +1,9 @@
-//! What the gateway keeps: usage, revocations, runs, schedules, webhooks and a cluster's nodes.
+//! What the gateway keeps: usage, revocations, API keys, runs, schedules, webhooks and a cluster's nodes.
 //!
 //! A write is durable when it returns, and goes ahead even if its caller stops waiting. Time is the
 //! database's, so callers give and get durations. `sql.rs` says how to write an operation.
 
+pub mod api_keys;
 mod job;
 mod names;
 pub mod nodes;

@@ -60,6 +60,18 @@ pub(crate) fn add(tx: &mut Tx, changes: &[StoredRevocation]) -> Result<()> {
     Ok(())
 }
 
+/// The last change is kept, since the next one's number follows it.
+pub(crate) fn forget<'a>(tx: &mut Tx, targets: impl Iterator<Item = &'a String>) -> Result<()> {
+    tx.lock_user(LOCK)?;
+    for target in targets {
+        tx.execute("DELETE FROM revocations WHERE target = $1", params![target])?;
+    }
+    let sql = "DELETE FROM revocation_changes WHERE number < $1 AND NOT EXISTS
+               (SELECT 1 FROM revocations WHERE revocations.target = revocation_changes.target)";
+    let last = last_change(tx)?;
+    tx.execute(sql, params![last]).map(drop)
+}
+
 pub(crate) fn last_change(tx: &mut Tx) -> Result<u64> {
     let sql = "SELECT number FROM revocation_changes ORDER BY number DESC LIMIT 1";
     Ok(tx.query_one(sql, params![])?.unwrap_or(0))

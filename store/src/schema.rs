@@ -1,8 +1,8 @@
 //! The tables, by the format version that brought them. Each database has its own text for version 1.
 
-use crate::{names, nodes, revocations, runs, schedules, shares, usage, webhooks};
+use crate::{api_keys, names, nodes, revocations, runs, schedules, shares, usage, webhooks};
 
-pub(crate) const VERSION: u32 = 4;
+pub(crate) const VERSION: u32 = 5;
 
 /// Each text is one or more statements that both databases take.
 const ADDED: &[(u32, &str)] = &[
@@ -15,6 +15,8 @@ const ADDED: &[(u32, &str)] = &[
     (3, shares::TABLES),
     (4, shares::WITHOUT_USAGE),
     (4, usage::TABLES),
+    (5, api_keys::TABLES),
+    (5, schedules::WITH_KEYS),
 ];
 
 pub(crate) fn added_since(version: u32) -> impl Iterator<Item = &'static str> {

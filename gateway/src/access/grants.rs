@@ -1,34 +1,27 @@
 //! Judging stored grants by the config and the revocations in force.
 
 use jangate_auth::{Grant, Identity};
-use jangate_protocol::gateway::{ErrorKind, Refusal};
+use jangate_protocol::gateway::Refusal;
 
-use super::Access;
 use super::revocations::Changes;
+use super::{Access, refusal_of};
 
 impl Access {
     /// The identity that a grant stands for today. It never expires.
     pub(crate) fn honour(&self, grant: &Grant) -> Result<Identity, Refusal> {
         let admitted = grant.as_admitted();
-        let today = grant.under(&self.config.get().auth).map_err(|why| {
-            let refusal = ErrorKind::Unauthenticated.because(why.to_string());
-            admitted.attribute(Refusal { cause: why.cause(), ..refusal })
-        })?;
+        let today = grant.under(&self.config.get().auth);
+        let today = today.map_err(|why| admitted.attribute(refusal_of(why)))?;
         // A change of `same_as` gives the user another name, and either may be the revoked one.
-        for Identity { owner, token_id, actor, .. } in [&admitted, &today] {
-            self.revocations.check(owner, token_id.as_deref(), actor.as_deref())?;
-        }
+        self.revocations.check(&admitted)?;
+        self.revocations.check(&today)?;
         Ok(today)
     }
 
     /// Tells a revocation from the other reasons for which [`Self::honour`] refuses a grant.
     pub(crate) fn is_revoked(&self, grant: &Grant) -> bool {
         let today = grant.under(&self.config.get().auth).ok();
-        today.iter().chain([&grant.as_admitted()]).any(
-            |Identity { owner, token_id, actor, .. }| {
-                self.revocations.check(owner, token_id.as_deref(), actor.as_deref()).is_err()
-            },
-        )
+        today.iter().chain([&grant.as_admitted()]).any(|it| self.revocations.check(it).is_err())
     }
 
     /// Each change may have made [`Self::honour`] refuse a grant: it is a revocation, or a reload.

@@ -53,7 +53,7 @@ impl Access {
     }
 
     /// Changes to the keys and issuers of a reloaded config. Open connections keep their tokens,
-    /// except those of a back end that may no longer act.
+    /// except those of a back end that may no longer act, and API keys that the config now refuses.
     pub(crate) fn apply(&self, mut keys: Keys, config: &Config) {
         keys.verifier.keep_fetched_keys(&self.keys().verifier);
         // This also has every open connection check its token against the new config.

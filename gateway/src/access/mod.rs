@@ -1,6 +1,7 @@
 //! Who a caller is, what they may use, and when their token stops being good.
 
 mod act_as;
+mod api_keys;
 mod expiry;
 mod file_links;
 mod grants;
@@ -17,13 +18,15 @@ mod token_watch;
 use std::sync::Arc;
 use std::time::Instant;
 
-use jangate_auth::{Identity, Rejected};
-use jangate_config::{DEFAULT_PROFILE, Profile, Secret};
+use jangate_auth::{ApiKey, Identity, Rejected};
+use jangate_config::{Aliases, DEFAULT_PROFILE, Profile, Secret};
 use jangate_protocol::excerpt;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use jangate_store::{Error as StoreError, MAX_NAME_BYTES, Store};
 use tokio::sync::watch;
 
+use self::api_keys::KnownKeys;
+pub(crate) use self::api_keys::{KeyError, KeyRecord, WantedKey};
 pub(crate) use self::grants::GrantChanges;
 pub(crate) use self::keys::Keys;
 use self::known_users::KnownUsers;
@@ -44,6 +47,8 @@ pub(crate) struct Access {
     config: CurrentConfig,
     keys: watch::Sender<Arc<Keys>>,
     issuers: watch::Sender<IssuersSinceStart>,
+    store: Store,
+    api_keys: Arc<KnownKeys>,
     links: Links,
     pub(crate) revocations: Arc<Revocations>,
     known_users: KnownUsers,
@@ -63,6 +68,15 @@ pub(crate) fn find_any_profile<P>(
     })
 }
 
+fn refusal_of(why: Rejected) -> Refusal {
+    let kind = match why {
+        // The token may be fine, so its bearer should try again and not throw it away.
+        Rejected::KeysUnavailable => ErrorKind::NoCapacity,
+        _ => ErrorKind::Unauthenticated,
+    };
+    Refusal { cause: why.cause(), ..kind.because(why.to_string()) }
+}
+
 impl Access {
     pub(crate) fn new(
         config: CurrentConfig,
@@ -70,7 +84,8 @@ impl Access {
         revocations: Arc<Revocations>,
         store: Store,
     ) -> Self {
-        let (known_users, recent_tokens) = (KnownUsers::new(store), RecentTokens::default());
+        let (known_users, recent_tokens) =
+            (KnownUsers::new(store.clone()), RecentTokens::default());
         let (keys, links) = (watch::Sender::new(Arc::new(keys)), Links::new(since_epoch()));
         let issuers = watch::Sender::new(IssuersSinceStart::new(&config.get().auth));
         let schedule_users = ScheduleUsers::default();
@@ -78,6 +93,8 @@ impl Access {
             config,
             keys,
             issuers,
+            api_keys: Arc::new(KnownKeys::new(store.clone())),
+            store,
             links,
             revocations,
             known_users,
@@ -88,30 +105,38 @@ impl Access {
 
     /// The one way from a token to an [`Identity`].
     pub(crate) async fn identify(&self, token: &str) -> Result<Identity, Refusal> {
-        let mut identity = self.keys().verifier.verify(token).await.map_err(|why| {
-            let kind = match why {
-                // The token may be fine, so its bearer should try again and not throw it away.
-                Rejected::KeysUnavailable => ErrorKind::NoCapacity,
-                _ => ErrorKind::Unauthenticated,
-            };
-            Refusal { cause: why.cause(), ..kind.because(why.to_string()) }
-        })?;
+        let mut identity = match ApiKey::is_meant(token) {
+            true => self.identify_key(token).await?,
+            false => self.keys().verifier.verify(token).await.map_err(refusal_of)?,
+        };
         self.revocations.check_are_known()?;
-        let (config, Owner { issuer, tenant, subject }) = (self.config.get(), &identity.owner);
-        let names = [Some(issuer), tenant.as_ref(), Some(subject), identity.token_id.as_ref()];
-        let name_bytes: usize = names.into_iter().flatten().map(String::len).sum();
-        if config.store.is_postgres() && name_bytes > MAX_NAME_BYTES {
-            let why = format!(
-                "the token's issuer, tenant, subject and id are over {MAX_NAME_BYTES} bytes"
-            );
-            return Err(ErrorKind::Unauthenticated.because(why));
-        }
+        self.check_names_fit(&identity).map_err(|why| ErrorKind::Unauthenticated.because(why))?;
+        let config = self.config.get();
         self.known_users.note(&identity.owner);
         identity.token = config.cluster.is_on().then(|| Secret::new(token)).flatten();
-        let (token_id, actor) = (identity.token_id.as_deref(), identity.actor.as_deref());
-        self.revocations.check(&identity.owner, token_id, actor)?;
+        self.revocations.check(&identity)?;
         self.schedule_users.note(&identity, &config);
         Ok(identity)
+    }
+
+    fn check_names_fit(&self, identity: &Identity) -> Result<(), String> {
+        let Owner { issuer, tenant, subject } = &identity.owner;
+        let names = [Some(issuer), tenant.as_ref(), Some(subject), identity.token_id.as_ref()];
+        let name_bytes: usize = names.into_iter().flatten().map(String::len).sum();
+        if self.config.get().store.is_postgres() && name_bytes > MAX_NAME_BYTES {
+            return Err(format!(
+                "the token's issuer, tenant, subject and id are over {MAX_NAME_BYTES} bytes"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The user's name, and those that `same_as` has joined to it.
+    pub(crate) fn names_of(&self, owner: &Owner) -> Vec<Owner> {
+        let aliases = Aliases::new(&self.config.get().auth.issuers);
+        let others = aliases.of(&owner.issuer, owner.tenant.as_deref());
+        let others = others.map(|issuer| Owner { issuer, ..owner.clone() });
+        std::iter::once(owner.clone()).chain(others).collect()
     }
 
     /// Checks a token again after a wait whose length its bearer chose, such as a slow upload.

@@ -11,8 +11,9 @@ use jangate_protocol::gateway::Owner;
 
 const MAX_NOTED: usize = 100_000;
 
-/// The time of the last request, by user and profile.
-type LastRequests = HashMap<(Owner, String), Instant>;
+/// A user, a profile, and the id of the API key if they sent one.
+type Sender = (Owner, String, Option<String>);
+type LastRequests = HashMap<Sender, Instant>;
 
 #[derive(Default)]
 pub(crate) struct ScheduleUsers(Mutex<LastRequests>);
@@ -27,18 +28,22 @@ impl ScheduleUsers {
             if profile.scope.as_deref().is_none_or(|scope| caller.has_scope(scope)) {
                 let mut noted = self.lock();
                 if noted.len() < MAX_NOTED {
-                    noted.insert((caller.owner.clone(), profile.name.clone()), Instant::now());
+                    let key_id = caller.key_id().map(Into::into);
+                    noted.insert(
+                        (caller.owner.clone(), profile.name.clone(), key_id),
+                        Instant::now(),
+                    );
                 }
             }
         }
     }
 
-    pub(crate) fn unstored(&self) -> Vec<((Owner, String), Instant)> {
+    pub(crate) fn unstored(&self) -> Vec<(Sender, Instant)> {
         self.lock().iter().map(|(key, at)| (key.clone(), *at)).collect()
     }
 
     /// Forgets these, unless there has been a later request.
-    pub(crate) fn forget(&self, stored: &[((Owner, String), Instant)]) {
+    pub(crate) fn forget(&self, stored: &[(Sender, Instant)]) {
         let mut noted = self.lock();
         for (key, at) in stored {
             if noted.get(key) == Some(at) {

@@ -1,5 +1,5 @@
 //! The one place where an open connection's token runs out: by expiry, by revocation, or
-//! because the back end that got it may no longer act.
+//! because the config no longer allows the back end that got it, or the API key that it is.
 //!
 //! Sockets, event streams, tool hosts and streamed responses each hold a [`TokenWatch`] and poll
 //! it beside their own I/O. None of them has a timer or a rule of its own for tokens.
@@ -11,7 +11,8 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use jangate_auth::{Actor, Identity, Rejected};
+use jangate_auth::{Actor, Grant, Identity, Rejected};
+use jangate_config::Auth;
 use jangate_protocol::gateway::{ErrorKind, Notice, NoticeKind, Owner, Refusal};
 use tokio::task::unconstrained;
 use tokio::time::timeout_at;
@@ -27,6 +28,13 @@ use crate::telemetry::note_refusal;
 struct Watched {
     id: Option<String>,
     actor: Option<Arc<Actor>>,
+    /// A key may never expire, so each reload judges it again.
+    key: Option<Box<Grant>>,
+}
+
+/// The connection may be using any of the key's scopes, so it ends if one is withdrawn.
+fn check_key(key: &Grant, auth: &Auth) -> Result<(), Rejected> {
+    key.under(auth)?.ungranted_scopes.pop().map_or(Ok(()), |it| Err(Rejected::GrantWithdrawn(it)))
 }
 
 impl Watched {
@@ -91,7 +99,11 @@ impl TokenWatch {
             Some(expiry) => expiry.renew(renewed),
             None => self.expiry = Some(renewed),
         }
-        let newest = Watched { id: identity.token_id.clone(), actor: identity.actor.clone() };
+        let newest = Watched {
+            id: identity.token_id.clone(),
+            actor: identity.actor.clone(),
+            key: identity.key_id().map(|_| Box::new(Grant::of(identity))),
+        };
         let replaced =
             Some(std::mem::replace(&mut self.newest, newest)).filter(|it| it.id.is_some());
         self.first = self.first.take().or(replaced).filter(|_| !is_proven);
@@ -104,8 +116,12 @@ impl TokenWatch {
             let refusal = ErrorKind::Unauthenticated.because(why.to_string());
             refusal.of(&self.owner).acted_by(self.newest.acted_by())
         };
-        for Watched { id, actor } in self.first.iter().chain([&self.newest]) {
-            self.revocations.check(&self.owner, id.as_deref(), actor.as_deref())?;
+        for Watched { id, actor, key } in self.first.iter().chain([&self.newest]) {
+            let maker = key.as_ref().and_then(|key| key.key_maker());
+            self.revocations.check_parts(&self.owner, id.as_deref(), actor.as_deref(), maker)?;
+            if let Some(key) = key {
+                check_key(key, &self.config.get().auth).map_err(refuse)?;
+            }
             if let Some(actor) = actor {
                 actor.check_allowed(&self.config.get().auth).map_err(refuse)?;
             }

@@ -40,6 +40,7 @@ impl Housekeeping {
                 follow_aliases(&self.store, &self.config.get()).await;
                 // The store logs its own failures.
                 let _ = (self.quota.forget_old_days().await, self.store.forget_names().await);
+                let _ = self.access.forget_revoked_keys().await;
                 swept_at = Instant::now();
             }
         }

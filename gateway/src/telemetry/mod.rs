@@ -107,6 +107,26 @@ pub(crate) fn note_token_issued(issued: &Identity) {
     audit::record("token_issued", Some(&issued.owner), with_actor(details, issued.acted_by()));
 }
 
+/// For an API key that `caller` has made or revoked. `key` is whom it speaks for.
+pub(crate) fn note_key(
+    event: &str,
+    key: &Identity,
+    expires_at: Option<u64>,
+    caller: &Identity,
+    is_admin: bool,
+) {
+    let mut details = json!({
+        "keyId": key.token_id,
+        "scopes": key.scopes,
+        "expiresAt": expires_at,
+        "tokenId": caller.token_id,
+    });
+    if is_admin {
+        details["admin"] = json!(caller.owner);
+    }
+    audit::record(event, Some(&key.owner), details);
+}
+
 /// For a change that a user has made to a schedule.
 pub(crate) fn note_schedule(event: &str, caller: &Identity, schedule: &Schedule) {
     let Schedule { schedule_id, profile, .. } = schedule;

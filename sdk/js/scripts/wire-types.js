@@ -22,12 +22,14 @@ const table = (properties) => ({ type: "object", properties, required: Object.ke
 
 const rpc = load("rpc-schema.json");
 const { Me, Actor, ProfileInfo, UserLimits, UserUsage, TenantBudget, TenantLimits, TenantUsage } = load("openapi.json").components.schemas;
+const { ApiKey, NewApiKey } = load("openapi.json").components.schemas;
 const { Output, Record, RunResult, RunError, Run, RunList, RunStatus, RunFailure, OnBusy, Schedule, ScheduleList, ScheduleFailure } =
   load("schema.json").$defs;
 const { FileEntry, FileKind, FileLink, FileList } = load("schema.json").$defs;
 const $defs = {
   ...rpc.$defs,
   ...{ Me, Actor, ProfileInfo, UserLimits, UserUsage, TenantBudget, TenantLimits, TenantUsage },
+  ...{ ApiKey, NewApiKey },
   ...{ Run, RunList, RunStatus, RunFailure, OnBusy, Schedule, ScheduleList, ScheduleFailure },
   ...{ FileEntry, FileKind, FileLink, FileList },
   // A title renames a type. These names say too little, or are TypeScript's own.

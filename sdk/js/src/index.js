@@ -1,4 +1,5 @@
 export { actAs } from "./act-as.js";
+export { ApiKeys } from "./api-keys.js";
 export { Client, connect } from "./client.js";
 export { Download } from "./download.js";
 export { InvalidOutputError, JangateError, RunCancelledError, RunFailedError, ToolError } from "./errors.js";
@@ -28,6 +29,7 @@ export { Turn } from "./turn.js";
 /** @typedef {import("./run.js").RunResult} RunResult */
 /** @typedef {import("./tool-host.js").ToolHostOptions} ToolHostOptions */
 /** @template [Output=unknown] @typedef {import("./turn.js").TurnResult<Output>} TurnResult */
+/** @typedef {import("./wire.js").ApiKey} ApiKey */
 /** @typedef {import("./wire.js").CallStatus} CallStatus */
 /** @typedef {import("./wire.js").Caller} Caller */
 /** @typedef {import("./wire.js").Content} Content */
@@ -39,6 +41,7 @@ export { Turn } from "./turn.js";
 /** @typedef {import("./wire.js").HistoryChange} HistoryChange */
 /** @typedef {import("./wire.js").Me} Me */
 /** @typedef {import("./wire.js").Message} Message */
+/** @typedef {import("./wire.js").NewApiKey} NewApiKey */
 /** @typedef {import("./wire.js").Notice} Notice */
 /** @typedef {import("./wire.js").Part} Part */
 /** @typedef {import("./wire.js").PermissionRequest} PermissionRequest */

@@ -384,6 +384,12 @@ export type NoticeKind =
    * The lease ends, and the connection closes with 4408. A request with no answer by then never ran.
    */
   | "idle_timeout";
+export type NewApiKey = ApiKey & {
+  /**
+   * The secret, which is not shown again.
+   */
+  key: string;
+};
 export type RunStatus =
   | "queued"
   | "running"
@@ -1424,6 +1430,30 @@ export interface UserUsage {
   sessions: number;
   tokens: number;
   turns: number;
+}
+export interface ApiKey {
+  /**
+   * Seconds since the Unix epoch.
+   */
+  createdAt: number;
+  /**
+   * `user` or `admin`.
+   */
+  createdBy: string;
+  /**
+   * Why it is refused at present, such as its expiry. Null while it works.
+   */
+  error: string | null;
+  /**
+   * Seconds since the Unix epoch. Null if it does not expire.
+   */
+  expiresAt: number | null;
+  /**
+   * Also its `tokenId`, in `/v1/me` and in the audit log.
+   */
+  keyId: string;
+  name: string;
+  scopes: string[];
 }
 export interface Run {
   runId: string;

@@ -54,6 +54,7 @@ def bundle(protocol: Path) -> str:
         "results": REFERENCE.findall(json.dumps(rpc["responses"])),
         "notifications": [*REFERENCE.findall(json.dumps(rpc["notifications"])), "Caller"],
         "me": ["Me"],
+        "api_keys": ["ApiKey", "NewApiKey"],
         "files": ["FileList", "FileLink"],
         "runs": ["Output", *REFERENCE.findall(json.dumps(journal["http"]))],
     }

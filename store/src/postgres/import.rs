@@ -55,6 +55,7 @@ const TABLES: &[(&str, &str)] = &[
     ("schedules", KEEP),
     ("schedule_bodies", KEEP),
     ("deliveries", KEEP),
+    ("api_keys", KEEP),
 ];
 
 /// Returns the file's path if it was imported now.

@@ -55,6 +55,8 @@ pub struct ScheduleGrant {
 pub struct Renewal {
     pub names: Vec<Owner>,
     pub profile: String,
+    /// If the token was an API key. It renews only the schedules that have its grant.
+    pub key_id: Option<String>,
     pub ago: Duration,
 }
 
@@ -145,16 +147,18 @@ impl Store {
     /// Renews each user's schedules of that profile, if that gains them more than `slack`. It writes
     /// nothing if none gains.
     pub async fn renew_schedules(&self, renewals: Vec<Renewal>, slack: Duration) -> Result<()> {
-        const STALE: &str = "owner = $1 AND profile = $2 AND renewed_micros < $3";
+        const STALE: &str = "owner = $1 AND profile = $2 AND renewed_micros < $3
+                             AND (key_id = $4 OR $4 IS NULL)";
         let stale = self.read(move |tx| {
             let (now, mut stale) = (tx.now_micros()?, Vec::new());
             let sql = format!("SELECT 1 FROM schedules WHERE {STALE} LIMIT 1");
-            for Renewal { names, profile, ago } in &renewals {
+            for Renewal { names, profile, key_id, ago } in &renewals {
                 let seen = now.saturating_sub(micros(*ago));
                 let before = seen.saturating_sub(micros(slack));
                 for owner in digests(names) {
-                    if tx.query_one::<i64>(&sql, params![owner, profile, before])?.is_some() {
-                        stale.push((owner, profile.clone(), seen));
+                    if tx.query_one::<i64>(&sql, params![owner, profile, before, key_id])?.is_some()
+                    {
+                        stale.push((owner, profile.clone(), seen, key_id.clone()));
                     }
                 }
             }
@@ -168,8 +172,8 @@ impl Store {
         stale.sort();
         self.write(move |tx| {
             let sql = format!("UPDATE schedules SET renewed_micros = $3 WHERE {STALE}");
-            for (owner, profile, seen) in &stale {
-                tx.execute(&sql, params![owner, profile, seen])?;
+            for (owner, profile, seen, key_id) in &stale {
+                tx.execute(&sql, params![owner, profile, seen, key_id])?;
             }
             Ok(())
         })

@@ -37,6 +37,10 @@ pub(crate) const TABLES: &str = "
     CREATE INDEX schedules_by_next_time ON schedules (next_at, id);
     CREATE TABLE schedule_bodies (id TEXT PRIMARY KEY, body TEXT NOT NULL);";
 
+pub(crate) const WITH_KEYS: &str = "
+    ALTER TABLE schedules ADD COLUMN key_id TEXT;
+    CREATE INDEX schedules_by_key ON schedules (key_id) WHERE key_id IS NOT NULL;";
+
 const SELECT: &str = "
     SELECT s.id, cron, time_zone, profile, body, created_micros, next_at, last_run_id, last_run_at,
         error_kind, error_message, error_at, scope
@@ -52,6 +56,8 @@ pub struct NewSchedule {
     pub scope: Option<String>,
     /// Opaque.
     pub grant: String,
+    /// The API key whose grant that is.
+    pub key_id: Option<String>,
     pub cron: String,
     pub time_zone: String,
     pub run: Object,
@@ -121,9 +127,11 @@ impl Store {
             }
             tx.execute(
                 "INSERT INTO schedules (id, owner, profile, scope, cron, time_zone, created_micros,
-                    renewed_micros, next_at, grant_text)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9)",
-                params![id, owner, profile, scope, cron, time_zone, now, next_at, grant],
+                    renewed_micros, next_at, grant_text, key_id)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9, $10)",
+                params![
+                    id, owner, profile, scope, cron, time_zone, now, next_at, grant, new.key_id
+                ],
             )?;
             let sql = "INSERT INTO schedule_bodies (id, body) VALUES ($1, $2)";
             tx.execute(sql, params![id, run.get()])?;
@@ -204,6 +212,7 @@ impl Store {
         id: &str,
         owner: &Owner,
         grant: String,
+        key_id: Option<String>,
         next_at: u64,
     ) -> Result<Option<Schedule>> {
         let (id, owner) = (id.to_owned(), owner.digest());
@@ -211,9 +220,10 @@ impl Store {
             let now = tx.now_micros()?;
             tx.execute(
                 "UPDATE schedules SET owner = $2, grant_text = $3, next_at = coalesce(next_at, $4),
-                    renewed_micros = $5, error_kind = NULL, error_message = NULL, error_at = NULL
+                    renewed_micros = $5, key_id = $6, error_kind = NULL, error_message = NULL,
+                    error_at = NULL
                  WHERE id = $1",
-                params![id, owner, grant, next_at, now],
+                params![id, owner, grant, next_at, now, key_id],
             )?;
             read_schedule(tx, &id)
         })
@@ -230,6 +240,11 @@ impl Store {
         })
         .await
     }
+}
+
+/// One that was stored just as its key was revoked may have been missed then, and not been due since.
+pub(crate) fn pause_those_of_key(tx: &mut Tx, key_id: &str) -> Result<()> {
+    tx.execute("UPDATE schedules SET next_at = NULL WHERE key_id = $1", params![key_id]).map(drop)
 }
 
 fn digests(names: &[Owner]) -> Vec<String> {

@@ -2,6 +2,7 @@
 //! `postgres.rs` has run the suite again with a server's URL.
 
 mod admission;
+mod api_keys;
 mod cluster;
 mod commands;
 mod commits;

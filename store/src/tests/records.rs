@@ -65,6 +65,7 @@ pub(super) async fn assert_is_whole(store: &Store) {
     assert_eq!((revocations.len(), revocations.iter().filter(|it| it.in_force).count()), (3, 2));
     assert_eq!(store.users_with_subject("bob").await.unwrap(), [owner("bob")]);
     assert!(store.create_run(queued("a")).await.is_ok());
+    assert!(super::api_keys::create(store, "k", ada()).await.is_ok());
 }
 
 #[tokio::test]

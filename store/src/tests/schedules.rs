@@ -22,6 +22,7 @@ fn new(id: &str) -> NewSchedule {
         profile: "default".into(),
         scope: None,
         grant: "grant".into(),
+        key_id: None,
         cron: "* * * * *".into(),
         time_zone: "UTC".into(),
         run: serde_json::from_str(r#"{"input": "x"}"#).unwrap(),
@@ -94,7 +95,8 @@ async fn a_stop_for_an_old_grant_spares_the_new_one() {
     let store = store().await;
     store.add_schedule(new("s")).await;
     let [old] = store.schedule_grants("", 5).await.unwrap().try_into().ok().unwrap();
-    let resumed = store.resume_schedule("s", &ada(), "new".into(), LATER).await.unwrap().unwrap();
+    let resumed =
+        store.resume_schedule("s", &ada(), "new".into(), None, LATER).await.unwrap().unwrap();
     assert_eq!(resumed.next_at, Some(DUE));
     assert!(!store.stop_schedule(old, why()).await.unwrap());
     let [current] = store.schedule_grants("", 5).await.unwrap().try_into().ok().unwrap();
@@ -108,7 +110,7 @@ async fn a_renewal_is_written_only_if_it_gains_enough() {
     store.add_schedule(new("a")).await;
     store.add_schedule(NewSchedule { profile: "other".into(), ..new("b") }).await;
     let renew = async |owner, ago| {
-        let renewal = Renewal { names: vec![owner], profile: "default".into(), ago };
+        let renewal = Renewal { names: vec![owner], profile: "default".into(), key_id: None, ago };
         store.renew_schedules(vec![renewal], HOUR).await.unwrap();
     };
     store.advance(10 * HOUR);
@@ -151,4 +153,23 @@ async fn pages_and_the_cap_cover_all_of_a_users_names_and_a_page_is_bounded_in_b
     assert!(store.create_schedule(new("f"), &names, 5).await.unwrap().is_none());
     assert!(store.delete_schedule("b").await.unwrap());
     assert!(store.create_schedule(new("f"), &names, 5).await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_key_renews_only_its_own_schedules_and_they_pause_once_it_is_forgotten() {
+    let store = store().await;
+    for (id, key_id) in [("a", None), ("b", Some("k")), ("c", Some("other")), ("d", None)] {
+        store.add_schedule(NewSchedule { key_id: key_id.map(Into::into), ..new(id) }).await;
+    }
+    store.resume_schedule("d", &ada(), "new".into(), Some("k".into()), DUE).await.unwrap();
+    store.advance(HOUR);
+    for (key_id, renewed) in [(Some("k".to_owned()), "bd"), (None, "abcd")] {
+        let (profile, ago) = ("default".into(), Duration::ZERO);
+        let renewal = Renewal { names: vec![ada()], profile, key_id, ago };
+        store.renew_schedules(vec![renewal], Duration::ZERO).await.unwrap();
+        let due = store.due().await.into_iter().filter(|it| it.unattended_for < HOUR);
+        assert_eq!(due.map(|it| it.id).collect::<String>(), renewed);
+    }
+    store.forget_api_keys(vec![("k".into(), "target".into())]).await.unwrap();
+    assert_eq!(store.due().await.into_iter().map(|it| it.id).collect::<String>(), "ac");
 }

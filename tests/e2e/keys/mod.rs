@@ -1,1 +1,9 @@
 //! API keys.
+
+mod admin;
+mod common;
+mod endings;
+mod everywhere;
+mod making;
+mod nodes;
+mod stored;

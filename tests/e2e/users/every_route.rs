@@ -3,10 +3,13 @@
 use crate::support::*;
 
 const PUBLIC: [&str; 3] = ["/healthz", "/readyz", "/v1/schema/rpc"];
-const ADMIN: [(&str, &str); 8] = [
+const ADMIN: [(&str, &str); 11] = [
     ("GET", "leases"),
     ("DELETE", "leases/{id}"),
     ("GET", "tool-hosts"),
+    ("GET", "keys"),
+    ("POST", "keys"),
+    ("DELETE", "keys/{id}"),
     ("GET", "pool"),
     ("GET", "usage"),
     ("GET", "revocations"),
@@ -21,7 +24,11 @@ async fn document(gateway: &Gateway, route: &str) -> Value {
 /// The routes and methods come from the served schemas, so a new one cannot be left out.
 #[tokio::test]
 async fn nobody_else_gets_at_a_users_lease_session_thread_run_or_call() {
-    let gateway = Setup::new().with_admin().set("auth.act_as", "true").start().await;
+    let setup = Setup::new().with_admin().set("auth.act_as", "true");
+    let setup = setup.set("auth.user_keys", "true").set("limits.leases_per_user", "32");
+    let gateway = setup.start().await;
+    let key = gateway.request("POST", "/v1/me/keys", &gateway.token, json!({"name": "marker"}));
+    let key = key.await.1;
     let (mut alice, session) = gateway.client_in_session(json!({"tools": [read_tool("t")]})).await;
     let lease = alice.resumable().await;
     alice.turn(&session, "marker").await;
@@ -75,7 +82,7 @@ async fn nobody_else_gets_at_a_users_lease_session_thread_run_or_call() {
         let is_socket = ["/v1/rpc", "/v1/tools", "/acp"].iter().any(|it| url.ends_with(it));
         assert_eq!(send(lease_id, None).await.0, if is_socket { 400 } else { 401 }, "{what}");
         assert_eq!(send(lease_id, Some(&bad)).await.0, 401, "{what}");
-        for (id, token) in [lease_id, session_id, &run.id]
+        for (id, token) in [lease_id, session_id, &run.id, key["keyId"].as_str().unwrap()]
             .into_iter()
             .flat_map(|id| [(id, &*mallory), (id, as_mallory)])
         {
@@ -121,6 +128,7 @@ async fn nobody_else_gets_at_a_users_lease_session_thread_run_or_call() {
         assert!(!names_something_of_alices || answer.get("error").is_some(), "{method}: {answer}");
     }
 
+    assert_eq!(gateway.me(key["key"].as_str().unwrap()).await["subject"], "alice");
     run.respond(&runs_call, "undisturbed").await;
     assert_eq!(run.result().await, "undisturbed");
     alice.respond(&call, "undisturbed").await;

@@ -1,5 +1,6 @@
 //! Users and tokens that are no longer accepted: in memory, in the store, and across a cluster.
 
+mod api_keys;
 mod namesakes;
 mod shared;
 mod stored;
@@ -8,7 +9,7 @@ mod table;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use jangate_auth::Actor;
+use jangate_auth::{Actor, Identity, KeyMaker};
 use jangate_config::Aliases;
 use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
 use jangate_store::{Error as StoreError, Store, StoredRevocation};
@@ -20,6 +21,8 @@ pub(crate) use self::table::Target;
 use self::table::{Revocation, Table};
 use crate::clock::shared_time;
 use crate::cluster::{Cluster, News};
+
+pub(super) const REVOKED: &str = "the token has been revoked";
 
 pub(super) type Changes = watch::Receiver<Table>;
 
@@ -71,21 +74,31 @@ impl Revocations {
         Err(Refusal { cause, ..ErrorKind::NoCapacity.because(why) })
     }
 
-    /// A token that a back end got is also barred with that back end, or with its own token.
-    pub(super) fn check(
+    pub(super) fn check(&self, identity: &Identity) -> Result<(), Refusal> {
+        let Identity { owner, token_id, actor, key_maker, .. } = identity;
+        self.check_parts(owner, token_id.as_deref(), actor.as_deref(), key_maker.as_ref())
+    }
+
+    /// A token that a back end got is also barred with that back end, or with its own token. An API
+    /// key is also barred with the token that made it.
+    pub(super) fn check_parts(
         &self,
         owner: &Owner,
         token_id: Option<&str>,
         actor: Option<&Actor>,
+        key_maker: Option<&KeyMaker>,
     ) -> Result<(), Refusal> {
         let table = self.table.borrow();
-        if table.bars(owner, token_id)
+        let why = if table.bars(owner, token_id)
             || actor.is_some_and(|it| table.bars(&it.owner, it.token_id.as_deref()))
         {
-            let refusal = ErrorKind::Unauthenticated.because("the token has been revoked");
-            return Err(refusal.of(owner).acted_by(actor.map(|it| &it.owner)));
-        }
-        Ok(())
+            REVOKED
+        } else if key_maker.is_some_and(|it| table.bars(owner, it.token_id())) {
+            "the token that made this API key has been revoked"
+        } else {
+            return Ok(());
+        };
+        Err(ErrorKind::Unauthenticated.because(why).of(owner).acted_by(actor.map(|it| &it.owner)))
     }
 
     /// Wakes every [`super::TokenWatch`], since a revocation may now cover more of a user's names.
@@ -97,12 +110,12 @@ impl Revocations {
         self.table.subscribe()
     }
 
-    /// Each with the second at which it was made, oldest first.
+    /// Those that operators have made, each with the second at which it was made, oldest first.
     pub(crate) fn in_force(&self) -> Vec<(Target, u64)> {
         let mut all = self.table.borrow().all();
         all.sort_by_key(|it| it.changed_at);
         all.into_iter()
-            .filter(|it| it.in_force)
+            .filter(|it| it.in_force && it.target.key_id().is_none())
             .map(|it| (it.target, it.changed_at / 1000))
             .collect()
     }
@@ -124,8 +137,7 @@ impl Revocations {
         let changed_at = after_last.max(shared_time().as_millis() as u64);
         let revocation = Revocation { target, in_force, changed_at };
         let change = stored::write(&revocation);
-        self.merge([revocation]);
-        self.cluster.iter().for_each(|it| it.tell_all(&News::Revocation(change.clone())));
+        self.spread(revocation);
         match self.store.add_revocations(vec![change.clone()]).await {
             Err(_) if self.cluster.is_some() => {
                 self.unstored().push(change);
@@ -133,6 +145,13 @@ impl Revocations {
             }
             stored => stored.map(|()| true),
         }
+    }
+
+    /// Puts a change in force here, and tells the other nodes.
+    fn spread(&self, revocation: Revocation) {
+        let news = News::Revocation(stored::write(&revocation));
+        self.merge([revocation]);
+        self.cluster.iter().for_each(|it| it.tell_all(&news));
     }
 
     /// Every [`super::TokenWatch`] is woken if any of these was not known yet.

@@ -6,6 +6,10 @@ use jangate_config::Aliases;
 use jangate_protocol::gateway::Owner;
 use serde::{Deserialize, Serialize};
 
+/// In place of an issuer, it marks the revocation of an API key. That is never lifted, and is
+/// forgotten with its key. A node that knows no keys can still read it.
+const API_KEYS: &str = "jangate:keys";
+
 /// Exactly one of `subject` and `token_id`. An absent issuer or tenant matches any.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -17,15 +21,29 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    pub(super) fn of_key(id: &str) -> Self {
+        Self { token_id: Some(id.into()), issuer: Some(API_KEYS.into()), ..Self::default() }
+    }
+
+    pub(super) fn key_id(&self) -> Option<&str> {
+        self.token_id.as_deref().filter(|_| self.issuer.as_deref() == Some(API_KEYS))
+    }
+
     fn name(&self) -> &str {
         self.subject.as_deref().or(self.token_id.as_deref()).unwrap_or_default()
     }
 
+    /// Whether an operator can name it.
     pub(crate) fn is_valid(&self) -> bool {
-        self.subject.is_some() != self.token_id.is_some() && !self.name().is_empty()
+        self.subject.is_some() != self.token_id.is_some()
+            && !self.name().is_empty()
+            && self.key_id().is_none()
     }
 
     fn covers(&self, owner: &Owner, aliases: &Aliases) -> bool {
+        if self.key_id().is_some() {
+            return true;
+        }
         // An owner who signed in before a reload can have a name that has since become an alias.
         let is_owners = |issuer: &String| aliases.resolve(issuer) == aliases.resolve(&owner.issuer);
         self.issuer.as_ref().is_none_or(is_owners)
@@ -77,6 +95,7 @@ impl Table {
         let issuer = |of: &Target| of.issuer.as_deref().map(|it| self.aliases.resolve(it));
         let fitting = self.in_force(named.name()).filter(|it| {
             it.subject == named.subject
+                && it.key_id().is_none()
                 && (named.issuer.is_none() || issuer(named) == issuer(it))
                 && (named.tenant.is_none() || named.tenant == it.tenant)
         });
@@ -87,6 +106,20 @@ impl Table {
     /// Lifted ones included.
     pub(super) fn all(&self) -> Vec<Revocation> {
         self.by_name.values().flatten().cloned().collect()
+    }
+
+    /// The ids of the API keys that were revoked before this time.
+    pub(super) fn keys_revoked_before(&self, time: u64) -> impl Iterator<Item = &str> {
+        let old = self.by_name.values().flatten().filter(move |it| it.changed_at < time);
+        old.filter_map(|it| it.target.key_id())
+    }
+
+    pub(super) fn forget_key(&mut self, id: &str) {
+        let mut known = self.by_name.remove(id).unwrap_or_default();
+        known.retain(|it| it.target.key_id().is_none());
+        if !known.is_empty() {
+            self.by_name.insert(id.into(), known);
+        }
     }
 
     /// Whether the user is revoked, or that token of theirs.
@@ -123,6 +156,22 @@ mod tests {
                 assert_eq!(table.bars(&owner("ada"), None), is_barred);
             }
         }
+    }
+
+    #[test]
+    fn only_the_old_revocations_of_keys_are_forgotten() {
+        let mut table = Table::new(Aliases::new(&[]));
+        let by_operator = Target { token_id: Some("both".into()), ..Target::default() };
+        let targets = [Target::of_key("old"), Target::of_key("both"), by_operator];
+        for (target, changed_at) in targets.into_iter().zip(1..).chain([(Target::of_key("new"), 9)])
+        {
+            table.merge(Revocation { target, in_force: true, changed_at });
+        }
+        let old: Vec<String> = table.keys_revoked_before(9).map(Into::into).collect();
+        assert_eq!(old.len(), 2);
+        old.iter().for_each(|id| table.forget_key(id));
+        let barred = ["old", "both", "new"].map(|id| table.bars(&owner("ada"), Some(id)));
+        assert_eq!((barred, table.by_name.len()), ([false, true, true], 2));
     }
 
     #[test]

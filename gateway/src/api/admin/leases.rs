@@ -7,7 +7,8 @@ use axum::body::Body;
 use axum::extract::{Extension, Path, Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use jangate_protocol::gateway::{Close, ErrorKind, Owner, Refusal, close};
+use jangate_auth::Identity;
+use jangate_protocol::gateway::{Close, ErrorKind, Refusal, close};
 use serde_json::{Value, json};
 
 use crate::api::nodes::{Forwarder, FromNode};
@@ -57,7 +58,7 @@ fn rows(leases: &Leases) -> Vec<Value> {
 pub(super) async fn end(
     State(leases): State<Arc<Leases>>,
     State(Forwarder { cluster, .. }): State<Forwarder>,
-    Extension(admin): Extension<Owner>,
+    Extension(admin): Extension<Identity>,
     Path(id): Path<String>,
 ) -> Result<Response, Problem> {
     let elsewhere = cluster.as_deref().and_then(|it| Some((it, it.node_of(&id).transpose()?)));
@@ -70,8 +71,8 @@ pub(super) async fn end(
         }
     };
     if response.status().is_success() {
-        tracing::info!(lease = id, by = admin.subject, "an administrator is ending a lease");
-        audit::record("lease_ended", Some(&admin), json!({"lease": id}));
+        tracing::info!(lease = id, by = admin.owner.subject, "an administrator is ending a lease");
+        audit::record("lease_ended", Some(&admin.owner), json!({"lease": id}));
     }
     Ok(response)
 }

@@ -1,5 +1,6 @@
 //! The admin listener: `/metrics` for anyone who can reach it, and `/admin` for the scope `admin`.
 
+mod keys;
 pub(super) mod leases;
 mod metrics;
 pub(super) mod pool;
@@ -35,6 +36,8 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
     let router = Router::new()
         .route("/admin/leases", get(leases::list))
         .route("/admin/leases/{id}", delete(leases::end))
+        .route("/admin/keys", get(keys::list).post(keys::create))
+        .route("/admin/keys/{id}", delete(keys::revoke))
         .route("/admin/runs", get(runs::list))
         .route("/admin/tool-hosts", get(tool_hosts))
         .route("/admin/pool", get(pool::show))
@@ -53,14 +56,14 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
     router.layer(from_fn_with_state(guard, origin_guard::check))
 }
 
-/// Passes the admin's `Owner` on to the route, as an extension.
+/// Passes the admin's `Identity` on to the route, as an extension.
 async fn only_admins(
     SignedIn(caller): SignedIn,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
     require_scope(&caller, Some(SCOPE))?;
-    request.extensions_mut().insert(caller.owner);
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
 

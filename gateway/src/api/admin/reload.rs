@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::{Extension, State};
 use axum::http::StatusCode;
+use jangate_auth::Identity;
 use jangate_config::ConfigError;
 use jangate_protocol::gateway::{Owner, Refusal};
 use serde::Serialize;
@@ -58,9 +59,9 @@ impl ReloadQueue {
 
 pub(super) async fn reload(
     State(queue): State<ReloadQueue>,
-    Extension(admin): Extension<Owner>,
+    Extension(admin): Extension<Identity>,
 ) -> Result<Json<ReloadReport>, Problem> {
-    queue.reload(Some(admin)).await.map(Json).map_err(|error| {
+    queue.reload(Some(admin.owner)).await.map(Json).map_err(|error| {
         let status = match error {
             ReloadError::Draining => return Refusal::draining().into(),
             ReloadError::Config(_) => StatusCode::UNPROCESSABLE_ENTITY,

@@ -6,6 +6,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Extension, State};
 use axum::http::StatusCode;
+use jangate_auth::{ApiKey, Identity};
 use jangate_protocol::gateway::Owner;
 use jangate_store::{FILE_NAME, MAX_NAME_BYTES};
 use serde_json::{Value, json};
@@ -32,7 +33,7 @@ pub(super) async fn list(State(access): State<Arc<Access>>) -> Json<Value> {
 pub(super) async fn revoke(
     State(access): State<Arc<Access>>,
     State(config): State<CurrentConfig>,
-    Extension(admin): Extension<Owner>,
+    Extension(admin): Extension<Identity>,
     body: Body,
 ) -> Result<StatusCode, Problem> {
     let target = access.one_user(read_target(&config, body).await?).await?;
@@ -42,19 +43,19 @@ pub(super) async fn revoke(
         );
         return Err(Problem::new(StatusCode::BAD_REQUEST, why));
     }
-    set(&access, &admin, target, true).await
+    set(&access, &admin.owner, target, true).await
 }
 
 pub(super) async fn lift(
     State(access): State<Arc<Access>>,
     State(config): State<CurrentConfig>,
-    Extension(admin): Extension<Owner>,
+    Extension(admin): Extension<Identity>,
     body: Body,
 ) -> Result<StatusCode, Problem> {
     let target = access.revocations.meant_by(&read_target(&config, body).await?)?;
     let target =
         target.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such revocation"))?;
-    set(&access, &admin, target, false).await
+    set(&access, &admin.owner, target, false).await
 }
 
 impl From<Ambiguous> for Problem {
@@ -67,7 +68,13 @@ async fn read_target(config: &CurrentConfig, body: Body) -> Result<Target, Probl
     let body = body::read(body, MAX_BODY_BYTES, config.get().limits.stall_timeout).await?;
     let usage = "send {\"subject\": …} or {\"tokenId\": …}, perhaps with \"issuer\" and \"tenant\"";
     let target = serde_json::from_slice(&body).ok().filter(Target::is_valid);
-    target.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, usage))
+    let target: Target = target.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, usage))?;
+    // It would bar nothing, and put a secret in the audit log.
+    if target.token_id.as_deref().is_some_and(|id| ApiKey::read(id).is_ok()) {
+        let why = "this is an API key and not its id, which is its `tokenId` at /v1/me";
+        return Err(Problem::new(StatusCode::BAD_REQUEST, why));
+    }
+    Ok(target)
 }
 
 async fn set(

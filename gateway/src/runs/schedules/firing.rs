@@ -115,7 +115,7 @@ impl Schedules {
         check_attended(due.unattended_for, self.config.get().runs.schedule_life)?;
         let identity = self.honour(&due.grant)?;
         // Otherwise its runs would be those of a user who cannot see it.
-        if !self.names_of(&identity.owner).iter().any(|name| name.digest() == due.owner) {
+        if !self.access.names_of(&identity.owner).iter().any(|name| name.digest() == due.owner) {
             let why = "it was made under a `same_as` that the gateway no longer has";
             return Err(Obstacle::Skip(failure(ErrorKind::Forbidden.as_str(), why)));
         }

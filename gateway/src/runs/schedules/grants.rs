@@ -66,9 +66,10 @@ impl Schedules {
     pub(super) async fn store_renewals(&self) -> Result<(), Error> {
         let slack = self.config.get().runs.schedule_life / RENEWALS_PER_LIFE;
         for requests in self.access.schedule_users.unstored().chunks(PAGE) {
-            let renewals = requests.iter().map(|((owner, profile), at)| Renewal {
-                names: self.names_of(owner),
+            let renewals = requests.iter().map(|((owner, profile, key_id), at)| Renewal {
+                names: self.access.names_of(owner),
                 profile: profile.clone(),
+                key_id: key_id.clone(),
                 ago: at.elapsed(),
             });
             self.store.renew_schedules(renewals.collect(), slack).await?;

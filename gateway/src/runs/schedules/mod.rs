@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use jangate_adapters::stream_json::{self, Prompt};
 use jangate_auth::{Grant, Identity};
-use jangate_config::{Aliases, Profile};
-use jangate_protocol::gateway::{ErrorKind, Owner, Refusal};
+use jangate_config::Profile;
+use jangate_protocol::gateway::{ErrorKind, Refusal};
 use jangate_protocol::json::Object;
 use jangate_protocol::schedules::{NewSchedule, Schedule, ScheduleList};
 use jangate_store::Store;
@@ -113,13 +113,15 @@ impl Schedules {
             profile: profile.name.clone(),
             scope: profile.scope.clone(),
             grant: grant_of(caller),
+            key_id: caller.key_id().map(Into::into),
             cron,
             time_zone,
             run,
             next_at,
         };
         let cap = self.config.get().limits_for(&caller.scopes).schedules;
-        let created = self.store.create_schedule(new, &self.names_of(&caller.owner), cap).await?;
+        let created =
+            self.store.create_schedule(new, &self.access.names_of(&caller.owner), cap).await?;
         let schedule = created.ok_or_else(|| {
             let why = format!("you have {cap} schedules, which is limits.schedules; delete one");
             caller.attribute(ErrorKind::QuotaExceeded.because(why))
@@ -138,7 +140,7 @@ impl Schedules {
         let bad_cursor =
             || RunError::Invalid("the cursor is not a `nextCursor` of this list".into());
         let before = cursor.map(|it| read_cursor(it).ok_or_else(bad_cursor)).transpose()?;
-        let (names, scopes) = (self.names_of(&caller.owner), caller.scopes.clone());
+        let (names, scopes) = (self.access.names_of(&caller.owner), caller.scopes.clone());
         let query = ScheduleQuery { names, scopes, before, limit };
         let (page, has_more) = self.store.list_schedules(query).await?;
         let last = page.last().filter(|_| has_more).map(|it| &it.order);
@@ -154,7 +156,7 @@ impl Schedules {
         if !is_schedule_id(id) {
             return Err(ScheduleError::Unknown);
         }
-        let found = self.store.schedule(&self.names_of(&caller.owner), id).await?;
+        let found = self.store.schedule(&self.access.names_of(&caller.owner), id).await?;
         let found = found.ok_or(ScheduleError::Unknown)?;
         require_scope(caller, found.scope.as_deref())?;
         Ok(found.schedule)
@@ -182,7 +184,8 @@ impl Schedules {
         let next_at =
             Timetable::parse(&cron, &time_zone).and_then(|it| first_time(&it, last_run_at));
         let next_at = next_at.map_err(RunError::Invalid)?;
-        let resumed = self.store.resume_schedule(id, &caller.owner, grant_of(caller), next_at);
+        let (grant, key_id) = (grant_of(caller), caller.key_id().map(Into::into));
+        let resumed = self.store.resume_schedule(id, &caller.owner, grant, key_id, next_at);
         let schedule = resumed.await?.ok_or(ScheduleError::Unknown)?;
         self.rescheduled.notify_one();
         note_schedule("schedule_resumed", caller, &schedule);
@@ -196,14 +199,6 @@ impl Schedules {
         }
         note_schedule("schedule_deleted", caller, &schedule);
         Ok(())
-    }
-
-    /// The user's name, and those that `same_as` has joined to it.
-    fn names_of(&self, owner: &Owner) -> Vec<Owner> {
-        let aliases = Aliases::new(&self.config.get().auth.issuers);
-        let others = aliases.of(&owner.issuer, owner.tenant.as_deref());
-        let others = others.map(|issuer| Owner { issuer, ..owner.clone() });
-        std::iter::once(owner.clone()).chain(others).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 """The asyncio client of jangate, a gateway for AI agents."""
 
 from ._act_as import act_as
+from ._api_keys import ApiKeys
 from ._client import Client, connect
 from ._download import Download
 from ._endpoint import Token
@@ -24,6 +25,7 @@ from ._transcript import TurnResult
 from ._turn import Turn
 from ._upload import FileData
 from ._version import __version__
+from .wire.api_keys import ApiKey, NewApiKey
 from .wire.events import Event, PlanEntry
 from .wire.files import FileEntry
 from .wire.me import Me
@@ -43,6 +45,8 @@ from .wire.runs import Run as RunState
 from .wire.runs import RunStatus, Schedule
 
 __all__ = [
+    "ApiKey",
+    "ApiKeys",
     "CallStatus",
     "Caller",
     "Client",
@@ -63,6 +67,7 @@ __all__ = [
     "Message",
     "MessageCount",
     "ModelSettings",
+    "NewApiKey",
     "Notice",
     "PermissionHandler",
     "PermissionPrompt",
