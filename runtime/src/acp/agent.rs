@@ -120,7 +120,9 @@ impl AgentProcess {
         }
         let must_close = self.sessions.len() >= MAX_UNCLOSABLE_SESSIONS
             || self.sessions.iter().any(|open| self.is_outdated(open, session, tools, known));
-        self.model == session.model && (self.can_close() || !must_close)
+        !self.connection.has_ended
+            && self.model == session.model
+            && (self.can_close() || !must_close)
     }
 
     /// Returns the session for a turn, and whether that is the `known` one. Give it back with [`Self::keep_open`].

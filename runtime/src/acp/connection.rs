@@ -52,7 +52,8 @@ pub(super) struct Connection {
     limits: Option<Limits>,
     lines: LineSplitter,
     unsplit: Bytes,
-    has_ended: bool,
+    /// Its stdout has closed. Its exit code can come later.
+    pub(super) has_ended: bool,
     outgoing: mpsc::Sender<String>,
     /// Holds the agent's stdin. It writes while we read, or two large messages would wait for each other.
     writer: AbortOnDropHandle<()>,

@@ -143,11 +143,15 @@ async fn an_error_of_its_own_fails_the_turn_and_one_that_died_between_turns_is_s
 
     let daemon = Sleeper::new();
     client.sh(&daemon.as_daemon()).await;
-    let (bridge, pid) = (gateway.child(1).await, daemon.running().await);
+    let (bridge, mut sandbox) = (gateway.child(1).await, vec![daemon.running().await]);
     let [supervisor] = process::children(bridge)[..] else { panic!("not one supervisor") };
+    let mut generation = vec![supervisor];
+    while !generation.is_empty() {
+        sandbox.extend(&generation);
+        generation = generation.into_iter().flat_map(process::children).collect();
+    }
     process::signal(supervisor, rustix::process::Signal::KILL);
-    eventually("the sandbox's end", || !std::path::Path::new(&format!("/proc/{pid}")).exists())
-        .await;
+    eventually("the sandbox's end", || !sandbox.iter().any(|pid| process::is_running(*pid))).await;
     assert_ne!(client.value("STARTED").await, first);
 }
 
