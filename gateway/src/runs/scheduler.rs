@@ -143,6 +143,8 @@ impl Runs {
     /// Starts at most one run of each user. Returns whether any run is left waiting for room here.
     async fn schedule_round(self: &Arc<Self>, last_served: &mut String) -> Result<bool, RunError> {
         self.access.revocations.check_are_known()?;
+        // A run that is claimed while the list is read would still be in it, and take a second child.
+        let was_starting = lock(&self.scheduler.state).starting.clone();
         let mut ready = self.stores.ephemeral.ready_runs(last_served, USERS_A_ROUND).await?;
         // Ephemeral runs go on while the other store is down. A node that may have been removed claims
         // nothing, since the others would take it away again.
@@ -163,6 +165,7 @@ impl Runs {
             let owner = run.owner.clone();
             let started = match is_pool_full && !is_urgent(&run) {
                 true => Started::NoRoomForAnyone,
+                false if was_starting.contains(&run.id) => Started::NoRoomForUser,
                 false => self.start_ready(run).await,
             };
             has_backlog |= !matches!(started, Started::Elsewhere);
@@ -185,9 +188,8 @@ impl Runs {
         let is_live = |node: &str| Some(self.cluster.as_ref()?.node_of(node).ok()?.is_some());
         if run.reserved_by.as_deref().and_then(is_live) == Some(true) {
             return Started::Elsewhere;
-        } else if !lock(&self.scheduler.state).starting.insert(run.id.clone()) {
-            return Started::NoRoomForUser;
         }
+        lock(&self.scheduler.state).starting.insert(run.id.clone());
         let (runs, (report, started)) = (self.clone(), oneshot::channel());
         self.shutdown.leases.spawn(async move {
             let is_taken = match runs.find_means(&run).await {
