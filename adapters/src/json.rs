@@ -177,3 +177,12 @@ pub(crate) fn with(
 pub(crate) fn write(out: &mut Vec<u8>, value: &impl Serialize) {
     serde_json::to_writer(out, value).expect("all keys are strings, and memory takes any write");
 }
+
+/// Unparsed JSON can have line breaks between its values, and each would end a record or an event.
+pub(crate) fn write_on_one_line(out: &mut Vec<u8>, value: &impl Serialize) {
+    let start = out.len();
+    write(out, value);
+    if memchr::memchr2(b'\n', b'\r', &out[start..]).is_some() {
+        out[start..].iter_mut().filter(|it| matches!(it, b'\n' | b'\r')).for_each(|it| *it = b' ');
+    }
+}

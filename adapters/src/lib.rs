@@ -13,6 +13,7 @@ mod json;
 mod links;
 pub mod mcp;
 mod messages;
+pub mod openai;
 pub mod params;
 pub mod run;
 pub mod stream_json;

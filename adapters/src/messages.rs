@@ -10,6 +10,9 @@ use crate::new_id;
 /// frontends post it back, and it is the only field of a streamed result that all of them keep.
 pub(crate) const UNFINISHED: &str = "the turn ended before this call did";
 
+/// The input of a turn whose history ends with results.
+pub(crate) const GO_ON: &str = "Go on from the tool results above.";
+
 pub(crate) fn question(id: Option<String>, content: Content) -> ThreadMessage {
     ThreadMessage { id, ..ThreadMessage::new(Role::User, Some(content)) }
 }

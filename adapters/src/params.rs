@@ -196,6 +196,10 @@ impl TurnStart {
         }
     }
 
+    pub fn has_output_schema(&self) -> bool {
+        self.output_schema.is_some()
+    }
+
     pub fn fill_in_paths(&mut self, paths: &Paths) -> Result<(), String> {
         Arc::make_mut(&mut self.input).content.iter_mut().try_for_each(|it| paths.fill_in(it))
     }
@@ -219,7 +223,7 @@ fn serialize_content<S: Serializer>(input: &ThreadMessage, to: S) -> Result<S::O
     input.content.serialize(to)
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct HistoryChange {
     pub(crate) keep: usize,
     pub(crate) expect: usize,

@@ -41,7 +41,7 @@ use tokio::runtime::{Builder, Runtime};
 /// Each prints its table, and says whether its goals are met.
 type Benchmark = fn(&Plan) -> Result<bool>;
 
-const BENCHMARKS: [(&str, Benchmark); 24] = [
+const BENCHMARKS: [(&str, Benchmark); 25] = [
     ("bridges", bridges::compare),
     ("resume", bridges::compare_resumable),
     ("streams", streams::compare),
@@ -63,6 +63,7 @@ const BENCHMARKS: [(&str, Benchmark); 24] = [
     ("commits", runs::commits::compare),
     ("parked", runs::parked::compare),
     ("viewers", runs::viewers::compare),
+    ("openai", runs::openai::compare),
     ("soak", soak::run),
     ("crashes", crashes::run),
     ("failover", crashes::failover::run),

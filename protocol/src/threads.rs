@@ -10,6 +10,9 @@ use crate::shared_files::SharedFile;
 /// Starts the id of a note about what an app shows, so that a later post can find the last one.
 pub const CONTEXT_NOTE_ID: &str = "context";
 
+/// Starts the id of a note that only makes a turn go on. Right after a result, no model is shown it.
+pub const GO_ON_NOTE_ID: &str = "go_on";
+
 pub const MAX_THREAD_ID_BYTES: usize = 128;
 
 #[derive(Debug)]

@@ -1,4 +1,5 @@
-//! Names that only one node may act under, such as the idempotency key of a run in its memory.
+//! Names that are held for a while: by a node, as for the idempotency key of a run in its memory, or by
+//! the run that a request last started.
 
 use std::time::Duration;
 
@@ -20,6 +21,28 @@ impl Store {
             tx.execute(sql, params![name, node, now.saturating_add(micros(life)), now])?;
             let holder = tx.query_one("SELECT node FROM names WHERE name = $1", params![name])?;
             holder.ok_or_else(|| damaged("a name that was just taken is missing"))
+        })
+        .await
+    }
+
+    /// Gives the name to `holder` for `life`, whoever had it.
+    pub async fn give_name(&self, name: &str, holder: &str, life: Duration) -> Result<()> {
+        let sql = "INSERT INTO names VALUES ($1, $2, $3)
+                   ON CONFLICT (name) DO UPDATE SET node = $2, expires_at = $3";
+        let (name, holder) = (name.to_owned(), holder.to_owned());
+        let give = move |tx: &mut Tx| {
+            let end = tx.now_micros()?.saturating_add(micros(life));
+            tx.execute(sql, params![name, holder, end])
+        };
+        self.write(give).await.map(drop)
+    }
+
+    pub async fn holder_of_name(&self, name: &str) -> Result<Option<String>> {
+        let (sql, name) =
+            ("SELECT node FROM names WHERE name = $1 AND expires_at > $2", name.to_owned());
+        self.read(move |tx| {
+            let now = tx.now_micros()?;
+            tx.query_one(sql, params![name, now])
         })
         .await
     }

@@ -8,6 +8,7 @@ mod commands;
 mod keys;
 mod layout;
 mod mcp_front;
+mod openai;
 mod real_agents;
 mod real_model;
 mod sandbox;

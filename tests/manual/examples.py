@@ -118,6 +118,7 @@ EXAMPLES = [
         gateway="""server.admin_listen = "127.0.0.1:9787"
                    models."demo/echo".price = { input = 1000, output = 2000 }""",
     ),
+    Example("docs/openai.md", "OPENAI_BASE_URL", ["hello\ncompleted Who am I?"], gateway=""),
     Example("docs/editors.md", '"custom"', gateway="", check=configs.start_as_an_editor_would),
     Example("docs/editors.md", "/usr/local/", gateway="", check=configs.start_as_an_editor_would),
     Example(

@@ -12,7 +12,7 @@ use super::SavedSteps;
 use super::batches::BATCH_BYTES;
 use super::plan::{Dropped, Plan};
 use crate::json::with;
-use crate::messages::note;
+use crate::messages::{GO_ON, note};
 use crate::params::{HistoryChange, TurnStart};
 
 /// The history that a running turn answers. The thread has all of it only once the turn has ended.
@@ -72,7 +72,7 @@ impl ChatStart {
     /// `question` is `None` for a post of answers whose turn has ended. `plan` has no edits left.
     pub fn new(session_id: String, question: Option<Arc<ThreadMessage>>, plan: Plan) -> Self {
         let Plan { keep, saved, added, dropped, question_id, answer_start, .. } = plan;
-        let go_on = || Arc::new(note("Go on from the tool results above.".into()));
+        let go_on = || Arc::new(note(GO_ON.into()));
         let input = question.clone().unwrap_or_else(go_on);
         let mut start = Self {
             turn: TurnStart { message_id: question_id, ..TurnStart::new(session_id, input) },

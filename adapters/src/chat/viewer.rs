@@ -16,15 +16,7 @@ pub struct Sse<'a>(&'a mut Vec<u8>);
 impl Sse<'_> {
     pub(crate) fn push(&mut self, event: impl Serialize) {
         self.0.extend(b"data: ");
-        let start = self.0.len();
-        json::write(self.0, &event);
-        // A tool's own JSON can contain line breaks, and each would end the event's data.
-        if memchr::memchr2(b'\n', b'\r', &self.0[start..]).is_some() {
-            self.0[start..]
-                .iter_mut()
-                .filter(|it| matches!(it, b'\n' | b'\r'))
-                .for_each(|it| *it = b' ');
-        }
+        json::write_on_one_line(self.0, &event);
         self.0.extend(b"\n\n");
     }
 }

@@ -11,6 +11,7 @@
 
 mod body;
 mod command;
+mod handover;
 mod outcome;
 mod record;
 mod recorder;
@@ -19,6 +20,7 @@ use std::ops::ControlFlow;
 
 pub use self::body::BodyWriter;
 pub use self::command::{Command, Reply};
+pub use self::handover::{HandedCall, Handover};
 pub(crate) use self::outcome::REVOKED;
 pub use self::outcome::{Failure, Outcome};
 pub use self::record::{Answered, ClientTool, Entry, Note, Opened, Record, Settled};

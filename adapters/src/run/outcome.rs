@@ -6,6 +6,8 @@ use jangate_protocol::json::Unparsed;
 use jangate_protocol::jsonrpc::RpcError;
 use serde::{Deserialize, Serialize};
 
+use super::HandedCall;
+
 pub(crate) const REVOKED: &str = "revoked";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,6 +23,9 @@ pub enum Outcome {
         /// The answer, if the run had an output schema. The journal has it only in the `result`.
         #[serde(skip)]
         output: Option<Unparsed>,
+        /// The calls that ended a run with a [`Handover`](super::Handover).
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        calls: Vec<HandedCall>,
     },
     /// The run was cancelled.
     Stopped(Failure),
@@ -37,6 +42,11 @@ pub struct Failure {
 }
 
 impl Outcome {
+    pub fn handed_over(calls: Vec<HandedCall>, usage: Usage) -> Self {
+        let finish_reason = "tool_calls".into();
+        Self::Completed { finish_reason, usage, backup_thread_id: None, output: None, calls }
+    }
+
     pub fn cancelled() -> Self {
         Self::Stopped(Failure::of_kind("cancelled", "the turn was interrupted"))
     }

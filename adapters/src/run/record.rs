@@ -4,12 +4,12 @@
 
 use bytes::Bytes;
 use jangate_protocol::event::Event;
-use jangate_protocol::json::encoded_len;
+use jangate_protocol::json::{Object, encoded_len};
 use jangate_protocol::rpc::Decision;
 use jangate_protocol::tools::Capability;
 use serde::{Deserialize, Serialize};
 
-use super::Outcome;
+use super::{Handover, Outcome};
 use crate::{Links, json};
 
 const NOTE_MARK: &[u8] = b"#";
@@ -20,6 +20,7 @@ const SUBAGENT_HEAD_BYTES: usize = 1024;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Record(Bytes);
 
+#[expect(clippy::large_enum_variant, reason = "an entry is matched at once, and never kept")]
 pub enum Entry {
     Note(Note),
     Event(Box<Event>),
@@ -61,6 +62,13 @@ pub struct Opened {
     pub replaces: Option<String>,
     /// The thread that holds the old history, if that was changed before the turn.
     pub backup_thread_id: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_output_schema: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Handover>,
+    /// What the run's codec needs of the request later. Only that codec reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Object>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -98,11 +106,7 @@ impl Record {
     fn after(mark: &[u8], value: &impl Serialize) -> Self {
         let mut line = Vec::with_capacity(mark.len() + encoded_len(value) + 1);
         line.extend(mark);
-        json::write(&mut line, value);
-        // Unparsed JSON can have line breaks between its values, and each would end the record.
-        if memchr::memchr2(b'\n', b'\r', &line).is_some() {
-            line.iter_mut().filter(|it| matches!(it, b'\n' | b'\r')).for_each(|it| *it = b' ');
-        }
+        json::write_on_one_line(&mut line, value);
         line.push(b'\n');
         Self(line.into())
     }
@@ -131,6 +135,12 @@ impl Record {
     /// Whether it is the last record.
     pub fn is_result(&self) -> bool {
         self.0.starts_with(br#"{"type":"result","#)
+    }
+
+    /// A `token` record's text. Most records are those, and this is much quicker than [`Self::entry`].
+    pub(crate) fn token(&self) -> Option<String> {
+        let text = self.0.strip_prefix(br#"{"type":"token","text":"#)?.strip_suffix(b"}\n")?;
+        serde_json::from_slice(text).ok()
     }
 
     /// The record as a reader gets it: a shared file's has its link.

@@ -22,6 +22,7 @@ pub struct Recorder {
     finish_reason: Option<String>,
     backup_thread_id: Option<String>,
     is_out_of_steps: bool,
+    needs_call: bool,
     /// Why the lease is interrupting the turn.
     limit_reached: Option<Failure>,
 }
@@ -38,8 +39,8 @@ pub struct Ended {
 impl Default for Recorder {
     fn default() -> Self {
         let (finish_reason, backup_thread_id, is_out_of_steps, limit_reached) = Default::default();
-        let result = RunResult::new();
-        Self { result, finish_reason, backup_thread_id, is_out_of_steps, limit_reached }
+        let (result, needs_call) = (RunResult::new(), false);
+        Self { result, finish_reason, backup_thread_id, is_out_of_steps, needs_call, limit_reached }
     }
 }
 
@@ -57,6 +58,7 @@ impl Recorder {
         self.result.model.clone_from(&opened.model);
         self.result.session_id.clone_from(&opened.thread_id);
         self.backup_thread_id.clone_from(&opened.backup_thread_id);
+        self.needs_call = opened.handover.is_some_and(|it| it.needs_call);
     }
 
     fn count(&mut self, event: &Event) {
@@ -145,11 +147,16 @@ impl Recorder {
     /// `asked` is the outcome that the run was stopped with, if it was.
     pub fn outcome(&self, completed: TurnCompleted, asked: Option<&Outcome>) -> Outcome {
         match completed.stop_reason {
+            StopReason::Completed if self.needs_call => Outcome::Failed(Failure::of_kind(
+                INVALID_OUTPUT,
+                "the model answered without the call that tool_choice asks for",
+            )),
             StopReason::Completed => Outcome::Completed {
                 finish_reason: self.finish_reason.clone().unwrap_or_else(|| "stop".into()),
                 usage: self.result.usage,
                 backup_thread_id: completed.backup_thread_id.or(self.backup_thread_id.clone()),
                 output: completed.output,
+                calls: Vec::new(),
             },
             StopReason::Interrupted => (asked.cloned())
                 .or(self.limit_reached.clone().map(Outcome::Failed))

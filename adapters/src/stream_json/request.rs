@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::Additions;
 use crate::attachments::{AttachmentLimits, Unsaved};
 use crate::json::{self, List};
 use crate::messages::question;
@@ -39,6 +40,7 @@ pub struct Prompt {
     pub bytes: usize,
     /// From [`Self::accept_input`].
     pub unsaved: Vec<Unsaved>,
+    pub additions: Option<Arc<Additions>>,
 }
 
 /// Who answers a run's permission requests.
@@ -115,6 +117,7 @@ pub fn read(json: &[u8]) -> Result<Request, String> {
         metadata,
         bytes,
         unsaved: Vec::new(),
+        additions: None,
     };
     Ok(Request { profile, stream, prompt })
 }
@@ -127,6 +130,16 @@ fn declarations(list: &RawValue) -> Result<Vec<ToolDeclaration>, String> {
 }
 
 impl Prompt {
+    pub(crate) fn set_input(&mut self, input: Content) {
+        self.bytes += input.bytes();
+        self.turn.input = Arc::new(question(None, input));
+    }
+
+    pub fn add(&mut self, additions: Additions) {
+        self.bytes += additions.bytes();
+        self.additions = Some(Arc::new(additions));
+    }
+
     /// Refuses what no runtime would take, and takes out the attachments that are to be saved.
     pub fn accept_input(&mut self, limits: AttachmentLimits) -> Result<(), String> {
         let SessionStart { ephemeral, thread_id, system_prompt, .. } = &self.session;

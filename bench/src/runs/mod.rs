@@ -3,6 +3,7 @@
 pub(crate) mod commits;
 mod copies;
 pub(crate) mod model;
+pub(crate) mod openai;
 pub(crate) mod parked;
 pub(crate) mod peers;
 pub(crate) mod turns;

@@ -14,6 +14,7 @@ mod leases;
 mod mcp;
 mod me;
 mod nodes;
+mod openai;
 mod openapi;
 mod origin_guard;
 mod probes;
@@ -34,7 +35,7 @@ use axum::Router;
 use axum::extract::FromRef;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
 use bytes::Bytes;
 use tower::ServiceBuilder;
@@ -93,6 +94,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         .routes(routes!(chats::ai_sdk_stop))
         .routes(routes!(chats::ag_ui_run))
         .merge(mcp::routes())
+        .merge(openai::routes())
         .split_for_parts();
     // These stay outside the origin guard: probes use any host name, and the answers hold no secrets.
     let (probes, probes_api) = OpenApiRouter::new()
@@ -119,6 +121,7 @@ pub(crate) fn router(state: ApiState, address: SocketAddr) -> Router {
         })
         .layer(
             ServiceBuilder::new()
+                .layer(from_fn(openai::reshape_problems))
                 .layer(from_fn_with_state(guard, origin_guard::check))
                 .layer(origin_guard::cors()),
         )

@@ -5,6 +5,7 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jangate_adapters::acp::NOT_FOUND;
+use jangate_adapters::openai::ApiError;
 use jangate_protocol::gateway::{ErrorKind, Refusal};
 use jangate_protocol::jsonrpc::{
     BUSY, GATEWAY_ERROR, INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError,
@@ -14,7 +15,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 /// A refusal, in the form of RFC 9457.
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, ToSchema)]
 pub(super) struct Problem {
     title: &'static str,
     status: u16,
@@ -68,7 +69,13 @@ impl From<Problem> for RpcError {
     }
 }
 
-fn status(code: u16) -> StatusCode {
+impl From<Problem> for ApiError {
+    fn from(Problem { status, detail, kind, retryable, .. }: Problem) -> Self {
+        Self::of_refusal(status, kind.as_deref(), detail, retryable)
+    }
+}
+
+pub(super) fn status(code: u16) -> StatusCode {
     StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
@@ -96,6 +103,8 @@ impl IntoResponse for Problem {
         if self.retryable {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
+        // For the routes whose errors have another shape.
+        response.extensions_mut().insert(self);
         response
     }
 }

@@ -26,7 +26,7 @@ pub(super) enum StreamKind {
 
 impl StreamKind {
     /// The content type, and bytes that a reader of that type ignores.
-    fn content_type_and_filler(self) -> (&'static str, &'static str) {
+    pub(super) fn content_type_and_filler(self) -> (&'static str, &'static str) {
         match self {
             Self::Events => ("text/event-stream", ": ping\n\n"),
             Self::JsonLines => ("application/x-ndjson", " "),

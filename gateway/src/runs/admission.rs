@@ -184,10 +184,15 @@ impl Runs {
         &self,
         identity: &Identity,
         profile: &Profile,
-        Prompt { session, metadata, .. }: &Prompt,
+        Prompt { session, metadata, additions, .. }: &Prompt,
     ) -> NewRun {
+        let new_thread_id = || additions.as_ref()?.new_thread_id.clone();
         NewRun {
-            thread_id: session.thread_id.clone().filter(|_| !session.ephemeral),
+            thread_id: session
+                .thread_id
+                .clone()
+                .or_else(new_thread_id)
+                .filter(|_| !session.ephemeral),
             metadata: metadata.clone(),
             ..self.new_run(identity, profile, new_run_id(session.ephemeral))
         }
@@ -203,6 +208,7 @@ impl Runs {
     ) -> Result<Admitted, RunError> {
         let (identity, owner) = (&caller.identity, &caller.identity.owner);
         let (is_background, on_busy) = (prompt.is_background, prompt.on_busy);
+        let body = (body, prompt.additions.clone());
         let may_wait_for_thread =
             on_busy == OnBusy::Enqueue || is_background && on_busy != OnBusy::Reject;
         // What is bound to be refused must not stop a running turn, or wait in the queue.

@@ -72,6 +72,11 @@ impl RunError {
         matches!(self, Self::ThreadIsBusy | Self::Lease(Error::Rpc(RpcError { code: BUSY, .. })))
     }
 
+    /// Whether another turn has taken or changed the thread since it was read.
+    pub(crate) fn is_lost_race(&self) -> bool {
+        self.is_busy() || matches!(self, Self::Lease(error) if has_kind(error, "history_changed"))
+    }
+
     pub(crate) fn is_unknown_thread(&self) -> bool {
         matches!(self, Self::Lease(error) if has_kind(error, "unknown_thread"))
     }

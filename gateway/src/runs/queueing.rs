@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use jangate_adapters::run::Outcome;
-use jangate_adapters::stream_json::Prompt;
+use jangate_adapters::stream_json::{Additions, Prompt};
 use jangate_auth::Identity;
 use jangate_config::Profile;
 use jangate_protocol::gateway::{ErrorKind, Owner};
@@ -25,11 +25,16 @@ use crate::telemetry::runs::{AdmissionSpan, RunAction, note_action};
 
 /// What a queued run keeps of its request.
 #[derive(Serialize, Deserialize)]
-pub(super) struct QueuedInput<'a> {
+pub(super) struct QueuedInput<'a, A> {
     pub(super) trace: Option<String>,
     #[serde(borrow)]
     pub(super) body: &'a RawValue,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) additions: Option<A>,
 }
+
+/// The same, before it is written.
+pub(super) type Queued = (Bytes, Option<Arc<Additions>>);
 
 impl Runs {
     pub(super) async fn check_prompt(
@@ -61,7 +66,7 @@ impl Runs {
         caller: &Caller,
         run: NewRun,
         on_busy: OnBusy,
-        body: Bytes,
+        body: Queued,
     ) -> Result<Admitted, RunError> {
         let (id, on_hang_up, identity) = (run.id.clone(), on_hang_up(&run), &caller.identity);
         let is_new = self.enqueue(identity, caller.trace.as_ref(), run, on_busy, body).await?;
@@ -98,7 +103,8 @@ impl Runs {
             NewRun { firing: Some(firing), ..self.new_prompt_run(identity, &profile, &prompt) };
         let id = run.id.clone();
         let (span, trace) = AdmissionSpan::start(&profile.name, None);
-        let is_new = self.enqueue(identity, trace.as_ref(), run, prompt.on_busy, body).await?;
+        let is_new =
+            self.enqueue(identity, trace.as_ref(), run, prompt.on_busy, (body, None)).await?;
         span.end(is_new.then_some(id.as_str()));
         Ok(is_new.then_some(id))
     }
@@ -109,7 +115,7 @@ impl Runs {
         trace: Option<&TraceParent>,
         mut run: NewRun,
         on_busy: OnBusy,
-        body: Bytes,
+        (body, additions): Queued,
     ) -> Result<bool, RunError> {
         // Profiles can share a storage, and stopping another one's run needs that one's scope.
         if let (OnBusy::Interrupt, Some(thread_id)) = (on_busy, &run.thread_id) {
@@ -127,9 +133,16 @@ impl Runs {
             OnBusy::Enqueue => IfBusy::Wait,
             OnBusy::Interrupt => IfBusy::Stop(StoredCommand::stop(Outcome::replaced()).to_json()),
         };
-        let (trace, bytes) = (trace.map(ToString::to_string), body.len());
+        let (trace, bytes) = (
+            trace.map(ToString::to_string),
+            body.len() + additions.as_ref().map_or(0, |it| it.bytes()),
+        );
         let write = move || {
-            serde_json::to_string(&QueuedInput { trace, body: serde_json::from_slice(&body)? })
+            serde_json::to_string(&QueuedInput {
+                trace,
+                body: serde_json::from_slice(&body)?,
+                additions,
+            })
         };
         let input = self.quota.work_queue(&identity.owner).run(bytes, write).await;
         let input = input.map_err(|why| RunError::Invalid(why.to_string()))?;

@@ -1,5 +1,7 @@
 //! One response's view of a run: its journal from some position, written by a codec.
 
+use std::ops::ControlFlow;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -162,14 +164,51 @@ impl Reader {
     ) -> Result<S, RunError> {
         while let Read::Records(records) = self.read().await? {
             self.position = records.last().map_or(self.position, |(position, _)| *position);
-            let bytes = bytes_of(&records);
+            let (bytes, links) = (bytes_of(&records), self.links.clone());
             let fold = move || {
-                records.iter().for_each(|(position, it)| take(&mut state, *position, it));
+                for (position, record) in records {
+                    take(&mut state, position, &links.iter().fold(record, Record::with_link));
+                }
                 state
             };
             state = self.queue.run(bytes, fold).await;
         }
         Ok(state)
+    }
+
+    /// Gives `take` each record as it comes, until that breaks or `stop` is ready. Also returns why the
+    /// reading cannot go on, if it cannot.
+    pub(crate) async fn fold_until<S: Send + 'static>(
+        &mut self,
+        mut state: S,
+        take: fn(&mut S, u64, &Record) -> ControlFlow<()>,
+        stop: impl Future<Output = Option<Failure>>,
+    ) -> (S, Option<Failure>) {
+        let mut stop = pin!(stop);
+        loop {
+            let records = tokio::select! {
+                biased;
+                failure = &mut stop => return (state, failure),
+                records = self.next_records() => records,
+            };
+            let (records, links) = match records {
+                Ok(records) => (records, self.links.clone()),
+                Err(failure) => return (state, Some(failure)),
+            };
+            let (bytes, mut last) = (bytes_of(&records), self.position);
+            let fold = move || {
+                let flow = records.into_iter().try_for_each(|(position, record)| {
+                    last = position;
+                    take(&mut state, position, &links.iter().fold(record, Record::with_link))
+                });
+                (state, last, flow)
+            };
+            let flow;
+            (state, self.position, flow) = self.queue.run(bytes, fold).await;
+            if flow.is_break() {
+                return (state, None);
+            }
+        }
     }
 
     async fn next_records(&mut self) -> Result<Vec<(u64, Record)>, Failure> {

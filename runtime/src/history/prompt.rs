@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use jangate_protocol::content::{Content, Part};
 use jangate_protocol::event::{FunctionCall, Message, ToolCall};
-use jangate_protocol::threads::{CallStatus, EarlierCall, Origin};
+use jangate_protocol::threads::{CallStatus, EarlierCall, GO_ON_NOTE_ID, Origin};
 use jangate_protocol::{excerpt, json};
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
@@ -50,7 +50,8 @@ impl History {
         let prompt =
             Prompt { may_be_cached: !self.lasting_remedy(model).no_cache, ..Prompt::new(system) };
         let date = self.first_date();
-        let mut builder = PromptBuilder { prompt, model, ids: HashSet::new(), date };
+        let mut builder =
+            PromptBuilder { prompt, model, ids: HashSet::new(), date, question: (1, None) };
         if let Some(Summary { text, .. }) = &self.summary {
             builder.note(&format!("A summary of the conversation so far:\n{text}"));
         }
@@ -89,6 +90,8 @@ struct PromptBuilder<'a> {
     ids: HashSet<String>,
     /// The date that the model was last told.
     date: Option<&'a str>,
+    /// Where the last question is among the messages, and the output schema that was shown with it.
+    question: (usize, Option<&'a str>),
 }
 
 impl<'a> PromptBuilder<'a> {
@@ -104,6 +107,13 @@ impl<'a> PromptBuilder<'a> {
     }
 
     fn input(&mut self, shown: &Shown, input: &'a Input) {
+        let follows_result = matches!(self.prompt.messages.last(), Some(Message::Tool { .. }));
+        if follows_result
+            && input.origin == Some(Origin::Note)
+            && shown.entry.id.starts_with(GO_ON_NOTE_ID)
+        {
+            return self.go_on(shown, input);
+        }
         self.note_new_date(input.background.date.as_deref());
         if let Some(recalled) = input.background.recalled_note() {
             self.note(&shown.cut(&recalled));
@@ -118,7 +128,19 @@ impl<'a> PromptBuilder<'a> {
         if !input.earlier_calls.is_empty() {
             self.note(&shown.calls(&input.earlier_calls));
         }
+        self.question = (self.prompt.messages.len(), input.output_schema.as_deref());
         self.prompt.add_user(content);
+    }
+
+    /// The model answers the results as if they had come within one turn. So the turn's schema goes
+    /// with the question, where that turn would have had it.
+    fn go_on(&mut self, shown: &Shown, input: &'a Input) {
+        let (at, known) = self.question;
+        if let Some(schema) = input.output_schema.as_deref().filter(|it| Some(*it) != known) {
+            self.note(&format!("{OUTPUT_REQUEST}\n{}", shown.cut(schema)));
+            self.prompt.messages[at..].rotate_right(1);
+            self.question = (at + 1, Some(schema));
+        }
     }
 
     fn unmatched_result(&mut self, shown: &Shown, result: &CallResult) {

@@ -25,6 +25,18 @@ impl Store {
         .await
     }
 
+    /// Deletes all that is stored of one run, as if with its thread.
+    pub async fn delete_run(&self, owner: &Owner, id: &str) -> Result<()> {
+        let (user_id, id) = (owner.digest(), id.to_owned());
+        self.write(move |tx| {
+            tx.lock_user(&user_id)?;
+            tx.erase_deleted();
+            let is_theirs = RunRow::load(tx, &id)?.is_some_and(|it| it.user_id == user_id);
+            delete_with_thread(tx, is_theirs.then_some(&id).into_iter())
+        })
+        .await
+    }
+
     /// Deletes all that is stored of the thread's runs, open or ended, and returns the open ones' ids.
     /// Their claimers' next commits are [`Committed::Fenced`].
     pub async fn delete_runs_of_thread(

@@ -3,7 +3,7 @@
 mod config;
 mod faults;
 mod models;
-mod stage;
+pub mod stage;
 mod threads;
 mod tools;
 mod turns;

@@ -20,7 +20,7 @@ use crate::runs::{IdempotencyKey, Input, OnHangUp, RunRequest};
 
 const MAX_KEY_BYTES: usize = 255;
 
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
+pub(in crate::api) fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
     let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
     let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
     key.map(Some).ok_or_else(|| {

@@ -2,6 +2,7 @@
 
 mod continued_turn;
 mod following;
+mod handover;
 mod journal;
 mod leaving;
 mod new_turn;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use jangate_adapters::run::{Failure, Outcome};
+use jangate_adapters::stream_json::Additions;
 use jangate_auth::Grant;
 use jangate_client::{Client, TurnName};
 use jangate_config::Config;
@@ -322,11 +324,13 @@ impl Executor {
     async fn read_queued(&mut self, input: String) -> Result<(NewTurn, Option<String>), RunError> {
         let (bytes, input) = (input.len(), Bytes::from(input));
         let split = move || {
-            let QueuedInput { trace, body } = serde_json::from_slice(&input)?;
-            Ok((trace, input.slice_ref(body.get().as_bytes())))
+            let QueuedInput::<Additions> { trace, body, additions } =
+                serde_json::from_slice(&input)?;
+            Ok((trace, input.slice_ref(body.get().as_bytes()), additions))
         };
-        let (trace, body) = self.read_stored(bytes, split).await?;
-        let prompt = self.runs.read_prompt(&self.owner, body).await?;
+        let (trace, body, additions) = self.read_stored(bytes, split).await?;
+        let mut prompt = self.runs.read_prompt(&self.owner, body).await?;
+        additions.into_iter().for_each(|it| prompt.add(it));
         let profile = self.runs.config.get().profiles.get(&self.head.profile).cloned();
         let prompt = self.runs.accept_input(&self.owner, profile.as_deref(), prompt).await?;
         // After a crash, what has the thread may be the run's own last process.

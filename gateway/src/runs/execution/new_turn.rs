@@ -82,7 +82,7 @@ impl NewTurn {
     ) -> Result<(TurnName, Beginning), Error> {
         let Prepared { opened, tool_specs, mut turn, history, setup } = match self {
             Self::Prompt(prompt) => {
-                prepare_prompt(client, queue, *prompt, thread_id, saver).await?
+                prepare_prompt(client, queue, *prompt, (&run_id, thread_id), saver).await?
             }
             Self::Chat(post, limits) => prepare_chat(client, queue, *post, limits, saver).await?,
         };
@@ -146,12 +146,15 @@ async fn prepare_prompt(
     client: &mut Client,
     queue: &WorkQueue,
     prompt: Prompt,
-    new_thread_id: Option<String>,
+    (run_id, new_thread_id): (&str, Option<String>),
     saver: &mut Saver,
 ) -> Result<Prepared, Error> {
-    let Prompt { mut session, mut turn, approve, is_background, bytes, unsaved, .. } = prompt;
+    let Prompt { mut session, mut turn, approve, is_background, bytes, unsaved, additions, .. } =
+        prompt;
     if session.thread_id.is_some() && !client.has_threads {
         return Err(needs_threads("threadId"));
+    } else if additions.as_ref().is_some_and(|it| it.has_history()) && !client.has_threads {
+        return Err(needs_threads("a conversation of more than one message"));
     }
     let is_saved = client.has_threads && !session.ephemeral;
     session.thread_id = session.thread_id.or(new_thread_id.filter(|_| is_saved));
@@ -166,12 +169,13 @@ async fn prepare_prompt(
         saver.save_all(unsaved, &mut paths).await?;
     }
     let fill_in = move || turn.fill_in_paths(&paths).map(|()| turn);
-    let turn = queue.run(bytes, fill_in).await.map_err(RpcError::invalid_params)?;
+    let mut turn = queue.run(bytes, fill_in).await.map_err(RpcError::invalid_params)?;
     // A chat shows such a run, with its question, only while it waits for an answer.
-    let can_wait = approve == Approve::Ask || !client_tools.is_empty();
+    let can_wait = approve == Approve::Ask || !client_tools.is_empty() && additions.is_none();
     let history =
         if can_wait { PendingHistory::of_prompt(&turn) } else { PendingHistory::default() };
-    let opened = Opened {
+    let mut opened = Opened {
+        has_output_schema: turn.has_output_schema(),
         thread_id: is_saved.then_some(session_id),
         model,
         tools: view.tools,
@@ -179,6 +183,9 @@ async fn prepare_prompt(
         message_id: format!("msg_{}", uuid::Uuid::new_v4().simple()),
         ..Opened::default()
     };
+    if let Some(additions) = additions.map(Arc::unwrap_or_clone) {
+        additions.apply(&mut turn, &mut opened, client.has_threads.then_some(run_id));
+    }
     let setup = Setup { session, approve, is_background, trace: None };
     Ok(Prepared { opened, tool_specs: view.tool_specs, history, turn, setup })
 }

@@ -14,6 +14,7 @@ use jangate_protocol::gateway::{ErrorKind, Notice, NoticeKind};
 use jangate_protocol::rpc::ToolRespondParams;
 use jangate_store::runs::{Begun, Caps, Commit, Next};
 
+use super::handover::OpenCalls;
 use super::journal::Journal;
 use super::new_turn::Beginning;
 use super::requests::{Asked, Overdue, Requests, TOOL_TIMED_OUT, Timeouts, request_of};
@@ -57,6 +58,8 @@ pub(super) struct Rules {
     pub(super) recorder: Recorder,
     pub(super) journal: Journal,
     pub(super) requests: Requests,
+    /// Only if the run ends with its client's calls, and does not wait for their results.
+    open_calls: Option<OpenCalls>,
     pub(super) timeouts: Timeouts,
     pub(super) actions: VecDeque<Action>,
     /// The turn sends checkpoints, so nothing of it is stored before the first.
@@ -84,6 +87,7 @@ impl Rules {
             recorder: Recorder::default(),
             journal: Journal::new(fence),
             requests,
+            open_calls: None,
             timeouts,
             actions: VecDeque::new(),
             has_checkpoints: false,
@@ -107,13 +111,17 @@ impl Rules {
         self.recorder.restore(&entry);
         match entry {
             Entry::Note(Note::Opened(opened)) => {
+                self.open_calls = OpenCalls::of(&opened);
                 self.requests.set_client_tools(opened.client_tools)
             }
             Entry::Note(Note::Answered(Answered { command: Some(number), .. })) => {
                 self.last_journaled_command = number;
             }
             Entry::Note(Note::Steered) => self.absorbed_steers += 1,
-            Entry::Event(event) => self.requests.restore(unwrapped(&event)),
+            Entry::Event(event) => {
+                self.open_calls.iter_mut().for_each(|it| it.see(&event));
+                self.requests.restore(unwrapped(&event));
+            }
             Entry::Note(_) | Entry::Other => {}
         }
     }
@@ -123,6 +131,7 @@ impl Rules {
         let Beginning { opened, session_id, tool_specs, approve, begun } = beginning;
         self.requests.set_approve(approve);
         self.requests.set_client_tools(opened.client_tools.clone());
+        self.open_calls = OpenCalls::of(&opened);
         for record in self.recorder.open(opened, session_id, tool_specs) {
             self.journal.append_once_stored(record);
         }
@@ -173,7 +182,7 @@ impl Rules {
     }
 
     pub(super) fn event(&mut self, event: Event, now: Instant) {
-        if self.journal.bytes > MAX_JOURNAL_BYTES {
+        if self.journal.bytes > MAX_JOURNAL_BYTES || self.keeps_for_handover(&event, now) {
             return;
         }
         let inner = unwrapped(&event);
@@ -197,6 +206,41 @@ impl Rules {
             _ => {}
         }
         self.append([record], now);
+    }
+
+    /// True for a request that the client is not asked, since the run ends with its call.
+    fn keeps_for_handover(&mut self, event: &Event, now: Instant) -> bool {
+        let Some(calls) = &mut self.open_calls else { return false };
+        calls.see(event);
+        let request = match unwrapped(event) {
+            Event::ToolRequest(request) if calls.is_for_caller(request) => Some(request),
+            _ => None,
+        };
+        match request {
+            // The result would come in a later run, which does not have this subagent.
+            Some(request) if request.run_id.is_some() => {
+                let why = "only the main agent can call this tool";
+                self.reply([Reply::Tool(ToolRespondParams::error(&request.request_id, why))]);
+                return true;
+            }
+            Some(request) => calls.ask(request, now),
+            None => {}
+        }
+        if calls.are_ready() {
+            self.hand_over();
+        }
+        request.is_some()
+    }
+
+    fn hand_over(&mut self) {
+        if let Some(calls) = self.open_calls.as_mut().map(OpenCalls::take) {
+            self.stop(Outcome::handed_over(calls, self.recorder.usage()));
+        }
+    }
+
+    /// For a runtime that asks for one call at a time.
+    fn handover_due(&self) -> Option<Instant> {
+        self.open_calls.as_ref()?.since?.checked_add(self.timeouts.answer.0)
     }
 
     pub(super) fn notice(&mut self, notice: Notice, now: Instant) {
@@ -333,6 +377,9 @@ impl Rules {
 
     /// Deals with the requests whose time is up.
     pub(super) fn tick(&mut self, now: Instant) {
+        if self.handover_due().is_some_and(|due| due <= now) {
+            self.hand_over();
+        }
         while let Some((_, overdue)) =
             self.requests.next_overdue(self.timeouts).filter(|it| it.0 <= now)
         {
@@ -357,7 +404,7 @@ impl Rules {
     }
 
     pub(super) fn next_timeout(&self) -> Option<Instant> {
-        self.requests.next_overdue(self.timeouts).map(|(due, _)| due)
+        self.requests.next_overdue(self.timeouts).map(|(due, _)| due).or(self.handover_due())
     }
 
     pub(super) fn commit_due(&self) -> Option<Instant> {

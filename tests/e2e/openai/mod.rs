@@ -1,0 +1,11 @@
+//! `/openai/v1`.
+
+mod agents;
+mod chains;
+mod clients;
+mod common;
+mod completions;
+mod errors;
+mod responses;
+mod retries;
+mod vendors;
