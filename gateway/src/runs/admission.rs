@@ -99,7 +99,12 @@ impl Runs {
             Input::Chat(post) => return self.start_chat(caller, &profile, post, on_hang_up).await,
             Input::Prompt(prompt, body) => (prompt, body),
         };
-        let is_tied = key.is_none() && !prompt.is_background && on_hang_up == OnHangUp::StopRun;
+        let tie = match on_hang_up {
+            OnHangUp::StopRun => Some(Tie::Always),
+            OnHangUp::StopUnlessWaiting => Some(Tie::UnlessWaiting),
+            OnHangUp::KeepRunning => None,
+        };
+        let tie = tie.filter(|_| key.is_none() && !prompt.is_background);
         let (owner, key) = (&caller.identity.owner, key.map(|key| key.0));
         let is_ephemeral = prompt.session.ephemeral;
         if let Some(reader) = self.repeat(owner, key.as_ref(), is_ephemeral).await? {
@@ -107,7 +112,7 @@ impl Runs {
         }
         let run = NewRun {
             key: key.clone(),
-            tie: is_tied.then_some(Tie::Always),
+            tie,
             ..self.new_prompt_run(&caller.identity, &profile, &prompt)
         };
         let refusal = match self.start_prompt(caller, &profile, run, prompt, body).await {

@@ -26,6 +26,9 @@ const PAGE_BYTES: usize = 64 * 1024;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum OnHangUp {
     StopRun,
+    /// The same, for a new prompt whose response ends when its run asks something. While that run
+    /// waits it has no response to lose, so it outlives its node.
+    StopUnlessWaiting,
     KeepRunning,
 }
 

@@ -76,14 +76,16 @@ async fn a_call_whose_token_expires_ends_with_an_error_and_its_run_goes_on() {
 }
 
 #[tokio::test]
-async fn a_session_and_its_question_outlive_the_gateway() {
+async fn a_session_and_a_question_outlive_the_gateway() {
     let mut gateway = Setup::with_builtins().restartable().start().await;
-    let client = Client::new(&gateway, OLD).await;
-    let mut call = client.begin(writing()).await;
-    let question = call.question().await;
-    gateway.crash_and_restart().await;
-    let client = client.at(&gateway);
-    client.reply(&mut call, &question, form("allow_once")).await;
-    assert_has(call.run(&gateway).result().await, "42x");
-    assert_eq!(answer(&client.call(json!({"input": "back"})).await), "back");
+    for revision in [OLD, NEW] {
+        let client = Client::new(&gateway, revision).await;
+        let mut call = client.begin(writing()).await;
+        let question = call.question().await;
+        gateway.crash_and_restart().await;
+        let client = client.at(&gateway);
+        client.reply(&mut call, &question, form("allow_once")).await;
+        assert_has(call.run(&gateway).result().await, "42x");
+        assert_eq!(answer(&client.call(json!({"input": "back"})).await), "back");
+    }
 }

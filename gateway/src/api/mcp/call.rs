@@ -80,8 +80,11 @@ async fn join_run(
     let (name, hashed) = (profile.name.clone(), body.clone());
     let key = move || key.map(|key| IdempotencyKey::new(&key, &name, &Sha256::digest(hashed)));
     let key = routes.quota.work_queue(&identity.owner).run(body.len(), key).await;
-    let on_hang_up =
-        if client.cancels_by_hanging_up() { OnHangUp::StopRun } else { OnHangUp::KeepRunning };
+    let on_hang_up = if client.cancels_by_hanging_up() {
+        OnHangUp::StopUnlessWaiting
+    } else {
+        OnHangUp::KeepRunning
+    };
     let request = RunRequest { profile, input: Input::Prompt(prompt, body), key, on_hang_up };
     Ok((runs.start(caller, request).await?, Earlier::default()))
 }
