@@ -118,6 +118,7 @@ EXAMPLES = [
         gateway="""server.admin_listen = "127.0.0.1:9787"
                    models."demo/echo".price = { input = 1000, output = 2000 }""",
     ),
+    Example("docs/api-keys.md", "/v1/me/keys", ["hello"], gateway="auth.user_keys = true"),
     Example("docs/openai.md", "OPENAI_BASE_URL", ["hello\ncompleted Who am I?"], gateway=""),
     Example("docs/editors.md", '"custom"', gateway="", check=configs.start_as_an_editor_would),
     Example("docs/editors.md", "/usr/local/", gateway="", check=configs.start_as_an_editor_would),
@@ -227,6 +228,8 @@ EXAMPLES = [
         instead=f"{NO_BUILD} They take many minutes, so one benchmark or route is run, briefly.",
     ),
     Example("docs/performance.md", "█", is_picture=True),
+    Example("docs/mcp.md", "callTool", ["hello again"], gateway=""),
+    Example("docs/mcp.md", "curl -sS", ['"answer":"hello"'], gateway=""),
     Example("docs/protocol.md", '> {"id":1', check=frames.play_transcript, gateway=""),
     Example("docs/runs.md", "curl -sSN", ['"result":"hello"'], gateway=""),
     Example(

@@ -28,8 +28,13 @@ def test_models(client):
 def test_a_completion_whole_and_streamed(client):
     request = {"model": "default", "messages": user("think Hm. | say Good day")}
     whole = client.chat.completions.create(**request)
-    with client.chat.completions.stream(**request, stream_options={"include_usage": True}) as stream:
-        assert [event.delta for event in stream if event.type == "content.delta"] == ["Good ", "day"]
+    with client.chat.completions.stream(
+        **request, stream_options={"include_usage": True}
+    ) as stream:
+        assert [event.delta for event in stream if event.type == "content.delta"] == [
+            "Good ",
+            "day",
+        ]
         streamed = stream.get_final_completion()
     for completion in whole, streamed:
         message = completion.choices[0].message
@@ -39,7 +44,11 @@ def test_a_completion_whole_and_streamed(client):
 
 def test_a_completion_with_parallel_calls_and_a_format(client):
     messages = user(TWO_CALLS)
-    request = {"model": "default", "tools": [openai.pydantic_function_tool(Weather)], "response_format": Report}
+    request = {
+        "model": "default",
+        "tools": [openai.pydantic_function_tool(Weather)],
+        "response_format": Report,
+    }
     with client.chat.completions.stream(messages=messages, **request) as stream:
         reply = stream.get_final_completion().choices[0].message
     messages.append(reply)
@@ -58,7 +67,9 @@ def test_a_response_whole_streamed_retrieved_and_deleted(client):
     first = client.responses.create(model="default", input=user(content), metadata={"a": "b"})
     assert (first.output_text, first.output[0].summary[0].text) == ("Good day", "Hm.")
     assert client.responses.retrieve(first.id) == first
-    with client.responses.stream(model="default", input="think Hm. | recall", previous_response_id=first.id) as stream:
+    with client.responses.stream(
+        model="default", input="think Hm. | recall", previous_response_id=first.id
+    ) as stream:
         assert stream.get_final_response().output_text.startswith("(attachment)")
     client.responses.delete(first.id)
     with pytest.raises(openai.NotFoundError):
@@ -67,24 +78,38 @@ def test_a_response_whole_streamed_retrieved_and_deleted(client):
 
 @pytest.mark.parametrize("store", [True, False])
 def test_a_response_with_parallel_calls_and_a_format(client, store):
-    request = {"model": "default", "tools": [openai.pydantic_function_tool(Weather)], "text_format": Report}
+    request = {
+        "model": "default",
+        "tools": [openai.pydantic_function_tool(Weather)],
+        "text_format": Report,
+    }
     with client.responses.stream(input=TWO_CALLS, store=store, **request) as stream:
         first = stream.get_final_response()
     results = [
-        {"type": "function_call_output", "call_id": call.call_id, "output": f"Sun in {call.parsed_arguments.city}"}
+        {
+            "type": "function_call_output",
+            "call_id": call.call_id,
+            "output": f"Sun in {call.parsed_arguments.city}",
+        }
         for call in first.output
     ]
     if store:
         second = client.responses.parse(input=results, previous_response_id=first.id, **request)
     else:
-        second = client.responses.parse(input=user(TWO_CALLS) + first.output + results, store=False, **request)
+        second = client.responses.parse(
+            input=user(TWO_CALLS) + first.output + results, store=False, **request
+        )
     assert second.output_parsed == Report(summary="Sun in Oslo and Sun in Rome")
 
 
 def test_a_background_response_is_resumed_and_cancelled(client):
-    with client.responses.create(model="default", input="say a b c | hang", background=True, stream=True) as stream:
+    with client.responses.create(
+        model="default", input="say a b c | hang", background=True, stream=True
+    ) as stream:
         response_id = next(stream).response.id
-        cursor = next(event for event in stream if event.type == "response.output_text.delta").sequence_number
+        cursor = next(
+            event for event in stream if event.type == "response.output_text.delta"
+        ).sequence_number
     with client.responses.retrieve(response_id, stream=True, starting_after=cursor) as stream:
         assert [next(stream).delta, next(stream).delta] == ["b ", "c"]
         assert client.responses.retrieve(response_id).status == "in_progress"
@@ -93,14 +118,18 @@ def test_a_background_response_is_resumed_and_cancelled(client):
 
     response = client.responses.create(model="default", input="say a b", background=True)
     with client.responses.stream(response_id=response.id, starting_after=4) as stream:
-        assert [event.delta for event in stream if event.type == "response.output_text.delta"] == ["b"]
+        assert [event.delta for event in stream if event.type == "response.output_text.delta"] == [
+            "b"
+        ]
         assert stream.get_final_response().output_text == "a b"
 
 
 def test_a_cut_and_a_failed_response(client):
     cut = client.responses.create(model="default", input="say a | finish length")
     assert (cut.status, cut.incomplete_details.reason) == ("incomplete", "max_output_tokens")
-    events = client.responses.create(model="default", input="refuse 429", background=True, stream=True)
+    events = client.responses.create(
+        model="default", input="refuse 429", background=True, stream=True
+    )
     assert list(events)[-1].response.error.code == "rate_limit_exceeded"
 
 

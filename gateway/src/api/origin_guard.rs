@@ -48,6 +48,7 @@ pub(super) fn cors() -> CorsLayer {
             RETRY_AFTER,
             super::streaming::RUN_ID_HEADER,
             super::mcp::SESSION_HEADER,
+            super::openai::SHOULD_RETRY_HEADER,
             ACCEPT_RANGES,
             CONTENT_DISPOSITION,
             CONTENT_RANGE,

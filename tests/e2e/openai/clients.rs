@@ -51,7 +51,8 @@ async fn play(mut exchange: Exchange) {
 
 async fn assert_passes(program: &str, args: &[&str]) {
     let mut provider = Provider::start().await;
-    let setup = Setup::with_builtins().provider(&provider).without_rates();
+    let setup =
+        Setup::with_builtins().provider(&provider).without_rates().set("auth.user_keys", "true");
     let gateway = setup
         .set("providers.p.max_retries", "0")
         .set("providers.p.max_failures", "0")
@@ -64,12 +65,16 @@ async fn assert_passes(program: &str, args: &[&str]) {
             tokio::spawn(play(exchange));
         }
     });
+    let key =
+        gateway.request("POST", "/v1/me/keys", &gateway.token, json!({"name": "tests"})).await.1;
     let mut client: Command = isolated(program, gateway.home());
     client
         .args(args)
         .current_dir(in_repository("tests/openai"))
         .env("PYTHONDONTWRITEBYTECODE", "1");
-    client.env("OPENAI_BASE_URL", gateway.url("/openai/v1")).env("OPENAI_API_KEY", &gateway.token);
+    client
+        .env("OPENAI_BASE_URL", gateway.url("/openai/v1"))
+        .env("OPENAI_API_KEY", key["key"].as_str().unwrap());
     let output =
         tokio::time::timeout(Duration::from_mins(5), client.output()).await.unwrap().unwrap();
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));

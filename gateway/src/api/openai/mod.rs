@@ -10,7 +10,7 @@ mod start;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-pub(super) use self::error::reshape_problems;
+pub(super) use self::error::{SHOULD_RETRY_HEADER, reshape_problems};
 use super::ApiState;
 
 pub(super) fn routes() -> OpenApiRouter<ApiState> {
