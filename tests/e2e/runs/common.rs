@@ -42,7 +42,17 @@ pub async fn parked(gateway: &Gateway, body: Value) -> (Run, Value) {
     let run = gateway.runs().start(body).await;
     let request = run.pending().await;
     until_no_lease(gateway).await;
+    eventually("the commit that parks the run", || !is_claimed(gateway, &run)).await;
     (run, request)
+}
+
+/// A lease ends just before its run is stored as parked, and no route tells the two apart. This sees only SQLite.
+fn is_claimed(gateway: &Gateway, run: &Run) -> bool {
+    let file = gateway.data_dir().join("records.sqlite");
+    let records =
+        rusqlite::Connection::open_with_flags(file, rusqlite::OpenFlags::SQLITE_OPEN_READ_ONLY);
+    let sql = "SELECT place = 'claimed' FROM runs WHERE id = ?1";
+    records.and_then(|it| it.query_row(sql, [&run.id], |row| row.get(0))).unwrap_or(false)
 }
 
 /// The messages of one of alice's threads.
