@@ -59,6 +59,9 @@ pub enum KeyMaker {
     /// Revoking the token with which they asked ends the key too, since a thief may have had it.
     User {
         token_id: Option<String>,
+        /// The scopes of that token which the key lacks. A later plan may limit its user by one of them.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        left_out: Vec<String>,
     },
     Admin,
 }
@@ -66,7 +69,7 @@ pub enum KeyMaker {
 impl KeyMaker {
     pub fn token_id(&self) -> Option<&str> {
         match self {
-            Self::User { token_id } => token_id.as_deref(),
+            Self::User { token_id, .. } => token_id.as_deref(),
             Self::Admin => None,
         }
     }
@@ -122,15 +125,19 @@ impl Grant {
                 return Err(NoKey::Forbidden(format!("your own token lacks the scope `{quoted}`")));
             }
         }
-        if let Some(limit) =
-            config.limits_for(&scopes).higher_than(&config.limits_for(&caller.scopes))
-        {
-            return Err(NoKey::Forbidden(format!(
-                "the key needs the scope of your plan, or it would have a higher {limit} than you"
-            )));
-        }
-        let maker = KeyMaker::User { token_id: caller.token_id.clone() };
-        Self::of_key(Identity { scopes, ..caller.clone() }, key_id, maker, &config.auth)
+        let left_out = caller.scopes.iter().filter(|it| !scopes.contains(it)).cloned().collect();
+        let maker = KeyMaker::User { token_id: caller.token_id.clone(), left_out };
+        let grant =
+            Self::of_key(Identity { scopes, ..caller.clone() }, key_id, maker, &config.auth)?;
+        grant.check_plan(config).map(|()| grant).map_err(|why| NoKey::Forbidden(why.to_string()))
+    }
+
+    /// Refuses a user's key that would get round their plan by lacking its scope.
+    pub fn check_plan(&self, config: &Config) -> Result<(), Rejected> {
+        let Some(KeyMaker::User { left_out, .. }) = self.key_maker() else { return Ok(()) };
+        let (own, users) = (self.scopes(), [self.scopes(), left_out].concat());
+        let higher = config.limits_for(own).higher_than(&config.limits_for(&users));
+        higher.map_or(Ok(()), |limit| Err(Rejected::OutsidePlan(limit)))
     }
 
     /// For a key that an administrator makes for `owner`, with what that user's issuer may grant.

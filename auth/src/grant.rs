@@ -198,7 +198,7 @@ mod tests {
             assert_eq!(serde_json::to_string(&Grant::of(&identity)).unwrap(), line);
             (identity.key_maker.unwrap(), grant.under(&off).err())
         });
-        let user = KeyMaker::User { token_id: Some("t-1".into()) };
+        let user = KeyMaker::User { token_id: Some("t-1".into()), left_out: Vec::new() };
         let expected = [(user, Some(Rejected::UserKeysAreOff)), (KeyMaker::Admin, None)];
         assert_eq!(judged.collect::<Vec<_>>(), expected);
     }

@@ -46,6 +46,10 @@ pub enum Rejected {
     UnknownApiKey,
     #[error("API keys that users made are turned off")]
     UserKeysAreOff,
+    #[error(
+        "the API key needs the scope of its user's plan, or it would have a higher {0} than they do"
+    )]
+    OutsidePlan(&'static str),
     #[error("the API key's issuer may no longer grant `{0:.100}`")]
     GrantWithdrawn(String),
 }

@@ -10,7 +10,8 @@ impl Access {
     /// The identity that a grant stands for today. It never expires.
     pub(crate) fn honour(&self, grant: &Grant) -> Result<Identity, Refusal> {
         let admitted = grant.as_admitted();
-        let today = grant.under(&self.config.get().auth);
+        let config = self.config.get();
+        let today = grant.check_plan(&config).and_then(|()| grant.under(&config.auth));
         let today = today.map_err(|why| admitted.attribute(refusal_of(why)))?;
         // A change of `same_as` gives the user another name, and either may be the revoked one.
         self.revocations.check(&admitted)?;

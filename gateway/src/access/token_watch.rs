@@ -12,7 +12,7 @@ use std::time::Instant;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jangate_auth::{Actor, Grant, Identity, Rejected};
-use jangate_config::Auth;
+use jangate_config::Config;
 use jangate_protocol::gateway::{ErrorKind, Notice, NoticeKind, Owner, Refusal};
 use tokio::task::unconstrained;
 use tokio::time::timeout_at;
@@ -33,8 +33,12 @@ struct Watched {
 }
 
 /// The connection may be using any of the key's scopes, so it ends if one is withdrawn.
-fn check_key(key: &Grant, auth: &Auth) -> Result<(), Rejected> {
-    key.under(auth)?.ungranted_scopes.pop().map_or(Ok(()), |it| Err(Rejected::GrantWithdrawn(it)))
+fn check_key(key: &Grant, config: &Config) -> Result<(), Rejected> {
+    key.check_plan(config)?;
+    key.under(&config.auth)?
+        .ungranted_scopes
+        .pop()
+        .map_or(Ok(()), |it| Err(Rejected::GrantWithdrawn(it)))
 }
 
 impl Watched {
@@ -120,7 +124,7 @@ impl TokenWatch {
             let maker = key.as_ref().and_then(|key| key.key_maker());
             self.revocations.check_parts(&self.owner, id.as_deref(), actor.as_deref(), maker)?;
             if let Some(key) = key {
-                check_key(key, &self.config.get().auth).map_err(refuse)?;
+                check_key(key, &self.config.get()).map_err(refuse)?;
             }
             if let Some(actor) = actor {
                 actor.check_allowed(&self.config.get().auth).map_err(refuse)?;

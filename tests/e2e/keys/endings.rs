@@ -72,7 +72,7 @@ async fn revoking_a_key_the_token_that_made_it_or_its_user_ends_all_that_it_admi
 #[tokio::test]
 async fn expiry_ends_connections_after_a_warning_and_leaves_the_rest_to_a_revocation() {
     let gateway = setup().set("auth.expiry_grace", "1ms").start().await;
-    let body = json!({"name": "x", "expiresAt": get_current_timestamp() + 8});
+    let body = json!({"name": "x", "expiresAt": get_current_timestamp() + 15});
     let key = Key::made(&gateway, &gateway.token, body).await;
     let mut admitted = Admitted::by(&key, &gateway).await;
     assert_has(json!(admitted.socket.until("gateway/notice").await), "token_expiring");
@@ -162,4 +162,19 @@ async fn a_key_keeps_its_own_schedules_going_and_no_others() {
     let read = async |route| gateway.request("GET", route, &key.secret, Value::Null).await.1;
     until_it_says("one to expire", async || read(&other).await["error"]["kind"] == "expired").await;
     until_it_says("one to fire", async || read(&own).await["lastRunId"].is_string()).await;
+}
+
+#[tokio::test]
+async fn a_later_plan_suspends_a_key_that_would_get_round_it() {
+    let gateway = setup().start().await;
+    let token = gateway.token_for("alice", &["--scope", "trial"]).await;
+    let whole = Key::made(&gateway, &token, json!({"name": "whole"})).await;
+    let bare = Key::made(&gateway, &token, json!({"name": "bare", "scopes": []})).await;
+    let mut admitted = Admitted::by(&bare, &gateway).await;
+    reload(&gateway, &format!("{ON}plans.trial = {{ scope = 'trial', tokens_per_day = 5000 }}"))
+        .await;
+    admitted.assert_disconnected("plan").await;
+    admitted.run.reaches("cancelled").await;
+    assert_refused(bare.try_it(&gateway).await, 401, "a higher tokens_per_day");
+    assert_eq!(whole.try_it(&gateway).await.0, 200);
 }

@@ -58,7 +58,9 @@ async fn a_key_is_shown_once_as_the_schemas_say_and_is_never_stored_or_logged() 
             "no API key",
         );
     }
-    assert_has(admin_error(&gateway, &["revoke", "--token-id", &key.secret]).await, "not its id");
+    for (flag, secret) in [("--token-id", &key.secret[..67]), ("--subject", &key.secret)] {
+        assert_has(admin_error(&gateway, &["revoke", flag, secret]).await, "not its id");
+    }
     assert_eq!(key.revoke(&gateway, &token).await.0, 204);
     assert_eq!(key.revoke(&gateway, &token).await.1["kind"], "unknown_key");
     assert_refused(key.try_it(&gateway).await, 401, "revoked");

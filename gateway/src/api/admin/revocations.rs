@@ -70,7 +70,7 @@ async fn read_target(config: &CurrentConfig, body: Body) -> Result<Target, Probl
     let target = serde_json::from_slice(&body).ok().filter(Target::is_valid);
     let target: Target = target.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, usage))?;
     // It would bar nothing, and put a secret in the audit log.
-    if target.token_id.as_deref().is_some_and(|id| ApiKey::read(id).is_ok()) {
+    if target.token_id.iter().chain(&target.subject).any(|it| ApiKey::is_meant(it)) {
         let why = "this is an API key and not its id, which is its `tokenId` at /v1/me";
         return Err(Problem::new(StatusCode::BAD_REQUEST, why));
     }
