@@ -89,12 +89,12 @@ impl OpenCalls {
     }
 }
 
-/// A terminal would act on these, and a page would reorder its text, either of which can hide a command.
+/// A terminal would act on these, and a page would reorder its text or show nothing. Each can hide a command.
 fn with_controls_spelled_out(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for it in text.chars() {
-        let turns_text = matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        match turns_text || it.is_control() && !matches!(it, '\n' | '\t') {
+        let is_unseen = matches!(it, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
+        match is_unseen || it.is_control() && !matches!(it, '\n' | '\t') {
             true => shown.extend(it.escape_default()),
             false => shown.push(it),
         }
@@ -108,14 +108,18 @@ pub(super) fn question(agent: &str, asked: &PermissionRequest, arguments: Option
     let mut parts = vec![format!("Allow the agent `{agent}` to call `{}`?", shown_name(tool_name))];
     let mut decisions = vec![Decision::AllowOnce, Decision::Deny];
     if asked.offers_always {
-        let covered = asked.always_covers.as_deref().unwrap_or("such calls");
-        parts.push(format!("allow_always allows {covered}, until the agent has answered."));
+        let covered =
+            asked.always_covers.as_deref().unwrap_or("such calls, for the rest of this turn");
+        parts.push(format!("allow_always allows {covered}."));
         decisions.insert(1, Decision::AllowAlways);
     }
     parts.extend(path.iter().map(|path| format!("Path: {path}")));
     parts.extend(command.iter().map(|command| format!("Command:\n{command}")));
     parts.extend(diff.iter().map(|diff| format!("Change:\n{diff}")));
-    if command.is_none() && diff.is_none() {
+    // A runtime ends a text that it has cut with this mark.
+    let is_cut = command.iter().chain(diff).any(|it| it.ends_with('…'));
+    parts.extend(is_cut.then(|| "That is too long to be whole.".into()));
+    if is_cut || command.is_none() && diff.is_none() {
         parts.push(match arguments.filter(|it| !it.is_null()) {
             Some(arguments) => format!("Arguments:\n{arguments}"),
             None => "The agent has not shown the call's arguments.".into(),

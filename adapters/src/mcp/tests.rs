@@ -78,6 +78,16 @@ fn open_requests_are_asked_together_and_answered_ones_never_again() {
 #[test]
 fn a_question_spells_out_what_could_hide_a_command() {
     let mut hiding = request("p", None);
-    hiding["command"] = json!("rm -r x\r\u{1b}[2Kls \u{202e}");
-    assert_eq!(asked(0, &[], &[hiding]), json!({"p": r"rm -r x\r\u{1b}[2Kls \u{202e}"}));
+    hiding["command"] = json!("rm -r x\r\u{1b}[2Kls \u{202e}\u{200b}\u{e0041}");
+    assert_eq!(
+        asked(0, &[], &[hiding]),
+        json!({"p": r"rm -r x\r\u{1b}[2Kls \u{202e}\u{200b}\u{e0041}"})
+    );
+}
+
+#[test]
+fn a_question_whose_diff_is_cut_has_the_calls_arguments_too() {
+    let mut long = request("p", Some("c"));
+    long["diff"] = json!("+b…");
+    assert_eq!(asked(0, &[], &[call("c", 2), long]), json!({"p": r#"{"amount":2}"#}));
 }

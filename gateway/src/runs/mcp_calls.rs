@@ -69,6 +69,22 @@ impl Runs {
         }
     }
 
+    /// What the run with this idempotency key has asked already, if there is such a run.
+    pub(crate) async fn earlier_of_key(
+        &self,
+        caller: &Identity,
+        key: &str,
+    ) -> Result<Earlier, RunError> {
+        let run = self.stores.durable.run_of_key(&caller.owner, key).await?;
+        let Some(head) = run.map(|it| it.head).filter(|it| it.is_accepted) else {
+            return Ok(Earlier::default());
+        };
+        Ok(Earlier {
+            end: head.journal_end,
+            open_requests: open_approvals(&self.get(caller, &head.id).await?),
+        })
+    }
+
     /// Stores the answers that are still needed, and returns a reader at the run's first record. Dropping
     /// that cancels the run.
     pub(crate) async fn resume_call(

@@ -213,3 +213,18 @@ async fn subagents_that_ask_at_once_each_get_their_own_answer() {
         assert!(has_file_with(&format!("42{revision}")) && !has_file_with("54x"));
     }
 }
+
+#[tokio::test]
+async fn a_message_that_is_sent_again_asks_only_what_is_still_open() {
+    let gateway = Setup::with_builtins().start().await;
+    let client = Client::new(&gateway, OLD).await;
+    let message = client.message("tools/call", json!({"name": "default", "arguments": writing()}));
+    let mut call = client.begin_message(&message).await;
+    let question = call.question().await;
+    assert_eq!(client.begin_message(&message).await.question().await, question);
+    client.reply(&mut call, &question, form("allow_once")).await;
+    call.finish().await;
+    let (before, response) = client.begin_message(&message).await.finish().await;
+    assert_eq!(before, Vec::<Value>::new());
+    assert_has(answer(&response["result"]), "42x");
+}

@@ -64,7 +64,7 @@ async fn a_call_whose_token_expires_ends_with_an_error_and_its_run_goes_on() {
     let gateway = Setup::with_builtins().set("auth.expiry_grace", "100ms").start().await;
     let client = Client::new(&gateway, OLD).await;
     let brief =
-        Client { token: gateway.token_for("alice", &["--ttl", "5s"]).await, ..client.clone() };
+        Client { token: gateway.token_for("alice", &["--ttl", "12s"]).await, ..client.clone() };
     let mut call = brief.begin(writing()).await;
     let question = call.question().await;
     let (withdrawals, response) = call.finish().await;

@@ -77,6 +77,10 @@ async fn join_run(
     {
         prompt.on_busy = OnBusy::Interrupt;
     }
+    let earlier = match &key {
+        Some(key) => runs.earlier_of_key(identity, key).await?,
+        None => Earlier::default(),
+    };
     let (name, hashed) = (profile.name.clone(), body.clone());
     let key = move || key.map(|key| IdempotencyKey::new(&key, &name, &Sha256::digest(hashed)));
     let key = routes.quota.work_queue(&identity.owner).run(body.len(), key).await;
@@ -86,5 +90,5 @@ async fn join_run(
         OnHangUp::KeepRunning
     };
     let request = RunRequest { profile, input: Input::Prompt(prompt, body), key, on_hang_up };
-    Ok((runs.start(caller, request).await?, Earlier::default()))
+    Ok((runs.start(caller, request).await?, earlier))
 }
