@@ -12,7 +12,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::functions::Functions;
 use super::responses::{Continuation, Kept};
-use super::{ApiError, OwnCalls, content, ids};
+use super::{ApiError, OwnCalls, content, earlier_files, ids};
 use crate::messages::{self, GO_ON};
 use crate::params::{FrontendTool, HistoryChange};
 use crate::stream_json::{self, Additions, Prompt};
@@ -42,6 +42,7 @@ pub struct Ask {
 pub struct Terms {
     pub takes_settings: bool,
     pub takes_system_prompt: bool,
+    pub saves_files: bool,
 }
 
 /// A body of `POST /v1/runs`. Each null resets what an earlier response in the thread has set.
@@ -147,6 +148,10 @@ impl Ask {
         let question = messages.pop_if(|it| it.role == Role::User).and_then(|it| it.content);
         let goes_on = question.is_none();
         let input = match (question, messages.last().map(|it| it.role)) {
+            (Some(mut question), _) if terms.saves_files => {
+                earlier_files::move_new_files(&mut messages, &mut question);
+                question
+            }
             (Some(question), _) => question,
             (None, Some(Role::Assistant)) => "Go on from where you stopped.".into(),
             (None, Some(_)) => GO_ON.into(),
@@ -160,7 +165,7 @@ impl Ask {
             }
         };
         history.append(&mut messages);
-        history.iter_mut().flat_map(|it| &mut it.content).for_each(content::fit_for_history);
+        history.iter_mut().for_each(earlier_files::fit_for_history);
         history.extend(functions.demand().map(messages::note));
         let history = (!history.is_empty()).then(move || {
             let messages = to_raw_value(&history).expect("messages have string keys");
@@ -170,7 +175,8 @@ impl Ask {
         let settings = Some(self.settings).filter(|it| terms.takes_settings && !it.is_empty());
         if let Some(kept) = &mut kept {
             kept.echo.show_settings(settings.unwrap_or_default());
-            kept.system = if is_stored { system.clone() } else { Vec::new() };
+            kept.system =
+                if is_stored && terms.takes_system_prompt { system.clone() } else { Vec::new() };
             system.splice(..0, kept.echo.instructions.clone());
         }
         system.retain(|it| terms.takes_system_prompt && !it.trim().is_empty());

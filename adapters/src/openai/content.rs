@@ -1,6 +1,6 @@
 //! A message's content. The two APIs spell its parts differently, and either spelling is taken by both.
 
-use jangate_protocol::content::{Content, File, ImageUrl, Part, Upload};
+use jangate_protocol::content::{Content, File, ImageUrl, Part};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -102,25 +102,4 @@ fn part(posted: PostedPart, at: &str) -> Result<Part, ApiError> {
 
 pub(super) fn is_blank(content: &Content) -> bool {
     matches!(content, Content::Text(text) if text.trim().is_empty())
-}
-
-/// A history can hold only images and PDFs. Any other file was saved when its message was new, and
-/// its caller now sends it again.
-pub(super) fn fit_for_history(content: &mut Content) {
-    let Content::Parts(parts) = content else { return };
-    for part in std::mem::take(parts) {
-        match part {
-            Part::File { file } if file.base64().is_err() => {
-                let File { filename, file_data: data } = file;
-                let text = format!(
-                    "(The file `{filename:.255}` was attached here. Look for it in uploads/.)"
-                );
-                let (size, (path, media_type, detail)) =
-                    (data.len() as u64 / 4 * 3, Default::default());
-                parts.push(Part::Text { text });
-                parts.extend(Upload { path, filename, media_type, size, data, detail }.for_model());
-            }
-            other => parts.push(other),
-        }
-    }
 }

@@ -120,11 +120,15 @@ impl Functions {
         self.offered.iter().map(declare).collect()
     }
 
-    /// What the model is told if it has to make a call.
+    /// What the model is told if it has to make a call. That stays in a thread, so it says when it ends.
     pub(super) fn demand(&self) -> Option<String> {
         let names: Vec<_> = self.offered.iter().map(|it| models_name(&it.name)).collect();
-        let demand =
-            || format!("Do not answer this request in words. Call {}.", names.join(" or "));
+        let demand = || {
+            format!(
+                "Call {} before you answer. Once you have, this no longer applies.",
+                names.join(" or ")
+            )
+        };
         self.handover.needs_call.then(demand)
     }
 }

@@ -7,6 +7,7 @@ mod answer;
 mod ask;
 pub mod completions;
 mod content;
+mod earlier_files;
 mod error;
 mod functions;
 mod ids;

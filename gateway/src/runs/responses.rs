@@ -8,13 +8,14 @@ use jangate_adapters::run::Record;
 use jangate_client::Error;
 use jangate_config::Profile;
 use jangate_protocol::gateway::ErrorKind;
+use jangate_protocol::rpc::method;
 use jangate_store::runs::RunHead;
 
 use super::error::has_kind;
 use super::pages::Pages;
 use super::threads::ThreadClient;
 use super::{Caller, ListFilter, OnHangUp, RunError, Runs};
-use crate::leases::A_TURN;
+use crate::leases::{A_TURN, check_methods};
 
 impl Runs {
     /// Gives `take` each record that one of the caller's runs has now.
@@ -87,6 +88,18 @@ impl Runs {
         }
     }
 
+    /// The caller's run, unless another front has started it.
+    pub(crate) async fn find_response(
+        &self,
+        caller: &Caller,
+        id: &str,
+    ) -> Result<RunHead, RunError> {
+        let head = self.find(&caller.identity, id).await?;
+        let is_response =
+            !head.is_chat && head.thread_id.as_deref().is_none_or(is_responses_thread);
+        is_response.then_some(head).ok_or(RunError::UnknownRun)
+    }
+
     /// Cancels and deletes a response's run. Its thread goes too, unless another run is left there.
     pub(crate) async fn delete_response(
         self: &Arc<Self>,
@@ -94,9 +107,11 @@ impl Runs {
         id: &str,
     ) -> Result<(), RunError> {
         let (identity, RunHead { profile, thread_id, .. }) =
-            (&caller.identity, self.find(&caller.identity, id).await?);
+            (&caller.identity, self.find_response(caller, id).await?);
+        let profile = self.access.profile_for(identity, Some(&profile))?;
+        check_methods(&profile, identity, &[method::THREAD_DELETE])?;
         self.cancel(identity, id).await?;
-        if let Some(thread_id) = thread_id.filter(|it| is_responses_thread(it)) {
+        if let Some(thread_id) = thread_id {
             let filter = ListFilter {
                 thread_id: Some(thread_id.clone()),
                 limit: Some(2),
@@ -104,7 +119,6 @@ impl Runs {
             };
             let page = self.list(identity, filter).await?;
             if page.runs.len() == 1 && page.next_cursor.is_none() {
-                let profile = self.access.profile_for(identity, Some(&profile))?;
                 match self.delete_thread(caller, &profile, thread_id).await {
                     Err(error) if !error.is_unknown_thread() => return Err(error),
                     _ => {}

@@ -17,8 +17,8 @@ use super::{Caller, OnHangUp, Reader, RunError, RunRequest, Runs};
 use crate::clock::since_epoch;
 use crate::tasks;
 
-/// From a run's start. It covers the longest that a client waits for one reply.
-const REMEMBERED_FOR: Duration = Duration::from_hours(2);
+/// From a run's start. An ephemeral run is kept for as long from its end, so it outlasts its name.
+const REMEMBERED_FOR: Duration = jangate_store::runs::KEY_LIFE;
 /// From a run's end. OpenAI's clients notice a lost reply after ten minutes, so a later retry is of another request.
 const RETRIED_WITHIN: Duration = Duration::from_mins(11);
 
@@ -54,22 +54,47 @@ impl Runs {
         tasks::spawn(async move {
             let reader = runs.start(&caller, request).await;
             if let Ok(reader) = &reader {
-                // An ephemeral run works while the store is down, and a retry is refused meanwhile.
-                let _ =
-                    runs.stores.durable.give_name(&name.0, reader.run_id(), REMEMBERED_FOR).await;
+                runs.remember(&name, reader.run_id()).await;
             }
             drop(reply.send(reader));
         });
         started.await.map_err(|_| Refusal::draining())?
     }
 
-    pub(crate) async fn run_named(&self, name: &RetryName) -> Result<Option<String>, RunError> {
-        Ok(self.stores.durable.holder_of_name(&name.0).await?)
+    /// An ephemeral run works while the store is full or down. Its name is then only in memory.
+    async fn remember(&self, RetryName(name): &RetryName, run_id: &str) {
+        let memory = &self.stores.ephemeral;
+        if self.stores.durable.give_name(name, run_id, REMEMBERED_FOR).await.is_err() {
+            let _ =
+                (memory.forget_names().await, memory.give_name(name, run_id, REMEMBERED_FOR).await);
+        } else if let Ok(Some(earlier)) = memory.holder_of_name(name).await {
+            let _ = memory.free_name(name, &earlier).await;
+        }
+    }
+
+    pub(crate) async fn run_named(
+        &self,
+        RetryName(name): &RetryName,
+    ) -> Result<Option<String>, RunError> {
+        match self.stores.ephemeral.holder_of_name(name).await? {
+            None => Ok(self.stores.durable.holder_of_name(name).await?),
+            in_memory => Ok(in_memory),
+        }
     }
 
     /// For a run that is known to have failed harmlessly, so that a retry needs no record of it.
-    pub(crate) async fn forget_name(&self, name: &RetryName, run_id: &str) {
-        let _ = self.stores.durable.free_name(&name.0, run_id).await;
+    pub(crate) async fn forget_name(&self, RetryName(name): &RetryName, run_id: &str) {
+        for store in self.stores.both() {
+            let _ = store.free_name(name, run_id).await;
+        }
+    }
+
+    /// For a new request that was refused. Its retry must not get the reply to an earlier one with the same body.
+    pub(crate) async fn forget_earlier_request(&self, caller: &Caller, name: &RetryName) {
+        let Ok(Some(id)) = self.run_named(name).await else { return };
+        if !self.find(&caller.identity, &id).await.is_ok_and(|it| !it.status.has_ended()) {
+            self.forget_name(name, &id).await;
+        }
     }
 
     /// Waits until the run has acted or ended, unless it is one that nobody waits for.

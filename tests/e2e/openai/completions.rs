@@ -301,3 +301,24 @@ async fn a_subagent_cannot_call_the_callers_functions() {
     };
     assert!(was_refused && completion["choices"][0]["finish_reason"] == "stop", "{completion}");
 }
+
+#[tokio::test]
+async fn a_new_file_before_the_question_is_saved_and_what_a_question_could_have_never_spoils_a_history()
+ {
+    let (gateway, mut provider, caller) =
+        scripted(Setup::with_builtins().set("profiles.default.files", "true")).await;
+    let data = base64::engine::general_purpose::STANDARD.encode("marker,".repeat(9000));
+    let table = user(json!([{"type": "file", "file": {"filename": "big.csv", "file_data": data}}]));
+    let pictures = user(Value::from_iter(
+        (1..10).map(|side| image(&png(side))).chain([image(b"BM, a bitmap")]),
+    ));
+    let mut messages = vec![table, pictures];
+    for _ in 0..2 {
+        let reply = caller.send(CHAT, json!({"messages": messages}));
+        let sent = provider.next().await.say("Seen.")["messages"].to_string();
+        assert_has(&sent, "big.csv");
+        assert!(sent.contains("data:image/png"));
+        messages.extend([message(&ok(reply).await).clone(), user("more")]);
+    }
+    assert!(files_with(&gateway, "marker,marker").iter().any(|it| it.ends_with("uploads/big.csv")));
+}

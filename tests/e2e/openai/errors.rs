@@ -50,6 +50,7 @@ async fn what_cannot_be_honoured_is_refused_by_name_and_starts_nothing() {
         (RESPONSES, json!({"tools": [{"type": "web_search"}]}), unsupported, "tools[0]"),
         (RESPONSES, json!({"tool_choice": {"type": "file_search"}}), unsupported, "tool_choice"),
         (RESPONSES, json!({"conversation": "conv_1"}), unsupported, "conversation"),
+        (RESPONSES, json!({"include": ["message.output_text.logprobs"]}), unsupported, "include"),
         (RESPONSES, json!({"prompt": {"id": "p"}}), unsupported, "prompt"),
         (RESPONSES, json!({"background": true, "store": false}), unsupported, "background"),
         (

@@ -154,6 +154,9 @@ async fn nobody_else_gets_at_one_and_deleting_the_last_of_a_chain_leaves_none_of
     let after =
         |response: &Value| json!({"input": "private two", "previous_response_id": response["id"]});
     let second = caller.post(RESPONSES, after(&first)).await;
+    let run = gateway.runs().start(json!({"input": "x"})).await;
+    let no_response = json!({"id": run.id.replace("run_", "resp_r")});
+    run.result().await;
     let unstored = caller.post(RESPONSES, json!({"input": "private three", "store": false})).await;
     assert_eq!(caller.call("DELETE", &route_of(&first)).await.1["deleted"], true);
 
@@ -161,6 +164,7 @@ async fn nobody_else_gets_at_one_and_deleting_the_last_of_a_chain_leaves_none_of
         (&mallory, &second),
         (&caller, &first),
         (&caller, &unstored),
+        (&caller, &no_response),
         (&caller, &json!({"id": "resp_ré"})),
     ] {
         for (method, more) in
@@ -203,13 +207,14 @@ async fn the_callers_call_waits_for_the_steps_other_calls_across_a_crash() {
 
 #[tokio::test]
 async fn a_stream_whose_token_ends_says_so_and_resumes_where_it_was() {
-    let (gateway, mut provider, caller) = scripted(Setup::new().with_admin()).await;
+    let (gateway, mut provider, caller) =
+        scripted(Setup::new().set("auth.expiry_grace", "1ms")).await;
     let response = caller.post(RESPONSES, background("hi")).await;
     let route = format!("{}?stream=true", route_of(&response));
-    let brief = Caller::with_token(&gateway, &gateway.token_for("alice", &["--ttl", "4s"]).await);
-    let mut events = Stream::new(brief.request("GET", &route).send().await.unwrap());
     let mut exchange = provider.next().await;
     exchange.token("a");
+    let brief = Caller::with_token(&gateway, &gateway.token_for("alice", &["--ttl", "8s"]).await);
+    let mut events = Stream::new(brief.request("GET", &route).send().await.unwrap());
     let error = events.until("error").await;
     assert_eq!(
         (&error["code"], &error["error"]["code"]),

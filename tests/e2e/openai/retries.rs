@@ -124,3 +124,21 @@ async fn another_node_finds_the_first_try_the_agents_own_calls_and_a_chain() {
     assert_eq!(provider.next().await.say("done")["messages"][3]["content"], "a");
     assert_eq!(one.call("DELETE", &route_of(&ok(reply).await)).await.0, 200);
 }
+
+#[tokio::test]
+async fn the_retry_of_a_refused_request_does_not_get_an_earlier_requests_reply() {
+    let (_gateway, mut provider, caller) =
+        scripted(setup().set("limits.leases_per_user", "1")).await;
+    let earlier = on_try(&caller, 0).send(CHAT, asking("poll"));
+    provider.next().await.call(&[("ls", "{}")]);
+    provider.next().await.say("old");
+    ok(earlier).await;
+    let other = caller.send(CHAT, asking("other"));
+    let exchange = provider.next().await;
+    refused(on_try(&caller, 0).send(CHAT, asking("poll")), 429, "rate_limit_exceeded", true).await;
+    exchange.say("done");
+    ok(other).await;
+    let retry = on_try(&caller, 1).send(CHAT, asking("poll"));
+    provider.next().await.say("new");
+    assert_eq!(message(&ok(retry).await)["content"], "new");
+}

@@ -3,7 +3,7 @@
 //! If its turn is the last in its thread, the new one follows it there. Otherwise the new one gets a
 //! thread of its own, with a copy of the messages up to that turn's end.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use jangate_protocol::excerpt;
@@ -112,7 +112,7 @@ impl Ask {
             .iter_mut()
             .for_each(|it| it.tool_calls.retain(|call| !open.contains_key(&call.id)));
         self.messages.retain(|it| it.content.is_some() || !it.tool_calls.is_empty());
-        let new_calls: std::collections::HashSet<_> =
+        let new_calls: HashSet<_> =
             self.messages.iter().flat_map(|it| &it.tool_calls).map(|it| it.id.clone()).collect();
         let is_for_earlier_call = |it: &mut ThreadMessage| {
             it.role == Role::Tool
@@ -138,7 +138,8 @@ impl Ask {
         }
         let earlier = kept.map(|it| it.system).unwrap_or_default();
         // Some callers repeat their system message, too.
-        self.system.retain(|it| !earlier.contains(it));
+        let known: HashSet<_> = earlier.iter().collect();
+        self.system.retain(|it| !known.contains(it));
         self.system.splice(..0, earlier);
         let expect = if thread_id.is_some() { count } else { 0 };
         self.continuation =

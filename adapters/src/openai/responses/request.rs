@@ -41,6 +41,7 @@ struct Body<'a> {
     moderation: Option<IgnoredAny>,
     max_tool_calls: Option<IgnoredAny>,
     top_logprobs: Option<u32>,
+    include: Option<List<String>>,
 }
 
 #[derive(Deserialize)]
@@ -135,6 +136,11 @@ pub fn read(json: &[u8]) -> Result<(Ask, Option<String>), ApiError> {
         (body.moderation.is_some(), "moderation", "OpenAI's moderation"),
         (body.max_tool_calls.is_some(), "max_tool_calls", "a caller's limit on the agent's calls"),
         (body.top_logprobs.is_some_and(|it| it > 0), "top_logprobs", "log probabilities"),
+        (
+            body.include.into_iter().flatten().any(|it| it.ends_with(".logprobs")),
+            "include",
+            "log probabilities",
+        ),
         (background && !store, "background", "a background response that is not stored"),
     ])?;
     if let Some(metadata) = &body.metadata {

@@ -27,8 +27,9 @@ fn unknown(error: RunError) -> Error {
     unknown_response(error, "response_id", "response_not_found")
 }
 
-fn run_id(response_id: &str) -> Result<String, Error> {
-    run_of_response(response_id).ok_or_else(|| unknown(RunError::UnknownRun))
+async fn run_id(routes: &RunRoutes, caller: &Caller, response_id: &str) -> Result<String, Error> {
+    let id = run_of_response(response_id).ok_or_else(|| unknown(RunError::UnknownRun))?;
+    routes.runs.find_response(caller, &id).await.map(|it| it.id).map_err(unknown)
 }
 
 /// The response as it is now.
@@ -96,7 +97,7 @@ pub(super) async fn read(
     query: Result<Query<Reading>, QueryRejection>,
 ) -> Result<Response, Error> {
     let (id, Query(Reading { stream, starting_after })) =
-        (run_id(&id)?, query.map_err(Problem::from)?);
+        (run_id(&routes, &caller, &id).await?, query.map_err(Problem::from)?);
     if stream != Some(true) {
         return show(&routes, &caller, &id).await;
     }
@@ -117,7 +118,7 @@ pub(super) async fn cancel(
     RunCaller(caller): RunCaller,
     Path(id): Path<String>,
 ) -> Result<Response, Error> {
-    let id = run_id(&id)?;
+    let id = run_id(&routes, &caller, &id).await?;
     routes.runs.cancel(&caller.identity, &id).await.map_err(unknown)?;
     show(&routes, &caller, &id).await
 }
@@ -131,6 +132,10 @@ pub(super) async fn delete(
     RunCaller(caller): RunCaller,
     Path(id): Path<String>,
 ) -> Result<Json<Value>, Error> {
-    routes.runs.delete_response(&caller, &run_id(&id)?).await.map_err(unknown)?;
+    routes
+        .runs
+        .delete_response(&caller, &run_id(&routes, &caller, &id).await?)
+        .await
+        .map_err(unknown)?;
     Ok(Json(json!({"id": id, "object": "response", "deleted": true})))
 }

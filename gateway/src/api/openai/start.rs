@@ -97,11 +97,11 @@ pub(super) async fn start<T: Send + 'static>(
         (ask.model.clone(), ask.is_streamed, ask.is_background());
     let asked = Asked { model, is_streamed, is_background, has_key: key.is_some(), retry_name };
 
-    let earlier_try =
-        match asked.retry_name.as_ref().filter(|_| retry_count.is_some_and(|it| it != "0")) {
-            Some(name) => runs.run_named(name).await?,
-            None => None,
-        };
+    let is_retry = retry_count.is_some_and(|it| it != "0");
+    let earlier_try = match asked.retry_name.as_ref().filter(|_| is_retry) {
+        Some(name) => runs.run_named(name).await?,
+        None => None,
+    };
     let last_round = || {
         ask.earlier_runs().into_iter().next().map(|it| it.1).filter(|_| can_act && key.is_none())
     };
@@ -165,7 +165,12 @@ pub(super) async fn start<T: Send + 'static>(
             Err(error) if runs.is_spent_budget(caller, &error).await => {
                 return Err(ApiError::out_of_budget(error).into());
             }
-            Err(error) => return Err(error.into()),
+            Err(error) => {
+                if let Some(name) = asked.retry_name.as_ref().filter(|_| !is_retry) {
+                    runs.forget_earlier_request(caller, name).await;
+                }
+                return Err(error.into());
+            }
         }
     }
 }
@@ -200,6 +205,7 @@ async fn prepare(
     let terms = Terms {
         takes_settings: profile.client_settings,
         takes_system_prompt: profile.system_prompt.is_none(),
+        saves_files: profile.files,
     };
     let queue = routes.quota.work_queue(&caller.identity.owner);
     Ok(queue.run(ask.bytes(), move || ask.into_run(terms)).await?)
