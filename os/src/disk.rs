@@ -37,6 +37,8 @@ pub(crate) struct DiskUse {
     pub(crate) longest: u64,
     /// It differs between two walks if any folder has gained, lost or renamed an entry.
     changes: u64,
+    /// What the walk has itself added to the next one's `changes`, by unlocking and locking folders.
+    own_changes: u64,
     /// The files that have several names. Each counts once.
     linked: HashSet<(u64, u64)>,
 }
@@ -69,12 +71,23 @@ impl DiskLimit {
 
     /// `None` if entries have moved meanwhile, since a walk can then miss them.
     pub(crate) fn measure_at_rest(&self) -> Option<u64> {
-        let (first, second) = (self.measure().ok()?.changes, self.measure().ok()?);
-        (first == second.changes).then_some(second.bytes)
+        let (first, second) = (self.measure().ok()?, self.measure().ok()?);
+        (first.changes.wrapping_add(first.own_changes) == second.changes).then_some(second.bytes)
     }
 }
 
+fn changed_at(folder: &Stat) -> u64 {
+    (folder.st_ctime as u64).rotate_left(32) ^ folder.st_ctime_nsec
+}
+
 impl DiskUse {
+    /// `folder` has just been given another mode.
+    fn note_own_change(&mut self, before: &Stat, folder: &OwnedFd) -> Result<(), Errno> {
+        let step = changed_at(&fstat(folder)?).wrapping_sub(changed_at(before));
+        self.own_changes = self.own_changes.wrapping_add(step);
+        Ok(())
+    }
+
     fn add(&mut self, file: &Stat) {
         let has_one_name = FileType::from_raw_mode(file.st_mode).is_dir() || file.st_nlink <= 1;
         let is_new = has_one_name || self.linked.insert((file.st_dev, file.st_ino));
@@ -116,7 +129,9 @@ fn walk(top: &Path, mut sum: DiskUse) -> io::Result<DiskUse> {
         let parent = levels.last().map(|it| (it, openat(&folder, "..", FOLDER, Mode::empty())));
         let mode = Mode::from_raw_mode(level.status.st_mode);
         if !mode.contains(LISTABLE) {
+            let before = fstat(&folder)?;
             fchmod(&folder, mode)?;
+            sum.note_own_change(&before, &folder)?;
         }
         if let Some((Level { status, .. }, parent)) = parent {
             folder = parent?;
@@ -132,11 +147,11 @@ fn walk(top: &Path, mut sum: DiskUse) -> io::Result<DiskUse> {
 /// A folder that locks its owner out is unlocked until the walk leaves it, or it could hide files.
 fn enter(place: &OwnedFd, sum: &mut DiskUse) -> Result<(OwnedFd, Level), Errno> {
     let status = fstat(place)?;
-    let changed_at = (status.st_ctime as u64).rotate_left(32) ^ status.st_ctime_nsec;
-    sum.changes = sum.changes.wrapping_add(changed_at);
+    sum.changes = sum.changes.wrapping_add(changed_at(&status));
     let mode = Mode::from_raw_mode(status.st_mode);
     if !mode.contains(LISTABLE) {
         chmod(path_of_descriptor(place), mode | LISTABLE)?;
+        sum.note_own_change(&status, place)?;
     }
     let folder = openat(place, ".", FOLDER, Mode::empty())?;
     let mut subfolders = Vec::new();
@@ -154,4 +169,24 @@ fn enter(place: &OwnedFd, sum: &mut DiskUse) -> Result<(OwnedFd, Level), Errno> 
         }
     }
     Ok((folder, Level { status, subfolders }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_locked_folder_is_at_rest_although_each_walk_unlocks_it() -> io::Result<()> {
+        let top = tempfile::tempdir()?;
+        let locked = top.path().join("locked");
+        fs::create_dir(&locked)?;
+        // So many that a walk outlasts a tick of the clock which stamps changes.
+        (0..3000).try_for_each(|name| fs::write(locked.join(name.to_string()), ""))?;
+        chmod(&locked, Mode::empty())?;
+        let limit = DiskLimit { folder: top.path().into(), ..DiskLimit::default() };
+        assert!(limit.measure_at_rest().is_some_and(|it| it > 3000 * BYTES_PER_ENTRY));
+        Ok(chmod(&locked, Mode::RWXU)?)
+    }
 }
