@@ -146,6 +146,8 @@ impl Rules {
         for reply in self.requests.continued().into_iter().rev() {
             self.actions.push_front(Action::Reply(reply));
         }
+        // Only steers go before them, or the model could be asked before one that was waiting has arrived.
+        self.actions.make_contiguous().sort_by_key(|it| !matches!(it, Action::Steer { .. }));
         // An open approval comes again as an event.
         let calls = pending.into_iter().filter(|it| matches!(it, Event::ToolRequest(_)));
         calls.for_each(|call| self.event(call, now));
