@@ -29,7 +29,7 @@ const WALK_INTERVAL: Duration = Duration::from_secs(5);
 const WALK_SHARE: u32 = 100;
 const FASTEST_GROWTH: f64 = 4e9;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-/// A process that is told to stop first ends its system call, and can have started another process.
+/// Of walks in one pause, since a process first ends its system call; and of pauses, since that can start a process.
 const PAUSED_TRIES: usize = 4;
 const MAX_PROCESSES: usize = 4096;
 const FILE_TOO_LONG: u8 = 128 + Signal::XFSZ.as_raw() as u8;
@@ -135,7 +135,8 @@ fn watch(
             let began = Instant::now();
             let hidden = deleted_but_open(limit);
             let at_rest = limit.measure_at_rest().or_else(|| {
-                let paused = |_| while_paused(|| limit.measure_at_rest());
+                let settled = || (0..PAUSED_TRIES).find_map(|_| limit.measure_at_rest());
+                let paused = |_| while_paused(settled);
                 may_be_passed.then(|| (0..PAUSED_TRIES).find_map(paused)).flatten()
             });
             match at_rest {
