@@ -130,8 +130,11 @@ fn walk(top: &Path, mut sum: DiskUse) -> io::Result<DiskUse> {
         let mode = Mode::from_raw_mode(level.status.st_mode);
         if !mode.contains(LISTABLE) {
             let before = fstat(&folder)?;
-            fchmod(&folder, mode)?;
-            sum.note_own_change(&before, &folder)?;
+            // Its owner may have given it a mode meanwhile, which has to stay.
+            if Mode::from_raw_mode(before.st_mode) == mode | LISTABLE {
+                fchmod(&folder, mode)?;
+                sum.note_own_change(&before, &folder)?;
+            }
         }
         if let Some((Level { status, .. }, parent)) = parent {
             folder = parent?;
